@@ -1,0 +1,26 @@
+// What a sandbox can be built with at all, whatever the policy. The supervisor and the launcher both check.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace pinfold::base {
+
+template <class T>
+struct Range {
+  T least;
+  T most;
+
+  [[nodiscard]] constexpr bool holds(T value) const { return value >= least && value <= most; }
+};
+
+/// The kernel's smallest quota is 1 ms in a period of 100 ms.
+inline constexpr Range<double> kCpus{0.01, 65536};
+/// Less cannot hold init and a shell.
+inline constexpr Range<std::uint64_t> kMemoryBytes{4 << 20, std::uint64_t{1} << 53};
+inline constexpr Range<std::uint64_t> kPids{1, 4'000'000};
+/// At least a page, as tmpfs takes a size of 0 to mean no limit.
+inline constexpr Range<std::uint64_t> kScratchBytes{4096, std::uint64_t{1} << 53};
+inline constexpr std::size_t kMaxReadOnlyPaths = 64;
+
+}  // namespace pinfold::base

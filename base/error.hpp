@@ -1,0 +1,51 @@
+// The one internal error type. It is thrown, so a failed step cannot be skipped by forgetting to look.
+#pragma once
+
+#include <cerrno>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace pinfold::base {
+
+/// Whose problem it is; decides the error code that the caller sees.
+enum class Cause : std::uint8_t {
+  kHost,
+  kInvalid,
+  kDenied,
+  kNotFound,
+  kOutsideWorkspace,
+  kBusy,
+  kLast = kBusy
+};
+
+class Failure : public std::runtime_error {
+ public:
+  Failure(Cause cause, const std::string& message) : std::runtime_error(message), cause_(cause) {}
+  /// A failed system call: "step path: strerror".
+  Failure(int os_error, std::string_view step, std::string_view path = {});
+
+  [[nodiscard]] Cause cause() const noexcept { return cause_; }
+  [[nodiscard]] int os_error() const noexcept { return os_error_; }
+
+  [[nodiscard]] Failure with_remedy(std::string_view remedy) const;
+  /// For a path that the caller chose: a missing or forbidden one is their mistake, not the host's.
+  [[nodiscard]] Failure blaming_caller() const;
+
+ private:
+  Cause cause_ = Cause::kHost;
+  int os_error_ = 0;
+};
+
+/// Passes on the result of a system call, or throws its errno.
+template <class Result>
+Result check(Result result, std::string_view step, std::string_view path = {}) {
+  if (result < 0) throw Failure(errno, step, path);
+  return result;
+}
+
+/// Writes "program: message" to stderr.
+void complain(std::string_view message) noexcept;
+
+}  // namespace pinfold::base

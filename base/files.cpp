@@ -1,0 +1,97 @@
+#include "base/files.hpp"
+
+#include <dirent.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include <climits>
+
+#include "base/error.hpp"
+
+namespace pinfold::base {
+
+Fd open_at(int dir, const std::string& path, int flags, mode_t mode) {
+  return Fd(check(::openat(dir, path.c_str(), flags | O_CLOEXEC, mode), "open", path));
+}
+
+Fd open_resolving(int dir, const std::string& path, int flags, std::uint64_t resolve, std::string_view step) {
+  const open_how how{.flags = static_cast<unsigned>(flags | O_CLOEXEC), .mode = 0, .resolve = resolve};
+  return Fd(static_cast<int>(check(::syscall(SYS_openat2, dir, path.c_str(), &how, sizeof how), step, path)));
+}
+
+struct stat status_of(int fd) {
+  struct stat status{};
+  check(::fstat(fd, &status), "fstat");
+  return status;
+}
+
+bool exists_at(int dir, const std::string& path) {
+  struct stat status{};
+  return ::fstatat(dir, path.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+std::string read_all(int fd, std::string_view name) {
+  std::string bytes;
+  std::array<char, 4096> buffer{};
+  while (const ssize_t count = check(
+             ::pread(fd, buffer.data(), buffer.size(), static_cast<off_t>(bytes.size())), "read", name)) {
+    bytes.append(buffer.data(), static_cast<std::size_t>(count));
+  }
+  return bytes;
+}
+
+std::string read_file(int dir, const std::string& path) {
+  return read_all(open_at(dir, path, O_RDONLY).get(), path);
+}
+
+void write_all(int fd, std::string_view bytes, std::string_view name) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(fd, bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    bytes.remove_prefix(static_cast<std::size_t>(check(count, "write", name)));
+  }
+}
+
+void write_file(int dir, const std::string& path, std::string_view bytes) {
+  write_all(open_at(dir, path, O_WRONLY).get(), bytes, path);
+}
+
+std::string read_link(int dir, const std::string& path) {
+  std::array<char, PATH_MAX> target{};
+  const ssize_t size = check(::readlinkat(dir, path.c_str(), target.data(), target.size()), "readlink", path);
+  return {target.data(), static_cast<std::size_t>(size)};
+}
+
+std::vector<std::string> list_folder(int dir) {
+  Fd own = open_at(dir, ".", O_RDONLY | O_DIRECTORY);
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::fdopendir(own.get()), ::closedir);
+  if (!stream) throw Failure(errno, "fdopendir");
+  (void)own.release();
+  std::vector<std::string> names;
+  while (const dirent* entry = ::readdir(stream.get())) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  return names;
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> pieces;
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t end = std::min(text.find(separator, start), text.size());
+    if (end > start) pieces.emplace_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return pieces;
+}
+
+bool is_within(std::string_view path, std::string_view folder) {
+  return path.starts_with(folder) &&
+         (folder == "/" || path.size() == folder.size() || path[folder.size()] == '/');
+}
+
+}  // namespace pinfold::base

@@ -1,0 +1,37 @@
+// Thin wrappers for files and paths. Every descriptor is close-on-exec.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/fd.hpp"
+
+namespace pinfold::base {
+
+Fd open_at(int dir, const std::string& path, int flags, mode_t mode = 0);
+/// `openat2`. Failures are named "`step` `path`".
+Fd open_resolving(int dir, const std::string& path, int flags, std::uint64_t resolve, std::string_view step);
+struct stat status_of(int fd);
+bool exists_at(int dir, const std::string& path);
+
+/// The whole file from offset 0, whatever the descriptor's position.
+std::string read_all(int fd, std::string_view name);
+std::string read_file(int dir, const std::string& path);
+void write_all(int fd, std::string_view bytes, std::string_view name);
+/// Writes to a file that exists already, such as a kernel control file.
+void write_file(int dir, const std::string& path, std::string_view bytes);
+std::string read_link(int dir, const std::string& path);
+/// Without "." and "..".
+std::vector<std::string> list_folder(int dir);
+
+/// The non-empty pieces between separators.
+std::vector<std::string> split(std::string_view text, char separator);
+/// Whether `path` is `folder` or lies under it. Both are absolute and normal; nothing is looked up.
+bool is_within(std::string_view path, std::string_view folder);
+
+}  // namespace pinfold::base

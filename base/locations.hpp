@@ -1,0 +1,21 @@
+// Where things are when nobody says otherwise.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace pinfold::base {
+
+inline constexpr const char* kSystemSocket = "/run/pinfold/socket";
+
+/// A variable's value, unless it is unset or empty.
+std::optional<std::string> environment_value(const char* name);
+
+/// For the user who runs this process. Empty if that user has no home.
+std::optional<std::string> default_state_dir();
+std::optional<std::string> default_socket();
+
+/// The folder of the running program, where its helpers are too.
+std::string own_program_dir();
+
+}  // namespace pinfold::base

@@ -1,0 +1,41 @@
+# Warnings and hardening for every target, and the sanitizers for those that can take them.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_FLAGS_DEBUG "-g1")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+include(CheckPIESupported)
+check_pie_supported()
+
+add_compile_options(
+  -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wimplicit-fallthrough -Wno-missing-field-initializers
+  -fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections
+  -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+add_compile_definitions(_GLIBCXX_ASSERTIONS)
+add_link_options(LINKER:-z,relro,-z,now,-z,noexecstack,--gc-sections,--as-needed)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  add_compile_options(-fcf-protection=full)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  add_compile_options(-mbranch-protection=standard)
+endif()
+
+if(PINFOLD_SANITIZE)
+  # AddressSanitizer cannot be linked statically. A target with this property gets trapping UBSan alone.
+  set(static "$<BOOL:$<TARGET_PROPERTY:PINFOLD_STATIC>>")
+  add_compile_options(-fsanitize=undefined -fno-sanitize=vptr -fno-sanitize-recover=all -fno-omit-frame-pointer
+                      "$<IF:${static},-fsanitize-undefined-trap-on-error,-fsanitize=address>")
+  add_link_options("$<$<NOT:${static}>:-fsanitize=address$<COMMA>undefined>")
+elseif(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+  add_compile_options(-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3)
+endif()
+
+# Loading libstdc++ costs a process about half a millisecond and a megabyte and a half.
+function(pinfold_starts_fast target)
+  if(NOT PINFOLD_SANITIZE)
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
+  endif()
+endfunction()

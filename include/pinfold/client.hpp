@@ -1,0 +1,95 @@
+// The C++ client. Every member may be called from any thread, and throws `pinfold::Error` when refused.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "pinfold/error.hpp"
+#include "pinfold/request.hpp"
+#include "pinfold/result.hpp"
+
+namespace pinfold {
+
+namespace detail {
+class Link;
+struct Call;
+}  // namespace detail
+
+/// The daemon's question before it runs something that the policy wants confirmed.
+struct ApprovalRequest {
+  /// What would run, and where, with the policy's defaults filled in.
+  ExecRequest request;
+  std::string rule;
+};
+
+/// Callbacks run one at a time on the client's own thread, and must not wait on that client.
+/// An exception from one cancels the command, and is rethrown by `wait`.
+struct ExecCallbacks {
+  /// Gets every byte as the command writes it. While it blocks, so does the command.
+  std::function<void(Stream, std::string_view)> on_output{};
+  /// Returns true to approve. Unset: every such question is answered no.
+  std::function<bool(const ApprovalRequest&)> on_approval{};
+};
+
+/// A command in flight. Copies refer to the same command, and dropping them does not cancel it.
+class Execution {
+ public:
+  /// Blocks until the command is over.
+  ExecResult wait();
+  /// Asks for the command to be ended; `wait` gives the outcome.
+  void cancel();
+  /// Needs `stdin_open`. Blocks until the command has started and its pipe has taken the bytes.
+  /// Returns false once the command has ended or closed its stdin.
+  bool write_stdin(std::string_view bytes);
+  void close_stdin();
+
+ private:
+  friend class Client;
+  Execution(std::shared_ptr<detail::Link> link, std::shared_ptr<detail::Call> call);
+
+  std::shared_ptr<detail::Link> link_;
+  std::shared_ptr<detail::Call> call_;
+};
+
+struct ClientOptions {
+  /// The daemon's socket. Unset: $PINFOLD_SOCKET, else this user's daemon, else the system's,
+  /// else a private daemon that ends with the client.
+  std::optional<std::string> socket{};
+  /// Where a private daemon keeps artifacts. Unset: the default of `pinfold serve`.
+  std::optional<std::string> state_dir{};
+  /// The folder that holds Pinfold's programs. Unset: this program's own folder, else $PATH.
+  std::optional<std::string> program_dir{};
+};
+
+/// One connection. Destroying it cancels its running commands.
+class Client {
+ public:
+  explicit Client(const ClientOptions& options = {});
+  Client(Client&&) noexcept = default;
+  Client& operator=(Client&& other) noexcept;
+  Client(const Client&) = delete;
+  Client& operator=(const Client&) = delete;
+  ~Client();
+
+  ServerInfo server_info();
+
+  /// Runs a command to its end. `stdin_data` may be of any size.
+  ExecResult exec(const ExecRequest& request, ExecCallbacks callbacks = {});
+  /// Sends the request and returns at once. The request must fit in one 16 MiB line.
+  Execution start(const ExecRequest& request, ExecCallbacks callbacks = {});
+
+  std::vector<Artifact> list_artifacts();
+  /// Hands the artifact to `on_chunk` piece by piece, on the calling thread.
+  void read_artifact(const std::string& id, const std::function<void(std::string_view)>& on_chunk);
+  std::string read_artifact(const std::string& id);
+  void delete_artifact(const std::string& id);
+
+ private:
+  std::shared_ptr<detail::Link> link_;
+};
+
+}  // namespace pinfold

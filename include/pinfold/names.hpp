@@ -1,0 +1,93 @@
+// The enumerations of the protocol and their names on the wire. New values are only ever appended.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace pinfold {
+
+enum class Backend : std::uint8_t { kNamespace, kNative, kDocker };
+
+enum class Network : std::uint8_t { kNone, kHost, kBridge };
+
+enum class Stream : std::uint8_t { kStdout, kStderr };
+
+enum class DeadlineSource : std::uint8_t { kPolicy, kSandbox, kRequest, kDeadlineUnix };
+
+enum class Status : std::uint8_t {
+  kUnrecognised,  ///< Sent by a newer daemon; `ExecResult::json` has its name.
+  kExited,
+  kSignalled,
+  kStartFailed,
+  kTimedOut,
+  kOutOfMemory,
+  kCancelled,
+  kEnvironmentInterrupted,
+  kOutcomeUnknown,
+};
+
+enum class ErrorCode : std::uint8_t {
+  kUnrecognised,  ///< Sent by a newer daemon.
+  // Why nothing was started.
+  kInvalidRequest,
+  kPolicyDenied,
+  kUserRejected,
+  kPathOutsideWorkspace,
+  kCommandUnavailable,
+  kNotFound,
+  kBusy,
+  kTooLarge,
+  // How a command went wrong.
+  kCommandFailed,
+  kCommandTimeout,
+  kCommandOutOfMemory,
+  kCommandCancelled,
+  kCommandEnvironmentInterrupted,
+  kCommandOutcomeUnknown,
+};
+
+namespace detail {
+
+template <class... Text>
+constexpr auto list(Text... text) {
+  return std::array<std::string_view, sizeof...(Text)>{text...};
+}
+
+constexpr auto names(Backend /*tag*/) { return list("namespace", "native", "docker"); }
+constexpr auto names(Network /*tag*/) { return list("none", "host", "bridge"); }
+constexpr auto names(Stream /*tag*/) { return list("stdout", "stderr"); }
+constexpr auto names(DeadlineSource /*tag*/) { return list("policy", "sandbox", "request", "deadline_unix"); }
+constexpr auto names(Status /*tag*/) {
+  return list("unrecognised", "exited", "signalled", "start_failed", "timed_out", "out_of_memory",
+              "cancelled", "environment_interrupted", "outcome_unknown");
+}
+constexpr auto names(ErrorCode /*tag*/) {
+  return list("UNRECOGNISED", "INVALID_REQUEST", "POLICY_DENIED", "USER_REJECTED", "PATH_OUTSIDE_WORKSPACE",
+              "COMMAND_UNAVAILABLE", "NOT_FOUND", "BUSY", "TOO_LARGE", "COMMAND_FAILED", "COMMAND_TIMEOUT",
+              "COMMAND_OUT_OF_MEMORY", "COMMAND_CANCELLED", "COMMAND_ENVIRONMENT_INTERRUPTED",
+              "COMMAND_OUTCOME_UNKNOWN");
+}
+
+}  // namespace detail
+
+/// Every wire name of `Enum`, in the order of its values.
+template <class Enum>
+inline constexpr auto kNames = detail::names(Enum{});
+
+template <class Enum>
+constexpr std::string_view name_of(Enum value) {
+  return kNames<Enum>.at(static_cast<std::size_t>(value));
+}
+
+template <class Enum>
+constexpr std::optional<Enum> from_name(std::string_view name) {
+  for (std::size_t index = 0; index < kNames<Enum>.size(); ++index) {
+    if (kNames<Enum>[index] == name) return static_cast<Enum>(index);
+  }
+  return std::nullopt;
+}
+
+}  // namespace pinfold

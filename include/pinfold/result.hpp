@@ -1,0 +1,96 @@
+// What the daemon answers. An empty optional is the wire's null: not applicable, or not known.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pinfold/names.hpp"
+#include "pinfold/request.hpp"
+
+namespace pinfold {
+
+struct Artifact {
+  std::string id;
+  std::uint64_t bytes = 0;
+  std::string sha256;
+  /// What it holds: "body", "stdout" or "stderr".
+  std::string name;
+  double expires_unix = 0;
+};
+
+struct StreamResult {
+  /// The whole stream, or its head, a marker and its tail. Always valid UTF-8.
+  std::string text;
+  std::uint64_t bytes = 0;
+  std::uint64_t dropped_bytes = 0;
+  /// Whether invalid UTF-8 was replaced in `text`.
+  bool lossy = false;
+  std::string sha256;
+  /// With `exact_bytes`: the whole stream, or its head when bytes were dropped.
+  std::optional<std::string> data;
+  /// With `exact_bytes`: what follows the dropped bytes.
+  std::optional<std::string> tail_data;
+  /// With `capture.save_bytes`: the raw stream from its start.
+  std::optional<Artifact> artifact;
+  /// Why `artifact` is missing, or holds only the start.
+  std::optional<std::string> artifact_error;
+};
+
+struct Usage {
+  std::optional<double> cpu_seconds;
+  std::optional<std::uint64_t> peak_memory_bytes;
+};
+
+/// What the kernel held the command to. A limit that is unset was not enforced.
+struct Enforced {
+  Network network = Network::kNone;
+  Limits limits;
+};
+
+struct ExecResult {
+  std::string id;
+  Backend backend = Backend::kNamespace;
+  Status status = Status::kOutcomeUnknown;
+  /// False if the call ended before its command was handed to a sandbox, or the program could not start.
+  bool started = false;
+  std::optional<int> exit_code;
+  std::optional<int> signal;
+  /// With `kStartFailed`: the cause, such as "ENOENT".
+  std::optional<std::string> os_error;
+  std::optional<ErrorCode> error_code;
+  double duration_seconds = 0;
+  DeadlineSource deadline_source = DeadlineSource::kPolicy;
+
+  StreamResult stdout_stream;
+  StreamResult stderr_stream;
+  /// The status and both streams as clean text for a model.
+  std::string body;
+  /// The whole body, when `body` is only a preview.
+  std::optional<Artifact> artifact;
+  /// Why the whole body could not be saved.
+  std::optional<std::string> artifact_error;
+
+  Usage usage;
+  /// "memory", "pids".
+  std::vector<std::string> limits_hit;
+  Enforced enforced;
+  /// Each default limit that this host cannot enforce, with the remedy.
+  std::vector<std::string> warnings;
+
+  /// The result as it came over the wire, with any fields that this library does not know.
+  std::string json;
+};
+
+struct ServerInfo {
+  std::string version;
+  int protocol = 0;
+  std::vector<std::string> features;
+  /// "v1", "v2", "v1+v2" or "none".
+  std::string cgroup;
+  /// What this host lacks, with the remedy.
+  std::vector<std::string> warnings;
+};
+
+}  // namespace pinfold

@@ -1,0 +1,105 @@
+#include "policy/validate.hpp"
+
+#include <climits>
+#include <fmt/format.h>
+
+#include "base/bounds.hpp"
+#include "pinfold/error.hpp"
+
+namespace pinfold::policy {
+namespace {
+
+constexpr std::uint64_t kMaxCaptureBytes = 64 << 20;
+// Together these fit one message to the launcher.
+constexpr std::size_t kMaxReadOnlyPathBytes = 48 << 10;
+constexpr std::size_t kMaxLabelBytes = 16 << 10;
+
+[[noreturn]] void invalid(const std::string& message) { throw Error(ErrorCode::kInvalidRequest, message); }
+
+void check_text(std::string_view name, std::string_view text) {
+  if (text.find('\0') != std::string_view::npos) invalid(fmt::format("{} holds a NUL character", name));
+}
+
+void check_path(std::string_view name, const std::string& path) {
+  check_text(name, path);
+  if (path.size() >= PATH_MAX) invalid(fmt::format("{} is longer than {} bytes", name, PATH_MAX - 1));
+}
+
+void check_host_path(std::string_view name, const std::string& path) {
+  check_path(name, path);
+  if (!path.starts_with('/')) invalid(fmt::format("{} must be an absolute path, not '{}'", name, path));
+}
+
+template <class T>
+void check_range(std::string_view name, const std::optional<T>& value, base::Range<T> range) {
+  if (value && !range.holds(*value)) {
+    invalid(fmt::format("{} must be from {} to {}, not {}", name, range.least, range.most, *value));
+  }
+}
+
+void check_program(const ExecRequest& request) {
+  if (request.command.has_value() == !request.argv.empty()) invalid("give exactly one of command and argv");
+  if (request.command) check_text("command", *request.command);
+  for (std::size_t index = 0; index < request.argv.size(); ++index) {
+    check_text(fmt::format("argv[{}]", index), request.argv[index]);
+  }
+  if (!request.argv.empty() && request.argv[0].empty()) invalid("argv[0], the program, is empty");
+  for (const auto& [name, value] : request.env) {
+    check_text("a name in env", name);
+    if (name.empty() || name.find('=') != std::string::npos) {
+      invalid(fmt::format("'{:.100}' in env is not a variable's name", name));
+    }
+    check_text(fmt::format("env.{:.100}", name), value);
+  }
+}
+
+void check_paths(const ExecRequest& request) {
+  if (request.cwd) check_path("cwd", *request.cwd);
+  if (request.workspace) check_host_path("workspace", *request.workspace);
+  std::size_t bytes = 0;
+  for (const std::string& path : request.read_only_paths) {
+    check_host_path("each of read_only_paths", path);
+    bytes += path.size();
+  }
+  if (request.read_only_paths.size() > base::kMaxReadOnlyPaths || bytes > kMaxReadOnlyPathBytes) {
+    throw Error(ErrorCode::kTooLarge, fmt::format("read_only_paths may hold {} paths and {} bytes",
+                                                  base::kMaxReadOnlyPaths, kMaxReadOnlyPathBytes));
+  }
+}
+
+void check_numbers(const ExecRequest& request) {
+  check_range("limits.cpus", request.limits.cpus, base::kCpus);
+  check_range("limits.memory_bytes", request.limits.memory_bytes, base::kMemoryBytes);
+  check_range("limits.pids", request.limits.pids, base::kPids);
+  check_range("limits.scratch_bytes", request.limits.scratch_bytes, base::kScratchBytes);
+  check_range("capture.head_bytes", request.capture.head_bytes, {0, kMaxCaptureBytes});
+  check_range("capture.tail_bytes", request.capture.tail_bytes, {0, kMaxCaptureBytes});
+  if (request.timeout_seconds && !(*request.timeout_seconds > 0)) {
+    invalid(fmt::format("timeout_seconds must be above 0, not {}", *request.timeout_seconds));
+  }
+  // The bound is the year 5138: a larger value is in milliseconds, and would mean no deadline at all.
+  check_range("deadline_unix, in seconds since 1970,", request.deadline_unix, {0.0, 1e11});
+}
+
+void check_labels(const ExecRequest& request) {
+  std::size_t bytes = 0;
+  for (const auto& [name, value] : request.labels) {
+    check_text("labels", name + value);
+    bytes += name.size() + value.size();
+  }
+  if (bytes > kMaxLabelBytes) {
+    throw Error(ErrorCode::kTooLarge, fmt::format("labels may hold {} bytes", kMaxLabelBytes));
+  }
+}
+
+}  // namespace
+
+void validate(const ExecRequest& request) {
+  check_program(request);
+  check_paths(request);
+  check_numbers(request);
+  check_labels(request);
+  if (request.profile) check_path("profile", *request.profile);
+}
+
+}  // namespace pinfold::policy
