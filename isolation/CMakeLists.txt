@@ -1,0 +1,17 @@
+# The headers in this folder are all that the supervisor may see of the helpers.
+
+add_executable(pinfold-init init/command.cpp init/descendants.cpp init/main.cpp init/spawn.cpp init/workspace.cpp)
+set_target_properties(pinfold-init PROPERTIES PINFOLD_STATIC ON)
+target_link_libraries(pinfold-init PRIVATE pinfold_base_static)
+target_link_options(pinfold-init PRIVATE -static-pie)
+
+# A library, so that tests can build its seccomp filters.
+add_library(pinfold_launcher STATIC
+  launcher/caller.cpp launcher/cgroup.cpp launcher/cgroup_v1.cpp launcher/cgroup_v2.cpp launcher/child.cpp
+  launcher/host_trees.cpp launcher/launcher.cpp launcher/mounts.cpp launcher/network.cpp launcher/root.cpp
+  launcher/seccomp.cpp launcher/users.cpp)
+target_link_libraries(pinfold_launcher PUBLIC pinfold_base PRIVATE PkgConfig::cap PkgConfig::seccomp)
+
+add_executable(pinfold-launcher launcher/main.cpp)
+target_link_libraries(pinfold-launcher PRIVATE pinfold_launcher)
+pinfold_starts_fast(pinfold-launcher)

@@ -1,0 +1,134 @@
+#include "isolation/init/command.hpp"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <chrono>
+#include <optional>
+
+#include "base/channel.hpp"
+#include "base/codec.hpp"
+#include "base/files.hpp"
+#include "base/process.hpp"
+#include "isolation/init/descendants.hpp"
+#include "isolation/init/workspace.hpp"
+
+namespace pinfold::init {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::milliseconds;
+
+/// Follows the main process and all that descend from it.
+class Tree {
+ public:
+  Tree(pid_t main, int child_signals) : main_(main), child_signals_(child_signals) {}
+
+  /// Returns when the main process has ended or the supervisor has spoken, which can only be to stop it.
+  void await_end(int channel) {
+    std::array<pollfd, 2> watched{{{child_signals_, POLLIN, 0}, {channel, POLLIN, 0}}};
+    while (reap() && !status_ && watched[1].revents == 0) {
+      if (::poll(watched.data(), watched.size(), -1) < 0 && errno != EINTR) return;
+    }
+  }
+
+  void terminate() {
+    signal_descendants(SIGTERM);
+    signal_descendants(SIGCONT);
+    const auto end = Clock::now() + milliseconds(kGraceMs);
+    while (reap() && await_child(end)) {
+    }
+  }
+
+  /// Kills again after each wait, as a process may have forked since the last look. False if some would not
+  /// go.
+  bool kill() {
+    const auto end = Clock::now() + milliseconds(kReapMs);
+    while (reap()) {
+      if (Clock::now() >= end) return false;
+      signal_descendants(SIGKILL);
+      await_child(Clock::now() + milliseconds(20));
+    }
+    return true;
+  }
+
+  [[nodiscard]] std::optional<int> status() const { return status_; }
+
+ private:
+  /// Returns whether any child is left. A subreaper with no child has no descendant.
+  bool reap() {
+    base::drain_signals(child_signals_);
+    for (;;) {
+      int status = 0;
+      const pid_t child = ::waitpid(-1, &status, WNOHANG | __WALL);
+      if (child <= 0) return child == 0;
+      // A child that calls PTRACE_TRACEME has its stops reported here too. They are no end.
+      if (child == main_ && !status_ && !WIFSTOPPED(status)) status_ = status;
+    }
+  }
+
+  bool await_child(Clock::time_point end) {
+    const auto left = std::chrono::ceil<milliseconds>(end - Clock::now()).count();
+    pollfd watched{child_signals_, POLLIN, 0};
+    return left > 0 && ::poll(&watched, 1, static_cast<int>(left)) > 0;
+  }
+
+  pid_t main_;
+  int child_signals_;
+  std::optional<int> status_;
+};
+
+Event run(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const OomBias& oom_bias) {
+  if (fds.size() != 3U + (spawn.has_stdin ? 1U : 0U) + (spawn.has_script ? 1U : 0U)) {
+    throw base::Failure(EMFILE, "receive the command's descriptors");
+  }
+  const auto program = base::decode<Program>(base::read_all(fds[0].get(), "the program"));
+  Stdio stdio{.input = spawn.has_stdin ? std::move(fds[3]) : base::open_at(AT_FDCWD, "/dev/null", O_RDONLY),
+              .output = std::move(fds[1]),
+              .errors = std::move(fds[2]),
+              .script = spawn.has_script ? std::move(fds.back()) : base::Fd()};
+  fds.clear();
+  std::optional<TemporaryWorkspace> workspace;
+  if (program.temporary_workspace) workspace.emplace();
+  enter_cwd(program.cwd, program.confine_cwd);
+  base::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
+  const base::Fd child_signals = base::watch_signals({SIGCHLD});
+
+  const auto start = Clock::now();
+  const Spawned spawned = spawn_program(program, std::move(stdio), oom_bias);
+  if (spawned.os_error != 0) return StartFailed{spawned.os_error};
+  // The command is running: from here nothing throws, since `Failed` promises that nothing ran.
+  tell(channel, Started{});
+
+  Tree tree(spawned.pid, child_signals.get());
+  tree.await_end(channel);
+  const std::optional<int> status = tree.status();
+  if (!status) tree.terminate();
+  const std::chrono::nanoseconds duration = Clock::now() - start;
+  return Ended{.wait_status = status.value_or(0),
+               .stopped = !status,
+               .clean = tree.kill(),
+               .nanoseconds = static_cast<std::uint64_t>(duration.count())};
+}
+
+}  // namespace
+
+void tell(int channel, const Event& event) {
+  try {
+    base::send_packet(channel, base::encode(event));
+  } catch (const base::Failure& failure) {
+    base::complain(failure.what());  // The supervisor's own deadline covers a message that never comes.
+  }
+}
+
+void run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const OomBias& oom_bias) {
+  try {
+    tell(channel, run(channel, spawn, std::move(fds), oom_bias));
+  } catch (const base::Failure& failure) {
+    tell(channel, Failed{failure.cause(), failure.what()});
+  }
+}
+
+}  // namespace pinfold::init

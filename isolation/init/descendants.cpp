@@ -1,0 +1,78 @@
+#include "isolation/init/descendants.hpp"
+
+#include <charconv>
+#include <csignal>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/process.hpp"
+
+namespace pinfold::init {
+namespace {
+
+struct Process {
+  pid_t pid = 0;
+  pid_t parent = 0;
+  /// With the pid, names one process for good.
+  std::string start_time;
+};
+
+pid_t to_pid(std::string_view text) {
+  pid_t pid = 0;
+  std::from_chars(text.begin(), text.end(), pid);
+  return pid;
+}
+
+std::optional<Process> look_up(pid_t pid) {
+  try {
+    const std::string stat = base::read_file(AT_FDCWD, "/proc/" + std::to_string(pid) + "/stat");
+    // The process's name may hold anything, so count fields from the last bracket.
+    const auto fields = base::split(std::string_view(stat).substr(stat.rfind(')') + 1), ' ');
+    if (fields.size() < 20) return std::nullopt;
+    return Process{pid, to_pid(fields[1]), fields[19]};
+  } catch (const base::Failure&) {
+    return std::nullopt;
+  }
+}
+
+std::multimap<pid_t, Process> processes_by_parent() {
+  std::multimap<pid_t, Process> children;
+  try {
+    for (const std::string& name : base::list_folder(base::open_at(AT_FDCWD, "/proc", O_PATH).get())) {
+      const pid_t pid = to_pid(name);
+      if (const auto process = pid > 0 ? look_up(pid) : std::nullopt)
+        children.emplace(process->parent, *process);
+    }
+  } catch (const base::Failure& failure) {
+    base::complain(failure.what());  // The tree is then reported as not clean, and the launcher kills it.
+  }
+  return children;
+}
+
+}  // namespace
+
+void signal_descendants(int signal) {
+  if (::getpid() == 1) {
+    ::kill(-1, signal);  // In a pid namespace of our own, that is exactly our descendants.
+    return;
+  }
+  auto children = processes_by_parent();
+  for (std::vector<pid_t> parents{::getpid()}; !parents.empty();) {
+    const pid_t parent = parents.back();
+    parents.pop_back();
+    while (const auto entry = children.extract(parent)) {
+      const Process& seen = entry.mapped();
+      parents.push_back(seen.pid);
+      // The pid may have passed to a stranger since it was seen. Pin it, then look again.
+      const base::Fd pinned = base::open_pidfd(seen.pid);
+      const auto now = look_up(seen.pid);
+      if (pinned && now && now->start_time == seen.start_time) base::signal_pidfd(pinned.get(), signal);
+    }
+  }
+}
+
+}  // namespace pinfold::init

@@ -1,0 +1,114 @@
+#include "isolation/init/spawn.hpp"
+
+#include <sched.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "base/files.hpp"
+#include "base/process.hpp"
+
+namespace pinfold::init {
+namespace {
+
+constexpr int kScriptFd = 3;
+
+/// All that the child needs, made beforehand: it shares init's memory and must not allocate.
+struct Launch {
+  const Stdio& stdio;
+  std::vector<std::string> candidates;
+  std::vector<char*> argv;
+  std::vector<char*> env;
+  int os_error = 0;
+};
+
+std::vector<std::string> environment_for(const Program& program) {
+  std::vector<std::string> env = program.env;
+  for (char* const* own = environ; *own != nullptr; ++own) {
+    const std::string_view entry = *own;
+    const std::string_view name = entry.substr(0, entry.find('=') + 1);
+    if (std::ranges::none_of(program.env, [&](const std::string& set) { return set.starts_with(name); })) {
+      env.emplace_back(entry);
+    }
+  }
+  return env;
+}
+
+/// Where to look for the program, by the command's own PATH.
+std::vector<std::string> candidates_for(const std::string& name, const std::vector<std::string>& env) {
+  const auto path =
+      std::ranges::find_if(env, [](const std::string& entry) { return entry.starts_with("PATH="); });
+  if (name.find('/') != std::string::npos || path == env.end()) return {name};
+  std::vector<std::string> candidates = base::split(std::string_view(*path).substr(5), ':');
+  for (std::string& folder : candidates) folder.append("/").append(name);
+  return candidates;
+}
+
+std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+bool take_stdio(const Stdio& stdio) {
+  // Init's own 0 to 2 are open, so no source is overwritten before it is copied.
+  if (::dup2(stdio.input.get(), 0) < 0 || ::dup2(stdio.output.get(), 1) < 0 ||
+      ::dup2(stdio.errors.get(), 2) < 0) {
+    return false;
+  }
+  return !stdio.script || (::dup2(stdio.script.get(), kScriptFd) >= 0 && ::fcntl(kScriptFd, F_SETFD, 0) == 0);
+}
+
+int in_child(void* argument) {
+  Launch& launch = *static_cast<Launch*>(argument);
+  if (::setsid() < 0 || !take_stdio(launch.stdio)) {
+    launch.os_error = errno;
+    return 1;
+  }
+  base::set_all_signals_blocked(false);
+  // As a shell does: go on past what is missing or forbidden, and report "forbidden" only for a file that is
+  // there.
+  int os_error = ENOENT;
+  for (const std::string& candidate : launch.candidates) {
+    ::execve(candidate.c_str(), launch.argv.data(), launch.env.data());
+    const int cause = errno;
+    const bool absent = cause == ENOENT || cause == ENOTDIR || ::access(candidate.c_str(), F_OK) != 0;
+    if (absent && candidate != launch.argv[0]) continue;
+    os_error = cause;
+    if (cause != EACCES) break;
+  }
+  launch.os_error = os_error;
+  return 1;
+}
+
+}  // namespace
+
+OomBias::OomBias()
+    : file_(base::open_at(AT_FDCWD, "/proc/self/oom_score_adj", O_RDWR)),
+      own_(base::read_all(file_.get(), "oom_score_adj")) {}
+
+void OomBias::raise() const { base::write_all(file_.get(), "1000", "oom_score_adj"); }
+
+void OomBias::restore() const noexcept {
+  if (::write(file_.get(), own_.data(), own_.size()) < 0) base::complain("cannot restore oom_score_adj");
+}
+
+Spawned spawn_program(const Program& program, Stdio stdio, const OomBias& oom_bias) {
+  if (program.argv.empty()) return {.os_error = EINVAL};
+  const std::vector<std::string> env = environment_for(program);
+  Launch launch{stdio, candidates_for(program.argv[0], env), pointers_to(program.argv), pointers_to(env)};
+  // glibc's posix_spawn would leave two real-time signals ignored.
+  alignas(16) static std::array<char, 16 << 10> stack;
+  oom_bias.raise();
+  const pid_t pid = ::clone(in_child, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | SIGCHLD, &launch);
+  if (pid < 0) launch.os_error = errno;
+  oom_bias.restore();
+  if (pid > 0 && launch.os_error != 0) ::waitpid(pid, nullptr, 0);
+  return {pid, launch.os_error};
+}
+
+}  // namespace pinfold::init

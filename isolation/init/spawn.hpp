@@ -1,0 +1,40 @@
+// From a `Program` to a running process. The caller's environment takes effect here, at the final execve.
+#pragma once
+
+#include <string>
+
+#include "base/fd.hpp"
+#include "isolation/init_messages.hpp"
+
+namespace pinfold::init {
+
+/// Makes commands likelier victims of the OOM killer than init. A child cannot open its own setting before
+/// its exec, being as undumpable as init, so init raises its own around the spawn and the child inherits it.
+class OomBias {
+ public:
+  OomBias();
+  void raise() const;
+  void restore() const noexcept;
+
+ private:
+  base::Fd file_;
+  std::string own_;
+};
+
+struct Stdio {
+  base::Fd input;
+  base::Fd output;
+  base::Fd errors;
+  base::Fd script;
+};
+
+struct Spawned {
+  pid_t pid = 0;
+  /// Not 0 if the program could not be started.
+  int os_error = 0;
+};
+
+/// The process gets a session of its own, default signals and no descriptor but `stdio`.
+Spawned spawn_program(const Program& program, Stdio stdio, const OomBias& oom_bias);
+
+}  // namespace pinfold::init

@@ -1,0 +1,23 @@
+// The command's place. Init starts in the workspace, and does this as the sandbox's user.
+#pragma once
+
+#include <string>
+
+namespace pinfold::init {
+
+/// Changes to `cwd`, which is relative to the current folder. With `confine`, it must lie within that folder.
+void enter_cwd(const std::string& cwd, bool confine);
+
+/// An empty private folder in /tmp, made the current one, for a native command that names no workspace.
+class TemporaryWorkspace {
+ public:
+  TemporaryWorkspace();
+  TemporaryWorkspace(const TemporaryWorkspace&) = delete;
+  TemporaryWorkspace& operator=(const TemporaryWorkspace&) = delete;
+  ~TemporaryWorkspace();
+
+ private:
+  std::string path_ = "/tmp/pinfold-workspace-XXXXXX";
+};
+
+}  // namespace pinfold::init

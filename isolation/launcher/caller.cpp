@@ -1,0 +1,84 @@
+#include "isolation/launcher/caller.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "isolation/launcher_messages.hpp"
+
+namespace pinfold::launcher {
+namespace {
+
+using base::Cause;
+using base::check;
+using base::Failure;
+
+constexpr const char* kInsideSandbox = "a process inside a sandbox may not call the daemon";
+
+template <class T>
+T socket_option(int socket, int option) {
+  T value{};
+  socklen_t size = sizeof value;
+  check(::getsockopt(socket, SOL_SOCKET, option, &value, &size), "read the caller's credentials");
+  return value;
+}
+
+/// SO_PEERCRED on a listener or a socket pair names whoever made it, which is root. Hence these checks.
+/// A private daemon's connection is a pair, but there the maker is the only user whom it serves.
+void check_accepted(int connection, const std::string& socket_path) {
+  sockaddr_un own{};
+  socklen_t size = sizeof own;
+  check(::getsockname(connection, reinterpret_cast<sockaddr*>(&own), &size), "getsockname");
+  if (own.sun_family != AF_UNIX || socket_option<int>(connection, SO_TYPE) != SOCK_STREAM ||
+      socket_option<int>(connection, SO_ACCEPTCONN) != 0 ||
+      socket_path != std::string_view(own.sun_path, ::strnlen(own.sun_path, sizeof own.sun_path))) {
+    throw Failure(Cause::kDenied, "the descriptor is not a client's connection to this daemon");
+  }
+}
+
+std::vector<gid_t> groups_of(int connection) {
+  socklen_t size = 0;
+  ::getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);  // Fails, and sets `size`.
+  std::vector<gid_t> groups(size / sizeof(gid_t));
+  check(::getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size),
+        "read the caller's groups");
+  return groups;
+}
+
+/// How many pid namespaces the process is in, counting from that of /proc. Anyone may read this.
+std::ptrdiff_t pid_depth(const std::string& process) {
+  for (const std::string& line :
+       base::split(base::read_file(AT_FDCWD, "/proc/" + process + "/status"), '\n')) {
+    if (line.starts_with("NSpid:")) return std::ranges::count(line, '\t');
+  }
+  throw Failure(ENOENT, "find NSpid in the status of process", process);
+}
+
+ino_t pid_namespace(pid_t pid) {
+  struct stat status{};
+  return ::stat(("/proc/" + std::to_string(pid) + "/ns/pid").c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
+}  // namespace
+
+Caller caller_of(int connection, const std::string& socket_path) {
+  check_accepted(connection, socket_path);
+  const auto peer = socket_option<ucred>(connection, SO_PEERCRED);
+  if (peer.uid >= kFirstOwnId || peer.gid >= kFirstOwnId) throw Failure(Cause::kDenied, kInsideSandbox);
+  return {peer.uid, peer.gid, peer.pid, groups_of(connection)};
+}
+
+void refuse_if_sandboxed(const Caller& caller, const std::set<pid_t>& inits) {
+  if (caller.pid == 0 || pid_depth(std::to_string(caller.pid)) == pid_depth("self")) return;
+  // A sandbox cannot nest namespaces, so its processes are all in its init's.
+  const ino_t theirs = pid_namespace(caller.pid);
+  if (theirs == 0 || std::ranges::any_of(inits, [&](pid_t init) { return pid_namespace(init) == theirs; })) {
+    throw Failure(Cause::kDenied, kInsideSandbox);
+  }
+}
+
+}  // namespace pinfold::launcher

@@ -1,0 +1,26 @@
+// Who is calling. Only the kernel is asked: no message has a field for it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <set>
+#include <string>
+#include <vector>
+
+namespace pinfold::launcher {
+
+struct Caller {
+  uid_t uid = 0;
+  gid_t gid = 0;
+  /// 0 if it is in a pid namespace that ours does not contain.
+  pid_t pid = 0;
+  std::vector<gid_t> groups;
+};
+
+/// Refuses anything but a connection that was accepted on `socket_path`.
+Caller caller_of(int connection, const std::string& socket_path);
+
+/// Refuses a caller who is in the pid namespace of one of `inits`, or who cannot be shown not to be.
+void refuse_if_sandboxed(const Caller& caller, const std::set<pid_t>& inits);
+
+}  // namespace pinfold::launcher

@@ -1,0 +1,212 @@
+#include "isolation/launcher/cgroup.hpp"
+
+#include <sys/file.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "base/files.hpp"
+
+namespace pinfold::launcher {
+namespace {
+
+using base::check;
+using base::split;
+
+constexpr std::string_view kParentPrefix = "pinfold-";
+constexpr const char* kRemedy =
+    ". Give Pinfold a cgroup of its own: run it under `systemd-run --scope -p Delegate=yes` (with --user "
+    "unless "
+    "root), or as root on a host without systemd";
+
+base::Fd open_group(int parent, const std::string& name) {
+  return base::open_at(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+}
+
+Controllers wanted_among(const std::vector<std::string>& names) {
+  Controllers found;
+  for (const std::string& name : names) {
+    if (name == "cpu" || name == "cpuacct" || name == "memory" || name == "pids") found.insert(name);
+  }
+  return found;
+}
+
+/// The folder of cgroup `path` in the hierarchy with this controller; none means v2.
+std::optional<std::string> find_folder(const std::string& controller, const std::string& path) {
+  for (const std::string& line : split(base::read_file(AT_FDCWD, "/proc/self/mountinfo"), '\n')) {
+    const auto mount = split(line, ' ');  // id parent device root point options ... - type source options
+    const auto type = std::ranges::find(mount, "-") + 1;
+    if (mount.end() - type < 3 || !base::is_within(path, mount[3])) continue;
+    if (controller.empty()
+            ? *type == "cgroup2"
+            : *type == "cgroup" && std::ranges::count(split(mount.back(), ','), controller) > 0) {
+      return mount[4] + "/" + path.substr(mount[3].size());
+    }
+  }
+  return std::nullopt;
+}
+
+/// A native command can make groups below its own.
+bool destroy_group(const CgroupVersion& version, int parent, const std::string& name) noexcept {
+  if (::unlinkat(parent, name.c_str(), AT_REMOVEDIR) == 0 || errno == ENOENT) return true;
+  try {
+    const base::Fd group = open_group(parent, name);
+    version.kill(group.get());
+    for (const std::string& entry : base::list_folder(group.get())) {
+      if (base::exists_at(group.get(), entry + "/cgroup.procs")) destroy_group(version, group.get(), entry);
+    }
+  } catch (const base::Failure& failure) {
+    base::complain(failure.what());
+  }
+  return ::unlinkat(parent, name.c_str(), AT_REMOVEDIR) == 0;
+}
+
+/// Removes what this user's crashed launchers left. A live one holds its lock.
+void sweep(const Hierarchy& hierarchy) {
+  for (const std::string& name : base::list_folder(hierarchy.own.get())) {
+    if (!name.starts_with(kParentPrefix) ||
+        name.find_first_not_of("0123456789-", kParentPrefix.size()) != std::string::npos) {
+      continue;
+    }
+    const base::Fd group(::openat(hierarchy.own.get(), name.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (group && base::status_of(group.get()).st_uid == ::geteuid() &&
+        ::flock(group.get(), LOCK_EX | LOCK_NB) == 0) {
+      destroy_group(*hierarchy.version, hierarchy.own.get(), name);
+    }
+  }
+}
+
+/// Another launcher's sweep may take the new group before it is locked; then it is made again.
+base::Fd make_locked(int own, const std::string& name) {
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    check(::mkdirat(own, name.c_str(), 0700), "make a cgroup");
+    base::Fd group(::openat(own, name.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (group && ::flock(group.get(), LOCK_EX) == 0 && base::exists_at(own, name)) return group;
+  }
+  throw base::Failure(EBUSY, "lock cgroup", name);
+}
+
+}  // namespace
+
+Cgroup::Cgroup(const std::list<Hierarchy>& hierarchies, std::string name)
+    : hierarchies_(&hierarchies), name_(std::move(name)) {}
+
+Cgroup::Cgroup(Cgroup&& other) noexcept
+    : hierarchies_(std::exchange(other.hierarchies_, nullptr)), name_(std::move(other.name_)) {}
+
+Cgroup::~Cgroup() { destroy(); }
+
+void Cgroup::make(const Limits& limits) const {
+  for (const Hierarchy& hierarchy : *hierarchies_) {
+    check(::mkdirat(hierarchy.parent.get(), name_.c_str(), 0755), "make the sandbox's cgroup");
+    const base::Fd group = open_group(hierarchy.parent.get(), name_);
+    if (limits.cpu_millis && hierarchy.controllers.contains("cpu")) {
+      hierarchy.version->limit_cpu(group.get(), *limits.cpu_millis * kCpuPeriodMicroseconds / 1000);
+    }
+    if (limits.memory_bytes && hierarchy.controllers.contains("memory")) {
+      hierarchy.version->limit_memory(group.get(), *limits.memory_bytes);
+    }
+    if (limits.pids && hierarchy.controllers.contains("pids")) {
+      base::write_file(group.get(), "pids.max", std::to_string(*limits.pids + 1));  // Init does not count.
+    }
+  }
+}
+
+CgroupAccess Cgroup::open() const {
+  CgroupAccess access;
+  for (const Hierarchy& hierarchy : *hierarchies_) {
+    hierarchy.version->open(open_group(hierarchy.parent.get(), name_).get(), hierarchy.controllers, access);
+  }
+  return access;
+}
+
+void Cgroup::unthrottle() const noexcept {
+  for (const Hierarchy& hierarchy : *hierarchies_) {
+    if (!hierarchy.controllers.contains("cpu")) continue;
+    try {
+      hierarchy.version->unlimit_cpu(open_group(hierarchy.parent.get(), name_).get());
+    } catch (const base::Failure& failure) {
+      base::complain(failure.what());
+    }
+  }
+}
+
+bool Cgroup::destroy() noexcept {
+  if (hierarchies_ == nullptr) return true;
+  bool gone = true;
+  for (const Hierarchy& hierarchy : *hierarchies_) {
+    gone = destroy_group(*hierarchy.version, hierarchy.parent.get(), name_) && gone;
+  }
+  if (gone) hierarchies_ = nullptr;
+  return gone;
+}
+
+Cgroups::Cgroups(const std::vector<std::int32_t>& daemon_pids)
+    // The namespace tells apart launchers in different containers that have the same pid and the same cgroup.
+    : parent_name_(std::string(kParentPrefix) + std::to_string(::getpid()) + "-" +
+                   std::to_string(
+                       base::status_of(base::open_at(AT_FDCWD, "/proc/self/ns/pid", O_PATH).get()).st_ino)) {
+  set_gaps({"cpu", "memory", "pids"}, std::string("the daemon's cgroup has no such controller") + kRemedy);
+  const std::string membership = "/proc/self/cgroup";
+  for (const std::string& line :
+       split(base::exists_at(AT_FDCWD, membership) ? base::read_file(AT_FDCWD, membership) : "", '\n')) {
+    const std::size_t first = line.find(':');  // id:controllers:path
+    const std::size_t second = line.find(':', first + 1);
+    const bool v2 = second == first + 1;
+    Hierarchy hierarchy{.version = v2 ? &kCgroupV2 : &kCgroupV1,
+                        .controllers = wanted_among(split(line.substr(first + 1, second - first - 1), ','))};
+    if (!v2 && hierarchy.controllers.empty()) continue;
+    if (const auto folder = find_folder(v2 ? "" : *hierarchy.controllers.begin(), line.substr(second + 1))) {
+      adopt(std::move(hierarchy), *folder, daemon_pids);
+    }
+  }
+  const auto uses = [&](const CgroupVersion& version) {
+    return std::ranges::count(hierarchies_, &version, &Hierarchy::version) > 0;
+  };
+  report_.cgroup = hierarchies_.empty() ? "none" : "v1+v2";
+  if (uses(kCgroupV1) != uses(kCgroupV2)) report_.cgroup = uses(kCgroupV1) ? "v1" : "v2";
+}
+
+void Cgroups::adopt(Hierarchy hierarchy, const std::string& path,
+                    const std::vector<std::int32_t>& daemon_pids) {
+  try {
+    hierarchy.own = open_group(AT_FDCWD, path);
+    if (hierarchy.version == &kCgroupV2) {
+      std::string offered = base::read_file(hierarchy.own.get(), "cgroup.controllers");
+      std::erase(offered, '\n');
+      hierarchy.controllers = wanted_among(split(offered, ' '));
+      if (hierarchy.controllers.empty()) return;
+    }
+    sweep(hierarchy);
+    hierarchy.version->prepare_own(hierarchy.own.get(), hierarchy.controllers, daemon_pids);
+    hierarchy.parent = make_locked(hierarchy.own.get(), parent_name_);
+    hierarchy.version->prepare_parent(hierarchy.parent.get(), hierarchy.controllers);
+    set_gaps(hierarchy.controllers, "");
+    hierarchies_.push_back(std::move(hierarchy));
+  } catch (const base::Failure& failure) {
+    set_gaps(hierarchy.controllers, path + ": " + failure.what() + kRemedy);
+  }
+}
+
+void Cgroups::set_gaps(const Controllers& controllers, const std::string& gap) {
+  if (controllers.contains("cpu")) report_.cpus_gap = gap;
+  if (controllers.contains("memory")) report_.memory_gap = gap;
+  if (controllers.contains("pids")) report_.pids_gap = gap;
+}
+
+Cgroups::~Cgroups() {
+  for (const Hierarchy& hierarchy : hierarchies_)
+    destroy_group(*hierarchy.version, hierarchy.own.get(), parent_name_);
+}
+
+Cgroup Cgroups::create(std::uint64_t ticket, const Limits& limits) const {
+  if ((limits.cpu_millis && !report_.cpus_gap.empty()) ||
+      (limits.memory_bytes && !report_.memory_gap.empty()) || (limits.pids && !report_.pids_gap.empty())) {
+    throw base::Failure(base::Cause::kHost, "a limit was asked for that this host cannot enforce");
+  }
+  Cgroup group(hierarchies_, std::to_string(ticket));
+  group.make(limits);
+  return group;
+}
+
+}  // namespace pinfold::launcher

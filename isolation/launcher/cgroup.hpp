@@ -1,0 +1,62 @@
+// Limits by cgroup: v1, v2, or some controllers on each. Groups are only ever made below the daemon's own.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <string>
+#include <vector>
+
+#include "isolation/launcher/cgroup_version.hpp"
+
+namespace pinfold::launcher {
+
+/// One mounted hierarchy. Its sandboxes' groups are `own`/pinfold-PID/TICKET.
+struct Hierarchy {
+  const CgroupVersion* version = nullptr;
+  Controllers controllers;
+  base::Fd own;
+  /// Locked while the launcher lives, which tells it from one that a crash left behind.
+  base::Fd parent;
+};
+
+/// One sandbox's group in every hierarchy.
+class Cgroup {
+ public:
+  Cgroup(const std::list<Hierarchy>& hierarchies, std::string name);
+  Cgroup(Cgroup&& other) noexcept;
+  ~Cgroup();
+
+  void make(const Limits& limits) const;
+  [[nodiscard]] CgroupAccess open() const;
+  /// Even a killed process needs CPU time to exit.
+  void unthrottle() const noexcept;
+  /// Kills what is in it and tries to remove it. False: call again later.
+  bool destroy() noexcept;
+
+ private:
+  const std::list<Hierarchy>* hierarchies_;
+  std::string name_;
+};
+
+class Cgroups {
+ public:
+  /// Never fails: what cannot be had is a gap in the report.
+  explicit Cgroups(const std::vector<std::int32_t>& daemon_pids);
+  Cgroups(const Cgroups&) = delete;
+  Cgroups& operator=(const Cgroups&) = delete;
+  ~Cgroups();
+
+  [[nodiscard]] const HostReport& report() const { return report_; }
+  /// Refuses a limit for which there is a gap.
+  [[nodiscard]] Cgroup create(std::uint64_t ticket, const Limits& limits) const;
+
+ private:
+  void adopt(Hierarchy hierarchy, const std::string& path, const std::vector<std::int32_t>& daemon_pids);
+  void set_gaps(const Controllers& controllers, const std::string& gap);
+
+  std::string parent_name_;
+  std::list<Hierarchy> hierarchies_;
+  HostReport report_;
+};
+
+}  // namespace pinfold::launcher

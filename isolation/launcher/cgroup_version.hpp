@@ -1,0 +1,44 @@
+// All that differs between cgroup v1 and v2. Each `group` is a descriptor of a cgroup's folder.
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/fd.hpp"
+#include "isolation/launcher_messages.hpp"
+
+namespace pinfold::launcher {
+
+/// Among "cpu", "cpuacct", "memory" and "pids".
+using Controllers = std::set<std::string>;
+
+/// The descriptors by which a child gets into its cgroups, and the supervisor reads them.
+struct CgroupAccess {
+  /// v2: for CLONE_INTO_CGROUP.
+  base::Fd clone_into;
+  /// v1: the child writes "0" to each.
+  std::vector<base::Fd> tasks;
+  std::vector<std::pair<Counter, base::Fd>> counters;
+};
+
+inline constexpr std::uint64_t kCpuPeriodMicroseconds = 100'000;
+
+struct CgroupVersion {
+  /// Lets groups below `own`, the daemon's cgroup, use the controllers.
+  void (*prepare_own)(int own, const Controllers&, const std::vector<std::int32_t>& daemon_pids);
+  /// The same for `parent`, the new group that holds this daemon's sandboxes.
+  void (*prepare_parent)(int parent, const Controllers&);
+  void (*limit_cpu)(int group, std::uint64_t quota_microseconds);
+  void (*unlimit_cpu)(int group);
+  void (*limit_memory)(int group, std::uint64_t bytes);
+  void (*open)(int group, const Controllers&, CgroupAccess&);
+  void (*kill)(int group);
+};
+
+extern const CgroupVersion kCgroupV1;
+extern const CgroupVersion kCgroupV2;
+
+}  // namespace pinfold::launcher

@@ -1,0 +1,42 @@
+// From clone to the exec of init.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/fd.hpp"
+#include "isolation/launcher/caller.hpp"
+#include "isolation/launcher/cgroup_version.hpp"
+#include "isolation/launcher/seccomp.hpp"
+#include "isolation/launcher_messages.hpp"
+
+namespace pinfold::launcher {
+
+/// The same for every sandbox.
+struct Shared {
+  /// Started as root.
+  bool privileged = false;
+  /// The daemon's own, which a new user namespace hides.
+  uid_t uid = 0;
+  gid_t gid = 0;
+  base::Fd init_program;
+  Filters filters;
+  std::vector<std::string> hidden_paths;
+};
+
+/// A request that has passed the launcher's checks.
+struct Launch {
+  const Shared& shared;
+  const Create& request;
+  const Caller& caller;
+  /// Of the sandbox's block. Used only if privileged.
+  uid_t first_host_id;
+  const CgroupAccess& cgroup;
+  /// Init's end of its channel.
+  int channel;
+};
+
+/// Returns at once with the child's pid. The child becomes init, or sends `init::Failed` and exits.
+pid_t start_child(const Launch& launch);
+
+}  // namespace pinfold::launcher

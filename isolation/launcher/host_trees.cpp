@@ -1,0 +1,109 @@
+#include "isolation/launcher/host_trees.hpp"
+
+#include <linux/openat2.h>
+
+#include <algorithm>
+
+#include "base/files.hpp"
+#include "isolation/launcher/mounts.hpp"
+#include "isolation/launcher/root.hpp"
+#include "isolation/launcher/users.hpp"
+
+namespace pinfold::launcher {
+namespace {
+
+using base::Cause;
+using base::Failure;
+using base::is_within;
+
+std::string real_path_of(int proc, int fd) { return base::read_link(proc, "self/fd/" + std::to_string(fd)); }
+
+std::vector<Hidden> find_hidden(const std::vector<std::string>& paths, int proc) {
+  std::vector<Hidden> found;
+  for (const std::string& path : paths) {
+    const base::Fd fd(::open(path.c_str(), O_PATH | O_CLOEXEC));
+    if (!fd && (errno == ENOENT || errno == ENOTDIR || errno == EACCES))
+      continue;  // Then no sandbox reaches it.
+    const struct stat status = base::status_of(base::check(fd.get(), "open", path));
+    found.push_back({real_path_of(proc, fd.get()), status.st_dev, status.st_ino});
+  }
+  // An outer path covers those inside it.
+  std::ranges::sort(found, {}, &Hidden::real_path);
+  std::vector<Hidden> outer;
+  for (Hidden& next : found) {
+    const auto covers = [&](const Hidden& kept) { return is_within(next.real_path, kept.real_path); };
+    if (std::ranges::none_of(outer, covers)) outer.push_back(std::move(next));
+  }
+  return outer;
+}
+
+/// The kernel's own file systems would give the sandbox the host's processes, devices or cgroups.
+void check_shareable(const std::string& real_path, const std::vector<Hidden>& hidden) {
+  const bool kernels = real_path == "/" || is_within(real_path, "/proc") || is_within(real_path, "/sys") ||
+                       (is_within(real_path, "/dev") && !is_within(real_path, "/dev/shm"));
+  if (kernels)
+    throw Failure(Cause::kDenied, real_path + " cannot be shared with a sandbox: choose an ordinary folder");
+  if (std::ranges::any_of(hidden, [&](const Hidden& path) { return is_within(real_path, path.real_path); })) {
+    throw Failure(Cause::kDenied, real_path + " is a daemon's socket or state, which no sandbox may see");
+  }
+}
+
+HostTree clone_callers_tree(const Launch& launch, int proc, const std::string& path, bool is_workspace,
+                            const std::vector<Hidden>& hidden) {
+  std::optional<ActingAs> acting;
+  if (launch.shared.privileged) acting.emplace(launch.caller);
+  const base::Fd source = open_callers_path(path, is_workspace);
+  acting.reset();
+
+  HostTree host{.real_path = real_path_of(proc, source.get()), .given_path = path};
+  check_shareable(host.real_path, hidden);
+  host.tree = clone_tree(source.get(), "", kNoSuid | kNoDev | (is_workspace ? 0 : kReadOnly));
+  if (!launch.shared.privileged) return host;
+
+  // The sandbox's user stands in for the caller, and so can do no more there than the caller could.
+  // Root could do anything, and gets the folder's owner instead.
+  const struct stat owner = base::status_of(source.get());
+  const bool root = launch.caller.uid == 0;
+  const base::Fd users =
+      mount_user_namespace(proc, root ? owner.st_uid : launch.caller.uid,
+                           root ? owner.st_gid : launch.caller.gid, launch.first_host_id + kSandboxId);
+  // A read-only path that cannot be mapped shows only what anyone in the caller's groups may read.
+  if (!map_ids(host.tree.get(), users.get()) && is_workspace) {
+    throw Failure(Cause::kHost,
+                  std::string(Failure(errno, "id-map the workspace", path).what()) +
+                      ". Put it on a file system with id-mapped mounts, such as ext4, xfs or btrfs, "
+                      "or start the daemon as an ordinary user");
+  }
+  return host;
+}
+
+}  // namespace
+
+base::Fd open_callers_path(const std::string& path, bool is_workspace) {
+  try {
+    return base::open_resolving(AT_FDCWD, path, O_PATH | (is_workspace ? O_DIRECTORY : 0),
+                                RESOLVE_NO_MAGICLINKS,
+                                is_workspace ? "open the workspace" : "open the read-only path");
+  } catch (const Failure& failure) {
+    throw failure.blaming_caller();
+  }
+}
+
+HostTrees clone_host_trees(const Launch& launch, int proc) {
+  HostTrees trees{.hidden = find_hidden(launch.shared.hidden_paths, proc)};
+  if (launch.request.workspace) {
+    trees.workspace = clone_callers_tree(launch, proc, *launch.request.workspace, true, trees.hidden);
+    trees.workspace_is_anothers = launch.caller.uid == 0;
+  }
+  for (const std::string& path : launch.request.read_only_paths) {
+    trees.read_only.push_back(clone_callers_tree(launch, proc, path, false, trees.hidden));
+    if (is_within(trees.read_only.back().real_path, kWorkspace)) {
+      throw Failure(Cause::kInvalid,
+                    "the read-only path " + path + " would lie in the sandbox's " + kWorkspace);
+    }
+  }
+  std::ranges::sort(trees.read_only, {}, &HostTree::real_path);
+  return trees;
+}
+
+}  // namespace pinfold::launcher

@@ -1,0 +1,44 @@
+// What a sandbox gets of the host's files. Each path is opened once, and used by descriptor from then on.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/fd.hpp"
+#include "isolation/launcher/child.hpp"
+
+namespace pinfold::launcher {
+
+struct HostTree {
+  base::Fd tree;
+  /// Where it is on the host, with every link resolved.
+  std::string real_path;
+  /// As the caller wrote it.
+  std::string given_path;
+};
+
+/// Something that no sandbox may see, as it is on the host now.
+struct Hidden {
+  std::string real_path;
+  dev_t device = 0;
+  ino_t inode = 0;
+};
+
+struct HostTrees {
+  std::optional<HostTree> workspace;
+  /// Outer paths first.
+  std::vector<HostTree> read_only;
+  std::vector<Hidden> hidden;
+  /// Whether new workspace files get an owner who is not an ordinary caller: then none may be set-uid or
+  /// set-gid.
+  bool workspace_is_anothers = false;
+};
+
+/// With the current ids. Links are followed, but not /proc's, which lead to what this process has open.
+base::Fd open_callers_path(const std::string& path, bool is_workspace);
+
+/// In the child, while the host's mounts are still there.
+HostTrees clone_host_trees(const Launch& launch, int proc);
+
+}  // namespace pinfold::launcher

@@ -1,0 +1,59 @@
+// The request table, and the sandboxes that exist.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "base/fd.hpp"
+#include "isolation/launcher/caller.hpp"
+#include "isolation/launcher/cgroup.hpp"
+#include "isolation/launcher/child.hpp"
+#include "isolation/launcher_messages.hpp"
+
+namespace pinfold::launcher {
+
+class Launcher {
+ public:
+  Launcher(Setup setup, int supervisor, base::Fd init_program);
+
+  [[nodiscard]] const HostReport& report() const { return cgroups_.report(); }
+  [[nodiscard]] bool connected() const { return connected_; }
+  /// Whether a released sandbox is not yet gone.
+  [[nodiscard]] bool destroying() const { return !released_.empty(); }
+
+  void answer_one();
+  /// Reaps children, and finishes destroying what can be.
+  void tidy();
+  void release_all();
+
+ private:
+  struct Sandbox {
+    /// 0 once reaped.
+    pid_t init = 0;
+    std::uint32_t id_block = 0;
+    Cgroup cgroup;
+  };
+
+  void identify(std::uint64_t ticket, int connection);
+  void create(std::uint64_t ticket, const Create& request, base::Fd connection);
+  void release(std::uint64_t ticket);
+  void reply(const Reply& message, const std::vector<int>& fds = {});
+
+  std::uint32_t free_id_block();
+  [[nodiscard]] std::set<pid_t> inits() const;
+  void reap();
+
+  Setup setup_;
+  int supervisor_;
+  bool connected_ = true;
+  Shared shared_;
+  Cgroups cgroups_;
+  std::map<std::uint64_t, Sandbox> sandboxes_;
+  std::set<std::uint64_t> released_;
+  std::uint32_t last_id_block_;
+};
+
+}  // namespace pinfold::launcher

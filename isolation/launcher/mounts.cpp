@@ -1,0 +1,77 @@
+#include "isolation/launcher/mounts.hpp"
+
+#include <linux/openat2.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+
+namespace pinfold::launcher {
+namespace {
+
+using base::check;
+
+static_assert(kReadOnly == MOUNT_ATTR_RDONLY && kNoSuid == MOUNT_ATTR_NOSUID && kNoDev == MOUNT_ATTR_NODEV &&
+              kNoExec == MOUNT_ATTR_NOEXEC);
+
+int set_attributes(int mount, unsigned flags, mount_attr attributes) {
+  return ::mount_setattr(mount, "", AT_EMPTY_PATH | flags, &attributes, sizeof attributes);
+}
+
+}  // namespace
+
+void make_mounts_private() {
+  check(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make the mounts private");
+}
+
+base::Fd new_file_system(const char* type, std::initializer_list<std::pair<const char*, std::string>> options,
+                         std::uint64_t attributes) {
+  const base::Fd context(check(::fsopen(type, FSOPEN_CLOEXEC), "fsopen", type));
+  check(::fsconfig(context.get(), FSCONFIG_SET_STRING, "source", type, 0), "name the mount of", type);
+  for (const auto& [key, value] : options) {
+    check(::fsconfig(context.get(), FSCONFIG_SET_STRING, key, value.c_str(), 0), "set mount option", key);
+  }
+  check(::fsconfig(context.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0), "create file system", type);
+  return base::Fd(
+      check(::fsmount(context.get(), FSMOUNT_CLOEXEC, static_cast<unsigned>(attributes)), "mount", type));
+}
+
+base::Fd clone_tree(int dir, const std::string& path, std::uint64_t attributes) {
+  constexpr unsigned kFlags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH;
+  base::Fd tree(check(::open_tree(dir, path.c_str(), kFlags), "open_tree", path));
+  if (attributes != 0)
+    check(set_attributes(tree.get(), AT_RECURSIVE, {.attr_set = attributes}), "mount_setattr", path);
+  return tree;
+}
+
+bool map_ids(int tree, int user_namespace) {
+  return set_attributes(tree, AT_RECURSIVE,
+                        {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = static_cast<unsigned>(user_namespace)}) ==
+         0;
+}
+
+void make_read_only(int mount) {
+  check(set_attributes(mount, 0, {.attr_set = kReadOnly}), "make a mount read-only");
+}
+
+base::Fd open_under(int root, const std::string& path) {
+  return base::open_resolving(root, "./" + path, O_PATH | O_NOFOLLOW, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS,
+                              "open the mount point");
+}
+
+void attach(int tree, int root, const std::string& path) {
+  check(::move_mount(tree, "", open_under(root, path).get(), "",
+                     MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH),
+        "mount on", path);
+}
+
+void pivot_into(int root) {
+  // With "." for both, the old root ends up on top of the new one, from where it is detached.
+  check(::fchdir(root), "enter the new root");
+  check(::syscall(SYS_pivot_root, ".", "."), "pivot_root");
+  check(::umount2(".", MNT_DETACH), "detach the host's mounts");
+  check(::chdir("/"), "enter the new root");
+}
+
+}  // namespace pinfold::launcher

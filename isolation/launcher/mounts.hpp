@@ -1,0 +1,39 @@
+// The kernel's mount interface, by descriptor. A "tree" is a mount, with those below it, that is not yet
+// attached.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <utility>
+
+#include "base/fd.hpp"
+
+namespace pinfold::launcher {
+
+// MOUNT_ATTR_*.
+inline constexpr std::uint64_t kReadOnly = 0x1;
+inline constexpr std::uint64_t kNoSuid = 0x2;
+inline constexpr std::uint64_t kNoDev = 0x4;
+inline constexpr std::uint64_t kNoExec = 0x8;
+
+/// After this, no mount made here reaches the host, and none made there reaches us.
+void make_mounts_private();
+
+base::Fd new_file_system(const char* type, std::initializer_list<std::pair<const char*, std::string>> options,
+                         std::uint64_t attributes);
+/// A copy of `path` under `dir` (of `dir` itself, if empty), with `attributes` added on every mount in it.
+base::Fd clone_tree(int dir, const std::string& path, std::uint64_t attributes);
+/// False if a file system in the tree cannot be id-mapped.
+bool map_ids(int tree, int user_namespace);
+/// For this mount alone.
+void make_read_only(int mount);
+
+/// Opens `path` under `root`, following no link: a last part that is a link is itself what is opened.
+base::Fd open_under(int root, const std::string& path);
+void attach(int tree, int root, const std::string& path);
+
+/// Makes `root`, which is attached over "/", the root, and lets go of the host's mounts.
+void pivot_into(int root);
+
+}  // namespace pinfold::launcher

@@ -1,0 +1,12 @@
+#pragma once
+
+namespace pinfold::launcher {
+
+inline constexpr const char* kHostname = "pinfold";
+
+/// In a new uts namespace.
+void set_hostname();
+/// A new network namespace with nothing in it but a working loopback.
+void enter_empty_network(int proc);
+
+}  // namespace pinfold::launcher

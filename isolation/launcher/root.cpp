@@ -1,0 +1,217 @@
+#include "isolation/launcher/root.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/files.hpp"
+#include "isolation/launcher/mounts.hpp"
+#include "isolation/launcher/network.hpp"
+#include "isolation/launcher/users.hpp"
+
+namespace pinfold::launcher {
+namespace {
+
+using base::check;
+using base::exists_at;
+
+constexpr std::array kSystemFolders{"/usr",   "/bin",    "/sbin", "/lib", "/lib32",
+                                    "/lib64", "/libx32", "/etc",  "/opt", "/sys/devices/system/cpu"};
+constexpr std::array kDevices{"/dev/null",   "/dev/zero",    "/dev/full",
+                              "/dev/random", "/dev/urandom", "/dev/tty"};
+/// Holds the sources of small mounts. It is covered before the sandbox starts.
+constexpr const char* kStaging = "/proc";
+
+std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
+std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+/// Paths here are as the sandbox will see them. No step follows a link, so a shared folder cannot redirect
+/// one.
+class NewRoot {
+ public:
+  NewRoot(const Launch& launch, std::vector<Hidden> hidden)
+      : launch_(launch),
+        hidden_(std::move(hidden)),
+        root_(new_file_system("tmpfs", {{"mode", "755"}, {"size", "1m"}}, kNoSuid | kNoDev)) {
+    // Over "/": absolute paths go on meaning the host's, as lookups start beneath the new mount.
+    attach(root_.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "");
+    for (const char* folder : {kStaging, kWorkspace, "/run"}) make_folder(folder);
+  }
+
+  void add_system_folders() {
+    for (const std::string folder : kSystemFolders) {
+      struct stat status{};
+      if (::lstat(folder.c_str(), &status) != 0) continue;
+      if (S_ISLNK(status.st_mode)) {
+        make_link(folder, base::read_link(AT_FDCWD, folder));
+      } else {
+        share(clone_tree(AT_FDCWD, folder, kReadOnly | kNoSuid | kNoDev), folder, folder);
+      }
+    }
+  }
+
+  void add_devices() {
+    for (const std::string device : kDevices)
+      mount(clone_tree(AT_FDCWD, device, kReadOnly | kNoSuid), device);
+    mount(
+        new_file_system("devpts", {{"ptmxmode", "666"}, {"mode", "620"}, {"max", "256"}}, kNoSuid | kNoExec),
+        "/dev/pts");
+    make_link("/dev/ptmx", "pts/ptmx");
+    make_link("/dev/fd", "/proc/self/fd");
+    make_link("/dev/stdin", "/proc/self/fd/0");
+    make_link("/dev/stdout", "/proc/self/fd/1");
+    make_link("/dev/stderr", "/proc/self/fd/2");
+  }
+
+  /// One file system for all of it, so that one size bounds it.
+  void add_scratch() {
+    const std::uint64_t bytes = launch_.request.scratch_bytes;
+    const std::string files = std::to_string(std::max<std::uint64_t>(bytes / 4096, 256));
+    const base::Fd scratch =
+        new_file_system("tmpfs", {{"size", std::to_string(bytes)}, {"nr_inodes", files}}, kNoSuid | kNoDev);
+    mount(scratch, std::string(kStaging) + "/scratch");
+    const uid_t user = (launch_.shared.privileged ? launch_.first_host_id : 0) + kSandboxId;
+    const auto add = [&](const char* name, mode_t mode, const char* path) {
+      check(::mkdirat(scratch.get(), name, 0), "mkdir", path);
+      check(::fchmodat(scratch.get(), name, mode, 0), "chmod", path);
+      check(::fchownat(scratch.get(), name, user, user, 0), "chown", path);
+      mount(clone_tree(scratch.get(), name, 0), path);
+    };
+    add("tmp", 01777, "/tmp");
+    add("var-tmp", 01777, "/var/tmp");
+    add("shm", 01777, "/dev/shm");
+    add("home", 0700, kHome);
+    if (!launch_.request.workspace) add("workspace", 0755, kWorkspace);
+  }
+
+  void add_read_only(const HostTree& host) {
+    share(host.tree, host.real_path, host.real_path);
+    // Also where the caller expects it, if a link led there. A venv's scripts hold the path they were made
+    // under.
+    std::string given;
+    for (const std::string& part : base::split(host.given_path, '/')) {
+      if (part == "..") return;
+      if (part != ".") given.append("/").append(part);
+    }
+    if (given == host.real_path || base::is_within(given, kWorkspace)) return;
+    try {
+      make_link(given, host.real_path);
+    } catch (const base::Failure& failure) {
+      // These mean that the link, or one on the way to it, is in the sandbox already.
+      if (failure.os_error() != EEXIST && failure.os_error() != ELOOP && failure.os_error() != ENOTDIR) throw;
+    }
+  }
+
+  /// The sandbox's own users and hosts, in place of the host's.
+  void add_names() {
+    const std::string id = std::to_string(kSandboxId);
+    const std::string user = kUserName;
+    const auto from_host = [&](const char* path) {
+      return launch_.request.host_network && ::access(path, R_OK) == 0
+                 ? base::read_file(AT_FDCWD, path) + "\n"
+                 : "";
+    };
+    cover("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n" + user + ":x:" + id + ":" + id + "::" + kHome +
+                             ":/bin/sh\nnobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n");
+    cover("/etc/group", "root:x:0:\n" + user + ":x:" + id + ":\nnogroup:x:65534:\n");
+    cover("/etc/hostname", std::string(kHostname) + "\n");
+    cover("/etc/hosts", from_host("/etc/hosts") +
+                            "127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 " + kHostname +
+                            "\n");
+    cover("/etc/resolv.conf", from_host("/etc/resolv.conf"));
+  }
+
+  /// After every step that makes a mount point, so that none is ever made in the workspace.
+  void add_workspace(const HostTree& host) { share(host.tree, host.real_path, kWorkspace); }
+
+  void finish(int proc) {
+    const base::Fd empty = stage_file("");
+    attach(proc, root_.get(), kStaging);
+    // This would list the keys of a user's own session.
+    if (exists_at(proc, "keys")) attach(empty.get(), proc, "keys");
+    make_read_only(root_.get());
+    pivot_into(root_.get());
+  }
+
+ private:
+  base::Fd make_folder(const std::string& path) {
+    base::Fd folder = open_under(root_.get(), "");
+    for (const std::string& name : base::split(path, '/')) {
+      if (!exists_at(folder.get(), name)) check(::mkdirat(folder.get(), name.c_str(), 0755), "mkdir", path);
+      folder = open_under(folder.get(), name);
+    }
+    return folder;
+  }
+
+  void make_link(const std::string& path, const std::string& target) {
+    check(::symlinkat(target.c_str(), make_folder(parent_of(path)).get(), name_of(path).c_str()), "symlink",
+          path);
+  }
+
+  /// Attaches `tree`, first making a mount point of the right kind if there is none.
+  void mount(const base::Fd& tree, const std::string& path) {
+    if (S_ISDIR(base::status_of(tree.get()).st_mode)) {
+      make_folder(path);
+    } else if (const base::Fd folder = make_folder(parent_of(path));
+               !exists_at(folder.get(), name_of(path))) {
+      check(::mknodat(folder.get(), name_of(path).c_str(), S_IFREG | 0644, 0), "make the mount point", path);
+    }
+    attach(tree.get(), root_.get(), path);
+  }
+
+  base::Fd stage_file(const std::string& content) {
+    const std::string name = std::string(kStaging).substr(1) + "/" + std::to_string(++staged_);
+    base::write_all(base::open_at(root_.get(), name, O_WRONLY | O_CREAT | O_EXCL, 0644).get(), content, name);
+    return clone_tree(root_.get(), name, kReadOnly);
+  }
+
+  void cover(const std::string& path, const std::string& content) {
+    if (exists_at(root_.get(), "." + path)) attach(stage_file(content).get(), root_.get(), path);
+  }
+
+  /// Mounts at `path` what is `real_path` on the host, and masks whatever is hidden within it.
+  void share(const base::Fd& tree, const std::string& real_path, const std::string& path) {
+    mount(tree, path);
+    for (const Hidden& hidden : hidden_) {
+      if (base::is_within(hidden.real_path, real_path))
+        mask(hidden, path, hidden.real_path.substr(real_path.size()));
+    }
+  }
+
+  void mask(const Hidden& hidden, std::string path, const std::string& rest) {
+    // A mount point cannot be renamed. Without this a command could move a folder on the way, and the next
+    // sandbox would look for what to mask in the wrong place.
+    for (const std::string& name : base::split(parent_of(rest), '/')) {
+      path.append("/").append(name);
+      attach(clone_tree(open_under(root_.get(), path).get(), "", 0).get(), root_.get(), path);
+    }
+    path.append("/").append(name_of(rest));
+    const struct stat found = base::status_of(open_under(root_.get(), path).get());
+    if (found.st_dev != hidden.device || found.st_ino != hidden.inode) {
+      throw base::Failure(base::Cause::kHost, hidden.real_path + " moved while the sandbox was being built");
+    }
+    const base::Fd blank = S_ISDIR(found.st_mode)
+                               ? new_file_system("tmpfs", {{"mode", "555"}}, kReadOnly | kNoSuid | kNoDev)
+                               : stage_file("");
+    attach(blank.get(), root_.get(), path);
+  }
+
+  const Launch& launch_;
+  std::vector<Hidden> hidden_;
+  base::Fd root_;
+  int staged_ = 0;
+};
+
+}  // namespace
+
+void enter_new_root(const Launch& launch, HostTrees trees, int proc) {
+  NewRoot root(launch, std::move(trees.hidden));
+  root.add_system_folders();
+  root.add_devices();
+  root.add_scratch();
+  for (const HostTree& host : trees.read_only) root.add_read_only(host);
+  root.add_names();
+  if (trees.workspace) root.add_workspace(*trees.workspace);
+  root.finish(proc);
+}
+
+}  // namespace pinfold::launcher
