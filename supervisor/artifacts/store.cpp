@@ -1,0 +1,203 @@
+#include "supervisor/artifacts/store.hpp"
+
+#include <sys/file.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include <nlohmann/json.hpp>
+
+#include "base/files.hpp"
+#include "base/units.hpp"
+#include "pinfold/error.hpp"
+#include "supervisor/ids.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+using base::check;
+using nlohmann::json;
+
+constexpr int kFormatVersion = 1;
+/// Bounds the time that a sweep takes.
+constexpr std::size_t kMaxArtifacts = 20'000;
+constexpr std::size_t kIdLength = 32;
+
+bool is_id(std::string_view text) {
+  return text.size() == kIdLength && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+}  // namespace
+
+ArtifactStore::Writer::Writer(ArtifactStore& store, std::uint32_t owner, std::string name)
+    : store_(store), owner_(owner), artifact_{.name = std::move(name)} {
+  if (!store_.gap_.empty()) throw base::Failure(base::Cause::kHost, store_.gap_);
+  store_.require_room(0);
+  // The lock tells a sweep that the writer lives. Another daemon's sweep may get in before it is taken.
+  do {
+    artifact_.id = random_id();
+    file_ = base::open_at(store_.folder_.get(), artifact_.id + ".data", O_WRONLY | O_CREAT | O_EXCL, 0600);
+    check(::flock(file_.get(), LOCK_EX), "lock the artifact");
+  } while (base::status_of(file_.get()).st_nlink == 0);
+}
+
+ArtifactStore::Writer::~Writer() {
+  store_.pending_bytes_ -= committed_ ? 0 : artifact_.bytes;
+  if (!committed_) store_.erase(artifact_.id);
+}
+
+void ArtifactStore::Writer::append(std::string_view bytes) {
+  store_.require_room(bytes.size());
+  while (!bytes.empty()) {
+    const auto count = static_cast<std::size_t>(
+        check(::write(file_.get(), bytes.data(), bytes.size()), "write the artifact"));
+    hash_.update(bytes.substr(0, count));
+    artifact_.bytes += count;
+    store_.pending_bytes_ += count;
+    bytes.remove_prefix(count);
+  }
+}
+
+Artifact ArtifactStore::Writer::commit() {
+  const double now = loop::unix_now();
+  artifact_.sha256 = hash_.hex();
+  artifact_.expires_unix = now + store_.expiry_seconds_;
+  const json record{{"version", kFormatVersion},
+                    {"owner_uid", owner_},
+                    {"name", artifact_.name},
+                    {"bytes", artifact_.bytes},
+                    {"sha256", artifact_.sha256},
+                    {"created_unix", now},
+                    {"expires_unix", artifact_.expires_unix}};
+  const int folder = store_.folder_.get();
+  const std::string draft = artifact_.id + ".draft";
+  base::write_all(base::open_at(folder, draft, O_WRONLY | O_CREAT | O_EXCL, 0600).get(), record.dump() + "\n",
+                  "the artifact's record");
+  check(::renameat(folder, draft.c_str(), folder, (artifact_.id + ".json").c_str()), "commit the artifact");
+  committed_ = true;
+  store_.pending_bytes_ -= artifact_.bytes;
+  store_.stored_bytes_ += artifact_.bytes;
+  store_.records_[artifact_.id] = {artifact_, owner_};
+  return artifact_;
+}
+
+ArtifactStore::ArtifactStore(base::Fd folder, const Bounds& bounds, std::string gap)
+    : folder_(std::move(folder)),
+      quota_(bounds.artifact_quota_bytes),
+      expiry_seconds_(static_cast<double>(bounds.artifact_expiry_ms) / 1000),
+      gap_(std::move(gap)) {
+  // Not at once: a private daemon that stores nothing should not pay for it.
+  if (gap_.empty()) sweep_at(loop::after(0.5));
+}
+
+std::optional<ArtifactStore::Record> ArtifactStore::load(const std::string& id) const {
+  if (!is_id(id) || !base::exists_at(folder_.get(), id + ".json")) return std::nullopt;
+  try {
+    const json record = json::parse(base::read_file(folder_.get(), id + ".json"));
+    if (record.at("version") != kFormatVersion) return std::nullopt;
+    return Record{{.id = id,
+                   .bytes = record.at("bytes"),
+                   .sha256 = record.at("sha256"),
+                   .name = record.at("name"),
+                   .expires_unix = record.at("expires_unix")},
+                  record.at("owner_uid")};
+  } catch (const json::exception&) {
+    return std::nullopt;
+  }
+}
+
+ArtifactStore::Record ArtifactStore::find(std::uint32_t owner, const std::string& id) const {
+  const auto record = load(id);
+  if (!record || record->owner != owner || record->artifact.expires_unix <= loop::unix_now()) {
+    throw Error(ErrorCode::kNotFound, fmt::format("you have no artifact '{:.64}'; it may have expired", id));
+  }
+  return *record;
+}
+
+ArtifactStore::Chunk ArtifactStore::read(std::uint32_t owner, const std::string& id, std::uint64_t offset,
+                                         std::size_t max_bytes) const {
+  const std::uint64_t size = find(owner, id).artifact.bytes;
+  if (offset > size) {
+    throw Error(ErrorCode::kInvalidRequest,
+                fmt::format("offset {} is past the artifact's {} bytes", offset, size));
+  }
+  const base::Fd file = base::open_at(folder_.get(), id + ".data", O_RDONLY);
+  // Nothing is synced, so a power cut can leave a record whose bytes never reached the disk.
+  if (static_cast<std::uint64_t>(base::status_of(file.get()).st_size) != size) {
+    throw Error(ErrorCode::kNotFound,
+                fmt::format("artifact {} is damaged: it is not {} bytes long", id, size));
+  }
+  Chunk chunk{std::string(std::min<std::uint64_t>(max_bytes, size - offset), '\0')};
+  chunk.bytes.resize(static_cast<std::size_t>(check(
+      ::pread(file.get(), chunk.bytes.data(), chunk.bytes.size(), static_cast<off_t>(offset)), "read", id)));
+  chunk.eof = offset + chunk.bytes.size() == size;
+  return chunk;
+}
+
+void ArtifactStore::remove(std::uint32_t owner, const std::string& id) { erase(find(owner, id).artifact.id); }
+
+std::vector<Artifact> ArtifactStore::list(std::uint32_t owner) {
+  if (gap_.empty()) sweep();
+  std::vector<Artifact> artifacts;
+  for (const auto& [id, record] : records_) {
+    if (record.owner == owner) artifacts.push_back(record.artifact);
+  }
+  std::ranges::sort(artifacts, {}, &Artifact::expires_unix);
+  return artifacts;
+}
+
+bool ArtifactStore::has_room(std::uint64_t bytes) const {
+  return stored_bytes_ + pending_bytes_ + bytes <= quota_ && records_.size() < kMaxArtifacts;
+}
+
+/// Nothing is evicted to make room: an artifact that was promised stays until it expires.
+void ArtifactStore::require_room(std::uint64_t bytes) {
+  if (!last_sweep_ || (!has_room(bytes) && *last_sweep_ < loop::after(-1))) sweep();
+  if (has_room(bytes)) return;
+  throw base::Failure(
+      base::Cause::kHost,
+      fmt::format("the artifact store is at its quota of {} or {} artifacts; delete some, or raise "
+                  "--artifact-quota",
+                  base::format_size(quota_), kMaxArtifacts));
+}
+
+void ArtifactStore::erase(const std::string& id) {
+  // The record first, so that there is never one without its bytes.
+  for (const char* suffix : {".json", ".draft", ".data"}) ::unlinkat(folder_.get(), (id + suffix).c_str(), 0);
+  if (const auto known = records_.extract(id)) stored_bytes_ -= known.mapped().artifact.bytes;
+}
+
+void ArtifactStore::sweep() {
+  last_sweep_ = loop::Clock::now();
+  const std::vector<std::string> names = base::list_folder(folder_.get());
+  const std::map<std::string, Record> known = std::exchange(records_, {});
+  stored_bytes_ = 0;
+  for (const std::string& name : names) {
+    const std::string id = name.substr(0, kIdLength);
+    if (!is_id(id) || name != id + ".data") continue;
+    const auto record = known.contains(id) ? known.at(id) : load(id);
+    if (record && record->artifact.expires_unix > loop::unix_now()) {
+      records_[id] = *record;
+      stored_bytes_ += record->artifact.bytes;
+      continue;
+    }
+    // A record that we cannot read may be a later release's, and is left alone.
+    const base::Fd data(::openat(folder_.get(), name.c_str(), O_RDONLY | O_CLOEXEC));
+    const bool abandoned =
+        data && ::flock(data.get(), LOCK_EX | LOCK_NB) == 0 && !base::exists_at(folder_.get(), id + ".json");
+    if (record || abandoned) erase(id);
+  }
+}
+
+void ArtifactStore::sweep_at(loop::Clock::time_point time) {
+  sweeper_.at(time, [this] {
+    try {
+      sweep();
+    } catch (const base::Failure& failure) {
+      base::complain(failure.what());
+    }
+    sweep_at(loop::after(std::clamp(expiry_seconds_ / 2, 0.5, 600.0)));
+  });
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,88 @@
+// Artifacts on disk. docs/output.md has the format.
+//
+// Private daemons share one folder, so the disk is the truth and what is held in memory only serves the
+// quota.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/fd.hpp"
+#include "pinfold/result.hpp"
+#include "supervisor/loop/loop.hpp"
+#include "supervisor/output/sha256.hpp"
+#include "supervisor/setup.hpp"
+
+namespace pinfold::supervisor {
+
+class ArtifactStore {
+ public:
+  /// An artifact in the making, which nobody can see. Unless committed, it leaves nothing behind.
+  class Writer {
+   public:
+    Writer(ArtifactStore& store, std::uint32_t owner, std::string name);
+    Writer(const Writer&) = delete;
+    Writer& operator=(const Writer&) = delete;
+    ~Writer();
+
+    /// If the quota or the disk is full it throws, and what was written before can still be committed.
+    void append(std::string_view bytes);
+    Artifact commit();
+    [[nodiscard]] std::uint64_t bytes() const { return artifact_.bytes; }
+
+   private:
+    ArtifactStore& store_;
+    std::uint32_t owner_;
+    Artifact artifact_;
+    base::Fd file_;
+    Sha256 hash_;
+    bool committed_ = false;
+  };
+
+  struct Chunk {
+    std::string bytes;
+    bool eof = false;
+  };
+
+  /// `gap`, if not empty, is why nothing can be stored.
+  ArtifactStore(base::Fd folder, const Bounds& bounds, std::string gap);
+
+  // Another user's artifact, or an expired one, is NOT_FOUND like one that never was.
+  [[nodiscard]] Chunk read(std::uint32_t owner, const std::string& id, std::uint64_t offset,
+                           std::size_t max_bytes) const;
+  void remove(std::uint32_t owner, const std::string& id);
+  /// Oldest first.
+  std::vector<Artifact> list(std::uint32_t owner);
+
+ private:
+  struct Record {
+    Artifact artifact;
+    std::uint32_t owner = 0;
+  };
+
+  [[nodiscard]] std::optional<Record> load(const std::string& id) const;
+  [[nodiscard]] Record find(std::uint32_t owner, const std::string& id) const;
+  [[nodiscard]] bool has_room(std::uint64_t bytes) const;
+  void require_room(std::uint64_t bytes);
+  void erase(const std::string& id);
+  /// Recounts, and removes what has expired or was left by a crash.
+  void sweep();
+  void sweep_at(loop::Clock::time_point time);
+
+  base::Fd folder_;
+  std::uint64_t quota_;
+  double expiry_seconds_;
+  std::string gap_;
+  std::map<std::string, Record> records_;
+  std::uint64_t stored_bytes_ = 0;
+  std::uint64_t pending_bytes_ = 0;
+  std::optional<loop::Clock::time_point> last_sweep_;
+  loop::Timer sweeper_;
+};
+
+}  // namespace pinfold::supervisor

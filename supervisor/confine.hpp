@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "supervisor/setup.hpp"
+
+namespace pinfold::supervisor {
+
+/// Makes `root` the whole file system, takes `account` if given, drops every capability and loads the filter.
+/// Any failure is fatal but one: an ordinary user cannot change root on a host that bars user namespaces.
+/// That gap is returned, to be shown to callers, since such a daemon can only run native commands anyway.
+std::string confine(const std::optional<Account>& account, int root);
+
+}  // namespace pinfold::supervisor

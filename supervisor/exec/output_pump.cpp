@@ -1,0 +1,87 @@
+#include "supervisor/exec/output_pump.hpp"
+
+#include <sys/ioctl.h>
+
+#include <array>
+
+#include <fmt/format.h>
+
+#include "base/error.hpp"
+
+namespace pinfold::supervisor {
+
+OutputPump::OutputPump(Stream stream, const policy::Plan& plan, Requester& requester, ArtifactStore& store)
+    : stream_(stream),
+      plan_(plan),
+      requester_(requester),
+      store_(store),
+      capture_(plan.head_bytes, plan.tail_bytes) {}
+
+void OutputPump::attach(base::Fd pipe) {
+  pipe_ = loop::Watch(std::move(pipe));
+  resume();
+}
+
+void OutputPump::resume() {
+  pipe_.when(loop::Event::kReadable, [this] {
+    // A few reads at a time, so that a flood does not starve other calls.
+    for (int turn = 0; turn < 4; ++turn) {
+      if (requester_.congested()) return;
+      if (read_once() == 0) break;
+    }
+    resume();
+  });
+}
+
+std::size_t OutputPump::read_once() {
+  static std::array<char, 64 << 10> buffer;
+  const ssize_t count = ::read(pipe_.fd(), buffer.data(), buffer.size());
+  if (count == 0 || (count < 0 && errno != EAGAIN)) pipe_.close();
+  if (count <= 0) return 0;
+  const std::string_view bytes(buffer.data(), static_cast<std::size_t>(count));
+  capture_.append(bytes);
+  save(bytes);
+  requester_.output(stream_, bytes);
+  return bytes.size();
+}
+
+void OutputPump::save(std::string_view bytes) {
+  const std::uint64_t limit = plan_.request.capture.save_bytes.value_or(0);
+  if (limit == 0 || save_error_) return;
+  try {
+    if (!saved_) saved_.emplace(store_, requester_.caller().uid, std::string(name_of(stream_)));
+    const std::uint64_t room = limit - saved_->bytes();
+    saved_->append(bytes.substr(0, room));
+    if (bytes.size() > room)
+      save_error_ = fmt::format("the stream is longer than capture.save_bytes, {}", limit);
+  } catch (const base::Failure& failure) {
+    save_error_ = failure.what();
+  }
+}
+
+void OutputPump::commit(StreamResult& result) {
+  try {
+    if (saved_ && saved_->bytes() > 0) result.artifact = saved_->commit();
+  } catch (const base::Failure& failure) {
+    save_error_ = failure.what();
+  }
+  saved_.reset();
+  result.artifact_error = save_error_;
+}
+
+OutputPump::Output OutputPump::finish() {
+  int left = 0;
+  if (pipe_) ::ioctl(pipe_.fd(), FIONREAD, &left);
+  while (left > 0) {
+    const std::size_t count = read_once();
+    left = count == 0 ? 0 : left - static_cast<int>(count);
+  }
+  pipe_.close();
+  requester_.output(stream_, {});
+  Output output{.captured = std::move(capture_).finish()};
+  output.result = to_stream_result(output.captured, plan_.request.exact_bytes);
+  commit(output.result);
+  return output;
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,56 @@
+// Decides which calls run now, which wait, and which are refused. One connection gets at most half of
+// everything, so that one whose commands are stuck leaves room for the others.
+#pragma once
+
+#include <cstddef>
+#include <list>
+
+#include "supervisor/loop/loop.hpp"
+#include "supervisor/setup.hpp"
+
+namespace pinfold::supervisor {
+
+class Queue {
+ public:
+  struct Load {
+    std::size_t calls = 0;
+    std::size_t running = 0;
+    std::size_t bytes = 0;
+    /// Its results are not being read, so no more are started.
+    bool stalled = false;
+  };
+
+  /// One call's claim, from its arrival to its end.
+  class Place {
+   public:
+    /// Throws BUSY if there is no room.
+    Place(Queue& queue, Load& connection, std::size_t bytes);
+    Place(const Place&) = delete;
+    Place& operator=(const Place&) = delete;
+    ~Place();
+
+    void wait_for_turn(loop::Callback on_turn);
+    [[nodiscard]] bool running() const { return running_; }
+
+   private:
+    friend class Queue;
+    Queue& queue_;
+    Load& connection_;
+    std::size_t bytes_;
+    bool running_ = false;
+    loop::Callback on_turn_;
+  };
+
+  explicit Queue(const Bounds& bounds) : max_running_(bounds.max_running), max_queued_(bounds.max_queued) {}
+
+  /// Starts what may start, oldest first.
+  void advance();
+
+ private:
+  std::size_t max_running_;
+  std::size_t max_queued_;
+  Load total_;
+  std::list<Place*> waiting_;
+};
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,99 @@
+#include "supervisor/exec/report.hpp"
+
+#include <sys/wait.h>
+
+#include <cstring>
+
+#include "base/utf8.hpp"
+#include "supervisor/output/body.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+/// The first cause wins: a command that ended by itself keeps its own status, even if its deadline came next.
+void set_status(ExecResult& result, const Observed& observed) {
+  const InitState& init = observed.init;
+  const bool oom = observed.reading.oom_kills > 0;
+  if (init.start_failed) {
+    const char* name = ::strerrorname_np(init.start_failed->os_error);
+    result.status = Status::kStartFailed;
+    result.os_error = name != nullptr ? name : "EUNKNOWN";
+  } else if (init.ended && !init.ended->stopped) {
+    const int status = init.ended->wait_status;
+    if (WIFEXITED(status)) {
+      result.status = Status::kExited;
+      result.exit_code = WEXITSTATUS(status);
+    } else if (WTERMSIG(status) == SIGKILL && oom) {
+      result.status = Status::kOutOfMemory;
+    } else {
+      result.status = Status::kSignalled;
+      result.signal = WTERMSIG(status);
+    }
+  } else if (observed.stopped_as) {
+    result.status = *observed.stopped_as;
+  } else if (oom) {
+    result.status = Status::kOutOfMemory;  // Init was the victim, and the command went with it.
+  } else {
+    result.status = init.started ? Status::kEnvironmentInterrupted : Status::kOutcomeUnknown;
+  }
+}
+
+std::optional<ErrorCode> error_code_of(const ExecResult& result) {
+  switch (result.status) {
+    case Status::kExited:
+      return result.exit_code == 0 ? std::nullopt : std::optional(ErrorCode::kCommandFailed);
+    case Status::kSignalled:
+    case Status::kStartFailed:
+      return ErrorCode::kCommandFailed;
+    case Status::kTimedOut:
+      return ErrorCode::kCommandTimeout;
+    case Status::kOutOfMemory:
+      return ErrorCode::kCommandOutOfMemory;
+    case Status::kCancelled:
+      return ErrorCode::kCommandCancelled;
+    case Status::kEnvironmentInterrupted:
+      return ErrorCode::kCommandEnvironmentInterrupted;
+    case Status::kOutcomeUnknown:
+    case Status::kUnrecognised:
+      break;
+  }
+  return ErrorCode::kCommandOutcomeUnknown;
+}
+
+}  // namespace
+
+ExecResult judge(const policy::Plan& plan, const Observed& observed) {
+  const auto& ended = observed.init.ended;
+  ExecResult result{
+      .backend = plan.backend,
+      .started = observed.dispatched && !observed.init.start_failed,
+      .duration_seconds = ended ? static_cast<double>(ended->nanoseconds) / 1e9 : observed.seconds,
+      .deadline_source = observed.deadline_source,
+      .usage = observed.reading.usage,
+      .enforced = {plan.network, plan.limits},
+      .warnings = plan.warnings};
+  set_status(result, observed);
+  result.error_code = error_code_of(result);
+  if (observed.reading.oom_kills > 0) result.limits_hit.emplace_back("memory");
+  if (observed.reading.refused_forks > 0) result.limits_hit.emplace_back("pids");
+  return result;
+}
+
+void add_output(ExecResult& result, OutputPump::Output out, OutputPump::Output err, const policy::Plan& plan,
+                ArtifactStore& store, std::uint32_t owner) {
+  result.stdout_stream = std::move(out.result);
+  result.stderr_stream = std::move(err.result);
+  const Body body = render_body(result, out.captured, err.captured);
+  result.body = body.whole();
+  if (base::count_chars(result.body) <= plan.max_chars) return;
+  try {
+    ArtifactStore::Writer writer(store, owner, "body");
+    writer.append(result.body);
+    result.artifact = writer.commit();
+  } catch (const base::Failure& failure) {
+    result.artifact_error = failure.what();
+  }
+  result.body = preview(body, plan.preview_chars, result);
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,34 @@
+// From what was observed of a call to its result.
+#pragma once
+
+#include <optional>
+
+#include "pinfold/result.hpp"
+#include "policy/plan.hpp"
+#include "supervisor/artifacts/store.hpp"
+#include "supervisor/exec/output_pump.hpp"
+#include "supervisor/sandboxes/counters.hpp"
+#include "supervisor/sandboxes/init_link.hpp"
+
+namespace pinfold::supervisor {
+
+struct Observed {
+  /// Init was sent the command.
+  bool dispatched = false;
+  InitState init;
+  /// The first reason that the supervisor had to end the call.
+  std::optional<Status> stopped_as;
+  DeadlineSource deadline_source = DeadlineSource::kPolicy;
+  /// By the supervisor's clock, for when init never says.
+  double seconds = 0;
+  Reading reading;
+};
+
+/// All of the result but its id and output.
+ExecResult judge(const policy::Plan& plan, const Observed& observed);
+
+/// Adds the streams and the body, saving a long body for `owner`.
+void add_output(ExecResult& result, OutputPump::Output out, OutputPump::Output err, const policy::Plan& plan,
+                ArtifactStore& store, std::uint32_t owner);
+
+}  // namespace pinfold::supervisor

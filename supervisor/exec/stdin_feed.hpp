@@ -1,0 +1,42 @@
+// Feeds a command's stdin, in order and without ever blocking.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <string>
+
+#include "supervisor/loop/loop.hpp"
+
+namespace pinfold::supervisor {
+
+class StdinFeed {
+ public:
+  /// True when the pipe has taken the whole chunk; false if it never will.
+  using Done = std::function<void(bool)>;
+
+  void write(std::string bytes, Done done);
+  /// End of file, after what was written before.
+  void close();
+  [[nodiscard]] bool closed() const { return closed_; }
+
+  /// Chunks are held until this is called.
+  void attach(base::Fd pipe);
+  /// The command is over, or has stopped reading for good.
+  void abandon();
+
+ private:
+  struct Chunk {
+    std::string bytes;
+    Done done;
+  };
+
+  void flush();
+
+  loop::Watch pipe_;
+  std::deque<Chunk> chunks_;
+  std::size_t written_ = 0;
+  bool closed_ = false;
+  bool abandoned_ = false;
+};
+
+}  // namespace pinfold::supervisor

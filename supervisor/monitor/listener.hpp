@@ -1,0 +1,30 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "base/fd.hpp"
+
+namespace pinfold::monitor {
+
+/// The daemon's socket, which is removed when this is destroyed.
+class Listener {
+ public:
+  /// Replaces a stale socket; refuses one that a daemon answers on, and anything that is no socket.
+  explicit Listener(std::string path);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  ~Listener();
+
+  /// For the supervisor. The monitor keeps no copy.
+  base::Fd take() { return std::move(socket_); }
+
+ private:
+  std::string path_;
+  base::Fd socket_;
+  /// Of the file: it tells ours from a successor's at the same path.
+  base::Fd file_;
+};
+
+}  // namespace pinfold::monitor

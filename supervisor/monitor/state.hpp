@@ -1,0 +1,30 @@
+// The state folder, and the account that the supervisor uses it as.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+
+#include "base/fd.hpp"
+#include "supervisor/monitor/options.hpp"
+
+namespace pinfold::monitor {
+
+struct State {
+  /// Held while `pinfold serve` runs. Private daemons take no lock, and can share the folder.
+  base::Fd lock;
+  base::Fd artifacts;
+  /// Why no artifact can be stored. Only a private daemon starts in spite of that.
+  std::string gap;
+};
+
+/// Under root: the service account "pinfold" if there is one, else an id that nothing uses.
+std::optional<supervisor::Account> supervisor_account();
+
+State open_state(const Options& options, const std::optional<supervisor::Account>& account);
+
+/// `mkdir -p`, with `mode` for the last folder only.
+void make_folders(const std::string& path, mode_t mode);
+
+}  // namespace pinfold::monitor

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+struct evp_md_ctx_st;
+
+namespace pinfold::supervisor {
+
+class Sha256 {
+ public:
+  /// Has OpenSSL read whatever it needs from disk, for a process that is about to lose its file system.
+  static void load();
+
+  Sha256();
+  void update(std::string_view bytes);
+  /// Of all the bytes so far, in lower-case hex.
+  [[nodiscard]] std::string hex() const;
+
+ private:
+  using Context = std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)>;
+  Context context_;
+};
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,23 @@
+// The JSON forms of `exec`'s parameters, question and result.
+#pragma once
+
+#include "pinfold/request.hpp"
+#include "pinfold/result.hpp"
+#include "policy/plan.hpp"
+#include "supervisor/rpc/json.hpp"
+
+namespace pinfold::supervisor {
+
+struct ExecParams {
+  ExecRequest request;
+  bool live_output = false;
+};
+
+ExecParams read_exec_params(Json object);
+
+/// The parameters of `approval.request`, less the ids.
+Json approval_json(const policy::Plan& plan);
+Json result_json(ExecResult result);
+Json artifact_json(const Artifact& artifact);
+
+}  // namespace pinfold::supervisor

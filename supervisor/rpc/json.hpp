@@ -1,0 +1,43 @@
+// JSON from a stranger, and JSON-RPC's envelopes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <nlohmann/json.hpp>
+
+#include "pinfold/error.hpp"
+
+namespace pinfold::supervisor {
+
+using Json = nlohmann::json;
+
+// JSON-RPC's own error numbers.
+inline constexpr int kParseError = -32700;
+inline constexpr int kBadEnvelope = -32600;
+inline constexpr int kNoSuchMethod = -32601;
+inline constexpr int kBadParams = -32602;
+inline constexpr int kRefused = -32000;
+
+struct ParsedLine {
+  /// After an error, as much as was read before it.
+  Json value;
+  std::optional<Error> error;
+  /// The line is not JSON at all, so nothing in `value` should be believed.
+  bool malformed = false;
+
+  /// The id to answer under: null if there is no usable one.
+  [[nodiscard]] Json id() const;
+};
+
+/// Bounds depth and the number of values, and refuses a key that is given twice.
+ParsedLine parse_line(std::string_view line);
+
+/// Each ends with a newline.
+std::string result_line(const Json& id, Json result);
+std::string error_line(const Json& id, const Error& error, std::optional<int> number = {});
+/// With a null `id`, a notification.
+std::string call_line(const Json& id, std::string_view method, Json params);
+
+}  // namespace pinfold::supervisor

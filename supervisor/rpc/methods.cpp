@@ -1,0 +1,70 @@
+#include "supervisor/rpc/methods.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/base64.hpp"
+#include "supervisor/rpc/exec_json.hpp"
+#include "supervisor/rpc/exec_methods.hpp"
+#include "supervisor/rpc/params.hpp"
+#include "supervisor/rpc/session.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+constexpr std::uint64_t kChunkBytes = 512 << 10;
+
+void server_info(Session& session, Call call) {
+  const Params none(std::move(call.params), "");
+  const ServerInfo& info = session.services().info;
+  session.reply(call.id, {{"version", info.version},
+                          {"protocol", info.protocol},
+                          {"features", info.features},
+                          {"cgroup", info.cgroup},
+                          {"warnings", info.warnings}});
+}
+
+void artifact_read(Session& session, Call call) {
+  Params params(std::move(call.params), "artifact offset max_bytes");
+  const std::string id = params.required_text("artifact");
+  const std::uint64_t offset = params.count("offset").value_or(0);
+  const std::uint64_t max_bytes = std::min(params.count("max_bytes").value_or(kChunkBytes), kChunkBytes);
+  const auto chunk = session.services().artifacts.read(session.caller().uid, id, offset, max_bytes);
+  session.reply(call.id, {{"base64", base::to_base64(chunk.bytes)}, {"eof", chunk.eof}});
+}
+
+void artifact_list(Session& session, Call call) {
+  const Params none(std::move(call.params), "");
+  Json artifacts = Json::array();
+  for (const Artifact& artifact : session.services().artifacts.list(session.caller().uid)) {
+    artifacts.push_back(artifact_json(artifact));
+  }
+  session.reply(call.id, {{"artifacts", artifacts}});
+}
+
+void artifact_delete(Session& session, Call call) {
+  Params params(std::move(call.params), "artifact");
+  session.services().artifacts.remove(session.caller().uid, params.required_text("artifact"));
+  session.reply(call.id, Json::object());
+}
+
+constexpr auto kMethods = std::to_array<std::pair<std::string_view, Method>>({
+    {"server.info", server_info},
+    {"exec", exec},
+    {"exec.stdin", exec_stdin},
+    {"cancel", cancel},
+    {"artifact.read", artifact_read},
+    {"artifact.list", artifact_list},
+    {"artifact.delete", artifact_delete},
+});
+
+}  // namespace
+
+Method find_method(std::string_view name) {
+  for (const auto& [known, method] : kMethods) {
+    if (known == name) return method;
+  }
+  return nullptr;
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,27 @@
+// The methods that a client may call.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "supervisor/rpc/json.hpp"
+
+namespace pinfold::supervisor {
+
+class Session;
+
+struct Call {
+  /// Null for a notification.
+  Json id;
+  Json params;
+  /// The size of its line.
+  std::size_t bytes = 0;
+};
+
+/// Replies through the session, now or later, or throws.
+using Method = void (*)(Session&, Call);
+
+/// Null if there is none of that name.
+Method find_method(std::string_view name);
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,42 @@
+// Accepts connections, and has the launcher say whose each one is.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "supervisor/services.hpp"
+#include "supervisor/setup.hpp"
+
+namespace pinfold::supervisor {
+
+class Session;
+
+class Server {
+ public:
+  Server(const Setup& setup, const std::string& confinement_gap, base::Fd launcher, base::Fd artifacts);
+
+  void listen(base::Fd listener);
+  /// For a private daemon: stops the loop when this connection is over.
+  void serve_only(base::Fd connection);
+  /// Interrupts every command, and stops the loop when their results are sent, or after a few seconds.
+  void shut_down();
+
+ private:
+  void accept();
+  void add(base::Fd connection);
+  void on_identified(std::uint64_t number, const launcher::Reply& reply);
+  void stop_if_done();
+
+  Services services_;
+  loop::Watch listener_;
+  loop::Timer timer_;
+  std::map<std::uint64_t, std::shared_ptr<Session>> sessions_;
+  /// Sessions that are only waiting to be told no.
+  std::set<std::uint64_t> strangers_;
+  bool stopping_ = false;
+};
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,196 @@
+#include "supervisor/rpc/session.hpp"
+
+#include <fmt/format.h>
+
+#include "supervisor/errors.hpp"
+#include "supervisor/exec/execution.hpp"
+#include "supervisor/rpc/methods.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+constexpr std::size_t kMaxLineBytes = 16 << 20;
+constexpr std::size_t kStrangersLineBytes = 64 << 10;
+constexpr double kStrangersSeconds = 2;
+// Output waits well before reading stops, so that a slow reader's `cancel` is still heard.
+constexpr std::size_t kCongestedBytes = 1 << 20;
+constexpr std::size_t kMaxBacklogBytes = 4 << 20;
+constexpr std::size_t kMaxHeldBytes = 16 << 20;
+
+/// What is wrong with a request's envelope, if anything.
+std::optional<std::string> envelope_fault(const Json& message, const Json& id) {
+  if (message.is_array()) return "batches are not supported: send one message a line";
+  if (!message.is_object())
+    return fmt::format("a message must be a JSON object, not {}", message.type_name());
+  for (const auto& item : message.items()) {
+    const std::string& key = item.key();
+    if (key != "jsonrpc" && key != "id" && key != "method" && key != "params") {
+      return fmt::format("unknown key '{:.100}' in the message; parameters go in params", key);
+    }
+  }
+  if (message.value("jsonrpc", Json()) != "2.0") return R"(jsonrpc must be "2.0")";
+  if (message.contains("id") && id.is_null()) return "id must be a number, or a string of up to 256 bytes";
+  if (!message.value("method", Json()).is_string()) return "method must be a string";
+  return std::nullopt;
+}
+
+}  // namespace
+
+Session::Session(Services& services, base::Fd socket, loop::Callback on_done)
+    : services_(services), connection_(std::move(socket), *this), on_done_(std::move(on_done)) {}
+
+void Session::admit(const policy::Caller& caller) {
+  caller_ = caller;
+  connection_.start(kMaxLineBytes);
+}
+
+void Session::turn_away(const Error& reason) {
+  turned_away_ = reason;
+  connection_.start(kStrangersLineBytes);
+  patience_.at(loop::after(kStrangersSeconds), [this, reason] {
+    send(error_line(nullptr, reason));
+    on_hang_up();
+  });
+}
+
+void Session::shut_down() {
+  for (const auto& [id, execution] : calls_) execution->stop(Status::kEnvironmentInterrupted);
+  on_end_of_input();
+}
+
+bool Session::wants_lines() const {
+  return !input_ended_ && connection_.backlog() < kMaxBacklogBytes && held_bytes_ < kMaxHeldBytes;
+}
+
+void Session::on_line(std::string_view line) {
+  if (line.find_first_not_of(" \t\r") == std::string_view::npos) return;
+  ParsedLine parsed = parse_line(line);
+  const Json id = parsed.id();
+  if (turned_away_) {
+    send(error_line(id, *turned_away_));
+    return on_end_of_input();
+  }
+  if (!parsed.error) return handle(std::move(parsed.value), id, line.size());
+  send(parsed.malformed ? error_line(nullptr, *parsed.error, kParseError)
+                        : error_line(id, *parsed.error, kBadEnvelope));
+}
+
+void Session::on_overlong_line(std::string_view start) {
+  if (turned_away_) return on_line(start);
+  const Error error(ErrorCode::kTooLarge,
+                    "the line is too long: one may hold 16 MiB; send more stdin by exec.stdin");
+  // Without its last digits, in case the cut fell inside the id.
+  send(error_line(parse_line(start.substr(0, start.find_last_not_of("0123456789") + 1)).id(), error,
+                  kBadEnvelope));
+}
+
+void Session::handle(Json message, const Json& id, std::size_t bytes) {
+  if (message.is_object() && !message.contains("method") &&
+      (message.contains("result") || message.contains("error"))) {
+    // An answer that comes after its question was withdrawn is dropped.
+    if (const auto question = questions_.extract(id.is_number_unsigned() ? id.get<std::uint64_t>() : 0)) {
+      question.mapped()(message);
+    }
+    return;
+  }
+  if (const auto fault = envelope_fault(message, id)) {
+    return send(error_line(id, Error(ErrorCode::kInvalidRequest, *fault), kBadEnvelope));
+  }
+  const std::string name = message["method"];
+  const Method method = find_method(name);
+  if (method == nullptr) {
+    const Error error(ErrorCode::kInvalidRequest, fmt::format("unknown method '{:.100}'", name));
+    if (!id.is_null()) send(error_line(id, error, kNoSuchMethod));
+    return;
+  }
+  try {
+    method(*this, {id, std::move(message["params"]), bytes});
+  } catch (const std::exception&) {
+    reply_with_error(id);
+  }
+}
+
+void Session::on_end_of_input() {
+  input_ended_ = true;
+  for (const auto& [number, handler] : std::exchange(questions_, {})) handler(nullptr);
+  for (const auto& [id, execution] : calls_) {
+    if (StdinFeed* feed = execution->open_stdin()) feed->close();
+  }
+  close_if_done();
+}
+
+void Session::on_backlog_shrunk() {
+  if (load_.stalled && connection_.backlog() < kCongestedBytes) {
+    load_.stalled = false;
+    for (const auto& [id, execution] : calls_) execution->resume_output();
+    services_.queue.advance();
+  }
+  connection_.resume();
+  close_if_done();
+}
+
+void Session::on_hang_up() {
+  connection_.close();
+  for (const auto& [id, execution] : calls_) execution->stop(Status::kCancelled);
+  on_backlog_shrunk();
+  on_end_of_input();
+}
+
+void Session::close_if_done() {
+  if (!input_ended_ || !calls_.empty() || connection_.backlog() > 0 || !on_done_) return;
+  connection_.close();
+  loop::post(std::exchange(on_done_, nullptr));
+}
+
+void Session::send(std::string line) {
+  connection_.send(std::move(line));
+  if (connection_.backlog() >= kCongestedBytes) load_.stalled = true;
+}
+
+void Session::reply(const Json& id, Json result) {
+  if (!id.is_null()) send(result_line(id, std::move(result)));
+}
+
+void Session::reply_with_error(const Json& id) {
+  if (id.is_null()) return;
+  try {
+    throw;
+  } catch (const Error& error) {
+    send(error_line(id, error));
+  } catch (const base::Failure& failure) {
+    send(error_line(id, refusal(failure.cause(), failure.what())));
+  } catch (const std::exception& error) {
+    send(error_line(id, Error(ErrorCode::kCommandUnavailable, error.what())));
+  }
+}
+
+void Session::notify(std::string_view method, Json params) {
+  send(call_line(nullptr, method, std::move(params)));
+}
+
+std::uint64_t Session::ask(std::string_view method, Json params, ReplyHandler handler) {
+  if (input_ended_) {
+    handler(nullptr);
+    return 0;
+  }
+  questions_[++last_question_] = std::move(handler);
+  send(call_line(last_question_, method, std::move(params)));
+  return last_question_;
+}
+
+Execution* Session::find_call(const Json& id) const {
+  const auto found = calls_.find(id);
+  return found == calls_.end() ? nullptr : found->second;
+}
+
+void Session::remove_call(const Json& id) {
+  calls_.erase(id);
+  close_if_done();
+}
+
+void Session::release_bytes(std::size_t count) {
+  held_bytes_ -= count;
+  connection_.resume();
+}
+
+}  // namespace pinfold::supervisor

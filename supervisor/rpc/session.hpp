@@ -1,0 +1,85 @@
+// JSON-RPC with one client: who it is, its calls in flight, and our questions to it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "supervisor/rpc/connection.hpp"
+#include "supervisor/rpc/json.hpp"
+#include "supervisor/services.hpp"
+
+namespace pinfold::supervisor {
+
+class Execution;
+
+class Session final : public Connection::Handler, public std::enable_shared_from_this<Session> {
+ public:
+  /// Gets the client's whole reply, or null if none can come.
+  using ReplyHandler = std::function<void(const Json&)>;
+
+  /// `on_done` is called once the connection is closed and the last call has ended.
+  Session(Services& services, base::Fd socket, loop::Callback on_done);
+
+  /// Starts serving this caller.
+  void admit(const policy::Caller& caller);
+  /// Answers the first message with `reason`, and closes.
+  void turn_away(const Error& reason);
+  /// Interrupts every call, and closes once their results are sent.
+  void shut_down();
+  void on_hang_up() override;
+
+  // For the methods.
+
+  Services& services() { return services_; }
+  [[nodiscard]] const policy::Caller& caller() const { return caller_; }
+  [[nodiscard]] int socket() const { return connection_.fd(); }
+  Queue::Load& load() { return load_; }
+  /// Whether the client is far enough behind that output should wait.
+  [[nodiscard]] bool congested() const { return load_.stalled; }
+
+  /// Nothing is sent for a null `id`, which marks a notification.
+  void reply(const Json& id, Json result);
+  /// For the exception being handled.
+  void reply_with_error(const Json& id);
+  void notify(std::string_view method, Json params);
+  /// Returns a number for `withdraw`.
+  std::uint64_t ask(std::string_view method, Json params, ReplyHandler handler);
+  void withdraw(std::uint64_t question) { questions_.erase(question); }
+
+  [[nodiscard]] Execution* find_call(const Json& id) const;
+  void add_call(const Json& id, Execution& execution) { calls_[id] = &execution; }
+  void remove_call(const Json& id);
+  /// Counts stdin that has been received and not yet written.
+  void hold_bytes(std::size_t count) { held_bytes_ += count; }
+  void release_bytes(std::size_t count);
+
+ private:
+  [[nodiscard]] bool wants_lines() const override;
+  void on_line(std::string_view line) override;
+  void on_overlong_line(std::string_view start) override;
+  void on_end_of_input() override;
+  void on_backlog_shrunk() override;
+
+  void handle(Json message, const Json& id, std::size_t bytes);
+  void send(std::string line);
+  void close_if_done();
+
+  Services& services_;
+  Connection connection_;
+  loop::Callback on_done_;
+  policy::Caller caller_;
+  std::optional<Error> turned_away_;
+  loop::Timer patience_;
+  Queue::Load load_;
+  std::map<Json, Execution*> calls_;
+  std::map<std::uint64_t, ReplyHandler> questions_;
+  std::uint64_t last_question_ = 0;
+  std::size_t held_bytes_ = 0;
+  bool input_ended_ = false;
+};
+
+}  // namespace pinfold::supervisor
