@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+project(pinfold VERSION 0.1.0 LANGUAGES CXX)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  message(FATAL_ERROR "Pinfold runs on Linux only")
+endif()
+
+option(PINFOLD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(PINFOLD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+include(cmake/flags.cmake)
+
+find_package(Boost 1.81 REQUIRED CONFIG)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(OpenSSL 3 REQUIRED COMPONENTS Crypto)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(cap REQUIRED IMPORTED_TARGET libcap)
+pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
+
+add_subdirectory(include)
+add_subdirectory(base)
+add_subdirectory(policy)
+add_subdirectory(isolation)
+add_subdirectory(supervisor)
+add_subdirectory(client)
+
+if(PINFOLD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

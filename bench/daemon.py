@@ -1,0 +1,56 @@
+"""A throw-away daemon and the thinnest client, so that the figures are Pinfold's own."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+
+class Daemon:
+    def __init__(self, process: subprocess.Popen[bytes], home: Path) -> None:
+        self.pid = process.pid
+        self.home = home
+        self.socket = socket.socket(socket.AF_UNIX)
+        while self.socket.connect_ex(str(home / "socket")) != 0:
+            if process.poll() is not None:
+                raise RuntimeError("pinfold serve did not start")
+            time.sleep(0.01)
+        self.lines = self.socket.makefile("rb")
+
+    def call(self, method: str, **params: object) -> Any:
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        self.socket.sendall(json.dumps(request).encode() + b"\n")
+        reply = json.loads(self.lines.readline())
+        if "error" in reply:
+            raise RuntimeError(reply["error"]["message"])
+        return reply["result"]
+
+    def run(self, **params: object) -> Any:
+        result = self.call("exec", **params)
+        if result["exit_code"] != 0:
+            raise RuntimeError(result["body"])
+        return result
+
+    def processes(self) -> dict[str, int]:
+        """The pid of each of the daemon's programs."""
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
+        return {Path(f"/proc/{pid}/exe").readlink().name: int(pid) for pid in [str(self.pid), *children]}
+
+
+@contextlib.contextmanager
+def serving(program: str) -> Iterator[Daemon]:
+    with tempfile.TemporaryDirectory(prefix="pinfold-bench-") as name:
+        home = Path(name)
+        command = [program, "serve", "--socket", str(home / "socket"), "--state-dir", str(home / "state")]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            try:
+                yield Daemon(process, home)
+            finally:
+                process.terminate()

@@ -1,0 +1,107 @@
+"""Measures Pinfold beside its peers, interleaved in one run. Exits with 1 if a target is missed."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import random
+import shutil
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from daemon import Daemon, serving
+
+WARM_UP_ROUNDS = 10
+
+
+def spawn(*argv: str) -> None:
+    if os.waitpid(os.posix_spawn(argv[0], argv, {}), 0)[1] != 0:
+        raise RuntimeError(f"{argv[0]} failed")
+
+
+def bubblewrap(workspace: Path) -> list[str]:
+    """The same view of the host as a Pinfold sandbox, less the cgroups and seccomp that it cannot set up."""
+    argv = [shutil.which("bwrap") or "bwrap", "--unshare-all"]
+    for folder in map(Path, ["/usr", "/etc", "/bin", "/lib", "/lib64"]):
+        if folder.is_symlink():
+            argv += ["--symlink", str(folder.readlink()), str(folder)]
+        elif folder.exists():
+            argv += ["--ro-bind", str(folder), str(folder)]
+    argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    return [*argv, "--bind", str(workspace), "/workspace", "--chdir", "/workspace"]
+
+
+def medians(jobs: dict[str, Callable[[], object]], rounds: int, pause: float) -> dict[str, float]:
+    """Times each job once a round. The order is shuffled, as each pays for the clean-up of the one before."""
+    samples: dict[str, list[float]] = {name: [] for name in jobs}
+    order = random.Random(1)
+    for _ in range(WARM_UP_ROUNDS + rounds):
+        for name in order.sample(list(jobs), len(jobs)):
+            time.sleep(pause)
+            start = time.perf_counter()
+            jobs[name]()
+            samples[name].append((time.perf_counter() - start) * 1000)
+    print(f"\n{rounds} rounds, {f'{pause * 1000:.0f} ms pauses' if pause else 'back to back'}: median, p99")
+    kept = {name: times[WARM_UP_ROUNDS:] for name, times in samples.items()}
+    for name, times in kept.items():
+        p99 = statistics.quantiles(times, n=100, method="inclusive")[98]
+        print(f"  {name:<36} {statistics.median(times):7.2f} ms {p99:7.2f} ms")
+    return {name: statistics.median(times) for name, times in kept.items()}
+
+
+def target(what: str, value: float, most: float) -> bool:
+    print(f"{'met   ' if value <= most else 'MISSED'} {what}: {value:.2f} (at most {most:g})")
+    return value <= most
+
+
+def mebibytes(pid: int, field: str) -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:")) / 1024
+
+
+def fresh_sandbox(daemon: Daemon, rounds: int) -> list[bool]:
+    workspace = daemon.home / "workspace"
+    workspace.mkdir()
+    bwrap = bubblewrap(workspace)
+    jobs: dict[str, Callable[[], object]] = {
+        "bare spawn": lambda: spawn("/bin/true"),
+        "bubblewrap": lambda: spawn(*bwrap, "/bin/true"),
+        "fresh sandbox": lambda: daemon.run(argv=["/bin/true"], workspace=str(workspace)),
+    }
+    met = []
+    for pause in (0, 0.03):
+        times = medians(jobs, rounds, pause)
+        met.append(target("fresh sandbox / bubblewrap", times["fresh sandbox"] / times["bubblewrap"], 1))
+    return met
+
+
+def size(daemon: Daemon) -> list[bool]:
+    daemon.run(argv=["/bin/true"])
+    time.sleep(1)
+    processes = daemon.processes()
+    idle = {name: mebibytes(pid, "VmRSS") for name, pid in processes.items()}
+    print("idle, resident: " + ", ".join(f"{name} {rss:.1f} MiB" for name, rss in idle.items()))
+    flood = daemon.run(command="yes | head -c 1073741824")
+    print(f"captured {flood['stdout']['bytes']} bytes in {flood['duration_seconds']:.2f} s")
+    growth = mebibytes(processes["pinfold-supervisor"], "VmHWM") - idle["pinfold-supervisor"]
+    return [
+        target("MiB of all daemon processes, idle", sum(idle.values()), 25),
+        target("MiB of peak supervisor growth over 1 GiB of output", growth, 16),
+    ]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pinfold", required=True, help="the pinfold program")
+    parser.add_argument("--rounds", type=int, default=300)
+    options = parser.parse_args()
+    with serving(options.pinfold) as daemon:
+        met = size(daemon) + fresh_sandbox(daemon, options.rounds)
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

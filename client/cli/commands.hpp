@@ -1,0 +1,42 @@
+// The subcommands, with their options parsed. Each returns the exit code, or throws.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pinfold/client.hpp"
+
+namespace pinfold::cli {
+
+/// Pinfold's own refusal or failure, as opposed to a command's.
+inline constexpr int kOwnFailure = 125;
+
+struct RunOptions {
+  ExecRequest request;
+  bool json = false;
+  bool yes = false;
+  bool no_stdin = false;
+};
+
+struct ServeOptions {
+  std::optional<std::string> socket;
+  std::optional<std::string> state_dir;
+  std::optional<std::uint64_t> max_running;
+  std::optional<std::uint64_t> max_queued;
+  std::optional<std::uint64_t> artifact_quota_bytes;
+  std::optional<double> artifact_expiry_seconds;
+};
+
+int run(const ClientOptions& where, RunOptions options);
+int serve(const ServeOptions& options);
+int doctor(const ClientOptions& where);
+int artifact_list(const ClientOptions& where);
+int artifact_read(const ClientOptions& where, const std::string& id);
+int artifact_delete(const ClientOptions& where, const std::vector<std::string>& ids);
+
+/// Shows the question on the terminal and reads the answer there. With no terminal, the answer is no.
+bool ask_on_terminal(const ApprovalRequest& approval);
+
+}  // namespace pinfold::cli

@@ -1,0 +1,187 @@
+#include <poll.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <memory>
+#include <thread>
+
+#include <fmt/format.h>
+
+#include "base/error.hpp"
+#include "client/cli/commands.hpp"
+#include "client/cli/terminal.hpp"
+
+namespace pinfold::cli {
+namespace {
+
+constexpr int kTimedOut = 124;
+constexpr int kCannotRun = 126;
+constexpr int kNoSuchProgram = 127;
+constexpr int kSignalBase = 128;
+
+/// Shared with threads that may outlive `run`.
+struct Interruption {
+  std::atomic<int> signal = 0;
+  std::atomic<bool> asking = false;
+};
+
+bool stdin_is_null() {
+  struct stat status{};
+  return ::fstat(STDIN_FILENO, &status) != 0 || (S_ISCHR(status.st_mode) && status.st_rdev == makedev(1, 3));
+}
+
+void forward_stdin(Execution execution) {
+  try {
+    // Read nothing until the command has started: the terminal may be needed for a question.
+    if (!execution.write_stdin("")) return;
+    std::string buffer(256 << 10, '\0');
+    for (;;) {
+      const ssize_t count = ::read(STDIN_FILENO, buffer.data(), buffer.size());
+      if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
+        pollfd input{STDIN_FILENO, POLLIN, 0};
+        ::poll(&input, 1, -1);
+        continue;
+      }
+      // EIO is what a background job gets from its terminal.
+      if (count < 0 && errno != EIO) say(base::Failure(errno, "read stdin").what());
+      if (count <= 0) return execution.close_stdin();
+      if (!execution.write_stdin(std::string_view(buffer).substr(0, static_cast<std::size_t>(count)))) return;
+    }
+  } catch (const Error&) {
+    return;  // The connection is gone, which the main thread reports.
+  }
+}
+
+/// Blocks, in this thread and all that it starts, the signals that should cancel. Returns those.
+sigset_t take_over_signals() {
+  sigset_t cancelling{};
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action{};
+    ::sigaction(signal, nullptr, &action);
+    if (signal != SIGHUP || action.sa_handler != SIG_IGN) sigaddset(&cancelling, signal);  // As under nohup.
+  }
+  sigset_t blocked = cancelling;
+  sigaddset(&blocked, SIGPIPE);
+  sigaddset(&blocked, SIGTTIN);
+  ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+  return cancelling;
+}
+
+/// The first signal cancels. A second, or a result that does not come, just leaves: closing cancels too.
+void cancel_on_signal(sigset_t signals, Execution execution,
+                      const std::shared_ptr<Interruption>& interruption) {
+  int signal = 0;
+  ::sigwait(&signals, &signal);
+  interruption->signal = signal;
+  if (!interruption->asking) {
+    std::thread([execution]() mutable {
+      try {
+        execution.cancel();
+      } catch (const Error&) {
+        return;  // The connection is gone, and the command with it.
+      }
+    }).detach();
+    const timespec patience{.tv_sec = 4};
+    ::sigtimedwait(&signals, nullptr, &patience);
+  }
+  ::_exit(kSignalBase + signal);
+}
+
+int exit_code_of(const ExecResult& result, int own_signal) {
+  switch (result.status) {
+    case Status::kExited:
+      return result.exit_code.value_or(kOwnFailure);
+    case Status::kSignalled:
+      return kSignalBase + result.signal.value_or(0);
+    case Status::kOutOfMemory:
+      return kSignalBase + SIGKILL;
+    case Status::kTimedOut:
+      return kTimedOut;
+    case Status::kStartFailed:
+      return result.os_error == "ENOENT" ? kNoSuchProgram : kCannotRun;
+    case Status::kCancelled:
+      return own_signal != 0 ? kSignalBase + own_signal : kOwnFailure;
+    default:
+      return kOwnFailure;
+  }
+}
+
+/// What the exit code alone would not tell a person.
+void explain(const ExecResult& result, const ExecRequest& request) {
+  if (result.status == Status::kStartFailed) {
+    const bool missing = result.os_error == "ENOENT";
+    say(fmt::format("cannot start {}: {}{}", request.argv.empty() ? "/bin/sh" : request.argv[0],
+                    result.os_error.value_or(""),
+                    missing && result.backend == Backend::kNamespace
+                        ? " (a sandbox sees the system folders, the workspace and each --ro path)"
+                        : ""));
+  } else if (result.status != Status::kExited && result.status != Status::kSignalled) {
+    say(result.body.substr(0, result.body.find('\n')));
+  }
+  for (const std::string& limit : result.limits_hit)
+    say(fmt::format("the {0} limit was hit (see --{0})", limit));
+  for (const StreamResult* stream : {&result.stdout_stream, &result.stderr_stream}) {
+    if (stream->artifact)
+      say(fmt::format("{} is saved as artifact {}", stream->artifact->name, stream->artifact->id));
+    if (stream->artifact_error) say("output was not saved whole: " + *stream->artifact_error);
+  }
+}
+
+/// One line for all, as the limits usually share their cause.
+void warn(const ExecResult& result) {
+  if (result.warnings.empty()) return;
+  std::vector<std::string_view> dropped;
+  if (!result.enforced.limits.cpus) dropped.emplace_back("CPU");
+  if (!result.enforced.limits.memory_bytes) dropped.emplace_back("memory");
+  if (!result.enforced.limits.pids) dropped.emplace_back("pid");
+  say(fmt::format(
+      "warning: the default {} limits are not enforced on this host; `pinfold doctor` has the remedy",
+      fmt::join(dropped, ", ")));
+}
+
+}  // namespace
+
+int run(const ClientOptions& where, RunOptions options) {
+  ExecRequest& request = options.request;
+  request.stdin_open = !options.no_stdin && !stdin_is_null();
+  const auto interruption = std::make_shared<Interruption>();
+  ExecCallbacks callbacks;
+  callbacks.on_approval = [&](const ApprovalRequest& approval) {
+    interruption->asking = !options.yes;
+    const bool approved = options.yes || ask_on_terminal(approval);
+    interruption->asking = false;
+    return approved;
+  };
+  if (!options.json) {
+    // All of it is passed through, so none need be kept.
+    request.capture.head_bytes = request.capture.tail_bytes = 0;
+    callbacks.on_output = [](Stream stream, std::string_view bytes) {
+      write_fully(stream == Stream::kStdout ? STDOUT_FILENO : STDERR_FILENO, bytes);
+    };
+  }
+
+  const sigset_t signals = take_over_signals();
+  Client client(where);
+  Execution execution = client.start(request, callbacks);
+  // Both threads block in calls that cannot be interrupted, and end with the process.
+  std::thread(cancel_on_signal, signals, execution, interruption).detach();
+  if (request.stdin_open) std::thread(forward_stdin, execution).detach();
+  try {
+    const ExecResult result = execution.wait();
+    warn(result);
+    if (options.json) {
+      write_fully(STDOUT_FILENO, result.json + "\n");
+    } else {
+      explain(result, request);
+    }
+    return exit_code_of(result, interruption->signal);
+  } catch (const base::Failure& failure) {
+    if (failure.os_error() == EPIPE) return kSignalBase + SIGPIPE;  // As in `pinfold run -- yes | head`.
+    throw;
+  }
+}
+
+}  // namespace pinfold::cli

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+namespace pinfold::cli {
+
+/// Writes all of it, even to a descriptor that someone has made non-blocking. Throws `base::Failure`.
+void write_fully(int fd, std::string_view bytes);
+
+/// "pinfold: message" on stderr. The message may quote anybody's text, so it is made printable.
+void say(std::string_view message) noexcept;
+
+}  // namespace pinfold::cli

@@ -1,0 +1,63 @@
+// JSON-RPC over one connection. A thread of its own reads, so that any number of others can call and wait.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "client/dial.hpp"
+#include "client/wire.hpp"
+
+namespace pinfold::detail {
+
+struct Call {
+  std::uint64_t id = 0;
+  bool runs_command = false;
+  ExecCallbacks callbacks;
+  // Guarded by the link's mutex.
+  bool done = false;
+  Json result;
+  std::exception_ptr error;
+};
+
+class Link {
+ public:
+  explicit Link(Dialled dialled);
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  ~Link() { close(); }
+
+  std::shared_ptr<Call> start(const char* method, Json params, ExecCallbacks callbacks = {});
+  const Json& wait(const Call& call);
+  Json call(const char* method, Json params) { return wait(*start(method, std::move(params))); }
+  /// Fails what is in flight, and waits for a private daemon to end.
+  void close() noexcept;
+
+ private:
+  void send(const std::string& line);
+  /// For the reading thread, which must never wait for the socket: the daemon may be waiting for us to read.
+  void send_later(const Json& message);
+  void read_all();
+  void dispatch(Json message);
+  void answer(const Json& message);
+  std::shared_ptr<Call> find(const Json& id);
+  void fail_all(const std::string& reason);
+
+  Dialled dialled_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<std::uint64_t, std::shared_ptr<Call>> calls_;
+  std::uint64_t last_id_ = 0;
+  /// Why nothing more can be called.
+  std::exception_ptr broken_;
+  std::string answers_;
+  std::mutex sending_;
+  std::thread answerer_;
+  std::thread reader_;
+};
+
+}  // namespace pinfold::detail

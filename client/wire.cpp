@@ -1,0 +1,186 @@
+#include "client/wire.hpp"
+
+#include "base/base64.hpp"
+
+namespace pinfold::detail {
+namespace {
+
+template <class T>
+void put(Json& object, const char* key, const std::optional<T>& value) {
+  if (!value) return;
+  if constexpr (std::is_enum_v<T>) {
+    object[key] = name_of(*value);
+  } else {
+    object[key] = *value;
+  }
+}
+
+/// Null if there is no such member.
+const Json& member(const Json& object, const char* key) {
+  static const Json kNull;
+  const auto found = object.find(key);
+  return found == object.end() ? kNull : *found;
+}
+
+template <class T>
+std::optional<T> get(const Json& object, const char* key) {
+  const Json& value = member(object, key);
+  if (value.is_null()) return std::nullopt;
+  if constexpr (std::is_enum_v<T>) {
+    return from_name<T>(value.get<std::string>()).value_or(T{});
+  } else if constexpr (std::is_same_v<T, Artifact>) {
+    return read_artifact(value);
+  } else {
+    return value.get<T>();
+  }
+}
+
+template <class T>
+void read(const Json& object, const char* key, std::optional<T>& field) {
+  field = get<T>(object, key);
+}
+
+template <class T>
+void read(const Json& object, const char* key, T& field) {
+  if (auto value = get<T>(object, key)) field = std::move(*value);
+}
+
+std::optional<std::string> bytes_in(const Json& object, const char* key) {
+  const Json& value = member(object, key);
+  return value.is_null() ? std::nullopt : std::optional(read_bytes(value));
+}
+
+Limits read_limits(const Json& json) {
+  return {get<double>(json, "cpus"), get<std::uint64_t>(json, "memory_bytes"),
+          get<std::uint64_t>(json, "pids"), get<std::uint64_t>(json, "scratch_bytes")};
+}
+
+StreamResult read_stream(const Json& json) {
+  StreamResult stream{.data = bytes_in(json, "base64"), .tail_data = bytes_in(json, "tail_base64")};
+  read(json, "text", stream.text);
+  read(json, "bytes", stream.bytes);
+  read(json, "dropped_bytes", stream.dropped_bytes);
+  read(json, "lossy", stream.lossy);
+  read(json, "sha256", stream.sha256);
+  read(json, "artifact", stream.artifact);
+  read(json, "artifact_error", stream.artifact_error);
+  return stream;
+}
+
+}  // namespace
+
+Json request_json(const ExecRequest& request) {
+  Json json = Json::object();
+  put(json, "command", request.command);
+  if (!request.argv.empty()) json["argv"] = request.argv;
+  put(json, "backend", request.backend);
+  put(json, "profile", request.profile);
+  put(json, "workspace", request.workspace);
+  if (!request.read_only_paths.empty()) json["read_only_paths"] = request.read_only_paths;
+  put(json, "network", request.network);
+  put(json["limits"], "cpus", request.limits.cpus);
+  put(json["limits"], "memory_bytes", request.limits.memory_bytes);
+  put(json["limits"], "pids", request.limits.pids);
+  put(json["limits"], "scratch_bytes", request.limits.scratch_bytes);
+  put(json, "cwd", request.cwd);
+  if (!request.env.empty()) json["env"] = request.env;
+  if (request.stdin_data) json["stdin_base64"] = base::to_base64(*request.stdin_data);
+  json["stdin_open"] = request.stdin_open;
+  put(json, "timeout_seconds", request.timeout_seconds);
+  put(json, "deadline_unix", request.deadline_unix);
+  put(json["capture"], "head_bytes", request.capture.head_bytes);
+  put(json["capture"], "tail_bytes", request.capture.tail_bytes);
+  put(json["capture"], "save_bytes", request.capture.save_bytes);
+  put(json["body_limits"], "max_chars", request.body_limits.max_chars);
+  put(json["body_limits"], "preview_chars", request.body_limits.preview_chars);
+  json["merge_streams"] = request.merge_streams;
+  json["exact_bytes"] = request.exact_bytes;
+  if (!request.labels.empty()) json["labels"] = request.labels;
+  // JSON would turn these into null, which means "the default".
+  for (const auto& number : {request.limits.cpus, request.timeout_seconds, request.deadline_unix}) {
+    if (number && !std::isfinite(*number))
+      throw Error(ErrorCode::kInvalidRequest, "a limit or time is not finite");
+  }
+  return json;
+}
+
+ApprovalRequest read_approval(const Json& params) {
+  ApprovalRequest approval;
+  ExecRequest& request = approval.request;
+  read(params, "rule", approval.rule);
+  read(params, "command", request.command);
+  read(params, "argv", request.argv);
+  read(params, "backend", request.backend);
+  read(params, "profile", request.profile);
+  read(params, "workspace", request.workspace);
+  read(params, "read_only_paths", request.read_only_paths);
+  read(params, "network", request.network);
+  read(params, "cwd", request.cwd);
+  read(params, "env", request.env);
+  read(params, "stdin_open", request.stdin_open);
+  read(params, "timeout_seconds", request.timeout_seconds);
+  read(params, "labels", request.labels);
+  request.limits = read_limits(member(params, "limits"));
+  request.stdin_data = bytes_in(params, "stdin_base64");
+  return approval;
+}
+
+Artifact read_artifact(const Json& json) {
+  Artifact artifact;
+  read(json, "id", artifact.id);
+  read(json, "bytes", artifact.bytes);
+  read(json, "sha256", artifact.sha256);
+  read(json, "name", artifact.name);
+  read(json, "expires_unix", artifact.expires_unix);
+  return artifact;
+}
+
+ExecResult read_result(const Json& json) {
+  ExecResult result;
+  read(json, "id", result.id);
+  read(json, "backend", result.backend);
+  read(json, "status", result.status);
+  read(json, "started", result.started);
+  read(json, "exit_code", result.exit_code);
+  read(json, "signal", result.signal);
+  read(json, "os_error", result.os_error);
+  read(json, "error_code", result.error_code);
+  read(json, "duration_seconds", result.duration_seconds);
+  read(json, "deadline_source", result.deadline_source);
+  read(json, "body", result.body);
+  read(json, "artifact", result.artifact);
+  read(json, "artifact_error", result.artifact_error);
+  read(json, "limits_hit", result.limits_hit);
+  read(json, "warnings", result.warnings);
+  read(member(json, "usage"), "cpu_seconds", result.usage.cpu_seconds);
+  read(member(json, "usage"), "peak_memory_bytes", result.usage.peak_memory_bytes);
+  read(member(json, "enforced"), "network", result.enforced.network);
+  result.enforced.limits = read_limits(member(json, "enforced"));
+  result.stdout_stream = read_stream(member(json, "stdout"));
+  result.stderr_stream = read_stream(member(json, "stderr"));
+  result.json = json.dump();
+  return result;
+}
+
+ServerInfo read_server_info(const Json& json) {
+  ServerInfo info;
+  read(json, "version", info.version);
+  read(json, "protocol", info.protocol);
+  read(json, "features", info.features);
+  read(json, "cgroup", info.cgroup);
+  read(json, "warnings", info.warnings);
+  return info;
+}
+
+Error read_error(const Json& error) {
+  return {get<ErrorCode>(member(error, "data"), "error_code").value_or(ErrorCode::kUnrecognised),
+          get<std::string>(error, "message").value_or("")};
+}
+
+std::string read_bytes(const Json& json) {
+  auto bytes = base::from_base64(json.get_ref<const std::string&>());
+  if (!bytes) throw Error(ErrorCode::kCommandUnavailable, "the daemon sent malformed base64");
+  return std::move(*bytes);
+}
+
+}  // namespace pinfold::detail

@@ -1,0 +1,22 @@
+// The public structs to and from JSON. Fields and names that this library does not know are tolerated.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "pinfold/client.hpp"
+
+namespace pinfold::detail {
+
+using Json = nlohmann::json;
+
+Json request_json(const ExecRequest& request);
+
+ApprovalRequest read_approval(const Json& params);
+Artifact read_artifact(const Json& json);
+ExecResult read_result(const Json& json);
+ServerInfo read_server_info(const Json& json);
+Error read_error(const Json& error);
+/// Of a base64 string.
+std::string read_bytes(const Json& json);
+
+}  // namespace pinfold::detail
