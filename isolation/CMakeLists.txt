@@ -3,6 +3,9 @@
 add_executable(pinfold-init init/command.cpp init/descendants.cpp init/main.cpp init/spawn.cpp init/workspace.cpp)
 set_target_properties(pinfold-init PROPERTIES PINFOLD_STATIC ON)
 target_link_libraries(pinfold-init PRIVATE pinfold_base_static)
+# With the property set either way, CMake appends a -pie or -no-pie that overrides -static-pie.
+set_property(TARGET pinfold-init PROPERTY POSITION_INDEPENDENT_CODE)
+target_compile_options(pinfold-init PRIVATE -fPIE)
 target_link_options(pinfold-init PRIVATE -static-pie)
 
 # A library, so that tests can build its seccomp filters.
