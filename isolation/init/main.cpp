@@ -36,6 +36,9 @@ void serve() {
   if (const auto* spawn = std::get_if<Spawn>(&request)) {
     run_command(kChannel, *spawn, std::move(packet.fds), oom_bias);
   }
+  // Exiting tears the namespaces down. Wait for the hang-up, so that it does not compete with the reply.
+  while (base::receive_packet(kChannel).transfer == base::Transfer::kDone) {
+  }
 }
 
 }  // namespace

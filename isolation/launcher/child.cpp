@@ -73,7 +73,7 @@ Environment enter_namespace_sandbox(const Launch& launch) {
   check(::setrlimit(RLIMIT_CORE, &no_core), "setrlimit");
   if (privileged) enter_user_namespace(users.get(), launch.caller);
   drop_privileges(privileged);
-  load_filters(launch.shared.filters, forbid_set_id);
+  load_filter(forbid_set_id ? launch.shared.filters.without_set_id : launch.shared.filters.usual);
   if (::chdir(kWorkspace) != 0) throw Failure(errno, "enter the workspace").blaming_caller();
   return environment_of(kUserName, kHome);
 }

@@ -55,15 +55,23 @@ void make_read_only(int mount) {
   check(set_attributes(mount, 0, {.attr_set = kReadOnly}), "make a mount read-only");
 }
 
-base::Fd open_under(int root, const std::string& path) {
-  return base::open_resolving(root, "./" + path, O_PATH | O_NOFOLLOW, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS,
-                              "open the mount point");
+base::Fd find_under(int root, const std::string& path) {
+  const open_how how{.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
+                     .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
+  const long fd = ::syscall(SYS_openat2, root, ("./" + path).c_str(), &how, sizeof how);
+  if (fd < 0 && errno != ENOENT) throw base::Failure(errno, "open the mount point", path);
+  return base::Fd(static_cast<int>(fd));
 }
 
-void attach(int tree, int root, const std::string& path) {
-  check(::move_mount(tree, "", open_under(root, path).get(), "",
-                     MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH),
-        "mount on", path);
+base::Fd open_under(int root, const std::string& path) {
+  base::Fd found = find_under(root, path);
+  if (!found) throw base::Failure(ENOENT, "open the mount point", path);
+  return found;
+}
+
+void attach(int tree, int target, const std::string& name) {
+  check(::move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH), "mount on",
+        name);
 }
 
 void pivot_into(int root) {

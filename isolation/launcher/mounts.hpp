@@ -31,7 +31,10 @@ void make_read_only(int mount);
 
 /// Opens `path` under `root`, following no link: a last part that is a link is itself what is opened.
 base::Fd open_under(int root, const std::string& path);
-void attach(int tree, int root, const std::string& path);
+/// The same, but empty if there is no such file.
+base::Fd find_under(int root, const std::string& path);
+/// `name` is only for errors.
+void attach(int tree, int target, const std::string& name);
 
 /// Makes `root`, which is attached over "/", the root, and lets go of the host's mounts.
 void pivot_into(int root);

@@ -12,7 +12,6 @@ namespace pinfold::launcher {
 namespace {
 
 using base::check;
-using base::exists_at;
 
 constexpr std::array kSystemFolders{"/usr",   "/bin",    "/sbin", "/lib", "/lib32",
                                     "/lib64", "/libx32", "/etc",  "/opt", "/sys/devices/system/cpu"};
@@ -33,8 +32,8 @@ class NewRoot {
         hidden_(std::move(hidden)),
         root_(new_file_system("tmpfs", {{"mode", "755"}, {"size", "1m"}}, kNoSuid | kNoDev)) {
     // Over "/": absolute paths go on meaning the host's, as lookups start beneath the new mount.
-    attach(root_.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "");
-    for (const char* folder : {kStaging, kWorkspace, "/run"}) make_folder(folder);
+    attach(root_.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
+    for (const char* folder : {kStaging, "/run"}) make_node(folder, true);
   }
 
   void add_system_folders() {
@@ -125,21 +124,29 @@ class NewRoot {
 
   void finish(int proc) {
     const base::Fd empty = stage_file("");
-    attach(proc, root_.get(), kStaging);
+    attach(proc, open_under(root_.get(), kStaging).get(), kStaging);
     // This would list the keys of a user's own session.
-    if (exists_at(proc, "keys")) attach(empty.get(), proc, "keys");
+    if (const base::Fd keys = find_under(proc, "keys")) attach(empty.get(), keys.get(), "/proc/keys");
     make_read_only(root_.get());
     pivot_into(root_.get());
   }
 
  private:
+  /// Opens `path`, making it and its parents if they are missing.
   base::Fd make_folder(const std::string& path) {
-    base::Fd folder = open_under(root_.get(), "");
-    for (const std::string& name : base::split(path, '/')) {
-      if (!exists_at(folder.get(), name)) check(::mkdirat(folder.get(), name.c_str(), 0755), "mkdir", path);
-      folder = open_under(folder.get(), name);
-    }
-    return folder;
+    base::Fd folder = find_under(root_.get(), path);
+    return folder ? std::move(folder) : make_node(path, true);
+  }
+
+  base::Fd make_node(const std::string& path, bool is_folder) {
+    const std::string above = parent_of(path);
+    const base::Fd opened = above.empty() ? base::Fd() : make_folder(above);
+    const int parent = opened ? opened.get() : root_.get();
+    const std::string name = name_of(path);
+    const int made =
+        is_folder ? ::mkdirat(parent, name.c_str(), 0755) : ::mknodat(parent, name.c_str(), S_IFREG, 0);
+    if (made != 0 && errno != EEXIST) throw base::Failure(errno, "make the mount point", path);
+    return open_under(parent, name);
   }
 
   void make_link(const std::string& path, const std::string& target) {
@@ -149,13 +156,7 @@ class NewRoot {
 
   /// Attaches `tree`, first making a mount point of the right kind if there is none.
   void mount(const base::Fd& tree, const std::string& path) {
-    if (S_ISDIR(base::status_of(tree.get()).st_mode)) {
-      make_folder(path);
-    } else if (const base::Fd folder = make_folder(parent_of(path));
-               !exists_at(folder.get(), name_of(path))) {
-      check(::mknodat(folder.get(), name_of(path).c_str(), S_IFREG | 0644, 0), "make the mount point", path);
-    }
-    attach(tree.get(), root_.get(), path);
+    attach(tree.get(), make_node(path, S_ISDIR(base::status_of(tree.get()).st_mode)).get(), path);
   }
 
   base::Fd stage_file(const std::string& content) {
@@ -165,7 +166,8 @@ class NewRoot {
   }
 
   void cover(const std::string& path, const std::string& content) {
-    if (exists_at(root_.get(), "." + path)) attach(stage_file(content).get(), root_.get(), path);
+    if (const base::Fd file = find_under(root_.get(), path))
+      attach(stage_file(content).get(), file.get(), path);
   }
 
   /// Mounts at `path` what is `real_path` on the host, and masks whatever is hidden within it.
@@ -182,17 +184,19 @@ class NewRoot {
     // sandbox would look for what to mask in the wrong place.
     for (const std::string& name : base::split(parent_of(rest), '/')) {
       path.append("/").append(name);
-      attach(clone_tree(open_under(root_.get(), path).get(), "", 0).get(), root_.get(), path);
+      const base::Fd folder = open_under(root_.get(), path);
+      attach(clone_tree(folder.get(), "", 0).get(), folder.get(), path);
     }
     path.append("/").append(name_of(rest));
-    const struct stat found = base::status_of(open_under(root_.get(), path).get());
+    const base::Fd target = open_under(root_.get(), path);
+    const struct stat found = base::status_of(target.get());
     if (found.st_dev != hidden.device || found.st_ino != hidden.inode) {
       throw base::Failure(base::Cause::kHost, hidden.real_path + " moved while the sandbox was being built");
     }
     const base::Fd blank = S_ISDIR(found.st_mode)
                                ? new_file_system("tmpfs", {{"mode", "555"}}, kReadOnly | kNoSuid | kNoDev)
                                : stage_file("");
-    attach(blank.get(), root_.get(), path);
+    attach(blank.get(), target.get(), path);
   }
 
   const Launch& launch_;

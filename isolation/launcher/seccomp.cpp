@@ -10,7 +10,9 @@
 #include <sys/syscall.h>
 
 #include <cstring>
+#include <map>
 #include <memory>
+#include <span>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -90,30 +92,74 @@ scmp_arg_cmp int_is(unsigned argument, scmp_datum_t value) {
   return {argument, SCMP_CMP_MASKED_EQ, 0xFFFF'FFFF, value};
 }
 
-class Builder {
+/// Where the search by number sends a call: the order of the instructions that follow the search.
+enum class Exit : std::uint8_t { kUnknown, kAllow, kRules };
+
+/// The numbers from `first` up to the next span's.
+struct Span {
+  std::uint32_t first;
+  Exit exit;
+};
+
+/// Appends a binary search of two or more spans: one instruction for each boundary between them.
+void append_search(Filter& filter, std::span<const Span> spans, std::size_t exits) {
+  const auto below = spans.first(spans.size() / 2);
+  const auto above = spans.subspan(below.size());
+  const std::size_t next = filter.size() + 1;
+  const auto jump = [&](std::span<const Span> side, std::size_t to_its_search) {
+    const std::size_t skip =
+        side.size() > 1 ? to_its_search : exits + static_cast<std::size_t>(side[0].exit) - next;
+    if (skip > UINT8_MAX) throw base::Failure(E2BIG, "compile the seccomp filter");
+    return static_cast<std::uint8_t>(skip);
+  };
+  filter.push_back(
+      BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, above[0].first, jump(above, below.size() - 1), jump(below, 0)));
+  if (below.size() > 1) append_search(filter, below, exits);
+  if (above.size() > 1) append_search(filter, above, exits);
+}
+
+/// The allow-list, and refusals on top of it. libseccomp compiles the refusals. It would spend an instruction
+/// on each allowed call, which doubles the kernel's time to load the filter, so those are searched by spans
+/// instead.
+class Rules {
  public:
-  explicit Builder(std::uint32_t otherwise) : context_(::seccomp_init(otherwise), ::seccomp_release) {
+  Rules() : context_(::seccomp_init(SCMP_ACT_ALLOW), ::seccomp_release) {
     if (!context_) throw base::Failure(ENOMEM, "seccomp_init");
-    check(::seccomp_attr_set(context_.get(), SCMP_FLTATR_ACT_BADARCH, error(ENOSYS)));
-    check(::seccomp_attr_set(context_.get(), SCMP_FLTATR_CTL_OPTIMIZE, 2));
+    for (const int number : numbers_of(kAllowed)) exits_[number] = Exit::kAllow;
   }
 
-  void add(std::string_view calls, std::uint32_t action,
-           std::initializer_list<scmp_arg_cmp> conditions = {}) {
-    for (const std::string& name : base::split(calls, ' ')) {
-      const int number = ::seccomp_syscall_resolve_name(name.c_str());
-      if (number < 0) continue;
-      check(::seccomp_rule_add_exact_array(context_.get(), action, number,
+  /// With no `conditions`, always. With some, a call that is not on the allow-list stays unknown.
+  void refuse(std::string_view calls, int os_error, std::initializer_list<scmp_arg_cmp> conditions = {}) {
+    for (const int number : numbers_of(calls)) {
+      if (conditions.size() > 0 && !exits_.contains(number)) continue;
+      exits_[number] = Exit::kRules;
+      check(::seccomp_rule_add_exact_array(context_.get(), error(os_error), number,
                                            static_cast<unsigned>(conditions.size()), conditions.begin()));
     }
   }
 
   [[nodiscard]] Filter compile() const {
+    std::vector<Span> spans;
+    for (int number = 0; number <= exits_.rbegin()->first + 1; ++number) {
+      const Exit exit = exits_.contains(number) ? exits_.at(number) : Exit::kUnknown;
+      if (spans.empty() || spans.back().exit != exit)
+        spans.push_back({static_cast<std::uint32_t>(number), exit});
+    }
+    // x32's calls have this architecture, and numbers beyond the last span.
+    Filter filter{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, arch)),
+                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ::seccomp_arch_native(), 1, 0),
+                  BPF_STMT(BPF_RET | BPF_K, error(ENOSYS)),
+                  BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
+    append_search(filter, spans, filter.size() + spans.size() - 1);
+    filter.push_back(BPF_STMT(BPF_RET | BPF_K, error(ENOSYS)));
+    filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+
     const base::Fd file(base::check(::memfd_create("filter", MFD_CLOEXEC), "memfd_create"));
     check(::seccomp_export_bpf(context_.get(), file.get()));
     const std::string bytes = base::read_all(file.get(), "the filter");
-    Filter filter(bytes.size() / sizeof(sock_filter));
-    std::memcpy(filter.data(), bytes.data(), filter.size() * sizeof(sock_filter));
+    const std::size_t start = filter.size();
+    filter.resize(start + (bytes.size() / sizeof(sock_filter)));
+    std::memcpy(&filter[start], bytes.data(), (filter.size() - start) * sizeof(sock_filter));
     return filter;
   }
 
@@ -122,61 +168,63 @@ class Builder {
     if (result < 0) throw base::Failure(-result, "compile the seccomp filter");
   }
 
+  static std::vector<int> numbers_of(std::string_view calls) {
+    std::vector<int> numbers;
+    for (const std::string& name : base::split(calls, ' ')) {
+      if (const int number = ::seccomp_syscall_resolve_name(name.c_str()); number >= 0)
+        numbers.push_back(number);
+    }
+    return numbers;
+  }
+
   std::unique_ptr<void, void (*)(void*)> context_;
+  std::map<int, Exit> exits_;
 };
 
-void refuse_escapes(Builder& rules) {
-  rules.add(kForbidden, error(EPERM));
+void refuse_escapes(Rules& rules) {
+  rules.refuse(kForbidden, EPERM);
   // Without a new user namespace, no other kind can be made.
-  rules.add("clone unshare", error(EPERM), {has_bits(0, CLONE_NEWUSER)});
-  rules.add("ioctl", error(EPERM), {int_is(1, TIOCSTI)});
-  rules.add("ioctl", error(EPERM), {int_is(1, TIOCLINUX)});
+  rules.refuse("clone unshare", EPERM, {has_bits(0, CLONE_NEWUSER)});
+  rules.refuse("ioctl", EPERM, {int_is(1, TIOCSTI)});
+  rules.refuse("ioctl", EPERM, {int_is(1, TIOCLINUX)});
   // Four address families. Of the rest, vsock above all ignores network namespaces.
-  rules.add("socket socketpair", error(EAFNOSUPPORT), {{0, SCMP_CMP_GT, AF_NETLINK, 0}});
+  rules.refuse("socket socketpair", EAFNOSUPPORT, {{0, SCMP_CMP_GT, AF_NETLINK, 0}});
   for (scmp_datum_t family = AF_INET + 1; family < AF_NETLINK; ++family) {
-    if (family != AF_INET6)
-      rules.add("socket socketpair", error(EAFNOSUPPORT), {{0, SCMP_CMP_EQ, family, 0}});
+    if (family != AF_INET6) rules.refuse("socket socketpair", EAFNOSUPPORT, {{0, SCMP_CMP_EQ, family, 0}});
   }
-  rules.add("socket", error(EPROTONOSUPPORT),
-            {{0, SCMP_CMP_EQ, AF_NETLINK, 0}, {2, SCMP_CMP_NE, NETLINK_ROUTE, 0}});
+  rules.refuse("socket", EPROTONOSUPPORT,
+               {{0, SCMP_CMP_EQ, AF_NETLINK, 0}, {2, SCMP_CMP_NE, NETLINK_ROUTE, 0}});
 }
 
 /// A nosuid mount does not stop the bit being set, and on the host the file would run as its owner.
-void refuse_set_id(Builder& rules) {
+void refuse_set_id(Rules& rules) {
   for (const scmp_datum_t bit : {scmp_datum_t{S_ISUID}, scmp_datum_t{S_ISGID}}) {
-    rules.add("chmod fchmod creat mknod", error(EPERM), {has_bits(1, bit)});
-    rules.add("fchmodat fchmodat2 mknodat", error(EPERM), {has_bits(2, bit)});
+    rules.refuse("chmod fchmod creat mknod", EPERM, {has_bits(1, bit)});
+    rules.refuse("fchmodat fchmodat2 mknodat", EPERM, {has_bits(2, bit)});
     // The mode is junk unless a file is being made.
     for (const scmp_datum_t making : {scmp_datum_t{O_CREAT}, scmp_datum_t{O_TMPFILE & ~O_DIRECTORY}}) {
-      rules.add("open", error(EPERM), {has_bits(1, making), has_bits(2, bit)});
-      rules.add("openat", error(EPERM), {has_bits(2, making), has_bits(3, bit)});
+      rules.refuse("open", EPERM, {has_bits(1, making), has_bits(2, bit)});
+      rules.refuse("openat", EPERM, {has_bits(2, making), has_bits(3, bit)});
     }
   }
-  rules.add("openat2", error(ENOSYS));  // Its mode is behind a pointer.
-}
-
-void load(const Filter& filter) {
-  const sock_fprog program{static_cast<unsigned short>(filter.size()),
-                           const_cast<sock_filter*>(filter.data())};
-  base::check(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program), "load the seccomp filter");
+  rules.refuse("openat2", ENOSYS);  // Its mode is behind a pointer.
 }
 
 }  // namespace
 
 Filters compile_filters() {
-  Builder allowed(error(ENOSYS));
-  allowed.add(kAllowed, SCMP_ACT_ALLOW);
-  Builder refused(SCMP_ACT_ALLOW);
-  refuse_escapes(refused);
-  Filters filters{.allowed = allowed.compile(), .refused = refused.compile()};
-  refuse_set_id(refused);
-  filters.refused_with_set_id = refused.compile();
+  Rules rules;
+  refuse_escapes(rules);
+  Filters filters{.usual = rules.compile()};
+  refuse_set_id(rules);
+  filters.without_set_id = rules.compile();
   return filters;
 }
 
-void load_filters(const Filters& filters, bool forbid_set_id) {
-  load(filters.allowed);
-  load(forbid_set_id ? filters.refused_with_set_id : filters.refused);
+void load_filter(const Filter& filter) {
+  const sock_fprog program{static_cast<unsigned short>(filter.size()),
+                           const_cast<sock_filter*>(filter.data())};
+  base::check(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program), "load the seccomp filter");
 }
 
 }  // namespace pinfold::launcher

@@ -29,8 +29,8 @@ void InitLink::receive() {
       state_.closed = true;
     }
   }
-  if (state_.settled()) channel_.close();
-  channel_.when(loop::Event::kReadable, [this] { receive(); });
+  if (state_.closed) channel_.close();
+  if (!state_.settled()) channel_.when(loop::Event::kReadable, [this] { receive(); });
   on_change_();
 }
 
