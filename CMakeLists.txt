@@ -25,6 +25,16 @@ find_package(Threads REQUIRED)
 pkg_check_modules(cap REQUIRED IMPORTED_TARGET libcap)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 
+# Boost.Process v2 is header-only until 1.86.
+add_library(pinfold_boost_process INTERFACE)
+if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
+  find_package(Boost REQUIRED CONFIG COMPONENTS process)
+  target_link_libraries(pinfold_boost_process INTERFACE Boost::process)
+else()
+  target_link_libraries(pinfold_boost_process INTERFACE Boost::headers)
+  target_compile_definitions(pinfold_boost_process INTERFACE BOOST_PROCESS_V2_USE_STD_FS)
+endif()
+
 add_subdirectory(include)
 add_subdirectory(base)
 add_subdirectory(policy)

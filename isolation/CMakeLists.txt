@@ -8,13 +8,9 @@ set_property(TARGET pinfold-init PROPERTY POSITION_INDEPENDENT_CODE)
 target_compile_options(pinfold-init PRIVATE -fPIE)
 target_link_options(pinfold-init PRIVATE -static-pie)
 
-# A library, so that tests can build its seccomp filters.
-add_library(pinfold_launcher STATIC
+add_executable(pinfold-launcher
   launcher/caller.cpp launcher/cgroup.cpp launcher/cgroup_v1.cpp launcher/cgroup_v2.cpp launcher/child.cpp
-  launcher/host_trees.cpp launcher/launcher.cpp launcher/mounts.cpp launcher/network.cpp launcher/root.cpp
-  launcher/seccomp.cpp launcher/users.cpp)
-target_link_libraries(pinfold_launcher PUBLIC pinfold_base PRIVATE PkgConfig::cap PkgConfig::seccomp)
-
-add_executable(pinfold-launcher launcher/main.cpp)
-target_link_libraries(pinfold-launcher PRIVATE pinfold_launcher)
+  launcher/host_trees.cpp launcher/launcher.cpp launcher/main.cpp launcher/mounts.cpp launcher/network.cpp
+  launcher/root.cpp launcher/seccomp.cpp launcher/users.cpp)
+target_link_libraries(pinfold-launcher PRIVATE pinfold_base PkgConfig::cap PkgConfig::seccomp)
 pinfold_starts_fast(pinfold-launcher)

@@ -1,3 +1,4 @@
+# What is pure in the supervisor, for the tests to link too.
 add_library(pinfold_output STATIC output/body.cpp output/capture.cpp output/plain_text.cpp output/sha256.cpp)
 target_link_libraries(pinfold_output PUBLIC pinfold_api pinfold_base PRIVATE OpenSSL::Crypto fmt::fmt-header-only)
 
@@ -20,13 +21,5 @@ pinfold_starts_fast(pinfold-supervisor)
 
 add_executable(pinfold-monitor monitor/helper.cpp monitor/listener.cpp monitor/main.cpp monitor/options.cpp
                monitor/state.cpp)
-target_link_libraries(pinfold-monitor PRIVATE pinfold_policy Boost::headers)
+target_link_libraries(pinfold-monitor PRIVATE pinfold_policy pinfold_boost_process)
 pinfold_starts_fast(pinfold-monitor)
-
-# Boost.Process v2 is header-only until 1.86.
-if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
-  find_package(Boost REQUIRED CONFIG COMPONENTS process)
-  target_link_libraries(pinfold-monitor PRIVATE Boost::process)
-else()
-  target_compile_definitions(pinfold-monitor PRIVATE BOOST_PROCESS_V2_USE_STD_FS)
-endif()

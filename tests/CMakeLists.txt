@@ -1,0 +1,21 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+# Tests spend their time in the kernel, so optimising them would only slow the build.
+add_compile_options(-O0 -U_FORTIFY_SOURCE)
+
+# Runs inside sandboxes, to make system calls that no shell can.
+add_executable(probe probe.cpp)
+set_target_properties(probe PROPERTIES PINFOLD_STATIC ON RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+file(GLOB sources CONFIGURE_DEPENDS behaviour/*.cpp daemon/*.cpp support/*.cpp unit/*.cpp)
+add_executable(pinfold-tests ${sources})
+set_target_properties(pinfold-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(pinfold-tests PRIVATE pinfold_client pinfold_output pinfold_policy Boost::headers GTest::gmock_main
+                      fmt::fmt-header-only nlohmann_json::nlohmann_json rapidcheck pinfold_boost_process)
+target_compile_definitions(pinfold-tests PRIVATE
+                           PINFOLD_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" PINFOLD_PROBE="$<TARGET_FILE:probe>")
+target_precompile_headers(pinfold-tests PRIVATE <filesystem> <fmt/format.h> <gmock/gmock.h> <nlohmann/json.hpp>)
+add_dependencies(pinfold-tests pinfold probe)
+gtest_discover_tests(pinfold-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 180)

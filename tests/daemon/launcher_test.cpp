@@ -1,0 +1,179 @@
+// The real launcher and init, with the test in the place of the monitor and of a supervisor that may be
+// faulty.
+
+#include <sys/socket.h>
+
+#include "base/channel.hpp"
+#include "base/codec.hpp"
+#include "base/files.hpp"
+#include "isolation/init_messages.hpp"
+#include "isolation/launcher_messages.hpp"
+#include "tests/support/daemon.hpp"
+
+namespace pinfold::test {
+namespace {
+
+using base::Cause;
+using launcher::Create;
+
+constexpr gid_t kTeam = 61100;
+
+class Launcher : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    NEEDS_ROOT();
+    listener = base::Fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const sockaddr_un address = base::socket_address(socket_);
+    ASSERT_EQ(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+    ASSERT_EQ(::listen(listener.get(), 4), 0);
+    fs::permissions(socket_, fs::perms(0666));
+    auto [monitor, monitors_peer] = base::make_channel();
+    auto [supervisor, supervisors_peer] = base::make_channel();
+    process_.emplace(Launch{.argv = {program("pinfold-launcher")}, .input_fd = monitors_peer.get()});
+    const launcher::Setup setup{
+        .socket_path = socket_,
+        .grants = {{.uid = 0, .namespace_backend = true, .ceilings = {.pids = 100}},
+                   {.uid = kAlice, .namespace_backend = true, .native_backend = true, .host_network = true}}};
+    const base::Fd init = base::open_at(AT_FDCWD, program("pinfold-init"), O_PATH);
+    base::send_packet(monitor.get(), base::encode(setup), {supervisors_peer.get(), init.get()});
+    has_pids_limit =
+        base::decode<launcher::HostReport>(base::receive_packet(monitor.get()).bytes).pids_gap.empty();
+    monitor_ = std::move(monitor);
+    supervisor_ = std::move(supervisor);
+  }
+
+  void TearDown() override {
+    monitor_.reset();
+    if (process_) {
+      EXPECT_EQ(process_->wait(), 0) << process_->err();
+    }
+  }
+
+  base::Fd accept_from(uid_t uid, const std::vector<gid_t>& groups = {}) {
+    clients_.push_back(connect_as(socket_, uid, groups));
+    return base::Fd(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  }
+
+  base::Packet send(const std::string& bytes, const std::vector<int>& fds) {
+    base::send_packet(supervisor_.get(), bytes, fds);
+    return base::receive_packet(supervisor_.get());
+  }
+
+  base::Packet create(Create request, int connection) {
+    request.scratch_bytes = 1 << 20;
+    return send(base::encode(launcher::Request{++ticket, request}), {connection});
+  }
+
+  static std::optional<Cause> refusal_in(const base::Packet& packet) {
+    const auto reply = base::decode<launcher::Reply>(packet.bytes);
+    const auto* refused = std::get_if<launcher::Refused>(&reply.body);
+    return refused != nullptr ? std::optional(refused->cause) : std::nullopt;
+  }
+
+  /// Runs a script for Alice, who is also in the team. Returns its stdout, or why it was refused.
+  std::string as_alice(const Create& request, const std::string& script) {
+    const base::Packet created = create(request, accept_from(kAlice, {kTeam}).get());
+    const int channel = created.fds.at(0).get();
+    const auto first = base::decode<init::Event>(base::receive_packet(channel).bytes);
+    if (const auto* failed = std::get_if<init::Failed>(&first)) return failed->message;
+    write_text(home.path() / "program", base::encode(init::Program{.argv = {"sh", "-c", script}}));
+    const base::Fd plan = base::open_at(AT_FDCWD, home.path() / "program", O_RDONLY);
+    const base::Fd output = base::open_at(AT_FDCWD, home.path() / "output", O_RDWR | O_CREAT | O_TRUNC, 0600);
+    const base::Fd null = base::open_at(AT_FDCWD, "/dev/null", O_WRONLY);
+    base::send_packet(channel, base::encode(init::Request(init::Spawn{})),
+                      {plan.get(), output.get(), null.get()});
+    while (std::holds_alternative<init::Started>(
+        base::decode<init::Event>(base::receive_packet(channel).bytes))) {
+    }
+    return base::read_all(output.get(), "output");
+  }
+
+  TempDir home;
+  base::Fd listener;
+  std::uint64_t ticket = 0;
+  bool has_pids_limit = false;
+
+ private:
+  std::string socket_ = home.path() / "socket";
+  std::optional<Process> process_;
+  base::Fd monitor_;
+  base::Fd supervisor_;
+  std::vector<base::Fd> clients_;
+};
+
+TEST_F(Launcher, TakesTheCallerOnlyFromAConnectionAcceptedOnItsSocket) {
+  NEEDS(has_pids_limit, "the pids controller");
+  const Create allowed{.limits = {.pids = 100}};
+  const base::Fd root = accept_from(0);
+  EXPECT_EQ(refusal_in(create(allowed, root.get())), std::nullopt);
+  // The kernel says "root" for each of these too.
+  std::array<int, 2> pair{};
+  ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair.data()), 0);
+  const base::Fd first(pair[0]);
+  const base::Fd second(pair[1]);
+  const base::Fd clients_end = connect_as(home.path() / "socket");
+  for (const int fd : {listener.get(), first.get(), clients_end.get()}) {
+    EXPECT_EQ(refusal_in(create(allowed, fd)), Cause::kDenied);
+  }
+}
+
+TEST_F(Launcher, RefusesWhatTheMonitorDidNotGrant) {
+  const base::Fd root = accept_from(0);
+  for (const Create& request :
+       {Create{}, Create{.limits = {.pids = 101}}, Create{.host_network = true, .limits = {.pids = 9}},
+        Create{.native = true, .host_network = true, .limits = {.pids = 9}}}) {
+    EXPECT_EQ(refusal_in(create(request, root.get())), Cause::kDenied);
+  }
+  EXPECT_EQ(refusal_in(create({}, accept_from(kBob).get())), Cause::kDenied);
+}
+
+TEST_F(Launcher, RefusesMalformedMessagesAndCarriesOn) {
+  const base::Fd alice = accept_from(kAlice);
+  EXPECT_EQ(refusal_in(send("nonsense", {})), Cause::kInvalid);
+  EXPECT_EQ(refusal_in(send(base::encode(launcher::Request{1, launcher::Identify{}}), {})), Cause::kInvalid);
+  EXPECT_EQ(refusal_in(send(base::encode(launcher::Request{1, Create{}}), {alice.get()})), Cause::kInvalid);
+  for (const Create& request : {Create{.workspace = "relative"}, Create{.workspace = std::string("/a\0b", 4)},
+                                Create{.limits = {.pids = ~0ULL}}, Create{.native = true}}) {
+    EXPECT_EQ(refusal_in(create(request, alice.get())), Cause::kInvalid);
+  }
+  EXPECT_EQ(refusal_in(create({}, alice.get())), std::nullopt);
+  --ticket;
+  EXPECT_EQ(refusal_in(create({}, alice.get())), Cause::kInvalid);
+}
+
+TEST_F(Launcher, OpensPathsWithTheCallersRights) {
+  const fs::path behind = home.folder("locked/open", kAlice);
+  EXPECT_EQ(as_alice({.workspace = behind}, "echo in"), "in\n");
+  set_owner(behind.parent_path(), kBob, kBob, 0700);
+  EXPECT_THAT(as_alice({.workspace = behind}, "echo in"), HasSubstr("Permission denied"));
+  EXPECT_THAT(as_alice({.read_only_paths = {behind}}, "echo in"), HasSubstr("Permission denied"));
+  EXPECT_THAT(as_alice({.native = true, .workspace = behind, .host_network = true}, "echo in"),
+              HasSubstr("Permission denied"));
+  EXPECT_THAT(as_alice({.workspace = behind.parent_path()}, "echo in"), HasSubstr("Permission denied"));
+}
+
+TEST_F(Launcher, GivesACallerExactlyTheirOwnAccessInTheWorkspace) {
+  const fs::path shared = home.folder("shared");
+  set_owner(shared, kBob, kTeam, 0770);
+  const auto add = [&](const std::string& name, uid_t uid, gid_t gid, mode_t mode) {
+    write_text(shared / name, name + " ");
+    set_owner(shared / name, uid, gid, mode);
+  };
+  add("own", kAlice, kAlice, 0600);
+  add("team", kBob, kTeam, 0660);
+  add("bobs", kBob, kBob, 0660);
+  add("roots", 0, 0, 0660);
+  add("all-but-team", kBob, kTeam, 0606);
+  add("all-but-alice", kBob, kAlice, 0606);
+  const std::string script =
+      "cat own team bobs roots all-but-team all-but-alice; : >>team && touch new && echo wrote";
+  EXPECT_EQ(as_alice({.workspace = shared}, script), "own team wrote\n");
+  EXPECT_EQ(owner_of(shared / "new"), kAlice);
+  EXPECT_EQ(as_alice({.native = true, .workspace = shared, .host_network = true}, script),
+            "own team wrote\n");
+  EXPECT_EQ(as_alice({.native = true, .host_network = true}, "id -u; id -G; grep CapPrm /proc/self/status"),
+            "61001\n61001 61100\nCapPrm:\t0000000000000000\n");
+}
+
+}  // namespace
+}  // namespace pinfold::test

@@ -1,0 +1,88 @@
+// probe NAME: makes one system call in the current folder, and prints "ok" or the name of its errno.
+
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <linux/openat2.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/ptrace.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <map>
+#include <string_view>
+
+namespace {
+
+/// Types into a pseudo-terminal of its own.
+long inject(unsigned long request) {
+  const int terminal = ::open("/dev/ptmx", O_RDWR);
+  return terminal < 0 ? 0 : ::syscall(SYS_ioctl, terminal, request, "x");
+}
+
+long getpid_by_other_abi() {
+#ifdef __x86_64__
+  int result = 20;  // getpid on i386.
+  asm volatile("int $0x80" : "+a"(result) : : "memory", "r8", "r9", "r10", "r11");
+  errno = -result;
+  return result;
+#else
+  return ::syscall(1 << 30);
+#endif
+}
+
+long open_by_openat2() {
+  const open_how how{.flags = O_RDONLY};
+  return ::syscall(SYS_openat2, AT_FDCWD, ".", &how, sizeof how);
+}
+
+int plain_file() { return ::open("plain", O_CREAT | O_WRONLY, 0644); }
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  constexpr long kFchmodat2 = 452;
+  const std::map<std::string_view, long (*)()> probes{
+      {"unshare-files", []() -> long { return ::unshare(CLONE_FILES); }},
+      {"unshare-user", []() -> long { return ::unshare(CLONE_NEWUSER); }},
+      {"clone-user",
+       [] {
+         const long child = ::syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0);
+         if (child == 0) ::_exit(0);
+         return child;
+       }},
+      {"clone3", [] { return ::syscall(SYS_clone3, nullptr, 0); }},
+      {"mount", [] { return ::syscall(SYS_mount, nullptr, nullptr, nullptr, 0, nullptr); }},
+      {"keyctl", [] { return ::syscall(SYS_keyctl, -1, 0, 0, 0, 0); }},
+      {"bpf", [] { return ::syscall(SYS_bpf, -1, nullptr, 0); }},
+      {"io_uring", [] { return ::syscall(SYS_io_uring_setup, 0, nullptr); }},
+      {"kcmp", [] { return ::syscall(SYS_kcmp, ::getpid(), ::getpid(), 1, 0, 0); }},
+      {"other-abi", getpid_by_other_abi},
+      {"socket-inet", []() -> long { return ::socket(AF_INET, SOCK_STREAM, 0); }},
+      {"socket-route", []() -> long { return ::socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE); }},
+      {"socket-uevent", []() -> long { return ::socket(AF_NETLINK, SOCK_RAW, NETLINK_KOBJECT_UEVENT); }},
+      {"socket-vsock", []() -> long { return ::socket(AF_VSOCK, SOCK_STREAM, 0); }},
+      {"socket-uevent-high-bits",
+       [] { return ::syscall(SYS_socket, (1L << 32) | AF_NETLINK, SOCK_RAW, NETLINK_KOBJECT_UEVENT); }},
+      {"tiocsti", [] { return inject(TIOCSTI); }},
+      {"tiocsti-high-bits", [] { return inject((1UL << 32) | TIOCSTI); }},
+      {"trace-init", [] { return ::ptrace(PTRACE_SEIZE, ::getppid(), nullptr, nullptr); }},
+      {"fchmod", []() -> long { return ::fchmod(plain_file(), 0755); }},
+      {"fchmod-setuid", []() -> long { return ::fchmod(plain_file(), 04755); }},
+      {"fchmodat-setgid", []() -> long { return ::fchmodat(AT_FDCWD, "plain", 02755, 0); }},
+      {"fchmodat2-setuid", [] { return ::syscall(kFchmodat2, AT_FDCWD, "plain", 04755, 0); }},
+      {"open-setuid", []() -> long { return ::open("opened", O_CREAT | O_WRONLY, 04755); }},
+      {"tmpfile-setuid", []() -> long { return ::open(".", O_TMPFILE | O_WRONLY, 04755); }},
+      {"creat-setuid", []() -> long { return ::creat("created", 04755); }},
+      {"mknod-setuid", []() -> long { return ::mknod("node", S_IFREG | 04755, 0); }},
+      {"openat2", open_by_openat2},
+  };
+  if (argc != 2 || !probes.contains(argv[1])) return 2;
+  return std::puts(probes.at(argv[1])() >= 0 ? "ok" : ::strerrorname_np(errno)) < 0 ? 1 : 0;
+}

@@ -1,0 +1,111 @@
+#include "tests/support/daemon.hpp"
+
+#include <poll.h>
+
+#include <csignal>
+
+#include <fmt/format.h>
+
+#include "base/error.hpp"
+
+namespace pinfold::test {
+
+std::string program(const std::string& name) { return PINFOLD_BIN_DIR "/" + name; }
+
+std::string install_programs(const TempDir& home) {
+  const fs::path folder = home.folder("bin", ::geteuid(), 0755);
+  for (const auto& entry : fs::directory_iterator(PINFOLD_BIN_DIR)) {
+    std::error_code across_devices;
+    fs::create_hard_link(entry, folder / entry.path().filename(), across_devices);
+    if (across_devices) fs::copy(entry, folder);
+  }
+  return folder / "pinfold";
+}
+
+Daemon::Daemon(DaemonOptions options)
+    : options_(std::move(options)),
+      own_(home_.folder("daemon", uid(), 0755)),
+      program_(options_.uid ? install_programs(home_) : program()) {
+  if (options_.uid && options_.delegate) delegation_.emplace(*options_.uid);
+  start();
+}
+
+Daemon::~Daemon() {
+  if (!process_) return;
+  process_->signal(SIGTERM);
+  EXPECT_EQ(process_->wait(), 0);
+  EXPECT_EQ(process_->err(), "");  // Where a sanitizer's report would be.
+}
+
+void Daemon::start() {
+  Launch launch{.argv = {program_, "serve", "--socket", socket(), "--state-dir", state()},
+                .env = {"DAEMON_SECRET=1"},
+                .uid = options_.uid};
+  launch.argv.insert(launch.argv.end(), options_.flags.begin(), options_.flags.end());
+  if (delegation_) launch.cgroups = delegation_->groups();
+  process_.emplace(launch);
+  const auto answers = [this] {
+    if (!process_->running()) throw std::runtime_error("the daemon did not start: " + process_->err());
+    try {
+      return connect().call("server.info", Json::object()).contains("version");
+    } catch (const base::Failure&) {
+      return false;
+    }
+  };
+  if (!eventually(answers)) throw std::runtime_error("the daemon does not answer");
+}
+
+int Daemon::wait() {
+  const int code = process_->wait();
+  process_.reset();
+  return code;
+}
+
+int Daemon::stop() {
+  process_->signal(SIGTERM);
+  return wait();
+}
+
+std::vector<fs::path> Daemon::cgroup_parents() const {
+  const pid_t launcher = helper("pinfold-launcher");
+  std::vector<fs::path> parents;
+  for (const fs::path& own : cgroups_of(launcher)) {
+    for (const auto& entry : fs::directory_iterator(own.filename() == "daemon" ? own.parent_path() : own)) {
+      if (entry.path().filename().native().starts_with(fmt::format("pinfold-{}-", launcher)))
+        parents.push_back(entry);
+    }
+  }
+  return parents;
+}
+
+void Served::serve(const DaemonOptions& options, const std::string& backend) {
+  wire.reset();
+  daemon.emplace(options);
+  wire.emplace(daemon->connect());
+  workspace = daemon->home().folder("workspace", daemon->uid());
+  backend_ = backend;
+}
+
+Json Served::request(const Json& params) const {
+  Json whole{{"backend", backend_}, {"workspace", workspace}};
+  whole.update(params.is_string() ? Json{{"command", params}} : params);
+  return whole;
+}
+
+int Served::start_and_await_ready(const Json& params) {
+  const int id = start(params);
+  const bool ready = eventually([this] {
+    pollfd message{wire->fd(), POLLIN, 0};  // Such as a request for approval.
+    if (::poll(&message, 1, 0) > 0) wire->receive();
+    return fs::remove(workspace / "ready");
+  });
+  if (!ready) throw std::runtime_error("the command never got ready");
+  return id;
+}
+
+void OnHosts::SetUp() {
+  if (GetParam().as_user) NEEDS_ROOT();
+  serve({.uid = GetParam().as_user ? std::optional(kAlice) : std::nullopt}, GetParam().backend);
+}
+
+}  // namespace pinfold::test

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tests/support/host.hpp"
+#include "tests/support/process.hpp"
+#include "tests/support/wire.hpp"
+
+namespace pinfold::test {
+
+/// The path of one of the built programs.
+std::string program(const std::string& name = "pinfold");
+/// Copies the programs to where any user can run them, which the build folder may not be. Returns `pinfold`.
+std::string install_programs(const TempDir& home);
+
+struct DaemonOptions {
+  /// Needs root. Unset: the test's own user.
+  std::optional<uid_t> uid{};
+  /// With `uid`: give that user cgroups.
+  bool delegate = true;
+  std::vector<std::string> flags{};
+};
+
+/// `pinfold serve` in a folder of its own. It must stop cleanly and silently, unless the test has waited for
+/// it.
+class Daemon {
+ public:
+  explicit Daemon(DaemonOptions options = {});
+  Daemon(const Daemon&) = delete;
+  Daemon& operator=(const Daemon&) = delete;
+  ~Daemon();
+
+  /// As the user who started it.
+  [[nodiscard]] Wire connect() const { return Wire(connect_as(socket(), options_.uid)); }
+  [[nodiscard]] uid_t uid() const { return options_.uid.value_or(::geteuid()); }
+  [[nodiscard]] const TempDir& home() const { return home_; }
+  [[nodiscard]] fs::path socket() const { return own_ / "run" / "socket"; }
+  [[nodiscard]] fs::path state() const { return own_ / "var" / "state"; }
+  [[nodiscard]] pid_t monitor() const { return process_->pid(); }
+  [[nodiscard]] pid_t helper(const std::string& name) const { return child_named(monitor(), name); }
+  /// The cgroups that hold its sandboxes' groups.
+  [[nodiscard]] std::vector<fs::path> cgroup_parents() const;
+
+  void start();
+  /// Returns the exit code.
+  int wait();
+  int stop();
+
+ private:
+  DaemonOptions options_;
+  TempDir home_;
+  fs::path own_;
+  std::string program_;
+  std::optional<Delegation> delegation_;
+  std::optional<Process> process_;
+};
+
+/// A daemon, a connection and an empty workspace.
+class Served : public ::testing::Test {
+ protected:
+  void serve(const DaemonOptions& options = {}, const std::string& backend = "namespace");
+  void SetUp() override { serve(); }
+
+  /// `params` with the back end and the workspace added. A string stands for {"command": it}.
+  [[nodiscard]] Json request(const Json& params) const;
+  int start(const Json& params) { return wire->start("exec", request(params)); }
+  Json exec(const Json& params) { return wire->wait(start(params)); }
+  /// Starts a command, and returns once it has made the file "ready".
+  int start_and_await_ready(const Json& params);
+  [[nodiscard]] bool has_cgroups() { return wire->call("server.info", Json::object())["cgroup"] != "none"; }
+
+  std::optional<Daemon> daemon;
+  std::optional<Wire> wire;
+  fs::path workspace;
+
+ private:
+  std::string backend_;
+};
+
+struct Host {
+  std::string backend;
+  /// The daemon is started by an ordinary user, not by the test's own.
+  bool as_user = false;
+};
+
+inline void PrintTo(const Host& host, std::ostream* out) {
+  *out << host.backend << (host.as_user ? "_user" : "");
+}
+
+/// For behaviour that must be the same on several back ends, and whoever starts the daemon.
+class OnHosts : public Served, public ::testing::WithParamInterface<Host> {
+ protected:
+  void SetUp() override;
+};
+
+}  // namespace pinfold::test
+
+#define ON_HOSTS(suite, ...) \
+  INSTANTIATE_TEST_SUITE_P(On, suite, ::testing::Values(__VA_ARGS__), ::testing::PrintToStringParamName())
+#define ON_ISOLATING_BACKENDS(suite) ON_HOSTS(suite, Host{"namespace"}, Host{"namespace", true})
+#define ON_EVERY_BACKEND(suite) \
+  ON_HOSTS(suite, Host{"namespace"}, Host{"namespace", true}, Host{"native"}, Host{"native", true})
