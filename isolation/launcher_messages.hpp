@@ -39,7 +39,7 @@ struct Setup {
   /// The daemon's socket. Empty for a private daemon, whose one connection has no name.
   std::string socket_path;
   std::vector<Grant> grants;
-  /// What no sandbox may see, wherever it lies.
+  /// What no sandbox may see, wherever it lies. Sorted, with every link resolved.
   std::vector<std::string> hidden_paths;
   /// The daemon's other processes, which cgroup v2 needs moved out of the way.
   std::vector<std::int32_t> daemon_pids;

@@ -11,6 +11,8 @@ namespace pinfold::policy {
 namespace {
 
 constexpr std::uint64_t kDefaultCaptureBytes = 256 << 10;
+/// More could not be sent: a result is one line.
+constexpr std::uint64_t kMaxCaptureBytes = 16 << 20;
 constexpr std::uint64_t kDefaultMaxChars = 50'000;
 constexpr std::uint64_t kDefaultPreviewChars = 8'000;
 
@@ -76,8 +78,8 @@ void choose_limits(const Profile& profile, const HostGaps& gaps, Plan& plan) {
 
 void choose_output(Plan& plan) {
   const ExecRequest& request = plan.request;
-  plan.head_bytes = request.capture.head_bytes.value_or(kDefaultCaptureBytes);
-  plan.tail_bytes = request.capture.tail_bytes.value_or(kDefaultCaptureBytes);
+  plan.head_bytes = std::min(request.capture.head_bytes.value_or(kDefaultCaptureBytes), kMaxCaptureBytes);
+  plan.tail_bytes = std::min(request.capture.tail_bytes.value_or(kDefaultCaptureBytes), kMaxCaptureBytes);
   plan.max_chars = request.body_limits.max_chars.value_or(kDefaultMaxChars);
   plan.preview_chars =
       request.body_limits.preview_chars.value_or(std::min(kDefaultPreviewChars, plan.max_chars));

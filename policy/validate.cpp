@@ -9,7 +9,6 @@
 namespace pinfold::policy {
 namespace {
 
-constexpr std::uint64_t kMaxCaptureBytes = 64 << 20;
 // Together these fit one message to the launcher.
 constexpr std::size_t kMaxReadOnlyPathBytes = 48 << 10;
 constexpr std::size_t kMaxLabelBytes = 16 << 10;
@@ -72,8 +71,6 @@ void check_numbers(const ExecRequest& request) {
   check_range("limits.memory_bytes", request.limits.memory_bytes, base::kMemoryBytes);
   check_range("limits.pids", request.limits.pids, base::kPids);
   check_range("limits.scratch_bytes", request.limits.scratch_bytes, base::kScratchBytes);
-  check_range("capture.head_bytes", request.capture.head_bytes, {0, kMaxCaptureBytes});
-  check_range("capture.tail_bytes", request.capture.tail_bytes, {0, kMaxCaptureBytes});
   if (request.timeout_seconds && !(*request.timeout_seconds > 0)) {
     invalid(fmt::format("timeout_seconds must be above 0, not {}", *request.timeout_seconds));
   }

@@ -22,7 +22,8 @@ constexpr std::string_view kAllowed =
     "accept4 brk clock_gettime close epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd2 exit exit_group "
     "fchmod flock fstat futex getdents64 getpid getrandom gettid gettimeofday madvise memfd_create mremap "
     "munmap "
-    "newfstatat openat pipe2 pread64 read recvmsg renameat renameat2 restart_syscall rt_sigprocmask "
+    "newfstatat openat pipe2 poll ppoll pread64 read recvmsg renameat renameat2 restart_syscall "
+    "rt_sigprocmask "
     "rt_sigreturn "
     "sendmsg sigaltstack statx timerfd_create timerfd_settime unlinkat write writev";
 

@@ -186,7 +186,7 @@ int dispatch(std::vector<std::string> words) {
     app.parse(words);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    const bool stray = run_app->parsed() && error.get_name() == "ExtrasError";
+    const bool stray = run_app->parsed() && dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
     say(error.what() + std::string(stray ? "; the program goes after --. " : ". ") + "See --help");
     return kOwnFailure;
   }

@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "isolation/launcher/root.hpp"
 #include "isolation/launcher_messages.hpp"
 
 namespace pinfold::launcher {
@@ -58,11 +59,6 @@ std::ptrdiff_t pid_depth(const std::string& process) {
   throw Failure(ENOENT, "find NSpid in the status of process", process);
 }
 
-ino_t pid_namespace(pid_t pid) {
-  struct stat status{};
-  return ::stat(("/proc/" + std::to_string(pid) + "/ns/pid").c_str(), &status) == 0 ? status.st_ino : 0;
-}
-
 }  // namespace
 
 Caller caller_of(int connection, const std::string& socket_path) {
@@ -72,11 +68,12 @@ Caller caller_of(int connection, const std::string& socket_path) {
   return {peer.uid, peer.gid, peer.pid, groups_of(connection)};
 }
 
-void refuse_if_sandboxed(const Caller& caller, const std::set<pid_t>& inits) {
-  if (caller.pid == 0 || pid_depth(std::to_string(caller.pid)) == pid_depth("self")) return;
-  // A sandbox cannot nest namespaces, so its processes are all in its init's.
-  const ino_t theirs = pid_namespace(caller.pid);
-  if (theirs == 0 || std::ranges::any_of(inits, [&](pid_t init) { return pid_namespace(init) == theirs; })) {
+void refuse_if_sandboxed(const Caller& caller) {
+  const std::string pid = std::to_string(caller.pid);
+  if (caller.pid == 0 || pid_depth(pid) == pid_depth("self")) return;
+  // A sandbox cannot change its mounts or its root. If the process has gone, the read throws.
+  const std::string mounts = base::read_file(AT_FDCWD, "/proc/" + pid + "/mountinfo");
+  if (mounts.find(std::string(" - tmpfs ") + kRootSource + " ") != std::string::npos) {
     throw Failure(Cause::kDenied, kInsideSandbox);
   }
 }

@@ -3,7 +3,6 @@
 
 #include <sys/types.h>
 
-#include <set>
 #include <string>
 #include <vector>
 
@@ -20,7 +19,7 @@ struct Caller {
 /// Refuses anything but a connection that was accepted on `socket_path`.
 Caller caller_of(int connection, const std::string& socket_path);
 
-/// Refuses a caller who is in the pid namespace of one of `inits`, or who cannot be shown not to be.
-void refuse_if_sandboxed(const Caller& caller, const std::set<pid_t>& inits);
+/// Refuses a caller inside this or another daemon's sandbox, and one who cannot be shown not to be.
+void refuse_if_sandboxed(const Caller& caller);
 
 }  // namespace pinfold::launcher

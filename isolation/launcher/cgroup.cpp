@@ -1,6 +1,7 @@
 #include "isolation/launcher/cgroup.hpp"
 
 #include <sys/file.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <optional>
@@ -15,12 +16,17 @@ using base::split;
 
 constexpr std::string_view kParentPrefix = "pinfold-";
 constexpr const char* kRemedy =
-    ". Give Pinfold a cgroup of its own: run it under `systemd-run --scope -p Delegate=yes` (with --user "
+    ". Give it a cgroup of its own, as `systemd-run --scope -p Delegate=yes pinfold ...` does (add --user "
     "unless "
-    "root), or as root on a host without systemd";
+    "root)";
 
 base::Fd open_group(int parent, const std::string& name) {
   return base::open_at(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+}
+
+bool host_has_swap() {
+  struct sysinfo host{};
+  return ::sysinfo(&host) != 0 || host.totalswap > 0;
 }
 
 Controllers wanted_among(const std::vector<std::string>& names) {
@@ -170,7 +176,9 @@ Cgroups::Cgroups(const std::vector<std::int32_t>& daemon_pids)
 void Cgroups::adopt(Hierarchy hierarchy, const std::string& path,
                     const std::vector<std::int32_t>& daemon_pids) {
   try {
-    hierarchy.own = open_group(AT_FDCWD, path);
+    // A process that an earlier daemon moved to the leaf, such as its client, still counts as above it.
+    hierarchy.own =
+        open_group(AT_FDCWD, path.ends_with(std::string("/") + kDaemonLeaf) ? path + "/.." : path);
     if (hierarchy.version == &kCgroupV2) {
       std::string offered = base::read_file(hierarchy.own.get(), "cgroup.controllers");
       std::erase(offered, '\n');
@@ -182,6 +190,11 @@ void Cgroups::adopt(Hierarchy hierarchy, const std::string& path,
     hierarchy.parent = make_locked(hierarchy.own.get(), parent_name_);
     hierarchy.version->prepare_parent(hierarchy.parent.get(), hierarchy.controllers);
     set_gaps(hierarchy.controllers, "");
+    if (hierarchy.controllers.contains("memory") && host_has_swap() &&
+        !base::exists_at(hierarchy.parent.get(), hierarchy.version->swap_file)) {
+      report_.memory_gap =
+          "the host has swap but does not account it. Boot with swapaccount=1, or turn swap off";
+    }
     hierarchies_.push_back(std::move(hierarchy));
   } catch (const base::Failure& failure) {
     set_gaps(hierarchy.controllers, path + ": " + failure.what() + kRemedy);

@@ -66,6 +66,7 @@ void kill(int group) {
 }  // namespace
 
 const CgroupVersion kCgroupV1{
+    .swap_file = "memory.memsw.limit_in_bytes",
     .prepare_own = [](int, const Controllers&, const std::vector<std::int32_t>&) {},
     .prepare_parent = prepare_parent,
     .limit_cpu = limit_cpu,

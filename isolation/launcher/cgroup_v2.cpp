@@ -1,4 +1,4 @@
-#include <sys/sysinfo.h>
+
 
 #include <algorithm>
 
@@ -25,9 +25,9 @@ void prepare_own(int own, const Controllers& controllers, const std::vector<std:
         throw base::Failure(base::Cause::kHost, "the daemon shares its cgroup with other processes");
       }
     }
-    if (::mkdirat(own, "daemon", 0755) != 0 && errno != EEXIST)
+    if (::mkdirat(own, kDaemonLeaf, 0755) != 0 && errno != EEXIST)
       throw base::Failure(errno, "make a leaf cgroup");
-    for (const std::string& pid : members) write_file(own, "daemon/cgroup.procs", pid);
+    for (const std::string& pid : members) write_file(own, std::string(kDaemonLeaf) + "/cgroup.procs", pid);
   }
   enable(own, controllers);
 }
@@ -39,11 +39,7 @@ void limit_cpu(int group, std::uint64_t quota_microseconds) {
 
 void limit_memory(int group, std::uint64_t bytes) {
   write_file(group, "memory.max", std::to_string(bytes));
-  // The file is missing where swap is not accounted. That is harmless only if there is no swap.
-  struct sysinfo host{};
-  base::check(::sysinfo(&host), "sysinfo");
-  if (host.totalswap > 0 || base::exists_at(group, "memory.swap.max"))
-    write_file(group, "memory.swap.max", "0");
+  if (base::exists_at(group, "memory.swap.max")) write_file(group, "memory.swap.max", "0");
 }
 
 void open(int group, const Controllers& /*controllers*/, CgroupAccess& access) {
@@ -61,6 +57,7 @@ void open(int group, const Controllers& /*controllers*/, CgroupAccess& access) {
 }  // namespace
 
 const CgroupVersion kCgroupV2{
+    .swap_file = "memory.swap.max",
     .prepare_own = prepare_own,
     .prepare_parent = enable,
     .limit_cpu = limit_cpu,

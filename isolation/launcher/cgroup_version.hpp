@@ -26,7 +26,12 @@ struct CgroupAccess {
 
 inline constexpr std::uint64_t kCpuPeriodMicroseconds = 100'000;
 
+/// v2: where the daemon's own processes go.
+inline constexpr const char* kDaemonLeaf = "pinfold-daemon";
+
 struct CgroupVersion {
+  /// Missing where the kernel does not account swap.
+  const char* swap_file;
   /// Lets groups below `own`, the daemon's cgroup, use the controllers.
   void (*prepare_own)(int own, const Controllers&, const std::vector<std::int32_t>& daemon_pids);
   /// The same for `parent`, the new group that holds this daemon's sandboxes.

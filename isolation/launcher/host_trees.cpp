@@ -6,7 +6,6 @@
 
 #include "base/files.hpp"
 #include "isolation/launcher/mounts.hpp"
-#include "isolation/launcher/root.hpp"
 #include "isolation/launcher/users.hpp"
 
 namespace pinfold::launcher {
@@ -18,23 +17,17 @@ using base::is_within;
 
 std::string real_path_of(int proc, int fd) { return base::read_link(proc, "self/fd/" + std::to_string(fd)); }
 
-std::vector<Hidden> find_hidden(const std::vector<std::string>& paths, int proc) {
+/// `paths` are sorted, so an outer one comes before those that it covers.
+std::vector<Hidden> find_hidden(const std::vector<std::string>& paths) {
   std::vector<Hidden> found;
   for (const std::string& path : paths) {
-    const base::Fd fd(::open(path.c_str(), O_PATH | O_CLOEXEC));
-    if (!fd && (errno == ENOENT || errno == ENOTDIR || errno == EACCES))
-      continue;  // Then no sandbox reaches it.
-    const struct stat status = base::status_of(base::check(fd.get(), "open", path));
-    found.push_back({real_path_of(proc, fd.get()), status.st_dev, status.st_ino});
+    struct stat status{};
+    // One that cannot be looked at stays, with no identity, and so refuses any tree that would hold it.
+    if (::lstat(path.c_str(), &status) != 0 && errno != EACCES) continue;
+    const auto covers = [&](const Hidden& outer) { return is_within(path, outer.real_path); };
+    if (std::ranges::none_of(found, covers)) found.push_back({path, status.st_dev, status.st_ino});
   }
-  // An outer path covers those inside it.
-  std::ranges::sort(found, {}, &Hidden::real_path);
-  std::vector<Hidden> outer;
-  for (Hidden& next : found) {
-    const auto covers = [&](const Hidden& kept) { return is_within(next.real_path, kept.real_path); };
-    if (std::ranges::none_of(outer, covers)) outer.push_back(std::move(next));
-  }
-  return outer;
+  return found;
 }
 
 /// The kernel's own file systems would give the sandbox the host's processes, devices or cgroups.
@@ -90,17 +83,13 @@ base::Fd open_callers_path(const std::string& path, bool is_workspace) {
 }
 
 HostTrees clone_host_trees(const Launch& launch, int proc) {
-  HostTrees trees{.hidden = find_hidden(launch.shared.hidden_paths, proc)};
+  HostTrees trees{.hidden = find_hidden(launch.shared.hidden_paths)};
   if (launch.request.workspace) {
     trees.workspace = clone_callers_tree(launch, proc, *launch.request.workspace, true, trees.hidden);
     trees.workspace_is_anothers = launch.caller.uid == 0;
   }
   for (const std::string& path : launch.request.read_only_paths) {
     trees.read_only.push_back(clone_callers_tree(launch, proc, path, false, trees.hidden));
-    if (is_within(trees.read_only.back().real_path, kWorkspace)) {
-      throw Failure(Cause::kInvalid,
-                    "the read-only path " + path + " would lie in the sandbox's " + kWorkspace);
-    }
   }
   std::ranges::sort(trees.read_only, {}, &HostTree::real_path);
   return trees;

@@ -84,8 +84,7 @@ void Launcher::answer_one() {
 
 void Launcher::identify(std::uint64_t ticket, int connection) {
   const Caller caller = caller_of(connection, setup_.socket_path);
-  // Under root a sandbox has ids of its own, which `caller_of` refuses. Under a user it has that user's.
-  if (!shared_.privileged) refuse_if_sandboxed(caller, inits());
+  refuse_if_sandboxed(caller);
   reply({ticket, Identity{caller.uid, caller.gid, caller.pid}});
 }
 

@@ -24,6 +24,8 @@ class Launcher {
   /// Whether a released sandbox is not yet gone.
   [[nodiscard]] bool destroying() const { return !released_.empty(); }
 
+  [[nodiscard]] std::set<pid_t> inits() const;
+
   void answer_one();
   /// Reaps children, and finishes destroying what can be.
   void tidy();
@@ -43,7 +45,7 @@ class Launcher {
   void reply(const Reply& message, const std::vector<int>& fds = {});
 
   std::uint32_t free_id_block();
-  [[nodiscard]] std::set<pid_t> inits() const;
+
   void reap();
 
   Setup setup_;

@@ -31,7 +31,7 @@ namespace {
 constexpr int kMonitor = STDIN_FILENO;
 /// Cgroup v1 has no event for a group becoming empty. This is waited only while one is being destroyed.
 constexpr int kRetryMs = 10;
-constexpr int kShutdownRetries = 300;
+constexpr int kShutdownRetries = 150;
 
 void serve() {
   base::check(::close_range(3, ~0U, 0), "close inherited descriptors");
@@ -58,12 +58,17 @@ void serve() {
     launcher.tidy();
   }
 
+  const auto tidy_while = [&](const auto& unfinished) {
+    for (int retry = 0; unfinished() && retry < kShutdownRetries; ++retry) {
+      ::poll(watched.data(), 1, kRetryMs);
+      base::drain_signals(child_signals.get());
+      launcher.tidy();
+    }
+  };
+  // The supervisor is going too, and then each init ends its command in good order. Kill only what is left.
+  tidy_while([&] { return !launcher.inits().empty(); });
   launcher.release_all();
-  for (int retry = 0; launcher.destroying() && retry < kShutdownRetries; ++retry) {
-    ::poll(watched.data(), 1, kRetryMs);
-    base::drain_signals(child_signals.get());
-    launcher.tidy();
-  }
+  tidy_while([&] { return launcher.destroying(); });
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ void make_mounts_private() {
 base::Fd new_file_system(const char* type, std::initializer_list<std::pair<const char*, std::string>> options,
                          std::uint64_t attributes) {
   const base::Fd context(check(::fsopen(type, FSOPEN_CLOEXEC), "fsopen", type));
-  check(::fsconfig(context.get(), FSCONFIG_SET_STRING, "source", type, 0), "name the mount of", type);
+
   for (const auto& [key, value] : options) {
     check(::fsconfig(context.get(), FSCONFIG_SET_STRING, key, value.c_str(), 0), "set mount option", key);
   }

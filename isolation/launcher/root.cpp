@@ -17,6 +17,7 @@ constexpr std::array kSystemFolders{"/usr",   "/bin",    "/sbin", "/lib", "/lib3
                                     "/lib64", "/libx32", "/etc",  "/opt", "/sys/devices/system/cpu"};
 constexpr std::array kDevices{"/dev/null",   "/dev/zero",    "/dev/full",
                               "/dev/random", "/dev/urandom", "/dev/tty"};
+constexpr std::array kScratchFolders{"/tmp", "/var/tmp", "/dev/shm", kHome};
 /// Holds the sources of small mounts. It is covered before the sandbox starts.
 constexpr const char* kStaging = "/proc";
 
@@ -30,7 +31,8 @@ class NewRoot {
   NewRoot(const Launch& launch, std::vector<Hidden> hidden)
       : launch_(launch),
         hidden_(std::move(hidden)),
-        root_(new_file_system("tmpfs", {{"mode", "755"}, {"size", "1m"}}, kNoSuid | kNoDev)) {
+        root_(new_file_system("tmpfs", {{"source", kRootSource}, {"mode", "755"}, {"size", "1m"}},
+                              kNoSuid | kNoDev)) {
     // Over "/": absolute paths go on meaning the host's, as lookups start beneath the new mount.
     attach(root_.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
     for (const char* folder : {kStaging, "/run"}) make_node(folder, true);
@@ -82,7 +84,15 @@ class NewRoot {
     if (!launch_.request.workspace) add("workspace", 0755, kWorkspace);
   }
 
-  void add_read_only(const HostTree& host) {
+  void add_read_only(const HostTree& host, bool in_workspace) {
+    if (in_workspace && base::is_within(host.real_path, kWorkspace)) return;  // `protect` puts it in place.
+    const auto covers = [&](const char* own) { return base::is_within(own, host.real_path); };
+    if (base::is_within(host.real_path, kWorkspace) || std::ranges::any_of(kScratchFolders, covers)) {
+      throw base::Failure(
+          base::Cause::kInvalid,
+          "the read-only path " + host.real_path +
+              " would cover the sandbox's own workspace, home or /tmp: name a folder within it or elsewhere");
+    }
     share(host.tree, host.real_path, host.real_path);
     // Also where the caller expects it, if a link led there. A venv's scripts hold the path they were made
     // under.
@@ -121,6 +131,12 @@ class NewRoot {
 
   /// After every step that makes a mount point, so that none is ever made in the workspace.
   void add_workspace(const HostTree& host) { share(host.tree, host.real_path, kWorkspace); }
+
+  /// A read-only path that is also part of the workspace must be read-only there too.
+  void protect(const std::string& rest) {
+    const base::Fd target = open_pinned(kWorkspace, rest);
+    attach(clone_tree(target.get(), "", kReadOnly).get(), target.get(), rest);
+  }
 
   void finish(int proc) {
     const base::Fd empty = stage_file("");
@@ -179,16 +195,20 @@ class NewRoot {
     }
   }
 
-  void mask(const Hidden& hidden, std::string path, const std::string& rest) {
-    // A mount point cannot be renamed. Without this a command could move a folder on the way, and the next
-    // sandbox would look for what to mask in the wrong place.
+  /// Opens `path` + `rest`, making each folder on the way a mount point, which cannot be renamed. Otherwise a
+  /// command could move one, and the next sandbox would mask or protect the wrong place.
+  base::Fd open_pinned(std::string path, const std::string& rest) {
+    const std::string whole = path + rest;
     for (const std::string& name : base::split(parent_of(rest), '/')) {
       path.append("/").append(name);
       const base::Fd folder = open_under(root_.get(), path);
       attach(clone_tree(folder.get(), "", 0).get(), folder.get(), path);
     }
-    path.append("/").append(name_of(rest));
-    const base::Fd target = open_under(root_.get(), path);
+    return open_under(root_.get(), whole);
+  }
+
+  void mask(const Hidden& hidden, const std::string& path, const std::string& rest) {
+    const base::Fd target = open_pinned(path, rest);
     const struct stat found = base::status_of(target.get());
     if (found.st_dev != hidden.device || found.st_ino != hidden.inode) {
       throw base::Failure(base::Cause::kHost, hidden.real_path + " moved while the sandbox was being built");
@@ -212,9 +232,15 @@ void enter_new_root(const Launch& launch, HostTrees trees, int proc) {
   root.add_system_folders();
   root.add_devices();
   root.add_scratch();
-  for (const HostTree& host : trees.read_only) root.add_read_only(host);
+  std::vector<std::string> in_workspace;
+  for (const HostTree& host : trees.read_only) {
+    const bool within = trees.workspace && base::is_within(host.real_path, trees.workspace->real_path);
+    if (within) in_workspace.push_back(host.real_path.substr(trees.workspace->real_path.size()));
+    root.add_read_only(host, within);
+  }
   root.add_names();
   if (trees.workspace) root.add_workspace(*trees.workspace);
+  for (const std::string& rest : in_workspace) root.protect(rest);
   root.finish(proc);
 }
 

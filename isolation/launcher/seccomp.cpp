@@ -187,6 +187,8 @@ void refuse_escapes(Rules& rules) {
   rules.refuse("clone unshare", EPERM, {has_bits(0, CLONE_NEWUSER)});
   rules.refuse("ioctl", EPERM, {int_is(1, TIOCSTI)});
   rules.refuse("ioctl", EPERM, {int_is(1, TIOCLINUX)});
+  // A limit set on init could make it fail, and so turn a command's own status into "interrupted".
+  rules.refuse("prlimit64", EPERM, {int_is(0, 1), {2, SCMP_CMP_NE, 0, 0}});
   // Four address families. Of the rest, vsock above all ignores network namespaces.
   rules.refuse("socket socketpair", EAFNOSUPPORT, {{0, SCMP_CMP_GT, AF_NETLINK, 0}});
   for (scmp_datum_t family = AF_INET + 1; family < AF_NETLINK; ++family) {

@@ -79,20 +79,35 @@ Task<ExecResult> Execution::run() {
   co_await get_sandbox();
   if (sandbox_ && !stopped()) co_await run_in(*sandbox_);
 
+  // A result can be several times the size of its capture, so it is not made until the client is ready for
+  // it.
+  OutputPump::Output out = stdout_.finish();
+  OutputPump::Output err = stderr_.finish();
+  if (requester_.behind()) {
+    sandbox_.reset();
+    place_.finish();
+    co_await wakeup_.until([this] { return !requester_.behind(); }, loop::after(kForever));
+  }
+  co_return report(std::move(out), std::move(err));
+}
+
+ExecResult Execution::report(OutputPump::Output out, OutputPump::Output err) {
   ExecResult result = judge(plan_, observed_);
   result.id = id_;
-  add_output(result, stdout_.finish(), stderr_.finish(), plan_, services_.artifacts, requester_.caller().uid);
-  co_return result;
+  add_output(result, std::move(out), std::move(err), plan_, services_.artifacts, requester_.caller().uid);
+  return result;
 }
 
 void Execution::stop(Status status) {
-  if (!stopped()) observed_.stopped_as = status;
+  if (!stopped() && !concluded_) observed_.stopped_as = status;
+  stdin_.withhold_end();
   wakeup_.notify();
 }
 
 void Execution::resume_output() {
   stdout_.resume();
   stderr_.resume();
+  wakeup_.notify();
 }
 
 Task<bool> Execution::before_spawn(std::function<bool()> done, double patience) {
@@ -152,6 +167,7 @@ Task<void> Execution::run_in(Sandbox& sandbox) {
     init.send(init::Stop{});
     co_await wakeup_.until(settled, loop::after(kStopSeconds));
   }
+  concluded_ = true;
   observed_.init = init.state();
   observed_.seconds = seconds_of(Clock::now() - start);
   observed_.reading = sandbox.read();
@@ -159,10 +175,8 @@ Task<void> Execution::run_in(Sandbox& sandbox) {
 
   // No result leaves while a process of the command could still be acting.
   if (const auto& ended = observed_.init.ended; !observed_.init.start_failed && !(ended && ended->clean)) {
-    const std::optional<Status> first_cause = observed_.stopped_as;
     sandbox.destroy();
     co_await wakeup_.until([&sandbox] { return sandbox.destroyed(); }, loop::after(kDestroySeconds));
-    observed_.stopped_as = first_cause;
   }
 }
 

@@ -26,7 +26,7 @@ class Execution {
 
   /// Ends the call with this status, unless it has another by then.
   void stop(Status status);
-  /// The client has caught up with the live output.
+  /// The client has caught up.
   void resume_output();
   /// Null unless the request had `stdin_open`.
   StdinFeed* open_stdin() { return plan_.request.stdin_open ? &stdin_ : nullptr; }
@@ -43,6 +43,7 @@ class Execution {
   /// intervened.
   loop::Task<bool> before_spawn(std::function<bool()> done, double patience);
   void dispatch(InitLink& init);
+  ExecResult report(OutputPump::Output out, OutputPump::Output err);
   [[nodiscard]] bool stopped() const { return observed_.stopped_as.has_value(); }
 
   Services& services_;
@@ -60,6 +61,8 @@ class Execution {
   OutputPump stdout_;
   OutputPump stderr_;
   Observed observed_;
+  /// The command is over, so a later `stop` is not its cause.
+  bool concluded_ = false;
 };
 
 }  // namespace pinfold::supervisor

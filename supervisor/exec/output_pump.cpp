@@ -26,7 +26,7 @@ void OutputPump::resume() {
   pipe_.when(loop::Event::kReadable, [this] {
     // A few reads at a time, so that a flood does not starve other calls.
     for (int turn = 0; turn < 4; ++turn) {
-      if (requester_.congested()) return;
+      if (requester_.wants_live_output() && requester_.behind()) return;
       if (read_once() == 0) break;
     }
     resume();
@@ -59,14 +59,14 @@ void OutputPump::save(std::string_view bytes) {
   }
 }
 
-void OutputPump::commit(StreamResult& result) {
+void OutputPump::commit(Output& output) {
   try {
-    if (saved_ && saved_->bytes() > 0) result.artifact = saved_->commit();
+    if (saved_ && saved_->bytes() > 0) output.artifact = saved_->commit();
   } catch (const base::Failure& failure) {
     save_error_ = failure.what();
   }
   saved_.reset();
-  result.artifact_error = save_error_;
+  output.artifact_error = save_error_;
 }
 
 OutputPump::Output OutputPump::finish() {
@@ -79,8 +79,7 @@ OutputPump::Output OutputPump::finish() {
   pipe_.close();
   requester_.output(stream_, {});
   Output output{.captured = std::move(capture_).finish()};
-  output.result = to_stream_result(output.captured, plan_.request.exact_bytes);
-  commit(output.result);
+  commit(output);
   return output;
 }
 

@@ -15,7 +15,8 @@ class OutputPump {
  public:
   struct Output {
     Captured captured;
-    StreamResult result;
+    std::optional<Artifact> artifact;
+    std::optional<std::string> artifact_error;
   };
 
   OutputPump(Stream stream, const policy::Plan& plan, Requester& requester, ArtifactStore& store);
@@ -30,7 +31,7 @@ class OutputPump {
   /// How many bytes it took.
   std::size_t read_once();
   void save(std::string_view bytes);
-  void commit(StreamResult& result);
+  void commit(Output& output);
 
   Stream stream_;
   const policy::Plan& plan_;

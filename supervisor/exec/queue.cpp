@@ -37,13 +37,15 @@ Queue::Place::~Place() {
   for (Load* load : {&queue_.total_, &connection_}) {
     --load->calls;
     load->bytes -= bytes_;
-    if (running_) --load->running;
   }
-  if (running_) {
-    queue_.advance();
-  } else {
-    queue_.waiting_.remove(this);
-  }
+  finish();
+}
+
+void Queue::Place::finish() {
+  if (!std::exchange(running_, false)) return (void)queue_.waiting_.remove(this);
+  --queue_.total_.running;
+  --connection_.running;
+  queue_.advance();
 }
 
 void Queue::Place::wait_for_turn(loop::Callback on_turn) {

@@ -30,6 +30,8 @@ class Queue {
     ~Place();
 
     void wait_for_turn(loop::Callback on_turn);
+    /// Gives up the turn, or the wait for one. The call still counts as in hand.
+    void finish();
     [[nodiscard]] bool running() const { return running_; }
 
    private:

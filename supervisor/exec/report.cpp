@@ -81,8 +81,15 @@ ExecResult judge(const policy::Plan& plan, const Observed& observed) {
 
 void add_output(ExecResult& result, OutputPump::Output out, OutputPump::Output err, const policy::Plan& plan,
                 ArtifactStore& store, std::uint32_t owner) {
-  result.stdout_stream = std::move(out.result);
-  result.stderr_stream = std::move(err.result);
+  fit_in_one_line(out.captured, err.captured, plan.request.exact_bytes, plan.max_chars);
+  const auto to_result = [&](const OutputPump::Output& output) {
+    StreamResult stream = to_stream_result(output.captured, plan.request.exact_bytes);
+    stream.artifact = output.artifact;
+    stream.artifact_error = output.artifact_error;
+    return stream;
+  };
+  result.stdout_stream = to_result(out);
+  result.stderr_stream = to_result(err);
   const Body body = render_body(result, out.captured, err.captured);
   result.body = body.whole();
   if (base::count_chars(result.body) <= plan.max_chars) return;

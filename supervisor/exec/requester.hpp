@@ -28,8 +28,9 @@ class Requester {
 
   /// Live output, if the call asked for it. Empty `bytes` end the stream.
   virtual void output(Stream stream, std::string_view bytes) = 0;
-  /// Whether live output should wait until the client has caught up.
-  [[nodiscard]] virtual bool congested() const = 0;
+  [[nodiscard]] virtual bool wants_live_output() const = 0;
+  /// Whether output and results should wait until the client has caught up.
+  [[nodiscard]] virtual bool behind() const = 0;
 };
 
 }  // namespace pinfold::supervisor

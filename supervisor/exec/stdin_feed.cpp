@@ -40,7 +40,7 @@ void StdinFeed::flush() {
     written_ = 0;
     done(true);
   }
-  if (closed_) pipe_.close();
+  if (closed_ && !withheld_) pipe_.close();
 }
 
 }  // namespace pinfold::supervisor

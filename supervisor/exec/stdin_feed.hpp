@@ -21,6 +21,8 @@ class StdinFeed {
 
   /// Chunks are held until this is called.
   void attach(base::Fd pipe);
+  /// The command is being stopped. It gets no end of file, which would make cut-off input look whole.
+  void withhold_end() { withheld_ = true; }
   /// The command is over, or has stopped reading for good.
   void abandon();
 
@@ -36,6 +38,7 @@ class StdinFeed {
   std::deque<Chunk> chunks_;
   std::size_t written_ = 0;
   bool closed_ = false;
+  bool withheld_ = false;
   bool abandoned_ = false;
 };
 

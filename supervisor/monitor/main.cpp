@@ -3,10 +3,12 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <csignal>
 #include <exception>
+#include <filesystem>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
@@ -53,6 +55,14 @@ std::vector<std::string> hidden_paths(const Options& options) {
   const std::string engine = base::environment_value("DOCKER_HOST").value_or("");
   if (engine.starts_with("unix://")) paths.push_back(engine.substr(std::string_view("unix://").size()));
   std::erase_if(paths, [](const std::string& path) { return !path.starts_with('/'); });
+  // Resolved now, before any sandbox could change a link on the way.
+  for (std::string& path : paths) {
+    std::error_code unreachable;
+    const std::string real = std::filesystem::weakly_canonical(path, unreachable);
+    if (!unreachable) path = real;
+  }
+  std::ranges::sort(paths);
+  paths.erase(std::ranges::unique(paths).begin(), paths.end());
   return paths;
 }
 
@@ -63,7 +73,12 @@ launcher::HostReport set_up_launcher(const Helper& launcher, const Helper& super
                         .hidden_paths = hidden_paths(options),
                         .daemon_pids = {::getpid(), supervisor.pid()}};
   if (options.is_private()) setup.daemon_pids.push_back(::getppid());
-  const base::Fd init = base::open_at(AT_FDCWD, base::own_program_dir() + "/pinfold-init", O_PATH);
+  const std::string init_path = base::own_program_dir() + "/pinfold-init";
+  const base::Fd init = base::open_at(AT_FDCWD, init_path, O_PATH);
+  if (::geteuid() == 0 && (~base::status_of(init.get()).st_mode & (S_IROTH | S_IXOTH)) != 0) {
+    throw base::Failure(base::Cause::kHost,
+                        "a sandbox's user must be able to run init: chmod 755 " + init_path);
+  }
   base::send_packet(launcher.channel(), base::encode(setup), {channel.get(), init.get()});
   const base::Packet report = base::receive_packet(launcher.channel());
   if (report.transfer != base::Transfer::kDone)

@@ -14,6 +14,38 @@ void fill(std::string& kept, std::size_t limit, std::string_view& bytes) {
   bytes.remove_prefix(taken.size());
 }
 
+void cut_between_characters(Captured& captured) {
+  captured.head.resize(captured.head.size() - base::unfinished_suffix(captured.head));
+  captured.tail.erase(0, base::orphaned_prefix(captured.tail));
+}
+
+std::size_t kept_bytes(const Captured& captured) { return captured.head.size() + captured.tail.size(); }
+
+/// At least the size of what is kept, as a JSON string or as part of a body in one.
+std::size_t escaped_bytes(const Captured& captured) {
+  std::string text;
+  base::append_valid_utf8(text, captured.head);
+  base::append_valid_utf8(text, captured.tail);
+  std::size_t size = text.size();
+  for (const char byte : text) {
+    if (byte == '\n' || byte == '\t' || byte == '"' || byte == '\\' || byte == '\xC2') {
+      size += 1;
+    } else if (static_cast<unsigned char>(byte) < ' ' || byte == '\x7F') {
+      size += 5;
+    }
+  }
+  return size;
+}
+
+void keep_at_most(Captured& captured, std::size_t bytes) {
+  if (kept_bytes(captured) <= bytes) return;
+  if (captured.dropped() == 0) captured.tail = captured.head;
+  const std::size_t tail = std::min(captured.tail.size(), bytes - std::min(captured.head.size(), bytes / 2));
+  captured.tail.erase(0, captured.tail.size() - tail);
+  captured.head.resize(bytes - tail);
+  cut_between_characters(captured);
+}
+
 }  // namespace
 
 void Capture::append(std::string_view bytes) {
@@ -36,10 +68,22 @@ Captured Capture::finish() && {
     captured.head.append(captured.tail);
     captured.tail.clear();
   } else {
-    captured.head.resize(captured.head.size() - base::unfinished_suffix(captured.head));
-    captured.tail.erase(0, base::orphaned_prefix(captured.tail));
+    cut_between_characters(captured);
   }
   return captured;
+}
+
+void fit_in_one_line(Captured& out, Captured& err, bool exact_bytes, std::uint64_t max_body_chars) {
+  constexpr std::size_t kRoom = (16 << 20) - (64 << 10);
+  constexpr std::size_t kWorstGrowth = 14;
+  for (std::size_t kept = 0; (kept = kept_bytes(out) + kept_bytes(err)) > kRoom / kWorstGrowth;) {
+    const std::size_t text = escaped_bytes(out) + escaped_bytes(err);
+    const std::size_t body = max_body_chars < text / 4 ? max_body_chars * 4 : text;
+    const std::size_t size = text + body + (exact_bytes ? kept * 4 / 3 : 0);
+    if (size <= kRoom) return;
+    Captured& larger = kept_bytes(out) > kept_bytes(err) ? out : err;
+    keep_at_most(larger, std::max(kept_bytes(larger) / 2, kept_bytes(larger) * (kRoom * 95 / 100) / size));
+  }
 }
 
 std::string gap_marker(std::uint64_t dropped) {

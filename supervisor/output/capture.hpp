@@ -39,6 +39,10 @@ class Capture {
   Sha256 hash_;
 };
 
+/// Drops more from the middles if the result, with its escapes, base64 and body, would not fit a line of 16
+/// MiB.
+void fit_in_one_line(Captured& out, Captured& err, bool exact_bytes, std::uint64_t max_body_chars);
+
 /// The line that stands in for dropped bytes.
 std::string gap_marker(std::uint64_t dropped);
 

@@ -1,5 +1,7 @@
 #include "supervisor/rpc/connection.hpp"
 
+#include <poll.h>
+
 #include <array>
 #include <cerrno>
 
@@ -33,6 +35,9 @@ void Connection::receive() {
   const ssize_t count = ::read(socket_.fd(), buffer.data(), buffer.size());
   if (count < 0 && errno != EAGAIN) return handler_.on_hang_up();
   if (count == 0) {
+    // A close also reads as end of file, and must not pass for a half-close even for a moment.
+    pollfd state{socket_.fd(), 0, 0};
+    if (::poll(&state, 1, 0) > 0) return handler_.on_hang_up();
     if (!input_.empty()) handler_.on_line(std::exchange(input_, {}));  // A last line needs no newline.
     return handler_.on_end_of_input();
   }

@@ -14,6 +14,8 @@ namespace {
 
 /// What a chunk of stdin costs to hold, besides its bytes.
 constexpr std::size_t kChunkOverhead = 512;
+/// Refusing, unlike ceasing to read, leaves the connection free for `cancel` and for answers.
+constexpr std::size_t kMaxHeldStdin = 64 << 20;
 
 std::optional<std::string> rejection_in(const Json& reply) {
   if (reply.is_null()) return "the client has closed its side of the connection, so it cannot answer";
@@ -53,7 +55,8 @@ class ExecCall final : public Requester {
 
   [[nodiscard]] const policy::Caller& caller() const override { return session_->caller(); }
   [[nodiscard]] int connection() const override { return session_->socket(); }
-  [[nodiscard]] bool congested() const override { return live_output_ && session_->congested(); }
+  [[nodiscard]] bool wants_live_output() const override { return live_output_; }
+  [[nodiscard]] bool behind() const override { return session_->load().stalled; }
 
   void ask_approval(const std::string& id, const policy::Plan& plan, Answer answer) override {
     Json params = approval_json(plan);
@@ -134,10 +137,15 @@ void exec_stdin(Session& session, Call call) {
                 "that call's stdin is not open: it needs stdin_open, and no eof before");
   }
   const std::size_t cost = bytes.size() + kChunkOverhead;
-  session.hold_bytes(cost);
+  if (session.held_stdin() + cost > kMaxHeldStdin) {
+    execution->stop(Status::kCancelled);  // Later chunks would otherwise reach it with a gap before them.
+    throw Error(ErrorCode::kBusy,
+                "64 MiB of stdin are waiting, so the command is cancelled: wait for each reply");
+  }
+  session.held_stdin() += cost;
   feed->write(std::move(bytes), [&session, id = call.id, cost](bool written) {
     session.reply(id, {{"written", written}});
-    session.release_bytes(cost);
+    session.held_stdin() -= cost;
   });
   if (eof) feed->close();
 }

@@ -15,7 +15,6 @@ constexpr double kStrangersSeconds = 2;
 // Output waits well before reading stops, so that a slow reader's `cancel` is still heard.
 constexpr std::size_t kCongestedBytes = 1 << 20;
 constexpr std::size_t kMaxBacklogBytes = 4 << 20;
-constexpr std::size_t kMaxHeldBytes = 16 << 20;
 
 /// What is wrong with a request's envelope, if anything.
 std::optional<std::string> envelope_fault(const Json& message, const Json& id) {
@@ -58,9 +57,7 @@ void Session::shut_down() {
   on_end_of_input();
 }
 
-bool Session::wants_lines() const {
-  return !input_ended_ && connection_.backlog() < kMaxBacklogBytes && held_bytes_ < kMaxHeldBytes;
-}
+bool Session::wants_lines() const { return !input_ended_ && connection_.backlog() < kMaxBacklogBytes; }
 
 void Session::on_line(std::string_view line) {
   if (line.find_first_not_of(" \t\r") == std::string_view::npos) return;
@@ -186,11 +183,6 @@ Execution* Session::find_call(const Json& id) const {
 void Session::remove_call(const Json& id) {
   calls_.erase(id);
   close_if_done();
-}
-
-void Session::release_bytes(std::size_t count) {
-  held_bytes_ -= count;
-  connection_.resume();
 }
 
 }  // namespace pinfold::supervisor

@@ -38,8 +38,6 @@ class Session final : public Connection::Handler, public std::enable_shared_from
   [[nodiscard]] const policy::Caller& caller() const { return caller_; }
   [[nodiscard]] int socket() const { return connection_.fd(); }
   Queue::Load& load() { return load_; }
-  /// Whether the client is far enough behind that output should wait.
-  [[nodiscard]] bool congested() const { return load_.stalled; }
 
   /// Nothing is sent for a null `id`, which marks a notification.
   void reply(const Json& id, Json result);
@@ -53,9 +51,8 @@ class Session final : public Connection::Handler, public std::enable_shared_from
   [[nodiscard]] Execution* find_call(const Json& id) const;
   void add_call(const Json& id, Execution& execution) { calls_[id] = &execution; }
   void remove_call(const Json& id);
-  /// Counts stdin that has been received and not yet written.
-  void hold_bytes(std::size_t count) { held_bytes_ += count; }
-  void release_bytes(std::size_t count);
+  /// Bytes that have been received and not yet written.
+  std::size_t& held_stdin() { return held_stdin_; }
 
  private:
   [[nodiscard]] bool wants_lines() const override;
@@ -78,7 +75,7 @@ class Session final : public Connection::Handler, public std::enable_shared_from
   std::map<Json, Execution*> calls_;
   std::map<std::uint64_t, ReplyHandler> questions_;
   std::uint64_t last_question_ = 0;
-  std::size_t held_bytes_ = 0;
+  std::size_t held_stdin_ = 0;
   bool input_ended_ = false;
 };
 

@@ -135,6 +135,15 @@ TEST_P(Endings, ClosingTheConnectionCancelsEvenAfterAHalfClose) {
   EXPECT_TRUE(eventually([&] { return count_processes(sleeper) == 0; }));
 }
 
+TEST_P(Endings, ADisconnectNeverLooksLikeTheEndOfStdin) {
+  start_and_await_ready(
+      {{"command", "trap '' TERM; " + sleeper + " & touch ready; cat; touch whole"}, {"stdin_open", true}});
+  ASSERT_TRUE(eventually([&] { return count_processes(sleeper) == 1; }));
+  wire->close();
+  EXPECT_TRUE(eventually([&] { return count_processes(sleeper) == 0; }));
+  EXPECT_FALSE(fs::exists(workspace / "whole"));
+}
+
 TEST_P(Endings, AHalfCloseEndsStdinButNotTheCommand) {
   const int id =
       start_and_await_ready({{"command", "touch ready; cat; sleep 0.1; echo end"}, {"stdin_open", true}});

@@ -108,9 +108,33 @@ TEST_P(Isolation, ReadOnlyPathsAppearInPlaceAndCannotBeChanged) {
               refused("NOT_FOUND", "/no/such"));
 }
 
+TEST_P(Isolation, AReadOnlyPathWithinTheWorkspaceIsReadOnlyThereToo) {
+  exec("mkdir -p a/keep && echo old >a/keep/f");
+  const std::string change = "echo new >a/keep/f || mv a/keep a/b || mv a b || touch a/free; cat a/keep/f";
+  EXPECT_EQ(out(exec({{"command", change}, {"read_only_paths", {workspace / "a/keep"}}})), "old\n");
+  EXPECT_TRUE(fs::exists(workspace / "a/free"));
+  EXPECT_THAT(err(exec({{"command", "touch x"}, {"read_only_paths", {workspace}}})), HasSubstr("Read-only"));
+  EXPECT_EQ(out(exec(change)), "new\n");
+  EXPECT_THAT(exec({{"command", "true"}, {"read_only_paths", {"/tmp"}}}),
+              refused("INVALID_REQUEST", "would cover"));
+}
+
+TEST_P(Isolation, TheStateStaysMaskedWhenALinkToItIsChanged) {
+  const TempDir other;
+  const fs::path shared = other.folder("shared", daemon->uid());
+  fs::create_symlink(other.folder("shared/real", daemon->uid()), shared / "link");
+  serve({.uid = GetParam().as_user ? std::optional(kAlice) : std::nullopt,
+         .flags = {"--state-dir", shared / "link/state"}});
+  ASSERT_TRUE(fs::exists(shared / "real/state/artifacts"));
+  EXPECT_THAT(exec({{"command", "rm link && ln -s link link"}, {"workspace", shared}}),
+              has({{"exit_code", 0}}));
+  EXPECT_EQ(out(exec({{"command", "find real"}, {"workspace", shared}})), "real\nreal/state\n");
+}
+
 TEST_P(Isolation, TheKernelsFileSystemsCannotBeShared) {
   fs::create_symlink("/proc", workspace / "link");
-  for (const std::string path : {"/", "/proc", "/sys/fs/cgroup", "/dev", (workspace / "link").c_str()}) {
+  for (const fs::path& path :
+       std::vector<fs::path>{"/", "/proc", "/sys/fs/cgroup", "/dev", workspace / "link"}) {
     EXPECT_THAT(exec({{"command", "true"}, {"workspace", path}}), refused("POLICY_DENIED")) << path;
     EXPECT_THAT(exec({{"command", "true"}, {"read_only_paths", {path}}}), refused("POLICY_DENIED")) << path;
   }
@@ -137,8 +161,9 @@ TEST_P(Isolation, TheDaemonsSocketAndStateAreMaskedAndCannotBeMovedAway) {
   EXPECT_THAT(exec({{"command", "true"}, {"read_only_paths", {daemon->socket()}}}), refused("POLICY_DENIED"));
 }
 
-TEST_P(Isolation, ACallerInsideASandboxIsRefusedEvenIfItReachesTheSocket) {
-  fs::create_hard_link(daemon->socket(), workspace / "socket");
+TEST_P(Isolation, ACallerInsideASandboxIsRefusedByAnyDaemonThatItReaches) {
+  const Daemon another({.uid = GetParam().as_user ? std::optional(kAlice) : std::nullopt});
+  fs::create_hard_link(another.socket(), workspace / "socket");
   const Json argv{"python3", "-c", R"(
 import socket
 s = socket.socket(socket.AF_UNIX); s.connect("socket")
@@ -148,8 +173,9 @@ s.sendall(b'{"jsonrpc":"2.0","id":1,"method":"server.info"}\n'); print(s.makefil
 }
 
 TEST_P(Isolation, InitCannotBeSignalledTracedOrRead) {
-  const Json result =
-      exec("for s in KILL STOP TERM SEGV; do kill -$s 1; done; kill -KILL -1; ls /proc/1/fd; exit 7");
+  const Json result = exec(
+      "for s in KILL STOP TERM SEGV; do kill -$s 1; done; kill -KILL -1; ls /proc/1/fd; prlimit -p 1 "
+      "--nofile=0:0; (true &); sleep 0.05; exit 7");
   EXPECT_THAT(result, has({{"exit_code", 7}, {"stdout", {{"text", ""}}}}));
   EXPECT_EQ(probe("trace-init"), "EPERM");
 }

@@ -23,7 +23,7 @@ TEST_P(Native, CwdCannotLeaveTheWorkspace) {
   for (const std::string cwd : {"..", "up", "in/../..", "/", "../missing", "up/missing", sibling.c_str()}) {
     EXPECT_THAT(exec({{"command", "true"}, {"cwd", cwd}}), refused("PATH_OUTSIDE_WORKSPACE", cwd));
   }
-  for (const std::string cwd : {"in", "absolute", "in/../in/", (workspace / "in").c_str()}) {
+  for (const fs::path& cwd : std::vector<fs::path>{"in", "absolute", "in/../in/", workspace / "in"}) {
     EXPECT_EQ(out(exec({{"command", "pwd -P"}, {"cwd", cwd}})), (workspace / "in").native() + "\n");
   }
 }
@@ -47,6 +47,17 @@ TEST_P(Native, NothingRunsWithoutAClearApproval) {
   ::shutdown(wire->fd(), SHUT_WR);
   EXPECT_THAT(wire->wait(unanswered), refused("USER_REJECTED", "cannot answer"));
   EXPECT_FALSE(fs::exists(workspace / "ran"));
+}
+
+TEST_P(Native, AScratchWorkspaceGoesEvenIfTheDaemonIsKilled) {
+  start_and_await_ready({{"command", fmt::format("printf $PWD >{0}/where; touch {0}/ready; {1}",
+                                                 workspace.native(), unique_sleep())},
+                         {"workspace", nullptr}});
+  const fs::path scratch = read_text(workspace / "where");
+  EXPECT_TRUE(fs::exists(scratch));
+  ::kill(daemon->monitor(), SIGKILL);
+  daemon->wait();
+  EXPECT_TRUE(eventually([&] { return !fs::exists(scratch); }));
 }
 
 // In these, the command's parent is the init of its own sandbox.

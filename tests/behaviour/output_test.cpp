@@ -81,6 +81,19 @@ TEST_P(Output, ASavedStreamStopsAtItsQuotaAndSaysSo) {
   EXPECT_THAT(body(result), HasSubstr("only the stream's start"));
 }
 
+TEST_P(Output, AResultAlwaysFitsOneLineAndCountsWhatThatCost) {
+  const Json all{{"head_bytes", 1e12}, {"tail_bytes", 1e12}};
+  EXPECT_THAT(exec({{"command", "yes 123456789 | head -c 10M"}, {"capture", all}}),
+              has({{"stdout", {{"dropped_bytes", 0}}}}));
+  const Json result = exec({{"command", "echo first; head -c 3M /dev/zero; echo last; echo small >&2"},
+                            {"capture", all},
+                            {"exact_bytes", true}});
+  EXPECT_LE(result.dump().size(), 16U << 20);
+  EXPECT_GT(result["stdout"]["dropped_bytes"], 0);
+  EXPECT_TRUE(out(result).starts_with("first\n") && out(result).ends_with("last\n"));
+  EXPECT_EQ(err(result), "small\n");
+}
+
 TEST_P(Output, ExactBytesComeBesideTheText) {
   EXPECT_THAT(
       exec({{"command", "cat"}, {"stdin_base64", "Yf8AYg=="}, {"exact_bytes", true}}),

@@ -75,7 +75,7 @@ TEST_F(BadInput, ABadParameterIsNamed) {
       {R"({"limits": {"pids": 18446744073709551615}})", "limits.pids"},
       {R"({"limits": {"cpus": 0}})", "limits.cpus"},
       {R"({"limits": {"scratch_bytes": 0}})", "limits.scratch_bytes"},
-      {R"({"capture": {"head_bytes": 1e12}})", "capture.head_bytes"},
+      {R"({"capture": {"head_bytes": -1}})", "capture.head_bytes"},
       {R"({"body_limits": {"max_chars": 5, "preview_chars": 6}})", "preview_chars"},
       {R"({"timeout_seconds": 0})", "timeout_seconds"},
       {R"({"timeout_seconds": true})", "timeout_seconds"},

@@ -95,6 +95,18 @@ TEST_F(Load, NothingMoreIsStartedForAClientThatLeavesItsResultsUnread) {
   EXPECT_EQ(files_made(), 12);
 }
 
+TEST_F(Load, StdinSentFarAheadIsBoundedAndNeverBlocksTheConnection) {
+  const int id = start({{"command", unique_sleep()}, {"stdin_open", true}});
+  const std::string line =
+      R"({"jsonrpc":"2.0","id":"chunk","method":"exec.stdin","params":{"request":1,"text":")" +
+      std::string(1 << 20, 'x') + "\"}}\n";
+  for (int count = 0; count < 63; ++count) wire->send(line);
+  EXPECT_EQ(out(exec("echo heard")), "heard\n");
+  EXPECT_THAT(wire->call("exec.stdin", {{"request", id}, {"text", std::string(1 << 20, 'x')}}),
+              refused("BUSY", "stdin"));
+  EXPECT_THAT(wire->wait(id), has({{"status", "cancelled"}}));
+}
+
 TEST_F(Load, DescriptorsComeBackHoweverCallsEnd) {
   NEEDS_ROOT();  // The supervisor is not dumpable.
   exec("true");

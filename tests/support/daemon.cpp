@@ -70,7 +70,8 @@ std::vector<fs::path> Daemon::cgroup_parents() const {
   const pid_t launcher = helper("pinfold-launcher");
   std::vector<fs::path> parents;
   for (const fs::path& own : cgroups_of(launcher)) {
-    for (const auto& entry : fs::directory_iterator(own.filename() == "daemon" ? own.parent_path() : own)) {
+    for (const auto& entry :
+         fs::directory_iterator(own.filename() == "pinfold-daemon" ? own.parent_path() : own)) {
       if (entry.path().filename().native().starts_with(fmt::format("pinfold-{}-", launcher)))
         parents.push_back(entry);
     }
