@@ -6,7 +6,7 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -77,7 +77,7 @@ T take(std::string_view& in) {
     require(byte <= 1);
     value = byte == 1;
   } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
-    std::memcpy(&value, take_bytes(in, sizeof value).data(), sizeof value);
+    take_bytes(in, sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     if constexpr (std::is_enum_v<T>) require(value <= T::kLast);
   } else if constexpr (std::is_same_v<T, std::string>) {
     value = take_bytes(in, take<std::uint32_t>(in));

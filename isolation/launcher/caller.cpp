@@ -43,7 +43,8 @@ void check_accepted(int connection, const std::string& socket_path) {
 
 std::vector<gid_t> groups_of(int connection) {
   socklen_t size = 0;
-  ::getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);  // Fails, and sets `size`.
+  gid_t none = 0;
+::getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, &none, &size);  // Fails, and sets `size`.
   std::vector<gid_t> groups(size / sizeof(gid_t));
   check(::getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size),
         "read the caller's groups");

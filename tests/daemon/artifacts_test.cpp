@@ -32,7 +32,7 @@ TEST_F(Artifacts, OutliveTheDaemonUntilDeleted) {
   wire.emplace(daemon->connect());
   EXPECT_EQ(list(), Json::array({artifact}));
   EXPECT_EQ(run({.argv = {"/usr/bin/sha256sum"}, .input = wire->read_artifact(artifact)}).out.substr(0, 64),
-            artifact["sha256"]);
+            artifact["sha256"].get<std::string>());
   wire->call("artifact.delete", {{"artifact", artifact["id"]}});
   EXPECT_THAT(read(artifact["id"]), refused("NOT_FOUND"));
   EXPECT_TRUE(fs::is_empty(stored("")));
