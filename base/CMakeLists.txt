@@ -1,5 +1,5 @@
 # The privileged programs link only the core files.
-set(core channel.cpp error.cpp files.cpp process.cpp)
+set(core channel.cpp error.cpp files.cpp peer.cpp process.cpp)
 add_library(pinfold_base STATIC ${core} base64.cpp locations.cpp units.cpp utf8.cpp)
 target_include_directories(pinfold_base PUBLIC ${PROJECT_SOURCE_DIR})
 

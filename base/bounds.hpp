@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 namespace pinfold::base {
 
@@ -22,5 +23,14 @@ inline constexpr Range<std::uint64_t> kPids{1, 4'000'000};
 /// At least a page, as tmpfs takes a size of 0 to mean no limit.
 inline constexpr Range<std::uint64_t> kScratchBytes{4096, std::uint64_t{1} << 53};
 inline constexpr std::size_t kMaxReadOnlyPaths = 64;
+
+/// Such a name is safe both in a URL's path and under a folder.
+constexpr bool is_image_name(std::string_view name) {
+  constexpr std::string_view kAllowed =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-:@/";
+  return !name.empty() && name.size() <= 255 && name.find_first_not_of(kAllowed) == std::string_view::npos &&
+         name.find_first_of("./") != 0 && name.find("/.") == std::string_view::npos &&
+         name.find("//") == std::string_view::npos && !name.ends_with('/');
+}
 
 }  // namespace pinfold::base

@@ -27,8 +27,9 @@ Failure Failure::with_remedy(std::string_view remedy) const {
 Failure Failure::blaming_caller() const {
   Failure blamed = *this;
   if (os_error_ == ENOENT) blamed.cause_ = Cause::kNotFound;
-  if (os_error_ == EACCES) blamed.cause_ = Cause::kDenied;
-  if (os_error_ == ENOTDIR || os_error_ == ELOOP || os_error_ == ENAMETOOLONG)
+  if (os_error_ == EACCES || os_error_ == EPERM || os_error_ == EROFS) blamed.cause_ = Cause::kDenied;
+  if (os_error_ == ENOTDIR || os_error_ == EISDIR || os_error_ == EINVAL || os_error_ == ELOOP ||
+      os_error_ == ENAMETOOLONG)
     blamed.cause_ = Cause::kInvalid;
   return blamed;
 }

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <linux/openat2.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -56,6 +57,12 @@ void write_all(int fd, std::string_view bytes, std::string_view name) {
   }
 }
 
+Fd memory_file(std::string_view bytes) {
+  Fd file(check(::memfd_create("pinfold", MFD_CLOEXEC), "memfd_create"));
+  write_all(file.get(), bytes, "a memory file");
+  return file;
+}
+
 void write_file(int dir, const std::string& path, std::string_view bytes) {
   write_all(open_at(dir, path, O_WRONLY).get(), bytes, path);
 }
@@ -89,9 +96,27 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return pieces;
 }
 
+std::string with_account(std::string_view file, const std::string& line) {
+  const std::vector<std::string> ours = split(line, ':');
+  std::string merged;
+  for (const std::string& other : split(file, '\n')) {
+    const std::vector<std::string> theirs = split(other, ':');
+    if (theirs.size() < 3 || (theirs[0] != ours.at(0) && theirs[2] != ours.at(2)))
+      merged.append(other).append("\n");
+  }
+  return merged.append(line).append("\n");
+}
+
 bool is_within(std::string_view path, std::string_view folder) {
   return path.starts_with(folder) &&
          (folder == "/" || path.size() == folder.size() || path[folder.size()] == '/');
+}
+
+void check_shareable(const std::string& real_path) {
+  if (real_path == "/" || is_within(real_path, "/proc") || is_within(real_path, "/sys") ||
+      (is_within(real_path, "/dev") && !is_within(real_path, "/dev/shm"))) {
+    throw Failure(Cause::kDenied, real_path + " cannot be shared with a sandbox: choose an ordinary folder");
+  }
 }
 
 }  // namespace pinfold::base

@@ -23,15 +23,23 @@ bool exists_at(int dir, const std::string& path);
 std::string read_all(int fd, std::string_view name);
 std::string read_file(int dir, const std::string& path);
 void write_all(int fd, std::string_view bytes, std::string_view name);
+Fd memory_file(std::string_view bytes);
 /// Writes to a file that exists already, such as a kernel control file.
 void write_file(int dir, const std::string& path, std::string_view bytes);
 std::string read_link(int dir, const std::string& path);
 /// Without "." and "..".
 std::vector<std::string> list_folder(int dir);
 
+/// An account file, such as /etc/passwd, with `line` in place of any line that has its name or its id.
+std::string with_account(std::string_view file, const std::string& line);
+
 /// The non-empty pieces between separators.
 std::vector<std::string> split(std::string_view text, char separator);
 /// Whether `path` is `folder` or lies under it. Both are absolute and normal; nothing is looked up.
 bool is_within(std::string_view path, std::string_view folder);
+
+/// Refuses the kernel's own file systems, which would give a sandbox the host's processes, devices or
+/// cgroups.
+void check_shareable(const std::string& real_path);
 
 }  // namespace pinfold::base

@@ -1,6 +1,9 @@
 #include "base/process.hpp"
 
 #include <grp.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 
@@ -41,6 +44,13 @@ void drain_signals(int watch) {
 Fd open_pidfd(pid_t pid) { return Fd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))); }
 
 void signal_pidfd(int pidfd, int signal) { ::syscall(SYS_pidfd_send_signal, pidfd, signal, nullptr, 0); }
+
+bool load_filter(const Filter& filter) noexcept {
+  const sock_fprog program{static_cast<unsigned short>(filter.size()),
+                           reinterpret_cast<sock_filter*>(const_cast<std::uint64_t*>(filter.data()))};
+  return ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) == 0;
+}
 
 void become_user(uid_t uid, gid_t gid, const std::vector<gid_t>& groups) {
   check(::setgroups(groups.size(), groups.data()), "setgroups");

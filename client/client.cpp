@@ -8,7 +8,19 @@ namespace {
 
 using detail::Json;
 
-constexpr std::size_t kStdinChunkBytes = 512 << 10;
+constexpr std::size_t kChunkBytes = 512 << 10;
+
+void read_chunks(detail::Link& link, const char* method, Json params,
+                 const std::function<void(std::string_view)>& on_chunk) {
+  for (std::uint64_t offset = 0;;) {
+    params["offset"] = offset;
+    const Json reply = link.call(method, params);
+    const std::string bytes = detail::read_bytes(reply.at("base64"));
+    on_chunk(bytes);
+    if (reply.at("eof") == true) return;
+    offset += bytes.size();
+  }
+}
 
 }  // namespace
 
@@ -21,7 +33,7 @@ void Execution::cancel() { link_->start("cancel", {{"request", call_->id}}); }
 
 bool Execution::write_stdin(std::string_view bytes) {
   do {
-    const std::string_view chunk = bytes.substr(0, kStdinChunkBytes);
+    const std::string_view chunk = bytes.substr(0, kChunkBytes);
     const Json reply =
         link_->call("exec.stdin", {{"request", call_->id}, {"base64", base::to_base64(chunk)}});
     if (reply.at("written") != true) return false;
@@ -57,7 +69,7 @@ Execution Client::start(const ExecRequest& request, ExecCallbacks callbacks) {
 ExecResult Client::exec(const ExecRequest& request, ExecCallbacks callbacks) {
   // Nobody could write to an open stdin, or close it.
   if (request.stdin_open) throw Error(ErrorCode::kInvalidRequest, "stdin_open needs Client::start, not exec");
-  if (!request.stdin_data || request.stdin_data->size() <= kStdinChunkBytes) {
+  if (!request.stdin_data || request.stdin_data->size() <= kChunkBytes) {
     return start(request, std::move(callbacks)).wait();
   }
   ExecRequest chunked = request;
@@ -72,6 +84,78 @@ ExecResult Client::exec(const ExecRequest& request, ExecCallbacks callbacks) {
   return execution.wait();
 }
 
+SandboxInfo Client::create_sandbox(const SandboxRequest& request, ExecCallbacks callbacks) {
+  return detail::read_sandbox(
+      link_->wait(*link_->start("sandbox.create", detail::request_json(request), std::move(callbacks))));
+}
+
+std::vector<SandboxInfo> Client::list_sandboxes() {
+  const Json reply = link_->call("sandbox.list", Json::object());
+  std::vector<SandboxInfo> sandboxes;
+  for (const Json& sandbox : reply.at("sandboxes")) sandboxes.push_back(detail::read_sandbox(sandbox));
+  return sandboxes;
+}
+
+std::string Client::borrow_sandbox(const std::string& sandbox, const BorrowRequest& request) {
+  Json params = detail::request_json(request);
+  params["sandbox"] = sandbox;
+  return link_->call("sandbox.borrow", std::move(params)).at("sandbox");
+}
+
+void Client::stop_sandbox(const std::string& sandbox, std::optional<std::uint64_t> generation) {
+  link_->call("sandbox.stop",
+              {{"sandbox", sandbox}, {"generation", generation ? Json(*generation) : Json()}});
+}
+
+void Client::close_sandbox(const std::string& sandbox) {
+  link_->call("sandbox.close", {{"sandbox", sandbox}});
+}
+
+void Client::read_file(const std::string& sandbox, const std::string& path,
+                       const std::function<void(std::string_view)>& on_chunk) {
+  read_chunks(*link_, "file.read", {{"sandbox", sandbox}, {"path", path}}, on_chunk);
+}
+
+std::string Client::read_file(const std::string& sandbox, const std::string& path) {
+  std::string whole;
+  read_file(sandbox, path, [&](std::string_view chunk) { whole.append(chunk); });
+  return whole;
+}
+
+void Client::write_file(const std::string& sandbox, const std::string& path,
+                        const std::function<std::string()>& next_chunk, const WriteOptions& options) {
+  // The mode goes last, as it may forbid writing.
+  std::string chunk = next_chunk();
+  for (bool first = true; first || !chunk.empty(); first = false) {
+    std::string next = chunk.empty() ? "" : next_chunk();
+    write_file(sandbox, path, chunk,
+               {.append = options.append || !first, .mode = next.empty() ? options.mode : std::nullopt});
+    chunk = std::move(next);
+  }
+}
+
+void Client::write_file(const std::string& sandbox, const std::string& path, std::string_view bytes,
+                        const WriteOptions& options) {
+  for (bool first = true; first || !bytes.empty(); first = false) {
+    const std::string_view chunk = bytes.substr(0, kChunkBytes);
+    bytes.remove_prefix(chunk.size());
+    Json params{{"sandbox", sandbox},
+                {"path", path},
+                {"base64", base::to_base64(chunk)},
+                {"append", options.append || !first}};
+    if (options.mode && bytes.empty()) params["mode"] = *options.mode;
+    link_->call("file.write", std::move(params));
+  }
+}
+
+Artifact Client::publish_artifact(const std::string& sandbox, const std::string& path,
+                                  const PublishOptions& options) {
+  Json params{{"sandbox", sandbox}, {"path", path}};
+  if (options.name) params["name"] = *options.name;
+  if (options.media_type) params["media_type"] = *options.media_type;
+  return detail::read_artifact(link_->call("artifact.publish", std::move(params)));
+}
+
 std::vector<Artifact> Client::list_artifacts() {
   const Json reply = link_->call("artifact.list", Json::object());
   std::vector<Artifact> artifacts;
@@ -80,13 +164,7 @@ std::vector<Artifact> Client::list_artifacts() {
 }
 
 void Client::read_artifact(const std::string& id, const std::function<void(std::string_view)>& on_chunk) {
-  for (std::uint64_t offset = 0;;) {
-    const Json reply = link_->call("artifact.read", {{"artifact", id}, {"offset", offset}});
-    const std::string bytes = detail::read_bytes(reply.at("base64"));
-    on_chunk(bytes);
-    if (reply.at("eof") == true) return;
-    offset += bytes.size();
-  }
+  read_chunks(*link_, "artifact.read", {{"artifact", id}}, on_chunk);
 }
 
 std::string Client::read_artifact(const std::string& id) {

@@ -77,6 +77,9 @@ Dialled dial(const ClientOptions& options) {
     for (const std::string& path : {base::default_socket().value_or(""), std::string(base::kSystemSocket)}) {
       if (base::Fd socket = connect_if_there(path)) return {.socket = std::move(socket)};
     }
+    if (!options.private_daemon)
+      throw base::Failure(base::Cause::kHost,
+                          "no daemon is running: start `pinfold serve`, or name one with --socket");
     return start_private(options);
   } catch (const base::Failure& failure) {
     throw Error(ErrorCode::kCommandUnavailable, failure.what());

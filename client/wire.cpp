@@ -8,11 +8,30 @@ namespace {
 template <class T>
 void put(Json& object, const char* key, const std::optional<T>& value) {
   if (!value) return;
+  if constexpr (std::is_floating_point_v<T>) {
+    // JSON would turn it into null, which means "the default".
+    if (!std::isfinite(*value)) throw Error(ErrorCode::kInvalidRequest, std::string(key) + " is not finite");
+  }
   if constexpr (std::is_enum_v<T>) {
     object[key] = name_of(*value);
   } else {
     object[key] = *value;
   }
+}
+
+template <class Request>
+void put_sandbox_keys(Json& json, const Request& request) {
+  put(json, "backend", request.backend);
+  put(json, "profile", request.profile);
+  put(json, "image", request.image);
+  put(json, "workspace", request.workspace);
+  if (!request.read_only_paths.empty()) json["read_only_paths"] = request.read_only_paths;
+  put(json, "network", request.network);
+  put(json["limits"], "cpus", request.limits.cpus);
+  put(json["limits"], "memory_bytes", request.limits.memory_bytes);
+  put(json["limits"], "pids", request.limits.pids);
+  put(json["limits"], "scratch_bytes", request.limits.scratch_bytes);
+  if (!request.labels.empty()) json["labels"] = request.labels;
 }
 
 /// Null if there is no such member.
@@ -55,6 +74,11 @@ Limits read_limits(const Json& json) {
           get<std::uint64_t>(json, "pids"), get<std::uint64_t>(json, "scratch_bytes")};
 }
 
+Enforced read_enforced(const Json& parent) {
+  const Json& json = member(parent, "enforced");
+  return {get<Network>(json, "network").value_or(Network::kNone), read_limits(json)};
+}
+
 StreamResult read_stream(const Json& json) {
   StreamResult stream{.data = bytes_in(json, "base64"), .tail_data = bytes_in(json, "tail_base64")};
   read(json, "text", stream.text);
@@ -73,15 +97,9 @@ Json request_json(const ExecRequest& request) {
   Json json = Json::object();
   put(json, "command", request.command);
   if (!request.argv.empty()) json["argv"] = request.argv;
-  put(json, "backend", request.backend);
-  put(json, "profile", request.profile);
-  put(json, "workspace", request.workspace);
-  if (!request.read_only_paths.empty()) json["read_only_paths"] = request.read_only_paths;
-  put(json, "network", request.network);
-  put(json["limits"], "cpus", request.limits.cpus);
-  put(json["limits"], "memory_bytes", request.limits.memory_bytes);
-  put(json["limits"], "pids", request.limits.pids);
-  put(json["limits"], "scratch_bytes", request.limits.scratch_bytes);
+  put_sandbox_keys(json, request);
+  put(json, "sandbox", request.sandbox);
+  put(json, "user", request.user);
   put(json, "cwd", request.cwd);
   if (!request.env.empty()) json["env"] = request.env;
   if (request.stdin_data) json["stdin_base64"] = base::to_base64(*request.stdin_data);
@@ -95,13 +113,36 @@ Json request_json(const ExecRequest& request) {
   put(json["body_limits"], "preview_chars", request.body_limits.preview_chars);
   json["merge_streams"] = request.merge_streams;
   json["exact_bytes"] = request.exact_bytes;
-  if (!request.labels.empty()) json["labels"] = request.labels;
-  // JSON would turn these into null, which means "the default".
-  for (const auto& number : {request.limits.cpus, request.timeout_seconds, request.deadline_unix}) {
-    if (number && !std::isfinite(*number))
-      throw Error(ErrorCode::kInvalidRequest, "a limit or time is not finite");
-  }
   return json;
+}
+
+Json request_json(const SandboxRequest& request) {
+  Json json = Json::object();
+  put_sandbox_keys(json, request);
+  put(json, "command_timeout_seconds", request.command_timeout_seconds);
+  put(json, "idle_timeout_seconds", request.idle_timeout_seconds);
+  return json;
+}
+
+Json request_json(const BorrowRequest& request) {
+  Json json = Json::object();
+  put(json, "cwd", request.cwd);
+  put(json, "writes", request.writes);
+  put(json, "command_timeout_seconds", request.command_timeout_seconds);
+  return json;
+}
+
+SandboxInfo read_sandbox(const Json& json) {
+  SandboxInfo info{.enforced = read_enforced(json)};
+  read(json, "sandbox", info.id);
+  read(json, "backend", info.backend);
+  read(json, "state", info.state);
+  read(json, "generation", info.generation);
+  read(json, "workspace", info.workspace);
+  read(json, "image", info.image);
+  read(json, "labels", info.labels);
+  read(json, "warnings", info.warnings);
+  return info;
 }
 
 ApprovalRequest read_approval(const Json& params) {
@@ -110,6 +151,9 @@ ApprovalRequest read_approval(const Json& params) {
   read(params, "rule", approval.rule);
   read(params, "command", request.command);
   read(params, "argv", request.argv);
+  read(params, "sandbox", request.sandbox);
+  read(params, "user", request.user);
+  read(params, "image", request.image);
   read(params, "backend", request.backend);
   read(params, "profile", request.profile);
   read(params, "workspace", request.workspace);
@@ -131,6 +175,7 @@ Artifact read_artifact(const Json& json) {
   read(json, "bytes", artifact.bytes);
   read(json, "sha256", artifact.sha256);
   read(json, "name", artifact.name);
+  read(json, "media_type", artifact.media_type);
   read(json, "expires_unix", artifact.expires_unix);
   return artifact;
 }
@@ -154,8 +199,8 @@ ExecResult read_result(const Json& json) {
   read(json, "warnings", result.warnings);
   read(member(json, "usage"), "cpu_seconds", result.usage.cpu_seconds);
   read(member(json, "usage"), "peak_memory_bytes", result.usage.peak_memory_bytes);
-  read(member(json, "enforced"), "network", result.enforced.network);
-  result.enforced.limits = read_limits(member(json, "enforced"));
+  read(json, "generation", result.generation);
+  result.enforced = read_enforced(json);
   result.stdout_stream = read_stream(member(json, "stdout"));
   result.stderr_stream = read_stream(member(json, "stderr"));
   result.json = json.dump();
@@ -174,7 +219,8 @@ ServerInfo read_server_info(const Json& json) {
 
 Error read_error(const Json& error) {
   return {get<ErrorCode>(member(error, "data"), "error_code").value_or(ErrorCode::kUnrecognised),
-          get<std::string>(error, "message").value_or("")};
+          get<std::string>(error, "message").value_or(""),
+          get<int>(member(error, "data"), "errno").value_or(0)};
 }
 
 std::string read_bytes(const Json& json) {

@@ -10,10 +10,13 @@ namespace pinfold::detail {
 using Json = nlohmann::json;
 
 Json request_json(const ExecRequest& request);
+Json request_json(const SandboxRequest& request);
+Json request_json(const BorrowRequest& request);
 
 ApprovalRequest read_approval(const Json& params);
 Artifact read_artifact(const Json& json);
 ExecResult read_result(const Json& json);
+SandboxInfo read_sandbox(const Json& json);
 ServerInfo read_server_info(const Json& json);
 Error read_error(const Json& error);
 /// Of a base64 string.

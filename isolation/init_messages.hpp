@@ -1,14 +1,19 @@
 // What the supervisor and a sandbox's init say to each other. The supervisor believes init only about that
 // sandbox.
+//
+// A task is one command or one file transfer. A fresh sandbox runs its one task on its own channel. A lasting
+// one gets a new channel for each, and forks a keeper to serve it in the same way.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <variant>
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/process.hpp"
 
 namespace pinfold::init {
 
@@ -17,38 +22,108 @@ inline constexpr int kGraceMs = 500;
 /// How long init waits for killed processes to go.
 inline constexpr int kReapMs = 1000;
 
+/// A container's init hears this first, from the broker. Any other had its filter from the launcher.
+struct Confine {
+  base::Filter filter;
+  static auto fields(auto& m) { return std::tie(m.filter); }
+};
+
+/// Who does a task, and where.
+struct Place {
+  /// A name or uid. Empty: the sandbox's own user.
+  std::string user;
+  std::string cwd;
+  /// On the host's own files: refuse a `cwd` or path that leads out of the workspace.
+  bool native = false;
+  /// Make an empty workspace, and remove it at the end.
+  bool temporary_workspace = false;
+  static auto fields(auto& m) { return std::tie(m.user, m.cwd, m.native, m.temporary_workspace); }
+};
+
 /// Travels in a memfd, as it may be larger than a packet.
 struct Program {
   std::vector<std::string> argv;
   /// NAME=value; these replace their namesakes in the environment that init was given.
   std::vector<std::string> env;
-  std::string cwd;
-  /// Refuse a `cwd` that leads out of the workspace.
-  bool confine_cwd = false;
-  /// Make an empty workspace, and remove it at the end.
-  bool temporary_workspace = false;
-  static auto fields(auto& m) { return std::tie(m.argv, m.env, m.cwd, m.confine_cwd, m.temporary_workspace); }
+  /// If not empty, the command may write only to scratch space: Landlock holds it to that, with this filter.
+  base::Filter deny_writes;
+  static auto fields(auto& m) { return std::tie(m.argv, m.env, m.deny_writes); }
 };
 
 /// Descriptors: the `Program`, stdout, stderr, then stdin and the script if flagged. The script becomes 3.
 struct Spawn {
+  Place place;
   bool has_stdin = false;
   bool has_script = false;
-  static auto fields(auto& m) { return std::tie(m.has_stdin, m.has_script); }
+  static auto fields(auto& m) { return std::tie(m.place, m.has_stdin, m.has_script); }
 };
 
 /// TERM to the command's whole tree, then KILL.
 struct Stop {};
 
-using Request = std::variant<Spawn, Stop>;
+/// Descriptor: a pipe for the bytes.
+struct ReadFile {
+  Place place;
+  std::string path;
+  std::uint64_t offset = 0;
+  std::uint64_t max_bytes = 0;
+  bool workspace_only = false;
+  static auto fields(auto& m) { return std::tie(m.place, m.path, m.offset, m.max_bytes, m.workspace_only); }
+};
 
-struct Ready {};
+/// Descriptor: a memfd with the bytes. At offset 0 the file is emptied first; with none they are appended.
+struct WriteFile {
+  Place place;
+  std::string path;
+  std::optional<std::uint64_t> offset;
+  std::optional<std::uint32_t> mode;
+  static auto fields(auto& m) { return std::tie(m.place, m.path, m.offset, m.mode); }
+};
 
-/// The sandbox could not be built, or the command's place in it is wrong. Nothing was run.
+/// Makes the sandbox a lasting one. Answered by `Halted`. Then come only the three requests below.
+struct Last {
+  bool temporary_workspace = false;
+  static auto fields(auto& m) { return std::tie(m.temporary_workspace); }
+};
+
+/// Descriptor: a channel for one task.
+struct Open {};
+
+/// Descriptor: a finished command's output, which a service still holds. Init reads it and drops it.
+struct Drain {};
+
+/// Kills everything but init. With `quit`, init then tidies up and exits. Answered by `Halted`.
+struct Halt {
+  bool quit = false;
+  static auto fields(auto& m) { return std::tie(m.quit); }
+};
+
+using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, Last, Open, Drain, Halt>;
+
+/// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
+enum class Counter : std::uint8_t {
+  kCpuNanoseconds,  // cpuacct.usage
+  kCpuStat,         // cpu.stat
+  kPeakMemory,      // memory.max_usage_in_bytes, memory.peak
+  kMemoryEvents,    // memory.oom_control, memory.events
+  kPidsEvents,      // pids.events
+  kLast = kPidsEvents,
+};
+
+/// Descriptors: one for each counter. Only a container's init has any.
+struct Ready {
+  bool landlock = false;
+  std::vector<Counter> counters;
+  static auto fields(auto& m) { return std::tie(m.landlock, m.counters); }
+};
+
+/// The sandbox could not be built, a command's place in it is wrong, or a transfer failed. No command was
+/// run.
 struct Failed {
   base::Cause cause = base::Cause::kHost;
   std::string message;
-  static auto fields(auto& m) { return std::tie(m.cause, m.message); }
+  std::int32_t os_error = 0;
+  static auto fields(auto& m) { return std::tie(m.cause, m.message, m.os_error); }
 };
 
 struct Started {};
@@ -63,12 +138,27 @@ struct Ended {
   std::int32_t wait_status = 0;
   /// The main process was still running when `Stop` came.
   bool stopped = false;
-  /// Every descendant is gone.
+  /// Every descendant that had to go is gone.
   bool clean = false;
   std::uint64_t nanoseconds = 0;
-  static auto fields(auto& m) { return std::tie(m.wait_status, m.stopped, m.clean, m.nanoseconds); }
+  /// Of the processes that have ended.
+  std::uint64_t cpu_microseconds = 0;
+  static auto fields(auto& m) {
+    return std::tie(m.wait_status, m.stopped, m.clean, m.nanoseconds, m.cpu_microseconds);
+  }
 };
 
-using Event = std::variant<Ready, Failed, Started, StartFailed, Ended>;
+struct Transferred {
+  std::uint64_t file_bytes = 0;
+  bool eof = false;
+  static auto fields(auto& m) { return std::tie(m.file_bytes, m.eof); }
+};
+
+struct Halted {
+  bool clean = false;
+  static auto fields(auto& m) { return std::tie(m.clean); }
+};
+
+using Event = std::variant<Ready, Failed, Started, StartFailed, Ended, Transferred, Halted>;
 
 }  // namespace pinfold::init

@@ -1,4 +1,5 @@
-// The launcher's closed table of requests, and its replies. A reply repeats its request's ticket.
+// The closed table of requests that the launcher and the Docker broker take, and their replies. A reply
+// repeats its request's ticket.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +10,9 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/peer.hpp"
+#include "base/process.hpp"
+#include "isolation/init_messages.hpp"
 
 namespace pinfold::launcher {
 
@@ -22,16 +26,16 @@ struct Limits {
 
 // From the monitor, once.
 
-/// The most that one user may have.
+enum class Kind : std::uint8_t { kNamespace, kNative, kDocker, kLast = kDocker };
+
+/// The most that one user may have on one back end.
 struct Grant {
   std::uint32_t uid = 0;
-  bool namespace_backend = false;
-  bool native_backend = false;
-  bool host_network = false;
+  Kind kind = Kind::kNamespace;
+  bool network = false;
+  bool other_users = false;
   Limits ceilings;
-  static auto fields(auto& m) {
-    return std::tie(m.uid, m.namespace_backend, m.native_backend, m.host_network, m.ceilings);
-  }
+  static auto fields(auto& m) { return std::tie(m.uid, m.kind, m.network, m.other_users, m.ceilings); }
 };
 
 /// Descriptors: the channel to the supervisor, and init's program.
@@ -43,7 +47,24 @@ struct Setup {
   std::vector<std::string> hidden_paths;
   /// The daemon's other processes, which cgroup v2 needs moved out of the way.
   std::vector<std::int32_t> daemon_pids;
-  static auto fields(auto& m) { return std::tie(m.socket_path, m.grants, m.hidden_paths, m.daemon_pids); }
+  /// Holds a root file system for each image's name.
+  std::string image_dir;
+  /// This daemon's own, closed to other users: where a container's workspace is attached for the engine to
+  /// find.
+  std::string run_dir;
+  static auto fields(auto& m) {
+    return std::tie(m.socket_path, m.grants, m.hidden_paths, m.daemon_pids, m.image_dir, m.run_dir);
+  }
+};
+
+/// Seccomp allow-lists. What is not named gets ENOSYS, which programs take as an older kernel.
+struct Filters {
+  base::Filter usual;
+  /// Also refuses every way to set the set-uid or set-gid bit.
+  base::Filter without_set_id;
+  /// Also refuses the changes to files that Landlock lets through.
+  base::Filter without_writes;
+  static auto fields(auto& m) { return std::tie(m.usual, m.without_set_id, m.without_writes); }
 };
 
 /// The answer to `Setup`. A gap says why that limit cannot be enforced here, and is empty if it can.
@@ -52,7 +73,9 @@ struct HostReport {
   std::string cpus_gap;
   std::string memory_gap;
   std::string pids_gap;
-  static auto fields(auto& m) { return std::tie(m.cgroup, m.cpus_gap, m.memory_gap, m.pids_gap); }
+  /// For the inits that have to load one themselves.
+  Filters filters;
+  static auto fields(auto& m) { return std::tie(m.cgroup, m.cpus_gap, m.memory_gap, m.pids_gap, m.filters); }
 };
 
 // From the supervisor.
@@ -61,15 +84,21 @@ struct HostReport {
 struct Identify {};
 
 /// Descriptor: the client's connection. The ticket names the sandbox from then on.
+/// For `kDocker` the broker makes the sandbox, and the launcher only attaches its workspace.
 struct Create {
-  bool native = false;
+  Kind kind = Kind::kNamespace;
   std::optional<std::string> workspace;
   std::vector<std::string> read_only_paths;
-  bool host_network = false;
+  /// The host's; for Docker, the bridge.
+  bool network = false;
   Limits limits;
   std::uint64_t scratch_bytes = 0;
+  std::optional<std::string> image;
+  /// Init is the sandbox's root, and can run a command as any of its users.
+  bool other_users = false;
   static auto fields(auto& m) {
-    return std::tie(m.native, m.workspace, m.read_only_paths, m.host_network, m.limits, m.scratch_bytes);
+    return std::tie(m.kind, m.workspace, m.read_only_paths, m.network, m.limits, m.scratch_bytes, m.image,
+                    m.other_users);
   }
 };
 
@@ -91,19 +120,9 @@ struct Identity {
   static auto fields(auto& m) { return std::tie(m.uid, m.gid, m.pid); }
 };
 
-/// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
-enum class Counter : std::uint8_t {
-  kCpuNanoseconds,  // cpuacct.usage
-  kCpuStat,         // cpu.stat
-  kPeakMemory,      // memory.max_usage_in_bytes, memory.peak
-  kMemoryEvents,    // memory.oom_control, memory.events
-  kPidsEvents,      // pids.events
-  kLast = kPidsEvents,
-};
-
 /// Descriptors: the channel to init, then one for each counter.
 struct Created {
-  std::vector<Counter> counters;
+  std::vector<init::Counter> counters;
   static auto fields(auto& m) { return std::tie(m.counters); }
 };
 
@@ -121,10 +140,15 @@ struct Reply {
   static auto fields(auto& m) { return std::tie(m.ticket, m.body); }
 };
 
-/// Host ids from here up are Pinfold's: the first block for the supervisor, each other for one sandbox at a
-/// time. They lie above the ranges that systemd, SSSD and useradd hand out, and below 2^31.
-inline constexpr std::uint32_t kFirstOwnId = 0x7800'0000;
+/// Of Pinfold's own host ids, the first block is for the supervisor and containers, and each other for one
+/// namespace sandbox at a time.
 inline constexpr std::uint32_t kIdsPerBlock = 0x1'0000;
 inline constexpr std::uint32_t kSandboxBlocks = 2000;
+/// The uid and gid that commands have, counted from the start of their block.
+inline constexpr std::uint32_t kSandboxId = 1000;
+
+inline std::string workspace_mount(const std::string& run_dir, std::uint32_t uid, std::uint64_t ticket) {
+  return run_dir + "/workspace-" + std::to_string(uid) + "-" + std::to_string(ticket);
+}
 
 }  // namespace pinfold::launcher

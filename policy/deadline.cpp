@@ -2,9 +2,12 @@
 
 namespace pinfold::policy {
 
-Deadline combine_timeouts(const Limit<double>& policy, std::optional<double> timeout_seconds) {
-  const Deadline wanted = timeout_seconds ? Deadline{*timeout_seconds, DeadlineSource::kRequest}
-                                          : Deadline{policy.default_value, DeadlineSource::kPolicy};
+Deadline combine_timeouts(const Limit<double>& policy, std::optional<double> sandbox_seconds,
+                          std::optional<double> request_seconds) {
+  Deadline wanted{policy.default_value, DeadlineSource::kPolicy};
+  if (sandbox_seconds) wanted = {*sandbox_seconds, DeadlineSource::kSandbox};
+  if (request_seconds && request_seconds <= sandbox_seconds.value_or(*request_seconds))
+    wanted = {*request_seconds, DeadlineSource::kRequest};
   if (policy.ceiling && *policy.ceiling < wanted.seconds) return {*policy.ceiling, DeadlineSource::kPolicy};
   return wanted;
 }

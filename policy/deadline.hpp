@@ -13,8 +13,10 @@ struct Deadline {
   DeadlineSource source = DeadlineSource::kPolicy;
 };
 
-/// The request's timeout, cut to the policy's ceiling; the policy's default if the request has none.
-Deadline combine_timeouts(const Limit<double>& policy, std::optional<double> timeout_seconds);
+/// The earliest of the request's timeout, the sandbox's and the policy's ceiling. The policy's default
+/// applies only if neither of the first two is set.
+Deadline combine_timeouts(const Limit<double>& policy, std::optional<double> sandbox_seconds,
+                          std::optional<double> request_seconds);
 
 /// `timeout`, or the end of the caller's whole task if that comes first.
 Deadline earliest(const Deadline& timeout, std::optional<double> seconds_to_deadline_unix);

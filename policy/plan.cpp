@@ -10,6 +10,7 @@
 namespace pinfold::policy {
 namespace {
 
+constexpr const char* kDefaultImage = "pinfold-base:local";
 constexpr std::uint64_t kDefaultCaptureBytes = 256 << 10;
 /// More could not be sent: a result is one line.
 constexpr std::uint64_t kMaxCaptureBytes = 16 << 20;
@@ -36,9 +37,11 @@ void choose_network(const Profile& profile, Plan& plan) {
   if (plan.network != Network::kNone && !profile.network) {
     throw Error(ErrorCode::kPolicyDenied, fmt::format("profile '{}' allows no network", profile.name));
   }
-  if (plan.network == Network::kBridge && plan.backend != Backend::kDocker) {
+  const Network offered = plan.backend == Backend::kDocker ? Network::kBridge : Network::kHost;
+  if (plan.network != Network::kNone && plan.network != offered) {
     throw Error(ErrorCode::kInvalidRequest,
-                "network 'bridge' is for the docker back end: use 'none' or 'host'");
+                fmt::format("the {} back end has no network '{}': its own is '{}'", name_of(plan.backend),
+                            name_of(plan.network), name_of(offered)));
   }
 }
 
@@ -89,15 +92,42 @@ void choose_output(Plan& plan) {
   }
 }
 
-/// Native is held only to what a cgroup can do. A request for more is refused, not ignored.
-void check_native(const Plan& plan) {
-  const auto refuse = [](std::string_view control) {
+/// A control that the back end does not have is refused, not ignored.
+void check_supported(const Plan& plan) {
+  const auto refuse = [&](std::string_view control) {
     throw Error(ErrorCode::kCommandUnavailable,
-                fmt::format("the native back end cannot enforce {}: use the namespace back end", control));
+                fmt::format("the {} back end cannot give {}: use the namespace back end",
+                            name_of(plan.backend), control));
   };
+  if (plan.backend != Backend::kNamespace && !plan.request.read_only_paths.empty()) refuse("read_only_paths");
+  if (plan.backend != Backend::kNative) return;
   if (plan.network != Network::kHost) refuse("network 'none'");
-  if (!plan.request.read_only_paths.empty()) refuse("read_only_paths");
   if (plan.request.limits.scratch_bytes) refuse("limits.scratch_bytes");
+  if (plan.image) refuse("an image");
+}
+
+void check_user(const Plan& plan) {
+  if (!plan.request.user || plan.other_users) return;
+  if (!plan.image) throw Error(ErrorCode::kInvalidRequest, "user needs a sandbox with an image");
+  throw Error(
+      ErrorCode::kPolicyDenied,
+      fmt::format(
+          "profile '{}' does not allow user on the {} back end{}", plan.profile, name_of(plan.backend),
+          plan.backend == Backend::kDocker ? ", where root is the host's: see --allow-docker-root" : ""));
+}
+
+Plan plan_sandbox(const Profile& profile, const HostGaps& gaps, ExecRequest request) {
+  Plan plan{.request = std::move(request), .profile = profile.name};
+  choose_backend(profile, plan);
+  choose_network(profile, plan);
+  const bool docker = plan.backend == Backend::kDocker;
+  choose_limits(profile, docker ? HostGaps{} : gaps, plan);  // The engine has cgroups of its own.
+  plan.image = docker ? plan.request.image.value_or(kDefaultImage) : plan.request.image;
+  plan.other_users = plan.image && profile.other_users.contains(plan.backend) && gaps.other_users.empty();
+  if (plan.request.user && !gaps.other_users.empty())
+    throw Error(ErrorCode::kCommandUnavailable, gaps.other_users);
+  check_supported(plan);
+  return plan;
 }
 
 }  // namespace
@@ -105,14 +135,82 @@ void check_native(const Plan& plan) {
 Plan decide(const Policy& policy, const HostGaps& gaps, const Caller& caller, ExecRequest request) {
   validate(request);
   const Profile& profile = policy.profile_for(caller, request.profile);
-  Plan plan{.request = std::move(request), .profile = profile.name};
-  choose_backend(profile, plan);
-  choose_network(profile, plan);
-  choose_limits(profile, gaps, plan);
+  Plan plan = plan_sandbox(profile, gaps, std::move(request));
+  check_user(plan);
+  plan.other_users =
+      plan.request.user.has_value();  // Its one command is known, so init keeps no more than it needs.
   choose_output(plan);
-  plan.timeout = combine_timeouts(profile.timeout_seconds, plan.request.timeout_seconds);
-  if (plan.backend == Backend::kNative) check_native(plan);
+  plan.timeout = combine_timeouts(profile.timeout_seconds, std::nullopt, plan.request.timeout_seconds);
   return plan;
+}
+
+Plan decide_sandbox(const Policy& policy, const HostGaps& gaps, const Caller& caller,
+                    const SandboxRequest& request) {
+  ExecRequest place{.backend = request.backend,
+                    .profile = request.profile,
+                    .image = request.image,
+                    .workspace = request.workspace,
+                    .read_only_paths = request.read_only_paths,
+                    .network = request.network,
+                    .limits = request.limits,
+                    .labels = request.labels};
+  validate_place(place);
+  validate_seconds("command_timeout_seconds", request.command_timeout_seconds);
+  validate_seconds("idle_timeout_seconds", request.idle_timeout_seconds);
+  const Profile& profile = policy.profile_for(caller, request.profile);
+  Plan plan = plan_sandbox(profile, gaps, std::move(place));
+  plan.timeout = combine_timeouts(profile.timeout_seconds, request.command_timeout_seconds, std::nullopt);
+  return plan;
+}
+
+Plan decide_within(const Policy& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
+                   ExecRequest request) {
+  validate(request);
+  const Limits& limits = request.limits;
+  const std::initializer_list<std::pair<const char*, bool>> fixed{
+      {"backend", request.backend.has_value()},
+      {"profile", request.profile.has_value()},
+      {"image", request.image.has_value()},
+      {"workspace", request.workspace.has_value()},
+      {"read_only_paths", !request.read_only_paths.empty()},
+      {"network", request.network.has_value()},
+      {"limits", limits.cpus || limits.memory_bytes || limits.pids || limits.scratch_bytes}};
+  for (const auto& [name, given] : fixed) {
+    if (given)
+      throw Error(ErrorCode::kInvalidRequest,
+                  fmt::format("{} cannot go with sandbox, which has its own", name));
+  }
+  if (request.user && rights.borrowed)
+    throw Error(ErrorCode::kPolicyDenied, "a borrowed handle cannot name a user");
+  const Profile& profile = policy.profile_for(caller, sandbox.profile);
+  Plan plan = sandbox;
+  plan.request = std::move(request);
+  plan.request.workspace = sandbox.request.workspace;
+  plan.request.read_only_paths = sandbox.request.read_only_paths;
+  if (!plan.request.cwd) plan.request.cwd = rights.cwd;
+  plan.writes = rights.writes;
+  check_user(plan);
+  choose_output(plan);
+  plan.timeout =
+      combine_timeouts(profile.timeout_seconds, rights.command_timeout_seconds, plan.request.timeout_seconds);
+  return plan;
+}
+
+Rights narrow(const Rights& lender, const BorrowRequest& request) {
+  if (request.cwd) validate_path("cwd", *request.cwd);
+  validate_seconds("command_timeout_seconds", request.command_timeout_seconds);
+  if (lender.writes == Writes::kDeny && request.writes == Writes::kAllow) {
+    throw Error(ErrorCode::kPolicyDenied, "writes cannot be allowed: the lender's are denied");
+  }
+  if (lender.command_timeout_seconds && request.command_timeout_seconds > lender.command_timeout_seconds) {
+    throw Error(ErrorCode::kPolicyDenied, fmt::format("command_timeout_seconds cannot exceed the lender's {}",
+                                                      *lender.command_timeout_seconds));
+  }
+  return {.borrowed = true,
+          .cwd = request.cwd ? request.cwd : lender.cwd,
+          .writes = request.writes.value_or(lender.writes),
+          .command_timeout_seconds = request.command_timeout_seconds ? request.command_timeout_seconds
+                                                                     : lender.command_timeout_seconds};
 }
 
 }  // namespace pinfold::policy

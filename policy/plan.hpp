@@ -16,6 +16,7 @@ struct HostGaps {
   std::string cpus;
   std::string memory;
   std::string pids;
+  std::string other_users;
 };
 
 /// Everything that is decided about a call before it runs.
@@ -24,6 +25,10 @@ struct Plan {
   ExecRequest request;
   std::string profile;
   Backend backend = Backend::kNamespace;
+  std::optional<std::string> image;
+  /// The sandbox can run commands as its root and its other users.
+  bool other_users = false;
+  Writes writes = Writes::kAllow;
   Network network = Network::kNone;
   /// A limit that is unset is not enforced.
   Limits limits;
@@ -38,7 +43,24 @@ struct Plan {
   std::vector<std::string> warnings;
 };
 
+/// What a handle on a lasting sandbox allows.
+struct Rights {
+  bool borrowed = false;
+  std::optional<std::string> cwd;
+  Writes writes = Writes::kAllow;
+  std::optional<double> command_timeout_seconds;
+};
+
 /// The plan for this caller's request, or a refusal as a thrown `pinfold::Error`.
 Plan decide(const Policy& policy, const HostGaps& gaps, const Caller& caller, ExecRequest request);
+
+/// The same for a lasting sandbox. Its plan has no program.
+Plan decide_sandbox(const Policy& policy, const HostGaps& gaps, const Caller& caller,
+                    const SandboxRequest& request);
+/// The same for a command in the lasting sandbox whose plan is `sandbox`.
+Plan decide_within(const Policy& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
+                   ExecRequest request);
+/// A borrower's rights, which are never wider than the lender's.
+Rights narrow(const Rights& lender, const BorrowRequest& request);
 
 }  // namespace pinfold::policy

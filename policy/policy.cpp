@@ -25,7 +25,7 @@ const Profile& Policy::profile_for(const Caller& caller, const std::optional<std
                                             (name ? " named '" + *name + "'" : ""));
 }
 
-Policy built_in_policy(std::uint32_t owner) {
+Policy built_in_policy(std::uint32_t owner, bool docker_root) {
   return {{Profile{
       .name = "default",
       .callers = {owner},
@@ -33,6 +33,8 @@ Policy built_in_policy(std::uint32_t owner) {
                    {Backend::kDocker, Permission::kAllow},
                    {Backend::kNative, Permission::kConfirm}},
       .network = true,
+      .other_users =
+          docker_root ? std::set{Backend::kNamespace, Backend::kDocker} : std::set{Backend::kNamespace},
       .timeout_seconds = {120},
       .cpus = {2},
       .memory_bytes = {1U << 30},

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,8 @@ struct Profile {
   std::map<Backend, Permission> backends;
   /// Whether a request may have any network at all. Native needs this.
   bool network = false;
+  /// Where a request with an image may name a `user`. On Docker that means the host's root.
+  std::set<Backend> other_users;
   Limit<double> timeout_seconds;
   Limit<double> cpus;
   Limit<std::uint64_t> memory_bytes;
@@ -50,6 +53,6 @@ struct Policy {
 };
 
 /// Admits only `owner`, has defaults but no ceilings, and wants native commands confirmed.
-Policy built_in_policy(std::uint32_t owner);
+Policy built_in_policy(std::uint32_t owner, bool docker_root = false);
 
 }  // namespace pinfold::policy

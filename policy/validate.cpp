@@ -19,13 +19,8 @@ void check_text(std::string_view name, std::string_view text) {
   if (text.find('\0') != std::string_view::npos) invalid(fmt::format("{} holds a NUL character", name));
 }
 
-void check_path(std::string_view name, const std::string& path) {
-  check_text(name, path);
-  if (path.size() >= PATH_MAX) invalid(fmt::format("{} is longer than {} bytes", name, PATH_MAX - 1));
-}
-
 void check_host_path(std::string_view name, const std::string& path) {
-  check_path(name, path);
+  validate_path(name, path);
   if (!path.starts_with('/')) invalid(fmt::format("{} must be an absolute path, not '{}'", name, path));
 }
 
@@ -53,7 +48,7 @@ void check_program(const ExecRequest& request) {
 }
 
 void check_paths(const ExecRequest& request) {
-  if (request.cwd) check_path("cwd", *request.cwd);
+  if (request.cwd) validate_path("cwd", *request.cwd);
   if (request.workspace) check_host_path("workspace", *request.workspace);
   std::size_t bytes = 0;
   for (const std::string& path : request.read_only_paths) {
@@ -71,9 +66,7 @@ void check_numbers(const ExecRequest& request) {
   check_range("limits.memory_bytes", request.limits.memory_bytes, base::kMemoryBytes);
   check_range("limits.pids", request.limits.pids, base::kPids);
   check_range("limits.scratch_bytes", request.limits.scratch_bytes, base::kScratchBytes);
-  if (request.timeout_seconds && !(*request.timeout_seconds > 0)) {
-    invalid(fmt::format("timeout_seconds must be above 0, not {}", *request.timeout_seconds));
-  }
+  validate_seconds("timeout_seconds", request.timeout_seconds);
   // The bound is the year 5138: a larger value is in milliseconds, and would mean no deadline at all.
   check_range("deadline_unix, in seconds since 1970,", request.deadline_unix, {0.0, 1e11});
 }
@@ -91,12 +84,29 @@ void check_labels(const ExecRequest& request) {
 
 }  // namespace
 
+void validate_path(std::string_view name, const std::string& path) {
+  check_text(name, path);
+  if (path.size() >= PATH_MAX) invalid(fmt::format("{} is longer than {} bytes", name, PATH_MAX - 1));
+}
+
+void validate_seconds(std::string_view name, const std::optional<double>& seconds) {
+  if (seconds && !(*seconds > 0)) invalid(fmt::format("{} must be above 0, not {}", name, *seconds));
+}
+
 void validate(const ExecRequest& request) {
   check_program(request);
+  validate_place(request);
+}
+
+void validate_place(const ExecRequest& request) {
   check_paths(request);
   check_numbers(request);
   check_labels(request);
-  if (request.profile) check_path("profile", *request.profile);
+  if (request.profile) validate_path("profile", *request.profile);
+  if (request.user) validate_path("user", *request.user);
+  if (request.user == "") invalid("user is empty");
+  if (request.image && !base::is_image_name(*request.image))
+    invalid(fmt::format("'{:.100}' is not an image's name", *request.image));
 }
 
 }  // namespace pinfold::policy

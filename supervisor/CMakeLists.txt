@@ -4,11 +4,13 @@ target_link_libraries(pinfold_output PUBLIC pinfold_api pinfold_base PRIVATE Ope
 
 add_executable(pinfold-supervisor
   artifacts/store.cpp
-  exec/execution.cpp exec/output_pump.cpp exec/queue.cpp exec/report.cpp exec/stdin_feed.cpp
+  exec/execution.cpp exec/job.cpp exec/output_pump.cpp exec/queue.cpp exec/report.cpp exec/stdin_feed.cpp
+  exec/transfer.cpp
   loop/loop.cpp
-  rpc/connection.cpp rpc/exec_json.cpp rpc/exec_methods.cpp rpc/json.cpp rpc/methods.cpp
-  rpc/params.cpp rpc/server.cpp rpc/session.cpp
-  sandboxes/counters.cpp sandboxes/init_link.cpp sandboxes/launcher_link.cpp sandboxes/sandbox.cpp
+  rpc/connection.cpp rpc/exec_json.cpp rpc/exec_methods.cpp rpc/file_methods.cpp rpc/json.cpp rpc/methods.cpp
+  rpc/params.cpp rpc/pending.cpp rpc/sandbox_methods.cpp rpc/server.cpp rpc/session.cpp
+  sandboxes/counters.cpp sandboxes/helper_link.cpp sandboxes/init_link.cpp sandboxes/lasting.cpp
+  sandboxes/registry.cpp sandboxes/sandbox.cpp
   confine.cpp main.cpp)
 target_link_libraries(pinfold-supervisor PRIVATE pinfold_output pinfold_policy Boost::headers OpenSSL::Crypto
                       PkgConfig::cap PkgConfig::seccomp fmt::fmt-header-only nlohmann_json::nlohmann_json)
@@ -20,6 +22,6 @@ target_precompile_headers(pinfold-supervisor PRIVATE
 pinfold_starts_fast(pinfold-supervisor)
 
 add_executable(pinfold-monitor monitor/helper.cpp monitor/listener.cpp monitor/main.cpp monitor/options.cpp
-               monitor/state.cpp)
+               monitor/run_dir.cpp monitor/state.cpp)
 target_link_libraries(pinfold-monitor PRIVATE pinfold_policy pinfold_boost_process)
 pinfold_starts_fast(pinfold-monitor)

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 
 #include <memory>
 
@@ -17,10 +18,11 @@ namespace {
 
 using base::check;
 
-// No way to make or name a socket, start a process, signal one, or make a link.
+// No way to bind or connect a socket, start a process, signal one, or make a link.
 constexpr std::string_view kAllowed =
     "accept4 brk clock_gettime close epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd2 exit exit_group "
-    "fchmod flock fstat futex getdents64 getpid getrandom gettid gettimeofday madvise memfd_create mremap "
+    "fchmod flock fstat fstatfs futex getdents64 getpid getrandom gettid gettimeofday madvise memfd_create "
+    "mremap "
     "munmap "
     "newfstatat openat pipe2 poll ppoll pread64 read recvmsg renameat renameat2 restart_syscall "
     "rt_sigprocmask "
@@ -47,6 +49,8 @@ void load_filter() {
   for (const int command : {F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL}) {
     allow("fcntl", {{1, SCMP_CMP_EQ, static_cast<scmp_datum_t>(command), 0}});
   }
+  // A pair of this type cannot be aimed at any address.
+  allow("socketpair", {{0, SCMP_CMP_EQ, AF_UNIX, 0}, {1, SCMP_CMP_EQ, SOCK_SEQPACKET | SOCK_CLOEXEC, 0}});
   must(::seccomp_load(filter.get()));  // Also sets no_new_privs.
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "base/error.hpp"
@@ -8,22 +9,13 @@
 namespace pinfold::supervisor {
 
 /// An internal failure as the caller sees it.
-inline Error refusal(base::Cause cause, const std::string& message) {
-  switch (cause) {
-    case base::Cause::kInvalid:
-      return {ErrorCode::kInvalidRequest, message};
-    case base::Cause::kDenied:
-      return {ErrorCode::kPolicyDenied, message};
-    case base::Cause::kNotFound:
-      return {ErrorCode::kNotFound, message};
-    case base::Cause::kOutsideWorkspace:
-      return {ErrorCode::kPathOutsideWorkspace, message};
-    case base::Cause::kBusy:
-      return {ErrorCode::kBusy, message};
-    case base::Cause::kHost:
-      break;
-  }
-  return {ErrorCode::kCommandUnavailable, message};
+inline Error refusal(base::Cause cause, const std::string& message, int os_error = 0) {
+  constexpr std::array kCodes{ErrorCode::kCommandUnavailable,   ErrorCode::kInvalidRequest,
+                              ErrorCode::kPolicyDenied,         ErrorCode::kNotFound,
+                              ErrorCode::kPathOutsideWorkspace, ErrorCode::kBusy};
+  static_assert(kCodes.size() == static_cast<std::size_t>(base::Cause::kLast) + 1,
+                "one for each cause, in order");
+  return {kCodes.at(static_cast<std::size_t>(cause)), message, os_error};
 }
 
 }  // namespace pinfold::supervisor

@@ -37,11 +37,12 @@ void prepare_process() {
   base::Fd monitor(STDIN_FILENO);
   base::Packet packet = base::receive_packet(monitor.get());
   if (packet.transfer == base::Transfer::kClosed) ::_exit(0);  // The monitor gave up, and has said why.
-  base::codec::require(packet.fds.size() == 3);
+  base::codec::require(packet.fds.size() == 4);
   const auto setup = base::decode<Setup>(packet.bytes);
-  const std::string confinement_gap = confine(setup.account, packet.fds[2].get());
+  const std::string confinement_gap = confine(setup.account, packet.fds[3].get());
 
-  Server server(setup, confinement_gap, std::move(packet.fds[1]), std::move(packet.fds[2]));
+  Server server(setup, confinement_gap, std::move(packet.fds[1]), std::move(packet.fds[2]),
+                std::move(packet.fds[3]));
   if (setup.is_private) {
     server.serve_only(std::move(packet.fds[0]));
   } else {

@@ -4,7 +4,7 @@
 #include "policy/plan.hpp"
 #include "supervisor/artifacts/store.hpp"
 #include "supervisor/exec/queue.hpp"
-#include "supervisor/sandboxes/launcher_link.hpp"
+#include "supervisor/sandboxes/registry.hpp"
 
 namespace pinfold::supervisor {
 
@@ -13,9 +13,12 @@ struct Services {
   policy::Policy policy;
   policy::HostGaps gaps;
   ServerInfo info;
-  LauncherLink launcher;
+  /// For commands whose writes are denied.
+  base::Filter deny_writes;
+  Helpers helpers;
   ArtifactStore artifacts;
   Queue queue;
+  Registry sandboxes{};
 };
 
 }  // namespace pinfold::supervisor

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "isolation/launcher_messages.hpp"
+#include "pinfold/names.hpp"
 
 namespace pinfold::supervisor {
 
@@ -21,26 +22,32 @@ struct Bounds {
   }
 };
 
+inline launcher::Kind kind_of(Backend backend) {
+  if (backend == Backend::kNamespace) return launcher::Kind::kNamespace;
+  return backend == Backend::kNative ? launcher::Kind::kNative : launcher::Kind::kDocker;
+}
+
 struct Account {
   std::uint32_t uid = 0;
   std::uint32_t gid = 0;
   static auto fields(auto& m) { return std::tie(m.uid, m.gid); }
 };
 
-/// Descriptors: the listener (a private daemon's one connection), the launcher's channel, the artifacts'
-/// folder.
+/// Descriptors: the listener (a private daemon's one connection), the launcher's channel, the broker's, the
+/// artifacts' folder.
 struct Setup {
   /// Who started the daemon.
   std::uint32_t owner = 0;
   /// What to become, if that was root.
   std::optional<Account> account;
   bool is_private = false;
+  bool docker_root = false;
   Bounds bounds;
   launcher::HostReport host;
   /// Not empty if no artifact can be stored: why.
   std::string store_gap;
   static auto fields(auto& m) {
-    return std::tie(m.owner, m.account, m.is_private, m.bounds, m.host, m.store_gap);
+    return std::tie(m.owner, m.account, m.is_private, m.docker_root, m.bounds, m.host, m.store_gap);
   }
 };
 

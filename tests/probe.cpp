@@ -29,7 +29,7 @@ long inject(unsigned long request) {
 long getpid_by_other_abi() {
 #ifdef __x86_64__
   // NOLINTNEXTLINE(misc-const-correctness): the assembly writes it.
-int result = 20;  // getpid on i386.
+  int result = 20;  // getpid on i386.
   asm volatile("int $0x80" : "+a"(result) : : "memory", "r8", "r9", "r10", "r11");
   errno = -result;
   return result;

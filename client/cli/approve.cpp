@@ -32,7 +32,11 @@ std::string question(const ApprovalRequest& approval) {
   };
   std::string words;
   for (const std::string& word : request.argv) words += quoted(word) + " ";
-  row("command", request.command.value_or(words));
+  if (request.command || !words.empty()) {
+    row("command", request.command.value_or(words));
+  } else {
+    row("create", "a lasting sandbox, through which the workspace's files can be read and written");
+  }
   row("workspace", request.workspace.value_or("(an empty one)"));
   if (request.cwd) row("cwd", *request.cwd);
   for (const auto& [name, value] : request.env) row("env", fmt::format("{}={}", name, quoted(value)));

@@ -28,6 +28,12 @@ int artifact_read(const ClientOptions& where, const std::string& id) {
   return 0;
 }
 
+int artifact_publish(const ClientOptions& where, const std::string& sandbox, const std::string& path,
+                     const PublishOptions& options) {
+  write_fully(STDOUT_FILENO, Client(where).publish_artifact(sandbox, path, options).id + "\n");
+  return 0;
+}
+
 int artifact_delete(const ClientOptions& where, const std::vector<std::string>& ids) {
   Client client(where);
   for (const std::string& id : ids) client.delete_artifact(id);

@@ -27,6 +27,11 @@ struct ServeOptions {
   std::optional<std::uint64_t> max_queued;
   std::optional<std::uint64_t> artifact_quota_bytes;
   std::optional<double> artifact_expiry_seconds;
+  std::optional<std::string> image_dir;
+  std::optional<std::string> docker_socket;
+  std::optional<std::string> docker_runtime;
+  std::optional<double> docker_timeout_seconds;
+  bool allow_docker_root = false;
 };
 
 int run(const ClientOptions& where, RunOptions options);
@@ -35,6 +40,16 @@ int doctor(const ClientOptions& where);
 int artifact_list(const ClientOptions& where);
 int artifact_read(const ClientOptions& where, const std::string& id);
 int artifact_delete(const ClientOptions& where, const std::vector<std::string>& ids);
+
+int artifact_publish(const ClientOptions& where, const std::string& sandbox, const std::string& path,
+                     const PublishOptions& options);
+
+int sandbox_create(const ClientOptions& where, const SandboxRequest& request, bool yes);
+int sandbox_list(const ClientOptions& where);
+int sandbox_borrow(const ClientOptions& where, const std::string& sandbox, const BorrowRequest& request);
+int sandbox_read(const ClientOptions& where, const std::string& sandbox, const std::string& path);
+int sandbox_write(const ClientOptions& where, const std::string& sandbox, const std::string& path,
+                  const WriteOptions& options);
 
 /// Shows the question on the terminal and reads the answer there. With no terminal, the answer is no.
 bool ask_on_terminal(const ApprovalRequest& approval);

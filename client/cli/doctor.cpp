@@ -35,6 +35,7 @@ class Doctor {
       examine_limits();
       examine_artifacts();
     }
+    examine_docker();
     return healthy_;
   }
 
@@ -107,8 +108,8 @@ class Doctor {
           {.argv = {"dd", "if=/dev/zero", "of=/dev/null", "bs=64M", "count=1"},
            .limits = {.memory_bytes = 16 << 20}},
           hits("memory"));
-    probe("pids", "12 processes do not fit in 4",
-          {.command = "for i in 1 2 3 4 5 6 7 8 9 10 11 12; do sleep 1 & done", .limits = {.pids = 4}},
+    probe("pids", "12 processes do not fit in 8",
+          {.command = "for i in 1 2 3 4 5 6 7 8 9 10 11 12; do sleep 1 & done", .limits = {.pids = 8}},
           hits("pids"));
     probe("cpus", "a busy command is held to a tenth of a CPU",
           {.argv = {"timeout", "0.5", "sh", "-c", "while :; do :; done"}, .limits = {.cpus = 0.1}},
@@ -116,6 +117,19 @@ class Doctor {
             return result.exit_code == 124 &&
                    result.usage.cpu_seconds.value_or(1e9) < result.duration_seconds / 2;
           });
+  }
+
+  /// Docker is optional, so its absence is only a warning.
+  void examine_docker() {
+    try {
+      client_.exec({.argv = {"true"}, .backend = Backend::kDocker});
+    } catch (const Error& error) {
+      return print("warn", "docker", error.what());
+    }
+    if (!runs(Backend::kDocker)) return;
+    examine_isolation();
+    examine_workspace();
+    examine_limits();
   }
 
   void examine_artifacts() {

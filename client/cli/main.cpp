@@ -38,6 +38,12 @@ constexpr const char* kServeExamples = R"(Examples:
   sudo pinfold serve
   pinfold serve --socket /tmp/pinfold.sock --state-dir ~/pinfold --artifact-quota 5G --artifact-expiry 7d)";
 
+constexpr const char* kSandboxExamples = R"(Examples, with `pinfold serve` running:
+  box=$(pinfold sandbox create --image pinfold-base:local --idle-timeout 1h)
+  pinfold sandbox write $box app/server.py < server.py
+  pinfold run --sandbox $box -c 'python3 app/server.py &'
+  pinfold sandbox close $box)";
+
 constexpr const char* kArtifactExamples = R"(Examples:
   pinfold artifact list
   pinfold artifact read ID > build.log)";
@@ -96,37 +102,49 @@ void add_client_options(CLI::App& app, ClientOptions& where) {
   add_value(app, "--state-dir", "DIR", "Where a private daemon keeps artifacts", where.state_dir, absolute);
 }
 
-void add_run_options(CLI::App& app, RunOptions& options) {
-  ExecRequest& request = options.request;
+/// What `run` and `sandbox create` share.
+template <class Request>
+void add_sandbox_options(CLI::App& app, Request& request, bool& yes) {
   Limits& limits = request.limits;
-  add_value(app, "-c,--command", "SCRIPT", "Run this /bin/sh text in place of a program", request.command,
-            as_is)
-      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
-  add_value(app, "--backend", "NAME", "namespace, or native, which is not isolation [namespace]",
+  add_value(app, "--backend", "NAME", "namespace, docker, or native, which is not isolation [namespace]",
             request.backend, named<Backend>);
   add_value(app, "--profile", "NAME", "The policy's profile to run under", request.profile, as_is);
-  add_value(app, "--workspace", "DIR", "The folder that the command may change [.]", request.workspace,
+  add_value(app, "--image", "NAME", "The root file system [the host's; docker: pinfold-base:local]",
+            request.image, as_is);
+  add_value(app, "--workspace", "DIR", "The folder that commands may change [.]", request.workspace,
             absolute);
-  add_value(app, "--cwd", "DIR", "Where to start, relative to the workspace", request.cwd, as_is);
   add_option(app, "--ro", "PATH", "Also show this path, read-only, in the sandbox; repeatable",
              [&](const std::string& path) { request.read_only_paths.push_back(absolute(path)); });
-  add_option(app, "-e,--env", "NAME[=VALUE]", "Set a variable, or pass on your own; repeatable",
-             [&](const std::string& text) { set_pair(request.env, text, std::getenv(text.c_str())); });
-  add_value(app, "--network", "NAME", "none or host [none; native: host]", request.network, named<Network>);
-  add_value(app, "--timeout", "TIME", "Such as 90s or 2m [2m]", request.timeout_seconds, base::parse_seconds);
+  add_value(app, "--network", "NAME", "none, host, or for docker bridge [none; native: host]",
+            request.network, named<Network>);
   add_value(app, "--memory", "SIZE", "Such as 512M or 1.5g [1G]", limits.memory_bytes, base::parse_size);
   add_value(app, "--cpus", "N", "CPU time, in cores, such as 0.5 [2]", limits.cpus, base::parse_number);
   add_value(app, "--pids", "N", "Processes and threads [512]", limits.pids, base::parse_count);
   add_value(app, "--scratch", "SIZE", "Room in /tmp, $HOME and the like [half the memory]",
             limits.scratch_bytes, base::parse_size);
-  add_value(app, "--save", "SIZE", "Also save each stream as an artifact, up to this size",
-            request.capture.save_bytes, base::parse_size);
   add_option(app, "--label", "NAME=VALUE", "Attach a label; repeatable",
              [&](const std::string& text) { set_pair(request.labels, text, nullptr); });
+  app.add_flag("-y,--yes", yes, "Confirm without asking");
+}
+
+void add_run_options(CLI::App& app, RunOptions& options) {
+  ExecRequest& request = options.request;
+  add_value(app, "-c,--command", "SCRIPT", "Run this /bin/sh text in place of a program", request.command,
+            as_is)
+      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  add_value(app, "--sandbox", "ID", "Run in this lasting sandbox, not a fresh one", request.sandbox, as_is);
+  add_sandbox_options(app, request, options.yes);
+  add_value(app, "--user", "NAME", "With an image: run as this user of it, such as root", request.user,
+            as_is);
+  add_value(app, "--cwd", "DIR", "Where to start, relative to the workspace", request.cwd, as_is);
+  add_option(app, "-e,--env", "NAME[=VALUE]", "Set a variable, or pass on your own; repeatable",
+             [&](const std::string& text) { set_pair(request.env, text, std::getenv(text.c_str())); });
+  add_value(app, "--timeout", "TIME", "Such as 90s or 2m [2m]", request.timeout_seconds, base::parse_seconds);
+  add_value(app, "--save", "SIZE", "Also save each stream as an artifact, up to this size",
+            request.capture.save_bytes, base::parse_size);
   app.add_flag("--merge-streams", request.merge_streams, "Send stderr to stdout, in the order written");
   app.add_flag("-n,--no-stdin", options.no_stdin, "Leave stdin unread, and give the command /dev/null");
   app.add_flag("--json", options.json, "Print the result as JSON in place of the output");
-  app.add_flag("-y,--yes", options.yes, "Confirm without asking");
 }
 
 void add_serve_options(CLI::App& app, ServeOptions& options) {
@@ -143,69 +161,174 @@ void add_serve_options(CLI::App& app, ServeOptions& options) {
             base::parse_size);
   add_value(app, "--artifact-expiry", "TIME", "How long an artifact is kept [24h]",
             options.artifact_expiry_seconds, base::parse_seconds);
+  add_value(app, "--image-dir", "DIR",
+            "Root file systems for the namespace back end [images, beside the programs' folder]",
+            options.image_dir, absolute);
+  add_value(app, "--docker-socket", "PATH",
+            "The Docker engine's socket [$DOCKER_HOST, the system's, a rootless one]", options.docker_socket,
+            absolute);
+  add_value(app, "--docker-runtime", "NAME", "The OCI runtime for containers [the engine's]",
+            options.docker_runtime, as_is);
+  add_value(app, "--docker-timeout", "TIME", "For each call to the engine [30s]",
+            options.docker_timeout_seconds, base::parse_seconds);
+  app.add_flag("--allow-docker-root", options.allow_docker_root,
+               "Allow --user on Docker, where root is the host's root");
 }
 
-int dispatch(std::vector<std::string> words) {
-  CLI::App app("Runs commands in sandboxes, under limits and deadlines.", "pinfold");
-  app.set_version_flag("--version", std::string("pinfold ") + kVersion);
-  app.footer(kExamples)->require_subcommand(0, 1);
-  app.get_formatter()->column_width(32);
-  ClientOptions where;
-  RunOptions run_options;
-  ServeOptions serve_options;
-  std::vector<std::string> ids;
+std::uint32_t parse_mode(const std::string& text) {
+  if (text.empty() || text.size() > 4 || text.find_first_not_of("01234567") != std::string::npos) {
+    throw base::Failure(base::Cause::kInvalid, "'" + text + "' is not an octal mode, such as 755");
+  }
+  return static_cast<std::uint32_t>(std::stoul(text, nullptr, 8));
+}
 
-  auto* run_app =
-      app.add_subcommand("run", "Run a command: pinfold run [OPTIONS] -- PROGRAM ARG..., or -c SCRIPT");
-  add_run_options(*run_app->footer(kRunExamples), run_options);
-  auto* serve_app = app.add_subcommand("serve", "Run the daemon in the foreground");
-  add_serve_options(*serve_app->footer(kServeExamples), serve_options);
-  auto* doctor_app =
-      app.add_subcommand("doctor", "Try each back end and control, and give the remedy for what fails");
-  doctor_app->footer("Exits with 1 if anything fails.");
-  auto* artifact_app = app.add_subcommand("artifact", "List, read or delete saved output");
-  artifact_app->footer(kArtifactExamples)->require_subcommand(1)->fallthrough(false);
-  auto* list_app = artifact_app->add_subcommand("list", "List your artifacts");
-  auto* read_app = artifact_app->add_subcommand("read", "Write an artifact to stdout");
-  auto* delete_app = artifact_app->add_subcommand("delete", "Delete artifacts");
-  read_app->add_option("id", ids, "The artifact")->required()->expected(1);
-  delete_app->add_option("id", ids, "The artifacts")->required();
-  for (CLI::App* client : {run_app, doctor_app, artifact_app, list_app, read_app, delete_app}) {
-    add_client_options(*client, where);
+/// Every subcommand, with what its options are parsed into.
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", std::string("pinfold ") + kVersion);
+    app_.footer(kExamples)->require_subcommand(0, 1);
+    app_.get_formatter()->column_width(32);
+    run_app_ = &add(app_, "run", "Run a command: pinfold run [OPTIONS] -- PROGRAM ARG..., or -c SCRIPT",
+                    [this] { return run_command(); });
+    add_run_options(*run_app_->footer(kRunExamples), run_);
+    auto* serve_app = app_.add_subcommand("serve", "Run the daemon in the foreground");
+    add_serve_options(*serve_app->footer(kServeExamples), serve_);
+    actions_[serve_app] = [this] { return serve(serve_); };
+    add(app_, "doctor", "Try each back end and control, and give the remedy for what fails", [this] {
+      return doctor(where_);
+    }).footer("Exits with 1 if anything fails.");
+    add_sandbox_commands(group("sandbox", "Create, use and close lasting sandboxes", kSandboxExamples));
+    add_artifact_commands(
+        group("artifact", "Publish, list, read or delete saved files and output", kArtifactExamples));
   }
 
-  // CLI11 would read "[a,b]" and the like in the program's arguments as its own syntax, so it never sees
-  // them.
-  ExecRequest& request = run_options.request;
-  if (const auto mark = std::ranges::find(words, "--"); mark != words.end() && words[0] == "run") {
-    request.argv.assign(mark + 1, words.end());
-    words.erase(mark, words.end());
-  }
-  std::ranges::reverse(words);
-  try {
-    app.parse(words);
-  } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return app.exit(error);
-    const bool stray = run_app->parsed() && dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
-    say(error.what() + std::string(stray ? "; the program goes after --. " : ". ") + "See --help");
+  int dispatch(std::vector<std::string> words) {
+    // CLI11 would read "[a,b]" and the like in the program's arguments as its own syntax, so it never sees
+    // them.
+    if (const auto mark = std::ranges::find(words, "--"); mark != words.end() && words[0] == "run") {
+      run_.request.argv.assign(mark + 1, words.end());
+      words.erase(mark, words.end());
+    }
+    std::ranges::reverse(words);
+    try {
+      app_.parse(words);
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() == 0) return app_.exit(error);
+      const bool stray = run_app_->parsed() && dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
+      say(error.what() + std::string(stray ? "; the program goes after --. " : ". ") + "See --help");
+      return kOwnFailure;
+    }
+    for (const auto& [subcommand, action] : actions_) {
+      if (subcommand->parsed()) return action();
+    }
+    std::cerr << app_.help();
     return kOwnFailure;
   }
 
-  if (run_app->parsed()) {
+ private:
+  CLI::App& add(CLI::App& parent, const std::string& name, const std::string& help,
+                std::function<int()> action) {
+    CLI::App* subcommand = parent.add_subcommand(name, help);
+    add_client_options(*subcommand, where_);
+    actions_[subcommand] = std::move(action);
+    return *subcommand;
+  }
+
+  CLI::App& group(const std::string& name, const std::string& help, const char* examples) {
+    CLI::App& parent = *app_.add_subcommand(name, help)->footer(examples)->require_subcommand(1);
+    add_client_options(parent, where_);
+    return parent;
+  }
+
+  CLI::App& with_sandbox(CLI::App& app) {
+    app.add_option("sandbox", id_, "The sandbox, or a borrowed handle")->required();
+    return app;
+  }
+
+  CLI::App& with_path(CLI::App& app) {
+    with_sandbox(app).add_option("path", path_, "In the sandbox; relative to its workspace")->required();
+    return app;
+  }
+
+  /// A lasting sandbox would end with a private daemon.
+  [[nodiscard]] ClientOptions daemon() const {
+    ClientOptions running = where_;
+    running.private_daemon = false;
+    return running;
+  }
+
+  int run_command() {
+    ExecRequest& request = run_.request;
     if (request.command.has_value() == !request.argv.empty()) {
       throw Error(ErrorCode::kInvalidRequest, "give either a program after --, or a script with -c");
     }
-    if (!request.workspace) request.workspace = absolute(".");
-    return run(where, std::move(run_options));
+    if (!request.workspace && !request.sandbox) request.workspace = absolute(".");
+    return run(request.sandbox ? daemon() : where_, run_);
   }
-  if (serve_app->parsed()) return serve(serve_options);
-  if (doctor_app->parsed()) return doctor(where);
-  if (list_app->parsed()) return artifact_list(where);
-  if (read_app->parsed()) return artifact_read(where, ids.at(0));
-  if (delete_app->parsed()) return artifact_delete(where, ids);
-  std::cerr << app.help();
-  return kOwnFailure;
-}
+
+  void add_sandbox_commands(CLI::App& parent) {
+    CLI::App& create = add(parent, "create", "Create one, and print its id", [this] {
+      if (!sandbox_.workspace) sandbox_.workspace = absolute(".");
+      return sandbox_create(daemon(), sandbox_, run_.yes);
+    });
+    add_sandbox_options(create, sandbox_, run_.yes);
+    add_value(create, "--timeout", "TIME", "The most that one command gets", sandbox_.command_timeout_seconds,
+              base::parse_seconds);
+    add_value(create, "--idle-timeout", "TIME", "Close it after this long unused [never]",
+              sandbox_.idle_timeout_seconds, base::parse_seconds);
+    add(parent, "list", "List yours", [this] { return sandbox_list(daemon()); });
+    CLI::App& borrow = with_sandbox(add(parent, "borrow", "Print a narrower handle, for a child agent",
+                                        [this] { return sandbox_borrow(daemon(), id_, borrow_); }));
+    add_value(borrow, "--cwd", "DIR", "Where its commands start", borrow_.cwd, as_is);
+    add_value(borrow, "--writes", "NAME", "allow or deny", borrow_.writes, named<Writes>);
+    add_value(borrow, "--timeout", "TIME", "The most that one command gets", borrow_.command_timeout_seconds,
+              base::parse_seconds);
+    with_path(add(parent, "read", "Write one of its files to stdout",
+                  [this] { return sandbox_read(daemon(), id_, path_); }));
+    CLI::App& write = with_path(add(parent, "write", "Write stdin to one of its files",
+                                    [this] { return sandbox_write(daemon(), id_, path_, write_); }));
+    write.add_flag("--append", write_.append, "Add to the file's end");
+    add_value(write, "--mode", "OCTAL", "Such as 755", write_.mode, parse_mode);
+    with_sandbox(add(parent, "stop", "End its processes and keep its files", [this] {
+      Client(daemon()).stop_sandbox(id_);
+      return 0;
+    }));
+    with_sandbox(add(parent, "close", "Remove all but its workspace and artifacts", [this] {
+      Client(daemon()).close_sandbox(id_);
+      return 0;
+    }));
+  }
+
+  void add_artifact_commands(CLI::App& parent) {
+    CLI::App& publish =
+        with_path(add(parent, "publish", "Store a copy of a sandbox's workspace file, and print its id",
+                      [this] { return artifact_publish(daemon(), id_, path_, publish_); }));
+    add_value(publish, "--name", "NAME", "[the file's]", publish_.name, as_is);
+    add_value(publish, "--media-type", "TYPE", "[by the name's ending]", publish_.media_type, as_is);
+    add(parent, "list", "List your artifacts", [this] { return artifact_list(where_); });
+    add(parent, "read", "Write an artifact to stdout", [this] { return artifact_read(where_, id_); })
+        .add_option("id", id_, "The artifact")
+        ->required();
+    add(parent, "delete", "Delete artifacts", [this] { return artifact_delete(where_, ids_); })
+        .add_option("id", ids_, "The artifacts")
+        ->required();
+  }
+
+  CLI::App app_{"Runs commands in sandboxes, under limits and deadlines.", "pinfold"};
+  CLI::App* run_app_ = nullptr;
+  std::map<const CLI::App*, std::function<int()>> actions_;
+  ClientOptions where_;
+  RunOptions run_;
+  ServeOptions serve_;
+  SandboxRequest sandbox_;
+  BorrowRequest borrow_;
+  WriteOptions write_;
+  PublishOptions publish_;
+  std::string id_;
+  std::string path_;
+  std::vector<std::string> ids_;
+};
 
 }  // namespace
 }  // namespace pinfold::cli
@@ -217,7 +340,7 @@ int main(int argc, char** argv) {
     if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) < 0) return cli::kOwnFailure;
   }
   try {
-    return cli::dispatch({argv + 1, argv + argc});
+    return cli::CommandLine().dispatch({argv + 1, argv + argc});
   } catch (const Error& error) {
     cli::say(std::string(error.what()) + " (" + std::string(name_of(error.code())) + ")");
   } catch (const std::exception& error) {

@@ -1,4 +1,4 @@
-#include <poll.h>
+
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
@@ -37,19 +37,15 @@ void forward_stdin(Execution execution) {
   try {
     // Read nothing until the command has started: the terminal may be needed for a question.
     if (!execution.write_stdin("")) return;
-    std::string buffer(256 << 10, '\0');
-    for (;;) {
-      const ssize_t count = ::read(STDIN_FILENO, buffer.data(), buffer.size());
-      if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
-        pollfd input{STDIN_FILENO, POLLIN, 0};
-        ::poll(&input, 1, -1);
-        continue;
+    try {
+      for (std::string bytes; !(bytes = read_stdin()).empty();) {
+        if (!execution.write_stdin(bytes)) return;
       }
-      // EIO is what a background job gets from its terminal.
-      if (count < 0 && errno != EIO) say(base::Failure(errno, "read stdin").what());
-      if (count <= 0) return execution.close_stdin();
-      if (!execution.write_stdin(std::string_view(buffer).substr(0, static_cast<std::size_t>(count)))) return;
+    } catch (const base::Failure& failure) {
+      if (failure.os_error() != EIO)
+        say(failure.what());  // That is what a background job gets from its terminal.
     }
+    execution.close_stdin();
   } catch (const Error&) {
     return;  // The connection is gone, which the main thread reports.
   }

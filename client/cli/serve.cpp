@@ -18,17 +18,26 @@ int serve(const ServeOptions& options) {
   if (options.max_running == 0U) throw Error(ErrorCode::kInvalidRequest, "--max-running must be at least 1");
 
   std::vector<std::string> words{base::own_program_dir() + "/pinfold-monitor", "socket=" + *socket};
-  if (options.state_dir) words.push_back("state_dir=" + *options.state_dir);
+  for (const auto& [key, value] : {std::pair("state_dir=", options.state_dir),
+                                   {"image_dir=", options.image_dir},
+                                   {"docker_socket=", options.docker_socket},
+                                   {"docker_runtime=", options.docker_runtime}}) {
+    if (value) words.push_back(key + *value);
+  }
+  if (options.allow_docker_root) words.emplace_back("docker_root");
   const auto add = [&](const std::string& key, const std::optional<std::uint64_t>& value) {
     if (value) words.push_back(key + "=" + std::to_string(*value));
   };
   add("max_running", options.max_running);
   add("max_queued", options.max_queued);
   add("artifact_quota_bytes", options.artifact_quota_bytes);
-  if (const auto seconds = options.artifact_expiry_seconds) {
-    if (*seconds < 0.001) throw Error(ErrorCode::kInvalidRequest, "--artifact-expiry must be above 0");
-    add("artifact_expiry_ms", std::llround(std::min(*seconds, 1e12) * 1000));
-  }
+  const auto add_ms = [&](const std::string& key, const std::string& flag,
+                          const std::optional<double>& seconds, double most) {
+    if (seconds && *seconds < 0.001) throw Error(ErrorCode::kInvalidRequest, flag + " must be above 0");
+    if (seconds) add(key, std::llround(std::min(*seconds, most) * 1000));
+  };
+  add_ms("artifact_expiry_ms", "--artifact-expiry", options.artifact_expiry_seconds, 1e12);
+  add_ms("docker_timeout_ms", "--docker-timeout", options.docker_timeout_seconds, 86400);
 
   std::vector<char*> argv;
   argv.reserve(words.size() + 1);

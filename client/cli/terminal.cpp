@@ -20,6 +20,18 @@ void write_fully(int fd, std::string_view bytes) {
   }
 }
 
+std::string read_stdin() {
+  std::string bytes(256 << 10, '\0');
+  ssize_t count = 0;
+  while ((count = ::read(STDIN_FILENO, bytes.data(), bytes.size())) < 0 &&
+         (errno == EAGAIN || errno == EINTR)) {
+    pollfd input{STDIN_FILENO, POLLIN, 0};
+    ::poll(&input, 1, -1);
+  }
+  bytes.resize(static_cast<std::size_t>(base::check(count, "read stdin")));
+  return bytes;
+}
+
 void say(std::string_view message) noexcept { base::complain(base::printable(message)); }
 
 }  // namespace pinfold::cli

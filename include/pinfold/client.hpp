@@ -63,6 +63,8 @@ struct ClientOptions {
   std::optional<std::string> state_dir{};
   /// The folder that holds Pinfold's programs. Unset: this program's own folder, else $PATH.
   std::optional<std::string> program_dir{};
+  /// False: fail if no daemon is running. A lasting sandbox would end with a private one.
+  bool private_daemon = true;
 };
 
 /// One connection. Destroying it cancels its running commands.
@@ -82,6 +84,27 @@ class Client {
   /// Sends the request and returns at once. The request must fit in one 16 MiB line.
   Execution start(const ExecRequest& request, ExecCallbacks callbacks = {});
 
+  /// Only `callbacks.on_approval` is used, for a native sandbox.
+  SandboxInfo create_sandbox(const SandboxRequest& request, ExecCallbacks callbacks = {});
+  std::vector<SandboxInfo> list_sandboxes();
+  /// Returns a handle to use in place of the sandbox's id.
+  std::string borrow_sandbox(const std::string& sandbox, const BorrowRequest& request);
+  /// Ends every process and keeps the files. With `generation`, only if the sandbox is still in that life.
+  void stop_sandbox(const std::string& sandbox, std::optional<std::uint64_t> generation = {});
+  void close_sandbox(const std::string& sandbox);
+
+  /// Files of any size, in constant memory. `next_chunk` returns an empty string at the end.
+  void read_file(const std::string& sandbox, const std::string& path,
+                 const std::function<void(std::string_view)>& on_chunk);
+  void write_file(const std::string& sandbox, const std::string& path,
+                  const std::function<std::string()>& next_chunk, const WriteOptions& options = {});
+  std::string read_file(const std::string& sandbox, const std::string& path);
+  void write_file(const std::string& sandbox, const std::string& path, std::string_view bytes,
+                  const WriteOptions& options = {});
+
+  /// Stores a copy of a workspace file.
+  Artifact publish_artifact(const std::string& sandbox, const std::string& path,
+                            const PublishOptions& options = {});
   std::vector<Artifact> list_artifacts();
   /// Hands the artifact to `on_chunk` piece by piece, on the calling thread.
   void read_artifact(const std::string& id, const std::function<void(std::string_view)>& on_chunk);

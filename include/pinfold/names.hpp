@@ -15,6 +15,8 @@ enum class Network : std::uint8_t { kNone, kHost, kBridge };
 
 enum class Stream : std::uint8_t { kStdout, kStderr };
 
+enum class Writes : std::uint8_t { kAllow, kDeny };
+
 enum class DeadlineSource : std::uint8_t { kPolicy, kSandbox, kRequest, kDeadlineUnix };
 
 enum class Status : std::uint8_t {
@@ -59,6 +61,7 @@ constexpr auto list(Text... text) {
 constexpr auto names(Backend /*tag*/) { return list("namespace", "native", "docker"); }
 constexpr auto names(Network /*tag*/) { return list("none", "host", "bridge"); }
 constexpr auto names(Stream /*tag*/) { return list("stdout", "stderr"); }
+constexpr auto names(Writes /*tag*/) { return list("allow", "deny"); }
 constexpr auto names(DeadlineSource /*tag*/) { return list("policy", "sandbox", "request", "deadline_unix"); }
 constexpr auto names(Status /*tag*/) {
   return list("unrecognised", "exited", "signalled", "start_failed", "timed_out", "out_of_memory",

@@ -1,4 +1,4 @@
-// The parameters of `exec`. What is left unset takes the policy's default; docs/protocol.md has each one.
+// The parameters of calls. What is left unset takes the policy's default; docs/protocol.md has each one.
 #pragma once
 
 #include <cstdint>
@@ -37,8 +37,14 @@ struct ExecRequest {
   std::optional<std::string> command{};
   std::vector<std::string> argv{};
 
+  /// Run in this lasting sandbox. The members from here to `limits` describe a fresh one, and must then be
+  /// unset.
+  std::optional<std::string> sandbox{};
   std::optional<Backend> backend{};
   std::optional<std::string> profile{};
+  /// A Docker image; for the namespace back end, a root file system of that name in the daemon's image
+  /// folder.
+  std::optional<std::string> image{};
   /// An absolute path on the host. Unset: an empty scratch folder.
   std::optional<std::string> workspace{};
   /// Absolute host paths that appear, read-only, at the same place in the sandbox.
@@ -46,6 +52,8 @@ struct ExecRequest {
   std::optional<Network> network{};
   Limits limits{};
 
+  /// With an image: a name or uid in it. Unset: the sandbox's own user.
+  std::optional<std::string> user{};
   std::optional<std::string> cwd{};
   std::map<std::string, std::string> env{};
   /// Any bytes. Unset, and without `stdin_open`: /dev/null.
@@ -64,6 +72,42 @@ struct ExecRequest {
   bool exact_bytes = false;
 
   std::map<std::string, std::string> labels{};
+};
+
+/// For a lasting sandbox. The members up to `limits` mean what they do in `ExecRequest`.
+struct SandboxRequest {
+  std::optional<Backend> backend{};
+  std::optional<std::string> profile{};
+  std::optional<std::string> image{};
+  std::optional<std::string> workspace{};
+  std::vector<std::string> read_only_paths{};
+  std::optional<Network> network{};
+  Limits limits{};
+  /// Both the default and the most that one command gets.
+  std::optional<double> command_timeout_seconds{};
+  /// Close it once no call has used it for this long.
+  std::optional<double> idle_timeout_seconds{};
+  std::map<std::string, std::string> labels{};
+};
+
+/// A narrower handle on a sandbox. What is unset stays as the lender has it.
+struct BorrowRequest {
+  std::optional<std::string> cwd{};
+  std::optional<Writes> writes{};
+  std::optional<double> command_timeout_seconds{};
+};
+
+struct WriteOptions {
+  bool append = false;
+  /// Permission bits, such as 0755.
+  std::optional<std::uint32_t> mode{};
+};
+
+struct PublishOptions {
+  /// Unset: the file's own.
+  std::optional<std::string> name{};
+  /// Unset: by the name's ending.
+  std::optional<std::string> media_type{};
 };
 
 }  // namespace pinfold

@@ -15,8 +15,9 @@ struct Artifact {
   std::string id;
   std::uint64_t bytes = 0;
   std::string sha256;
-  /// What it holds: "body", "stdout" or "stderr".
+  /// "body", "stdout", "stderr", or a published file's name.
   std::string name;
+  std::string media_type;
   double expires_unix = 0;
 };
 
@@ -52,6 +53,8 @@ struct Enforced {
 struct ExecResult {
   std::string id;
   Backend backend = Backend::kNamespace;
+  /// In a lasting sandbox: which of its lives the command ran in.
+  std::optional<std::uint64_t> generation;
   Status status = Status::kOutcomeUnknown;
   /// False if the call ended before its command was handed to a sandbox, or the program could not start.
   bool started = false;
@@ -81,6 +84,20 @@ struct ExecResult {
 
   /// The result as it came over the wire, with any fields that this library does not know.
   std::string json;
+};
+
+struct SandboxInfo {
+  std::string id;
+  Backend backend = Backend::kNamespace;
+  /// "running", "stopping", "stopped" or "lost".
+  std::string state;
+  /// Starts at 1, and goes up when a command restarts it after a stop.
+  std::uint64_t generation = 0;
+  std::optional<std::string> workspace;
+  std::optional<std::string> image;
+  Enforced enforced;
+  std::map<std::string, std::string> labels;
+  std::vector<std::string> warnings;
 };
 
 struct ServerInfo {

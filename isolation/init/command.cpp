@@ -2,17 +2,18 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <array>
 #include <chrono>
 #include <optional>
 
-#include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
 #include "isolation/init/descendants.hpp"
+#include "isolation/init/landlock.hpp"
 #include "isolation/init/workspace.hpp"
 
 namespace pinfold::init {
@@ -80,7 +81,18 @@ class Tree {
   std::optional<int> status_;
 };
 
-Event run(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const OomBias& oom_bias) {
+std::uint64_t childrens_cpu_microseconds() {
+  rusage usage{};
+  ::getrusage(RUSAGE_CHILDREN, &usage);
+  return static_cast<std::uint64_t>(((usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1'000'000) +
+                                    usage.ru_utime.tv_usec + usage.ru_stime.tv_usec);
+}
+
+}  // namespace
+
+bool kill_descendants(int child_signals) { return Tree(0, child_signals).kill(); }
+
+Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const Context& context) {
   if (fds.size() != 3U + (spawn.has_stdin ? 1U : 0U) + (spawn.has_script ? 1U : 0U)) {
     throw base::Failure(EMFILE, "receive the command's descriptors");
   }
@@ -91,13 +103,17 @@ Event run(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const OomB
               .script = spawn.has_script ? std::move(fds.back()) : base::Fd()};
   fds.clear();
   std::optional<TemporaryWorkspace> workspace;
-  if (program.temporary_workspace) workspace.emplace();
-  enter_cwd(program.cwd, program.confine_cwd);
+  if (spawn.place.temporary_workspace) workspace.emplace();
+  const base::Fd ruleset =
+      program.deny_writes.empty() ? base::Fd() : scratch_only_ruleset(spawn.place.native);
+  const std::optional<User> user = act_as(spawn.place.user, context.own_user);
+  enter_cwd(spawn.place.cwd, spawn.place.native);
   base::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
   const base::Fd child_signals = base::watch_signals({SIGCHLD});
 
   const auto start = Clock::now();
-  const Spawned spawned = spawn_program(program, std::move(stdio), oom_bias);
+  const Spawned spawned = spawn_program(program, std::move(stdio), user, ruleset.get(),
+                                        context.lasting ? nullptr : &context.oom_bias);
   if (spawned.os_error != 0) return StartFailed{spawned.os_error};
   // The command is running: from here nothing throws, since `Failed` promises that nothing ran.
   tell(channel, Started{});
@@ -109,26 +125,9 @@ Event run(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const OomB
   const std::chrono::nanoseconds duration = Clock::now() - start;
   return Ended{.wait_status = status.value_or(0),
                .stopped = !status,
-               .clean = tree.kill(),
-               .nanoseconds = static_cast<std::uint64_t>(duration.count())};
-}
-
-}  // namespace
-
-void tell(int channel, const Event& event) {
-  try {
-    base::send_packet(channel, base::encode(event));
-  } catch (const base::Failure& failure) {
-    base::complain(failure.what());  // The supervisor's own deadline covers a message that never comes.
-  }
-}
-
-void run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const OomBias& oom_bias) {
-  try {
-    tell(channel, run(channel, spawn, std::move(fds), oom_bias));
-  } catch (const base::Failure& failure) {
-    tell(channel, Failed{failure.cause(), failure.what()});
-  }
+               .clean = (context.lasting && status) || tree.kill(),  // In a lasting sandbox, services stay.
+               .nanoseconds = static_cast<std::uint64_t>(duration.count()),
+               .cpu_microseconds = childrens_cpu_microseconds()};
 }
 
 }  // namespace pinfold::init

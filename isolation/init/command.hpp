@@ -4,14 +4,14 @@
 #include <vector>
 
 #include "base/fd.hpp"
-#include "isolation/init/spawn.hpp"
-#include "isolation/init_messages.hpp"
+#include "isolation/init/task.hpp"
 
 namespace pinfold::init {
 
-void tell(int channel, const Event& event);
+/// Makes this process the command's subreaper. Returns `StartFailed` or `Ended`; if it throws, nothing ran.
+Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const Context& context);
 
-/// Makes this process the command's subreaper. Sends exactly one of `Failed`, `StartFailed` and `Ended`.
-void run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const OomBias& oom_bias);
+/// Kills and reaps every descendant of this subreaper. False if some would not go.
+bool kill_descendants(int child_signals);
 
 }  // namespace pinfold::init

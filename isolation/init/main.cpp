@@ -4,38 +4,49 @@
 // working folder in the workspace and the base environment as its own. All that follows is the same on every
 // back end: start the command, reap whatever it leaves, end its whole tree, and say how it went.
 //
-// Init has no more privilege than the command. What keeps the command from forging its own result is that
-// init is not dumpable, so its memory and descriptors are out of reach, and that it takes no signal that it
-// could refuse. When the channel closes the daemon is gone, and init ends everything.
+// Init has no more privilege than a command can have. What keeps the command from forging its own result is
+// that init is not dumpable, so its memory and descriptors are out of reach, and that it takes no signal that
+// it could refuse. When the channel closes the daemon is gone, and init ends everything.
 
 #include <sys/prctl.h>
 
 #include <exception>
+#include <span>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
-#include "base/process.hpp"
-#include "isolation/init/command.hpp"
-#include "isolation/init/spawn.hpp"
+#include "isolation/init/container.hpp"
+#include "isolation/init/landlock.hpp"
+#include "isolation/init/lasting.hpp"
+#include "isolation/init/task.hpp"
 
 namespace pinfold::init {
 namespace {
 
 constexpr int kChannel = STDIN_FILENO;
 
-void serve() {
-  const OomBias oom_bias;  // First: the file is out of reach once init is not dumpable.
+/// user=UID: init is the sandbox's root, and that is the user to run as. connect=PATH: init is in a
+/// container.
+void serve(std::span<char*> arguments) {
+  Context context;  // First: its OOM setting is out of reach once init is not dumpable.
   base::check(::prctl(PR_SET_DUMPABLE, 0), "make init non-dumpable");
   base::set_all_signals_blocked(true);
   base::reset_signal_actions();
-  tell(kChannel, Ready{});
+  ContainerCounters counters;
+  for (const std::string argument : arguments) {
+    if (argument.starts_with("user=")) context.own_user = argument.substr(5);
+    if (argument.starts_with("connect=")) counters = join_from_container(argument.substr(8), kChannel);
+  }
+  std::vector<int> fds;
+  for (const base::Fd& file : counters.files) fds.push_back(file.get());
+  base::send_packet(kChannel, base::encode(Event(Ready{has_landlock(), counters.kinds})), fds);
+  counters = {};
 
   base::Packet packet = base::receive_packet(kChannel);
   if (packet.transfer != base::Transfer::kDone) return;
   const auto request = base::decode<Request>(packet.bytes);
-  if (const auto* spawn = std::get_if<Spawn>(&request)) {
-    run_command(kChannel, *spawn, std::move(packet.fds), oom_bias);
-  }
+  if (const auto* last = std::get_if<Last>(&request)) return serve_lasting(kChannel, *last, context);
+  run_task(kChannel, request, std::move(packet.fds), context);
   // Exiting tears the namespaces down. Wait for the hang-up, so that it does not compete with the reply.
   while (base::receive_packet(kChannel).transfer == base::Transfer::kDone) {
   }
@@ -44,9 +55,9 @@ void serve() {
 }  // namespace
 }  // namespace pinfold::init
 
-int main() {
+int main(int argc, char** argv) {
   try {
-    pinfold::init::serve();
+    pinfold::init::serve(std::span(argv + 1, argv + argc));
     return 0;
   } catch (const std::exception& error) {
     pinfold::base::complain(error.what());

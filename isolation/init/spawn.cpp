@@ -1,6 +1,7 @@
 #include "isolation/init/spawn.hpp"
 
 #include <sched.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -18,20 +19,23 @@ constexpr int kScriptFd = 3;
 /// All that the child needs, made beforehand: it shares init's memory and must not allocate.
 struct Launch {
   const Stdio& stdio;
+  const std::optional<User>& user;
+  int ruleset;
+  const base::Filter& filter;
   std::vector<std::string> candidates;
   std::vector<char*> argv;
   std::vector<char*> env;
   int os_error = 0;
 };
 
-std::vector<std::string> environment_for(const Program& program) {
+std::vector<std::string> environment_for(const Program& program, const std::optional<User>& user) {
+  std::vector<std::string> defaults = user ? user->env : std::vector<std::string>();
+  for (char* const* own = environ; *own != nullptr; ++own) defaults.emplace_back(*own);
   std::vector<std::string> env = program.env;
-  for (char* const* own = environ; *own != nullptr; ++own) {
-    const std::string_view entry = *own;
-    const std::string_view name = entry.substr(0, entry.find('=') + 1);
-    if (std::ranges::none_of(program.env, [&](const std::string& set) { return set.starts_with(name); })) {
-      env.emplace_back(entry);
-    }
+  for (const std::string& entry : defaults) {
+    const std::string name = entry.substr(0, entry.find('=') + 1);
+    if (std::ranges::none_of(env, [&](const std::string& set) { return set.starts_with(name); }))
+      env.push_back(entry);
   }
   return env;
 }
@@ -63,9 +67,17 @@ bool take_stdio(const Stdio& stdio) {
   return !stdio.script || (::dup2(stdio.script.get(), kScriptFd) >= 0 && ::fcntl(kScriptFd, F_SETFD, 0) == 0);
 }
 
+bool narrow(const Launch& launch) {
+  // Leaving uid 0 clears every capability. The raw call, as glibc's would look at init's threads.
+  if (launch.user && ::syscall(SYS_setresuid, launch.user->uid, launch.user->uid, launch.user->uid) != 0)
+    return false;
+  return launch.ruleset < 0 ||
+         (base::load_filter(launch.filter) && ::syscall(SYS_landlock_restrict_self, launch.ruleset, 0) == 0);
+}
+
 int in_child(void* argument) {
   Launch& launch = *static_cast<Launch*>(argument);
-  if (::setsid() < 0 || !take_stdio(launch.stdio)) {
+  if (::setsid() < 0 || !take_stdio(launch.stdio) || !narrow(launch)) {
     launch.os_error = errno;
     return 1;
   }
@@ -97,16 +109,23 @@ void OomBias::restore() const noexcept {
   if (::write(file_.get(), own_.data(), own_.size()) < 0) base::complain("cannot restore oom_score_adj");
 }
 
-Spawned spawn_program(const Program& program, Stdio stdio, const OomBias& oom_bias) {
+Spawned spawn_program(const Program& program, Stdio stdio, const std::optional<User>& user, int ruleset,
+                      const OomBias* oom_bias) {
   if (program.argv.empty()) return {.os_error = EINVAL};
-  const std::vector<std::string> env = environment_for(program);
-  Launch launch{stdio, candidates_for(program.argv[0], env), pointers_to(program.argv), pointers_to(env)};
+  const std::vector<std::string> env = environment_for(program, user);
+  Launch launch{stdio,
+                user,
+                ruleset,
+                program.deny_writes,
+                candidates_for(program.argv[0], env),
+                pointers_to(program.argv),
+                pointers_to(env)};
   // glibc's posix_spawn would leave two real-time signals ignored.
   alignas(16) static std::array<char, 16 << 10> stack;
-  oom_bias.raise();
+  if (oom_bias != nullptr) oom_bias->raise();
   const pid_t pid = ::clone(in_child, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | SIGCHLD, &launch);
   if (pid < 0) launch.os_error = errno;
-  oom_bias.restore();
+  if (oom_bias != nullptr) oom_bias->restore();
   if (pid > 0 && launch.os_error != 0) ::waitpid(pid, nullptr, 0);
   return {pid, launch.os_error};
 }

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/fd.hpp"
+#include "isolation/init/user.hpp"
 #include "isolation/init_messages.hpp"
 
 namespace pinfold::init {
@@ -35,6 +36,8 @@ struct Spawned {
 };
 
 /// The process gets a session of its own, default signals and no descriptor but `stdio`.
-Spawned spawn_program(const Program& program, Stdio stdio, const OomBias& oom_bias);
+/// `ruleset` is for Landlock, or -1. `oom_bias` is null in a keeper, which has inherited the bias.
+Spawned spawn_program(const Program& program, Stdio stdio, const std::optional<User>& user, int ruleset,
+                      const OomBias* oom_bias);
 
 }  // namespace pinfold::init

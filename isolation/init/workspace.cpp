@@ -19,18 +19,6 @@ std::string current_folder() {
   return path.data();
 }
 
-/// Where `cwd` would be if its missing end existed, so that "../missing" is told from "missing".
-std::string nearest_existing(std::string cwd) {
-  std::array<char, PATH_MAX> resolved{};
-  while (::realpath(cwd.c_str(), resolved.data()) == nullptr) {
-    const std::size_t slash = cwd.rfind('/');
-    if (slash == std::string::npos) return current_folder();
-    if (slash == 0) return "/";
-    cwd.resize(slash);
-  }
-  return resolved.data();
-}
-
 /// Follows no link and crosses no mount. Read-only folders, which package managers leave, are no obstacle.
 void remove_tree(int parent, const std::string& name, std::uint64_t resolve) {
   if (::unlinkat(parent, name.c_str(), 0) == 0) return;
@@ -44,6 +32,19 @@ void remove_tree(int parent, const std::string& name, std::uint64_t resolve) {
 }
 
 }  // namespace
+
+std::string nearest_existing(std::string path) {
+  std::array<char, PATH_MAX> resolved{};
+  while (::realpath(path.c_str(), resolved.data()) == nullptr) {
+    const std::size_t slash = path.rfind('/');
+    if (slash == std::string::npos) return current_folder();
+    if (slash == 0) return "/";
+    path.resize(slash);
+  }
+  return resolved.data();
+}
+
+std::string path_of(int fd) { return base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(fd)); }
 
 void enter_cwd(const std::string& cwd, bool confine) {
   if (cwd.empty()) return;

@@ -12,6 +12,8 @@
 
 namespace pinfold::launcher {
 
+using init::Counter;
+
 /// Among "cpu", "cpuacct", "memory" and "pids".
 using Controllers = std::set<std::string>;
 

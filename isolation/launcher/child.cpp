@@ -53,34 +53,39 @@ void join_cgroups(const CgroupAccess& cgroup) {
 /// workspace meanwhile.
 Environment enter_namespace_sandbox(const Launch& launch) {
   const bool privileged = launch.shared.privileged;
+  if (launch.request.other_users && !privileged)
+    throw Failure(base::Cause::kHost, "user needs a daemon that was started as root");
   if (!privileged) map_own_user(launch.shared.uid, launch.shared.gid);
   make_mounts_private();
   const base::Fd proc = new_file_system("proc", {}, kNoSuid | kNoDev | kNoExec);
+  // Under root the other namespaces belong to the host, so even a capability in this one has no power over
+  // them.
+  const base::Fd users = privileged ? sandbox_user_namespace(proc.get(), launch.first_host_id) : base::Fd();
   HostTrees trees = clone_host_trees(launch, proc.get());
+  if (launch.request.image) trees.image = clone_image(launch, users.get());
   const bool forbid_set_id = trees.workspace_is_anothers;
 
   check(::unshare(CLONE_NEWIPC | CLONE_NEWUTS), "make the ipc and uts namespaces");
   set_hostname();
-  if (!launch.request.host_network) enter_empty_network(proc.get());
+  if (!launch.request.network) enter_empty_network(proc.get());
   enter_new_root(launch, std::move(trees), proc.get());
 
-  // Under root the namespaces above belong to the host, so even a capability in this one has no power over
-  // them.
-  const base::Fd users = privileged ? sandbox_user_namespace(proc.get(), launch.first_host_id) : base::Fd();
   join_cgroups(launch.cgroup);  // Late, so that the set-up is not charged to the command.
   check(::unshare(CLONE_NEWCGROUP), "make the cgroup namespace");
   const rlimit no_core{0, 0};
   check(::setrlimit(RLIMIT_CORE, &no_core), "setrlimit");
   if (privileged) enter_user_namespace(users.get(), launch.caller);
-  drop_privileges(privileged);
-  load_filter(forbid_set_id ? launch.shared.filters.without_set_id : launch.shared.filters.usual);
+  drop_privileges(privileged, launch.request.other_users);
+  const Filters& filters = launch.shared.filters;
+  if (!base::load_filter(forbid_set_id ? filters.without_set_id : filters.usual))
+    throw Failure(errno, "load the seccomp filter");
   if (::chdir(kWorkspace) != 0) throw Failure(errno, "enter the workspace").blaming_caller();
   return environment_of(kUserName, kHome);
 }
 
 /// No isolation: the caller's own ids, files and network, inside a cgroup.
 Environment enter_native(const Launch& launch) {
-  const Caller& caller = launch.caller;
+  const base::Caller& caller = launch.caller;
   join_cgroups(launch.cgroup);
   if (launch.shared.privileged) base::become_user(caller.uid, caller.gid, caller.groups);
   const base::Fd workspace = open_callers_path(launch.request.workspace.value_or("/"), true);
@@ -88,6 +93,19 @@ Environment enter_native(const Launch& launch) {
   const passwd* entry = ::getpwuid(caller.uid);
   return entry != nullptr ? environment_of(entry->pw_name, entry->pw_dir)
                           : environment_of(std::to_string(caller.uid), "/");
+}
+
+/// The engine takes a path, and cannot id-map. So the workspace is opened, mapped and masked here, as for a
+/// namespace sandbox, and then attached among the host's mounts in a folder that only root can reach.
+void attach_containers_workspace(const Launch& launch) {
+  make_mounts_private();
+  const base::Fd proc = new_file_system("proc", {}, kNoSuid | kNoDev | kNoExec);
+  const base::Fd tree = masked_workspace(launch, clone_host_trees(launch, proc.get()));
+  check(::setns(launch.shared.host_mounts.get(), CLONE_NEWNS), "return to the host's mounts");
+  check(::mkdir(launch.mount_point.c_str(), 0700), "mkdir", launch.mount_point);
+  attach(tree.get(), base::open_at(AT_FDCWD, launch.mount_point, O_PATH | O_NOFOLLOW).get(),
+         launch.mount_point);
+  base::send_packet(launch.channel, base::encode(init::Event(init::Ready{})));
 }
 
 /// Init gets its channel as stdin and no other descriptor of ours.
@@ -98,7 +116,8 @@ void exec_init(const Launch& launch, Environment environment) {
   check(::dup2(null.get(), STDERR_FILENO), "dup2");
   check(::close_range(3, ~0U, CLOSE_RANGE_CLOEXEC), "close_range");
   std::string name = "pinfold-init";
-  const std::array<char*, 2> argv{name.data(), nullptr};
+  std::string user = "user=" + std::to_string(kSandboxId);
+  const std::array<char*, 3> argv{name.data(), launch.request.other_users ? user.data() : nullptr, nullptr};
   std::vector<char*> envp;
   for (std::string& entry : environment) envp.push_back(entry.data());
   envp.push_back(nullptr);
@@ -108,7 +127,8 @@ void exec_init(const Launch& launch, Environment environment) {
 Failure explained(const Failure& failure, const Launch& launch) {
   const int os_error = failure.os_error();
   const bool barred = os_error == EPERM || os_error == EACCES || os_error == ENOSPC;
-  if (launch.request.native || failure.cause() != base::Cause::kHost || !barred) return failure;
+  if (launch.request.kind == Kind::kNative || failure.cause() != base::Cause::kHost || !barred)
+    return failure;
   return failure.with_remedy(launch.shared.privileged ? kRootRemedy : kUserNamespaceRemedy);
 }
 
@@ -117,7 +137,12 @@ Failure explained(const Failure& failure, const Launch& launch) {
   try {
     check(::setsid(), "setsid");
     ::umask(022);
-    exec_init(launch, launch.request.native ? enter_native(launch) : enter_namespace_sandbox(launch));
+    if (launch.request.kind == Kind::kDocker) {
+      attach_containers_workspace(launch);
+      ::_exit(0);
+    }
+    exec_init(launch,
+              launch.request.kind == Kind::kNative ? enter_native(launch) : enter_namespace_sandbox(launch));
   } catch (const Failure& failure) {
     const init::Event report = init::Failed{failure.cause(), explained(failure, launch).what()};
     base::send_packet(launch.channel, base::encode(report));
@@ -129,7 +154,7 @@ Failure explained(const Failure& failure, const Launch& launch) {
 
 pid_t start_child(const Launch& launch) {
   clone_args how{.exit_signal = SIGCHLD};
-  if (!launch.request.native)
+  if (launch.request.kind != Kind::kNative)
     how.flags = CLONE_NEWPID | CLONE_NEWNS | (launch.shared.privileged ? 0 : CLONE_NEWUSER);
   long pid = 0;
   if (launch.cgroup.clone_into) {

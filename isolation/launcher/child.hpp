@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/fd.hpp"
-#include "isolation/launcher/caller.hpp"
+#include "base/peer.hpp"
 #include "isolation/launcher/cgroup_version.hpp"
 #include "isolation/launcher/seccomp.hpp"
 #include "isolation/launcher_messages.hpp"
@@ -22,18 +22,23 @@ struct Shared {
   base::Fd init_program;
   Filters filters;
   std::vector<std::string> hidden_paths;
+  std::string image_dir;
+  /// The launcher's mount namespace.
+  base::Fd host_mounts;
 };
 
 /// A request that has passed the launcher's checks.
 struct Launch {
   const Shared& shared;
   const Create& request;
-  const Caller& caller;
+  const base::Caller& caller;
   /// Of the sandbox's block. Used only if privileged.
   uid_t first_host_id;
   const CgroupAccess& cgroup;
   /// Init's end of its channel.
   int channel;
+  /// Only for a container: where its workspace goes.
+  const std::string& mount_point;
 };
 
 /// Returns at once with the child's pid. The child becomes init, or sends `init::Failed` and exits.

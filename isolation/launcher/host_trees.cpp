@@ -30,12 +30,8 @@ std::vector<Hidden> find_hidden(const std::vector<std::string>& paths) {
   return found;
 }
 
-/// The kernel's own file systems would give the sandbox the host's processes, devices or cgroups.
 void check_shareable(const std::string& real_path, const std::vector<Hidden>& hidden) {
-  const bool kernels = real_path == "/" || is_within(real_path, "/proc") || is_within(real_path, "/sys") ||
-                       (is_within(real_path, "/dev") && !is_within(real_path, "/dev/shm"));
-  if (kernels)
-    throw Failure(Cause::kDenied, real_path + " cannot be shared with a sandbox: choose an ordinary folder");
+  base::check_shareable(real_path);
   if (std::ranges::any_of(hidden, [&](const Hidden& path) { return is_within(real_path, path.real_path); })) {
     throw Failure(Cause::kDenied, real_path + " is a daemon's socket or state, which no sandbox may see");
   }
@@ -80,6 +76,23 @@ base::Fd open_callers_path(const std::string& path, bool is_workspace) {
   } catch (const Failure& failure) {
     throw failure.blaming_caller();
   }
+}
+
+// Only by name, from the operator's folder: the mapping would give the sandbox's root any path's root-only
+// files.
+base::Fd clone_image(const Launch& launch, int users) {
+  std::string name = launch.request.image.value_or("");
+  std::ranges::replace(name, '/', '+');
+  const std::string path = launch.shared.image_dir + "/" + name;
+  if (!base::exists_at(AT_FDCWD, path)) {
+    throw Failure(Cause::kHost,
+                  "the image is not at " + path +
+                      ": unpack a root file system there; `./dev image` makes pinfold-base:local");
+  }
+  base::Fd tree =
+      clone_tree(base::open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY).get(), "", kReadOnly | kNoSuid | kNoDev);
+  if (users >= 0 && !map_ids(tree.get(), users)) throw Failure(errno, "id-map the image", path);
+  return tree;
 }
 
 HostTrees clone_host_trees(const Launch& launch, int proc) {

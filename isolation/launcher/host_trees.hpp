@@ -26,6 +26,8 @@ struct Hidden {
 };
 
 struct HostTrees {
+  /// In place of the host's system folders.
+  base::Fd image;
   std::optional<HostTree> workspace;
   /// Outer paths first.
   std::vector<HostTree> read_only;
@@ -40,5 +42,8 @@ base::Fd open_callers_path(const std::string& path, bool is_workspace);
 
 /// In the child, while the host's mounts are still there.
 HostTrees clone_host_trees(const Launch& launch, int proc);
+
+/// The request's image, read-only. Unless `users` is -1, its ids become those of that user namespace.
+base::Fd clone_image(const Launch& launch, int users);
 
 }  // namespace pinfold::launcher

@@ -1,43 +1,20 @@
 #include "isolation/launcher/launcher.hpp"
 
+#include <sys/mount.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 
-#include "base/bounds.hpp"
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
+#include "isolation/grants.hpp"
 
 namespace pinfold::launcher {
 namespace {
 
 using base::Cause;
 using base::Failure;
-
-bool within(const std::optional<std::uint64_t>& limit, const std::optional<std::uint64_t>& ceiling) {
-  return !ceiling || (limit && *limit <= *ceiling);
-}
-
-bool permits(const Grant& grant, const Caller& caller, const Create& request) {
-  return grant.uid == caller.uid && (request.native ? grant.native_backend : grant.namespace_backend) &&
-         (grant.host_network || !request.host_network) &&
-         within(request.limits.cpu_millis, grant.ceilings.cpu_millis) &&
-         within(request.limits.memory_bytes, grant.ceilings.memory_bytes) &&
-         within(request.limits.pids, grant.ceilings.pids);
-}
-
-bool well_formed(const Create& request) {
-  const Limits& limits = request.limits;
-  const auto absolute = [](const std::string& path) { return path.starts_with('/'); };
-  return (!limits.cpu_millis || base::kCpus.holds(static_cast<double>(*limits.cpu_millis) / 1000)) &&
-         (!limits.memory_bytes || base::kMemoryBytes.holds(*limits.memory_bytes)) &&
-         (!limits.pids || base::kPids.holds(*limits.pids)) && absolute(request.workspace.value_or("/")) &&
-         request.read_only_paths.size() <= base::kMaxReadOnlyPaths &&
-         std::ranges::all_of(request.read_only_paths, absolute) &&
-         (request.native ? request.host_network && request.read_only_paths.empty()
-                         : base::kScratchBytes.holds(request.scratch_bytes));
-}
 
 /// Children other than inits are what a native command left when it killed its init.
 void kill_strays(const std::set<pid_t>& inits) {
@@ -59,10 +36,18 @@ Launcher::Launcher(Setup setup, int supervisor, base::Fd init_program)
               .gid = ::getegid(),
               .init_program = std::move(init_program),
               .filters = compile_filters(),
-              .hidden_paths = setup_.hidden_paths},
+              .hidden_paths = setup_.hidden_paths,
+              .image_dir = setup_.image_dir,
+              .host_mounts = base::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY)},
       cgroups_(setup_.daemon_pids),
       // Two daemons on one host start far apart, and so seldom use a block at the same time.
       last_id_block_(static_cast<std::uint32_t>(::getpid()) * 613 % kSandboxBlocks) {}
+
+HostReport Launcher::report() const {
+  HostReport report = cgroups_.report();
+  report.filters = shared_.filters;
+  return report;
+}
 
 void Launcher::answer_one() {
   base::Packet packet = base::receive_packet(supervisor_);
@@ -83,32 +68,34 @@ void Launcher::answer_one() {
 }
 
 void Launcher::identify(std::uint64_t ticket, int connection) {
-  const Caller caller = caller_of(connection, setup_.socket_path);
-  refuse_if_sandboxed(caller);
+  const base::Caller caller = base::caller_of(connection, setup_.socket_path);
+  base::refuse_if_sandboxed(caller);
   reply({ticket, Identity{caller.uid, caller.gid, caller.pid}});
 }
 
 void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd connection) {
-  const Caller caller = caller_of(connection.get(), setup_.socket_path);
+  const base::Caller caller = base::caller_of(connection.get(), setup_.socket_path);
   connection.reset();
-  if (sandboxes_.contains(ticket) || !well_formed(request))
-    throw Failure(Cause::kInvalid, "malformed request");
-  if ((!shared_.privileged && caller.uid != ::geteuid()) ||
-      std::ranges::none_of(setup_.grants,
-                           [&](const Grant& grant) { return permits(grant, caller, request); })) {
-    throw Failure(Cause::kDenied,
-                  "the request is beyond what the policy gives uid " + std::to_string(caller.uid));
+  if (sandboxes_.contains(ticket)) throw Failure(Cause::kInvalid, "the ticket is in use");
+  check_granted(setup_.grants, caller, request);
+  const bool container = request.kind == Kind::kDocker;
+  if (container && (!shared_.privileged || !request.workspace || setup_.run_dir.empty())) {
+    throw Failure(Cause::kInvalid, "there is no workspace to attach");
   }
 
-  Sandbox sandbox{.id_block = free_id_block(), .cgroup = cgroups_.create(ticket, request.limits)};
+  Sandbox sandbox{.id_block = free_id_block(),
+                  .cgroup = cgroups_.create(ticket, container ? Limits{} : request.limits),
+                  .mount_point = container ? workspace_mount(setup_.run_dir, caller.uid, ticket) : ""};
   const CgroupAccess access = sandbox.cgroup.open();
   const auto [ours, theirs] = base::make_channel();
-  sandbox.init = start_child({.shared = shared_,
-                              .request = request,
-                              .caller = caller,
-                              .first_host_id = kFirstOwnId + ((1 + sandbox.id_block) * kIdsPerBlock),
-                              .cgroup = access,
-                              .channel = theirs.get()});
+  sandbox.init = start_child(
+      {.shared = shared_,
+       .request = request,
+       .caller = caller,
+       .first_host_id = base::kFirstOwnId + (container ? 0 : (1 + sandbox.id_block) * kIdsPerBlock),
+       .cgroup = access,
+       .channel = theirs.get(),
+       .mount_point = sandbox.mount_point});
   sandboxes_.emplace(ticket, std::move(sandbox));
 
   Created created;
@@ -140,6 +127,10 @@ void Launcher::tidy() {
   std::erase_if(released_, [&](std::uint64_t ticket) {
     Sandbox& sandbox = sandboxes_.at(ticket);
     if (sandbox.init != 0 || !sandbox.cgroup.destroy()) return false;
+    if (!sandbox.mount_point.empty()) {
+      ::umount2(sandbox.mount_point.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
+      ::rmdir(sandbox.mount_point.c_str());
+    }
     sandboxes_.erase(ticket);
     reply({ticket, Released{}});
     return true;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/fd.hpp"
-#include "isolation/launcher/caller.hpp"
+#include "base/peer.hpp"
 #include "isolation/launcher/cgroup.hpp"
 #include "isolation/launcher/child.hpp"
 #include "isolation/launcher_messages.hpp"
@@ -19,7 +19,7 @@ class Launcher {
  public:
   Launcher(Setup setup, int supervisor, base::Fd init_program);
 
-  [[nodiscard]] const HostReport& report() const { return cgroups_.report(); }
+  [[nodiscard]] HostReport report() const;
   [[nodiscard]] bool connected() const { return connected_; }
   /// Whether a released sandbox is not yet gone.
   [[nodiscard]] bool destroying() const { return !released_.empty(); }
@@ -37,6 +37,8 @@ class Launcher {
     pid_t init = 0;
     std::uint32_t id_block = 0;
     Cgroup cgroup;
+    /// Of a container's workspace.
+    std::string mount_point;
   };
 
   void identify(std::uint64_t ticket, int connection);

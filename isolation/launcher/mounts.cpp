@@ -19,18 +19,26 @@ int set_attributes(int mount, unsigned flags, mount_attr attributes) {
   return ::mount_setattr(mount, "", AT_EMPTY_PATH | flags, &attributes, sizeof attributes);
 }
 
+std::uint64_t mount_id(int dir, const char* path) {
+  struct statx status{};
+  check(::statx(dir, path, AT_EMPTY_PATH, STATX_MNT_ID, &status), "statx", path);
+  return status.stx_mnt_id;
+}
+
 }  // namespace
 
 void make_mounts_private() {
   check(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make the mounts private");
 }
 
-base::Fd new_file_system(const char* type, std::initializer_list<std::pair<const char*, std::string>> options,
+base::Fd new_file_system(const char* type, const std::vector<MountOption>& options,
                          std::uint64_t attributes) {
   const base::Fd context(check(::fsopen(type, FSOPEN_CLOEXEC), "fsopen", type));
 
   for (const auto& [key, value] : options) {
-    check(::fsconfig(context.get(), FSCONFIG_SET_STRING, key, value.c_str(), 0), "set mount option", key);
+    check(::fsconfig(context.get(), value.empty() ? FSCONFIG_SET_FLAG : FSCONFIG_SET_STRING, key,
+                     value.empty() ? nullptr : value.c_str(), 0),
+          "set mount option", key);
   }
   check(::fsconfig(context.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0), "create file system", type);
   return base::Fd(
@@ -78,7 +86,11 @@ void pivot_into(int root) {
   // With "." for both, the old root ends up on top of the new one, from where it is detached.
   check(::fchdir(root), "enter the new root");
   check(::syscall(SYS_pivot_root, ".", "."), "pivot_root");
-  check(::umount2(".", MNT_DETACH), "detach the host's mounts");
+  // There may be a stack of them, and ".." at the root leads to the top of it. So: until that is our own
+  // root.
+  do {
+    check(::umount2(".", MNT_DETACH), "detach the host's mounts");
+  } while (mount_id(AT_FDCWD, "/..") != mount_id(root, ""));
   check(::chdir("/"), "enter the new root");
 }
 

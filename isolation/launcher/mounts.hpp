@@ -3,9 +3,9 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/fd.hpp"
 
@@ -20,8 +20,10 @@ inline constexpr std::uint64_t kNoExec = 0x8;
 /// After this, no mount made here reaches the host, and none made there reaches us.
 void make_mounts_private();
 
-base::Fd new_file_system(const char* type, std::initializer_list<std::pair<const char*, std::string>> options,
-                         std::uint64_t attributes);
+/// One with an empty value is a flag.
+using MountOption = std::pair<const char*, std::string>;
+
+base::Fd new_file_system(const char* type, const std::vector<MountOption>& options, std::uint64_t attributes);
 /// A copy of `path` under `dir` (of `dir` itself, if empty), with `attributes` added on every mount in it.
 base::Fd clone_tree(int dir, const std::string& path, std::uint64_t attributes);
 /// False if a file system in the tree cannot be id-mapped.

@@ -4,9 +4,9 @@
 #include <array>
 
 #include "base/files.hpp"
+#include "isolation/launcher/image.hpp"
 #include "isolation/launcher/mounts.hpp"
-#include "isolation/launcher/network.hpp"
-#include "isolation/launcher/users.hpp"
+#include "isolation/launcher/names.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 using base::check;
 
 constexpr std::array kSystemFolders{"/usr",   "/bin",    "/sbin", "/lib", "/lib32",
-                                    "/lib64", "/libx32", "/etc",  "/opt", "/sys/devices/system/cpu"};
+                                    "/lib64", "/libx32", "/etc",  "/opt"};
 constexpr std::array kDevices{"/dev/null",   "/dev/zero",    "/dev/full",
                               "/dev/random", "/dev/urandom", "/dev/tty"};
 constexpr std::array kScratchFolders{"/tmp", "/var/tmp", "/dev/shm", kHome};
@@ -31,23 +31,34 @@ class NewRoot {
   NewRoot(const Launch& launch, std::vector<Hidden> hidden)
       : launch_(launch),
         hidden_(std::move(hidden)),
-        root_(new_file_system("tmpfs", {{"source", kRootSource}, {"mode", "755"}, {"size", "1m"}},
+        root_(new_file_system("tmpfs", {{"source", base::kRootSource}, {"mode", "755"}, {"size", "1m"}},
                               kNoSuid | kNoDev)) {
     // Over "/": absolute paths go on meaning the host's, as lookups start beneath the new mount.
     attach(root_.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
     for (const char* folder : {kStaging, "/run"}) make_node(folder, true);
   }
 
-  void add_system_folders() {
-    for (const std::string folder : kSystemFolders) {
-      struct stat status{};
-      if (::lstat(folder.c_str(), &status) != 0) continue;
-      if (S_ISLNK(status.st_mode)) {
-        make_link(folder, base::read_link(AT_FDCWD, folder));
-      } else {
-        share(clone_tree(AT_FDCWD, folder, kReadOnly | kNoSuid | kNoDev), folder, folder);
-      }
-    }
+  void add_system_folder(const std::string& folder) {
+    struct stat status{};
+    if (::lstat(folder.c_str(), &status) != 0) return;
+    if (S_ISLNK(status.st_mode)) return make_link(folder, base::read_link(AT_FDCWD, folder));
+    share(clone_tree(AT_FDCWD, folder, kReadOnly | kNoSuid | kNoDev), folder, folder);
+  }
+
+  /// One file system for all that the sandbox can write in memory, so that one size bounds it.
+  void make_scratch() {
+    const std::uint64_t bytes = launch_.request.scratch_bytes;
+    const std::string files = std::to_string(std::max<std::uint64_t>(bytes / 4096, 256));
+    scratch_ =
+        new_file_system("tmpfs", {{"size", std::to_string(bytes)}, {"nr_inodes", files}}, kNoSuid | kNoDev);
+    mount(scratch_, std::string(kStaging) + "/scratch");
+  }
+
+  /// From here on the root is an overlay of the image, with its changes in scratch space.
+  void use_image(const base::Fd& image) {
+    mount(image, std::string(kStaging) + "/image");
+    root_ = mount_image(launch_, open_under(root_.get(), kStaging).get(), "image", "scratch");
+    attach(root_.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
   }
 
   void add_devices() {
@@ -63,19 +74,13 @@ class NewRoot {
     make_link("/dev/stderr", "/proc/self/fd/2");
   }
 
-  /// One file system for all of it, so that one size bounds it.
   void add_scratch() {
-    const std::uint64_t bytes = launch_.request.scratch_bytes;
-    const std::string files = std::to_string(std::max<std::uint64_t>(bytes / 4096, 256));
-    const base::Fd scratch =
-        new_file_system("tmpfs", {{"size", std::to_string(bytes)}, {"nr_inodes", files}}, kNoSuid | kNoDev);
-    mount(scratch, std::string(kStaging) + "/scratch");
     const uid_t user = (launch_.shared.privileged ? launch_.first_host_id : 0) + kSandboxId;
     const auto add = [&](const char* name, mode_t mode, const char* path) {
-      check(::mkdirat(scratch.get(), name, 0), "mkdir", path);
-      check(::fchmodat(scratch.get(), name, mode, 0), "chmod", path);
-      check(::fchownat(scratch.get(), name, user, user, 0), "chown", path);
-      mount(clone_tree(scratch.get(), name, 0), path);
+      check(::mkdirat(scratch_.get(), name, 0), "mkdir", path);
+      check(::fchmodat(scratch_.get(), name, mode, 0), "chmod", path);
+      check(::fchownat(scratch_.get(), name, user, user, 0), "chown", path);
+      mount(clone_tree(scratch_.get(), name, 0), path);
     };
     add("tmp", 01777, "/tmp");
     add("var-tmp", 01777, "/var/tmp");
@@ -112,25 +117,15 @@ class NewRoot {
 
   /// The sandbox's own users and hosts, in place of the host's.
   void add_names() {
-    const std::string id = std::to_string(kSandboxId);
-    const std::string user = kUserName;
-    const auto from_host = [&](const char* path) {
-      return launch_.request.host_network && ::access(path, R_OK) == 0
-                 ? base::read_file(AT_FDCWD, path) + "\n"
-                 : "";
-    };
-    cover("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n" + user + ":x:" + id + ":" + id + "::" + kHome +
-                             ":/bin/sh\nnobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n");
-    cover("/etc/group", "root:x:0:\n" + user + ":x:" + id + ":\nnogroup:x:65534:\n");
-    cover("/etc/hostname", std::string(kHostname) + "\n");
-    cover("/etc/hosts", from_host("/etc/hosts") +
-                            "127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 " + kHostname +
-                            "\n");
-    cover("/etc/resolv.conf", from_host("/etc/resolv.conf"));
+    for (const auto& [path, content] : name_files(launch_, "", "")) cover(path, content);
   }
 
   /// After every step that makes a mount point, so that none is ever made in the workspace.
   void add_workspace(const HostTree& host) { share(host.tree, host.real_path, kWorkspace); }
+
+  [[nodiscard]] base::Fd clone_workspace() const {
+    return clone_tree(open_under(root_.get(), kWorkspace).get(), "", 0);
+  }
 
   /// A read-only path that is also part of the workspace must be read-only there too.
   void protect(const std::string& rest) {
@@ -143,7 +138,7 @@ class NewRoot {
     attach(proc, open_under(root_.get(), kStaging).get(), kStaging);
     // This would list the keys of a user's own session.
     if (const base::Fd keys = find_under(proc, "keys")) attach(empty.get(), keys.get(), "/proc/keys");
-    make_read_only(root_.get());
+    if (!launch_.request.image) make_read_only(root_.get());
     pivot_into(root_.get());
   }
 
@@ -222,14 +217,27 @@ class NewRoot {
   const Launch& launch_;
   std::vector<Hidden> hidden_;
   base::Fd root_;
+  base::Fd scratch_;
   int staged_ = 0;
 };
 
 }  // namespace
 
+base::Fd masked_workspace(const Launch& launch, HostTrees trees) {
+  NewRoot root(launch, std::move(trees.hidden));
+  root.add_workspace(trees.workspace.value());
+  return root.clone_workspace();
+}
+
 void enter_new_root(const Launch& launch, HostTrees trees, int proc) {
   NewRoot root(launch, std::move(trees.hidden));
-  root.add_system_folders();
+  root.make_scratch();
+  if (trees.image) {
+    root.use_image(trees.image);
+  } else {
+    for (const char* folder : kSystemFolders) root.add_system_folder(folder);
+  }
+  root.add_system_folder("/sys/devices/system/cpu");
   root.add_devices();
   root.add_scratch();
   std::vector<std::string> in_workspace;
@@ -238,7 +246,7 @@ void enter_new_root(const Launch& launch, HostTrees trees, int proc) {
     if (within) in_workspace.push_back(host.real_path.substr(trees.workspace->real_path.size()));
     root.add_read_only(host, within);
   }
-  root.add_names();
+  if (!trees.image) root.add_names();
   if (trees.workspace) root.add_workspace(*trees.workspace);
   for (const std::string& rest : in_workspace) root.protect(rest);
   root.finish(proc);

@@ -9,10 +9,10 @@ namespace pinfold::launcher {
 inline constexpr const char* kWorkspace = "/workspace";
 inline constexpr const char* kHome = "/home/sandbox";
 
-/// Names the root's file system, by which any daemon can tell a process in any Pinfold sandbox.
-inline constexpr const char* kRootSource = "pinfold-sandbox";
-
 /// Builds it and pivots into it. After this no mount of the host's is left in the namespace.
 void enter_new_root(const Launch& launch, HostTrees trees, int proc);
+
+/// The workspace alone, with its masks, as a tree.
+base::Fd masked_workspace(const Launch& launch, HostTrees trees);
 
 }  // namespace pinfold::launcher

@@ -1,15 +1,13 @@
 #include "isolation/launcher/seccomp.hpp"
 
+#include <linux/filter.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 
-#include <cstring>
 #include <map>
 #include <memory>
 #include <span>
@@ -92,6 +90,8 @@ scmp_arg_cmp int_is(unsigned argument, scmp_datum_t value) {
   return {argument, SCMP_CMP_MASKED_EQ, 0xFFFF'FFFF, value};
 }
 
+using Filter = std::vector<sock_filter>;
+
 /// Where the search by number sends a call: the order of the instructions that follow the search.
 enum class Exit : std::uint8_t { kUnknown, kAllow, kRules };
 
@@ -138,7 +138,7 @@ class Rules {
     }
   }
 
-  [[nodiscard]] Filter compile() const {
+  [[nodiscard]] base::Filter compile() const {
     std::vector<Span> spans;
     for (int number = 0; number <= exits_.rbegin()->first + 1; ++number) {
       const Exit exit = exits_.contains(number) ? exits_.at(number) : Exit::kUnknown;
@@ -154,13 +154,13 @@ class Rules {
     filter.push_back(BPF_STMT(BPF_RET | BPF_K, error(ENOSYS)));
     filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
 
-    const base::Fd file(base::check(::memfd_create("filter", MFD_CLOEXEC), "memfd_create"));
+    const base::Fd file = base::memory_file(
+        {reinterpret_cast<const char*>(filter.data()), filter.size() * sizeof(sock_filter)});
     check(::seccomp_export_bpf(context_.get(), file.get()));
     const std::string bytes = base::read_all(file.get(), "the filter");
-    const std::size_t start = filter.size();
-    filter.resize(start + (bytes.size() / sizeof(sock_filter)));
-    std::memcpy(&filter[start], bytes.data(), (filter.size() - start) * sizeof(sock_filter));
-    return filter;
+    base::Filter whole(bytes.size() / sizeof(sock_filter));
+    bytes.copy(reinterpret_cast<char*>(whole.data()), bytes.size());
+    return whole;
   }
 
  private:
@@ -212,6 +212,24 @@ void refuse_set_id(Rules& rules) {
   rules.refuse("openat2", ENOSYS);  // Its mode is behind a pointer.
 }
 
+/// What Landlock does not cover. A filter sees no paths, so these are refused for every file.
+void refuse_changes(Rules& rules) {
+  rules.refuse(
+      "chmod fchmod fchmodat fchmodat2 chown fchown fchownat lchown utime utimes futimesat utimensat "
+      "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr truncate",
+      EPERM);
+  // Before its third version Landlock takes this for a read, and it truncates.
+  rules.refuse("open", EPERM, {{1, SCMP_CMP_MASKED_EQ, O_ACCMODE | O_TRUNC, O_TRUNC}});
+  rules.refuse("openat", EPERM, {{2, SCMP_CMP_MASKED_EQ, O_ACCMODE | O_TRUNC, O_TRUNC}});
+  rules.refuse("open", EPERM, {has_bits(1, O_ACCMODE | O_TRUNC)});
+  rules.refuse("openat", EPERM, {has_bits(2, O_ACCMODE | O_TRUNC)});
+  rules.refuse("openat2", ENOSYS);
+  // File systems' own requests, such as chattr's, which work on a descriptor opened for reading.
+  for (const scmp_datum_t type : {0x66U, 0x76U, 0x58U, 0x94U, 0xF5U, 0x72U}) {
+    rules.refuse("ioctl", EPERM, {{1, SCMP_CMP_MASKED_EQ, 0xFF00, type << 8}});
+  }
+}
+
 }  // namespace
 
 Filters compile_filters() {
@@ -220,13 +238,11 @@ Filters compile_filters() {
   Filters filters{.usual = rules.compile()};
   refuse_set_id(rules);
   filters.without_set_id = rules.compile();
+  Rules reader;
+  refuse_escapes(reader);
+  refuse_changes(reader);
+  filters.without_writes = reader.compile();
   return filters;
-}
-
-void load_filter(const Filter& filter) {
-  const sock_fprog program{static_cast<unsigned short>(filter.size()),
-                           const_cast<sock_filter*>(filter.data())};
-  base::check(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program), "load the seccomp filter");
 }
 
 }  // namespace pinfold::launcher

@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <string>
@@ -27,10 +28,10 @@ std::string extent(uid_t inside, uid_t outside, uid_t count) {
 /// The kernel lets nobody write to a file whose owner or group has no mapping, so the others are mapped as
 /// well.
 std::string all_but(uid_t swapped, uid_t host_id) {
-  if (swapped >= kFirstOwnId)
+  if (swapped >= base::kFirstOwnId)
     throw base::Failure(base::Cause::kDenied, "the folder belongs to a sandbox's id");
   return extent(0, 0, swapped) + extent(swapped, host_id, 1) +
-         extent(swapped + 1, swapped + 1, kFirstOwnId - swapped - 1);
+         extent(swapped + 1, swapped + 1, base::kFirstOwnId - swapped - 1);
 }
 
 /// A namespace needs a process to be born with, but that process may be dead, so long as it is not reaped.
@@ -72,7 +73,7 @@ base::Fd mount_user_namespace(int proc, uid_t uid, gid_t gid, uid_t host_id) {
   return make_user_namespace(proc, all_but(uid, host_id), all_but(gid, host_id));
 }
 
-void enter_user_namespace(int users, const Caller& caller) {
+void enter_user_namespace(int users, const base::Caller& caller) {
   std::vector<gid_t> groups;
   if (caller.uid != 0) {
     groups = caller.groups;
@@ -82,23 +83,31 @@ void enter_user_namespace(int users, const Caller& caller) {
   check(::setns(users, CLONE_NEWUSER), "enter the user namespace");
 }
 
-void drop_privileges(bool change_ids) {
+void drop_privileges(bool change_ids, bool other_users) {
+  std::vector<cap_value_t> kept;
+  if (other_users) kept = {CAP_SETUID, CAP_SETGID, CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_KILL};
   for (cap_value_t capability = 0; capability < ::cap_max_bits(); ++capability) {
-    check(::prctl(PR_CAPBSET_DROP, capability), "empty the capability bounding set");
+    if (std::ranges::count(kept, capability) == 0)
+      check(::prctl(PR_CAPBSET_DROP, capability), "drop from the bounding set");
   }
+  const uid_t id = other_users ? 0 : kSandboxId;
   if (change_ids) {
-    check(::setresgid(kSandboxId, kSandboxId, kSandboxId), "setresgid");
-    check(::setresuid(kSandboxId, kSandboxId, kSandboxId), "setresuid");
+    check(::setresgid(id, id, id), "setresgid");
+    check(::setresuid(id, id, id), "setresuid");
   }
-  const std::unique_ptr<void, int (*)(void*)> none(::cap_init(), ::cap_free);
-  check(::cap_set_proc(static_cast<cap_t>(none.get())), "drop capabilities");
-  check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
-  if (::setuid(0) == 0 || ::setgid(0) == 0 || ::geteuid() != kSandboxId) {
+  const std::unique_ptr<void, int (*)(void*)> owner(::cap_init(), ::cap_free);
+  auto* const capabilities = static_cast<cap_t>(owner.get());
+  for (const cap_value_t& capability : kept) {
+    for (const cap_flag_t set : {CAP_PERMITTED, CAP_EFFECTIVE})
+      check(::cap_set_flag(capabilities, set, 1, &capability, CAP_SET), "cap_set_flag");
+  }
+  check(::cap_set_proc(capabilities), "drop capabilities");
+  if (::geteuid() != id || (!other_users && (::setuid(0) == 0 || ::setgid(0) == 0))) {
     throw base::Failure(base::Cause::kHost, "root could be regained after dropping it");
   }
 }
 
-ActingAs::ActingAs(const Caller& caller) {
+ActingAs::ActingAs(const base::Caller& caller) {
   check(::setgroups(caller.groups.size(), caller.groups.data()), "setgroups");
   // Leaving fsuid 0 also clears the capabilities that override file permissions.
   if (!set_file_ids(caller.uid, caller.gid)) throw base::Failure(EPERM, "take the caller's ids");

@@ -4,12 +4,10 @@
 #include <sys/types.h>
 
 #include "base/fd.hpp"
-#include "isolation/launcher/caller.hpp"
+#include "base/peer.hpp"
 
 namespace pinfold::launcher {
 
-/// The uid and gid that commands have, as seen from inside.
-inline constexpr uid_t kSandboxId = 1000;
 inline constexpr const char* kUserName = "sandbox";
 
 /// In a user's daemon: makes the sandbox's user that user.
@@ -23,14 +21,15 @@ base::Fd mount_user_namespace(int proc, uid_t uid, gid_t gid, uid_t host_id);
 
 /// Gives up every power over the host. The caller's groups are kept, so that they grant and deny as they do
 /// outside.
-void enter_user_namespace(int users, const Caller& caller);
-/// Leaves no capability in any set, and no way to gain one.
-void drop_privileges(bool change_ids);
+void enter_user_namespace(int users, const base::Caller& caller);
+/// Becomes the sandbox's user, with no capability in any set. With `other_users`, becomes its root instead,
+/// with the few that it takes to manage users and their files, which count only inside the user namespace.
+void drop_privileges(bool change_ids, bool other_users);
 
 /// While it lives, root's file access is checked as the caller's would be.
 class ActingAs {
  public:
-  explicit ActingAs(const Caller& caller);
+  explicit ActingAs(const base::Caller& caller);
   ActingAs(const ActingAs&) = delete;
   ActingAs& operator=(const ActingAs&) = delete;
   ~ActingAs();

@@ -29,8 +29,9 @@ bool is_id(std::string_view text) {
 
 }  // namespace
 
-ArtifactStore::Writer::Writer(ArtifactStore& store, std::uint32_t owner, std::string name)
-    : store_(store), owner_(owner), artifact_{.name = std::move(name)} {
+ArtifactStore::Writer::Writer(ArtifactStore& store, std::uint32_t owner, std::string name,
+                              std::string media_type)
+    : store_(store), owner_(owner), artifact_{.name = std::move(name), .media_type = std::move(media_type)} {
   if (!store_.gap_.empty()) throw base::Failure(base::Cause::kHost, store_.gap_);
   store_.require_room(0);
   // The lock tells a sweep that the writer lives. Another daemon's sweep may get in before it is taken.
@@ -62,13 +63,10 @@ Artifact ArtifactStore::Writer::commit() {
   const double now = loop::unix_now();
   artifact_.sha256 = hash_.hex();
   artifact_.expires_unix = now + store_.expiry_seconds_;
-  const json record{{"version", kFormatVersion},
-                    {"owner_uid", owner_},
-                    {"name", artifact_.name},
-                    {"bytes", artifact_.bytes},
-                    {"sha256", artifact_.sha256},
-                    {"created_unix", now},
-                    {"expires_unix", artifact_.expires_unix}};
+  const json record{{"version", kFormatVersion},  {"owner_uid", owner_},
+                    {"name", artifact_.name},     {"bytes", artifact_.bytes},
+                    {"sha256", artifact_.sha256}, {"media_type", artifact_.media_type},
+                    {"created_unix", now},        {"expires_unix", artifact_.expires_unix}};
   const int folder = store_.folder_.get();
   const std::string draft = artifact_.id + ".draft";
   base::write_all(base::open_at(folder, draft, O_WRONLY | O_CREAT | O_EXCL, 0600).get(), record.dump() + "\n",
@@ -99,6 +97,7 @@ std::optional<ArtifactStore::Record> ArtifactStore::load(const std::string& id) 
                    .bytes = record.at("bytes"),
                    .sha256 = record.at("sha256"),
                    .name = record.at("name"),
+                   .media_type = record.at("media_type"),
                    .expires_unix = record.at("expires_unix")},
                   record.at("owner_uid")};
   } catch (const json::exception&) {

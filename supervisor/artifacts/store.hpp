@@ -25,7 +25,7 @@ class ArtifactStore {
   /// An artifact in the making, which nobody can see. Unless committed, it leaves nothing behind.
   class Writer {
    public:
-    Writer(ArtifactStore& store, std::uint32_t owner, std::string name);
+    Writer(ArtifactStore& store, std::uint32_t owner, std::string name, std::string media_type);
     Writer(const Writer&) = delete;
     Writer& operator=(const Writer&) = delete;
     ~Writer();

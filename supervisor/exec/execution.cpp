@@ -1,10 +1,5 @@
 #include "supervisor/exec/execution.hpp"
 
-#include <sys/mman.h>
-
-#include <algorithm>
-#include <array>
-
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "supervisor/errors.hpp"
@@ -16,10 +11,7 @@ namespace {
 using loop::Clock;
 using loop::Task;
 
-constexpr double kForever = 1e12;
-constexpr double kApprovalSeconds = 600;
-constexpr double kBuildSeconds = 30;
-/// How long init has to end a command before the launcher is asked to.
+/// How long init has to end a command before force is used.
 constexpr double kStopSeconds = (init::kGraceMs + init::kReapMs + 250) / 1000.0;
 constexpr double kDestroySeconds = 5;
 /// The kernel takes no argument of 128 KiB.
@@ -27,28 +19,8 @@ constexpr std::size_t kLongestInlineScript = 100'000;
 
 double seconds_of(Clock::duration span) { return std::chrono::duration<double>(span).count(); }
 
-base::Fd memory_file(std::string_view bytes) {
-  base::Fd file(base::check(::memfd_create("pinfold", MFD_CLOEXEC), "memfd_create"));
-  base::write_all(file.get(), bytes, "the command");
-  return file;
-}
-
-/// {read end, write end}. The mode lets the command, whose uid is not ours, reopen its end as /dev/stdout.
-std::pair<base::Fd, base::Fd> make_pipe() {
-  std::array<int, 2> ends{};
-  base::check(::pipe2(ends.data(), O_CLOEXEC), "pipe");
-  std::pair<base::Fd, base::Fd> pipe{ends[0], ends[1]};
-  base::check(::fchmod(ends[0], 0666), "chmod a pipe");
-  return pipe;
-}
-
-init::Program program_of(const policy::Plan& plan, bool script_on_fd) {
-  const ExecRequest& request = plan.request;
-  const bool native = plan.backend == Backend::kNative;
-  init::Program program{.argv = request.argv,
-                        .cwd = request.cwd.value_or(""),
-                        .confine_cwd = native,
-                        .temporary_workspace = native && !request.workspace};
+init::Program program_of(const ExecRequest& request, bool script_on_fd) {
+  init::Program program{.argv = request.argv};
   if (request.command)
     program.argv = {"/bin/sh", "-c", "--", script_on_fd ? ". /dev/fd/3" : *request.command};
   for (const auto& [name, value] : request.env) program.env.push_back(fmt::format("{}={}", name, value));
@@ -57,37 +29,44 @@ init::Program program_of(const policy::Plan& plan, bool script_on_fd) {
 
 }  // namespace
 
-Execution::Execution(Services& services, Requester& requester, Queue::Load& load, policy::Plan plan,
-                     std::size_t request_bytes)
-    : services_(services),
-      requester_(requester),
+Execution::Execution(Services& services, Requester& requester, policy::Plan plan,
+                     std::shared_ptr<Lasting> lasting)
+    : Job(services, requester),
       plan_(std::move(plan)),
       id_(random_id()),
-      place_(services.queue, load, request_bytes),
+      lasting_(std::move(lasting)),
       stdout_(Stream::kStdout, plan_, requester, services.artifacts),
-      stderr_(Stream::kStderr, plan_, requester, services.artifacts),
-      observed_{.deadline_source = plan_.timeout.source} {
-  ExecRequest& request = plan_.request;
+      stderr_(Stream::kStderr, plan_, requester, services.artifacts) {
+  const ExecRequest& request = plan_.request;
   if (request.deadline_unix) task_end_ = loop::after(*request.deadline_unix - loop::unix_now());
   if (request.stdin_data) stdin_.write(*request.stdin_data, [](bool) {});
   if (!request.stdin_open) stdin_.close();
 }
 
 Task<ExecResult> Execution::run() {
-  co_await get_approval();
-  co_await get_turn();
-  co_await get_sandbox();
-  if (sandbox_ && !stopped()) co_await run_in(*sandbox_);
-
-  // A result can be several times the size of its capture, so it is not made until the client is ready for
-  // it.
+  co_await get_approval(id_, plan_);
+  InitLink* init = nullptr;
+  if (lasting_) {
+    init = co_await get_keeper(lasting_, false);
+  } else {
+    init = co_await get_fresh_sandbox();
+  }
+  if (init != nullptr) {
+    co_await run_on(*init);
+  } else {
+    observed_.stopped_as = stopped_as_;
+    observed_.deadline_source =
+        stopped_as_ == Status::kTimedOut ? DeadlineSource::kDeadlineUnix : plan_.timeout.source;
+  }
+  stdin_.abandon();
   OutputPump::Output out = stdout_.finish();
   OutputPump::Output err = stderr_.finish();
-  if (requester_.behind()) {
-    sandbox_.reset();
-    place_.finish();
-    co_await wakeup_.until([this] { return !requester_.behind(); }, loop::after(kForever));
+  if (lasting_) {
+    lasting_->drain(std::move(out.still_open));
+    lasting_->drain(std::move(err.still_open));
   }
+  if (requester_.behind()) fresh_.reset();
+  co_await await_client();
   co_return report(std::move(out), std::move(err));
 }
 
@@ -99,61 +78,33 @@ ExecResult Execution::report(OutputPump::Output out, OutputPump::Output err) {
 }
 
 void Execution::stop(Status status) {
-  if (!stopped() && !concluded_) observed_.stopped_as = status;
   stdin_.withhold_end();
-  wakeup_.notify();
+  Job::stop(status);
 }
 
-void Execution::resume_output() {
+void Execution::resume() {
   stdout_.resume();
   stderr_.resume();
-  wakeup_.notify();
+  Job::resume();
 }
 
-Task<bool> Execution::before_spawn(std::function<bool()> done, double patience) {
-  const Clock::time_point task_end = task_end_.value_or(Clock::time_point::max());
-  const std::function<bool()> over = [&] { return stopped() || done(); };
-  const bool in_time = co_await wakeup_.until(over, std::min(task_end, loop::after(patience)));
-  if (!stopped() && Clock::now() >= task_end) {
-    observed_.deadline_source = DeadlineSource::kDeadlineUnix;
-    stop(Status::kTimedOut);
-  }
-  co_return in_time || stopped();
-}
-
-Task<void> Execution::get_approval() {
-  if (!plan_.confirm || stopped() || (task_end_ && *task_end_ <= Clock::now())) co_return;
-  requester_.ask_approval(id_, plan_, [this](std::optional<std::string> rejection) {
-    answered_ = true;
-    rejection_ = std::move(rejection);
-    wakeup_.notify();
-  });
-  const bool in_time = co_await before_spawn([this] { return answered_; }, kApprovalSeconds);
-  if (!in_time) rejection_ = fmt::format("no answer came in {} s", kApprovalSeconds);
-  if (rejection_ && !stopped()) {
-    throw Error(ErrorCode::kUserRejected, fmt::format("{}, and {}", plan_.confirm.value_or(""), *rejection_));
-  }
-}
-
-Task<void> Execution::get_turn() {
-  if (stopped()) co_return;
-  place_.wait_for_turn([this] { wakeup_.notify(); });
-  co_await before_spawn([this] { return place_.running(); }, kForever);
-}
-
-Task<void> Execution::get_sandbox() {
-  if (stopped()) co_return;
-  const Sandbox& sandbox =
-      sandbox_.emplace(services_.launcher, plan_, requester_.connection(), [this] { wakeup_.notify(); });
-  const bool in_time = co_await before_spawn([&sandbox] { return !sandbox.building(); }, kBuildSeconds);
+Task<InitLink*> Execution::get_fresh_sandbox() {
+  co_await get_turn();
+  if (stopped()) co_return nullptr;
+  Sandbox& sandbox =
+      fresh_.emplace(services_.helpers, plan_, requester_.connection(), [this] { wakeup_.notify(); });
+  const bool in_time = co_await wait_for([&sandbox] { return !sandbox.building(); }, sandbox.patience());
   if (!in_time) {
-    throw Error(ErrorCode::kCommandUnavailable,
-                fmt::format("the sandbox was not ready in {} s; is a file system hanging?", kBuildSeconds));
+    throw Error(
+        ErrorCode::kCommandUnavailable,
+        fmt::format("the sandbox was not ready in {} s; is a file system hanging?", sandbox.patience()));
   }
+  co_return stopped() ? nullptr : &sandbox.init();
 }
 
-Task<void> Execution::run_in(Sandbox& sandbox) {
-  InitLink& init = sandbox.init();
+Task<void> Execution::run_on(InitLink& init) {
+  if (lasting_) observed_.generation = lasting_->revive();
+  const Reading before = read_counters();
   dispatch(init);
   const Clock::time_point start = Clock::now();
   const policy::Deadline deadline = policy::earliest(
@@ -164,26 +115,42 @@ Task<void> Execution::run_in(Sandbox& sandbox) {
   co_await wakeup_.until([this, &settled] { return stopped() || settled(); }, loop::after(deadline.seconds));
   if (!settled()) {
     stop(Status::kTimedOut);
-    init.send(init::Stop{});
+    // When the whole sandbox is being stopped, it is killed without ceremony.
+    if (!member_ || !member_->interrupted()) init.send(init::Stop{});
     co_await wakeup_.until(settled, loop::after(kStopSeconds));
   }
-  concluded_ = true;
   observed_.init = init.state();
+  observed_.stopped_as = stopped_as_;
+  observed_.halted = member_ && member_->interrupted();
   observed_.seconds = seconds_of(Clock::now() - start);
-  observed_.reading = sandbox.read();
+  observed_.reading = since(before, read_counters());
   if (const auto& failed = observed_.init.failed) throw refusal(failed->cause, failed->message);
+  if (const auto& ended = observed_.init.ended; !observed_.init.start_failed && !(ended && ended->clean))
+    co_await end_by_force();
+}
 
-  // No result leaves while a process of the command could still be acting.
-  if (const auto& ended = observed_.init.ended; !observed_.init.start_failed && !(ended && ended->clean)) {
-    sandbox.destroy();
-    co_await wakeup_.until([&sandbox] { return sandbox.destroyed(); }, loop::after(kDestroySeconds));
+/// No result leaves while a process of the command could still be acting.
+Task<void> Execution::end_by_force() {
+  if (lasting_) {
+    if (!observed_.halted) lasting_->begin_stop(observed_.generation);
+    co_await lasting_->await_stop(false);
+  } else {
+    fresh_->destroy();
+    co_await wakeup_.until([this] { return fresh_->destroyed(); }, loop::after(kDestroySeconds));
   }
 }
 
 void Execution::dispatch(InitLink& init) {
   const ExecRequest& request = plan_.request;
-  const init::Spawn spawn{.has_stdin = request.stdin_data || request.stdin_open,
+  const bool native = plan_.backend == Backend::kNative;
+  const init::Spawn spawn{.place = {.user = request.user.value_or(""),
+                                    .cwd = request.cwd.value_or(""),
+                                    .native = native,
+                                    .temporary_workspace = native && !request.workspace && !lasting_},
+                          .has_stdin = request.stdin_data || request.stdin_open,
                           .has_script = request.command && request.command->size() > kLongestInlineScript};
+  init::Program program = program_of(request, spawn.has_script);
+  if (plan_.writes == Writes::kDeny) program.deny_writes = services_.deny_writes;
   std::vector<base::Fd> theirs;
   std::vector<int> fds;
   const auto give = [&](base::Fd fd) { fds.push_back(theirs.emplace_back(std::move(fd)).get()); };
@@ -192,7 +159,7 @@ void Execution::dispatch(InitLink& init) {
     pump.attach(std::move(reader));
     give(std::move(writer));
   };
-  give(memory_file(base::encode(program_of(plan_, spawn.has_script))));
+  give(base::memory_file(base::encode(program)));
   give_output(stdout_);
   if (request.merge_streams) {
     fds.push_back(theirs.back().get());
@@ -205,10 +172,11 @@ void Execution::dispatch(InitLink& init) {
     stdin_.attach(std::move(writer));
   }
   // The shell has opened the script anew by then. On the same line, so that line numbers stay true.
-  if (spawn.has_script) give(memory_file("exec 3<&-; " + request.command.value_or("")));
-  if (!init.send(spawn, fds))
+  if (spawn.has_script) give(base::memory_file("exec 3<&-; " + request.command.value_or("")));
+  // If a keeper could not be forked, its channel is closed already, and holds the reason.
+  observed_.dispatched = init.send(spawn, fds);
+  if (!observed_.dispatched && !lasting_)
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost before the command");
-  observed_.dispatched = true;
 }
 
 }  // namespace pinfold::supervisor

@@ -1,68 +1,50 @@
-// One `exec` call, from its plan to its result. Written once, against init's channel, for every back end.
+// One `exec` call, from its plan to its result. Written once, against a channel to init or to a keeper, for
+// every back end and for fresh and lasting sandboxes alike.
 #pragma once
 
-#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
+#include "supervisor/exec/job.hpp"
 #include "supervisor/exec/output_pump.hpp"
 #include "supervisor/exec/report.hpp"
-#include "supervisor/exec/requester.hpp"
-#include "supervisor/exec/stdin_feed.hpp"
-#include "supervisor/loop/task.hpp"
-#include "supervisor/sandboxes/sandbox.hpp"
-#include "supervisor/services.hpp"
 
 namespace pinfold::supervisor {
 
-class Execution {
+class Execution final : public Job {
  public:
-  /// Throws BUSY if the queue has no room for `request_bytes` more.
-  Execution(Services& services, Requester& requester, Queue::Load& load, policy::Plan plan,
-            std::size_t request_bytes);
+  /// With a null `lasting`, it gets a fresh sandbox.
+  Execution(Services& services, Requester& requester, policy::Plan plan, std::shared_ptr<Lasting> lasting);
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
+  ~Execution() override { stdin_.abandon(); }
 
   /// Throws if the command was refused, and then it was never started.
   loop::Task<ExecResult> run();
 
-  /// Ends the call with this status, unless it has another by then.
-  void stop(Status status);
-  /// The client has caught up.
-  void resume_output();
-  /// Null unless the request had `stdin_open`.
-  StdinFeed* open_stdin() { return plan_.request.stdin_open ? &stdin_ : nullptr; }
-  /// Answers the writes that are still waiting.
-  void abandon_stdin() { stdin_.abandon(); }
-  [[nodiscard]] const std::string& id() const { return id_; }
+  void stop(Status status) override;
+  void resume() override;
+  StdinFeed* open_stdin() override { return plan_.request.stdin_open ? &stdin_ : nullptr; }
 
  private:
-  loop::Task<void> get_approval();
-  loop::Task<void> get_turn();
-  loop::Task<void> get_sandbox();
-  loop::Task<void> run_in(Sandbox& sandbox);
-  /// Waits for a step before the spawn. False if it took over `patience` seconds, and nothing else
-  /// intervened.
-  loop::Task<bool> before_spawn(std::function<bool()> done, double patience);
+  /// Null if stopped.
+  loop::Task<InitLink*> get_fresh_sandbox();
+  loop::Task<void> run_on(InitLink& init);
   void dispatch(InitLink& init);
+  /// For when init could not end the command's processes.
+  loop::Task<void> end_by_force();
+  Reading read_counters() { return lasting_ ? lasting_->read() : fresh_->read(); }
   ExecResult report(OutputPump::Output out, OutputPump::Output err);
-  [[nodiscard]] bool stopped() const { return observed_.stopped_as.has_value(); }
 
-  Services& services_;
-  Requester& requester_;
   policy::Plan plan_;
   std::string id_;
-  /// `deadline_unix`, fixed on arrival so that a change of the wall clock does not move it.
-  std::optional<loop::Clock::time_point> task_end_;
-  loop::Wakeup wakeup_;
-  Queue::Place place_;
-  bool answered_ = false;
-  std::optional<std::string> rejection_;
-  std::optional<Sandbox> sandbox_;
+  std::shared_ptr<Lasting> lasting_;
+  std::optional<Sandbox> fresh_;
   StdinFeed stdin_;
   OutputPump stdout_;
   OutputPump stderr_;
   Observed observed_;
-  /// The command is over, so a later `stop` is not its cause.
-  bool concluded_ = false;
 };
 
 }  // namespace pinfold::supervisor

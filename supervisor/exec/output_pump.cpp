@@ -1,5 +1,6 @@
 #include "supervisor/exec/output_pump.hpp"
 
+#include <poll.h>
 #include <sys/ioctl.h>
 
 #include <array>
@@ -49,7 +50,9 @@ void OutputPump::save(std::string_view bytes) {
   const std::uint64_t limit = plan_.request.capture.save_bytes.value_or(0);
   if (limit == 0 || save_error_) return;
   try {
-    if (!saved_) saved_.emplace(store_, requester_.caller().uid, std::string(name_of(stream_)));
+    if (!saved_)
+      saved_.emplace(store_, requester_.caller().uid, std::string(name_of(stream_)),
+                     "application/octet-stream");
     const std::uint64_t room = limit - saved_->bytes();
     saved_->append(bytes.substr(0, room));
     if (bytes.size() > room)
@@ -76,9 +79,11 @@ OutputPump::Output OutputPump::finish() {
     const std::size_t count = read_once();
     left = count == 0 ? 0 : left - static_cast<int>(count);
   }
-  pipe_.close();
   requester_.output(stream_, {});
   Output output{.captured = std::move(capture_).finish()};
+  pollfd state{pipe_.fd(), 0, 0};
+  if (pipe_ && ::poll(&state, 1, 0) == 0) output.still_open = pipe_.release();
+  pipe_.close();
   commit(output);
   return output;
 }

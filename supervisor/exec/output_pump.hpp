@@ -17,6 +17,8 @@ class OutputPump {
     Captured captured;
     std::optional<Artifact> artifact;
     std::optional<std::string> artifact_error;
+    /// The pipe, if some process still holds its other end.
+    base::Fd still_open;
   };
 
   OutputPump(Stream stream, const policy::Plan& plan, Requester& requester, ArtifactStore& store);

@@ -10,15 +10,19 @@ namespace {
 /// Of requests held in memory.
 constexpr std::size_t kMaxBytes = 256 << 20;
 
+/// For calls that make room.
+constexpr std::size_t kReserve = 2048;
+
 std::size_t half(std::size_t whole) { return whole - (whole / 2); }
 
 }  // namespace
 
-Queue::Place::Place(Queue& queue, Load& connection, std::size_t bytes)
+Queue::Place::Place(Queue& queue, Load& connection, std::size_t bytes, bool needs_room)
     : queue_(queue), connection_(connection), bytes_(bytes) {
   const auto check_room = [&](const Load& load, std::string_view whose, std::size_t calls,
                               std::size_t max_bytes) {
-    if (load.calls < calls && load.bytes + bytes <= max_bytes) return;
+    if (needs_room ? load.calls < calls && load.bytes + bytes <= max_bytes : load.calls < calls + kReserve)
+      return;
     throw Error(ErrorCode::kBusy,
                 fmt::format("the queue is full: {} has {} calls of {} bytes in hand; try again "
                             "when some have ended",

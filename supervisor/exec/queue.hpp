@@ -24,7 +24,7 @@ class Queue {
   class Place {
    public:
     /// Throws BUSY if there is no room.
-    Place(Queue& queue, Load& connection, std::size_t bytes);
+    Place(Queue& queue, Load& connection, std::size_t bytes, bool needs_room);
     Place(const Place&) = delete;
     Place& operator=(const Place&) = delete;
     ~Place();

@@ -14,11 +14,13 @@ namespace {
 void set_status(ExecResult& result, const Observed& observed) {
   const InitState& init = observed.init;
   const bool oom = observed.reading.oom_kills > 0;
+  // A halt may reach the command a moment before its keeper, which then reports the kill.
+  const bool by_halt = observed.halted && init.ended && init.ended->wait_status == SIGKILL;
   if (init.start_failed) {
     const char* name = ::strerrorname_np(init.start_failed->os_error);
     result.status = Status::kStartFailed;
     result.os_error = name != nullptr ? name : "EUNKNOWN";
-  } else if (init.ended && !init.ended->stopped) {
+  } else if (init.ended && !init.ended->stopped && !by_halt) {
     const int status = init.ended->wait_status;
     if (WIFEXITED(status)) {
       result.status = Status::kExited;
@@ -34,7 +36,8 @@ void set_status(ExecResult& result, const Observed& observed) {
   } else if (oom) {
     result.status = Status::kOutOfMemory;  // Init was the victim, and the command went with it.
   } else {
-    result.status = init.started ? Status::kEnvironmentInterrupted : Status::kOutcomeUnknown;
+    result.status =
+        init.started || !observed.dispatched ? Status::kEnvironmentInterrupted : Status::kOutcomeUnknown;
   }
 }
 
@@ -66,12 +69,18 @@ ExecResult judge(const policy::Plan& plan, const Observed& observed) {
   const auto& ended = observed.init.ended;
   ExecResult result{
       .backend = plan.backend,
+      .generation = observed.generation,
       .started = observed.dispatched && !observed.init.start_failed,
       .duration_seconds = ended ? static_cast<double>(ended->nanoseconds) / 1e9 : observed.seconds,
       .deadline_source = observed.deadline_source,
       .usage = observed.reading.usage,
       .enforced = {plan.network, plan.limits},
       .warnings = plan.warnings};
+  // A lasting sandbox's cgroup counts its other commands and its services too.
+  if (observed.generation) {
+    result.usage = {.cpu_seconds = ended ? std::optional(static_cast<double>(ended->cpu_microseconds) / 1e6)
+                                         : std::nullopt};
+  }
   set_status(result, observed);
   result.error_code = error_code_of(result);
   if (observed.reading.oom_kills > 0) result.limits_hit.emplace_back("memory");
@@ -94,7 +103,7 @@ void add_output(ExecResult& result, OutputPump::Output out, OutputPump::Output e
   result.body = body.whole();
   if (base::count_chars(result.body) <= plan.max_chars) return;
   try {
-    ArtifactStore::Writer writer(store, owner, "body");
+    ArtifactStore::Writer writer(store, owner, "body", "text/plain; charset=utf-8");
     writer.append(result.body);
     result.artifact = writer.commit();
   } catch (const base::Failure& failure) {

@@ -15,6 +15,10 @@ namespace pinfold::supervisor {
 struct Observed {
   /// Init was sent the command.
   bool dispatched = false;
+  /// Set in a lasting sandbox.
+  std::optional<std::uint64_t> generation;
+  /// Its lasting sandbox was being stopped.
+  bool halted = false;
   InitState init;
   /// The first reason that the supervisor had to end the call.
   std::optional<Status> stopped_as;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "policy/plan.hpp"
+#include "supervisor/exec/queue.hpp"
 
 namespace pinfold::supervisor {
 
@@ -21,6 +22,8 @@ class Requester {
   virtual ~Requester() = default;
 
   [[nodiscard]] virtual const policy::Caller& caller() const = 0;
+  virtual Queue::Load& load() = 0;
+  [[nodiscard]] virtual std::size_t request_bytes() const = 0;
   /// The proof of who the caller is, for the launcher.
   [[nodiscard]] virtual int connection() const = 0;
   /// `answer` is not called once this requester is destroyed.

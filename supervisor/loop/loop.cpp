@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
 
 #include "supervisor/loop/task.hpp"
 
@@ -75,6 +76,12 @@ void Watch::when(Event event, Callback callback) {
       });
 }
 
+base::Fd Watch::release() {
+  base::Fd fd(state_ ? state_->descriptor.release() : -1);
+  close();
+  return fd;
+}
+
 void Watch::close() noexcept { state_.reset(); }
 
 struct Timer::State {
@@ -96,21 +103,24 @@ void spawn(Task<void> task) {
 }
 
 struct Wakeup::State {
-  asio::steady_timer timer{context()};
+  std::list<asio::steady_timer> sleepers;
 };
 
 Wakeup::Wakeup() : state_(std::make_unique<State>()) {}
 
 Wakeup::~Wakeup() = default;
 
-void Wakeup::notify() { state_->timer.cancel(); }
+void Wakeup::notify() {
+  for (asio::steady_timer& timer : state_->sleepers) timer.cancel();
+}
 
 Task<bool> Wakeup::until(std::function<bool()> condition, Clock::time_point limit) {
   while (!condition()) {
     if (Clock::now() >= limit) co_return false;
-    state_->timer.expires_at(limit);
+    const auto timer = state_->sleepers.emplace(state_->sleepers.end(), context(), limit);
     error_code cancelled;
-    co_await state_->timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+    co_await timer->async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+    state_->sleepers.erase(timer);
   }
   co_return true;
 }

@@ -21,6 +21,7 @@ void post(Callback callback);
 
 /// Now plus `seconds`, which may be negative or huge.
 Clock::time_point after(double seconds);
+inline constexpr double kForever = 1e12;
 double unix_now();
 
 enum class Event : std::uint8_t { kReadable, kWritable, kHungUp };
@@ -38,6 +39,8 @@ class Watch {
   [[nodiscard]] int fd() const;
   /// Calls back once, perhaps spuriously. Does nothing if closed, or already waiting for that event.
   void when(Event event, Callback callback);
+  /// Gives the descriptor back, still non-blocking.
+  base::Fd release();
   void close() noexcept;
 
  private:

@@ -16,7 +16,7 @@ using Task = boost::asio::awaitable<T>;
 /// An exception that leaves `task` ends the process.
 void spawn(Task<void> task);
 
-/// Lets one coroutine sleep until callbacks have made some condition true.
+/// Lets coroutines sleep until callbacks have made some condition true.
 class Wakeup {
  public:
   Wakeup();

@@ -19,6 +19,7 @@
 #include "supervisor/monitor/helper.hpp"
 #include "supervisor/monitor/listener.hpp"
 #include "supervisor/monitor/options.hpp"
+#include "supervisor/monitor/run_dir.hpp"
 #include "supervisor/monitor/state.hpp"
 
 namespace pinfold::monitor {
@@ -27,15 +28,13 @@ namespace {
 std::vector<launcher::Grant> grants_of(const policy::Policy& policy) {
   std::vector<launcher::Grant> grants;
   for (const policy::Profile& profile : policy.profiles) {
-    launcher::Grant grant{
-        .namespace_backend = profile.backends.contains(Backend::kNamespace),
-        .native_backend = profile.backends.contains(Backend::kNative),
-        .host_network = profile.network,
-        .ceilings = {.memory_bytes = profile.memory_bytes.ceiling, .pids = profile.pids.ceiling}};
-    if (profile.cpus.ceiling) grant.ceilings.cpu_millis = std::llround(*profile.cpus.ceiling * 1000);
+    launcher::Limits ceilings{.memory_bytes = profile.memory_bytes.ceiling, .pids = profile.pids.ceiling};
+    if (profile.cpus.ceiling) ceilings.cpu_millis = std::llround(*profile.cpus.ceiling * 1000);
     for (const std::uint32_t uid : profile.callers) {
-      grant.uid = uid;
-      grants.push_back(grant);
+      for (const auto& [backend, permission] : profile.backends) {
+        grants.push_back({uid, supervisor::kind_of(backend), profile.network,
+                          profile.other_users.contains(backend), ceilings});
+      }
     }
   }
   return grants;
@@ -49,11 +48,9 @@ std::vector<std::string> hidden_paths(const Options& options) {
                                  base::default_socket().value_or(""),
                                  base::default_state_dir().value_or(""),
                                  base::environment_value("PINFOLD_SOCKET").value_or(""),
-                                 "/var/run/docker.sock"};
-  if (const auto runtime = base::environment_value("XDG_RUNTIME_DIR"))
-    paths.push_back(*runtime + "/docker.sock");
-  const std::string engine = base::environment_value("DOCKER_HOST").value_or("");
-  if (engine.starts_with("unix://")) paths.push_back(engine.substr(std::string_view("unix://").size()));
+                                 kRootRunDirs};
+  for (const auto& sockets : {options.docker.sockets, default_engine_sockets()})
+    paths.insert(paths.end(), sockets.begin(), sockets.end());
   std::erase_if(paths, [](const std::string& path) { return !path.starts_with('/'); });
   // Resolved now, before any sandbox could change a link on the way.
   for (std::string& path : paths) {
@@ -66,14 +63,8 @@ std::vector<std::string> hidden_paths(const Options& options) {
   return paths;
 }
 
-launcher::HostReport set_up_launcher(const Helper& launcher, const Helper& supervisor, const Options& options,
-                                     const base::Fd& channel) {
-  launcher::Setup setup{.socket_path = options.socket,
-                        .grants = grants_of(policy::built_in_policy(::geteuid())),
-                        .hidden_paths = hidden_paths(options),
-                        .daemon_pids = {::getpid(), supervisor.pid()}};
-  if (options.is_private()) setup.daemon_pids.push_back(::getppid());
-  const std::string init_path = base::own_program_dir() + "/pinfold-init";
+launcher::HostReport set_up_launcher(const Helper& launcher, const launcher::Setup& setup,
+                                     const std::string& init_path, const base::Fd& channel) {
   const base::Fd init = base::open_at(AT_FDCWD, init_path, O_PATH);
   if (::geteuid() == 0 && (~base::status_of(init.get()).st_mode & (S_IROTH | S_IXOTH)) != 0) {
     throw base::Failure(base::Cause::kHost,
@@ -104,31 +95,52 @@ int serve(const Options& options) {
   std::optional<Listener> listener;
   if (!options.is_private()) listener.emplace(options.socket);
 
+  const RunDir run_dir(state.gap.empty() ? options.state_dir : "");
+
   Helper launcher("pinfold-launcher");
   Helper supervisor("pinfold-supervisor");
+  Helper broker("pinfold-docker");
   {
-    const auto [launchers_end, supervisors_end] = base::make_channel();
+    launcher::Setup shared{.socket_path = options.socket,
+                           .grants = grants_of(policy::built_in_policy(::geteuid(), options.docker_root)),
+                           .hidden_paths = hidden_paths(options),
+                           .daemon_pids = {::getpid(), supervisor.pid(), broker.pid()},
+                           .image_dir = options.image_dir,
+                           .run_dir = run_dir.path()};
+    if (options.is_private()) shared.daemon_pids.push_back(::getppid());
+    const std::string init_path = base::own_program_dir() + "/pinfold-init";
+    const auto [launchers_end, to_launcher] = base::make_channel();
+    const auto [brokers_end, to_broker] = base::make_channel();
+    const launcher::HostReport host = set_up_launcher(launcher, shared, init_path, launchers_end);
+    base::send_packet(
+        broker.channel(),
+        base::encode(docker::Setup{shared, host.filters, options.docker, init_path, options.state_dir}),
+        {brokers_end.get()});
     const supervisor::Setup setup{.owner = ::geteuid(),
                                   .account = account,
                                   .is_private = options.is_private(),
+                                  .docker_root = options.docker_root,
                                   .bounds = options.bounds,
-                                  .host = set_up_launcher(launcher, supervisor, options, launchers_end),
+                                  .host = host,
                                   .store_gap = state.gap};
     const base::Fd clients = listener ? listener->take() : base::Fd(STDIN_FILENO);
     base::send_packet(supervisor.channel(), base::encode(setup),
-                      {clients.get(), supervisors_end.get(), state.artifacts.get()});
+                      {clients.get(), to_launcher.get(), to_broker.get(), state.artifacts.get()});
     state.artifacts.reset();
   }
   if (listener && ::isatty(STDERR_FILENO) == 1) base::complain("listening on " + options.socket);
 
-  std::array<pollfd, 3> watched{
-      {{stop_signals.get(), POLLIN, 0}, {supervisor.pidfd(), POLLIN, 0}, {launcher.pidfd(), POLLIN, 0}}};
+  std::array<pollfd, 4> watched{{{stop_signals.get(), POLLIN, 0},
+                                 {supervisor.pidfd(), POLLIN, 0},
+                                 {launcher.pidfd(), POLLIN, 0},
+                                 {broker.pidfd(), POLLIN, 0}}};
   while (::poll(watched.data(), watched.size(), -1) <= 0) {
   }
   // In this order: the supervisor needs the launcher to end its commands.
   const bool supervisor_well = supervisor.stop();
+  const bool broker_well = broker.stop();
   const bool launcher_well = launcher.stop();
-  return supervisor_well && launcher_well ? 0 : 1;
+  return supervisor_well && broker_well && launcher_well ? 0 : 1;
 }
 
 }  // namespace

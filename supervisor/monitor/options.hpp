@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "docker/setup.hpp"
 #include "supervisor/setup.hpp"
 
 namespace pinfold::monitor {
@@ -14,10 +15,15 @@ struct Options {
   std::string socket;
   /// Absolute. Empty if there is no default and none was given.
   std::string state_dir;
+  std::string image_dir;
   supervisor::Bounds bounds;
+  docker::Settings docker;
+  bool docker_root = false;
 
   [[nodiscard]] bool is_private() const { return socket.empty(); }
 };
+
+std::vector<std::string> default_engine_sockets();
 
 Options parse_options(std::span<char*> arguments);
 

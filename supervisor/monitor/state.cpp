@@ -63,7 +63,7 @@ std::optional<supervisor::Account> supervisor_account() {
   const passwd* service = ::getpwnam("pinfold");
   if (service != nullptr && service->pw_uid != 0 && service->pw_gid != 0)
     return {{service->pw_uid, service->pw_gid}};
-  return {{launcher::kFirstOwnId, launcher::kFirstOwnId}};
+  return {{base::kFirstOwnId, base::kFirstOwnId}};
 }
 
 State open_state(const Options& options, const std::optional<supervisor::Account>& account) {

@@ -1,5 +1,7 @@
 #include "supervisor/rpc/exec_json.hpp"
 
+#include <fmt/format.h>
+
 #include "base/base64.hpp"
 #include "supervisor/rpc/params.hpp"
 
@@ -33,15 +35,59 @@ Json stream_json(StreamResult stream) {
   return json;
 }
 
+std::string sandbox_keys_and(std::string_view others) {
+  return fmt::format("backend profile image workspace read_only_paths network limits {}", others);
+}
+
+template <class Request>
+void read_sandbox_keys(Params& params, Request& request) {
+  Params limits = params.object("limits", "cpus memory_bytes pids scratch_bytes");
+  request.backend = params.choice<Backend>("backend");
+  request.profile = params.text("profile");
+  request.image = params.text("image");
+  request.workspace = params.text("workspace");
+  request.read_only_paths = params.texts("read_only_paths").value_or(std::vector<std::string>{});
+  request.network = params.choice<Network>("network");
+  request.limits = {limits.number("cpus"), limits.count("memory_bytes"), limits.count("pids"),
+                    limits.count("scratch_bytes")};
+}
+
+Json enforced_json(const Enforced& enforced) {
+  Json json = limits_json(enforced.limits);
+  json["network"] = name_of(enforced.network);
+  return json;
+}
+
 }  // namespace
 
+SandboxRequest read_sandbox_params(Json object) {
+  Params params(std::move(object), sandbox_keys_and("command_timeout_seconds idle_timeout_seconds labels"));
+  SandboxRequest request;
+  read_sandbox_keys(params, request);
+  request.command_timeout_seconds = params.number("command_timeout_seconds");
+  request.idle_timeout_seconds = params.number("idle_timeout_seconds");
+  request.labels = params.texts_by_name("labels");
+  return request;
+}
+
+Json sandbox_json(const SandboxInfo& info) {
+  return {{"sandbox", info.id},
+          {"backend", name_of(info.backend)},
+          {"state", info.state},
+          {"generation", info.generation},
+          {"workspace", or_null(info.workspace)},
+          {"image", or_null(info.image)},
+          {"enforced", enforced_json(info.enforced)},
+          {"labels", info.labels},
+          {"warnings", info.warnings}};
+}
+
 ExecParams read_exec_params(Json object) {
-  Params params(
-      std::move(object),
-      "command argv backend profile workspace read_only_paths network limits cwd env stdin stdin_base64 "
-      "stdin_open timeout_seconds deadline_unix capture body_limits merge_streams exact_bytes "
-      "live_output labels");
-  Params limits = params.object("limits", "cpus memory_bytes pids scratch_bytes");
+  Params params(std::move(object),
+                sandbox_keys_and(
+                    "command argv sandbox user cwd env stdin stdin_base64 "
+                    "stdin_open timeout_seconds deadline_unix capture body_limits merge_streams exact_bytes "
+                    "live_output labels"));
   Params capture = params.object("capture", "head_bytes tail_bytes save_bytes");
   Params body = params.object("body_limits", "max_chars preview_chars");
   auto argv = params.texts("argv");
@@ -49,13 +95,9 @@ ExecParams read_exec_params(Json object) {
   ExecRequest request;
   request.command = params.text("command");
   request.argv = std::move(argv).value_or(std::vector<std::string>{});
-  request.backend = params.choice<Backend>("backend");
-  request.profile = params.text("profile");
-  request.workspace = params.text("workspace");
-  request.read_only_paths = params.texts("read_only_paths").value_or(std::vector<std::string>{});
-  request.network = params.choice<Network>("network");
-  request.limits = {limits.number("cpus"), limits.count("memory_bytes"), limits.count("pids"),
-                    limits.count("scratch_bytes")};
+  read_sandbox_keys(params, request);
+  request.sandbox = params.text("sandbox");
+  request.user = params.text("user");
   request.cwd = params.text("cwd");
   request.env = params.texts_by_name("env");
   request.stdin_data = params.bytes("stdin", "stdin_base64");
@@ -74,7 +116,10 @@ Json approval_json(const policy::Plan& plan) {
   const ExecRequest& request = plan.request;
   return {{"rule", or_null(plan.confirm)},
           {"command", or_null(request.command)},
-          {"argv", request.command ? Json() : Json(request.argv)},
+          {"argv", request.argv.empty() ? Json() : Json(request.argv)},
+          {"sandbox", or_null(request.sandbox)},
+          {"image", or_null(plan.image)},
+          {"user", or_null(request.user)},
           {"backend", name_of(plan.backend)},
           {"profile", plan.profile},
           {"workspace", or_null(request.workspace)},
@@ -90,11 +135,9 @@ Json approval_json(const policy::Plan& plan) {
 }
 
 Json artifact_json(const Artifact& artifact) {
-  return {{"id", artifact.id},
-          {"bytes", artifact.bytes},
-          {"sha256", artifact.sha256},
-          {"name", artifact.name},
-          {"expires_unix", artifact.expires_unix}};
+  return {
+      {"id", artifact.id},     {"bytes", artifact.bytes},           {"sha256", artifact.sha256},
+      {"name", artifact.name}, {"media_type", artifact.media_type}, {"expires_unix", artifact.expires_unix}};
 }
 
 Json result_json(ExecResult result) {
@@ -114,9 +157,10 @@ Json result_json(ExecResult result) {
              {{"cpu_seconds", or_null(result.usage.cpu_seconds)},
               {"peak_memory_bytes", or_null(result.usage.peak_memory_bytes)}}},
             {"limits_hit", result.limits_hit},
-            {"enforced", limits_json(result.enforced.limits)},
+            {"enforced", enforced_json(result.enforced)},
+            {"generation", or_null(result.generation)},
             {"warnings", result.warnings}};
-  json["enforced"]["network"] = name_of(result.enforced.network);
+
   json["stdout"] = stream_json(std::move(result.stdout_stream));
   json["stderr"] = stream_json(std::move(result.stderr_stream));
   json["body"] = std::move(result.body);

@@ -1,4 +1,4 @@
-// The JSON forms of `exec`'s parameters, question and result.
+// The JSON forms of the public structs.
 #pragma once
 
 #include "pinfold/request.hpp"
@@ -14,9 +14,11 @@ struct ExecParams {
 };
 
 ExecParams read_exec_params(Json object);
+SandboxRequest read_sandbox_params(Json object);
 
 /// The parameters of `approval.request`, less the ids.
 Json approval_json(const policy::Plan& plan);
+Json sandbox_json(const SandboxInfo& info);
 Json result_json(ExecResult result);
 Json artifact_json(const Artifact& artifact);
 

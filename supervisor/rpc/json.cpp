@@ -1,5 +1,6 @@
 #include "supervisor/rpc/json.hpp"
 
+#include <cstring>
 #include <vector>
 
 #include <fmt/format.h>
@@ -123,12 +124,16 @@ std::string result_line(const Json& id, Json result) {
 }
 
 std::string error_line(const Json& id, const Error& error, std::optional<int> number) {
+  Json data{{"error_code", name_of(error.code())}};
+  if (const char* name = error.os_error() > 0 ? ::strerrorname_np(error.os_error()) : nullptr) {
+    data.update({{"os_error", name}, {"errno", error.os_error()}});
+  }
   return line_of(
       {{"id", id},
        {"error",
         {{"code", number.value_or(error.code() == ErrorCode::kInvalidRequest ? kBadParams : kRefused)},
          {"message", std::string_view(error.what()).substr(0, kMaxMessageBytes)},
-         {"data", {{"error_code", name_of(error.code())}}}}}});
+         {"data", data}}}});
 }
 
 std::string call_line(const Json& id, std::string_view method, Json params) {

@@ -6,13 +6,13 @@
 #include "base/base64.hpp"
 #include "supervisor/rpc/exec_json.hpp"
 #include "supervisor/rpc/exec_methods.hpp"
+#include "supervisor/rpc/file_methods.hpp"
 #include "supervisor/rpc/params.hpp"
+#include "supervisor/rpc/sandbox_methods.hpp"
 #include "supervisor/rpc/session.hpp"
 
 namespace pinfold::supervisor {
 namespace {
-
-constexpr std::uint64_t kChunkBytes = 512 << 10;
 
 void server_info(Session& session, Call call) {
   const Params none(std::move(call.params), "");
@@ -53,6 +53,14 @@ constexpr auto kMethods = std::to_array<std::pair<std::string_view, Method>>({
     {"exec", exec},
     {"exec.stdin", exec_stdin},
     {"cancel", cancel},
+    {"sandbox.create", sandbox_create},
+    {"sandbox.list", sandbox_list},
+    {"sandbox.borrow", sandbox_borrow},
+    {"sandbox.stop", sandbox_stop},
+    {"sandbox.close", sandbox_close},
+    {"file.read", file_read},
+    {"file.write", file_write},
+    {"artifact.publish", artifact_publish},
     {"artifact.read", artifact_read},
     {"artifact.list", artifact_list},
     {"artifact.delete", artifact_delete},

@@ -10,6 +10,9 @@ namespace pinfold::supervisor {
 
 class Session;
 
+/// The most bytes that one read of a file or an artifact returns.
+inline constexpr std::uint64_t kChunkBytes = 512 << 10;
+
 struct Call {
   /// Null for a notification.
   Json id;

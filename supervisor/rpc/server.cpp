@@ -21,7 +21,8 @@ constexpr double kDrainSeconds = 3;
 ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
   ServerInfo info{.version = kVersion,
                   .protocol = kProtocol,
-                  .features = {"exec", "namespace", "native", "live_output", "stdin_open", "artifacts"},
+                  .features = {"exec", "namespace", "native", "docker", "live_output", "stdin_open",
+                               "artifacts", "sandboxes", "files", "images"},
                   .cgroup = setup.host.cgroup};
   for (const std::string& gap :
        {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap, setup.store_gap, confinement_gap}) {
@@ -32,11 +33,16 @@ ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
 
 }  // namespace
 
-Server::Server(const Setup& setup, const std::string& confinement_gap, base::Fd launcher, base::Fd artifacts)
-    : services_{.policy = policy::built_in_policy(setup.owner),
-                .gaps = {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap},
+Server::Server(const Setup& setup, const std::string& confinement_gap, base::Fd launcher, base::Fd broker,
+               base::Fd artifacts)
+    : services_{.policy = policy::built_in_policy(setup.owner, setup.docker_root),
+                .gaps = {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap,
+                         setup.account ? "" : "user needs a daemon that was started as root"},
                 .info = describe(setup, confinement_gap),
-                .launcher{std::move(launcher), [this] { shut_down(); }},
+                .deny_writes = setup.host.filters.without_writes,
+                .helpers{.launcher{std::move(launcher), [this] { shut_down(); }},
+                         .broker{std::move(broker), [this] { shut_down(); }},
+                         .privileged = setup.account.has_value()},
                 .artifacts{std::move(artifacts), setup.bounds, setup.store_gap},
                 .queue = Queue(setup.bounds)} {}
 
@@ -57,14 +63,14 @@ void Server::accept() {
 }
 
 void Server::add(base::Fd connection) {
-  const std::uint64_t number = services_.launcher.new_ticket();
+  const std::uint64_t number = ++services_.helpers.last_ticket;
   const auto session = std::make_shared<Session>(services_, std::move(connection), [this, number] {
     sessions_.erase(number);
     strangers_.erase(number);
     stop_if_done();
   });
   sessions_[number] = session;
-  services_.launcher.ask(
+  services_.helpers.launcher.ask(
       {number, launcher::Identify{}}, session->socket(),
       [this, number](const launcher::Reply& reply, const auto&) { on_identified(number, reply); });
 }

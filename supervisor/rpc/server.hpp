@@ -16,7 +16,8 @@ class Session;
 
 class Server {
  public:
-  Server(const Setup& setup, const std::string& confinement_gap, base::Fd launcher, base::Fd artifacts);
+  Server(const Setup& setup, const std::string& confinement_gap, base::Fd launcher, base::Fd broker,
+         base::Fd artifacts);
 
   void listen(base::Fd listener);
   /// For a private daemon: stops the loop when this connection is over.

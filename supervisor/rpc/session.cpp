@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "supervisor/errors.hpp"
-#include "supervisor/exec/execution.hpp"
+#include "supervisor/exec/job.hpp"
 #include "supervisor/rpc/methods.hpp"
 
 namespace pinfold::supervisor {
@@ -53,7 +53,7 @@ void Session::turn_away(const Error& reason) {
 }
 
 void Session::shut_down() {
-  for (const auto& [id, execution] : calls_) execution->stop(Status::kEnvironmentInterrupted);
+  for (const auto& [id, job] : calls_) job->stop(Status::kEnvironmentInterrupted);
   on_end_of_input();
 }
 
@@ -110,8 +110,8 @@ void Session::handle(Json message, const Json& id, std::size_t bytes) {
 void Session::on_end_of_input() {
   input_ended_ = true;
   for (const auto& [number, handler] : std::exchange(questions_, {})) handler(nullptr);
-  for (const auto& [id, execution] : calls_) {
-    if (StdinFeed* feed = execution->open_stdin()) feed->close();
+  for (const auto& [id, job] : calls_) {
+    if (StdinFeed* feed = job->open_stdin()) feed->close();
   }
   close_if_done();
 }
@@ -119,7 +119,7 @@ void Session::on_end_of_input() {
 void Session::on_backlog_shrunk() {
   if (load_.stalled && connection_.backlog() < kCongestedBytes) {
     load_.stalled = false;
-    for (const auto& [id, execution] : calls_) execution->resume_output();
+    for (const auto& [id, job] : calls_) job->resume();
     services_.queue.advance();
   }
   connection_.resume();
@@ -128,7 +128,7 @@ void Session::on_backlog_shrunk() {
 
 void Session::on_hang_up() {
   connection_.close();
-  for (const auto& [id, execution] : calls_) execution->stop(Status::kCancelled);
+  for (const auto& [id, job] : calls_) job->stop(Status::kCancelled);
   on_backlog_shrunk();
   on_end_of_input();
 }
@@ -175,7 +175,7 @@ std::uint64_t Session::ask(std::string_view method, Json params, ReplyHandler ha
   return last_question_;
 }
 
-Execution* Session::find_call(const Json& id) const {
+Job* Session::find_call(const Json& id) const {
   const auto found = calls_.find(id);
   return found == calls_.end() ? nullptr : found->second;
 }

@@ -14,7 +14,7 @@
 
 namespace pinfold::supervisor {
 
-class Execution;
+class Job;
 
 class Session final : public Connection::Handler, public std::enable_shared_from_this<Session> {
  public:
@@ -48,8 +48,8 @@ class Session final : public Connection::Handler, public std::enable_shared_from
   std::uint64_t ask(std::string_view method, Json params, ReplyHandler handler);
   void withdraw(std::uint64_t question) { questions_.erase(question); }
 
-  [[nodiscard]] Execution* find_call(const Json& id) const;
-  void add_call(const Json& id, Execution& execution) { calls_[id] = &execution; }
+  [[nodiscard]] Job* find_call(const Json& id) const;
+  void add_call(const Json& id, Job& job) { calls_[id] = &job; }
   void remove_call(const Json& id);
   /// Bytes that have been received and not yet written.
   std::size_t& held_stdin() { return held_stdin_; }
@@ -72,7 +72,7 @@ class Session final : public Connection::Handler, public std::enable_shared_from
   std::optional<Error> turned_away_;
   loop::Timer patience_;
   Queue::Load load_;
-  std::map<Json, Execution*> calls_;
+  std::map<Json, Job*> calls_;
   std::map<std::uint64_t, ReplyHandler> questions_;
   std::uint64_t last_question_ = 0;
   std::size_t held_stdin_ = 0;

@@ -1,5 +1,8 @@
 #include "supervisor/sandboxes/counters.hpp"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include <charconv>
 #include <optional>
 
@@ -8,7 +11,7 @@
 namespace pinfold::supervisor {
 namespace {
 
-using launcher::Counter;
+using init::Counter;
 
 /// The number after `key` on the first line that starts with it.
 std::optional<std::uint64_t> read(const Counters& counters, Counter counter, std::string_view key = "") {
@@ -30,6 +33,23 @@ std::optional<std::uint64_t> read(const Counters& counters, Counter counter, std
 }
 
 }  // namespace
+
+void add_counters(Counters& counters, const std::vector<Counter>& kinds, std::span<base::Fd> files) {
+  for (std::size_t index = 0; index < std::min(kinds.size(), files.size()); ++index) {
+    struct statfs system{};
+    if (::fstatfs(files[index].get(), &system) == 0 &&
+        (system.f_type == CGROUP_SUPER_MAGIC || system.f_type == CGROUP2_SUPER_MAGIC)) {
+      counters.emplace(kinds[index], std::move(files[index]));
+    }
+  }
+}
+
+Reading since(const Reading& before, Reading after) {
+  after.oom_kills -= std::min(before.oom_kills, after.oom_kills);
+  after.refused_forks -= std::min(before.refused_forks, after.refused_forks);
+  if (after.usage.cpu_seconds) *after.usage.cpu_seconds -= before.usage.cpu_seconds.value_or(0);
+  return after;
+}
 
 Reading read_counters(const Counters& counters) {
   Reading reading{.oom_kills = read(counters, Counter::kMemoryEvents, "oom_kill ").value_or(0),

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 
 #include "base/fd.hpp"
 #include "isolation/launcher_messages.hpp"
@@ -10,7 +11,7 @@
 
 namespace pinfold::supervisor {
 
-using Counters = std::map<launcher::Counter, base::Fd>;
+using Counters = std::map<init::Counter, base::Fd>;
 
 struct Reading {
   Usage usage;
@@ -18,6 +19,11 @@ struct Reading {
   std::uint64_t refused_forks = 0;
 };
 
+/// Pairs them up, leaving out any that is not a cgroup's file: another kind could block when read.
+void add_counters(Counters& counters, const std::vector<init::Counter>& kinds, std::span<base::Fd> files);
+
 Reading read_counters(const Counters& counters);
+/// What was counted between the two. The peak is `after`'s.
+Reading since(const Reading& before, Reading after);
 
 }  // namespace pinfold::supervisor

@@ -5,26 +5,31 @@
 
 namespace pinfold::supervisor {
 
-InitLink::InitLink(base::Fd channel, loop::Callback on_change)
-    : channel_(std::move(channel)), on_change_(std::move(on_change)) {
+InitLink::InitLink(base::Fd channel, bool ready, loop::Callback on_change)
+    : channel_(std::move(channel)), on_change_(std::move(on_change)), state_{.ready = ready} {
   channel_.when(loop::Event::kReadable, [this] { receive(); });
 }
 
 bool InitLink::send(const init::Request& request, const std::vector<int>& fds) {
   try {
-    return channel_ && base::send_packet(channel_.fd(), base::encode(request), fds) == base::Transfer::kDone;
+    if (!channel_ || base::send_packet(channel_.fd(), base::encode(request), fds) != base::Transfer::kDone)
+      return false;
+    if (std::holds_alternative<init::Halt>(request) || std::holds_alternative<init::Last>(request))
+      ++state_.halts_owed;
+    return true;
   } catch (const base::Failure&) {
     return false;
   }
 }
 
+void InitLink::watch_for_room() { channel_.when(loop::Event::kWritable, on_change_); }
+
 void InitLink::receive() {
   while (!state_.settled()) {
     try {
-      const base::Packet packet = base::receive_packet(channel_.fd());
+      base::Packet packet = base::receive_packet(channel_.fd());
       if (packet.transfer == base::Transfer::kWouldBlock) break;
-      state_.closed =
-          packet.transfer == base::Transfer::kClosed || !accept(base::decode<init::Event>(packet.bytes));
+      state_.closed = packet.transfer == base::Transfer::kClosed || !accept(std::move(packet));
     } catch (const base::Failure&) {
       state_.closed = true;
     }
@@ -34,14 +39,25 @@ void InitLink::receive() {
   on_change_();
 }
 
-bool InitLink::accept(const init::Event& event) {
-  if (std::holds_alternative<init::Ready>(event)) return !std::exchange(state_.ready, true);
+bool InitLink::accept(base::Packet packet) {
+  const auto event = base::decode<init::Event>(packet.bytes);
+  if (const auto* ready = std::get_if<init::Ready>(&event)) {
+    if (std::exchange(state_.ready, true)) return false;
+    state_.landlock = ready->landlock;
+    add_counters(counters_, ready->counters, packet.fds);
+    return true;
+  }
+  if (const auto* halted = std::get_if<init::Halted>(&event)) {
+    state_.halted_cleanly = state_.halted_cleanly && halted->clean;
+    return state_.halts_owed-- > 0;
+  }
   if (state_.started) {
     if (const auto* ended = std::get_if<init::Ended>(&event)) state_.ended = *ended;
     return state_.ended.has_value();
   }
   if (const auto* failed = std::get_if<init::Failed>(&event)) state_.failed = *failed;
   if (const auto* failed = std::get_if<init::StartFailed>(&event)) state_.start_failed = *failed;
+  if (const auto* done = std::get_if<init::Transferred>(&event)) state_.transferred = *done;
   state_.started = state_.ready && std::holds_alternative<init::Started>(event);
   return state_.started || state_.settled();
 }

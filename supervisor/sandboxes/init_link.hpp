@@ -5,41 +5,54 @@
 #include <optional>
 #include <vector>
 
+#include "base/channel.hpp"
 #include "isolation/init_messages.hpp"
 #include "supervisor/loop/loop.hpp"
+#include "supervisor/sandboxes/counters.hpp"
 
 namespace pinfold::supervisor {
 
 /// What init has said so far.
 struct InitState {
   bool ready = false;
+  bool landlock = false;
   bool started = false;
   std::optional<init::Failed> failed;
   std::optional<init::StartFailed> start_failed;
   std::optional<init::Ended> ended;
+  std::optional<init::Transferred> transferred;
+  /// How many of the halts that were asked for are still to be confirmed, and whether all so far were clean.
+  int halts_owed = 0;
+  bool halted_cleanly = true;
   bool closed = false;
 
   /// Nothing more will be said.
-  [[nodiscard]] bool settled() const { return failed || start_failed || ended || closed; }
+  [[nodiscard]] bool settled() const { return failed || start_failed || ended || transferred || closed; }
 };
 
 class InitLink {
  public:
-  InitLink(base::Fd channel, loop::Callback on_change);
+  /// A keeper's channel is `ready` from the start.
+  InitLink(base::Fd channel, bool ready, loop::Callback on_change);
   InitLink(const InitLink&) = delete;
   InitLink& operator=(const InitLink&) = delete;
 
   [[nodiscard]] const InitState& state() const { return state_; }
+  /// Those of the sandbox's cgroup.
+  Counters& counters() { return counters_; }
   /// False if init certainly did not get it.
   bool send(const init::Request& request, const std::vector<int>& fds = {});
+  /// Calls `on_change` when a send that failed may be worth another try.
+  void watch_for_room();
 
  private:
   void receive();
-  bool accept(const init::Event& event);
+  bool accept(base::Packet packet);
 
   loop::Watch channel_;
   loop::Callback on_change_;
   InitState state_;
+  Counters counters_;
 };
 
 }  // namespace pinfold::supervisor

@@ -1,47 +1,80 @@
 #include "supervisor/sandboxes/sandbox.hpp"
 
+#include <fcntl.h>
+
 #include <cmath>
 
 #include "supervisor/errors.hpp"
+#include "supervisor/setup.hpp"
 
 namespace pinfold::supervisor {
 namespace {
 
 launcher::Create create_message(const policy::Plan& plan) {
-  launcher::Create create{.native = plan.backend == Backend::kNative,
+  launcher::Create create{.kind = kind_of(plan.backend),
                           .workspace = plan.request.workspace,
                           .read_only_paths = plan.request.read_only_paths,
-                          .host_network = plan.network == Network::kHost,
+                          .network = plan.network != Network::kNone,
                           .limits = {.memory_bytes = plan.limits.memory_bytes, .pids = plan.limits.pids},
-                          .scratch_bytes = plan.limits.scratch_bytes.value_or(0)};
+                          .scratch_bytes = plan.limits.scratch_bytes.value_or(0),
+                          .image = plan.image,
+                          .other_users = plan.other_users};
   if (plan.limits.cpus) create.limits.cpu_millis = std::llround(*plan.limits.cpus * 1000);
   return create;
 }
 
 }  // namespace
 
-Sandbox::Sandbox(LauncherLink& launcher, const policy::Plan& plan, int connection, loop::Callback on_change)
-    : launcher_(launcher), ticket_(launcher.new_ticket()), on_change_(std::move(on_change)) {
-  launcher_.ask({ticket_, create_message(plan)}, connection,
-                [weak = std::weak_ptr(self_)](const launcher::Reply& reply, std::vector<base::Fd> fds) {
-                  if (const auto self = weak.lock()) (*self)->on_created(reply, std::move(fds));
-                });
+Sandbox::Sandbox(Helpers& helpers, const policy::Plan& plan, int connection, loop::Callback on_change)
+    : helpers_(helpers),
+      ticket_(++helpers.last_ticket),
+      request_(create_message(plan)),
+      on_change_(std::move(on_change)) {
+  const bool container = plan.backend == Backend::kDocker;
+  if (container && request_.workspace && helpers.privileged) {
+    connection_ = base::Fd(base::check(::fcntl(connection, F_DUPFD_CLOEXEC, 0), "keep the connection"));
+  }
+  create(container && !connection_ ? helpers.broker : helpers.launcher, connection);
 }
 
 Sandbox::~Sandbox() { destroy(); }
 
+/// The broker has a deadline for each call, but containers also wait for their turn.
+double Sandbox::patience() const { return request_.kind == launcher::Kind::kDocker ? 600 : 30; }
+
+void Sandbox::create(HelperLink& helper, int connection) {
+  holders_.push_back(&helper);
+  helper.ask({ticket_, request_}, connection,
+             [weak = std::weak_ptr(self_)](const launcher::Reply& reply, std::vector<base::Fd> fds) {
+               if (const auto self = weak.lock()) (*self)->on_created(reply, std::move(fds));
+             });
+}
+
 void Sandbox::on_created(const launcher::Reply& reply, std::vector<base::Fd> fds) {
   const auto* created = std::get_if<launcher::Created>(&reply.body);
-  if (created != nullptr && fds.size() == created->counters.size() + 1) {
-    for (std::size_t index = 1; index < fds.size(); ++index) {
-      counters_[created->counters[index - 1]] = std::move(fds[index]);
-    }
-    init_.emplace(std::move(fds[0]), on_change_);
+  if (created == nullptr || fds.size() != created->counters.size() + 1) {
+    const auto* refused = std::get_if<launcher::Refused>(&reply.body);
+    refused_ = refused != nullptr ? *refused
+                                  : launcher::Refused{base::Cause::kBusy, "the daemon is out of descriptors"};
+    connection_.reset();
+    return on_change_();
+  }
+  if (connection_) {
+    attacher_.emplace(std::move(fds[0]), false, [this] { on_attached(); });
     return;
   }
-  const auto* refused = std::get_if<launcher::Refused>(&reply.body);
-  refused_ = refused != nullptr ? *refused
-                                : launcher::Refused{base::Cause::kBusy, "the daemon is out of descriptors"};
+  init_.emplace(std::move(fds[0]), false, on_change_);
+  add_counters(init_->counters(), created->counters, std::span(fds).subspan(1));
+  if (attacher_) release(helpers_.launcher);  // The container has its own copy of the mount now.
+}
+
+void Sandbox::on_attached() {
+  const InitState& state = attacher_->state();
+  if (!connection_ || !(state.ready || state.settled())) return;
+  const base::Fd connection = std::move(connection_);
+  if (state.ready) return create(helpers_.broker, connection.get());
+  refused_ = state.failed ? launcher::Refused{state.failed->cause, state.failed->message}
+                          : launcher::Refused{base::Cause::kHost, "the workspace could not be attached"};
   on_change_();
 }
 
@@ -59,14 +92,22 @@ InitLink& Sandbox::init() {
                                                   : "the sandbox's init did not come up");
 }
 
-void Sandbox::destroy() {
-  if (std::exchange(destroying_, true)) return;
-  launcher_.ask({ticket_, launcher::Release{}}, -1, [weak = std::weak_ptr(self_)](const auto&, const auto&) {
+void Sandbox::release(HelperLink& helper) {
+  if (std::erase(holders_, &helper) == 0) return;
+  ++releases_owed_;
+  helper.ask({ticket_, launcher::Release{}}, -1, [weak = std::weak_ptr(self_)](const auto&, const auto&) {
     if (const auto self = weak.lock()) {
-      (*self)->destroyed_ = true;
+      --(*self)->releases_owed_;
       (*self)->on_change_();
     }
   });
+}
+
+void Sandbox::destroy() {
+  destroying_ = true;
+  connection_.reset();
+  release(helpers_.broker);
+  release(helpers_.launcher);
 }
 
 }  // namespace pinfold::supervisor

@@ -7,8 +7,8 @@
 #include "pinfold/error.hpp"
 #include "policy/plan.hpp"
 #include "supervisor/sandboxes/counters.hpp"
+#include "supervisor/sandboxes/helper_link.hpp"
 #include "supervisor/sandboxes/init_link.hpp"
-#include "supervisor/sandboxes/launcher_link.hpp"
 
 namespace pinfold::supervisor {
 
@@ -16,33 +16,43 @@ class Sandbox {
  public:
   /// Asks for it on behalf of whoever is at the other end of `connection`. `on_change` follows every change
   /// of state.
-  Sandbox(LauncherLink& launcher, const policy::Plan& plan, int connection, loop::Callback on_change);
+  Sandbox(Helpers& helpers, const policy::Plan& plan, int connection, loop::Callback on_change);
   Sandbox(const Sandbox&) = delete;
   Sandbox& operator=(const Sandbox&) = delete;
   ~Sandbox();
 
   [[nodiscard]] bool building() const;
+  /// How long building may take, in seconds.
+  [[nodiscard]] double patience() const;
   /// Once it is built: init, or the reason why there is none, thrown.
   InitLink& init();
-  [[nodiscard]] Reading read() const { return read_counters(counters_); }
+  [[nodiscard]] Reading read() { return init_ ? read_counters(init_->counters()) : Reading{}; }
 
   /// Has every process in it killed from outside. Read the counters first.
   void destroy();
-  [[nodiscard]] bool destroyed() const { return destroyed_; }
+  [[nodiscard]] bool destroyed() const { return destroying_ && releases_owed_ == 0; }
 
  private:
+  void create(HelperLink& helper, int connection);
+  void release(HelperLink& helper);
   void on_created(const launcher::Reply& reply, std::vector<base::Fd> fds);
+  void on_attached();
 
-  LauncherLink& launcher_;
+  Helpers& helpers_;
   std::uint64_t ticket_;
+  launcher::Create request_;
   loop::Callback on_change_;
   /// Lets a reply that outlives us find out.
   std::shared_ptr<Sandbox*> self_ = std::make_shared<Sandbox*>(this);
+  /// Kept while the launcher attaches a container's workspace, to ask the broker with.
+  base::Fd connection_;
+  std::optional<InitLink> attacher_;
+  /// The helpers that have been asked to create, and not yet to release.
+  std::vector<HelperLink*> holders_;
   std::optional<launcher::Refused> refused_;
   std::optional<InitLink> init_;
-  Counters counters_;
   bool destroying_ = false;
-  bool destroyed_ = false;
+  int releases_owed_ = 0;
 };
 
 }  // namespace pinfold::supervisor

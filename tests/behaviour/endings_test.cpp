@@ -164,7 +164,7 @@ TEST_P(Endings, StoppingTheDaemonInterruptsAndLeavesNothing) {
 }
 
 TEST_P(Endings, NoCommandOutlivesAKilledPartOfTheDaemon) {
-  for (const std::string part : {"pinfold-supervisor", "pinfold-launcher", "monitor"}) {
+  for (const std::string part : {"pinfold-supervisor", "pinfold-launcher", "pinfold-docker", "monitor"}) {
     start_and_await_ready(escapees() + "wait");
     const auto cgroups = daemon->cgroup_parents();
     ::kill(part == "monitor" ? daemon->monitor() : daemon->helper(part), SIGKILL);
@@ -174,6 +174,9 @@ TEST_P(Endings, NoCommandOutlivesAKilledPartOfTheDaemon) {
     EXPECT_TRUE(eventually([&] { return count_processes(sleeper) == 0; })) << part;
     daemon->start();
     wire.emplace(daemon->connect());
+    if (GetParam().backend == "docker") {
+      EXPECT_TRUE(eventually([&] { return daemon->containers().empty(); })) << part;
+    }
     for (const fs::path& group : cgroups)
       EXPECT_TRUE(eventually([&] { return !fs::exists(group); })) << part << group;
   }

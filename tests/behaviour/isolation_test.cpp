@@ -27,7 +27,10 @@ class Isolation : public OnHosts {
 };
 ON_ISOLATING_BACKENDS(Isolation);
 
-TEST_P(Isolation, EveryNamespaceIsItsOwn) {
+using NamespaceIsolation = Isolation;
+ON_NAMESPACE(NamespaceIsolation);
+
+TEST_P(NamespaceIsolation, EveryNamespaceIsItsOwn) {
   for (const std::string kind : {"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"}) {
     const std::string inside = out(exec("readlink /proc/self/ns/" + kind));
     EXPECT_THAT(inside, ::testing::StartsWith(kind));
@@ -36,12 +39,27 @@ TEST_P(Isolation, EveryNamespaceIsItsOwn) {
   EXPECT_EQ(out(exec({{"argv", {"ps", "-eo", "comm="}}})), "pinfold-init\nps\n");
 }
 
+TEST_P(Isolation, NothingLiesAboveItsRoot) {
+  const std::string host_path = daemon->home().path();
+  EXPECT_EQ(out(exec("stat -c %d:%i / /.. /workspace/../.. | uniq | wc -l; ls -d /.." + host_path + " " +
+                     host_path)),
+            "1\n");
+}
+
+TEST_P(Isolation, HasOnlyALoopbackAndCannotSeeTheDaemonsState) {
+  EXPECT_EQ(out(exec("python3 -c 'import socket; print(*[name for _, name in socket.if_nameindex()])'")),
+            "lo\n");
+  EXPECT_EQ(out(exec({{"command", "find . -mindepth 1 | sort; test -S run/socket && echo socket"},
+                      {"workspace", daemon->socket().parent_path().parent_path()}})),
+            "./run\n./run/socket\n./var\n./var/state\n");
+}
+
 TEST_P(Isolation, HasNoPrivilegeAndCanGainNone) {
   EXPECT_EQ(out(exec("grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status | cut -f2 | uniq; id -un")),
             "0000000000000000\n1\n2\nsandbox\n");
 }
 
-TEST_P(Isolation, ReachesTheHostsNetworkOnlyIfAsked) {
+TEST_P(NamespaceIsolation, ReachesTheHostsNetworkOnlyIfAsked) {
   const base::Fd listener(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof address;
@@ -60,7 +78,7 @@ TEST_P(Isolation, ItsOwnNameAndLowPortsWork) {
   EXPECT_EQ(out(result), "pinfold\n") << err(result);
 }
 
-TEST_P(Isolation, SeesOnlyTheSystemFoldersAndWritesOnlyItsOwn) {
+TEST_P(NamespaceIsolation, SeesOnlyTheSystemFoldersAndWritesOnlyItsOwn) {
   EXPECT_EQ(out(exec("find /home /run /var /tmp -mindepth 1; ls -d /root /sys/fs/cgroup /dev/kmsg")),
             "/home/sandbox\n/var/tmp\n");
   EXPECT_EQ(out(exec("for d in / /usr /etc /dev /run /tmp /var/tmp /dev/shm ~ /workspace; do "
@@ -76,7 +94,7 @@ TEST_P(Isolation, ALinkInTheWorkspaceLeadsNowhereOutside) {
   EXPECT_EQ(out(exec("cat link ../secret /proc/1/root$(readlink link)")), "");
 }
 
-TEST_P(Isolation, AllScratchSpaceSharesOneSize) {
+TEST_P(NamespaceIsolation, AllScratchSpaceSharesOneSize) {
   const std::string fill =
       "for d in /tmp /var/tmp /dev/shm ~ .; do head -c 1M /dev/zero >$d/f && echo $d; done";
   const auto with = [&](int kibibytes) {
@@ -88,7 +106,7 @@ TEST_P(Isolation, AllScratchSpaceSharesOneSize) {
   EXPECT_THAT(err(with(2560)), HasSubstr("No space left"));
 }
 
-TEST_P(Isolation, ReadOnlyPathsAppearInPlaceAndCannotBeChanged) {
+TEST_P(NamespaceIsolation, ReadOnlyPathsAppearInPlaceAndCannotBeChanged) {
   const fs::path venv = daemon->home().folder("tools/venv", daemon->uid());
   const fs::path alias = daemon->home().path() / "alias";
   const fs::path single = daemon->home().path() / "single";
@@ -108,7 +126,7 @@ TEST_P(Isolation, ReadOnlyPathsAppearInPlaceAndCannotBeChanged) {
               refused("NOT_FOUND", "/no/such"));
 }
 
-TEST_P(Isolation, AReadOnlyPathWithinTheWorkspaceIsReadOnlyThereToo) {
+TEST_P(NamespaceIsolation, AReadOnlyPathWithinTheWorkspaceIsReadOnlyThereToo) {
   exec("mkdir -p a/keep && echo old >a/keep/f");
   const std::string change = "echo new >a/keep/f || mv a/keep a/b || mv a b || touch a/free; cat a/keep/f";
   EXPECT_EQ(out(exec({{"command", change}, {"read_only_paths", {workspace / "a/keep"}}})), "old\n");
@@ -119,7 +137,7 @@ TEST_P(Isolation, AReadOnlyPathWithinTheWorkspaceIsReadOnlyThereToo) {
               refused("INVALID_REQUEST", "would cover"));
 }
 
-TEST_P(Isolation, TheStateStaysMaskedWhenALinkToItIsChanged) {
+TEST_P(NamespaceIsolation, TheStateStaysMaskedWhenALinkToItIsChanged) {
   const TempDir other;
   const fs::path shared = other.folder("shared", daemon->uid());
   fs::create_symlink(other.folder("shared/real", daemon->uid()), shared / "link");
@@ -131,7 +149,7 @@ TEST_P(Isolation, TheStateStaysMaskedWhenALinkToItIsChanged) {
   EXPECT_EQ(out(exec({{"command", "find real"}, {"workspace", shared}})), "real\nreal/state\n");
 }
 
-TEST_P(Isolation, TheKernelsFileSystemsCannotBeShared) {
+TEST_P(NamespaceIsolation, TheKernelsFileSystemsCannotBeShared) {
   fs::create_symlink("/proc", workspace / "link");
   for (const fs::path& path :
        std::vector<fs::path>{"/", "/proc", "/sys/fs/cgroup", "/dev", workspace / "link"}) {
@@ -141,7 +159,7 @@ TEST_P(Isolation, TheKernelsFileSystemsCannotBeShared) {
   EXPECT_THAT(exec({{"command", "true"}, {"workspace", "/proc/self/root/tmp"}}), refused("INVALID_REQUEST"));
 }
 
-TEST_P(Isolation, TheDaemonsSocketAndStateAreMaskedAndCannotBeMovedAway) {
+TEST_P(NamespaceIsolation, TheDaemonsSocketAndStateAreMaskedAndCannotBeMovedAway) {
   const fs::path own = daemon->socket().parent_path().parent_path();
   write_text(own / "var/visible", "");
   const std::string look = "find . -type s -o -name artifacts -o -name visible; ";
@@ -169,7 +187,7 @@ import socket
 s = socket.socket(socket.AF_UNIX); s.connect("socket")
 s.sendall(b'{"jsonrpc":"2.0","id":1,"method":"server.info"}\n'); print(s.makefile().readline()))"};
   EXPECT_THAT(out(exec({{"argv", argv}})), HasSubstr("inside a sandbox"));
-  EXPECT_THAT(out(exec({{"argv", argv}, {"backend", "native"}})), HasSubstr("features"));
+  EXPECT_THAT(out(exec({{"argv", argv}, {"backend", "native"}, {"image", nullptr}})), HasSubstr("features"));
 }
 
 TEST_P(Isolation, InitCannotBeSignalledTracedOrRead) {

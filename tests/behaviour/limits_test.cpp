@@ -11,6 +11,13 @@ class Limits : public OnHosts {
     OnHosts::SetUp();
     if (wire) NEEDS(has_cgroups(), "cgroups that the daemon can use");
   }
+
+  /// Of the one sandbox that exists.
+  pid_t init_pid() {
+    if (GetParam().backend != "docker")
+      return child_named(daemon->helper("pinfold-launcher"), "pinfold-init");
+    return std::stoi(docker({"inspect", "--format={{.State.Pid}}", daemon->containers().at(0)}));
+  }
 };
 ON_EVERY_BACKEND(Limits);
 
@@ -53,12 +60,12 @@ TEST_P(Limits, SwapIsClosedAndCommandsAreKilledBeforeInit) {
   const int id = start_and_await_ready({{"command", "cat /proc/self/oom_score_adj; touch ready; cat"},
                                         {"stdin_open", true},
                                         {"limits", {{"memory_bytes", 32 << 20}}}});
-  const pid_t init = child_named(daemon->helper("pinfold-launcher"), "pinfold-init");
+  const pid_t init = init_pid();
   std::string settings;
   for (const fs::path& group : cgroups_of(init)) {
-    settings += read_text(group / "memory.swappiness") + read_text(group / "memory.swap.max");
+    settings += read_text(group / "memory.memsw.limit_in_bytes") + read_text(group / "memory.swap.max");
   }
-  EXPECT_EQ(settings, "0\n");
+  EXPECT_THAT(settings, ::testing::AnyOf("33554432\n", "0\n"));
   EXPECT_TRUE(
       eventually([&] { return read_text("/proc/" + std::to_string(init) + "/oom_score_adj") != "1000\n"; }));
   wire->call("cancel", {{"request", id}});
@@ -87,18 +94,11 @@ TEST_P(Limits, CpuTimeIsHeldToTheQuota) {
 }
 
 TEST_P(Limits, ASandboxesCgroupIsRemovedAfterIt) {
-  const auto groups = [this] {
-    int count = 0;
-    for (const fs::path& parent : daemon->cgroup_parents()) {
-      for (const auto& entry : fs::directory_iterator(parent)) count += entry.is_directory() ? 1 : 0;
-    }
-    return count;
-  };
   const int id = start_and_await_ready("touch ready; " + unique_sleep());
-  EXPECT_GT(groups(), 0);
+  const std::vector<fs::path> groups = cgroups_of(init_pid());
+  ASSERT_TRUE(!groups.empty() && fs::exists(groups[0]));
   wire->call("cancel", {{"request", id}});
-  exec({{"command", "true"}, {"workspace", "/missing"}});
-  EXPECT_TRUE(eventually([&] { return groups() == 0; }));
+  for (const fs::path& group : groups) EXPECT_TRUE(eventually([&] { return !fs::exists(group); })) << group;
 }
 
 }  // namespace

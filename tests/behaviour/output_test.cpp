@@ -8,7 +8,7 @@ namespace pinfold::test {
 namespace {
 
 using Output = OnHosts;
-ON_HOSTS(Output, Host{"namespace"}, Host{"native"});
+ON_HOSTS(Output, Host{"namespace"}, Host{"docker"}, Host{"native"});
 
 std::string body(const Json& result) { return result.at("body"); }
 

@@ -16,7 +16,7 @@ class Artifacts : public Served {
     write_text(stored(kId + std::string(".data")), "hello");
     write_text(
         stored(kId + std::string(".json")),
-        R"({"bytes":5,"created_unix":1.5,"expires_unix":9e9,"name":"body","sha256":"2cf24dba","owner_uid":)" +
+        R"({"bytes":5,"created_unix":1.5,"expires_unix":9e9,"media_type":"text/plain","name":"body","sha256":"2cf24dba","owner_uid":)" +
             std::to_string(owner) + R"(,"version":)" + std::to_string(version) + "}\n");
   }
 

@@ -134,6 +134,23 @@ TEST_F(Cli, UsesTheDaemonThatItIsToldOf) {
   EXPECT_THAT(pinfold({"artifact", "list", "--socket", daemon.socket()}).out, HasSubstr("stdout"));
 }
 
+TEST_F(Cli, DrivesALastingSandbox) {
+  EXPECT_THAT(pinfold({"sandbox", "create"}).err, HasSubstr("no daemon is running"));
+  const Daemon daemon;
+  const Finished done = shell("export PINFOLD_SOCKET=" + daemon.socket().native() + R"sh(; set -e
+box=$($0 sandbox create --idle-timeout 1h)
+printf '#!/bin/sh\necho 42 >/tmp/n; cp /tmp/n n.txt' | $0 sandbox write $box bin/tool --mode 755
+$0 run --sandbox $box -- bin/tool
+$0 sandbox stop $box
+$0 sandbox list | grep -c "$box.*stopped"
+$0 sandbox read $box /tmp/n
+$0 run --sandbox $($0 sandbox borrow $box --writes deny) -c 'rm -f n.txt' || echo denied
+artifact=$($0 artifact publish $box n.txt)
+$0 sandbox close $box
+$0 artifact read $artifact)sh");
+  EXPECT_EQ(done.out, "1\n42\ndenied\n42\n") << done.err;
+}
+
 TEST_F(Cli, WorksForAUserWithNoHomeAndNoCgroupAndWarns) {
   NEEDS_ROOT();
   Launch launch{.argv = {install_programs(home), "run", "--", "id", "-un"},

@@ -15,6 +15,7 @@ namespace {
 
 using base::Cause;
 using launcher::Create;
+using launcher::Kind;
 
 constexpr gid_t kTeam = 61100;
 
@@ -30,10 +31,10 @@ class Launcher : public ::testing::Test {
     auto [monitor, monitors_peer] = base::make_channel();
     auto [supervisor, supervisors_peer] = base::make_channel();
     process_.emplace(Launch{.argv = {program("pinfold-launcher")}, .input_fd = monitors_peer.get()});
-    const launcher::Setup setup{
-        .socket_path = socket_,
-        .grants = {{.uid = 0, .namespace_backend = true, .ceilings = {.pids = 100}},
-                   {.uid = kAlice, .namespace_backend = true, .native_backend = true, .host_network = true}}};
+    const launcher::Setup setup{.socket_path = socket_,
+                                .grants = {{.uid = 0, .ceilings = {.pids = 100}},
+                                           {.uid = kAlice},
+                                           {.uid = kAlice, .kind = Kind::kNative, .network = true}}};
     const base::Fd init = base::open_at(AT_FDCWD, program("pinfold-init"), O_PATH);
     base::send_packet(monitor.get(), base::encode(setup), {supervisors_peer.get(), init.get()});
     has_pids_limit =
@@ -119,9 +120,10 @@ TEST_F(Launcher, TakesTheCallerOnlyFromAConnectionAcceptedOnItsSocket) {
 
 TEST_F(Launcher, RefusesWhatTheMonitorDidNotGrant) {
   const base::Fd root = accept_from(0);
-  for (const Create& request :
-       {Create{}, Create{.limits = {.pids = 101}}, Create{.host_network = true, .limits = {.pids = 9}},
-        Create{.native = true, .host_network = true, .limits = {.pids = 9}}}) {
+  for (const Create& request : {Create{}, Create{.limits = {.pids = 101}},
+                                Create{.limits = {.pids = 9}, .image = "a", .other_users = true},
+                                Create{.network = true, .limits = {.pids = 9}},
+                                Create{.kind = Kind::kNative, .network = true, .limits = {.pids = 9}}}) {
     EXPECT_EQ(refusal_in(create(request, root.get())), Cause::kDenied);
   }
   EXPECT_EQ(refusal_in(create({}, accept_from(kBob).get())), Cause::kDenied);
@@ -132,8 +134,9 @@ TEST_F(Launcher, RefusesMalformedMessagesAndCarriesOn) {
   EXPECT_EQ(refusal_in(send("nonsense", {})), Cause::kInvalid);
   EXPECT_EQ(refusal_in(send(base::encode(launcher::Request{1, launcher::Identify{}}), {})), Cause::kInvalid);
   EXPECT_EQ(refusal_in(send(base::encode(launcher::Request{1, Create{}}), {alice.get()})), Cause::kInvalid);
-  for (const Create& request : {Create{.workspace = "relative"}, Create{.workspace = std::string("/a\0b", 4)},
-                                Create{.limits = {.pids = ~0ULL}}, Create{.native = true}}) {
+  for (const Create& request : {Create{.workspace = "relative"}, Create{.image = "../etc"},
+                                Create{.other_users = true}, Create{.workspace = std::string("/a\0b", 4)},
+                                Create{.limits = {.pids = ~0ULL}}, Create{.kind = Kind::kNative}}) {
     EXPECT_EQ(refusal_in(create(request, alice.get())), Cause::kInvalid);
   }
   EXPECT_EQ(refusal_in(create({}, alice.get())), std::nullopt);
@@ -147,7 +150,7 @@ TEST_F(Launcher, OpensPathsWithTheCallersRights) {
   set_owner(behind.parent_path(), kBob, kBob, 0700);
   EXPECT_THAT(as_alice({.workspace = behind}, "echo in"), HasSubstr("Permission denied"));
   EXPECT_THAT(as_alice({.read_only_paths = {behind}}, "echo in"), HasSubstr("Permission denied"));
-  EXPECT_THAT(as_alice({.native = true, .workspace = behind, .host_network = true}, "echo in"),
+  EXPECT_THAT(as_alice({.kind = Kind::kNative, .workspace = behind, .network = true}, "echo in"),
               HasSubstr("Permission denied"));
   EXPECT_THAT(as_alice({.workspace = behind.parent_path()}, "echo in"), HasSubstr("Permission denied"));
 }
@@ -169,9 +172,9 @@ TEST_F(Launcher, GivesACallerExactlyTheirOwnAccessInTheWorkspace) {
       "cat own team bobs roots all-but-team all-but-alice; : >>team && touch new && echo wrote";
   EXPECT_EQ(as_alice({.workspace = shared}, script), "own team wrote\n");
   EXPECT_EQ(owner_of(shared / "new"), kAlice);
-  EXPECT_EQ(as_alice({.native = true, .workspace = shared, .host_network = true}, script),
+  EXPECT_EQ(as_alice({.kind = Kind::kNative, .workspace = shared, .network = true}, script),
             "own team wrote\n");
-  EXPECT_EQ(as_alice({.native = true, .host_network = true}, "id -u; id -G; grep CapPrm /proc/self/status"),
+  EXPECT_EQ(as_alice({.kind = Kind::kNative, .network = true}, "id -u; id -G; grep CapPrm /proc/self/status"),
             "61001\n61001 61100\nCapPrm:\t0000000000000000\n");
 }
 

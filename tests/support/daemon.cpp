@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 
 namespace pinfold::test {
 
@@ -20,6 +21,17 @@ std::string install_programs(const TempDir& home) {
     if (across_devices) fs::copy(entry, folder);
   }
   return folder / "pinfold";
+}
+
+std::string docker(std::vector<std::string> words) {
+  words.insert(words.begin(), {"/usr/bin/env", "PATH=/usr/local/bin:/usr/bin", "docker"});
+  return run({std::move(words)}).out;
+}
+
+bool has_docker() { return docker({"image", "inspect", "--format={{.Id}}", kImage}).starts_with("sha256"); }
+
+std::vector<std::string> Daemon::containers() const {
+  return base::split(docker({"ps", "-aq", "--filter", "label=pinfold.daemon=" + state().native()}), '\n');
 }
 
 Daemon::Daemon(DaemonOptions options)
@@ -38,10 +50,13 @@ Daemon::~Daemon() {
 }
 
 void Daemon::start() {
-  Launch launch{.argv = {program_, "serve", "--socket", socket(), "--state-dir", state()},
-                .env = {"DAEMON_SECRET=1"},
-                .uid = options_.uid};
+  Launch launch{
+      .argv = {program_, "serve", "--socket", socket(), "--state-dir", state(), "--image-dir", kImageDir},
+      .env = {"DAEMON_SECRET=1"},
+      .uid = options_.uid,
+      .groups = options_.groups};
   launch.argv.insert(launch.argv.end(), options_.flags.begin(), options_.flags.end());
+  launch.env.insert(launch.env.end(), options_.env.begin(), options_.env.end());
   if (delegation_) launch.cgroups = delegation_->groups();
   process_.emplace(launch);
   const auto answers = [this] {
@@ -89,23 +104,43 @@ void Served::serve(const DaemonOptions& options, const std::string& backend) {
 
 Json Served::request(const Json& params) const {
   Json whole{{"backend", backend_}, {"workspace", workspace}};
+  if (with_image) whole["image"] = kImage;
   whole.update(params.is_string() ? Json{{"command", params}} : params);
   return whole;
 }
 
 int Served::start_and_await_ready(const Json& params) {
   const int id = start(params);
+  await_ready();
+  return id;
+}
+
+std::string Served::create(const Json& params) {
+  const Json made = wire->call("sandbox.create", request(params));
+  if (!made.contains("sandbox")) throw std::runtime_error(made.dump());
+  return made["sandbox"];
+}
+
+int Served::start_in(const std::string& sandbox, const Json& params) {
+  Json whole = params.is_string() ? Json{{"command", params}} : params;
+  whole["sandbox"] = sandbox;
+  return wire->start("exec", whole);
+}
+
+void Served::await_ready() {
   const bool ready = eventually([this] {
     pollfd message{wire->fd(), POLLIN, 0};  // Such as a request for approval.
     if (::poll(&message, 1, 0) > 0) wire->receive();
     return fs::remove(workspace / "ready");
   });
   if (!ready) throw std::runtime_error("the command never got ready");
-  return id;
 }
 
 void OnHosts::SetUp() {
   if (GetParam().as_user) NEEDS_ROOT();
+  if (GetParam().backend == "docker") NEEDS_DOCKER();
+  with_image = GetParam().image;
+  if (with_image) NEEDS(fs::exists(fs::path(kImageDir) / kImage), "the image of ./dev image");
   serve({.uid = GetParam().as_user ? std::optional(kAlice) : std::nullopt}, GetParam().backend);
 }
 

@@ -15,12 +15,23 @@ std::string program(const std::string& name = "pinfold");
 /// Copies the programs to where any user can run them, which the build folder may not be. Returns `pinfold`.
 std::string install_programs(const TempDir& home);
 
+inline constexpr const char* kImage = "pinfold-base:local";
+inline constexpr const char* kImageDir = PINFOLD_IMAGE_DIR;
+
+/// The docker command, which only tests use. Returns its stdout.
+std::string docker(std::vector<std::string> words);
+/// Whether the engine answers and has the image.
+bool has_docker();
+#define NEEDS_DOCKER() NEEDS(has_docker(), "a Docker engine with the image of ./dev image")
+
 struct DaemonOptions {
   /// Needs root. Unset: the test's own user.
   std::optional<uid_t> uid{};
+  std::vector<gid_t> groups{};
   /// With `uid`: give that user cgroups.
   bool delegate = true;
   std::vector<std::string> flags{};
+  std::vector<std::string> env{};
 };
 
 /// `pinfold serve` in a folder of its own. It must stop cleanly and silently, unless the test has waited for
@@ -42,6 +53,9 @@ class Daemon {
   [[nodiscard]] pid_t helper(const std::string& name) const { return child_named(monitor(), name); }
   /// The cgroups that hold its sandboxes' groups.
   [[nodiscard]] std::vector<fs::path> cgroup_parents() const;
+
+  /// The ids of its containers.
+  [[nodiscard]] std::vector<std::string> containers() const;
 
   void start();
   /// Returns the exit code.
@@ -69,11 +83,20 @@ class Served : public ::testing::Test {
   Json exec(const Json& params) { return wire->wait(start(params)); }
   /// Starts a command, and returns once it has made the file "ready".
   int start_and_await_ready(const Json& params);
+  /// Makes a lasting sandbox, on the back end and workspace unless `params` says otherwise.
+  std::string create(const Json& params = Json::object());
+  /// Like `start` and `exec`, in that sandbox.
+  int start_in(const std::string& sandbox, const Json& params);
+  Json exec_in(const std::string& sandbox, const Json& params) {
+    return wire->wait(start_in(sandbox, params));
+  }
+  void await_ready();
   [[nodiscard]] bool has_cgroups() { return wire->call("server.info", Json::object())["cgroup"] != "none"; }
 
   std::optional<Daemon> daemon;
   std::optional<Wire> wire;
   fs::path workspace;
+  bool with_image = false;
 
  private:
   std::string backend_;
@@ -83,10 +106,12 @@ struct Host {
   std::string backend;
   /// The daemon is started by an ordinary user, not by the test's own.
   bool as_user = false;
+  /// On the namespace back end: with the image in place of the host's system folders.
+  bool image = false;
 };
 
 inline void PrintTo(const Host& host, std::ostream* out) {
-  *out << host.backend << (host.as_user ? "_user" : "");
+  *out << host.backend << (host.image ? "_image" : "") << (host.as_user ? "_user" : "");
 }
 
 /// For behaviour that must be the same on several back ends, and whoever starts the daemon.
@@ -99,6 +124,9 @@ class OnHosts : public Served, public ::testing::WithParamInterface<Host> {
 
 #define ON_HOSTS(suite, ...) \
   INSTANTIATE_TEST_SUITE_P(On, suite, ::testing::Values(__VA_ARGS__), ::testing::PrintToStringParamName())
-#define ON_ISOLATING_BACKENDS(suite) ON_HOSTS(suite, Host{"namespace"}, Host{"namespace", true})
-#define ON_EVERY_BACKEND(suite) \
-  ON_HOSTS(suite, Host{"namespace"}, Host{"namespace", true}, Host{"native"}, Host{"native", true})
+#define ON_NAMESPACE(suite) ON_HOSTS(suite, Host{"namespace"}, Host{"namespace", true})
+#define ON_ISOLATING_BACKENDS(suite) \
+  ON_HOSTS(suite, Host{"namespace"}, Host{"namespace", true}, Host{"namespace", false, true}, Host{"docker"})
+#define ON_EVERY_BACKEND(suite)                                                               \
+  ON_HOSTS(suite, Host{"namespace"}, Host{"namespace", true}, Host{"docker"}, Host{"native"}, \
+           Host{"native", true})

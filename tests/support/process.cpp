@@ -1,7 +1,6 @@
 #include "tests/support/process.hpp"
 
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -19,8 +18,7 @@ namespace {
 namespace process = boost::process::v2;
 
 base::Fd memory_file(const std::string& content) {
-  base::Fd file(base::check(::memfd_create("test", MFD_CLOEXEC), "memfd_create"));
-  base::write_all(file.get(), content, "memfd");
+  base::Fd file = base::memory_file(content);
   ::lseek(file.get(), 0, SEEK_SET);
   return file;
 }
@@ -36,7 +34,7 @@ struct Prepare {
     ::setsid();
     for (const fs::path& group : launch.cgroups) base::write_file(AT_FDCWD, group / "tasks", "0");
     fs::current_path(launch.cwd);
-    if (launch.uid) base::become_user(*launch.uid, *launch.uid, {});
+    if (launch.uid) base::become_user(*launch.uid, *launch.uid, launch.groups);
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // A test that times out leaves no daemon.
     return {};
   }

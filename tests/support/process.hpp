@@ -19,6 +19,7 @@ struct Launch {
   fs::path cwd = "/";
   /// Also its gid.
   std::optional<uid_t> uid{};
+  std::vector<gid_t> groups{};
   std::vector<fs::path> cgroups{};
   /// The bytes of its stdin. Unset: `input_fd`, else /dev/null.
   std::optional<std::string> input{};

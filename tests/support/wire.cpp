@@ -81,8 +81,10 @@ bool Wire::receive() {
   input_.erase(0, end + 1);
   if (message.contains("error")) {
     const Json& error = message["error"];
-    replies_[message["id"]] = {
-        {"refused", error["data"]["error_code"]}, {"message", error["message"]}, {"code", error["code"]}};
+    replies_[message["id"]] = {{"refused", error["data"]["error_code"]},
+                               {"message", error["message"]},
+                               {"code", error["code"]},
+                               {"os_error", error["data"].value("os_error", Json())}};
   } else if (message.contains("result")) {
     replies_[message["id"]] = std::move(message["result"]);
   } else if (!message.contains("id")) {

@@ -33,7 +33,7 @@ class Wire {
   explicit Wire(base::Fd socket) : socket_(std::move(socket)) {}
 
   int start(const std::string& method, const Json& params);
-  /// The result; or, for an error, {refused: its error_code, message, code}.
+  /// The result; or, for an error, {refused: its error_code, message, code, os_error}.
   Json wait(const Json& id);
   Json call(const std::string& method, const Json& params) { return wait(start(method, params)); }
   std::string read_artifact(const Json& artifact);

@@ -39,14 +39,16 @@ TEST(Deadline, IsTheEarliestOfItsSourcesAndSaysWhich) {
     };
     const policy::Limit<double> rule{some_seconds(1).value_or(5), some_seconds(1)};
     const auto asked = some_seconds(1);
+    const auto sandbox = some_seconds(1);
     const auto task = some_seconds(-2);
     std::vector<std::pair<double, DeadlineSource>> all;
-    all.emplace_back(asked.value_or(rule.default_value),
-                     asked ? DeadlineSource::kRequest : DeadlineSource::kPolicy);
+    if (asked) all.emplace_back(*asked, DeadlineSource::kRequest);
+    if (sandbox) all.emplace_back(*sandbox, DeadlineSource::kSandbox);
+    if (all.empty()) all.emplace_back(rule.default_value, DeadlineSource::kPolicy);
     if (rule.ceiling) all.emplace_back(*rule.ceiling, DeadlineSource::kPolicy);
     if (task) all.emplace_back(*task, DeadlineSource::kDeadlineUnix);
 
-    const Deadline deadline = policy::earliest(policy::combine_timeouts(rule, asked), task);
+    const Deadline deadline = policy::earliest(policy::combine_timeouts(rule, sandbox, asked), task);
     RC_ASSERT(deadline.seconds == std::ranges::min(all).first);
     RC_ASSERT(std::ranges::count(all, std::pair(deadline.seconds, deadline.source)) > 0);
   });

@@ -3,10 +3,19 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
-namespace pinfold::launcher {
+namespace pinfold::base {
+
+/// Host ids from here up are Pinfold's own, and never a caller's. They lie above the ranges that systemd,
+/// SSSD and useradd hand out, and below 2^31.
+inline constexpr std::uint32_t kFirstOwnId = 0x7800'0000;
+
+// Marks in a process's mount table, by which any daemon can tell that it is in any Pinfold sandbox.
+inline constexpr const char* kRootSource = "pinfold-sandbox";
+inline constexpr const char* kInitInContainer = "/.pinfold/init";
 
 struct Caller {
   uid_t uid = 0;
@@ -22,4 +31,4 @@ Caller caller_of(int connection, const std::string& socket_path);
 /// Refuses a caller inside this or another daemon's sandbox, and one who cannot be shown not to be.
 void refuse_if_sandboxed(const Caller& caller);
 
-}  // namespace pinfold::launcher
+}  // namespace pinfold::base

@@ -1,4 +1,4 @@
-#include "isolation/launcher/caller.hpp"
+#include "base/peer.hpp"
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -8,15 +8,9 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "isolation/launcher/root.hpp"
-#include "isolation/launcher_messages.hpp"
 
-namespace pinfold::launcher {
+namespace pinfold::base {
 namespace {
-
-using base::Cause;
-using base::check;
-using base::Failure;
 
 constexpr const char* kInsideSandbox = "a process inside a sandbox may not call the daemon";
 
@@ -44,7 +38,7 @@ void check_accepted(int connection, const std::string& socket_path) {
 std::vector<gid_t> groups_of(int connection) {
   socklen_t size = 0;
   gid_t none = 0;
-::getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, &none, &size);  // Fails, and sets `size`.
+  ::getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, &none, &size);  // Fails, and sets `size`.
   std::vector<gid_t> groups(size / sizeof(gid_t));
   check(::getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size),
         "read the caller's groups");
@@ -53,8 +47,7 @@ std::vector<gid_t> groups_of(int connection) {
 
 /// How many pid namespaces the process is in, counting from that of /proc. Anyone may read this.
 std::ptrdiff_t pid_depth(const std::string& process) {
-  for (const std::string& line :
-       base::split(base::read_file(AT_FDCWD, "/proc/" + process + "/status"), '\n')) {
+  for (const std::string& line : split(read_file(AT_FDCWD, "/proc/" + process + "/status"), '\n')) {
     if (line.starts_with("NSpid:")) return std::ranges::count(line, '\t');
   }
   throw Failure(ENOENT, "find NSpid in the status of process", process);
@@ -73,10 +66,10 @@ void refuse_if_sandboxed(const Caller& caller) {
   const std::string pid = std::to_string(caller.pid);
   if (caller.pid == 0 || pid_depth(pid) == pid_depth("self")) return;
   // A sandbox cannot change its mounts or its root. If the process has gone, the read throws.
-  const std::string mounts = base::read_file(AT_FDCWD, "/proc/" + pid + "/mountinfo");
-  if (mounts.find(std::string(" - tmpfs ") + kRootSource + " ") != std::string::npos) {
-    throw Failure(Cause::kDenied, kInsideSandbox);
+  const std::string mounts = read_file(AT_FDCWD, "/proc/" + pid + "/mountinfo");
+  for (const std::string mark : {kRootSource, kInitInContainer}) {
+    if (mounts.find(" " + mark + " ") != std::string::npos) throw Failure(Cause::kDenied, kInsideSandbox);
   }
 }
 
-}  // namespace pinfold::launcher
+}  // namespace pinfold::base

@@ -1,4 +1,4 @@
-// The supervisor's end of its channel to the launcher.
+// The supervisor's end of its channel to the launcher, or to the Docker broker.
 #pragma once
 
 #include <cstdint>
@@ -13,14 +13,13 @@
 
 namespace pinfold::supervisor {
 
-class LauncherLink {
+class HelperLink {
  public:
   using Handler = std::function<void(const launcher::Reply&, std::vector<base::Fd>)>;
 
-  LauncherLink(base::Fd channel, loop::Callback on_lost);
+  HelperLink(base::Fd channel, loop::Callback on_lost);
 
-  std::uint64_t new_ticket() { return ++last_ticket_; }
-  /// `handler` is called exactly once and never from within this call; with a refusal, if the launcher is
+  /// `handler` is called exactly once and never from within this call; with a refusal, if the helper is
   /// lost. `connection`, unless -1, goes along.
   void ask(const launcher::Request& request, int connection, Handler handler);
 
@@ -36,11 +35,19 @@ class LauncherLink {
 
   loop::Watch channel_;
   loop::Callback on_lost_;
-  std::uint64_t last_ticket_ = 0;
+
   std::deque<Outgoing> outbox_;
   loop::Timer retry_;
   /// Replies with one ticket come in the order of their requests.
   std::multimap<std::uint64_t, Handler> handlers_;
+};
+
+struct Helpers {
+  HelperLink launcher;
+  HelperLink broker;
+  /// The daemon was started as root.
+  bool privileged = false;
+  std::uint64_t last_ticket = 0;
 };
 
 }  // namespace pinfold::supervisor

@@ -1,4 +1,4 @@
-#include "supervisor/sandboxes/launcher_link.hpp"
+#include "supervisor/sandboxes/helper_link.hpp"
 
 #include <fcntl.h>
 
@@ -8,7 +8,7 @@
 namespace pinfold::supervisor {
 namespace {
 
-void refuse_later(std::uint64_t ticket, LauncherLink::Handler handler, const std::string& message) {
+void refuse_later(std::uint64_t ticket, HelperLink::Handler handler, const std::string& message) {
   loop::post([ticket, handler = std::move(handler), message] {
     handler({ticket, launcher::Refused{base::Cause::kHost, message}}, {});
   });
@@ -16,13 +16,13 @@ void refuse_later(std::uint64_t ticket, LauncherLink::Handler handler, const std
 
 }  // namespace
 
-LauncherLink::LauncherLink(base::Fd channel, loop::Callback on_lost)
+HelperLink::HelperLink(base::Fd channel, loop::Callback on_lost)
     : channel_(std::move(channel)), on_lost_(std::move(on_lost)) {
   channel_.when(loop::Event::kReadable, [this] { receive(); });
 }
 
-void LauncherLink::ask(const launcher::Request& request, int connection, Handler handler) {
-  if (!channel_) return refuse_later(request.ticket, std::move(handler), "the launcher has stopped");
+void HelperLink::ask(const launcher::Request& request, int connection, Handler handler) {
+  if (!channel_) return refuse_later(request.ticket, std::move(handler), "the daemon is stopping");
   base::Fd copy(connection < 0 ? -1 : ::fcntl(connection, F_DUPFD_CLOEXEC, 0));
   if (connection >= 0 && !copy) {
     return refuse_later(request.ticket, std::move(handler),
@@ -33,7 +33,7 @@ void LauncherLink::ask(const launcher::Request& request, int connection, Handler
   flush();
 }
 
-void LauncherLink::flush() {
+void HelperLink::flush() {
   try {
     for (; channel_ && !outbox_.empty(); outbox_.pop_front()) {
       const Outgoing& next = outbox_.front();
@@ -48,7 +48,7 @@ void LauncherLink::flush() {
   }
 }
 
-void LauncherLink::receive() {
+void HelperLink::receive() {
   base::Packet packet = base::receive_packet(channel_.fd());
   if (packet.transfer == base::Transfer::kClosed) return lose();
   channel_.when(loop::Event::kReadable, [this] { receive(); });
@@ -59,11 +59,11 @@ void LauncherLink::receive() {
   handlers_.extract(first).mapped()(reply, std::move(packet.fds));
 }
 
-void LauncherLink::lose() {
+void HelperLink::lose() {
   channel_.close();
   outbox_.clear();
   for (auto& [ticket, handler] : std::exchange(handlers_, {})) {
-    refuse_later(ticket, std::move(handler), "the launcher has stopped");
+    refuse_later(ticket, std::move(handler), "the daemon is stopping");
   }
   on_lost_();
 }

@@ -1,0 +1,5 @@
+add_executable(pinfold-docker broker.cpp container.cpp engine.cpp main.cpp spec.cpp tar.cpp)
+target_link_libraries(pinfold-docker PRIVATE pinfold_base CURL::libcurl PkgConfig::cap Threads::Threads
+                      nlohmann_json::nlohmann_json)
+target_precompile_headers(pinfold-docker PRIVATE <nlohmann/json.hpp>)
+pinfold_starts_fast(pinfold-docker)

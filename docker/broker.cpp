@@ -1,0 +1,100 @@
+#include "docker/broker.hpp"
+
+#include <thread>
+
+#include "base/codec.hpp"
+#include "docker/container.hpp"
+#include "isolation/grants.hpp"
+
+namespace pinfold::docker {
+
+using base::Cause;
+using base::Failure;
+
+Broker::Broker(Setup setup, base::Fd supervisor)
+    : setup_(std::move(setup)), supervisor_(std::move(supervisor)) {}
+
+void Broker::answer(base::Packet packet) {
+  launcher::Request request;
+  try {
+    request = base::decode<launcher::Request>(packet.bytes);
+    const std::uint64_t ticket = request.ticket;
+    const std::scoped_lock lock(mutex_);
+    if (std::holds_alternative<launcher::Release>(request.body)) {
+      if (!containers_.contains(ticket)) return reply({ticket, launcher::Released{}});
+      containers_[ticket] = true;
+      return changed_.notify_all();
+    }
+    const auto* create = std::get_if<launcher::Create>(&request.body);
+    if (create == nullptr || create->kind != launcher::Kind::kDocker || packet.fds.size() != 1 ||
+        containers_.contains(ticket)) {
+      throw Failure(Cause::kInvalid, "malformed request");
+    }
+    const base::Caller caller = base::caller_of(packet.fds[0].get(), setup_.shared.socket_path);
+    launcher::check_granted(setup_.shared.grants, caller, *create);
+    if (containers_.size() >= launcher::kSandboxBlocks)
+      throw Failure(Cause::kBusy, "too many containers exist");
+    sweep();
+    std::thread(&Broker::keep, this, ticket, *create, caller).detach();
+    containers_[ticket] = false;
+  } catch (const Failure& failure) {
+    reply({request.ticket, launcher::Refused{failure.cause(), failure.what()}});
+  } catch (const std::system_error& error) {
+    reply({request.ticket, launcher::Refused{Cause::kBusy, error.what()}});
+  }
+}
+
+/// One container's whole life.
+void Broker::keep(std::uint64_t ticket, const launcher::Create& request, const base::Caller& caller) {
+  {
+    Container container(setup_, ticket);
+    starting_.acquire();
+    try {
+      if (released(ticket)) throw Failure(Cause::kHost, "the container is no longer wanted");
+      const base::Fd channel = container.start(request, caller);
+      reply({ticket, launcher::Created{}}, {channel.get()});
+    } catch (const Failure& failure) {
+      reply({ticket, launcher::Refused{failure.cause(), failure.what()}});
+    } catch (const std::exception& error) {
+      reply({ticket,
+             launcher::Refused{Cause::kHost,
+                               std::string("the Docker engine could not be understood: ") + error.what()}});
+    }
+    starting_.release();
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return containers_.at(ticket); });
+  }
+  const std::scoped_lock lock(mutex_);
+  containers_.erase(ticket);
+  reply({ticket, launcher::Released{}});
+  changed_.notify_all();
+}
+
+bool Broker::released(std::uint64_t ticket) {
+  const std::scoped_lock lock(mutex_);
+  return containers_.at(ticket);
+}
+
+void Broker::sweep() {
+  if (std::exchange(swept_, true)) return;
+  std::thread([this] {
+    try {
+      remove_leftovers(setup_);
+    } catch (const std::exception&) {
+      return;  // A request that needs the engine will say what is wrong with it.
+    }
+  }).detach();
+}
+
+void Broker::finish() {
+  std::unique_lock lock(mutex_);
+  for (auto& [ticket, is_released] : containers_) is_released = true;
+  changed_.notify_all();
+  changed_.wait_for(lock, std::chrono::seconds(4), [this] { return containers_.empty(); });
+}
+
+void Broker::reply(const launcher::Reply& message, const std::vector<int>& fds) const {
+  base::send_packet(supervisor_.get(), base::encode(message), fds);
+}
+
+}  // namespace pinfold::docker

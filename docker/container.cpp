@@ -1,0 +1,194 @@
+#include "docker/container.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <chrono>
+#include <mutex>
+#include <thread>
+
+#include "base/channel.hpp"
+#include "base/codec.hpp"
+#include "base/files.hpp"
+#include "docker/tar.hpp"
+
+namespace pinfold::docker {
+namespace {
+
+using base::Cause;
+using base::check;
+using base::Failure;
+
+constexpr long kNotFound = 404;
+
+std::string last_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+Json inspect_image(const Engine& engine, const std::string& name) {
+  const Response response = engine.call("GET", "/images/" + name + "/json");
+  if (response.status == kNotFound) {
+    throw Failure(Cause::kHost, "the Docker engine has no image " + name +
+                                    ", and Pinfold never pulls one: run `docker pull " + name +
+                                    "`, or `./dev image` for pinfold-base:local");
+  }
+  return response.json("inspect the image");
+}
+
+/// An image never changes, and asking has the engine mount it, so the answers are kept.
+std::string file_in_image(const Engine& engine, const std::string& container, const std::string& image,
+                          const std::string& path) {
+  constexpr std::size_t kMaxKept = 64;
+  static std::mutex mutex;
+  static std::map<std::string, std::string> kept;
+  if (const std::scoped_lock lock(mutex); kept.contains(image + path)) return kept[image + path];
+  const Response response = engine.call("GET", "/containers/" + container + "/archive?path=" + path);
+  if (response.status != kNotFound) response.check("read " + path);
+  const std::scoped_lock lock(mutex);
+  if (kept.size() == kMaxKept) kept.clear();
+  return kept[image + path] = response.status == kNotFound ? "" : first_file_in(response.body);
+}
+
+/// The engine refuses while it is removing the container itself, and Podman with another status. So: until it
+/// is gone.
+void remove_container(const Engine& engine, const std::string& name, std::uint64_t timeout_ms) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(timeout_ms);
+  for (;;) {
+    const Response response = engine.call("DELETE", "/containers/" + name + "?force=true&v=true");
+    if (response.status / 100 == 2 || response.status == kNotFound) return;
+    if (std::chrono::steady_clock::now() > end) response.check("remove " + name);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+}
+
+}  // namespace
+
+Container::Container(const Setup& setup, std::uint64_t ticket)
+    : setup_(setup),
+      ticket_(ticket),
+      name_("pinfold-" + last_name(setup.shared.run_dir) + "-" + std::to_string(ticket)),
+      socket_(setup.shared.run_dir + "/socket-" + std::to_string(ticket)) {}
+
+Container::~Container() {
+  ::unlink(socket_.c_str());
+  try {
+    if (may_exist_) remove_container(Engine(setup_.settings), name_, setup_.settings.timeout_ms);
+  } catch (const std::exception& error) {
+    base::complain(std::string("container ") + name_ + " may be left until the next start: " + error.what());
+  }
+}
+
+base::Fd Container::start(const launcher::Create& request, const base::Caller& caller) {
+  const bool privileged = ::geteuid() == 0;
+  if (setup_.shared.run_dir.empty())
+    throw Failure(Cause::kHost,
+                  "the daemon has no run folder: set PINFOLD_STATE_DIR to a folder that you can write");
+  if (request.other_users && !privileged)
+    throw Failure(Cause::kHost, "user needs a daemon that was started as root");
+  const Engine engine(setup_.settings);
+  const Json info = engine.call("GET", "/info").json("describe itself");
+  Spec spec{.setup = setup_,
+            .request = request,
+            .caller = caller,
+            .socket = socket_,
+            .host_cpus = std::max<std::uint64_t>(info.at("NCPU").get<std::uint64_t>(), 1),
+            .image = inspect_image(engine, request.image.value())};
+  // A container's ids are the host's. An ordinary one would let that user reach into it, so root uses one of
+  // our own.
+  spec.uid = spec.gid = base::kFirstOwnId + launcher::kSandboxId;
+  if (!privileged) {
+    const bool rootless = member(info, "/SecurityOptions").dump().find("name=rootless") != std::string::npos;
+    spec.uid = rootless ? 0 : caller.uid;
+    spec.gid = rootless ? 0 : caller.gid;
+  }
+  if (request.workspace) spec.workspace = workspace_source(*request.workspace, caller);
+
+  const base::Fd listener = listen();
+  const Json config = container_config(spec);
+  may_exist_ = true;
+  const Json created =
+      engine.call("POST", "/containers/create?name=" + name_, config.dump()).json("create the container");
+  check_applied(config, member(created, "/Warnings"),
+                engine.call("GET", "/containers/" + name_ + "/json").json("inspect the container"));
+  add_user(engine, spec);
+  engine.call("POST", "/containers/" + name_ + "/start").check("start the container");
+
+  pollfd knock{listener.get(), POLLIN, 0};
+  if (::poll(&knock, 1, static_cast<int>(setup_.settings.timeout_ms)) <= 0) {
+    throw Failure(Cause::kHost,
+                  "the container's init did not connect. The engine must run on this host, with a runtime "
+                  "that passes Unix sockets through");
+  }
+  base::Fd channel(check(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"));
+  ::unlink(socket_.c_str());
+  // Sent from here, so that a supervisor that is taken over cannot leave it out.
+  const bool forbid_set_id = request.workspace && (caller.uid == 0 || request.other_users);
+  base::send_packet(channel.get(), base::encode(init::Confine{forbid_set_id ? setup_.filters.without_set_id
+                                                                            : setup_.filters.usual}));
+  return channel;
+}
+
+std::string Container::workspace_source(const std::string& workspace, const base::Caller& caller) const {
+  // Never the caller's path: the launcher has opened that with the caller's rights, and attached it here.
+  if (::geteuid() == 0) return launcher::workspace_mount(setup_.shared.run_dir, caller.uid, ticket_);
+  // A user's daemon has no rights but the caller's, and cannot mount, so it refuses what it cannot mask.
+  try {
+    const base::Fd folder =
+        base::open_resolving(AT_FDCWD, workspace, O_PATH | O_DIRECTORY, 0, "open the workspace");
+    std::string real = base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(folder.get()));
+    base::check_shareable(real);
+    for (const std::string& hidden : setup_.shared.hidden_paths) {
+      if (base::is_within(real, hidden) ||
+          (base::is_within(hidden, real) && base::exists_at(AT_FDCWD, hidden))) {
+        throw Failure(Cause::kDenied,
+                      "the workspace holds or is in " + hidden + ", which no sandbox may see");
+      }
+    }
+    return real;
+  } catch (const Failure& failure) {
+    throw failure.blaming_caller();
+  }
+}
+
+base::Fd Container::listen() const {
+  base::Fd listener(check(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket"));
+  // By way of a descriptor, as the whole path may be too long for an address.
+  const base::Fd folder = base::open_at(AT_FDCWD, setup_.shared.run_dir, O_PATH | O_DIRECTORY);
+  const sockaddr_un address =
+      base::socket_address("/proc/self/fd/" + std::to_string(folder.get()) + "/" + last_name(socket_));
+  check(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind", socket_);
+  check(::chmod(socket_.c_str(), 0666), "chmod", socket_);  // The folder keeps out all but this container.
+  check(::listen(listener.get(), 1), "listen on", socket_);
+  return listener;
+}
+
+/// In the container's own layer, not as a mount, so that `adduser` can replace the files.
+void Container::add_user(const Engine& engine, const Spec& spec) const {
+  if (spec.uid == 0) return;
+  const auto with = [&](const std::string& path, const std::string& root, const std::string& line) {
+    const std::string file = file_in_image(engine, name_, spec.image.at("Id"), path);
+    return base::with_account(file.empty() ? root : file, line);
+  };
+  const std::string gid = std::to_string(spec.gid);
+  const std::string archive = make_archive({
+      {"etc/passwd", with("/etc/passwd", "root:x:0:0::/root:/bin/sh",
+                          "sandbox:x:" + std::to_string(spec.uid) + ":" + gid + "::" + kHome + ":/bin/sh")},
+      {"etc/group", with("/etc/group", "root:x:0:", "sandbox:x:" + gid + ":")},
+  });
+  engine.call("PUT", "/containers/" + name_ + "/archive?path=/", archive, "application/x-tar")
+      .check("add the sandbox's user");
+}
+
+void remove_leftovers(const Setup& setup) {
+  const Engine engine(setup.settings);
+  const Json filters{{"label", {std::string(kDaemonLabel) + "=" + setup.state_dir}}};
+  for (const Json& container :
+       engine.call("GET", "/containers/json?all=true&filters=" + url_encoded(filters.dump()))
+           .json("list containers")) {
+    const Json& labels = container.at("Labels");
+    if (labels.value(kDaemonLabel, "") == setup.state_dir &&
+        !base::exists_at(AT_FDCWD, labels.value(kInstanceLabel, ""))) {
+      remove_container(engine, container.at("Id"), setup.settings.timeout_ms);
+    }
+  }
+}
+
+}  // namespace pinfold::docker

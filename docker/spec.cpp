@@ -1,0 +1,114 @@
+#include "docker/spec.hpp"
+
+#include <algorithm>
+
+namespace pinfold::docker {
+namespace {
+
+constexpr const char* kSocketInContainer = "/.pinfold/socket";
+
+/// `Mounts`, not `Binds`, which would create a source that is missing.
+Json bind(const std::string& source, const char* target, bool read_only) {
+  return {{"Type", "bind"}, {"Source", source}, {"Target", target}, {"ReadOnly", read_only}};
+}
+
+/// The engine has no way to give several folders one tmpfs, so the scratch space is shared out among them.
+Json scratch_folders(const Spec& spec) {
+  struct Folder {
+    const char* path;
+    std::uint64_t shares;
+    const char* mode;
+  };
+  std::vector<Folder> folders{
+      {"/tmp", 4, "1777"}, {kHome, 2, "700"}, {"/dev/shm", 1, "1777"}, {"/var/tmp", 1, "1777"}};
+  if (!spec.workspace) folders.push_back({"/workspace", 4, "755"});
+  const std::uint64_t share = spec.request.scratch_bytes / (spec.workspace ? 8 : 12);
+  Json tmpfs;
+  for (const Folder& folder : folders) {
+    tmpfs[folder.path] = "rw,exec,nosuid,nodev,size=" + std::to_string(share * folder.shares) +
+                         ",mode=" + folder.mode + ",uid=" + std::to_string(spec.uid) +
+                         ",gid=" + std::to_string(spec.gid);
+  }
+  return tmpfs;
+}
+
+/// The engine lays these over the image's own, whose PATH and the like its programs need.
+Json environment(const Spec& spec) {
+  Json env{std::string("HOME=") + kHome, "USER=sandbox", "LOGNAME=sandbox"};
+  const Json images = member(spec.image, "/Config/Env");
+  for (const std::string fallback : {"LANG=C.UTF-8", "SHELL=/bin/sh"}) {
+    const std::string name = fallback.substr(0, fallback.find('=') + 1);
+    if (std::none_of(images.begin(), images.end(),
+                     [&](const Json& entry) { return entry.get<std::string>().starts_with(name); }))
+      env.push_back(fallback);
+  }
+  return env;
+}
+
+Json host_config(const Spec& spec) {
+  const launcher::Create& request = spec.request;
+  const launcher::Limits& limits = request.limits;
+  Json config{
+      {"NetworkMode", request.network ? "bridge" : "none"},
+      // More CPUs than the host has is an error to the engine, and no limit in any case.
+      {"NanoCpus", std::min(limits.cpu_millis.value_or(0), spec.host_cpus * 1000) * 1'000'000},
+      {"Memory", limits.memory_bytes.value_or(0)},
+      {"MemorySwap", limits.memory_bytes.value_or(0)},
+      {"PidsLimit", limits.pids ? Json(*limits.pids + 1) : Json()},  // Init does not count.
+      {"CapDrop", {"ALL"}},
+      {"SecurityOpt", {"no-new-privileges"}},
+      {"Init", false},
+      {"IpcMode", "private"},
+      {"AutoRemove", true},  // Init ends when the daemon does, and then nothing is left even after a crash.
+      {"LogConfig", {{"Type", "none"}}},
+      {"ExtraHosts", {"pinfold:127.0.1.1"}},
+      {"Ulimits", Json::array({{{"Name", "core"}, {"Soft", 0}, {"Hard", 0}}})},
+      {"Tmpfs", scratch_folders(spec)},
+      {"Mounts",
+       {bind(spec.setup.init_path, base::kInitInContainer, true),
+        bind(spec.socket, kSocketInContainer, true)}},
+  };
+  if (spec.workspace) config["Mounts"].push_back(bind(*spec.workspace, "/workspace", false));
+  if (request.other_users) config["CapAdd"] = {"SETUID", "SETGID", "CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL"};
+  if (!spec.setup.settings.runtime.empty()) config["Runtime"] = spec.setup.settings.runtime;
+  // As in a namespace sandbox, an ordinary caller's groups grant and deny what they do outside.
+  if (spec.caller.uid != 0 && spec.uid != 0) {
+    config["GroupAdd"].push_back(std::to_string(spec.caller.gid));
+    for (const gid_t group : spec.caller.groups) config["GroupAdd"].push_back(std::to_string(group));
+  }
+  return config;
+}
+
+}  // namespace
+
+Json container_config(const Spec& spec) {
+  const std::string uid = std::to_string(spec.uid);
+  Json entry_point{base::kInitInContainer, std::string("connect=") + kSocketInContainer};
+  if (spec.request.other_users) entry_point.push_back("user=" + uid);
+  return {{"Image", spec.image.at("Id")},  // The one that was inspected, even if its tag has moved since.
+          {"Entrypoint", entry_point},
+          {"Cmd", Json::array()},
+          {"Healthcheck", {{"Test", {"NONE"}}}},
+          {"User", spec.request.other_users ? "0:0" : uid + ":" + std::to_string(spec.gid)},
+          {"Hostname", "pinfold"},
+          {"WorkingDir", "/workspace"},
+          {"Env", environment(spec)},
+          {"Labels", {{kDaemonLabel, spec.setup.state_dir}, {kInstanceLabel, spec.setup.shared.run_dir}}},
+          {"HostConfig", host_config(spec)}};
+}
+
+void check_applied(const Json& config, const Json& warnings, const Json& inspected) {
+  const auto refuse = [&](const std::string& what) {
+    throw base::Failure(base::Cause::kHost,
+                        "the Docker engine did not apply " + what +
+                            (warnings.empty() ? "" : ": " + warnings.dump()) +
+                            ". Give it that cgroup controller, or use the namespace back end");
+  };
+  for (const std::string key : {"NetworkMode", "NanoCpus", "Memory", "MemorySwap", "PidsLimit"}) {
+    const Json asked = member(config, "/HostConfig/" + key);
+    if (!asked.is_null() && member(inspected, "/HostConfig/" + key) != asked) refuse(key);
+  }
+  if (warnings.dump().find("discarded") != std::string::npos) refuse("a limit");
+}
+
+}  // namespace pinfold::docker

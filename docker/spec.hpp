@@ -1,0 +1,38 @@
+// What a container is made with. It is built from typed fields alone: no JSON from elsewhere reaches the
+// engine.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "docker/engine.hpp"
+
+namespace pinfold::docker {
+
+inline constexpr const char* kDaemonLabel = "pinfold.daemon";
+/// The daemon's run folder, which exists only while that daemon does.
+inline constexpr const char* kInstanceLabel = "pinfold.instance";
+inline constexpr const char* kHome = "/home/sandbox";
+
+struct Spec {
+  const Setup& setup;
+  const launcher::Create& request;
+  const base::Caller& caller;
+  /// Of the sandbox's user, in the container.
+  std::uint32_t uid = 0;
+  std::uint32_t gid = 0;
+  /// On the host.
+  std::optional<std::string> workspace;
+  std::string socket;
+  std::uint64_t host_cpus = 0;
+  /// As the engine describes it.
+  Json image;
+};
+
+/// The body of the request to create it.
+Json container_config(const Spec& spec);
+
+/// An engine drops a limit that it cannot apply, and still succeeds. Throws unless every one is in place.
+void check_applied(const Json& config, const Json& warnings, const Json& inspected);
+
+}  // namespace pinfold::docker

@@ -1,0 +1,16 @@
+// Just enough of ustar to read one small file from the engine and send two back. A library would bring a
+// dozen decompressors and an XML parser into a process that is as good as root.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace pinfold::docker {
+
+/// The content of the archive's first entry; empty if that is not a regular file.
+std::string first_file_in(std::string_view archive);
+/// Root's, with mode 644. Names are short.
+std::string make_archive(const std::map<std::string, std::string>& files);
+
+}  // namespace pinfold::docker

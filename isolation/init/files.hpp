@@ -1,0 +1,12 @@
+// File transfers. They happen in here, as the sandbox's user, so that nothing outside follows a sandbox's
+// links.
+#pragma once
+
+#include "isolation/init/task.hpp"
+
+namespace pinfold::init {
+
+Transferred read_file(const ReadFile& request, int pipe, const Context& context);
+Transferred write_file(const WriteFile& request, int source, const Context& context);
+
+}  // namespace pinfold::init

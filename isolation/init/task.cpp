@@ -1,0 +1,38 @@
+#include "isolation/init/task.hpp"
+
+#include "base/channel.hpp"
+#include "base/codec.hpp"
+#include "isolation/init/command.hpp"
+#include "isolation/init/files.hpp"
+
+namespace pinfold::init {
+namespace {
+
+Event run(int channel, const Request& request, std::vector<base::Fd> fds, const Context& context) {
+  if (const auto* spawn = std::get_if<Spawn>(&request))
+    return run_command(channel, *spawn, std::move(fds), context);
+  if (fds.size() != 1) throw base::Failure(EMFILE, "receive the task's descriptor");
+  if (const auto* read = std::get_if<ReadFile>(&request)) return read_file(*read, fds[0].get(), context);
+  if (const auto* write = std::get_if<WriteFile>(&request)) return write_file(*write, fds[0].get(), context);
+  throw base::Failure(base::Cause::kInvalid, "that is no task");
+}
+
+}  // namespace
+
+void tell(int channel, const Event& event) {
+  try {
+    base::send_packet(channel, base::encode(event));
+  } catch (const base::Failure& failure) {
+    base::complain(failure.what());  // The supervisor's own deadline covers a message that never comes.
+  }
+}
+
+void run_task(int channel, const Request& request, std::vector<base::Fd> fds, const Context& context) {
+  try {
+    tell(channel, run(channel, request, std::move(fds), context));
+  } catch (const base::Failure& failure) {
+    tell(channel, Failed{failure.cause(), failure.what(), failure.os_error()});
+  }
+}
+
+}  // namespace pinfold::init

@@ -1,0 +1,27 @@
+// One command or one file transfer, on the channel that it came by.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/fd.hpp"
+#include "isolation/init/spawn.hpp"
+#include "isolation/init_messages.hpp"
+
+namespace pinfold::init {
+
+struct Context {
+  OomBias oom_bias;
+  /// Set if init is the sandbox's root: the uid that a task has unless it names a user.
+  std::optional<std::string> own_user;
+  /// This process is a keeper in a lasting sandbox.
+  bool lasting = false;
+};
+
+void tell(int channel, const Event& event);
+
+/// Sends exactly one of `Failed`, `StartFailed`, `Ended` and `Transferred`.
+void run_task(int channel, const Request& request, std::vector<base::Fd> fds, const Context& context);
+
+}  // namespace pinfold::init

@@ -1,0 +1,22 @@
+// The sandbox's other users, for an init that is its root.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace pinfold::init {
+
+struct User {
+  uid_t uid = 0;
+  /// HOME and the like.
+  std::vector<std::string> env;
+};
+
+/// Takes the user's groups, and their uid for file access. The rest of the uid is for the command to take, as
+/// this process must stay able to kill it. Without `own_user` init is not root: then nothing changes.
+std::optional<User> act_as(const std::string& name, const std::optional<std::string>& own_user);
+
+}  // namespace pinfold::init

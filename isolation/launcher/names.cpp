@@ -1,0 +1,30 @@
+#include "isolation/launcher/names.hpp"
+
+#include "base/files.hpp"
+#include "isolation/launcher/network.hpp"
+#include "isolation/launcher/root.hpp"
+#include "isolation/launcher/users.hpp"
+
+namespace pinfold::launcher {
+
+std::map<std::string, std::string> name_files(const Launch& launch, const std::string& passwd,
+                                              const std::string& group) {
+  const std::string id = std::to_string(kSandboxId);
+  const std::string user = std::string(kUserName) + ":x:" + id + ":";
+  const auto from_host = [&](const char* path) {
+    return launch.request.network && ::access(path, R_OK) == 0 ? base::read_file(AT_FDCWD, path) + "\n" : "";
+  };
+  constexpr const char* kUsers =
+      "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534::/nonexistent:/usr/sbin/nologin";
+  return {
+      {"/etc/passwd",
+       base::with_account(passwd.empty() ? kUsers : passwd, user + id + "::" + kHome + ":/bin/sh")},
+      {"/etc/group", base::with_account(group.empty() ? "root:x:0:\nnogroup:x:65534:" : group, user)},
+      {"/etc/hostname", std::string(kHostname) + "\n"},
+      {"/etc/hosts", from_host("/etc/hosts") +
+                         "127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 " + kHostname + "\n"},
+      {"/etc/resolv.conf", from_host("/etc/resolv.conf")},
+  };
+}
+
+}  // namespace pinfold::launcher

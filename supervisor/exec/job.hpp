@@ -1,0 +1,68 @@
+// What every call that takes time has in common: a place in the queue, steps to wait for, and a way to be
+// stopped.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "supervisor/exec/requester.hpp"
+#include "supervisor/exec/stdin_feed.hpp"
+#include "supervisor/loop/task.hpp"
+#include "supervisor/services.hpp"
+
+namespace pinfold::supervisor {
+
+class Job {
+ public:
+  /// Throws BUSY if the queue has no room. A job that makes room, such as a stop, may go a little beyond its
+  /// bound.
+  Job(Services& services, Requester& requester, bool needs_room = true);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  virtual ~Job() = default;
+
+  /// Ends the call with this status, unless it has another by then.
+  virtual void stop(Status status);
+  /// The client has caught up.
+  virtual void resume() { wakeup_.notify(); }
+  /// Null unless it is a command with `stdin_open`.
+  virtual StdinFeed* open_stdin() { return nullptr; }
+
+ protected:
+  // Each step returns at once if the job is stopped, and throws if it is refused.
+
+  loop::Task<void> get_approval(const std::string& id, const policy::Plan& plan);
+  loop::Task<void> get_turn();
+  /// Becomes a member of `sandbox`, waits for a turn, and gets a keeper. Null if stopped.
+  loop::Task<InitLink*> get_keeper(std::shared_ptr<Lasting> sandbox, bool writes_file);
+  /// False if it took over `patience` seconds, and nothing else intervened.
+  loop::Task<bool> wait_for(std::function<bool()> done, double patience);
+  /// A result can be several times the size of what it holds, so it is not made until the client is ready for
+  /// it.
+  loop::Task<void> await_client();
+
+  [[nodiscard]] bool stopped() const { return stopped_as_.has_value(); }
+  /// For a call that has no result to carry a status.
+  void throw_if_stopped() const;
+
+  Services& services_;
+  Requester& requester_;
+  loop::Wakeup wakeup_;
+  /// The first reason that the supervisor had to end the call.
+  std::optional<Status> stopped_as_;
+  /// `deadline_unix`, fixed on arrival so that a change of the wall clock does not move it.
+  std::optional<loop::Clock::time_point> task_end_;
+  std::optional<Lasting::Member> member_;
+
+ private:
+  Queue::Place place_;
+  bool answered_ = false;
+  std::optional<std::string> rejection_;
+  std::optional<InitLink> keeper_;
+};
+
+/// {read end, write end}. The mode lets a command, whose uid is not ours, reopen its end as /dev/stdout.
+std::pair<base::Fd, base::Fd> make_pipe();
+
+}  // namespace pinfold::supervisor

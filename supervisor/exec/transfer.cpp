@@ -1,0 +1,78 @@
+#include "supervisor/exec/transfer.hpp"
+
+#include "base/files.hpp"
+#include "supervisor/errors.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+/// Without progress.
+constexpr double kPatienceSeconds = 60;
+
+}  // namespace
+
+Transfer::Transfer(Services& services, Requester& requester, Handle handle)
+    : Job(services, requester), handle_(std::move(handle)) {}
+
+init::Place Transfer::place() const {
+  return {.cwd = handle_.rights.cwd.value_or(""),
+          .native = handle_.sandbox->plan().backend == Backend::kNative};
+}
+
+init::Transferred Transfer::outcome(const InitState& state, bool in_time) const {
+  if (!in_time) throw Error(ErrorCode::kCommandTimeout, "the file made no progress for a minute");
+  if (state.transferred) return *state.transferred;
+  if (state.failed) throw refusal(state.failed->cause, state.failed->message, state.failed->os_error);
+  if (state.start_failed)
+    throw Error(ErrorCode::kBusy, "the sandbox has no room for one more process",
+                state.start_failed->os_error);
+  throw Error(ErrorCode::kCommandEnvironmentInterrupted,
+              "the sandbox was stopped or lost during the transfer");
+}
+
+loop::Task<init::Transferred> Transfer::read(init::ReadFile request, Sink sink) {
+  InitLink* const keeper = co_await get_keeper(handle_.sandbox, false);
+  throw_if_stopped();
+  request.place = place();
+  auto ends = make_pipe();
+  loop::Watch pipe(std::move(ends.first));
+  keeper->send(request, {ends.second.get()});
+  ends.second.reset();
+
+  std::string buffer(64 << 10, '\0');
+  bool in_time = true;
+  bool readable = false;
+  for (std::uint64_t left = request.max_bytes; in_time && !stopped() && left > 0; readable = false) {
+    pipe.when(loop::Event::kReadable, [this, &readable] {
+      readable = true;
+      wakeup_.notify();
+    });
+    in_time = co_await wait_for([&readable] { return readable; }, kPatienceSeconds);
+    const ssize_t count = ::read(pipe.fd(), buffer.data(), std::min<std::uint64_t>(buffer.size(), left));
+    if (count == 0) break;
+    if (count < 0) continue;
+    sink(std::string_view(buffer).substr(0, static_cast<std::size_t>(count)));
+    left -= static_cast<std::uint64_t>(count);
+  }
+  pipe.close();
+  if (in_time) in_time = co_await wait_for([keeper] { return keeper->state().settled(); }, kPatienceSeconds);
+  throw_if_stopped();  // Even if the keeper finished: what it sent may not all have been read.
+  const init::Transferred done = outcome(keeper->state(), in_time);
+  co_await await_client();
+  co_return done;
+}
+
+loop::Task<init::Transferred> Transfer::write(init::WriteFile request, std::string bytes) {
+  if (handle_.rights.writes == Writes::kDeny)
+    throw Error(ErrorCode::kPolicyDenied, "this handle's writes are denied", EACCES);
+  InitLink* const keeper = co_await get_keeper(handle_.sandbox, true);
+  throw_if_stopped();
+  request.place = place();
+  keeper->send(request, {base::memory_file(bytes).get()});
+  // Not cut short by a cancel: the chunk is being written, and the next must not overtake it.
+  const bool in_time =
+      co_await wakeup_.until([keeper] { return keeper->state().settled(); }, loop::after(kPatienceSeconds));
+  co_return outcome(keeper->state(), in_time);
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,134 @@
+#include "supervisor/rpc/file_methods.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/base64.hpp"
+#include "policy/validate.hpp"
+#include "supervisor/exec/transfer.hpp"
+#include "supervisor/rpc/exec_json.hpp"
+#include "supervisor/rpc/params.hpp"
+#include "supervisor/rpc/pending.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+constexpr std::size_t kMaxNameBytes = 255;
+
+[[noreturn]] void invalid(const std::string& message) { throw Error(ErrorCode::kInvalidRequest, message); }
+
+Handle handle_in(Session& session, Params& params) {
+  return session.services().sandboxes.find(session.caller().uid, params.required_text("sandbox"));
+}
+
+std::string path_in(Params& params) {
+  std::string path = params.required_text("path");
+  policy::validate_path("path", path);
+  if (path.empty()) invalid("path is empty");
+  return path;
+}
+
+std::string media_type_of(std::string name) {
+  constexpr auto kTypes =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{".csv", "text/csv"},
+                                                                    {".gif", "image/gif"},
+                                                                    {".gz", "application/gzip"},
+                                                                    {".html", "text/html"},
+                                                                    {".jpeg", "image/jpeg"},
+                                                                    {".jpg", "image/jpeg"},
+                                                                    {".json", "application/json"},
+                                                                    {".log", "text/plain"},
+                                                                    {".md", "text/markdown"},
+                                                                    {".pdf", "application/pdf"},
+                                                                    {".png", "image/png"},
+                                                                    {".svg", "image/svg+xml"},
+                                                                    {".tar", "application/x-tar"},
+                                                                    {".txt", "text/plain"},
+                                                                    {".xml", "application/xml"},
+                                                                    {".zip", "application/zip"}});
+  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  for (const auto& [ending, type] : kTypes) {
+    if (name.ends_with(ending)) return std::string(type);
+  }
+  return "application/octet-stream";
+}
+
+/// These end up in headers and file names.
+std::string checked_label(const std::string& key, std::string text) {
+  if (text.empty() || text.size() > kMaxNameBytes ||
+      std::ranges::any_of(text, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; })) {
+    invalid(key + " must be 1 to 255 bytes with no control character");
+  }
+  return text;
+}
+
+loop::Task<Json> read_chunk(Transfer& transfer, init::ReadFile request) {
+  std::string bytes;
+  const init::Transferred done =
+      co_await transfer.read(std::move(request), [&bytes](std::string_view more) { bytes.append(more); });
+  Json result;
+  result["base64"] = base::to_base64(bytes);
+  result["eof"] = done.eof;
+  result["file_bytes"] = done.file_bytes;
+  co_return result;
+}
+
+loop::Task<Json> write_chunk(Transfer& transfer, init::WriteFile request, std::string bytes) {
+  const init::Transferred done = co_await transfer.write(std::move(request), std::move(bytes));
+  Json result;
+  result["file_bytes"] = done.file_bytes;
+  co_return result;
+}
+
+loop::Task<Json> publish(Transfer& transfer, init::ReadFile request,
+                         std::unique_ptr<ArtifactStore::Writer> writer) {
+  co_await transfer.read(std::move(request), [&writer](std::string_view more) { writer->append(more); });
+  co_return artifact_json(writer->commit());
+}
+
+}  // namespace
+
+void file_read(Session& session, Call call) {
+  Params params(std::move(call.params), "sandbox path offset max_bytes");
+  Handle handle = handle_in(session, params);
+  const init::ReadFile request{
+      .path = path_in(params),
+      .offset = params.count("offset").value_or(0),
+      .max_bytes = std::min(params.count("max_bytes").value_or(kChunkBytes), kChunkBytes)};
+  Pending::start<Transfer>(
+      session, call, Live::kNo, [&](Transfer& job) { return read_chunk(job, request); }, std::move(handle));
+}
+
+void file_write(Session& session, Call call) {
+  Params params(std::move(call.params), "sandbox path base64 text offset append mode");
+  Handle handle = handle_in(session, params);
+  init::WriteFile request{.path = path_in(params), .offset = params.count("offset")};
+  const bool append = params.flag("append");
+  if (append && request.offset) invalid("give only one of offset and append");
+  if (!append) request.offset = request.offset.value_or(0);
+  if (const auto mode = params.count("mode")) {
+    if (*mode > 0777) invalid("mode must be permission bits, from 0 to 511: 0o755 is 493");
+    request.mode = static_cast<std::uint32_t>(*mode);
+  }
+  auto bytes = params.bytes("text", "base64");
+  if (!bytes) invalid("give one of text and base64");  // A slip must not empty the file.
+  Pending::start<Transfer>(
+      session, call, Live::kNo, [&](Transfer& job) { return write_chunk(job, request, std::move(*bytes)); },
+      std::move(handle));
+}
+
+void artifact_publish(Session& session, Call call) {
+  Params params(std::move(call.params), "sandbox path name media_type");
+  Handle handle = handle_in(session, params);
+  const init::ReadFile request{.path = path_in(params), .max_bytes = UINT64_MAX, .workspace_only = true};
+  const std::string name =
+      checked_label("name", params.text("name").value_or(request.path.substr(request.path.rfind('/') + 1)));
+  auto writer = std::make_unique<ArtifactStore::Writer>(
+      session.services().artifacts, session.caller().uid, name,
+      checked_label("media_type", params.text("media_type").value_or(media_type_of(name))));
+  Pending::start<Transfer>(
+      session, call, Live::kNo, [&](Transfer& job) { return publish(job, request, std::move(writer)); },
+      std::move(handle));
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,71 @@
+#include "supervisor/rpc/pending.hpp"
+
+#include "base/base64.hpp"
+#include "base/utf8.hpp"
+#include "supervisor/rpc/exec_json.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+std::optional<std::string> rejection_in(const Json& reply) {
+  if (reply.is_null()) return "the client has closed its side of the connection, so it cannot answer";
+  if (reply.contains("error")) return "the client answered approval.request with an error";
+  const Json& result = reply.at("result");
+  const Json decision = result.is_object() ? result.value("decision", Json()) : Json();
+  if (decision == "approve") return std::nullopt;
+  return decision == "reject" ? "it was rejected"
+                              : R"(the answer's decision was neither "approve" nor "reject")";
+}
+
+}  // namespace
+
+Pending::Pending(Session& session, const Call& call, Live live)
+    : session_(session.shared_from_this()), id_(call.id), bytes_(call.bytes), live_(live) {
+  if (session.find_call(id_) != nullptr) {
+    throw Error(ErrorCode::kInvalidRequest, "the id " + id_.dump() + " belongs to a call that is in flight");
+  }
+}
+
+loop::Task<void> Pending::finish(std::unique_ptr<Pending> self, loop::Task<Json> work) {
+  Session& session = *self->session_;
+  try {
+    Json result = co_await std::move(work);
+    session.reply(self->id_, std::move(result));
+  } catch (const std::exception&) {
+    session.reply_with_error(self->id_);
+  }
+  session.withdraw(self->question_);
+  self->job_.reset();  // After the reply, which need not wait for a sandbox's end, and which a stop must not
+                       // overtake.
+  session.remove_call(self->id_);
+}
+
+void Pending::ask_approval(const std::string& id, const policy::Plan& plan, Answer answer) {
+  Json params = approval_json(plan);
+  params["id"] = id;
+  params["request"] = id_;
+  question_ = session_->ask("approval.request", std::move(params),
+                            [answer = std::move(answer)](const Json& reply) { answer(rejection_in(reply)); });
+}
+
+void Pending::output(Stream stream, std::string_view bytes) {
+  if (live_ == Live::kNo) return;
+  std::string content = live_ == Live::kBase64 ? base::to_base64(bytes) : whole_characters(stream, bytes);
+  if (content.empty()) return;
+  Json params{{"request", id_}, {"stream", name_of(stream)}};
+  params[live_ == Live::kBase64 ? "base64" : "text"] = std::move(content);
+  session_->notify("exec.output", std::move(params));
+}
+
+/// Holds back a character that is split across reads.
+std::string Pending::whole_characters(Stream stream, std::string_view bytes) {
+  std::string& held = unfinished_.at(static_cast<std::size_t>(stream));
+  held.append(bytes);
+  const std::size_t ready = held.size() - (bytes.empty() ? 0 : base::unfinished_suffix(held));
+  std::string text;
+  base::append_valid_utf8(text, std::string_view(held).substr(0, ready));
+  held.erase(0, ready);
+  return text;
+}
+
+}  // namespace pinfold::supervisor

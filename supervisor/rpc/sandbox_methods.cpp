@@ -1,0 +1,130 @@
+#include "supervisor/rpc/sandbox_methods.hpp"
+
+#include "supervisor/ids.hpp"
+#include "supervisor/rpc/exec_json.hpp"
+#include "supervisor/rpc/params.hpp"
+#include "supervisor/rpc/pending.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+class Creation final : public Job {
+ public:
+  Creation(Services& services, Requester& requester, policy::Plan plan, SandboxRequest request)
+      : Job(services, requester), plan_(std::move(plan)), request_(std::move(request)) {}
+
+  void stop(Status status) override {
+    Job::stop(status);
+    if (sandbox_) sandbox_->notify();
+  }
+
+  static loop::Task<Json> run(Creation& self) {
+    co_await self.get_approval(self.id_, self.plan_);
+    co_await self.get_turn();
+    self.throw_if_stopped();
+    self.services_.sandboxes.check_room(false);
+    self.sandbox_ =
+        std::make_shared<Lasting>(self.services_.helpers, self.id_, self.plan_, self.requester_.connection());
+    co_await self.sandbox_->build([&self] { return self.stopped(); });
+    self.throw_if_stopped();
+    co_return self.enrol();
+  }
+
+ private:
+  Json enrol() {
+    Registry& registry = services_.sandboxes;
+    const std::uint32_t owner = requester_.caller().uid;
+    registry.add(id_, {owner, sandbox_, {.command_timeout_seconds = request_.command_timeout_seconds}});
+    if (request_.idle_timeout_seconds) {
+      sandbox_->expire_after(*request_.idle_timeout_seconds,
+                             [&registry, owner, id = id_] { registry.close(owner, id); });
+    }
+    return sandbox_json(sandbox_->info());
+  }
+
+  policy::Plan plan_;
+  SandboxRequest request_;
+  std::string id_ = random_id();
+  std::shared_ptr<Lasting> sandbox_;
+};
+
+/// Waits for a stop or a close, which goes on whether or not anybody does.
+class Ending final : public Job {
+ public:
+  using Begin = std::function<std::shared_ptr<Lasting>()>;
+
+  Ending(Services& services, Requester& requester, const Begin& begin)
+      : Job(services, requester, false), sandbox_(begin()) {}
+
+  static loop::Task<Json> stop_and_describe(Ending& self) {
+    co_await self.sandbox_->await_stop(true);
+    co_return sandbox_json(self.sandbox_->info());
+  }
+
+  static loop::Task<Json> close(Ending& self) {
+    if (self.sandbox_) co_await self.sandbox_->await_stop(true);
+    co_return Json::object();
+  }
+
+ private:
+  std::shared_ptr<Lasting> sandbox_;
+};
+
+}  // namespace
+
+void sandbox_create(Session& session, Call call) {
+  SandboxRequest request = read_sandbox_params(std::move(call.params));
+  const Services& services = session.services();
+  policy::Plan plan = policy::decide_sandbox(services.policy, services.gaps, session.caller(), request);
+  Pending::start<Creation>(session, call, Live::kNo, Creation::run, std::move(plan), std::move(request));
+}
+
+void sandbox_list(Session& session, Call call) {
+  const Params none(std::move(call.params), "");
+  Json sandboxes = Json::array();
+  for (const SandboxInfo& info : session.services().sandboxes.list(session.caller().uid))
+    sandboxes.push_back(sandbox_json(info));
+  session.reply(call.id, {{"sandboxes", sandboxes}});
+}
+
+void sandbox_borrow(Session& session, Call call) {
+  Params params(std::move(call.params), "sandbox cwd writes command_timeout_seconds");
+  Registry& registry = session.services().sandboxes;
+  const std::string lender = params.required_text("sandbox");
+  Handle handle = registry.find(session.caller().uid, lender);
+  handle.lender = lender;
+  handle.rights = policy::narrow(handle.rights, {params.text("cwd"), params.choice<Writes>("writes"),
+                                                 params.number("command_timeout_seconds")});
+  handle.sandbox->check_usable();
+  if (handle.rights.writes == Writes::kDeny && !handle.sandbox->has_landlock()) {
+    throw Error(ErrorCode::kCommandUnavailable,
+                "writes 'deny' needs Landlock, which this sandbox does not have: add landlock to the "
+                "kernel's lsm= list");
+  }
+  registry.check_room(true);
+  const std::string id = random_id();
+  registry.add(id, std::move(handle));
+  session.reply(call.id, {{"sandbox", id}});
+}
+
+void sandbox_stop(Session& session, Call call) {
+  Params params(std::move(call.params), "sandbox generation");
+  const Handle handle =
+      session.services().sandboxes.find(session.caller().uid, params.required_text("sandbox"));
+  const auto generation = params.count("generation");
+  if (handle.rights.borrowed)
+    throw Error(ErrorCode::kPolicyDenied, "a borrowed handle cannot stop the sandbox");
+  Pending::start<Ending>(session, call, Live::kNo, Ending::stop_and_describe, [&] {
+    handle.sandbox->begin_stop(generation);
+    return handle.sandbox;
+  });
+}
+
+void sandbox_close(Session& session, Call call) {
+  Params params(std::move(call.params), "sandbox");
+  const std::string id = params.required_text("sandbox");
+  Pending::start<Ending>(session, call, Live::kNo, Ending::close,
+                         [&] { return session.services().sandboxes.close(session.caller().uid, id); });
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,176 @@
+#include "supervisor/sandboxes/lasting.hpp"
+
+#include <algorithm>
+
+#include "base/channel.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+/// How long init has to halt before the sandbox is destroyed from outside.
+constexpr double kHaltSeconds = (init::kReapMs / 1000.0) + 2;
+constexpr double kDestroySeconds = 60;
+
+}  // namespace
+
+Lasting::Member::Member(std::shared_ptr<Lasting> sandbox, bool writes_file, loop::Callback on_change)
+    : sandbox_(std::move(sandbox)),
+      writes_file_(writes_file),
+      on_change_(std::move(on_change)),
+      admitted_(!sandbox_->stopping_) {
+  sandbox_->check_usable();
+  sandbox_->members_.push_back(this);
+}
+
+Lasting::Member::~Member() {
+  sandbox_->members_.remove(this);
+  sandbox_->restart_idle_timer();
+  if (writes_file_ || sandbox_->stopping_) sandbox_->notify();
+}
+
+bool Lasting::Member::first_writer() const {
+  return *std::ranges::find_if(sandbox_->members_, [this](const Member* member) {
+    return member->writes_file_ || member == this;
+  }) == this;
+}
+
+Lasting::Lasting(Helpers& helpers, std::string id, policy::Plan plan, int connection)
+    : id_(std::move(id)),
+      plan_(std::move(plan)),
+      sandbox_(helpers, plan_, connection, [this] { on_change(); }) {}
+
+loop::Task<void> Lasting::build(std::function<bool()> give_up) {
+  const loop::Clock::time_point limit = loop::after(sandbox_.patience());
+  co_await wakeup_.until([this, &give_up] { return give_up() || !sandbox_.building(); }, limit);
+  if (give_up()) co_return;
+  InitLink& init = sandbox_.init();
+  const bool sent = init.send(init::Last{plan_.backend == Backend::kNative && !plan_.request.workspace});
+  co_await wakeup_.until([&init] { return init.state().halts_owed == 0 || init.state().settled(); }, limit);
+  if (!sent || init.state().halts_owed != 0 || init.state().settled())
+    throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost as it started");
+  init_ = &init;
+}
+
+void Lasting::notify() {
+  wakeup_.notify();
+  for (const Member* member : members_) member->on_change_();
+}
+
+void Lasting::on_change() {
+  if (init_ != nullptr && init_->state().settled() && !lost_) {
+    lost_ = true;
+    begin_stop(std::nullopt);
+  }
+  notify();
+}
+
+void Lasting::expire_after(double idle_seconds, loop::Callback on_idle) {
+  idle_seconds_ = idle_seconds;
+  on_idle_ = std::move(on_idle);
+  restart_idle_timer();
+}
+
+void Lasting::restart_idle_timer() {
+  if (!on_idle_) return;
+  idle_timer_.at(loop::after(idle_seconds_), [this] {
+    if (members_.empty() && on_idle_) std::exchange(on_idle_, nullptr)();
+  });
+}
+
+void Lasting::check_usable() const {
+  if (closing_) throw Error(ErrorCode::kNotFound, "sandbox " + id_ + " has been closed");
+  if (lost_) {
+    throw Error(ErrorCode::kCommandUnavailable,
+                "sandbox " + id_ + " was lost, with all but its workspace: close it and create another");
+  }
+}
+
+base::Fd Lasting::open_task() {
+  check_usable();
+  auto [ours, theirs] = base::make_channel();
+  if (init_->send(init::Open{}, {theirs.get()})) return std::move(ours);
+  init_->watch_for_room();
+  return {};
+}
+
+std::uint64_t Lasting::revive() { return std::exchange(stopped_, false) ? ++generation_ : generation_; }
+
+void Lasting::drain(base::Fd pipe) {
+  if (pipe && !stopping_) init_->send(init::Drain{}, {pipe.get()});
+}
+
+void Lasting::begin_stop(std::optional<std::uint64_t> generation) {
+  if (generation.value_or(generation_) != generation_) return;
+  // Those that were waiting out an earlier stop came before this one.
+  for (Member* member : members_) member->interrupted_ = true;
+  if (!std::exchange(stopping_, true)) {
+    killed_ = false;
+    loop::spawn(halt(shared_from_this()));
+  }
+  notify();
+}
+
+void Lasting::begin_close() {
+  closing_ = true;
+  on_idle_ = nullptr;
+  begin_stop(std::nullopt);
+}
+
+loop::Task<void> Lasting::kill_all(bool quit) {
+  const InitState& init = init_->state();
+  bool sent = false;
+  const std::function<bool()> confirmed = [&] {
+    if (!sent) sent = init_->send(init::Halt{quit});
+    if (!sent) init_->watch_for_room();
+    return init.settled() || (sent && init.halts_owed == 0);
+  };
+  const bool in_time = co_await wakeup_.until(confirmed, loop::after(kHaltSeconds));
+  if (quit || !in_time || init.settled() || !init.halted_cleanly) {
+    lost_ = true;
+    sandbox_.destroy();
+    co_await wakeup_.until([this] { return sandbox_.destroyed(); }, loop::after(kDestroySeconds));
+  }
+}
+
+loop::Task<void> Lasting::halt(std::shared_ptr<Lasting> self) {
+  Lasting& it = *self;
+  // A close that comes during a stop is seen to by another round.
+  for (bool again = true; again;) {
+    const bool quit = it.closing_;
+    co_await it.kill_all(quit);
+    it.killed_ = true;
+    it.notify();
+    co_await it.wakeup_.until([&it] { return std::ranges::none_of(it.members_, &Member::interrupted_); },
+                              loop::after(loop::kForever));
+    again = it.closing_ != quit;
+  }
+  if (it.lost_) it.sandbox_.destroy();
+  it.stopping_ = false;
+  it.stopped_ = true;
+  ++it.stops_;
+  for (Member* member : it.members_) member->admitted_ = true;
+  it.notify();
+}
+
+loop::Task<void> Lasting::await_stop(bool drained) {
+  const std::uint64_t before = stops_;
+  co_await wakeup_.until(
+      [this, before, drained] { return !stopping_ || stops_ != before || (killed_ && !drained); },
+      loop::after(loop::kForever));
+}
+
+SandboxInfo Lasting::info() const {
+  const char* state = stopped_ ? "stopped" : "running";
+  if (stopping_) state = "stopping";
+  return {.id = id_,
+          .backend = plan_.backend,
+          .state = lost_ ? "lost" : state,
+          .generation = generation_,
+          .workspace = plan_.request.workspace,
+          .image = plan_.image,
+          .enforced = {plan_.network, plan_.limits},
+          .labels = plan_.request.labels,
+          .warnings = plan_.warnings};
+}
+
+}  // namespace pinfold::supervisor

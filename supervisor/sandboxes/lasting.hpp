@@ -1,0 +1,97 @@
+// A sandbox that outlives its calls: who is in it, and its stops, restarts and end.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "supervisor/loop/task.hpp"
+#include "supervisor/sandboxes/sandbox.hpp"
+
+namespace pinfold::supervisor {
+
+class Lasting : public std::enable_shared_from_this<Lasting> {
+ public:
+  /// A call that is using the sandbox. A stop interrupts it, and waits for it to leave.
+  class Member {
+   public:
+    /// `on_change` is called when `interrupted`, `admitted` or `first_writer` may have become true.
+    Member(std::shared_ptr<Lasting> sandbox, bool writes_file, loop::Callback on_change);
+    Member(const Member&) = delete;
+    Member& operator=(const Member&) = delete;
+    ~Member();
+
+    /// One that arrives during a stop waits for its end.
+    [[nodiscard]] bool admitted() const { return admitted_; }
+    [[nodiscard]] bool interrupted() const { return interrupted_; }
+    /// File writes go one at a time, in the order sent, so that chunks need not wait for each other's
+    /// replies.
+    [[nodiscard]] bool first_writer() const;
+
+   private:
+    friend class Lasting;
+    std::shared_ptr<Lasting> sandbox_;
+    bool writes_file_;
+    loop::Callback on_change_;
+    bool admitted_;
+    bool interrupted_ = false;
+  };
+
+  Lasting(Helpers& helpers, std::string id, policy::Plan plan, int connection);
+
+  /// Throws if it could not be built. Returns early if `give_up` becomes true; `notify` has that looked at.
+  loop::Task<void> build(std::function<bool()> give_up);
+  void notify();
+  /// Calls `on_idle` once no call has used it for that long.
+  void expire_after(double idle_seconds, loop::Callback on_idle);
+
+  /// Throws unless it can take a task.
+  void check_usable() const;
+  /// A channel to a new keeper. Empty if init has no room for the request now; members hear when it may have.
+  base::Fd open_task();
+  /// Called for each command: after a stop, it starts the next life. Returns the generation.
+  std::uint64_t revive();
+  /// Has init drop what services still write to a finished command's pipe.
+  void drain(base::Fd pipe);
+  Reading read() { return sandbox_.read(); }
+
+  /// Interrupts every member and kills every process, unless `generation` is given and past. Joins a stop
+  /// under way.
+  void begin_stop(std::optional<std::uint64_t> generation);
+  /// The same, and then destroys it.
+  void begin_close();
+  /// Until the processes are gone; with `drained`, until the members have left too.
+  loop::Task<void> await_stop(bool drained);
+
+  [[nodiscard]] const policy::Plan& plan() const { return plan_; }
+  [[nodiscard]] SandboxInfo info() const;
+  [[nodiscard]] bool has_landlock() const { return init_ != nullptr && init_->state().landlock; }
+
+ private:
+  static loop::Task<void> halt(std::shared_ptr<Lasting> self);
+  loop::Task<void> kill_all(bool quit);
+  void on_change();
+  void restart_idle_timer();
+
+  std::string id_;
+  policy::Plan plan_;
+  loop::Wakeup wakeup_;
+  Sandbox sandbox_;
+  InitLink* init_ = nullptr;
+  std::list<Member*> members_;
+  std::uint64_t generation_ = 1;
+  /// How many stops have run to their end.
+  std::uint64_t stops_ = 0;
+  bool stopping_ = false;
+  bool killed_ = false;
+  bool stopped_ = false;
+  bool closing_ = false;
+  bool lost_ = false;
+  double idle_seconds_ = 0;
+  loop::Callback on_idle_;
+  loop::Timer idle_timer_;
+};
+
+}  // namespace pinfold::supervisor

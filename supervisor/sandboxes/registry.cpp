@@ -1,0 +1,71 @@
+#include "supervisor/sandboxes/registry.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+namespace pinfold::supervisor {
+namespace {
+
+/// Leaves some of the launcher's sandboxes for fresh commands.
+constexpr std::size_t kMaxSandboxes = 1500;
+constexpr std::size_t kMaxHandles = 8192;
+constexpr std::size_t kClosedRemembered = 4096;
+
+}  // namespace
+
+void Registry::check_room(bool for_borrowing) const {
+  if (handles_.size() >= kMaxHandles || (!for_borrowing && sandboxes_ >= kMaxSandboxes)) {
+    throw Error(ErrorCode::kBusy,
+                fmt::format("the daemon has {} lasting sandboxes and {} handles: close some", sandboxes_,
+                            handles_.size()));
+  }
+}
+
+void Registry::add(const std::string& id, Handle handle) {
+  if (!handle.rights.borrowed) ++sandboxes_;
+  handles_.emplace(id, std::move(handle));
+}
+
+Handle Registry::find(std::uint32_t owner, const std::string& id) const {
+  const auto found = handles_.find(id);
+  if (found == handles_.end() || found->second.owner != owner) {
+    throw Error(ErrorCode::kNotFound,
+                fmt::format("you have no sandbox '{:.64}'; it may have been closed or have expired", id));
+  }
+  return found->second;
+}
+
+std::vector<SandboxInfo> Registry::list(std::uint32_t owner) const {
+  std::vector<SandboxInfo> sandboxes;
+  for (const auto& [id, handle] : handles_) {
+    if (handle.owner == owner && !handle.rights.borrowed) sandboxes.push_back(handle.sandbox->info());
+  }
+  return sandboxes;
+}
+
+std::shared_ptr<Lasting> Registry::close(std::uint32_t owner, const std::string& id) {
+  const auto closed = std::ranges::find(closed_, id, &Closed::id);
+  if (closed != closed_.end() && closed->owner == owner) return closed->sandbox.lock();
+  const Handle handle = find(owner, id);
+  forget(id);
+  if (handle.rights.borrowed) return nullptr;
+  --sandboxes_;
+  handle.sandbox->begin_close();
+  return handle.sandbox;
+}
+
+void Registry::forget(const std::string& id) {
+  for (std::vector<std::string> doomed{id}; !doomed.empty();) {
+    const auto entry = handles_.extract(doomed.back());
+    doomed.pop_back();
+    const Handle& handle = entry.mapped();
+    if (closed_.size() == kClosedRemembered) closed_.pop_front();
+    closed_.push_back({entry.key(), handle.owner, handle.rights.borrowed ? nullptr : handle.sandbox});
+    for (const auto& [other, borrowed] : handles_) {
+      if (borrowed.lender == entry.key()) doomed.push_back(other);
+    }
+  }
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,122 @@
+// The Docker back end against the real engine.
+
+#include <sys/stat.h>
+
+#include <fmt/format.h>
+
+#include "tests/support/daemon.hpp"
+
+namespace pinfold::test {
+namespace {
+
+class Docker : public Served {
+ protected:
+  void SetUp() override {
+    NEEDS_DOCKER();
+    serve({}, "docker");
+  }
+
+  Json inspect() { return Json::parse(docker({"inspect", daemon->containers().at(0)})).at(0); }
+};
+
+TEST_F(Docker, TheEngineHoldsTheContainerToThePlan) {
+  create({{"limits", {{"cpus", 0.5}, {"memory_bytes", 64 << 20}, {"pids", 40}}}});
+  const Json container = inspect();
+  EXPECT_THAT(container["HostConfig"], has({{"NetworkMode", "none"},
+                                            {"NanoCpus", 500'000'000},
+                                            {"Memory", 64 << 20},
+                                            {"MemorySwap", 64 << 20},
+                                            {"PidsLimit", 41},
+                                            {"CapDrop", {"ALL"}},
+                                            {"CapAdd", nullptr},
+                                            {"Privileged", false},
+                                            {"SecurityOpt", {"no-new-privileges"}}}));
+  EXPECT_NE(container["Config"]["User"], "0:0");
+  if (daemon->uid() == 0) {
+    EXPECT_THAT(container["Mounts"].dump(), Not(HasSubstr(workspace)));
+  }
+}
+
+TEST_F(Docker, HasTheBridgeOnlyIfAskedAndNeverTheHostsNetwork) {
+  EXPECT_EQ(out(exec({{"command", "ls /sys/class/net"}, {"network", "bridge"}})), "eth0\nlo\n");
+  EXPECT_THAT(exec({{"command", "true"}, {"network", "host"}}), refused("INVALID_REQUEST", "bridge"));
+}
+
+TEST_F(Docker, ScratchSpaceIsBoundedAndExecutable) {
+  const Json result = exec({{"command",
+                             "for d in /tmp /var/tmp /dev/shm ~; do cp /bin/true $d && $d/true && ! head -c "
+                             "9M /dev/zero >$d/f && echo $d; done"},
+                            {"limits", {{"scratch_bytes", 8 << 20}}}});
+  EXPECT_EQ(out(result), "/tmp\n/var/tmp\n/dev/shm\n/home/sandbox\n");
+}
+
+TEST_F(Docker, AnImageNeedsNothingInItAndItsOwnEnvironmentIsKept) {
+  const TempDir folder;
+  fs::create_directories(folder.path() / "root/tools");
+  fs::copy(program("pinfold-init"), folder.path() / "root/tools/static-program");
+  run({.argv = {"/bin/tar", "-cf", "root.tar", "-C", "root", "."}, .cwd = folder.path()});
+  const std::string image = fmt::format("pinfold-test:{}", ::getpid());
+  docker({"import", "-c", "ENV PATH=/tools", "-c", R"(ENTRYPOINT ["/missing"])", "-c", R"(CMD ["x"])",
+          folder.path() / "root.tar", image});
+  // It is no init here, and says so.
+  EXPECT_THAT(exec({{"argv", {"static-program"}}, {"image", image}}),
+              has({{"status", "exited"}, {"exit_code", 1}}));
+  EXPECT_THAT(exec({{"command", "true"}, {"image", image}}), has({{"os_error", "ENOENT"}}));
+  daemon->stop();
+  docker({"rmi", image});
+}
+
+TEST_F(Docker, AContainerRemovedFromOutsideInterruptsItsCommandsAndWedgesNothing) {
+  const std::string box = create();
+  const int running = start_in(box, "echo so far; touch ready; " + unique_sleep());
+  await_ready();
+  docker({"rm", "-f", daemon->containers().at(0)});
+  EXPECT_THAT(wire->wait(running),
+              has({{"status", "environment_interrupted"}, {"stdout", {{"text", "so far\n"}}}}));
+  EXPECT_THAT(exec_in(box, "true"), refused("COMMAND_UNAVAILABLE", "was lost"));
+  EXPECT_THAT(wire->call("sandbox.stop", {{"sandbox", box}}), has({{"state", "lost"}}));
+  EXPECT_EQ(wire->call("sandbox.close", {{"sandbox", box}}), Json::object());
+  EXPECT_EQ(out(exec("echo on")), "on\n");
+}
+
+TEST_F(Docker, AStartRemovesItsOwnLeftoversAndNoOthers) {
+  const auto leave = [](const std::string& state, const std::string& instance) {
+    return docker({"create", "-l", "pinfold.daemon=" + state, "-l", "pinfold.instance=" + instance, kImage,
+                   "true"})
+        .substr(0, 12);
+  };
+  const auto exists = [](const std::string& id) {
+    return !docker({"ps", "-aq", "--filter", "id=" + id}).empty();
+  };
+  daemon->stop();
+  const std::string own = leave(daemon->state(), "/gone");
+  const std::string of_a_live_daemon = leave(daemon->state(), workspace);
+  const std::string anothers = leave(daemon->state() / "other", "/gone");
+  daemon->start();
+  EXPECT_TRUE(eventually([&] { return !exists(own); }));
+  EXPECT_THAT(daemon->connect().call("exec", request("true")), has({{"exit_code", 0}}));
+  EXPECT_TRUE(exists(of_a_live_daemon) && exists(anothers));
+  docker({"rm", of_a_live_daemon, anothers});
+}
+
+TEST_F(Docker, TheRuntimeIsTheOperatorsToChoose) {
+  serve({.flags = {"--docker-runtime", "runc"}}, "docker");
+  EXPECT_THAT(exec("true"), has({{"exit_code", 0}}));
+  serve({.flags = {"--docker-runtime", "no-such-runtime"}}, "docker");
+  EXPECT_THAT(exec("true"), refused("COMMAND_UNAVAILABLE", "no-such-runtime"));
+}
+
+TEST_F(Docker, AUsersDaemonRunsTheContainerAsThatUser) {
+  NEEDS_ROOT();
+  struct stat engine{};
+  NEEDS(::stat("/var/run/docker.sock", &engine) == 0 && engine.st_gid != 0,
+        "a group that may use the engine");
+  serve({.uid = kAlice, .groups = {engine.st_gid}}, "docker");
+  EXPECT_EQ(out(exec("touch f; id -u; id -un")), "61001\nsandbox\n");
+  EXPECT_EQ(owner_of(workspace / "f"), kAlice);
+  EXPECT_THAT(exec({{"command", "true"}, {"workspace", daemon->home().path()}}),
+              refused("POLICY_DENIED", "no sandbox may see"));
+}
+
+}  // namespace
+}  // namespace pinfold::test
