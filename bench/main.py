@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import base64
 import os
 import random
 import shutil
@@ -13,8 +14,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from daemon import Daemon, serving
+from engine import Engine
 
 WARM_UP_ROUNDS = 10
+BACKENDS = ("namespace", "docker")
 
 
 def spawn(*argv: str) -> None:
@@ -53,7 +56,7 @@ def medians(jobs: dict[str, Callable[[], object]], rounds: int, pause: float) ->
 
 
 def target(what: str, value: float, most: float) -> bool:
-    print(f"{'met   ' if value <= most else 'MISSED'} {what}: {value:.2f} (at most {most:g})")
+    print(f"{'met   ' if value <= most else 'MISSED'} {what}: {value:.3g} (at most {most:g})")
     return value <= most
 
 
@@ -78,6 +81,52 @@ def fresh_sandbox(daemon: Daemon, rounds: int) -> list[bool]:
     return met
 
 
+def lasting_sandboxes(daemon: Daemon, rounds: int) -> list[bool]:
+    plain, container = (daemon.call("sandbox.create", backend=name)["sandbox"] for name in BACKENDS)
+    engine = Engine()
+    name = engine.only_container_of(str(daemon.home / "state"))
+    jobs: dict[str, Callable[[], object]] = {
+        "bare spawn": lambda: spawn("/bin/true"),
+        "lasting namespace sandbox": lambda: daemon.run(sandbox=plain, argv=["/bin/true"]),
+        "lasting Docker sandbox": lambda: daemon.run(sandbox=container, argv=["/bin/true"]),
+        "the Engine's exec API": lambda: engine.run(name, ["/bin/true"]),
+    }
+    times = medians(jobs, rounds, 0.03)
+    for sandbox in (plain, container):
+        daemon.call("sandbox.close", sandbox=sandbox)
+    ratio = times["lasting Docker sandbox"] / times["the Engine's exec API"]
+    return [target("lasting Docker sandbox / the Engine's exec API", ratio, 1 / 20)]
+
+
+def stop_and_close(daemon: Daemon, backend: str) -> list[bool]:
+    """With a service running. The slowest of ten."""
+    slowest = {"sandbox.stop": 0.0, "sandbox.close": 0.0}
+    for _ in range(10):
+        sandbox = daemon.call("sandbox.create", backend=backend)["sandbox"]
+        for method in slowest:
+            daemon.run(sandbox=sandbox, command="sleep 100 &")
+            start = time.perf_counter()
+            daemon.call(method, sandbox=sandbox)
+            slowest[method] = max(slowest[method], time.perf_counter() - start)
+    return [target(f"seconds for {method}, {backend}", seconds, 1) for method, seconds in slowest.items()]
+
+
+def large_file(daemon: Daemon) -> list[bool]:
+    supervisor = daemon.processes()["pinfold-supervisor"]
+    before = mebibytes(supervisor, "VmRSS")
+    where = {"sandbox": daemon.call("sandbox.create")["sandbox"], "path": "large"}
+    chunk = base64.b64encode(os.urandom(512 << 10)).decode()
+    for _ in range(200):
+        daemon.call("file.write", base64=chunk, append=True, **where)
+    for index in range(200):
+        if daemon.call("file.read", offset=index * (512 << 10), **where)["base64"] != chunk:
+            raise RuntimeError("the file came back changed")
+    daemon.call("artifact.publish", **where)
+    daemon.call("sandbox.close", sandbox=where["sandbox"])
+    growth = mebibytes(supervisor, "VmHWM") - before
+    return [target("MiB of peak supervisor growth over a 100 MiB file, in, out and published", growth, 16)]
+
+
 def size(daemon: Daemon) -> list[bool]:
     daemon.run(argv=["/bin/true"])
     time.sleep(1)
@@ -99,7 +148,11 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=300)
     options = parser.parse_args()
     with serving(options.pinfold) as daemon:
-        met = size(daemon) + fresh_sandbox(daemon, options.rounds)
+        met = size(daemon) + large_file(daemon) + fresh_sandbox(daemon, options.rounds)
+        met += lasting_sandboxes(daemon, options.rounds)
+        print()
+        for backend in BACKENDS:
+            met += stop_and_close(daemon, backend)
     return 0 if all(met) else 1
 
 

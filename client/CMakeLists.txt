@@ -7,3 +7,6 @@ target_link_libraries(pinfold PRIVATE pinfold_client pinfold_base CLI11::CLI11 f
 pinfold_starts_fast(pinfold)
 # It is of no use without the daemon's programs beside it.
 add_dependencies(pinfold pinfold-docker pinfold-init pinfold-launcher pinfold-monitor pinfold-supervisor)
+
+pinfold_has_heavy_headers(pinfold_client)
+pinfold_has_heavy_headers(pinfold)

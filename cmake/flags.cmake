@@ -33,6 +33,11 @@ elseif(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   add_compile_options(-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3)
 endif()
 
+# clang-tidy spends its time in the headers that these targets share, so for it each is one translation unit.
+function(pinfold_has_heavy_headers target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${PINFOLD_FOR_TIDY} UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
 # Loading libstdc++ costs a process about half a millisecond and a megabyte and a half.
 function(pinfold_starts_fast target)
   if(NOT PINFOLD_SANITIZE)

@@ -3,3 +3,5 @@ target_link_libraries(pinfold-docker PRIVATE pinfold_base CURL::libcurl PkgConfi
                       nlohmann_json::nlohmann_json)
 target_precompile_headers(pinfold-docker PRIVATE <nlohmann/json.hpp>)
 pinfold_starts_fast(pinfold-docker)
+
+pinfold_has_heavy_headers(pinfold-docker)

@@ -170,7 +170,7 @@ void Container::add_user(const Engine& engine, const Spec& spec) const {
   const std::string gid = std::to_string(spec.gid);
   const std::string archive = make_archive({
       {"etc/passwd", with("/etc/passwd", "root:x:0:0::/root:/bin/sh",
-                          "sandbox:x:" + std::to_string(spec.uid) + ":" + gid + "::" + kHome + ":/bin/sh")},
+                          "sandbox:*:" + std::to_string(spec.uid) + ":" + gid + "::" + kHome + ":/bin/sh")},
       {"etc/group", with("/etc/group", "root:x:0:", "sandbox:x:" + gid + ":")},
   });
   engine.call("PUT", "/containers/" + name_ + "/archive?path=/", archive, "application/x-tar")

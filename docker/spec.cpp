@@ -23,7 +23,8 @@ Json scratch_folders(const Spec& spec) {
       {"/tmp", 4, "1777"}, {kHome, 2, "700"}, {"/dev/shm", 1, "1777"}, {"/var/tmp", 1, "1777"}};
   if (!spec.workspace) folders.push_back({"/workspace", 4, "755"});
   const std::uint64_t share = spec.request.scratch_bytes / (spec.workspace ? 8 : 12);
-  Json tmpfs;
+  Json tmpfs{{"/run/lock",
+              "rw,nosuid,nodev,size=4k,mode=1777"}};  // Open to all in most images, and otherwise on disk.
   for (const Folder& folder : folders) {
     tmpfs[folder.path] = "rw,exec,nosuid,nodev,size=" + std::to_string(share * folder.shares) +
                          ",mode=" + folder.mode + ",uid=" + std::to_string(spec.uid) +

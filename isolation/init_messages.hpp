@@ -21,6 +21,9 @@ namespace pinfold::init {
 inline constexpr int kGraceMs = 500;
 /// How long init waits for killed processes to go.
 inline constexpr int kReapMs = 1000;
+/// The same in a lasting sandbox, where giving up costs every service, and killed processes need CPU time to
+/// go.
+inline constexpr int kLastingReapMs = 120'000;
 
 /// A container's init hears this first, from the broker. Any other had its filter from the launcher.
 struct Confine {

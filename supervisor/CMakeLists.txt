@@ -25,3 +25,7 @@ add_executable(pinfold-monitor monitor/helper.cpp monitor/listener.cpp monitor/m
                monitor/run_dir.cpp monitor/state.cpp)
 target_link_libraries(pinfold-monitor PRIVATE pinfold_policy pinfold_boost_process)
 pinfold_starts_fast(pinfold-monitor)
+
+pinfold_has_heavy_headers(pinfold_output)
+pinfold_has_heavy_headers(pinfold-supervisor)
+pinfold_has_heavy_headers(pinfold-monitor)

@@ -20,3 +20,5 @@ target_compile_definitions(pinfold-tests PRIVATE
 target_precompile_headers(pinfold-tests PRIVATE <filesystem> <fmt/format.h> <gmock/gmock.h> <nlohmann/json.hpp>)
 add_dependencies(pinfold-tests pinfold probe)
 gtest_discover_tests(pinfold-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 180)
+
+pinfold_has_heavy_headers(pinfold-tests)

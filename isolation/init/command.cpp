@@ -45,8 +45,8 @@ class Tree {
 
   /// Kills again after each wait, as a process may have forked since the last look. False if some would not
   /// go.
-  bool kill() {
-    const auto end = Clock::now() + milliseconds(kReapMs);
+  bool kill(int patience_ms) {
+    const auto end = Clock::now() + milliseconds(patience_ms);
     while (reap()) {
       if (Clock::now() >= end) return false;
       signal_descendants(SIGKILL);
@@ -90,7 +90,7 @@ std::uint64_t childrens_cpu_microseconds() {
 
 }  // namespace
 
-bool kill_descendants(int child_signals) { return Tree(0, child_signals).kill(); }
+bool kill_descendants(int child_signals) { return Tree(0, child_signals).kill(kLastingReapMs); }
 
 Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const Context& context) {
   if (fds.size() != 3U + (spawn.has_stdin ? 1U : 0U) + (spawn.has_script ? 1U : 0U)) {
@@ -104,8 +104,7 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   fds.clear();
   std::optional<TemporaryWorkspace> workspace;
   if (spawn.place.temporary_workspace) workspace.emplace();
-  const base::Fd ruleset =
-      program.deny_writes.empty() ? base::Fd() : scratch_only_ruleset(spawn.place.native);
+  const base::Fd ruleset = program.deny_writes.empty() ? base::Fd() : scratch_only_ruleset();
   const std::optional<User> user = act_as(spawn.place.user, context.own_user);
   enter_cwd(spawn.place.cwd, spawn.place.native);
   base::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
@@ -123,11 +122,13 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   const std::optional<int> status = tree.status();
   if (!status) tree.terminate();
   const std::chrono::nanoseconds duration = Clock::now() - start;
-  return Ended{.wait_status = status.value_or(0),
-               .stopped = !status,
-               .clean = (context.lasting && status) || tree.kill(),  // In a lasting sandbox, services stay.
-               .nanoseconds = static_cast<std::uint64_t>(duration.count()),
-               .cpu_microseconds = childrens_cpu_microseconds()};
+  return Ended{
+      .wait_status = status.value_or(0),
+      .stopped = !status,
+      .clean = (context.lasting && status) ||
+               tree.kill(context.lasting ? kLastingReapMs : kReapMs),  // In a lasting sandbox, services stay.
+      .nanoseconds = static_cast<std::uint64_t>(duration.count()),
+      .cpu_microseconds = childrens_cpu_microseconds()};
 }
 
 }  // namespace pinfold::init

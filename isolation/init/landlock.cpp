@@ -3,7 +3,7 @@
 #include <linux/landlock.h>
 #include <sys/syscall.h>
 
-#include <cstdlib>
+#include <array>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -15,6 +15,7 @@ namespace {
 // Newer than the headers of the oldest kernel that we build for.
 constexpr std::uint64_t kRefer = 1 << 13;
 constexpr std::uint64_t kTruncate = 1 << 14;
+constexpr std::uint64_t kScopeSignal = 1 << 1;
 constexpr std::uint64_t kChanges = LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_REMOVE_DIR |
                                    LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_MAKE_CHAR |
                                    LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_MAKE_REG |
@@ -27,14 +28,19 @@ long version() { return ::syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDL
 
 bool has_landlock() { return version() >= 1; }
 
-base::Fd scratch_only_ruleset(bool native) {
+base::Fd scratch_only_ruleset() {
   const long abi = base::check(version(), "use Landlock");
   const std::uint64_t handled = kChanges | (abi >= 2 ? kRefer : 0) | (abi >= 3 ? kTruncate : 0);
-  base::Fd ruleset(static_cast<int>(base::check(
-      ::syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0), "make a Landlock ruleset")));
-  std::vector<std::string> writable{"/tmp",      "/var/tmp", "/dev/shm",  "/dev/null", "/dev/zero",
-                                    "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts"};
-  if (const char* home = std::getenv("HOME"); home != nullptr && !native) writable.emplace_back(home);
+  // {files, network, scope}. From version 6 it can also keep the command from signalling its keeper or the
+  // services.
+  const std::array<std::uint64_t, 3> attributes{handled, 0, abi >= 6 ? kScopeSignal : 0};
+  base::Fd ruleset(static_cast<int>(
+      base::check(::syscall(SYS_landlock_create_ruleset, attributes.data(), sizeof attributes, 0),
+                  "make a Landlock ruleset")));
+  // Not $HOME, where a file could make the lender's next command write on its behalf.
+  const std::vector<std::string> writable{"/tmp",      "/var/tmp", "/dev/shm",  "/dev/null", "/dev/zero",
+                                          "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts"};
+
   const std::string workspace = nearest_existing(".");
   for (const std::string& path : writable) {
     const base::Fd place(::open(path.c_str(), O_PATH | O_CLOEXEC));

@@ -8,6 +8,6 @@ bool has_landlock();
 
 /// A ruleset that lets nothing be changed but scratch space and harmless devices. The current folder is the
 /// workspace.
-base::Fd scratch_only_ruleset(bool native);
+base::Fd scratch_only_ruleset();
 
 }  // namespace pinfold::init

@@ -33,7 +33,8 @@ std::vector<Hidden> find_hidden(const std::vector<std::string>& paths) {
 void check_shareable(const std::string& real_path, const std::vector<Hidden>& hidden) {
   base::check_shareable(real_path);
   if (std::ranges::any_of(hidden, [&](const Hidden& path) { return is_within(real_path, path.real_path); })) {
-    throw Failure(Cause::kDenied, real_path + " is a daemon's socket or state, which no sandbox may see");
+    throw Failure(Cause::kDenied,
+                  real_path + " is a daemon's socket, state or images, which no sandbox may see");
   }
 }
 
@@ -89,8 +90,10 @@ base::Fd clone_image(const Launch& launch, int users) {
                   "the image is not at " + path +
                       ": unpack a root file system there; `./dev image` makes pinfold-base:local");
   }
-  base::Fd tree =
-      clone_tree(base::open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY).get(), "", kReadOnly | kNoSuid | kNoDev);
+  base::Fd tree = clone_tree(base::open_resolving(AT_FDCWD, path, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS,
+                                                  "open, with no link, the image")
+                                 .get(),
+                             "", kReadOnly | kNoSuid | kNoDev);
   if (users >= 0 && !map_ids(tree.get(), users)) throw Failure(errno, "id-map the image", path);
   return tree;
 }

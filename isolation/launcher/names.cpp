@@ -10,7 +10,8 @@ namespace pinfold::launcher {
 std::map<std::string, std::string> name_files(const Launch& launch, const std::string& passwd,
                                               const std::string& group) {
   const std::string id = std::to_string(kSandboxId);
-  const std::string user = std::string(kUserName) + ":x:" + id + ":";
+  const std::string user =
+      std::string(kUserName) + ":*:" + id + ":";  // "x" would send su to a missing shadow entry.
   const auto from_host = [&](const char* path) {
     return launch.request.network && ::access(path, R_OK) == 0 ? base::read_file(AT_FDCWD, path) + "\n" : "";
   };

@@ -117,7 +117,7 @@ Task<void> Execution::run_on(InitLink& init) {
     stop(Status::kTimedOut);
     // When the whole sandbox is being stopped, it is killed without ceremony.
     if (!member_ || !member_->interrupted()) init.send(init::Stop{});
-    co_await wakeup_.until(settled, loop::after(kStopSeconds));
+    co_await wakeup_.until(settled, loop::after(lasting_ ? lasting_->patience() : kStopSeconds));
   }
   observed_.init = init.state();
   observed_.stopped_as = stopped_as_;
@@ -132,7 +132,7 @@ Task<void> Execution::run_on(InitLink& init) {
 /// No result leaves while a process of the command could still be acting.
 Task<void> Execution::end_by_force() {
   if (lasting_) {
-    if (!observed_.halted) lasting_->begin_stop(observed_.generation);
+    if (!observed_.halted) lasting_->begin_stop(std::nullopt);
     co_await lasting_->await_stop(false);
   } else {
     fresh_->destroy();

@@ -63,10 +63,11 @@ Task<void> Job::get_turn() {
 
 Task<InitLink*> Job::get_keeper(std::shared_ptr<Lasting> sandbox, bool writes_file) {
   if (stopped()) co_return nullptr;
-  const Lasting::Member& member = member_.emplace(sandbox, writes_file, [this] {
-    if (member_->interrupted()) stop(Status::kEnvironmentInterrupted);
-    wakeup_.notify();
-  });
+  const Lasting::Member& member =
+      member_.emplace(sandbox, writes_file ? &requester_.load() : nullptr, [this] {
+        if (member_->interrupted()) stop(Status::kEnvironmentInterrupted);
+        wakeup_.notify();
+      });
   co_await wait_for(
       [&member, writes_file] { return member.admitted() && (!writes_file || member.first_writer()); },
       loop::kForever);

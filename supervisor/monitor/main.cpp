@@ -40,15 +40,16 @@ std::vector<launcher::Grant> grants_of(const policy::Policy& policy) {
   return grants;
 }
 
-/// This daemon's socket and state, and the usual places of other daemons' and of the Docker Engine's.
-std::vector<std::string> hidden_paths(const Options& options) {
+/// This daemon's socket, state and images, and the usual places of other daemons' and of the Docker Engine's.
+std::vector<std::string> hidden_paths(const Options& options, const std::string& image_dir) {
   std::vector<std::string> paths{options.socket,
                                  options.state_dir,
                                  base::kSystemSocket,
                                  base::default_socket().value_or(""),
                                  base::default_state_dir().value_or(""),
                                  base::environment_value("PINFOLD_SOCKET").value_or(""),
-                                 kRootRunDirs};
+                                 kRootRunDirs,
+                                 image_dir};
   for (const auto& sockets : {options.docker.sockets, default_engine_sockets()})
     paths.insert(paths.end(), sockets.begin(), sockets.end());
   std::erase_if(paths, [](const std::string& path) { return !path.starts_with('/'); });
@@ -103,7 +104,7 @@ int serve(const Options& options) {
   {
     launcher::Setup shared{.socket_path = options.socket,
                            .grants = grants_of(policy::built_in_policy(::geteuid(), options.docker_root)),
-                           .hidden_paths = hidden_paths(options),
+                           .hidden_paths = hidden_paths(options, options.image_dir),
                            .daemon_pids = {::getpid(), supervisor.pid(), broker.pid()},
                            .image_dir = options.image_dir,
                            .run_dir = run_dir.path()};
@@ -112,6 +113,9 @@ int serve(const Options& options) {
     const auto [launchers_end, to_launcher] = base::make_channel();
     const auto [brokers_end, to_broker] = base::make_channel();
     const launcher::HostReport host = set_up_launcher(launcher, shared, init_path, launchers_end);
+    // A user's broker refuses what it cannot mask, and that user's images are no more protected than their
+    // programs.
+    shared.hidden_paths = hidden_paths(options, "");
     base::send_packet(
         broker.channel(),
         base::encode(docker::Setup{shared, host.filters, options.docker, init_path, options.state_dir}),

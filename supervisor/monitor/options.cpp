@@ -69,6 +69,9 @@ Options parse_options(std::span<char*> arguments) {
   for (std::string* path : {&options.socket, &options.state_dir, &options.image_dir, &engine_socket}) {
     if (!path->empty()) *path = std::filesystem::absolute(*path);
   }
+  std::error_code unreachable;
+  if (const auto real = std::filesystem::weakly_canonical(options.image_dir, unreachable); !unreachable)
+    options.image_dir = real;
   if (!engine_socket.empty()) options.docker.sockets = {engine_socket};
   return options;
 }

@@ -15,8 +15,6 @@ namespace {
 
 constexpr std::size_t kMaxNameBytes = 255;
 
-[[noreturn]] void invalid(const std::string& message) { throw Error(ErrorCode::kInvalidRequest, message); }
-
 Handle handle_in(Session& session, Params& params) {
   return session.services().sandboxes.find(session.caller().uid, params.required_text("sandbox"));
 }

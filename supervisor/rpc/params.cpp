@@ -9,11 +9,6 @@
 #include "base/files.hpp"
 
 namespace pinfold::supervisor {
-namespace {
-
-[[noreturn]] void invalid(const std::string& message) { throw Error(ErrorCode::kInvalidRequest, message); }
-
-}  // namespace
 
 Params::Params(Json object, std::string_view known, std::string prefix)
     : object_(object.is_null() ? Json::object() : std::move(object)), prefix_(std::move(prefix)) {

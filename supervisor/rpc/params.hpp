@@ -13,6 +13,10 @@
 
 namespace pinfold::supervisor {
 
+[[noreturn]] inline void invalid(const std::string& message) {
+  throw Error(ErrorCode::kInvalidRequest, message);
+}
+
 class Params {
  public:
   /// `known` lists the keys, separated by spaces; any other is refused here.

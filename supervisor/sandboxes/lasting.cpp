@@ -7,15 +7,13 @@
 namespace pinfold::supervisor {
 namespace {
 
-/// How long init has to halt before the sandbox is destroyed from outside.
-constexpr double kHaltSeconds = (init::kReapMs / 1000.0) + 2;
-constexpr double kDestroySeconds = 60;
+constexpr double kRemovalSeconds = 60;
 
 }  // namespace
 
-Lasting::Member::Member(std::shared_ptr<Lasting> sandbox, bool writes_file, loop::Callback on_change)
+Lasting::Member::Member(std::shared_ptr<Lasting> sandbox, const void* writer, loop::Callback on_change)
     : sandbox_(std::move(sandbox)),
-      writes_file_(writes_file),
+      writer_(writer),
       on_change_(std::move(on_change)),
       admitted_(!sandbox_->stopping_) {
   sandbox_->check_usable();
@@ -25,13 +23,12 @@ Lasting::Member::Member(std::shared_ptr<Lasting> sandbox, bool writes_file, loop
 Lasting::Member::~Member() {
   sandbox_->members_.remove(this);
   sandbox_->restart_idle_timer();
-  if (writes_file_ || sandbox_->stopping_) sandbox_->notify();
+  if (writer_ != nullptr || sandbox_->stopping_) sandbox_->notify();
 }
 
 bool Lasting::Member::first_writer() const {
-  return *std::ranges::find_if(sandbox_->members_, [this](const Member* member) {
-    return member->writes_file_ || member == this;
-  }) == this;
+  return *std::ranges::find_if(sandbox_->members_,
+                               [this](const Member* member) { return member->writer_ == writer_; }) == this;
 }
 
 Lasting::Lasting(Helpers& helpers, std::string id, policy::Plan plan, int connection)
@@ -61,6 +58,7 @@ void Lasting::on_change() {
     lost_ = true;
     begin_stop(std::nullopt);
   }
+  flush_drains();
   notify();
 }
 
@@ -75,6 +73,10 @@ void Lasting::restart_idle_timer() {
   idle_timer_.at(loop::after(idle_seconds_), [this] {
     if (members_.empty() && on_idle_) std::exchange(on_idle_, nullptr)();
   });
+}
+
+double Lasting::patience() const {
+  return std::min(10 + (5 / plan_.limits.cpus.value_or(1)), init::kLastingReapMs / 1000.0);
 }
 
 void Lasting::check_usable() const {
@@ -96,11 +98,20 @@ base::Fd Lasting::open_task() {
 std::uint64_t Lasting::revive() { return std::exchange(stopped_, false) ? ++generation_ : generation_; }
 
 void Lasting::drain(base::Fd pipe) {
-  if (pipe && !stopping_) init_->send(init::Drain{}, {pipe.get()});
+  if (pipe && !stopping_) to_drain_.push_back(std::move(pipe));
+  flush_drains();
+}
+
+/// Closing one instead would kill its service with SIGPIPE.
+void Lasting::flush_drains() {
+  while (!to_drain_.empty() && (lost_ || init_->send(init::Drain{}, {to_drain_.back().get()})))
+    to_drain_.pop_back();
+  if (!to_drain_.empty()) init_->watch_for_room();
 }
 
 void Lasting::begin_stop(std::optional<std::uint64_t> generation) {
-  if (generation.value_or(generation_) != generation_) return;
+  if (generation && (generation != generation_ || stopping_ || stopped_))
+    return;  // That life is over already.
   // Those that were waiting out an earlier stop came before this one.
   for (Member* member : members_) member->interrupted_ = true;
   if (!std::exchange(stopping_, true)) {
@@ -124,11 +135,11 @@ loop::Task<void> Lasting::kill_all(bool quit) {
     if (!sent) init_->watch_for_room();
     return init.settled() || (sent && init.halts_owed == 0);
   };
-  const bool in_time = co_await wakeup_.until(confirmed, loop::after(kHaltSeconds));
+  const bool in_time = co_await wakeup_.until(confirmed, loop::after(patience()));
   if (quit || !in_time || init.settled() || !init.halted_cleanly) {
     lost_ = true;
     sandbox_.destroy();
-    co_await wakeup_.until([this] { return sandbox_.destroyed(); }, loop::after(kDestroySeconds));
+    co_await wakeup_.until([this] { return sandbox_.destroyed(); }, loop::after(kRemovalSeconds));
   }
 }
 

@@ -18,7 +18,8 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   class Member {
    public:
     /// `on_change` is called when `interrupted`, `admitted` or `first_writer` may have become true.
-    Member(std::shared_ptr<Lasting> sandbox, bool writes_file, loop::Callback on_change);
+    /// `writer` stands for the connection if the call writes a file, and is otherwise null.
+    Member(std::shared_ptr<Lasting> sandbox, const void* writer, loop::Callback on_change);
     Member(const Member&) = delete;
     Member& operator=(const Member&) = delete;
     ~Member();
@@ -26,14 +27,14 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
     /// One that arrives during a stop waits for its end.
     [[nodiscard]] bool admitted() const { return admitted_; }
     [[nodiscard]] bool interrupted() const { return interrupted_; }
-    /// File writes go one at a time, in the order sent, so that chunks need not wait for each other's
-    /// replies.
+    /// A connection's file writes go one at a time, in the order sent, so that chunks need not wait for each
+    /// other's replies.
     [[nodiscard]] bool first_writer() const;
 
    private:
     friend class Lasting;
     std::shared_ptr<Lasting> sandbox_;
-    bool writes_file_;
+    const void* writer_;
     loop::Callback on_change_;
     bool admitted_;
     bool interrupted_ = false;
@@ -67,6 +68,9 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
 
   [[nodiscard]] const policy::Plan& plan() const { return plan_; }
   [[nodiscard]] SandboxInfo info() const;
+  /// Seconds for init or a keeper to finish killing. They share the CPU quota with what they kill, so it can
+  /// be slow.
+  [[nodiscard]] double patience() const;
   [[nodiscard]] bool has_landlock() const { return init_ != nullptr && init_->state().landlock; }
 
  private:
@@ -74,6 +78,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   loop::Task<void> kill_all(bool quit);
   void on_change();
   void restart_idle_timer();
+  void flush_drains();
 
   std::string id_;
   policy::Plan plan_;
@@ -81,6 +86,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   Sandbox sandbox_;
   InitLink* init_ = nullptr;
   std::list<Member*> members_;
+  std::vector<base::Fd> to_drain_;
   std::uint64_t generation_ = 1;
   /// How many stops have run to their end.
   std::uint64_t stops_ = 0;

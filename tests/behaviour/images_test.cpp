@@ -91,6 +91,16 @@ TEST_F(Users, RootInANamespaceSandboxIsNotRootOnTheHost) {
   EXPECT_THAT(status_field(child_named(init, "cat"), "Uid"), ::testing::MatchesRegex("(2[0-9]{9}\t?){4}"));
 }
 
+TEST_F(Users, ImagesCannotBeChangedFromASandboxOrReachedByALink) {
+  const TempDir other;
+  fs::create_symlink("/etc", other.folder("images") / "link");
+  serve({.flags = {"--image-dir", other.path() / "images"}});
+  EXPECT_EQ(out(exec({{"command", "find . -mindepth 1; mkdir images/new || mv images moved || echo held"},
+                      {"workspace", other.path()}})),
+            "./images\nheld\n");
+  EXPECT_THAT(exec({{"command", "true"}, {"image", "link"}}), refused("COMMAND_UNAVAILABLE", "with no link"));
+}
+
 TEST_F(Users, AUsersDaemonRunsAnImageAsItsOneUser) {
   NEEDS_ROOT();
   const TempDir images;

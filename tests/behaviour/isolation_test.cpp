@@ -214,8 +214,9 @@ TEST_P(Isolation, DangerousCallsAreRefusedByTheFilter) {
                                                    {"socket-uevent-high-bits", "EAFNOSUPPORT"},
                                                    {"kcmp", "ENOSYS"}};
   for (const auto& [name, answer] : answers) EXPECT_EQ(probe(name), answer) << name;
-  for (const char* name : {"unshare-files", "socket-inet", "socket-route"})
-    EXPECT_EQ(probe(name), "ok") << name;
+  for (const char* name : {"socket-inet", "socket-route"}) EXPECT_EQ(probe(name), "ok") << name;
+  EXPECT_EQ(probe("unshare-files"),
+            GetParam().backend == "docker" ? "EPERM" : "ok");  // The engine has a filter too.
   // Not those that a kernel may be built without, or refuse by itself.
   for (const char* name :
        {"unshare-user", "clone-user", "mount", "clone3", "socket-uevent", "socket-uevent-high-bits"}) {

@@ -110,8 +110,8 @@ TEST_P(Lasting, StopRepliesAfterTheOldCallsAndReplaysNothing) {
   const int running = start_in(box, "echo so far; echo once >>log; touch ready; " + unique_sleep());
   await_ready();
   const int first = wire->start("sandbox.stop", {{"sandbox", box}});
-  const int second = wire->start("sandbox.stop", {{"sandbox", box}, {"generation", 1}});
   const int next = start_in(box, "cat log");
+  const int second = wire->start("sandbox.stop", {{"sandbox", box}, {"generation", 1}});
   wire->wait(first);
   ASSERT_TRUE(wire->answered(running));
   EXPECT_EQ(count_processes(service), 0);
@@ -161,6 +161,23 @@ TEST_P(Lasting, LimitsAreSharedButEachHitIsItsOwnCommands) {
                    {"deadline_source", "sandbox"},
                    {"enforced", {{"memory_bytes", 32 << 20}}}}));
   EXPECT_EQ(count_processes(service), 1);
+}
+
+TEST_P(Lasting, ATightCpuQuotaCostsNeitherItsServicesNorItsLife) {
+  NEEDS(GetParam().backend == "docker" || has_cgroups(), "cgroups that the daemon can use");
+  box = create({{"limits", {{"cpus", 0.1}}}});
+  start_service();
+  const std::string busy =
+      "mkfifo go; for i in $(seq 60); do (: <go; i=0; while [ $((i += 1)) -lt 300000 ]; do :; done) & done; "
+      "exec 3>go; touch ready; wait";
+  const int id = start_in(box, "trap '' TERM; " + busy);
+  await_ready();
+  wire->call("cancel", {{"request", id}});
+  EXPECT_THAT(wire->wait(id), has({{"status", "cancelled"}}));
+  EXPECT_EQ(count_processes(service), 1);
+  start_in(box, "rm go; " + busy);
+  await_ready();
+  EXPECT_THAT(on_box("sandbox.stop"), has({{"state", "stopped"}}));
 }
 
 TEST_P(Lasting, AnIdleSandboxExpiresButABusyOneDoesNot) {
@@ -225,6 +242,9 @@ with tempfile.TemporaryFile(dir="/tmp") as scratch, open("/dev/stdout", "a") as 
   const Json denied = exec_in(child, {{"argv", {"python3", "-uc", attempts}}});
   EXPECT_EQ(out(denied), "scratch\n") << err(denied);
   EXPECT_EQ(read_text(workspace / "f"), "text\n");
+  if (GetParam().backend != "native") {
+    EXPECT_THAT(err(exec_in(child, "echo >~/.profile")), HasSubstr("Permission denied"));
+  }
   EXPECT_EQ(out(in({{"argv", {"python3", "-uc", attempts}}})),
             "write\ncreate\nmkdir\nsymlink\nlink\nchmod\nfchmod\nchown\nutime\nxattr\ntruncate\nread_"
             "truncate\nreopen\nrename\nunlink\nscratch\n");

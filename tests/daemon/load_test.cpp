@@ -44,6 +44,15 @@ TEST_F(Load, MoreWaitInABoundedQueueThatLeavesRoomForOthers) {
   EXPECT_EQ(files_made(), 0);
 }
 
+TEST_F(Load, AQueuedFileWriteDoesNotHoldUpAnotherConnections) {
+  serve({.flags = {"--max-running", "2"}});
+  const Json write{{"sandbox", create()}, {"path", "f"}, {"text", "x"}};
+  start_and_await_ready({{"command", "touch ready; cat"}, {"stdin_open", true}});
+  wire->start("file.write", write);
+  wire->call("server.info", Json::object());
+  EXPECT_THAT(daemon->connect().call("file.write", write), has({{"file_bytes", 1}}));
+}
+
 TEST_F(Load, LiveOutputWaitsForAClientThatStopsReadingAndLosesNothing) {
   const int id = start_and_await_ready({{"command", "touch ready; yes | head -c 12000000; touch done"},
                                         {"live_output", true},

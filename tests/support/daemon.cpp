@@ -1,7 +1,5 @@
 #include "tests/support/daemon.hpp"
 
-#include <poll.h>
-
 #include <csignal>
 
 #include <fmt/format.h>
@@ -129,8 +127,7 @@ int Served::start_in(const std::string& sandbox, const Json& params) {
 
 void Served::await_ready() {
   const bool ready = eventually([this] {
-    pollfd message{wire->fd(), POLLIN, 0};  // Such as a request for approval.
-    if (::poll(&message, 1, 0) > 0) wire->receive();
+    if (wire->has_input()) wire->receive();  // Such as a request for approval.
     return fs::remove(workspace / "ready");
   });
   if (!ready) throw std::runtime_error("the command never got ready");

@@ -1,6 +1,7 @@
 #include "tests/support/wire.hpp"
 
 #include <grp.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -65,6 +66,11 @@ void Wire::send(std::string_view bytes) {
 int Wire::start(const std::string& method, const Json& params) {
   send(Json{{"jsonrpc", "2.0"}, {"id", ++last_id_}, {"method", method}, {"params", params}}.dump() + "\n");
   return last_id_;
+}
+
+bool Wire::has_input() const {
+  pollfd message{fd(), POLLIN, 0};
+  return !input_.empty() || ::poll(&message, 1, 0) > 0;
 }
 
 bool Wire::receive() {

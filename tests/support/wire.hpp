@@ -41,6 +41,8 @@ class Wire {
   void send(std::string_view bytes);
   /// Handles one message. False at end of file.
   bool receive();
+  /// Whether `receive` has something to start on.
+  [[nodiscard]] bool has_input() const;
   [[nodiscard]] bool answered(const Json& id) const { return replies_.contains(id); }
   [[nodiscard]] int fd() const { return socket_.get(); }
   void close() { socket_.reset(); }
