@@ -91,11 +91,14 @@ def lasting_sandboxes(daemon: Daemon, rounds: int) -> list[bool]:
         "lasting Docker sandbox": lambda: daemon.run(sandbox=container, argv=["/bin/true"]),
         "the Engine's exec API": lambda: engine.run(name, ["/bin/true"]),
     }
-    times = medians(jobs, rounds, 0.03)
+    met = []
+    for pause in (0, 0.03):
+        times = medians(jobs, rounds, pause)
+        ratio = times["lasting Docker sandbox"] / times["the Engine's exec API"]
+        met.append(target("lasting Docker sandbox / the Engine's exec API", ratio, 1 / 20))
     for sandbox in (plain, container):
         daemon.call("sandbox.close", sandbox=sandbox)
-    ratio = times["lasting Docker sandbox"] / times["the Engine's exec API"]
-    return [target("lasting Docker sandbox / the Engine's exec API", ratio, 1 / 20)]
+    return met
 
 
 def stop_and_close(daemon: Daemon, backend: str) -> list[bool]:

@@ -38,6 +38,7 @@ void serve(std::span<char*> arguments) {
     if (argument.starts_with("connect=")) counters = join_from_container(argument.substr(8), kChannel);
   }
   std::vector<int> fds;
+  fds.reserve(counters.files.size());
   for (const base::Fd& file : counters.files) fds.push_back(file.get());
   base::send_packet(kChannel, base::encode(Event(Ready{has_landlock(), counters.kinds})), fds);
   counters = {};

@@ -1,5 +1,7 @@
 #include "supervisor/sandboxes/lasting.hpp"
 
+#include <poll.h>
+
 #include <algorithm>
 
 #include "base/channel.hpp"
@@ -8,6 +10,7 @@ namespace pinfold::supervisor {
 namespace {
 
 constexpr double kRemovalSeconds = 60;
+constexpr std::uint64_t kRoomyPids = 64;
 
 }  // namespace
 
@@ -20,9 +23,11 @@ Lasting::Member::Member(std::shared_ptr<Lasting> sandbox, const void* writer, lo
   sandbox_->members_.push_back(this);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if the loop itself fails, and then the daemon should end.
 Lasting::Member::~Member() {
   sandbox_->members_.remove(this);
   sandbox_->restart_idle_timer();
+  sandbox_->prepare_keeper();
   if (writer_ != nullptr || sandbox_->stopping_) sandbox_->notify();
 }
 
@@ -46,6 +51,10 @@ loop::Task<void> Lasting::build(std::function<bool()> give_up) {
   if (!sent || init.state().halts_owed != 0 || init.state().settled())
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost as it started");
   init_ = &init;
+  // These would count every command and service together.
+  for (const auto shared :
+       {init::Counter::kCpuNanoseconds, init::Counter::kCpuStat, init::Counter::kPeakMemory})
+    init.counters().erase(shared);
 }
 
 void Lasting::notify() {
@@ -89,6 +98,22 @@ void Lasting::check_usable() const {
 
 base::Fd Lasting::open_task() {
   check_usable();
+  base::Fd spare = std::move(spare_keeper_);
+  pollfd gone{spare.get(), POLLIN, 0};
+  return spare && ::poll(&gone, 1, 0) == 0 ? std::move(spare) : fork_keeper();
+}
+
+/// Off the next call's path. Not under a tight limit on pids, where one more process would be felt.
+void Lasting::prepare_keeper() {
+  if (spare_keeper_ || stopping_ || lost_ || plan_.limits.pids.value_or(kRoomyPids) < kRoomyPids) return;
+  try {
+    spare_keeper_ = fork_keeper();
+  } catch (const base::Failure&) {
+    return;  // Out of descriptors, which the next call will report if it still is so.
+  }
+}
+
+base::Fd Lasting::fork_keeper() {
   auto [ours, theirs] = base::make_channel();
   if (init_->send(init::Open{}, {theirs.get()})) return std::move(ours);
   init_->watch_for_room();
@@ -116,6 +141,7 @@ void Lasting::begin_stop(std::optional<std::uint64_t> generation) {
   for (Member* member : members_) member->interrupted_ = true;
   if (!std::exchange(stopping_, true)) {
     killed_ = false;
+    spare_keeper_.reset();
     loop::spawn(halt(shared_from_this()));
   }
   notify();

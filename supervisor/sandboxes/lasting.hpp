@@ -79,6 +79,8 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   void on_change();
   void restart_idle_timer();
   void flush_drains();
+  void prepare_keeper();
+  base::Fd fork_keeper();
 
   std::string id_;
   policy::Plan plan_;
@@ -87,6 +89,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   InitLink* init_ = nullptr;
   std::list<Member*> members_;
   std::vector<base::Fd> to_drain_;
+  base::Fd spare_keeper_;
   std::uint64_t generation_ = 1;
   /// How many stops have run to their end.
   std::uint64_t stops_ = 0;

@@ -37,6 +37,7 @@ Sandbox::Sandbox(Helpers& helpers, const policy::Plan& plan, int connection, loo
   create(container && !connection_ ? helpers.broker : helpers.launcher, connection);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if the loop itself fails, and then the daemon should end.
 Sandbox::~Sandbox() { destroy(); }
 
 /// The broker has a deadline for each call, but containers also wait for their turn.

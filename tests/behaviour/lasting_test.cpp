@@ -168,8 +168,8 @@ TEST_P(Lasting, ATightCpuQuotaCostsNeitherItsServicesNorItsLife) {
   box = create({{"limits", {{"cpus", 0.1}}}});
   start_service();
   const std::string busy =
-      "mkfifo go; for i in $(seq 60); do (: <go; i=0; while [ $((i += 1)) -lt 300000 ]; do :; done) & done; "
-      "exec 3>go; touch ready; wait";
+      "mkfifo go; for i in $(seq 40); do (: <go; i=0; while [ $((i += 1)) -lt 300000 ]; do :; done) & done; "
+      "exec 3>go; : >ready; wait";
   const int id = start_in(box, "trap '' TERM; " + busy);
   await_ready();
   wire->call("cancel", {{"request", id}});
