@@ -3,6 +3,10 @@ set(core channel.cpp error.cpp files.cpp peer.cpp process.cpp)
 add_library(pinfold_base STATIC ${core} base64.cpp locations.cpp units.cpp utf8.cpp)
 target_include_directories(pinfold_base PUBLIC ${PROJECT_SOURCE_DIR})
 
+# Apart, as loading libcrypto would slow the start of every program.
+add_library(pinfold_sha256 STATIC sha256.cpp)
+target_link_libraries(pinfold_sha256 PUBLIC pinfold_base PRIVATE OpenSSL::Crypto)
+
 if(PINFOLD_SANITIZE)
   add_library(pinfold_base_static STATIC ${core})
   target_include_directories(pinfold_base_static PUBLIC ${PROJECT_SOURCE_DIR})

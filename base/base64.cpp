@@ -7,6 +7,7 @@
 namespace pinfold::base {
 namespace {
 
+constexpr std::string_view kHexDigits = "0123456789abcdef";
 constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 constexpr std::uint8_t kNotADigit = 64;
 constexpr auto kValues = [] {
@@ -51,6 +52,22 @@ std::optional<std::string> from_base64(std::string_view text) {
       *out++ = static_cast<char>(bits >> held);
     }
   }
+  return bytes;
+}
+
+std::string to_hex(std::string_view bytes) {
+  std::string text(bytes.size() * 2, '0');
+  for (std::size_t at = 0; at < text.size(); ++at)
+    text[at] = kHexDigits[(static_cast<unsigned char>(bytes[at / 2]) >> (at % 2 == 0 ? 4 : 0)) & 15];
+  return text;
+}
+
+std::optional<std::string> from_hex(std::string_view text) {
+  if (text.size() % 2 != 0 || text.find_first_not_of(kHexDigits) != std::string_view::npos)
+    return std::nullopt;
+  std::string bytes;
+  for (; !text.empty(); text.remove_prefix(2))
+    bytes += static_cast<char>((kHexDigits.find(text[0]) << 4) | kHexDigits.find(text[1]));
   return bytes;
 }
 

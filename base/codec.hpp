@@ -24,9 +24,12 @@ inline constexpr bool kIs = false;
 template <template <class...> class Template, class... Arguments>
 inline constexpr bool kIs<Template<Arguments...>, Template> = true;
 
+template <class Enum>
+inline constexpr Enum kLastOf = Enum::kLast;
+
 template <class T>
 void put(std::string& out, const T& value) {
-  if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+  if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
     out.append(reinterpret_cast<const char*>(&value), sizeof value);
   } else if constexpr (std::is_same_v<T, std::string>) {
     put(out, static_cast<std::uint32_t>(value.size()));
@@ -75,9 +78,9 @@ T take(std::string_view& in) {
     const auto byte = take<std::uint8_t>(in);
     require(byte <= 1);
     value = byte == 1;
-  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+  } else if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
     take_bytes(in, sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
-    if constexpr (std::is_enum_v<T>) require(value <= T::kLast);
+    if constexpr (std::is_enum_v<T>) require(value <= kLastOf<T>);
   } else if constexpr (std::is_same_v<T, std::string>) {
     value = take_bytes(in, take<std::uint32_t>(in));
     require(value.find('\0') == std::string::npos);

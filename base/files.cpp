@@ -112,6 +112,24 @@ bool is_within(std::string_view path, std::string_view folder) {
          (folder == "/" || path.size() == folder.size() || path[folder.size()] == '/');
 }
 
+bool is_within_any(std::string_view path, const std::vector<std::string>& folders) {
+  return std::ranges::any_of(folders, [&](std::string_view folder) {
+    if (!folder.ends_with("/*")) return is_within(path, folder);
+    folder.remove_suffix(1);
+    return path.size() > folder.size() && path.starts_with(folder);
+  });
+}
+
+bool matches_any(std::string_view name, const std::vector<std::string>& patterns) {
+  return std::ranges::any_of(patterns, [&](std::string_view pattern) {
+    const bool any_start = pattern.starts_with('*');
+    if (any_start) pattern.remove_prefix(1);
+    if (!pattern.ends_with('*')) return any_start ? name.ends_with(pattern) : name == pattern;
+    pattern.remove_suffix(1);
+    return any_start ? name.find(pattern) != std::string_view::npos : name.starts_with(pattern);
+  });
+}
+
 void check_shareable(const std::string& real_path) {
   if (real_path == "/" || is_within(real_path, "/proc") || is_within(real_path, "/sys") ||
       (is_within(real_path, "/dev") && !is_within(real_path, "/dev/shm"))) {

@@ -38,6 +38,11 @@ std::vector<std::string> split(std::string_view text, char separator);
 /// Whether `path` is `folder` or lies under it. Both are absolute and normal; nothing is looked up.
 bool is_within(std::string_view path, std::string_view folder);
 
+/// A folder that ends in "/" and "*" holds all that is below it, but not itself.
+bool is_within_any(std::string_view path, const std::vector<std::string>& folders);
+/// Whether `name` is one of `patterns`, in which a "*" at either end stands for any text.
+bool matches_any(std::string_view name, const std::vector<std::string>& patterns);
+
 /// Refuses the kernel's own file systems, which would give a sandbox the host's processes, devices or
 /// cgroups.
 void check_shareable(const std::string& real_path);

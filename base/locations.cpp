@@ -1,5 +1,7 @@
 #include "base/locations.hpp"
 
+#include <sys/stat.h>
+
 #include <cstdlib>
 
 #include "base/files.hpp"
@@ -24,7 +26,13 @@ std::optional<std::string> default_state_dir() {
   if (auto chosen = environment_value("PINFOLD_STATE_DIR")) return chosen;
   if (::geteuid() == 0) return "/var/lib/pinfold";
   if (auto xdg = under("XDG_STATE_HOME", "/pinfold")) return xdg;
-  return under("HOME", "/.local/state/pinfold");
+  if (const auto home = under("HOME", ""); home && ::access(home->c_str(), W_OK) == 0)
+    return *home + "/.local/state/pinfold";
+  // As for `nobody`. Anyone could have put a link there.
+  const std::string homeless = "/var/tmp/pinfold-" + std::to_string(::geteuid());
+  struct stat status{};
+  if (::lstat(homeless.c_str(), &status) == 0 && status.st_uid != ::geteuid()) return std::nullopt;
+  return homeless;
 }
 
 std::optional<std::string> default_socket() {

@@ -55,6 +55,13 @@ std::ptrdiff_t pid_depth(const std::string& process) {
 
 }  // namespace
 
+bool Who::includes(const Caller& caller) const {
+  const auto member = [&](gid_t gid) {
+    return gid == caller.gid || std::ranges::count(caller.groups, gid) > 0;
+  };
+  return everyone || std::ranges::count(uids, caller.uid) > 0 || std::ranges::any_of(gids, member);
+}
+
 Caller caller_of(int connection, const std::string& socket_path) {
   check_accepted(connection, socket_path);
   const auto peer = socket_option<ucred>(connection, SO_PEERCRED);

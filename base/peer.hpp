@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace pinfold::base {
@@ -23,6 +24,20 @@ struct Caller {
   /// 0 if it is in a pid namespace that ours does not contain.
   pid_t pid = 0;
   std::vector<gid_t> groups;
+  /// The path of its executable, for the log alone. Empty if unknown.
+  std::string program;
+  static auto fields(auto& m) { return std::tie(m.uid, m.gid, m.pid, m.groups, m.program); }
+};
+
+/// Users and groups, as a policy names them.
+struct Who {
+  std::vector<uid_t> uids;
+  std::vector<gid_t> gids;
+  bool everyone = false;
+  static auto fields(auto& m) { return std::tie(m.uids, m.gids, m.everyone); }
+
+  [[nodiscard]] bool includes(const Caller& caller) const;
+  bool operator==(const Who&) const = default;
 };
 
 /// Refuses anything but a connection that was accepted on `socket_path`.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cstdint>
 #include <cstdio>
 
@@ -119,6 +120,25 @@ std::string printable(std::string_view bytes) {
     bytes.remove_prefix(size);
   }
   return out;
+}
+
+std::string shell_words(const std::vector<std::string>& words) {
+  const auto plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("%+,-./:=@_").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  std::string text;
+  for (const std::string& word : words) {
+    if (!text.empty()) text += ' ';
+    if (!word.empty() && std::ranges::all_of(word, plain)) {
+      text += word;
+      continue;
+    }
+    text += '\'';
+    for (const char letter : word) text += letter == '\'' ? R"('\'')" : std::string(1, letter);
+    text += '\'';
+  }
+  return text;
 }
 
 }  // namespace pinfold::base

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace pinfold::base {
 
@@ -21,5 +22,8 @@ std::string_view last_chars(std::string_view text, std::size_t count);
 
 /// Safe for a terminal: invalid bytes, controls and characters that reorder or hide text become escapes.
 std::string printable(std::string_view bytes);
+
+/// As a shell would need them, so that the bounds of each word can be seen.
+std::string shell_words(const std::vector<std::string>& words);
 
 }  // namespace pinfold::base

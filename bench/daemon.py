@@ -45,10 +45,17 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def serving(program: str) -> Iterator[Daemon]:
+def serving(program: Path) -> Iterator[Daemon]:
     with tempfile.TemporaryDirectory(prefix="pinfold-bench-") as name:
         home = Path(name)
-        command = [program, "serve", "--socket", str(home / "socket"), "--state-dir", str(home / "state")]
+        command = [
+            str(program),
+            "serve",
+            "--socket",
+            str(home / "socket"),
+            "--state-dir",
+            str(home / "state"),
+        ]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
             try:
                 yield Daemon(process, home)

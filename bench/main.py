@@ -5,9 +5,7 @@ from __future__ import annotations
 import argparse
 import base64
 import os
-import random
 import shutil
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -15,14 +13,10 @@ from pathlib import Path
 
 from daemon import Daemon, serving
 from engine import Engine
+from log import log_overhead, verification
+from measure import mebibytes, medians, spawn, target
 
-WARM_UP_ROUNDS = 10
 BACKENDS = ("namespace", "docker")
-
-
-def spawn(*argv: str) -> None:
-    if os.waitpid(os.posix_spawn(argv[0], argv, {}), 0)[1] != 0:
-        raise RuntimeError(f"{argv[0]} failed")
 
 
 def bubblewrap(workspace: Path) -> list[str]:
@@ -35,34 +29,6 @@ def bubblewrap(workspace: Path) -> list[str]:
             argv += ["--ro-bind", str(folder), str(folder)]
     argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     return [*argv, "--bind", str(workspace), "/workspace", "--chdir", "/workspace"]
-
-
-def medians(jobs: dict[str, Callable[[], object]], rounds: int, pause: float) -> dict[str, float]:
-    """Times each job once a round. The order is shuffled, as each pays for the clean-up of the one before."""
-    samples: dict[str, list[float]] = {name: [] for name in jobs}
-    order = random.Random(1)
-    for _ in range(WARM_UP_ROUNDS + rounds):
-        for name in order.sample(list(jobs), len(jobs)):
-            time.sleep(pause)
-            start = time.perf_counter()
-            jobs[name]()
-            samples[name].append((time.perf_counter() - start) * 1000)
-    print(f"\n{rounds} rounds, {f'{pause * 1000:.0f} ms pauses' if pause else 'back to back'}: median, p99")
-    kept = {name: times[WARM_UP_ROUNDS:] for name, times in samples.items()}
-    for name, times in kept.items():
-        p99 = statistics.quantiles(times, n=100, method="inclusive")[98]
-        print(f"  {name:<36} {statistics.median(times):7.2f} ms {p99:7.2f} ms")
-    return {name: statistics.median(times) for name, times in kept.items()}
-
-
-def target(what: str, value: float, most: float) -> bool:
-    print(f"{'met   ' if value <= most else 'MISSED'} {what}: {value:.3g} (at most {most:g})")
-    return value <= most
-
-
-def mebibytes(pid: int, field: str) -> float:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:")) / 1024
 
 
 def fresh_sandbox(daemon: Daemon, rounds: int) -> list[bool]:
@@ -145,17 +111,28 @@ def size(daemon: Daemon) -> list[bool]:
     ]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pinfold", required=True, help="the pinfold program")
-    parser.add_argument("--rounds", type=int, default=300)
-    options = parser.parse_args()
-    with serving(options.pinfold) as daemon:
-        met = size(daemon) + large_file(daemon) + fresh_sandbox(daemon, options.rounds)
-        met += lasting_sandboxes(daemon, options.rounds)
+def sandboxes(programs: Path, rounds: int) -> list[bool]:
+    with serving(programs / "pinfold") as daemon:
+        met = size(daemon) + large_file(daemon) + fresh_sandbox(daemon, rounds)
+        met += lasting_sandboxes(daemon, rounds)
         print()
         for backend in BACKENDS:
             met += stop_and_close(daemon, backend)
+    return met
+
+
+def main() -> int:
+    parts: dict[str, Callable[[Path, int], list[bool]]] = {
+        "sandboxes": sandboxes,
+        "log": log_overhead,
+        "verify": verification,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", required=True, type=Path, help="the build's bin folder")
+    parser.add_argument("--rounds", type=int, default=300)
+    parser.add_argument("--only", action="append", choices=parts)
+    options = parser.parse_args()
+    met = [ok for name in options.only or parts for ok in parts[name](options.programs, options.rounds)]
     return 0 if all(met) else 1
 
 

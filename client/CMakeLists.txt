@@ -2,11 +2,17 @@ add_library(pinfold_client STATIC client.cpp dial.cpp link.cpp wire.cpp)
 add_library(pinfold::client ALIAS pinfold_client)
 target_link_libraries(pinfold_client PUBLIC pinfold_api PRIVATE pinfold_base nlohmann_json::nlohmann_json Threads::Threads)
 
-add_executable(pinfold cli/approve.cpp cli/artifact.cpp cli/doctor.cpp cli/main.cpp cli/run.cpp cli/sandbox.cpp cli/serve.cpp cli/terminal.cpp)
-target_link_libraries(pinfold PRIVATE pinfold_client pinfold_base CLI11::CLI11 fmt::fmt-header-only)
+# What the programs behind the `pinfold` command share.
+add_library(pinfold_cli STATIC cli/approve.cpp cli/options.cpp cli/parser.cpp cli/terminal.cpp)
+target_link_libraries(pinfold_cli PUBLIC pinfold_client pinfold_base fmt::fmt-header-only PRIVATE CLI11::CLI11)
+target_compile_options(pinfold_cli PRIVATE $<$<CONFIG:Release>:-O1>) # Halves CLI11's time in the compiler.
+
+add_executable(pinfold cli/artifact.cpp cli/doctor.cpp cli/main.cpp cli/run.cpp cli/sandbox.cpp cli/serve.cpp)
+target_link_libraries(pinfold PRIVATE pinfold_cli)
 pinfold_starts_fast(pinfold)
 # It is of no use without the daemon's programs beside it.
-add_dependencies(pinfold pinfold-docker pinfold-init pinfold-launcher pinfold-monitor pinfold-supervisor)
+add_dependencies(pinfold pinfold-admin pinfold-docker pinfold-init pinfold-launcher pinfold-monitor pinfold-supervisor)
 
 pinfold_has_heavy_headers(pinfold_client)
 pinfold_has_heavy_headers(pinfold)
+pinfold_has_heavy_headers(pinfold_cli)

@@ -128,8 +128,10 @@ void Client::write_file(const std::string& sandbox, const std::string& path,
   std::string chunk = next_chunk();
   for (bool first = true; first || !chunk.empty(); first = false) {
     std::string next = chunk.empty() ? "" : next_chunk();
-    write_file(sandbox, path, chunk,
-               {.append = options.append || !first, .mode = next.empty() ? options.mode : std::nullopt});
+    WriteOptions part = options;
+    part.append = options.append || !first;
+    if (!next.empty()) part.mode.reset();
+    write_file(sandbox, path, chunk, part);
     chunk = std::move(next);
   }
 }
@@ -144,7 +146,9 @@ void Client::write_file(const std::string& sandbox, const std::string& path, std
                 {"base64", base::to_base64(chunk)},
                 {"append", options.append || !first}};
     if (options.mode && bytes.empty()) params["mode"] = *options.mode;
-    link_->call("file.write", std::move(params));
+    link_->wait(*link_->start(
+        "file.write", std::move(params),
+        {.on_approval = options.on_approval, .on_approval_pending = options.on_approval_pending}));
   }
 }
 
@@ -174,5 +178,22 @@ std::string Client::read_artifact(const std::string& id) {
 }
 
 void Client::delete_artifact(const std::string& id) { link_->call("artifact.delete", {{"artifact", id}}); }
+
+std::vector<ApprovalRequest> Client::list_approvals() {
+  const Json reply = link_->call("approval.list", Json::object());
+  std::vector<ApprovalRequest> approvals;
+  for (const Json& approval : reply.at("approvals")) approvals.push_back(detail::read_approval(approval));
+  return approvals;
+}
+
+void Client::approve(const std::string& approval) {
+  link_->call("approval.answer", {{"approval", approval}, {"decision", "approve"}});
+}
+
+void Client::reject(const std::string& approval, const std::string& reason) {
+  link_->call(
+      "approval.answer",
+      {{"approval", approval}, {"decision", "reject"}, {"reason", reason.empty() ? Json() : Json(reason)}});
+}
 
 }  // namespace pinfold

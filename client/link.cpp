@@ -149,6 +149,8 @@ void Link::answer(const Json& message) {
                                 read_bytes(params.at("base64")));
     } else if (call && method == "approval.request" && call->callbacks.on_approval) {
       approved = call->callbacks.on_approval(read_approval(params));
+    } else if (call && method == "approval.pending" && call->callbacks.on_approval_pending) {
+      call->callbacks.on_approval_pending(read_approval(params));
     }
   } catch (...) {
     call->callbacks = {};

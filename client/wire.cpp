@@ -149,6 +149,16 @@ ApprovalRequest read_approval(const Json& params) {
   ApprovalRequest approval;
   ExecRequest& request = approval.request;
   read(params, "rule", approval.rule);
+  read(params, "approval", approval.approval);
+  read(params, "method", approval.method);
+  read(member(params, "caller"), "uid", approval.caller_uid);
+  read(member(params, "caller"), "program", approval.caller_program);
+  read(params, "expires_unix", approval.expires_unix);
+  read(params, "path", approval.path);
+  read(params, "offset", approval.offset);
+  read(params, "mode", approval.mode);
+  approval.content = bytes_in(params, "base64").value_or("");
+  approval.json = params.dump(-1, ' ', true);
   read(params, "command", request.command);
   read(params, "argv", request.argv);
   read(params, "sandbox", request.sandbox);
@@ -213,6 +223,7 @@ ServerInfo read_server_info(const Json& json) {
   read(json, "protocol", info.protocol);
   read(json, "features", info.features);
   read(json, "cgroup", info.cgroup);
+  read(json, "policy", info.policy);
   read(json, "warnings", info.warnings);
   return info;
 }

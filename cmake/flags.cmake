@@ -33,9 +33,14 @@ elseif(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   add_compile_options(-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3)
 endif()
 
-# clang-tidy spends its time in the headers that these targets share, so for it each is one translation unit.
+# The compiler and clang-tidy spend their time in the headers that such a target's files share, so several files
+# make one translation unit. Names in their unnamed namespaces must therefore differ.
 function(pinfold_has_heavy_headers target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${PINFOLD_FOR_TIDY} UNITY_BUILD_BATCH_SIZE 0)
+  set(batch 8)
+  if(PINFOLD_FOR_TIDY)
+    set(batch 0)
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${batch})
 endfunction()
 
 # Loading libstdc++ costs a process about half a millisecond and a megabyte and a half.
@@ -43,4 +48,15 @@ function(pinfold_starts_fast target)
   if(NOT PINFOLD_SANITIZE)
     target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
   endif()
+endfunction()
+
+# For each file, such as a.css: a header "a.css.inc" that holds its text as a string literal.
+function(pinfold_embed target)
+  foreach(file ${ARGN})
+    file(READ ${file} text)
+    get_filename_component(name ${file} NAME)
+    file(CONFIGURE OUTPUT embedded/${name}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  endforeach()
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
 endfunction()

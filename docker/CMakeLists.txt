@@ -1,7 +1,6 @@
 add_executable(pinfold-docker broker.cpp container.cpp engine.cpp main.cpp spec.cpp tar.cpp)
 target_link_libraries(pinfold-docker PRIVATE pinfold_base CURL::libcurl PkgConfig::cap Threads::Threads
                       nlohmann_json::nlohmann_json)
-target_precompile_headers(pinfold-docker PRIVATE <nlohmann/json.hpp>)
 pinfold_starts_fast(pinfold-docker)
 
 pinfold_has_heavy_headers(pinfold-docker)

@@ -31,11 +31,11 @@ void Broker::answer(base::Packet packet) {
       throw Failure(Cause::kInvalid, "malformed request");
     }
     const base::Caller caller = base::caller_of(packet.fds[0].get(), setup_.shared.socket_path);
-    launcher::check_granted(setup_.shared.grants, caller, *create);
+    const launcher::Grant& grant = launcher::find_grant(grants, caller, *create);
     if (containers_.size() >= launcher::kSandboxBlocks)
       throw Failure(Cause::kBusy, "too many containers exist");
     sweep();
-    std::thread(&Broker::keep, this, ticket, *create, caller).detach();
+    std::thread(&Broker::keep, this, ticket, *create, grant, caller).detach();
     containers_[ticket] = false;
   } catch (const Failure& failure) {
     reply({request.ticket, launcher::Refused{failure.cause(), failure.what()}});
@@ -45,13 +45,14 @@ void Broker::answer(base::Packet packet) {
 }
 
 /// One container's whole life.
-void Broker::keep(std::uint64_t ticket, const launcher::Create& request, const base::Caller& caller) {
+void Broker::keep(std::uint64_t ticket, const launcher::Create& request, const launcher::Grant& grant,
+                  const base::Caller& caller) {
   {
     Container container(setup_, ticket);
     starting_.acquire();
     try {
       if (released(ticket)) throw Failure(Cause::kHost, "the container is no longer wanted");
-      const base::Fd channel = container.start(request, caller);
+      const base::Fd channel = container.start(request, grant, caller);
       reply({ticket, launcher::Created{}}, {channel.get()});
     } catch (const Failure& failure) {
       reply({ticket, launcher::Refused{failure.cause(), failure.what()}});

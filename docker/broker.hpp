@@ -23,8 +23,12 @@ class Broker {
   /// Removes every container, and waits for that for a few seconds.
   void finish();
 
+  /// Only for the main thread. Each container has a copy of its own.
+  launcher::Grants grants;
+
  private:
-  void keep(std::uint64_t ticket, const launcher::Create& request, const base::Caller& caller);
+  void keep(std::uint64_t ticket, const launcher::Create& request, const launcher::Grant& grant,
+            const base::Caller& caller);
   [[nodiscard]] bool released(std::uint64_t ticket);
   void reply(const launcher::Reply& message, const std::vector<int>& fds = {}) const;
 

@@ -11,6 +11,7 @@
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "docker/tar.hpp"
+#include "isolation/grants.hpp"
 
 namespace pinfold::docker {
 namespace {
@@ -76,7 +77,8 @@ Container::~Container() {
   }
 }
 
-base::Fd Container::start(const launcher::Create& request, const base::Caller& caller) {
+base::Fd Container::start(const launcher::Create& request, const launcher::Grant& grant,
+                          const base::Caller& caller) {
   const bool privileged = ::geteuid() == 0;
   if (setup_.shared.run_dir.empty())
     throw Failure(Cause::kHost,
@@ -87,6 +89,7 @@ base::Fd Container::start(const launcher::Create& request, const base::Caller& c
   const Json info = engine.call("GET", "/info").json("describe itself");
   Spec spec{.setup = setup_,
             .request = request,
+            .grant = grant,
             .caller = caller,
             .socket = socket_,
             .host_cpus = std::max<std::uint64_t>(info.at("NCPU").get<std::uint64_t>(), 1),
@@ -99,7 +102,7 @@ base::Fd Container::start(const launcher::Create& request, const base::Caller& c
     spec.uid = rootless ? 0 : caller.uid;
     spec.gid = rootless ? 0 : caller.gid;
   }
-  if (request.workspace) spec.workspace = workspace_source(*request.workspace, caller);
+  if (request.workspace) spec.workspace = workspace_source(spec);
 
   const base::Fd listener = listen();
   const Json config = container_config(spec);
@@ -126,20 +129,32 @@ base::Fd Container::start(const launcher::Create& request, const base::Caller& c
   return channel;
 }
 
-std::string Container::workspace_source(const std::string& workspace, const base::Caller& caller) const {
+std::string Container::workspace_source(const Spec& spec) const {
   // Never the caller's path: the launcher has opened that with the caller's rights, and attached it here.
-  if (::geteuid() == 0) return launcher::workspace_mount(setup_.shared.run_dir, caller.uid, ticket_);
+  if (::geteuid() == 0)
+    return launcher::workspace_mount(setup_.shared.run_dir, spec.caller.uid, spec.grant, ticket_);
   // A user's daemon has no rights but the caller's, and cannot mount, so it refuses what it cannot mask.
   try {
-    const base::Fd folder =
-        base::open_resolving(AT_FDCWD, workspace, O_PATH | O_DIRECTORY, 0, "open the workspace");
+    const base::Fd folder = base::open_resolving(AT_FDCWD, spec.request.workspace.value(),
+                                                 O_PATH | O_DIRECTORY, 0, "open the workspace");
     std::string real = base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(folder.get()));
     base::check_shareable(real);
-    for (const std::string& hidden : setup_.shared.hidden_paths) {
+    launcher::check_within_grant(spec.grant, real, true);
+    std::vector<std::string> special = setup_.shared.hidden_paths;
+    std::ranges::copy(launcher::anchored(spec.grant, spec.grant.hidden_paths, real),
+                      std::back_inserter(special));
+    if (!spec.grant.read_only_workspace) {
+      for (const std::string& path : launcher::protected_around(spec.grant, real))
+        special.push_back(base::is_within(path, real) ? path.substr(0, path.find('/', real.size() + 1))
+                                                      : path);
+    }
+    for (const std::string& hidden : special) {
       if (base::is_within(real, hidden) ||
           (base::is_within(hidden, real) && base::exists_at(AT_FDCWD, hidden))) {
-        throw Failure(Cause::kDenied,
-                      "the workspace holds or is in " + hidden + ", which no sandbox may see");
+        throw Failure(
+            Cause::kDenied,
+            "the workspace holds or is in " + hidden +
+                ", which no sandbox may see or change, and a user's daemon cannot cover in a container");
       }
     }
     return real;

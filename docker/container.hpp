@@ -18,10 +18,10 @@ class Container {
   ~Container();
 
   /// Returns the channel to its init, which has been sent its filter. Never pulls.
-  base::Fd start(const launcher::Create& request, const base::Caller& caller);
+  base::Fd start(const launcher::Create& request, const launcher::Grant& grant, const base::Caller& caller);
 
  private:
-  [[nodiscard]] std::string workspace_source(const std::string& workspace, const base::Caller& caller) const;
+  [[nodiscard]] std::string workspace_source(const Spec& spec) const;
   [[nodiscard]] base::Fd listen() const;
   void add_user(const Engine& engine, const Spec& spec) const;
 

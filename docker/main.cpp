@@ -15,6 +15,7 @@
 
 #include "base/codec.hpp"
 #include "docker/broker.hpp"
+#include "isolation/grants.hpp"
 
 namespace pinfold::docker {
 namespace {
@@ -38,7 +39,11 @@ constexpr int kMonitor = STDIN_FILENO;
   // A private daemon is in a hurry, and sweeps only if it uses the engine at all.
   if (!setup.shared.socket_path.empty()) broker.sweep();
   std::array<pollfd, 2> watched{{{broker.channel(), POLLIN, 0}, {kMonitor, POLLIN, 0}}};
-  while (::poll(watched.data(), watched.size(), -1) > 0 && watched[1].revents == 0) {
+  while (::poll(watched.data(), watched.size(), -1) > 0) {
+    if (watched[1].revents != 0) {  // First, for the launcher's reason.
+      if (!launcher::receive_grants(kMonitor, broker.grants)) break;
+      continue;
+    }
     base::Packet packet = base::receive_packet(broker.channel());
     if (packet.transfer != base::Transfer::kDone) break;
     broker.answer(std::move(packet));

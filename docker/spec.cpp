@@ -26,7 +26,9 @@ Json scratch_folders(const Spec& spec) {
   Json tmpfs{{"/run/lock",
               "rw,nosuid,nodev,size=4k,mode=1777"}};  // Open to all in most images, and otherwise on disk.
   for (const Folder& folder : folders) {
-    tmpfs[folder.path] = "rw,exec,nosuid,nodev,size=" + std::to_string(share * folder.shares) +
+    const bool read_only = spec.grant.read_only_workspace && folder.path == std::string_view("/workspace");
+    tmpfs[folder.path] = std::string(read_only ? "ro" : "rw") +
+                         ",exec,nosuid,nodev,size=" + std::to_string(share * folder.shares) +
                          ",mode=" + folder.mode + ",uid=" + std::to_string(spec.uid) +
                          ",gid=" + std::to_string(spec.gid);
   }
@@ -69,7 +71,8 @@ Json host_config(const Spec& spec) {
        {bind(spec.setup.init_path, base::kInitInContainer, true),
         bind(spec.socket, kSocketInContainer, true)}},
   };
-  if (spec.workspace) config["Mounts"].push_back(bind(*spec.workspace, "/workspace", false));
+  if (spec.workspace)
+    config["Mounts"].push_back(bind(*spec.workspace, "/workspace", spec.grant.read_only_workspace));
   if (request.other_users) config["CapAdd"] = {"SETUID", "SETGID", "CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL"};
   if (!spec.setup.settings.runtime.empty()) config["Runtime"] = spec.setup.settings.runtime;
   // As in a namespace sandbox, an ordinary caller's groups grant and deny what they do outside.

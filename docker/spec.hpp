@@ -17,6 +17,7 @@ inline constexpr const char* kHome = "/home/sandbox";
 struct Spec {
   const Setup& setup;
   const launcher::Create& request;
+  const launcher::Grant& grant;
   const base::Caller& caller;
   /// Of the sandbox's user, in the container.
   std::uint32_t uid = 0;

@@ -7,6 +7,9 @@
 #include <algorithm>
 
 #include "base/bounds.hpp"
+#include "base/channel.hpp"
+#include "base/codec.hpp"
+#include "base/files.hpp"
 #include "isolation/launcher_messages.hpp"
 
 namespace pinfold::launcher {
@@ -25,25 +28,71 @@ inline bool well_formed(const Create& request) {
                                         : base::kScratchBytes.holds(request.scratch_bytes));
 }
 
-inline void check_granted(const std::vector<Grant>& grants, const base::Caller& caller,
-                          const Create& request) {
+/// Paths are left for whoever opens them to check, with `check_within_grant`.
+inline const Grant& find_grant(const Grants& grants, const base::Caller& caller, const Create& request) {
   if (!well_formed(request)) throw base::Failure(base::Cause::kInvalid, "malformed request");
   const auto within = [](const std::optional<std::uint64_t>& limit,
                          const std::optional<std::uint64_t>& ceiling) {
     return !ceiling || (limit && *limit <= *ceiling);
   };
-  const auto permits = [&](const Grant& grant) {
-    return grant.uid == caller.uid && grant.kind == request.kind && (grant.network || !request.network) &&
+  const auto found = std::ranges::find_if(grants, [&](const Grant& grant) {
+    return grant.profile == request.profile && grant.kind == request.kind && grant.callers.includes(caller) &&
+           (!grant.not_root || caller.uid != 0) && (grant.network || !request.network) &&
            (grant.other_users || !request.other_users) &&
+           (!request.image || base::matches_any(*request.image, grant.images)) &&
+           request.scratch_bytes <= grant.scratch_bytes &&
            within(request.limits.cpu_millis, grant.ceilings.cpu_millis) &&
            within(request.limits.memory_bytes, grant.ceilings.memory_bytes) &&
            within(request.limits.pids, grant.ceilings.pids);
-  };
+  });
   // Without root, a sandbox can only have the daemon's own ids.
-  if ((::geteuid() != 0 && caller.uid != ::geteuid()) || std::ranges::none_of(grants, permits)) {
+  if ((::geteuid() != 0 && caller.uid != ::geteuid()) || found == grants.end()) {
     throw base::Failure(base::Cause::kDenied,
                         "the request is beyond what the policy gives uid " + std::to_string(caller.uid));
   }
+  return *found;
+}
+
+inline void check_within_grant(const Grant& grant, const std::string& real_path, bool is_workspace) {
+  if (!base::is_within_any(real_path, grant.workspaces) &&
+      (is_workspace || !base::is_within_any(real_path, grant.read_only_paths))) {
+    throw base::Failure(base::Cause::kDenied, "the path leads to " + real_path +
+                                                  ", outside the folders of profile '" + grant.profile + "'");
+  }
+}
+
+/// Where `paths` are on the host, for a sandbox that is shown `real_path`. A relative one counts from there,
+/// and from each folder above that could be a workspace: naming a folder further in must not get past it.
+inline std::vector<std::string> anchored(const Grant& grant, const std::vector<std::string>& paths,
+                                         const std::string& real_path) {
+  std::vector<std::string> found;
+  for (const std::string& path : paths) {
+    if (path.starts_with('/')) found.push_back(path);
+    for (std::string folder = real_path; !path.starts_with('/') && !folder.empty();
+         folder.resize(folder.rfind('/'))) {
+      if (base::is_within_any(folder, grant.workspaces))
+        found.push_back(std::string(folder).append("/").append(path));
+    }
+  }
+  return found;
+}
+
+/// What must stay read-only, if it is in this workspace or holds it.
+inline std::vector<std::string> protected_around(const Grant& grant, const std::string& workspace) {
+  std::vector<std::string> paths = anchored(grant, grant.protected_paths, workspace);
+  for (const std::string& path : grant.read_only_paths) {
+    if (base::is_within_any(path, grant.workspaces)) paths.push_back(path);
+  }
+  return paths;
+}
+
+/// False if the monitor has gone.
+inline bool receive_grants(int monitor, Grants& grants) {
+  const base::Packet packet = base::receive_packet(monitor);
+  if (packet.transfer != base::Transfer::kDone) return false;
+  base::codec::require(packet.fds.size() == 1);  // Better to end than to go on under the old ones.
+  grants = base::decode<Grants>(base::read_all(packet.fds[0].get(), "the grants"));
+  return true;
 }
 
 }  // namespace pinfold::launcher

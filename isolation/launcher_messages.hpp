@@ -24,25 +24,41 @@ struct Limits {
   static auto fields(auto& m) { return std::tie(m.cpu_millis, m.memory_bytes, m.pids); }
 };
 
-// From the monitor, once.
+// From the monitor: `Setup` once, then `Grants` at the start and after each reload of the policy.
 
 enum class Kind : std::uint8_t { kNamespace, kNative, kDocker, kLast = kDocker };
 
-/// The most that one user may have on one back end.
+/// The most that one profile's callers may have on one back end, and what they get whether they ask or not.
 struct Grant {
-  std::uint32_t uid = 0;
+  std::string profile;
   Kind kind = Kind::kNamespace;
+  base::Who callers;
+  bool not_root = false;
   bool network = false;
   bool other_users = false;
   Limits ceilings;
-  static auto fields(auto& m) { return std::tie(m.uid, m.kind, m.network, m.other_users, m.ceilings); }
+  std::uint64_t scratch_bytes = UINT64_MAX;
+  std::vector<std::string> images;
+  /// Paths have every link resolved. A relative one starts at the workspace.
+  std::vector<std::string> workspaces;
+  std::vector<std::string> read_only_paths;
+  std::vector<std::string> hidden_paths;
+  std::vector<std::string> protected_paths;
+  bool read_only_workspace = false;
+  static auto fields(auto& m) {
+    return std::tie(m.profile, m.kind, m.callers, m.not_root, m.network, m.other_users, m.ceilings,
+                    m.scratch_bytes, m.images, m.workspaces, m.read_only_paths, m.hidden_paths,
+                    m.protected_paths, m.read_only_workspace);
+  }
 };
+
+/// Travels in a memfd, as it may be larger than a packet.
+using Grants = std::vector<Grant>;
 
 /// Descriptors: the channel to the supervisor, and init's program.
 struct Setup {
   /// The daemon's socket. Empty for a private daemon, whose one connection has no name.
   std::string socket_path;
-  std::vector<Grant> grants;
   /// What no sandbox may see, wherever it lies. Sorted, with every link resolved.
   std::vector<std::string> hidden_paths;
   /// The daemon's other processes, which cgroup v2 needs moved out of the way.
@@ -53,7 +69,7 @@ struct Setup {
   /// find.
   std::string run_dir;
   static auto fields(auto& m) {
-    return std::tie(m.socket_path, m.grants, m.hidden_paths, m.daemon_pids, m.image_dir, m.run_dir);
+    return std::tie(m.socket_path, m.hidden_paths, m.daemon_pids, m.image_dir, m.run_dir);
   }
 };
 
@@ -96,9 +112,10 @@ struct Create {
   std::optional<std::string> image;
   /// Init is the sandbox's root, and can run a command as any of its users.
   bool other_users = false;
+  std::string profile;
   static auto fields(auto& m) {
     return std::tie(m.kind, m.workspace, m.read_only_paths, m.network, m.limits, m.scratch_bytes, m.image,
-                    m.other_users);
+                    m.other_users, m.profile);
   }
 };
 
@@ -113,12 +130,7 @@ struct Request {
 
 // To the supervisor.
 
-struct Identity {
-  std::uint32_t uid = 0;
-  std::uint32_t gid = 0;
-  std::int32_t pid = 0;
-  static auto fields(auto& m) { return std::tie(m.uid, m.gid, m.pid); }
-};
+using Identity = base::Caller;
 
 /// Descriptors: the channel to init, then one for each counter.
 struct Created {
@@ -147,8 +159,10 @@ inline constexpr std::uint32_t kSandboxBlocks = 2000;
 /// The uid and gid that commands have, counted from the start of their block.
 inline constexpr std::uint32_t kSandboxId = 1000;
 
-inline std::string workspace_mount(const std::string& run_dir, std::uint32_t uid, std::uint64_t ticket) {
-  return run_dir + "/workspace-" + std::to_string(uid) + "-" + std::to_string(ticket);
+/// Named so that the broker finds it only for the caller and the profile that the launcher attached it for.
+inline std::string workspace_mount(const std::string& run_dir, std::uint32_t uid, const Grant& grant,
+                                   std::uint64_t ticket) {
+  return run_dir + "/workspace-" + std::to_string(uid) + "-" + std::to_string(ticket) + "-" + grant.profile;
 }
 
 }  // namespace pinfold::launcher

@@ -4,147 +4,143 @@
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
 #include "pinfold/error.hpp"
+#include "policy/place.hpp"
+#include "policy/rules.hpp"
 #include "policy/validate.hpp"
 
 namespace pinfold::policy {
 namespace {
 
-constexpr const char* kDefaultImage = "pinfold-base:local";
-constexpr std::uint64_t kDefaultCaptureBytes = 256 << 10;
 /// More could not be sent: a result is one line.
 constexpr std::uint64_t kMaxCaptureBytes = 16 << 20;
-constexpr std::uint64_t kDefaultMaxChars = 50'000;
-constexpr std::uint64_t kDefaultPreviewChars = 8'000;
 
-void choose_backend(const Profile& profile, Plan& plan) {
-  plan.backend = plan.request.backend.value_or(Backend::kNamespace);
-  const auto found = profile.backends.find(plan.backend);
-  if (found == profile.backends.end()) {
-    throw Error(ErrorCode::kPolicyDenied, fmt::format("profile '{}' does not allow the {} back end",
-                                                      profile.name, name_of(plan.backend)));
-  }
-  if (found->second == Permission::kConfirm) {
-    plan.confirm = fmt::format("profile '{}' asks for confirmation of the {} back end{}", profile.name,
-                               name_of(plan.backend),
-                               plan.backend == Backend::kNative ? ", which is not isolation" : "");
-  }
+Plan plan_sandbox(const Shared& policy, const HostGaps& gaps, const Caller& caller, ExecRequest request) {
+  const Profile& profile = policy->profile_for(caller, request.profile);
+  Plan plan{.request = std::move(request), .policy = policy, .profile = &profile};
+  choose_place(gaps, plan);
+  if (plan.backend == Backend::kNative && caller.uid == 0 && !profile.native_root)
+    deny(profile, "native_root", "does not allow native commands as root");
+  return plan;
 }
 
-void choose_network(const Profile& profile, Plan& plan) {
-  plan.network =
-      plan.request.network.value_or(plan.backend == Backend::kNative ? Network::kHost : Network::kNone);
-  if (plan.network != Network::kNone && !profile.network) {
-    throw Error(ErrorCode::kPolicyDenied, fmt::format("profile '{}' allows no network", profile.name));
-  }
-  const Network offered = plan.backend == Backend::kDocker ? Network::kBridge : Network::kHost;
-  if (plan.network != Network::kNone && plan.network != offered) {
-    throw Error(ErrorCode::kInvalidRequest,
-                fmt::format("the {} back end has no network '{}': its own is '{}'", name_of(plan.backend),
-                            name_of(plan.network), name_of(offered)));
-  }
-}
-
-template <class T>
-std::optional<T> choose_limit(std::string_view name, const std::optional<T>& asked, const Limit<T>& rule,
-                              const std::string& gap, Plan& plan) {
-  if (asked && rule.ceiling && *asked > *rule.ceiling) {
-    throw Error(ErrorCode::kPolicyDenied,
-                fmt::format("limits.{} is {}, above the ceiling of {} in profile '{}'", name, *asked,
-                            *rule.ceiling, plan.profile));
-  }
-  if (gap.empty()) return asked.value_or(rule.default_value);
-  if (asked || rule.ceiling) {
-    throw Error(ErrorCode::kCommandUnavailable, fmt::format("limits.{} cannot be enforced: {}", name, gap));
-  }
-  plan.warnings.push_back(fmt::format("limits.{} is not enforced: {}", name, gap));
-  return std::nullopt;
-}
-
-void choose_limits(const Profile& profile, const HostGaps& gaps, Plan& plan) {
-  const Limits& asked = plan.request.limits;
-  plan.limits.cpus = choose_limit("cpus", asked.cpus, profile.cpus, gaps.cpus, plan);
-  plan.limits.memory_bytes =
-      choose_limit("memory_bytes", asked.memory_bytes, profile.memory_bytes, gaps.memory, plan);
-  plan.limits.pids = choose_limit("pids", asked.pids, profile.pids, gaps.pids, plan);
-  if (plan.backend == Backend::kNative) return;
-  // Scratch pages count against the memory limit, and cannot be reclaimed.
-  const std::uint64_t memory = plan.limits.memory_bytes.value_or(profile.memory_bytes.default_value);
-  plan.limits.scratch_bytes = asked.scratch_bytes.value_or(memory / 2);
-  if (plan.limits.memory_bytes && plan.limits.scratch_bytes >= memory) {
-    throw Error(
-        ErrorCode::kInvalidRequest,
-        fmt::format("limits.scratch_bytes must be below the memory limit, {}: scratch space is memory",
-                    memory));
-  }
-}
-
-void choose_output(Plan& plan) {
-  const ExecRequest& request = plan.request;
-  plan.head_bytes = std::min(request.capture.head_bytes.value_or(kDefaultCaptureBytes), kMaxCaptureBytes);
-  plan.tail_bytes = std::min(request.capture.tail_bytes.value_or(kDefaultCaptureBytes), kMaxCaptureBytes);
-  plan.max_chars = request.body_limits.max_chars.value_or(kDefaultMaxChars);
+void choose_output(const Profile& profile, Plan& plan) {
+  const CaptureLimits& capture = plan.request.capture;
+  const BodyLimits& body = plan.request.body_limits;
+  const auto kept = [&](std::string_view name, const std::optional<std::uint64_t>& asked) {
+    return std::min(within_ceiling(name, asked, profile, "capture", profile.capture_bytes), kMaxCaptureBytes);
+  };
+  plan.head_bytes = kept("capture.head_bytes", capture.head_bytes);
+  plan.tail_bytes = kept("capture.tail_bytes", capture.tail_bytes);
+  plan.save_bytes =
+      within_ceiling("capture.save_bytes", capture.save_bytes, profile, "save", profile.save_bytes);
+  plan.max_chars =
+      within_ceiling("body_limits.max_chars", body.max_chars, profile, "body_chars", profile.body_chars);
   plan.preview_chars =
-      request.body_limits.preview_chars.value_or(std::min(kDefaultPreviewChars, plan.max_chars));
-  if (plan.preview_chars > plan.max_chars) {
+      std::min(plan.max_chars, within_ceiling("body_limits.preview_chars", body.preview_chars, profile,
+                                              "preview_chars", profile.preview_chars));
+  if (body.preview_chars > plan.max_chars) {
     throw Error(ErrorCode::kInvalidRequest,
                 fmt::format("body_limits.preview_chars must not exceed max_chars, {}", plan.max_chars));
   }
 }
 
-/// A control that the back end does not have is refused, not ignored.
-void check_supported(const Plan& plan) {
-  const auto refuse = [&](std::string_view control) {
-    throw Error(ErrorCode::kCommandUnavailable,
-                fmt::format("the {} back end cannot give {}: use the namespace back end",
-                            name_of(plan.backend), control));
-  };
-  if (plan.backend != Backend::kNamespace && !plan.request.read_only_paths.empty()) refuse("read_only_paths");
-  if (plan.backend != Backend::kNative) return;
-  if (plan.network != Network::kHost) refuse("network 'none'");
-  if (plan.request.limits.scratch_bytes) refuse("limits.scratch_bytes");
-  if (plan.image) refuse("an image");
+void choose_environment(const Profile& profile, Plan& plan) {
+  auto& env = plan.request.env;
+  for (const auto& [name, value] : env) {
+    const auto set = std::ranges::find(profile.env.set, name, &Named<std::string>::name);
+    if (set != profile.env.set.end()) {
+      // Even to the same value, or a caller could test guesses at it.
+      deny(profile, "env.set", fmt::format("sets the variable {}, so a request cannot", name));
+    }
+    if (base::matches_any(name, profile.env.barred))
+      deny(profile, "env.barred", fmt::format("bars the variable {:.100}", name));
+    if (!base::matches_any(name, profile.env.passed))
+      deny(profile, "env.passed", fmt::format("does not pass the variable {:.100}", name));
+  }
+  for (const auto& [name, value] : profile.env.set) env[name] = value;
 }
 
 void check_user(const Plan& plan) {
   if (!plan.request.user || plan.other_users) return;
   if (!plan.image) throw Error(ErrorCode::kInvalidRequest, "user needs a sandbox with an image");
-  throw Error(
-      ErrorCode::kPolicyDenied,
-      fmt::format(
-          "profile '{}' does not allow user on the {} back end{}", plan.profile, name_of(plan.backend),
-          plan.backend == Backend::kDocker ? ", where root is the host's: see --allow-docker-root" : ""));
+  deny(
+      *plan.profile, "other_users",
+      fmt::format("does not allow user on the {} back end{}", name_of(plan.backend),
+                  plan.backend == Backend::kDocker
+                      ? ", where root is the host's: see --allow-docker-root, or other_users in a policy file"
+                      : ""));
 }
 
-Plan plan_sandbox(const Profile& profile, const HostGaps& gaps, ExecRequest request) {
-  Plan plan{.request = std::move(request), .profile = profile.name};
-  choose_backend(profile, plan);
-  choose_network(profile, plan);
-  const bool docker = plan.backend == Backend::kDocker;
-  choose_limits(profile, docker ? HostGaps{} : gaps, plan);  // The engine has cgroups of its own.
-  plan.image = docker ? plan.request.image.value_or(kDefaultImage) : plan.request.image;
-  plan.other_users = plan.image && profile.other_users.contains(plan.backend) && gaps.other_users.empty();
-  if (plan.request.user && !gaps.other_users.empty())
-    throw Error(ErrorCode::kCommandUnavailable, gaps.other_users);
-  check_supported(plan);
-  return plan;
+void choose_permission(const Profile& profile, Plan& plan) {
+  if (profile.execute == Permission::kDeny) deny(profile, "execute", "denies running commands");
+  if (profile.execute == Permission::kConfirm)
+    plan.confirm = fmt::format("{} asks for confirmation of each command", profile.cite("execute"));
+  const std::optional<Match> match = strictest_match(profile.rules, plan.request);
+  if (!match) return;
+  const Rule& rule = *match->rule;
+  const bool denied = rule.action == Permission::kDeny;
+  plan.confirm = fmt::format(
+      "profile '{}' (rule, line {}) {} `{}`{}{}{}", profile.name, rule.line,
+      denied ? "denies" : "asks for confirmation of", fmt::join(rule.prefix, " "),
+      match->certain ? ""
+                     : ", which this could run, as it cannot be read with certainty (spell each command out)",
+      rule.reason.empty() ? "" : ": ", rule.reason);
+  if (denied) throw Error(ErrorCode::kPolicyDenied, *plan.confirm);
+}
+
+void plan_command(std::optional<double> sandbox_seconds, Plan& plan) {
+  const Profile& profile = *plan.profile;
+  check_user(plan);
+  choose_permission(profile, plan);
+  choose_environment(profile, plan);
+  choose_output(profile, plan);
+  plan.timeout = combine_timeouts(profile.timeout_seconds, sandbox_seconds, plan.request.timeout_seconds);
+}
+
+/// Throws unless `now` would allow the sandbox just as it was built.
+void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sandbox) {
+  ExecRequest as_built = sandbox.request;
+  as_built.profile = sandbox.profile->name;
+  as_built.backend = sandbox.backend;
+  as_built.image = sandbox.image;
+  as_built.network = sandbox.network;
+  as_built.limits = sandbox.limits;
+  const Limits& had = sandbox.limits;
+  const std::string gap = "the sandbox was built without it";
+  const Plan again =
+      plan_sandbox(now, {had.cpus ? "" : gap, had.memory_bytes ? "" : gap, had.pids ? "" : gap}, caller,
+                   std::move(as_built));
+  const Profile& was = *sandbox.profile;
+  const Profile& is = *again.profile;
+  const auto adds = [](const Texts& before, const Texts& after) {
+    return std::ranges::any_of(
+        after, [&](const std::string& path) { return std::ranges::count(before, path) == 0; });
+  };
+  if (adds(was.hidden_paths, is.hidden_paths)) deny(is, "hidden_paths", "hides more");
+  if (adds(was.protected_paths, is.protected_paths)) deny(is, "protected_paths", "protects more");
+  if (is.writes == Permission::kDeny && was.writes != Permission::kDeny) deny(is, "writes", "denies writes");
+  // The launcher judged the workspace by where its links led, which is not known here.
+  if (sandbox.request.workspace && std::ranges::any_of(was.workspaces, [&](const std::string& root) {
+        return !base::is_within_any(root, is.workspaces);
+      })) {
+    deny(is, "workspaces", "has lost a folder");
+  }
 }
 
 }  // namespace
 
-Plan decide(const Policy& policy, const HostGaps& gaps, const Caller& caller, ExecRequest request) {
+Plan decide(const Shared& policy, const HostGaps& gaps, const Caller& caller, ExecRequest request) {
   validate(request);
-  const Profile& profile = policy.profile_for(caller, request.profile);
-  Plan plan = plan_sandbox(profile, gaps, std::move(request));
-  check_user(plan);
-  plan.other_users =
-      plan.request.user.has_value();  // Its one command is known, so init keeps no more than it needs.
-  choose_output(plan);
-  plan.timeout = combine_timeouts(profile.timeout_seconds, std::nullopt, plan.request.timeout_seconds);
+  Plan plan = plan_sandbox(policy, gaps, caller, std::move(request));
+  plan_command(std::nullopt, plan);
+  // Its one command is known, so init keeps no more than it needs.
+  plan.other_users = plan.request.user.has_value();
   return plan;
 }
 
-Plan decide_sandbox(const Policy& policy, const HostGaps& gaps, const Caller& caller,
+Plan decide_sandbox(const Shared& policy, const HostGaps& gaps, const Caller& caller,
                     const SandboxRequest& request) {
   ExecRequest place{.backend = request.backend,
                     .profile = request.profile,
@@ -157,13 +153,30 @@ Plan decide_sandbox(const Policy& policy, const HostGaps& gaps, const Caller& ca
   validate_place(place);
   validate_seconds("command_timeout_seconds", request.command_timeout_seconds);
   validate_seconds("idle_timeout_seconds", request.idle_timeout_seconds);
-  const Profile& profile = policy.profile_for(caller, request.profile);
-  Plan plan = plan_sandbox(profile, gaps, std::move(place));
-  plan.timeout = combine_timeouts(profile.timeout_seconds, request.command_timeout_seconds, std::nullopt);
+  Plan plan = plan_sandbox(policy, gaps, caller, std::move(place));
+  plan.timeout =
+      combine_timeouts(plan.profile->timeout_seconds, request.command_timeout_seconds, std::nullopt);
   return plan;
 }
 
-Plan decide_within(const Policy& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
+Plan decide_use(const Shared& policy, const Caller& caller, const Plan& sandbox) {
+  Plan plan = sandbox;
+  plan.policy = policy;
+  plan.profile = &policy->profile_for(caller, sandbox.profile->name);
+  if (policy == sandbox.policy) return plan;
+  try {
+    check_still_allowed(policy, caller, sandbox);
+  } catch (const Error& error) {
+    throw Error(
+        ErrorCode::kPolicyDenied,
+        fmt::format("the policy has changed since the sandbox was made: {}. Close it, and create another",
+                    error.what()));
+  }
+  plan.other_users = plan.other_users && std::ranges::count(plan.profile->other_users, plan.backend) > 0;
+  return plan;
+}
+
+Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
                    ExecRequest request) {
   validate(request);
   const Limits& limits = request.limits;
@@ -182,17 +195,31 @@ Plan decide_within(const Policy& policy, const Caller& caller, const Plan& sandb
   }
   if (request.user && rights.borrowed)
     throw Error(ErrorCode::kPolicyDenied, "a borrowed handle cannot name a user");
-  const Profile& profile = policy.profile_for(caller, sandbox.profile);
-  Plan plan = sandbox;
+  Plan plan = decide_use(policy, caller, sandbox);
   plan.request = std::move(request);
   plan.request.workspace = sandbox.request.workspace;
   plan.request.read_only_paths = sandbox.request.read_only_paths;
+  plan.request.labels.insert(sandbox.request.labels.begin(), sandbox.request.labels.end());
   if (!plan.request.cwd) plan.request.cwd = rights.cwd;
-  plan.writes = rights.writes;
-  check_user(plan);
-  choose_output(plan);
-  plan.timeout =
-      combine_timeouts(profile.timeout_seconds, rights.command_timeout_seconds, plan.request.timeout_seconds);
+  if (rights.writes == Writes::kDeny) plan.writes = Writes::kDeny;
+  plan_command(rights.command_timeout_seconds, plan);
+  return plan;
+}
+
+Plan decide_write(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights) {
+  Plan plan = decide_use(policy, caller, sandbox);
+  const Profile& profile = *plan.profile;
+  if (rights.writes == Writes::kDeny)
+    throw Error(ErrorCode::kPolicyDenied, "this handle's writes are denied", EACCES);
+  if (plan.effective_writes() == Writes::kDeny || sandbox.effective_writes() == Writes::kDeny)
+    throw Error(
+        ErrorCode::kPolicyDenied,
+        (profile.writes == Permission::kDeny ? profile : *sandbox.profile).cite("writes") + " denies writes",
+        EACCES);
+  plan.request.cwd = rights.cwd;
+  plan.confirm.reset();
+  if (profile.writes == Permission::kConfirm)
+    plan.confirm = profile.cite("writes") + " asks for confirmation of each write";
   return plan;
 }
 

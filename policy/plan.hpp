@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,15 +20,22 @@ struct HostGaps {
   std::string other_users;
 };
 
+/// A plan keeps the policy that made it, which a reload may have replaced since.
+using Shared = std::shared_ptr<const Policy>;
+
 /// Everything that is decided about a call before it runs.
 struct Plan {
-  /// What to run, and the options that no policy bears on. The members below override their namesakes here.
+  /// What to run, with the profile's variables and read-only paths added. The members below override their
+  /// namesakes here.
   ExecRequest request;
-  std::string profile;
+  Shared policy;
+  /// One of `policy`'s.
+  const Profile* profile = nullptr;
   Backend backend = Backend::kNamespace;
   std::optional<std::string> image;
   /// The sandbox can run commands as its root and its other users.
   bool other_users = false;
+  /// Denied: the command is held to that by Landlock. A profile's denial needs none where a mount can do it.
   Writes writes = Writes::kAllow;
   Network network = Network::kNone;
   /// A limit that is unset is not enforced.
@@ -35,12 +43,17 @@ struct Plan {
   Deadline timeout;
   std::uint64_t head_bytes = 0;
   std::uint64_t tail_bytes = 0;
+  std::uint64_t save_bytes = 0;
   std::uint64_t max_chars = 0;
   std::uint64_t preview_chars = 0;
-  /// Set if the caller must confirm first: the rule that says so.
+  /// Set if it must be confirmed first: the rule that says so.
   std::optional<std::string> confirm;
   /// Default limits that were dropped because of a gap in the host.
   std::vector<std::string> warnings;
+
+  [[nodiscard]] Writes effective_writes() const {
+    return profile->writes == Permission::kDeny ? Writes::kDeny : writes;
+  }
 };
 
 /// What a handle on a lasting sandbox allows.
@@ -52,14 +65,18 @@ struct Rights {
 };
 
 /// The plan for this caller's request, or a refusal as a thrown `pinfold::Error`.
-Plan decide(const Policy& policy, const HostGaps& gaps, const Caller& caller, ExecRequest request);
+Plan decide(const Shared& policy, const HostGaps& gaps, const Caller& caller, ExecRequest request);
 
 /// The same for a lasting sandbox. Its plan has no program.
-Plan decide_sandbox(const Policy& policy, const HostGaps& gaps, const Caller& caller,
+Plan decide_sandbox(const Shared& policy, const HostGaps& gaps, const Caller& caller,
                     const SandboxRequest& request);
 /// The same for a command in the lasting sandbox whose plan is `sandbox`.
-Plan decide_within(const Policy& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
+Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
                    ExecRequest request);
+/// The sandbox's plan under today's policy. Refuses a sandbox that the caller could no longer make.
+Plan decide_use(const Shared& policy, const Caller& caller, const Plan& sandbox);
+/// The same for writing one of its files.
+Plan decide_write(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights);
 /// A borrower's rights, which are never wider than the lender's.
 Rights narrow(const Rights& lender, const BorrowRequest& request);
 

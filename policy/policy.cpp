@@ -2,44 +2,79 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
+#include "base/files.hpp"
 #include "pinfold/error.hpp"
 
 namespace pinfold::policy {
-namespace {
 
-bool lists(const Profile& profile, const Caller& caller) {
-  return std::ranges::count(profile.callers, caller.uid) > 0;
+std::uint32_t Profile::line_of(std::string_view key) const {
+  const auto found = std::ranges::find(lines, key, &Named<std::uint32_t>::name);
+  return found == lines.end() ? 0 : found->value;
 }
 
-}  // namespace
+std::string Profile::cite(std::string_view key) const {
+  if (const std::uint32_t line = line_of(key))
+    return fmt::format("profile '{}' ({}, line {})", name, key, line);
+  return fmt::format("profile '{}'{}", name, lines.empty() ? "" : fmt::format(" ({} is left out)", key));
+}
+
+bool Profile::allows_network(Backend backend) const {
+  // To list the native back end is to allow the host's network there, unless the file says otherwise.
+  if (backend == Backend::kNative && !network.named) return true;
+  return network.ceiling == Network::kHost ||
+         (network.ceiling == Network::kBridge && backend == Backend::kDocker);
+}
+
+std::optional<std::string> Profile::beyond_native() const {
+  if (!allows_network(Backend::kNative)) return "network";
+  if (!hidden_paths.empty()) return "hidden_paths";
+  if (!protected_paths.empty()) return "protected_paths";
+  if (scratch_bytes.named) return "scratch";
+  return std::nullopt;
+}
+
+Permission Profile::tool(std::string_view tool_name) const {
+  if (base::matches_any(tool_name, tools.deny)) return Permission::kDeny;
+  if (base::matches_any(tool_name, tools.confirm)) return Permission::kConfirm;
+  return base::matches_any(tool_name, tools.allow) ? Permission::kAllow : Permission::kDeny;
+}
 
 bool Policy::admits(const Caller& caller) const {
-  return std::ranges::any_of(profiles, [&](const Profile& profile) { return lists(profile, caller); });
+  return std::ranges::any_of(profiles, [&](const Profile& profile) {
+    return profile.callers.includes(caller) || (profile.approvers && profile.approvers->includes(caller));
+  });
+}
+
+const Profile* Policy::find(std::string_view name) const {
+  const auto found = std::ranges::find(profiles, name, &Profile::name);
+  return found == profiles.end() ? nullptr : &*found;
 }
 
 const Profile& Policy::profile_for(const Caller& caller, const std::optional<std::string>& name) const {
   for (const Profile& profile : profiles) {
-    if (lists(profile, caller) && name.value_or(profile.name) == profile.name) return profile;
+    if (profile.callers.includes(caller) && (!name || *name == profile.name)) return profile;
   }
-  throw Error(ErrorCode::kPolicyDenied, "the policy gives uid " + std::to_string(caller.uid) + " no profile" +
-                                            (name ? " named '" + *name + "'" : ""));
+  throw Error(ErrorCode::kPolicyDenied, fmt::format("the policy gives uid {} no profile{}", caller.uid,
+                                                    name ? fmt::format(" named '{}'", *name) : ""));
 }
 
 Policy built_in_policy(std::uint32_t owner, bool docker_root) {
-  return {{Profile{
-      .name = "default",
-      .callers = {owner},
-      .backends = {{Backend::kNamespace, Permission::kAllow},
-                   {Backend::kDocker, Permission::kAllow},
-                   {Backend::kNative, Permission::kConfirm}},
-      .network = true,
-      .other_users =
-          docker_root ? std::set{Backend::kNamespace, Backend::kDocker} : std::set{Backend::kNamespace},
-      .timeout_seconds = {120},
-      .cpus = {2},
-      .memory_bytes = {1U << 30},
-      .pids = {512},
-  }}};
+  Profile profile{.name = "default",
+                  .callers = {.uids = {owner}},
+                  .backends = {Backend::kNamespace, Backend::kDocker, Backend::kNative},
+                  .other_users = {Backend::kNamespace},
+                  .native_root = true,
+                  .confirm_native = true,
+                  .execute = Permission::kAllow,
+                  .workspaces = {"/"},
+                  .images = {"*"},
+                  .network = {Network::kNone, Network::kHost}};
+  if (docker_root) profile.other_users.push_back(Backend::kDocker);
+  profile.timeout_seconds.ceiling = profile.cpus.ceiling = std::nullopt;
+  profile.memory_bytes.ceiling = profile.pids.ceiling = std::nullopt;
+  return {.profiles = {profile}};
 }
 
 }  // namespace pinfold::policy

@@ -2,51 +2,160 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
-#include <set>
 #include <string>
+#include <tuple>
 #include <vector>
 
+#include "base/codec.hpp"
+#include "base/peer.hpp"
 #include "pinfold/names.hpp"
+
+template <>
+inline constexpr auto pinfold::base::codec::kLastOf<pinfold::Backend> = pinfold::Backend::kDocker;
+template <>
+inline constexpr auto pinfold::base::codec::kLastOf<pinfold::Network> = pinfold::Network::kBridge;
 
 namespace pinfold::policy {
 
-/// As the kernel reports the other end of a connection.
-struct Caller {
-  std::uint32_t uid = 0;
-  std::uint32_t gid = 0;
-  std::int32_t pid = 0;
-};
+using base::Caller;
+using Texts = std::vector<std::string>;
 
-enum class Permission : std::uint8_t { kAllow, kConfirm };
+inline constexpr const char* kDefaultImage = "pinfold-base:local";
+
+/// From the least strict to the strictest.
+enum class Permission : std::uint8_t { kAllow, kConfirm, kDeny, kLast = kDeny };
+inline constexpr auto kPermissionNames = detail::list("allow", "confirm", "deny");
 
 template <class T>
 struct Limit {
   T default_value{};
   std::optional<T> ceiling{};
+  /// By the file. Only a limit that is not may be dropped on a host that cannot enforce it.
+  bool named = false;
+  static auto fields(auto& m) { return std::tie(m.default_value, m.ceiling, m.named); }
 };
 
+template <class T>
+struct Named {
+  std::string name;
+  T value{};
+  static auto fields(auto& m) { return std::tie(m.name, m.value); }
+};
+
+struct Rule {
+  Texts prefix;
+  Permission action = Permission::kDeny;
+  std::string reason;
+  std::uint32_t line = 0;
+  static auto fields(auto& m) { return std::tie(m.prefix, m.action, m.reason, m.line); }
+};
+
+struct Environment {
+  /// Patterns for what a request may set, and for what it may not even so.
+  Texts passed{"*"};
+  Texts barred;
+  std::vector<Named<std::string>> set;
+  static auto fields(auto& m) { return std::tie(m.passed, m.barred, m.set); }
+};
+
+/// Patterns. The strictest that matches wins, and a tool that matches none is denied.
+struct Tools {
+  Texts allow{"*"};
+  Texts confirm;
+  Texts deny;
+  static auto fields(auto& m) { return std::tie(m.allow, m.confirm, m.deny); }
+};
+
+/// docs/policy.md has each key. The values here are those of a key that is left out.
 struct Profile {
   std::string name;
-  std::vector<std::uint32_t> callers;
-  /// A back end that is not here is denied.
-  std::map<Backend, Permission> backends;
-  /// Whether a request may have any network at all. Native needs this.
-  bool network = false;
+  base::Who callers;
+  std::vector<Backend> backends{Backend::kNamespace};
   /// Where a request with an image may name a `user`. On Docker that means the host's root.
-  std::set<Backend> other_users;
-  Limit<double> timeout_seconds;
-  Limit<double> cpus;
-  Limit<std::uint64_t> memory_bytes;
-  Limit<std::uint64_t> pids;
+  std::vector<Backend> other_users;
+  bool native_root = false;
+  /// Only the built-in policy has this.
+  bool confirm_native = false;
+
+  Permission execute = Permission::kConfirm;
+  Permission writes = Permission::kAllow;
+  std::vector<Rule> rules;
+  Tools tools;
+  /// Unset: the calling host is asked.
+  std::optional<base::Who> approvers;
+  double approval_seconds = 600;
+
+  /// With every link resolved.
+  Texts workspaces;
+  /// The same as they were written, where that differs.
+  Texts workspace_aliases;
+  Texts read_only_paths;
+  /// The same with every link resolved.
+  Texts real_read_only_paths;
+  /// Absolute and resolved, or relative to the workspace.
+  Texts hidden_paths;
+  Texts protected_paths;
+  Texts images{kDefaultImage};
+  Environment env;
+
+  Limit<Network> network{Network::kNone, Network::kNone};
+  Limit<double> timeout_seconds{120, 120};
+  Limit<double> cpus{2, 2};
+  Limit<std::uint64_t> memory_bytes{1U << 30, 1U << 30};
+  Limit<std::uint64_t> pids{512, 512};
+  /// A default that does not fit in the memory limit gives way to half of that.
+  Limit<std::uint64_t> scratch_bytes{UINT64_MAX};
+  Limit<std::uint64_t> capture_bytes{256 << 10};
+  Limit<std::uint64_t> save_bytes{0};
+  Limit<std::uint64_t> body_chars{50'000};
+  Limit<std::uint64_t> preview_chars{8'000};
+  /// For each caller.
+  std::optional<std::uint64_t> concurrency;
+  std::optional<std::uint64_t> sandboxes;
+
+  /// The line of each key that the file has.
+  std::vector<Named<std::uint32_t>> lines;
+
+  static auto fields(auto& m) {
+    return std::tie(m.name, m.callers, m.backends, m.other_users, m.native_root, m.confirm_native, m.execute,
+                    m.writes, m.rules, m.tools, m.approvers, m.approval_seconds, m.workspaces,
+                    m.workspace_aliases, m.read_only_paths, m.real_read_only_paths, m.hidden_paths,
+                    m.protected_paths, m.images, m.env, m.network, m.timeout_seconds, m.cpus, m.memory_bytes,
+                    m.pids, m.scratch_bytes, m.capture_bytes, m.save_bytes, m.body_chars, m.preview_chars,
+                    m.concurrency, m.sandboxes, m.lines);
+  }
+
+  /// 0 if the key was left out.
+  [[nodiscard]] std::uint32_t line_of(std::string_view key) const;
+  /// For a message: "profile 'agents' (memory, line 12)".
+  [[nodiscard]] std::string cite(std::string_view key) const;
+  /// Whether a sandbox on this back end may have any network.
+  [[nodiscard]] bool allows_network(Backend backend) const;
+  /// A key that the native back end could not enforce, if the profile has one.
+  [[nodiscard]] std::optional<std::string> beyond_native() const;
+  [[nodiscard]] Permission tool(std::string_view tool_name) const;
+};
+
+struct Audit {
+  bool sync_each = false;
+  std::uint64_t rotate_bytes = 64 << 20;
+  /// RE2 patterns.
+  Texts redact;
+  static auto fields(auto& m) { return std::tie(m.sync_each, m.rotate_bytes, m.redact); }
 };
 
 struct Policy {
-  /// A caller who names no profile gets the first that lists them.
+  /// A caller who names no profile gets the first that lists them. The default one is first.
   std::vector<Profile> profiles;
+  Audit audit;
+  /// The SHA-256 of the file.
+  std::string hash = "built-in";
+  static auto fields(auto& m) { return std::tie(m.profiles, m.audit, m.hash); }
 
+  /// As a caller or as an approver.
   [[nodiscard]] bool admits(const Caller& caller) const;
+  [[nodiscard]] const Profile* find(std::string_view name) const;
   /// Throws POLICY_DENIED if the caller has no such profile.
   [[nodiscard]] const Profile& profile_for(const Caller& caller,
                                            const std::optional<std::string>& name) const;

@@ -41,7 +41,8 @@ void check_program(const ExecRequest& request) {
   for (const auto& [name, value] : request.env) {
     check_text("a name in env", name);
     if (name.empty() || name.find('=') != std::string::npos) {
-      invalid(fmt::format("'{:.100}' in env is not a variable's name", name));
+      // Up to the "=" only: this goes into the log, and what follows is a value.
+      invalid(fmt::format("'{:.100}' in env is not a variable's name", name.substr(0, name.find('=') + 1)));
     }
     check_text(fmt::format("env.{:.100}", name), value);
   }

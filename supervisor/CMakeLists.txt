@@ -1,10 +1,12 @@
 # What is pure in the supervisor, for the tests to link too.
-add_library(pinfold_output STATIC output/body.cpp output/capture.cpp output/plain_text.cpp output/sha256.cpp)
-target_link_libraries(pinfold_output PUBLIC pinfold_api pinfold_base PRIVATE OpenSSL::Crypto fmt::fmt-header-only)
+add_library(pinfold_output STATIC output/body.cpp output/capture.cpp output/plain_text.cpp)
+target_link_libraries(pinfold_output PUBLIC pinfold_api pinfold_sha256 PRIVATE fmt::fmt-header-only)
 
-add_executable(pinfold-supervisor
+# All but the log's writer, which the benchmark replaces to measure its cost.
+add_library(pinfold_supervisor OBJECT
   artifacts/store.cpp
-  exec/execution.cpp exec/job.cpp exec/output_pump.cpp exec/queue.cpp exec/report.cpp exec/stdin_feed.cpp
+  audit/records.cpp
+  exec/approvals.cpp exec/execution.cpp exec/job.cpp exec/output_pump.cpp exec/queue.cpp exec/report.cpp exec/stdin_feed.cpp
   exec/transfer.cpp
   loop/loop.cpp
   rpc/connection.cpp rpc/exec_json.cpp rpc/exec_methods.cpp rpc/file_methods.cpp rpc/json.cpp rpc/methods.cpp
@@ -12,20 +14,29 @@ add_executable(pinfold-supervisor
   sandboxes/counters.cpp sandboxes/helper_link.cpp sandboxes/init_link.cpp sandboxes/lasting.cpp
   sandboxes/registry.cpp sandboxes/sandbox.cpp
   confine.cpp main.cpp)
-target_link_libraries(pinfold-supervisor PRIVATE pinfold_output pinfold_policy Boost::headers OpenSSL::Crypto
+target_link_libraries(pinfold_supervisor PUBLIC pinfold_output pinfold_policy pinfold_audit Boost::headers
                       PkgConfig::cap PkgConfig::seccomp fmt::fmt-header-only nlohmann_json::nlohmann_json)
 # GCC 12 takes Asio's recycling of coroutine frames for a mismatched delete.
-target_compile_definitions(pinfold-supervisor PRIVATE
+target_compile_definitions(pinfold_supervisor PUBLIC
                            BOOST_ASIO_DISABLE_THREADS BOOST_ASIO_DISABLE_AWAITABLE_FRAME_RECYCLING)
-target_precompile_headers(pinfold-supervisor PRIVATE
+# And it warns of a lambda in a coroutine's frame, if that is not in the main file, as in a unity build.
+target_compile_options(pinfold_supervisor PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+target_precompile_headers(pinfold_supervisor PRIVATE
                           <utility> <boost/asio/awaitable.hpp> <fmt/format.h> <nlohmann/json.hpp>)
+add_executable(pinfold-supervisor audit/log.cpp)
+target_link_libraries(pinfold-supervisor PRIVATE pinfold_supervisor)
 pinfold_starts_fast(pinfold-supervisor)
 
-add_executable(pinfold-monitor monitor/helper.cpp monitor/listener.cpp monitor/main.cpp monitor/options.cpp
-               monitor/run_dir.cpp monitor/state.cpp)
-target_link_libraries(pinfold-monitor PRIVATE pinfold_policy pinfold_boost_process)
+# For `pinfold policy` too, which must read a file just as the daemon would.
+add_library(pinfold_policy_loader STATIC monitor/policy_file.cpp)
+target_link_libraries(pinfold_policy_loader PUBLIC pinfold_policy_file PRIVATE pinfold_sha256)
+
+add_executable(pinfold-monitor monitor/grants.cpp monitor/helper.cpp monitor/listener.cpp monitor/log_service.cpp
+               monitor/main.cpp monitor/options.cpp monitor/run_dir.cpp monitor/state.cpp)
+target_link_libraries(pinfold-monitor PRIVATE pinfold_policy_loader pinfold_audit pinfold_boost_process
+                      nlohmann_json::nlohmann_json)
 pinfold_starts_fast(pinfold-monitor)
 
 pinfold_has_heavy_headers(pinfold_output)
-pinfold_has_heavy_headers(pinfold-supervisor)
+pinfold_has_heavy_headers(pinfold_supervisor)
 pinfold_has_heavy_headers(pinfold-monitor)

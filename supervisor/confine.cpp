@@ -21,7 +21,8 @@ using base::check;
 // No way to bind or connect a socket, start a process, signal one, or make a link.
 constexpr std::string_view kAllowed =
     "accept4 brk clock_gettime close epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd2 exit exit_group "
-    "fchmod flock fstat fstatfs futex getdents64 getpid getrandom gettid gettimeofday madvise memfd_create "
+    "fchmod fdatasync flock fstat fstatfs futex getdents64 getpid getrandom gettid gettimeofday madvise "
+    "memfd_create "
     "mremap "
     "munmap "
     "newfstatat openat pipe2 poll ppoll pread64 read recvmsg renameat renameat2 restart_syscall "
@@ -46,7 +47,8 @@ void load_filter() {
   allow("mmap mprotect", {{2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0}});
   for (const int request : {FIONREAD, FIONBIO})
     allow("ioctl", {{1, SCMP_CMP_EQ, static_cast<scmp_datum_t>(request), 0}});
-  for (const int command : {F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL}) {
+  // Not F_SETFL, by which it could take O_APPEND off the log and write over old records.
+  for (const int command : {F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL}) {
     allow("fcntl", {{1, SCMP_CMP_EQ, static_cast<scmp_datum_t>(command), 0}});
   }
   // A pair of this type cannot be aimed at any address.

@@ -18,4 +18,17 @@ inline Error refusal(base::Cause cause, const std::string& message, int os_error
   return {kCodes.at(static_cast<std::size_t>(cause)), message, os_error};
 }
 
+/// The same for the exception being handled.
+inline Error current_refusal() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const base::Failure& failure) {
+    return refusal(failure.cause(), failure.what());
+  } catch (const std::exception& error) {
+    return {ErrorCode::kCommandUnavailable, error.what()};
+  }
+}
+
 }  // namespace pinfold::supervisor

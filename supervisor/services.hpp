@@ -3,6 +3,8 @@
 #include "pinfold/result.hpp"
 #include "policy/plan.hpp"
 #include "supervisor/artifacts/store.hpp"
+#include "supervisor/audit/log.hpp"
+#include "supervisor/exec/approvals.hpp"
 #include "supervisor/exec/queue.hpp"
 #include "supervisor/sandboxes/registry.hpp"
 
@@ -10,15 +12,18 @@ namespace pinfold::supervisor {
 
 /// What all connections share.
 struct Services {
-  policy::Policy policy;
+  /// A reload replaces it.
+  policy::Shared policy;
   policy::HostGaps gaps;
   ServerInfo info;
   /// For commands whose writes are denied.
   base::Filter deny_writes;
+  Log& log;
   Helpers helpers;
   ArtifactStore artifacts;
   Queue queue;
   Registry sandboxes{};
+  Approvals approvals{};
 };
 
 }  // namespace pinfold::supervisor

@@ -1,4 +1,5 @@
-// The monitor's one message to the supervisor. Closing the channel afterwards tells it to stop.
+// What the monitor and the supervisor say to each other. After `Setup`, each packet from the monitor brings a
+// `policy::Policy` in a memfd, and the channel's end means stop. The log has a channel of its own.
 #pragma once
 
 #include <cstdint>
@@ -34,21 +35,33 @@ struct Account {
 };
 
 /// Descriptors: the listener (a private daemon's one connection), the launcher's channel, the broker's, the
-/// artifacts' folder.
+/// artifacts' folder; and unless there is a `state_gap`, the log's channel, its lock and the daemon's marker.
 struct Setup {
-  /// Who started the daemon.
-  std::uint32_t owner = 0;
-  /// What to become, if that was root.
+  /// What to become, if root started the daemon.
   std::optional<Account> account;
   bool is_private = false;
-  bool docker_root = false;
   Bounds bounds;
   launcher::HostReport host;
-  /// Not empty if no artifact can be stored: why.
-  std::string store_gap;
+  /// Its id in the log.
+  std::string daemon;
+  /// Not empty if the state folder cannot be used: why.
+  std::string state_gap;
   static auto fields(auto& m) {
-    return std::tie(m.owner, m.account, m.is_private, m.docker_root, m.bounds, m.host, m.store_gap);
+    return std::tie(m.account, m.is_private, m.bounds, m.host, m.daemon, m.state_gap);
   }
 };
+
+/// Answered by the two descriptors of an `audit::OpenFile`, or by a string that says why not.
+struct OpenLog {};
+
+/// There are records to sync.
+struct Written {
+  /// No call that was recorded before this is still open.
+  std::uint64_t oldest_open = 0;
+  bool all_closed_for_good = false;
+  static auto fields(auto& m) { return std::tie(m.oldest_open, m.all_closed_for_good); }
+};
+
+using LogRequest = std::variant<OpenLog, Written>;
 
 }  // namespace pinfold::supervisor

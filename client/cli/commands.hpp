@@ -6,12 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "client/cli/parser.hpp"
 #include "pinfold/client.hpp"
 
 namespace pinfold::cli {
-
-/// Pinfold's own refusal or failure, as opposed to a command's.
-inline constexpr int kOwnFailure = 125;
 
 struct RunOptions {
   ExecRequest request;
@@ -23,6 +21,7 @@ struct RunOptions {
 struct ServeOptions {
   std::optional<std::string> socket;
   std::optional<std::string> state_dir;
+  std::optional<std::string> policy;
   std::optional<std::uint64_t> max_running;
   std::optional<std::uint64_t> max_queued;
   std::optional<std::uint64_t> artifact_quota_bytes;
@@ -49,9 +48,13 @@ int sandbox_list(const ClientOptions& where);
 int sandbox_borrow(const ClientOptions& where, const std::string& sandbox, const BorrowRequest& request);
 int sandbox_read(const ClientOptions& where, const std::string& sandbox, const std::string& path);
 int sandbox_write(const ClientOptions& where, const std::string& sandbox, const std::string& path,
-                  const WriteOptions& options);
+                  WriteOptions options, bool yes);
+
+int approvals_list(const ClientOptions& where, bool json);
 
 /// Shows the question on the terminal and reads the answer there. With no terminal, the answer is no.
 bool ask_on_terminal(const ApprovalRequest& approval);
+/// Those that ask on the terminal unless `yes`, and say when an approver is being waited for.
+ExecCallbacks approval_callbacks(bool yes);
 
 }  // namespace pinfold::cli

@@ -1,29 +1,16 @@
-// The `pinfold` command: its options and help. CLI11 is slow to compile, so only this file includes it.
+// The `pinfold` command: its subcommands and their help.
 
-#include <fcntl.h>
+#include <unistd.h>
 
-#include <filesystem>
-#include <iostream>
+#include <algorithm>
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
-
-#include "base/error.hpp"
 #include "base/locations.hpp"
 #include "base/units.hpp"
 #include "client/cli/commands.hpp"
-#include "client/cli/terminal.hpp"
-#include "pinfold/version.hpp"
+#include "client/cli/options.hpp"
 
 namespace pinfold::cli {
 namespace {
-
-constexpr const char* kExamples = R"(Examples:
-  pinfold run -- python3 -c 'print(6*7)'
-  pinfold run --memory 512M --timeout 90s -c 'make && make test'
-  pinfold serve --socket /tmp/pinfold.sock
-  pinfold doctor)";
 
 constexpr const char* kRunExamples = R"(Examples:
   pinfold run -- python3 -c 'print(6*7)'
@@ -35,7 +22,7 @@ Exits as the command did; 128+N for signal N, 124 for a deadline, 125 for Pinfol
 126 or 127 if the program could not start.)";
 
 constexpr const char* kServeExamples = R"(Examples:
-  sudo pinfold serve
+  sudo pinfold serve --policy /etc/pinfold/policy.toml
   pinfold serve --socket /tmp/pinfold.sock --state-dir ~/pinfold --artifact-quota 5G --artifact-expiry 7d)";
 
 constexpr const char* kSandboxExamples = R"(Examples, with `pinfold serve` running:
@@ -48,131 +35,50 @@ constexpr const char* kArtifactExamples = R"(Examples:
   pinfold artifact list
   pinfold artifact read ID > build.log)";
 
-std::string as_is(std::string_view text) { return std::string(text); }
+constexpr const char* kApprovalsExamples = R"(Examples, as one of a profile's approvers:
+  pinfold approvals list
+  pinfold approvals reject ID --reason 'use the staging database')";
 
-/// The daemon has its own current folder.
-std::string absolute(std::string_view path) {
-  if (path.empty()) throw base::Failure(base::Cause::kInvalid, "the path is empty");
-  return path == "." ? std::filesystem::current_path() : std::filesystem::absolute(path);
-}
+/// Subcommands that another program serves, so that this one need not load their libraries.
+struct Elsewhere {
+  const char* name;
+  const char* help;
+  const char* program;
+};
 
-template <class Enum>
-Enum named(std::string_view text) {
-  if (const auto value = from_name<Enum>(text)) return *value;
-  std::string names;
-  for (const std::string_view name : kNames<Enum>) names.append(names.empty() ? "" : ", ").append(name);
-  throw base::Failure(base::Cause::kInvalid, "'" + std::string(text) + "' is not one of " + names);
-}
+constexpr auto kElsewhere = std::to_array<Elsewhere>({
+    {"policy", "Check a policy file, or explain what it permits", "pinfold-admin"},
+    {"audit", "Verify, search or report on the log", "pinfold-admin"},
+});
 
-/// An option with one value each time that it is given. A value that `take` refuses is reported by option.
-CLI::Option* add_option(CLI::App& app, const std::string& name, const std::string& type,
-                        const std::string& help, const std::function<void(const std::string&)>& take) {
-  const auto take_all = [name, take](const CLI::results_t& values) {
-    try {
-      for (const std::string& value : values) take(value);
-    } catch (const base::Failure& failure) {
-      throw CLI::ValidationError(name, failure.what());
-    }
-    return true;
-  };
-  return app.add_option(name, take_all, help)
-      ->type_name(type)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-}
-
-template <class T, class Parse>
-CLI::Option* add_value(CLI::App& app, const std::string& name, const std::string& type,
-                       const std::string& help, std::optional<T>& target, Parse parse) {
-  return add_option(app, name, type, help,
-                    [&target, parse](const std::string& text) { target = parse(text); });
-}
-
-void set_pair(std::map<std::string, std::string>& pairs, const std::string& text, const char* otherwise) {
-  const std::size_t equals = text.find('=');
-  if (equals == std::string::npos && otherwise == nullptr) {
-    throw base::Failure(base::Cause::kInvalid, "'" + text + "' has no value: write " + text + "=VALUE");
-  }
-  pairs[text.substr(0, equals)] = equals == std::string::npos ? otherwise : text.substr(equals + 1);
-}
-
-void add_client_options(CLI::App& app, ClientOptions& where) {
-  add_value(app, "--socket", "PATH",
-            "The daemon's socket [$PINFOLD_SOCKET, a running daemon, else a private one]", where.socket,
-            as_is);
-  add_value(app, "--state-dir", "DIR", "Where a private daemon keeps artifacts", where.state_dir, absolute);
-}
-
-/// What `run` and `sandbox create` share.
-template <class Request>
-void add_sandbox_options(CLI::App& app, Request& request, bool& yes) {
-  Limits& limits = request.limits;
-  add_value(app, "--backend", "NAME", "namespace, docker, or native, which is not isolation [namespace]",
-            request.backend, named<Backend>);
-  add_value(app, "--profile", "NAME", "The policy's profile to run under", request.profile, as_is);
-  add_value(app, "--image", "NAME", "The root file system [the host's; docker: pinfold-base:local]",
-            request.image, as_is);
-  add_value(app, "--workspace", "DIR", "The folder that commands may change [.]", request.workspace,
-            absolute);
-  add_option(app, "--ro", "PATH", "Also show this path, read-only, in the sandbox; repeatable",
-             [&](const std::string& path) { request.read_only_paths.push_back(absolute(path)); });
-  add_value(app, "--network", "NAME", "none, host, or for docker bridge [none; native: host]",
-            request.network, named<Network>);
-  add_value(app, "--memory", "SIZE", "Such as 512M or 1.5g [1G]", limits.memory_bytes, base::parse_size);
-  add_value(app, "--cpus", "N", "CPU time, in cores, such as 0.5 [2]", limits.cpus, base::parse_number);
-  add_value(app, "--pids", "N", "Processes and threads [512]", limits.pids, base::parse_count);
-  add_value(app, "--scratch", "SIZE", "Room in /tmp, $HOME and the like [half the memory]",
-            limits.scratch_bytes, base::parse_size);
-  add_option(app, "--label", "NAME=VALUE", "Attach a label; repeatable",
-             [&](const std::string& text) { set_pair(request.labels, text, nullptr); });
-  app.add_flag("-y,--yes", yes, "Confirm without asking");
-}
-
-void add_run_options(CLI::App& app, RunOptions& options) {
-  ExecRequest& request = options.request;
-  add_value(app, "-c,--command", "SCRIPT", "Run this /bin/sh text in place of a program", request.command,
-            as_is)
-      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
-  add_value(app, "--sandbox", "ID", "Run in this lasting sandbox, not a fresh one", request.sandbox, as_is);
-  add_sandbox_options(app, request, options.yes);
-  add_value(app, "--user", "NAME", "With an image: run as this user of it, such as root", request.user,
-            as_is);
-  add_value(app, "--cwd", "DIR", "Where to start, relative to the workspace", request.cwd, as_is);
-  add_option(app, "-e,--env", "NAME[=VALUE]", "Set a variable, or pass on your own; repeatable",
-             [&](const std::string& text) { set_pair(request.env, text, std::getenv(text.c_str())); });
-  add_value(app, "--timeout", "TIME", "Such as 90s or 2m [2m]", request.timeout_seconds, base::parse_seconds);
-  add_value(app, "--save", "SIZE", "Also save each stream as an artifact, up to this size",
-            request.capture.save_bytes, base::parse_size);
-  app.add_flag("--merge-streams", request.merge_streams, "Send stderr to stdout, in the order written");
-  app.add_flag("-n,--no-stdin", options.no_stdin, "Leave stdin unread, and give the command /dev/null");
-  app.add_flag("--json", options.json, "Print the result as JSON in place of the output");
-}
-
-void add_serve_options(CLI::App& app, ServeOptions& options) {
-  add_value(app, "--socket", "PATH", "Where to listen [" + base::default_socket().value_or("") + "]",
+void add_serve_options(Command app, ServeOptions& options) {
+  app.value("--socket", "PATH", "Where to listen [" + base::default_socket().value_or("") + "]",
             options.socket, absolute);
-  add_value(app, "--state-dir", "DIR",
-            "Where artifacts are kept [" + base::default_state_dir().value_or("") + "]", options.state_dir,
+  app.value("--state-dir", "DIR",
+            "Where the log and artifacts are kept [" + base::default_state_dir().value_or("") + "]",
+            options.state_dir, absolute);
+  app.value("--policy", "FILE", "Who may run what; reloaded on SIGHUP [built in: only you]", options.policy,
             absolute);
-  add_value(app, "--max-running", "N", "Commands at once; a connection gets half [128]", options.max_running,
+  app.value("--max-running", "N", "Commands at once; a connection gets half [128]", options.max_running,
             base::parse_count);
-  add_value(app, "--max-queued", "N", "Commands that may wait; a connection gets half [2048]",
-            options.max_queued, base::parse_count);
-  add_value(app, "--artifact-quota", "SIZE", "Room for all artifacts [1G]", options.artifact_quota_bytes,
+  app.value("--max-queued", "N", "Commands that may wait; a connection gets half [2048]", options.max_queued,
+            base::parse_count);
+  app.value("--artifact-quota", "SIZE", "Room for all artifacts [1G]", options.artifact_quota_bytes,
             base::parse_size);
-  add_value(app, "--artifact-expiry", "TIME", "How long an artifact is kept [24h]",
+  app.value("--artifact-expiry", "TIME", "How long an artifact is kept [24h]",
             options.artifact_expiry_seconds, base::parse_seconds);
-  add_value(app, "--image-dir", "DIR",
+  app.value("--image-dir", "DIR",
             "Root file systems for the namespace back end [images, beside the programs' folder]",
             options.image_dir, absolute);
-  add_value(app, "--docker-socket", "PATH",
+  app.value("--docker-socket", "PATH",
             "The Docker engine's socket [$DOCKER_HOST, the system's, a rootless one]", options.docker_socket,
             absolute);
-  add_value(app, "--docker-runtime", "NAME", "The OCI runtime for containers [the engine's]",
+  app.value("--docker-runtime", "NAME", "The OCI runtime for containers [the engine's]",
             options.docker_runtime, as_is);
-  add_value(app, "--docker-timeout", "TIME", "For each call to the engine [30s]",
-            options.docker_timeout_seconds, base::parse_seconds);
-  app.add_flag("--allow-docker-root", options.allow_docker_root,
-               "Allow --user on Docker, where root is the host's root");
+  app.value("--docker-timeout", "TIME", "For each call to the engine [30s]", options.docker_timeout_seconds,
+            base::parse_seconds);
+  app.flag("--allow-docker-root", "Allow --user on Docker, where root is the host's root",
+           options.allow_docker_root);
 }
 
 std::uint32_t parse_mode(const std::string& text) {
@@ -185,70 +91,70 @@ std::uint32_t parse_mode(const std::string& text) {
 /// Every subcommand, with what its options are parsed into.
 class CommandLine {
  public:
-  CommandLine() {
-    app_.set_version_flag("--version", std::string("pinfold ") + kVersion);
-    app_.footer(kExamples)->require_subcommand(0, 1);
-    app_.get_formatter()->column_width(32);
-    run_app_ = &add(app_, "run", "Run a command: pinfold run [OPTIONS] -- PROGRAM ARG..., or -c SCRIPT",
-                    [this] { return run_command(); });
-    add_run_options(*run_app_->footer(kRunExamples), run_);
-    auto* serve_app = app_.add_subcommand("serve", "Run the daemon in the foreground");
-    add_serve_options(*serve_app->footer(kServeExamples), serve_);
-    actions_[serve_app] = [this] { return serve(serve_); };
-    add(app_, "doctor", "Try each back end and control, and give the remedy for what fails", [this] {
-      return doctor(where_);
-    }).footer("Exits with 1 if anything fails.");
-    add_sandbox_commands(group("sandbox", "Create, use and close lasting sandboxes", kSandboxExamples));
+  /// Only `wanted` is defined in full, as defining all would take a good part of a run's time.
+  std::vector<std::string>* define(Command root, std::string_view wanted) {
+    Command run_app = add(
+        root, "run", "Run a command: pinfold run [OPTIONS] -- PROGRAM ARG..., or -c SCRIPT",
+        [this] { return run_command(); }, kRunExamples);
+    if (wanted == "run") {
+      add_run_options(run_app);
+      return &run_.request.argv;
+    }
+    add_serve_options(
+        root.add(
+            "serve", "Run the daemon in the foreground", [this] { return serve(serve_); }, kServeExamples),
+        serve_);
+    add(
+        root, "doctor", "Try each back end and control, and give the remedy for what fails",
+        [this] { return doctor(where_); }, "Exits with 1 if anything fails.");
+    add_sandbox_commands(
+        add(root, "sandbox", "Create, use and close lasting sandboxes", {}, kSandboxExamples));
     add_artifact_commands(
-        group("artifact", "Publish, list, read or delete saved files and output", kArtifactExamples));
-  }
-
-  int dispatch(std::vector<std::string> words) {
-    // CLI11 would read "[a,b]" and the like in the program's arguments as its own syntax, so it never sees
-    // them.
-    if (const auto mark = std::ranges::find(words, "--"); mark != words.end() && words[0] == "run") {
-      run_.request.argv.assign(mark + 1, words.end());
-      words.erase(mark, words.end());
-    }
-    std::ranges::reverse(words);
-    try {
-      app_.parse(words);
-    } catch (const CLI::ParseError& error) {
-      if (error.get_exit_code() == 0) return app_.exit(error);
-      const bool stray = run_app_->parsed() && dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
-      say(error.what() + std::string(stray ? "; the program goes after --. " : ". ") + "See --help");
-      return kOwnFailure;
-    }
-    for (const auto& [subcommand, action] : actions_) {
-      if (subcommand->parsed()) return action();
-    }
-    std::cerr << app_.help();
-    return kOwnFailure;
+        add(root, "artifact", "Publish, list, read or delete saved files and output", {}, kArtifactExamples));
+    add_approvals_commands(
+        add(root, "approvals", "List and answer the calls that wait for you", {}, kApprovalsExamples));
+    for (const Elsewhere& other : kElsewhere) root.add(other.name, other.help);
+    return nullptr;
   }
 
  private:
-  CLI::App& add(CLI::App& parent, const std::string& name, const std::string& help,
-                std::function<int()> action) {
-    CLI::App* subcommand = parent.add_subcommand(name, help);
-    add_client_options(*subcommand, where_);
-    actions_[subcommand] = std::move(action);
-    return *subcommand;
+  Command add(Command parent, const std::string& name, const std::string& help, Action action,
+              const std::string& footer = "") {
+    const Command subcommand = parent.add(name, help, std::move(action), footer);
+    add_client_options(subcommand, where_);
+    return subcommand;
   }
 
-  CLI::App& group(const std::string& name, const std::string& help, const char* examples) {
-    CLI::App& parent = *app_.add_subcommand(name, help)->footer(examples)->require_subcommand(1);
-    add_client_options(parent, where_);
-    return parent;
-  }
-
-  CLI::App& with_sandbox(CLI::App& app) {
-    app.add_option("sandbox", id_, "The sandbox, or a borrowed handle")->required();
+  Command with_sandbox(Command app) {
+    app.argument("sandbox", "The sandbox, or a borrowed handle", id_);
     return app;
   }
 
-  CLI::App& with_path(CLI::App& app) {
-    with_sandbox(app).add_option("path", path_, "In the sandbox; relative to its workspace")->required();
+  Command with_path(Command app) {
+    with_sandbox(app).argument("path", "In the sandbox; relative to its workspace", path_);
     return app;
+  }
+
+  void add_yes(Command app) { app.flag("-y,--yes", "Confirm without asking", run_.yes); }
+
+  void add_run_options(Command app) {
+    add_exec_options(app, run_.request);
+    app.value("--sandbox", "ID", "Run in this lasting sandbox, not a fresh one", run_.request.sandbox, as_is);
+    app.flag("--merge-streams", "Send stderr to stdout, in the order written", run_.request.merge_streams);
+    app.flag("-n,--no-stdin", "Leave stdin unread, and give the command /dev/null", run_.no_stdin);
+    app.flag("--json", "Print the result as JSON in place of the output", run_.json);
+    add_scratch_workspace(app);
+    add_yes(app);
+  }
+
+  void add_scratch_workspace(Command app) {
+    app.flag("--no-workspace", "Start in an empty scratch folder", no_workspace_);
+  }
+
+  void choose_workspace(std::optional<std::string>& workspace) const {
+    if (workspace && no_workspace_)
+      throw Error(ErrorCode::kInvalidRequest, "give only one of --workspace and --no-workspace");
+    if (!workspace && !no_workspace_) workspace = absolute(".");
   }
 
   /// A lasting sandbox would end with a private daemon.
@@ -260,36 +166,37 @@ class CommandLine {
 
   int run_command() {
     ExecRequest& request = run_.request;
-    if (request.command.has_value() == !request.argv.empty()) {
-      throw Error(ErrorCode::kInvalidRequest, "give either a program after --, or a script with -c");
-    }
-    if (!request.workspace && !request.sandbox) request.workspace = absolute(".");
+    check_program_given(request);
+    if (!request.sandbox) choose_workspace(request.workspace);
     return run(request.sandbox ? daemon() : where_, run_);
   }
 
-  void add_sandbox_commands(CLI::App& parent) {
-    CLI::App& create = add(parent, "create", "Create one, and print its id", [this] {
-      if (!sandbox_.workspace) sandbox_.workspace = absolute(".");
+  void add_sandbox_commands(Command parent) {
+    Command create = add(parent, "create", "Create one, and print its id", [this] {
+      choose_workspace(sandbox_.workspace);
       return sandbox_create(daemon(), sandbox_, run_.yes);
     });
-    add_sandbox_options(create, sandbox_, run_.yes);
-    add_value(create, "--timeout", "TIME", "The most that one command gets", sandbox_.command_timeout_seconds,
-              base::parse_seconds);
-    add_value(create, "--idle-timeout", "TIME", "Close it after this long unused [never]",
-              sandbox_.idle_timeout_seconds, base::parse_seconds);
+    add_sandbox_options(create, sandbox_);
+    add_scratch_workspace(create);
+    add_yes(create);
+    create.value("--timeout", "TIME", "The most that one command gets", sandbox_.command_timeout_seconds,
+                 base::parse_seconds);
+    create.value("--idle-timeout", "TIME", "Close it after this long unused [never]",
+                 sandbox_.idle_timeout_seconds, base::parse_seconds);
     add(parent, "list", "List yours", [this] { return sandbox_list(daemon()); });
-    CLI::App& borrow = with_sandbox(add(parent, "borrow", "Print a narrower handle, for a child agent",
-                                        [this] { return sandbox_borrow(daemon(), id_, borrow_); }));
-    add_value(borrow, "--cwd", "DIR", "Where its commands start", borrow_.cwd, as_is);
-    add_value(borrow, "--writes", "NAME", "allow or deny", borrow_.writes, named<Writes>);
-    add_value(borrow, "--timeout", "TIME", "The most that one command gets", borrow_.command_timeout_seconds,
-              base::parse_seconds);
+    Command borrow = with_sandbox(add(parent, "borrow", "Print a narrower handle, for a child agent",
+                                      [this] { return sandbox_borrow(daemon(), id_, borrow_); }));
+    borrow.value("--cwd", "DIR", "Where its commands start", borrow_.cwd, as_is);
+    borrow.value("--writes", "NAME", "allow or deny", borrow_.writes, named<Writes>);
+    borrow.value("--timeout", "TIME", "The most that one command gets", borrow_.command_timeout_seconds,
+                 base::parse_seconds);
     with_path(add(parent, "read", "Write one of its files to stdout",
                   [this] { return sandbox_read(daemon(), id_, path_); }));
-    CLI::App& write = with_path(add(parent, "write", "Write stdin to one of its files",
-                                    [this] { return sandbox_write(daemon(), id_, path_, write_); }));
-    write.add_flag("--append", write_.append, "Add to the file's end");
-    add_value(write, "--mode", "OCTAL", "Such as 755", write_.mode, parse_mode);
+    Command write = with_path(add(parent, "write", "Write stdin to one of its files",
+                                  [this] { return sandbox_write(daemon(), id_, path_, write_, run_.yes); }));
+    add_yes(write);
+    write.flag("--append", "Add to the file's end", write_.append);
+    write.value("--mode", "OCTAL", "Such as 755", write_.mode, parse_mode);
     with_sandbox(add(parent, "stop", "End its processes and keep its files", [this] {
       Client(daemon()).stop_sandbox(id_);
       return 0;
@@ -300,24 +207,37 @@ class CommandLine {
     }));
   }
 
-  void add_artifact_commands(CLI::App& parent) {
-    CLI::App& publish =
+  void add_artifact_commands(Command parent) {
+    Command publish =
         with_path(add(parent, "publish", "Store a copy of a sandbox's workspace file, and print its id",
                       [this] { return artifact_publish(daemon(), id_, path_, publish_); }));
-    add_value(publish, "--name", "NAME", "[the file's]", publish_.name, as_is);
-    add_value(publish, "--media-type", "TYPE", "[by the name's ending]", publish_.media_type, as_is);
+    publish.value("--name", "NAME", "[the file's]", publish_.name, as_is);
+    publish.value("--media-type", "TYPE", "[by the name's ending]", publish_.media_type, as_is);
     add(parent, "list", "List your artifacts", [this] { return artifact_list(where_); });
-    add(parent, "read", "Write an artifact to stdout", [this] { return artifact_read(where_, id_); })
-        .add_option("id", id_, "The artifact")
-        ->required();
-    add(parent, "delete", "Delete artifacts", [this] { return artifact_delete(where_, ids_); })
-        .add_option("id", ids_, "The artifacts")
-        ->required();
+    add(parent, "read", "Write an artifact to stdout", [this] {
+      return artifact_read(where_, id_);
+    }).argument("id", "The artifact", id_);
+    add(parent, "delete", "Delete artifacts", [this] {
+      return artifact_delete(where_, ids_);
+    }).argument("id", "The artifacts", ids_);
   }
 
-  CLI::App app_{"Runs commands in sandboxes, under limits and deadlines.", "pinfold"};
-  CLI::App* run_app_ = nullptr;
-  std::map<const CLI::App*, std::function<int()>> actions_;
+  void add_approvals_commands(Command parent) {
+    add(parent, "list", "Show each call that you may answer for", [this] {
+      return approvals_list(daemon(), run_.json);
+    }).flag("--json", "One JSON object a line", run_.json);
+    add(parent, "approve", "Let one call go ahead", [this] {
+      Client(daemon()).approve(id_);
+      return 0;
+    }).argument("id", "The approval", id_);
+    Command reject = add(parent, "reject", "Refuse one call", [this] {
+      Client(daemon()).reject(id_, reason_);
+      return 0;
+    });
+    reject.argument("id", "The approval", id_);
+    reject.value("--reason", "TEXT", "What the caller is told", reason_, as_is);
+  }
+
   ClientOptions where_;
   RunOptions run_;
   ServeOptions serve_;
@@ -327,6 +247,8 @@ class CommandLine {
   PublishOptions publish_;
   std::string id_;
   std::string path_;
+  std::string reason_;
+  bool no_workspace_ = false;
   std::vector<std::string> ids_;
 };
 
@@ -335,16 +257,14 @@ class CommandLine {
 
 int main(int argc, char** argv) {
   using namespace pinfold;
-  // If one of these is closed, the daemon's socket would take its number and be sent the command's output.
-  for (int fd = 0; fd < 3; ++fd) {
-    if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) < 0) return cli::kOwnFailure;
-  }
-  try {
-    return cli::CommandLine().dispatch({argv + 1, argv + argc});
-  } catch (const Error& error) {
-    cli::say(std::string(error.what()) + " (" + std::string(name_of(error.code())) + ")");
-  } catch (const std::exception& error) {
-    cli::say(error.what());
-  }
-  return cli::kOwnFailure;
+  const std::string_view wanted = argc > 1 ? argv[1] : "";
+  cli::CommandLine command_line;
+  return cli::run_program({argv + 1, argv + argc}, [&](cli::Command root) {
+    for (const cli::Elsewhere& other : cli::kElsewhere) {
+      if (wanted != other.name) continue;
+      const std::string program = base::own_program_dir() + "/" + other.program;
+      base::check(::execv(program.c_str(), argv), "start", program);
+    }
+    return command_line.define(root, wanted);
+  });
 }

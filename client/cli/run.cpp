@@ -144,7 +144,7 @@ int run(const ClientOptions& where, RunOptions options) {
   ExecRequest& request = options.request;
   request.stdin_open = !options.no_stdin && !stdin_is_null();
   const auto interruption = std::make_shared<Interruption>();
-  ExecCallbacks callbacks;
+  ExecCallbacks callbacks = approval_callbacks(options.yes);
   callbacks.on_approval = [&](const ApprovalRequest& approval) {
     interruption->asking = !options.yes;
     const bool approved = options.yes || ask_on_terminal(approval);

@@ -9,9 +9,7 @@
 namespace pinfold::cli {
 
 int sandbox_create(const ClientOptions& where, const SandboxRequest& request, bool yes) {
-  const SandboxInfo info = Client(where).create_sandbox(
-      request,
-      {.on_approval = [yes](const ApprovalRequest& approval) { return yes || ask_on_terminal(approval); }});
+  const SandboxInfo info = Client(where).create_sandbox(request, approval_callbacks(yes));
   for (const std::string& warning : info.warnings) say("warning: " + warning);
   write_fully(STDOUT_FILENO, info.id + "\n");
   return 0;
@@ -39,7 +37,10 @@ int sandbox_read(const ClientOptions& where, const std::string& sandbox, const s
 }
 
 int sandbox_write(const ClientOptions& where, const std::string& sandbox, const std::string& path,
-                  const WriteOptions& options) {
+                  WriteOptions options, bool yes) {
+  const ExecCallbacks callbacks = approval_callbacks(yes);
+  options.on_approval = callbacks.on_approval;
+  options.on_approval_pending = callbacks.on_approval_pending;
   Client(where).write_file(sandbox, path, read_stdin, options);
   return 0;
 }

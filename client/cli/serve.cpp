@@ -15,11 +15,15 @@ int serve(const ServeOptions& options) {
   if (!socket) socket = base::default_socket();
   if (!socket || socket->empty())
     throw Error(ErrorCode::kInvalidRequest, "there is no socket path: pass --socket");
+  if (options.policy && options.allow_docker_root)
+    throw Error(ErrorCode::kInvalidRequest,
+                "--allow-docker-root is for the built-in policy: in a file, set other_users");
   if (options.max_running == 0U) throw Error(ErrorCode::kInvalidRequest, "--max-running must be at least 1");
 
   std::vector<std::string> words{base::own_program_dir() + "/pinfold-monitor", "socket=" + *socket};
   for (const auto& [key, value] : {std::pair("state_dir=", options.state_dir),
                                    {"image_dir=", options.image_dir},
+                                   {"policy=", options.policy},
                                    {"docker_socket=", options.docker_socket},
                                    {"docker_runtime=", options.docker_runtime}}) {
     if (value) words.push_back(key + *value);

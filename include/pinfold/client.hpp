@@ -19,13 +19,6 @@ class Link;
 struct Call;
 }  // namespace detail
 
-/// The daemon's question before it runs something that the policy wants confirmed.
-struct ApprovalRequest {
-  /// What would run, and where, with the policy's defaults filled in.
-  ExecRequest request;
-  std::string rule;
-};
-
 /// Callbacks run one at a time on the client's own thread, and must not wait on that client.
 /// An exception from one cancels the command, and is rethrown by `wait`.
 struct ExecCallbacks {
@@ -33,6 +26,8 @@ struct ExecCallbacks {
   std::function<void(Stream, std::string_view)> on_output{};
   /// Returns true to approve. Unset: every such question is answered no.
   std::function<bool(const ApprovalRequest&)> on_approval{};
+  /// The question has gone to the profile's approvers instead. Only its id, rule and expiry are filled in.
+  std::function<void(const ApprovalRequest&)> on_approval_pending{};
 };
 
 /// A command in flight. Copies refer to the same command, and dropping them does not cancel it.
@@ -59,7 +54,7 @@ struct ClientOptions {
   /// The daemon's socket. Unset: $PINFOLD_SOCKET, else this user's daemon, else the system's,
   /// else a private daemon that ends with the client.
   std::optional<std::string> socket{};
-  /// Where a private daemon keeps artifacts. Unset: the default of `pinfold serve`.
+  /// Where a private daemon keeps its log and artifacts. Unset: the default of `pinfold serve`.
   std::optional<std::string> state_dir{};
   /// The folder that holds Pinfold's programs. Unset: this program's own folder, else $PATH.
   std::optional<std::string> program_dir{};
@@ -84,7 +79,7 @@ class Client {
   /// Sends the request and returns at once. The request must fit in one 16 MiB line.
   Execution start(const ExecRequest& request, ExecCallbacks callbacks = {});
 
-  /// Only `callbacks.on_approval` is used, for a native sandbox.
+  /// Only the callbacks for approval are used.
   SandboxInfo create_sandbox(const SandboxRequest& request, ExecCallbacks callbacks = {});
   std::vector<SandboxInfo> list_sandboxes();
   /// Returns a handle to use in place of the sandbox's id.
@@ -110,6 +105,12 @@ class Client {
   void read_artifact(const std::string& id, const std::function<void(std::string_view)>& on_chunk);
   std::string read_artifact(const std::string& id);
   void delete_artifact(const std::string& id);
+
+  /// For one of a profile's approvers: other users' calls that wait for an answer, oldest first.
+  std::vector<ApprovalRequest> list_approvals();
+  void approve(const std::string& approval);
+  /// The caller is told `reason`.
+  void reject(const std::string& approval, const std::string& reason = "");
 
  private:
   std::shared_ptr<detail::Link> link_;

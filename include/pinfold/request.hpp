@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -97,10 +98,36 @@ struct BorrowRequest {
   std::optional<double> command_timeout_seconds{};
 };
 
+/// The daemon's question before it does something that the policy wants confirmed.
+struct ApprovalRequest {
+  /// What would run, and where, with the policy's defaults filled in.
+  ExecRequest request;
+  std::string rule;
+  /// The question's id.
+  std::string approval;
+  /// "exec", "sandbox.create" or "file.write".
+  std::string method;
+  std::uint32_t caller_uid = 0;
+  std::string caller_program;
+  double expires_unix = 0;
+
+  /// For "file.write". With no `offset` it appends.
+  std::string path;
+  std::string content;
+  std::optional<std::uint64_t> offset;
+  std::optional<std::uint32_t> mode;
+
+  /// As it came over the wire, with any fields that this library does not know.
+  std::string json;
+};
+
 struct WriteOptions {
   bool append = false;
   /// Permission bits, such as 0755.
   std::optional<std::uint32_t> mode{};
+  /// As in `ExecCallbacks`. Where writes need confirming, each chunk of 512 KiB is asked about.
+  std::function<bool(const ApprovalRequest&)> on_approval{};
+  std::function<void(const ApprovalRequest&)> on_approval_pending{};
 };
 
 struct PublishOptions {

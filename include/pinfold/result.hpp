@@ -108,6 +108,8 @@ struct ServerInfo {
   std::string cgroup;
   /// What this host lacks, with the remedy.
   std::vector<std::string> warnings;
+  /// The SHA-256 of the policy file in force, or "built-in".
+  std::string policy;
 };
 
 }  // namespace pinfold

@@ -13,6 +13,7 @@
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
+#include "isolation/grants.hpp"
 #include "isolation/init_messages.hpp"
 #include "isolation/launcher/host_trees.hpp"
 #include "isolation/launcher/mounts.hpp"
@@ -89,6 +90,10 @@ Environment enter_native(const Launch& launch) {
   join_cgroups(launch.cgroup);
   if (launch.shared.privileged) base::become_user(caller.uid, caller.gid, caller.groups);
   const base::Fd workspace = open_callers_path(launch.request.workspace.value_or("/"), true);
+  if (launch.request.workspace) {
+    check_within_grant(launch.grant,
+                       base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(workspace.get())), true);
+  }
   if (::fchdir(workspace.get()) != 0) throw Failure(errno, "enter the workspace").blaming_caller();
   const passwd* entry = ::getpwuid(caller.uid);
   return entry != nullptr ? environment_of(entry->pw_name, entry->pw_dir)

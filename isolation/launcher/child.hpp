@@ -31,6 +31,7 @@ struct Shared {
 struct Launch {
   const Shared& shared;
   const Create& request;
+  const Grant& grant;
   const base::Caller& caller;
   /// Of the sandbox's block. Used only if privileged.
   uid_t first_host_id;

@@ -3,8 +3,12 @@
 #include <linux/openat2.h>
 
 #include <algorithm>
+#include <array>
+
+#include <climits>
 
 #include "base/files.hpp"
+#include "isolation/grants.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/users.hpp"
 
@@ -17,8 +21,18 @@ using base::is_within;
 
 std::string real_path_of(int proc, int fd) { return base::read_link(proc, "self/fd/" + std::to_string(fd)); }
 
-/// `paths` are sorted, so an outer one comes before those that it covers.
-std::vector<Hidden> find_hidden(const std::vector<std::string>& paths) {
+/// What is hidden from a sandbox that is shown these folders. Outer paths first, less those that they cover.
+std::vector<Hidden> find_hidden(const Launch& launch, const std::vector<std::string>& shown) {
+  std::vector<std::string> paths = launch.shared.hidden_paths;
+  for (const std::string& folder : shown) {
+    for (const std::string& path : anchored(launch.grant, launch.grant.hidden_paths, folder)) {
+      paths.push_back(path);
+      // If it is a link, so is what it leads to.
+      if (std::array<char, PATH_MAX> real{}; ::realpath(path.c_str(), real.data()) != nullptr)
+        paths.emplace_back(real.data());
+    }
+  }
+  std::ranges::sort(paths);
   std::vector<Hidden> found;
   for (const std::string& path : paths) {
     struct stat status{};
@@ -30,24 +44,26 @@ std::vector<Hidden> find_hidden(const std::vector<std::string>& paths) {
   return found;
 }
 
-void check_shareable(const std::string& real_path, const std::vector<Hidden>& hidden) {
-  base::check_shareable(real_path);
+void check_not_hidden(const std::string& real_path, const std::vector<Hidden>& hidden) {
   if (std::ranges::any_of(hidden, [&](const Hidden& path) { return is_within(real_path, path.real_path); })) {
-    throw Failure(Cause::kDenied,
-                  real_path + " is a daemon's socket, state or images, which no sandbox may see");
+    throw Failure(Cause::kDenied, real_path +
+                                      " is hidden by the policy, or is a daemon's socket, state, images or "
+                                      "policy, which no sandbox may see");
   }
 }
 
-HostTree clone_callers_tree(const Launch& launch, int proc, const std::string& path, bool is_workspace,
-                            const std::vector<Hidden>& hidden) {
+HostTree clone_callers_tree(const Launch& launch, int proc, const std::string& path, bool is_workspace) {
   std::optional<ActingAs> acting;
   if (launch.shared.privileged) acting.emplace(launch.caller);
   const base::Fd source = open_callers_path(path, is_workspace);
   acting.reset();
 
   HostTree host{.real_path = real_path_of(proc, source.get()), .given_path = path};
-  check_shareable(host.real_path, hidden);
-  host.tree = clone_tree(source.get(), "", kNoSuid | kNoDev | (is_workspace ? 0 : kReadOnly));
+  check_within_grant(launch.grant, host.real_path, is_workspace);
+  base::check_shareable(host.real_path);
+  const bool writable = is_workspace && !launch.grant.read_only_workspace &&
+                        !base::is_within_any(host.real_path, protected_around(launch.grant, host.real_path));
+  host.tree = clone_tree(source.get(), "", kNoSuid | kNoDev | (writable ? 0 : kReadOnly));
   if (!launch.shared.privileged) return host;
 
   // The sandbox's user stands in for the caller, and so can do no more there than the caller could.
@@ -71,9 +87,12 @@ HostTree clone_callers_tree(const Launch& launch, int proc, const std::string& p
 
 base::Fd open_callers_path(const std::string& path, bool is_workspace) {
   try {
-    return base::open_resolving(AT_FDCWD, path, O_PATH | (is_workspace ? O_DIRECTORY : 0),
-                                RESOLVE_NO_MAGICLINKS,
-                                is_workspace ? "open the workspace" : "open the read-only path");
+    base::Fd opened =
+        base::open_resolving(AT_FDCWD, path, O_PATH | (is_workspace ? O_DIRECTORY : 0), RESOLVE_NO_MAGICLINKS,
+                             is_workspace ? "open the workspace" : "open the read-only path");
+    if (is_workspace && !base::Fd(::openat(opened.get(), ".", O_PATH | O_CLOEXEC)))
+      throw Failure(errno, "enter the workspace", path);
+    return opened;
   } catch (const Failure& failure) {
     throw failure.blaming_caller();
   }
@@ -99,14 +118,17 @@ base::Fd clone_image(const Launch& launch, int users) {
 }
 
 HostTrees clone_host_trees(const Launch& launch, int proc) {
-  HostTrees trees{.hidden = find_hidden(launch.shared.hidden_paths)};
+  HostTrees trees;
+  std::vector<std::string> shown{""};  // For the absolute paths, which the system folders may hold.
   if (launch.request.workspace) {
-    trees.workspace = clone_callers_tree(launch, proc, *launch.request.workspace, true, trees.hidden);
+    trees.workspace = clone_callers_tree(launch, proc, *launch.request.workspace, true);
     trees.workspace_is_anothers = launch.caller.uid == 0;
+    shown.push_back(trees.workspace->real_path);
   }
-  for (const std::string& path : launch.request.read_only_paths) {
-    trees.read_only.push_back(clone_callers_tree(launch, proc, path, false, trees.hidden));
-  }
+  for (const std::string& path : launch.request.read_only_paths)
+    shown.push_back(trees.read_only.emplace_back(clone_callers_tree(launch, proc, path, false)).real_path);
+  trees.hidden = find_hidden(launch, shown);
+  for (const std::string& path : shown) check_not_hidden(path, trees.hidden);
   std::ranges::sort(trees.read_only, {}, &HostTree::real_path);
   return trees;
 }

@@ -68,16 +68,21 @@ void Launcher::answer_one() {
 }
 
 void Launcher::identify(std::uint64_t ticket, int connection) {
-  const base::Caller caller = base::caller_of(connection, setup_.socket_path);
+  base::Caller caller = base::caller_of(connection, setup_.socket_path);
   base::refuse_if_sandboxed(caller);
-  reply({ticket, Identity{caller.uid, caller.gid, caller.pid}});
+  try {
+    caller.program = base::read_link(AT_FDCWD, "/proc/" + std::to_string(caller.pid) + "/exe");
+  } catch (const Failure&) {
+    caller.program.clear();  // It has exited, or is not dumpable.
+  }
+  reply({ticket, caller});
 }
 
 void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd connection) {
   const base::Caller caller = base::caller_of(connection.get(), setup_.socket_path);
   connection.reset();
   if (sandboxes_.contains(ticket)) throw Failure(Cause::kInvalid, "the ticket is in use");
-  check_granted(setup_.grants, caller, request);
+  const Grant& grant = find_grant(grants, caller, request);
   const bool container = request.kind == Kind::kDocker;
   if (container && (!shared_.privileged || !request.workspace || setup_.run_dir.empty())) {
     throw Failure(Cause::kInvalid, "there is no workspace to attach");
@@ -85,12 +90,13 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
 
   Sandbox sandbox{.id_block = free_id_block(),
                   .cgroup = cgroups_.create(ticket, container ? Limits{} : request.limits),
-                  .mount_point = container ? workspace_mount(setup_.run_dir, caller.uid, ticket) : ""};
+                  .mount_point = container ? workspace_mount(setup_.run_dir, caller.uid, grant, ticket) : ""};
   const CgroupAccess access = sandbox.cgroup.open();
   const auto [ours, theirs] = base::make_channel();
   sandbox.init = start_child(
       {.shared = shared_,
        .request = request,
+       .grant = grant,
        .caller = caller,
        .first_host_id = base::kFirstOwnId + (container ? 0 : (1 + sandbox.id_block) * kIdsPerBlock),
        .cgroup = access,

@@ -31,6 +31,8 @@ class Launcher {
   void tidy();
   void release_all();
 
+  Grants grants;
+
  private:
   struct Sandbox {
     /// 0 once reaped.

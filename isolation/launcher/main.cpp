@@ -23,6 +23,7 @@
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/process.hpp"
+#include "isolation/grants.hpp"
 #include "isolation/launcher/launcher.hpp"
 
 namespace pinfold::launcher {
@@ -51,9 +52,14 @@ void serve() {
 
   std::array<pollfd, 3> watched{
       {{child_signals.get(), POLLIN, 0}, {supervisor.get(), POLLIN, 0}, {kMonitor, POLLIN, 0}}};
-  while (launcher.connected() && watched[2].revents == 0) {
+  while (launcher.connected()) {
     ::poll(watched.data(), watched.size(), launcher.destroying() ? kRetryMs : -1);
-    if (watched[1].revents != 0) launcher.answer_one();
+    // New grants first: the supervisor hears of a reload after we do, so its requests may need them.
+    if (watched[2].revents != 0) {
+      if (!receive_grants(kMonitor, launcher.grants)) break;
+    } else if (watched[1].revents != 0) {
+      launcher.answer_one();
+    }
     if (watched[0].revents != 0) base::drain_signals(child_signals.get());
     launcher.tidy();
   }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/files.hpp"
+#include "isolation/grants.hpp"
 #include "isolation/launcher/image.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
@@ -76,17 +77,18 @@ class NewRoot {
 
   void add_scratch() {
     const uid_t user = (launch_.shared.privileged ? launch_.first_host_id : 0) + kSandboxId;
-    const auto add = [&](const char* name, mode_t mode, const char* path) {
+    const auto add = [&](const char* name, mode_t mode, const char* path, std::uint64_t attributes = 0) {
       check(::mkdirat(scratch_.get(), name, 0), "mkdir", path);
       check(::fchmodat(scratch_.get(), name, mode, 0), "chmod", path);
       check(::fchownat(scratch_.get(), name, user, user, 0), "chown", path);
-      mount(clone_tree(scratch_.get(), name, 0), path);
+      mount(clone_tree(scratch_.get(), name, attributes), path);
     };
     add("tmp", 01777, "/tmp");
     add("var-tmp", 01777, "/var/tmp");
     add("shm", 01777, "/dev/shm");
     add("home", 0700, kHome);
-    if (!launch_.request.workspace) add("workspace", 0755, kWorkspace);
+    if (!launch_.request.workspace)
+      add("workspace", 0755, kWorkspace, launch_.grant.read_only_workspace ? kReadOnly : 0);
   }
 
   void add_read_only(const HostTree& host, bool in_workspace) {
@@ -121,7 +123,12 @@ class NewRoot {
   }
 
   /// After every step that makes a mount point, so that none is ever made in the workspace.
-  void add_workspace(const HostTree& host) { share(host.tree, host.real_path, kWorkspace); }
+  void add_workspace(const HostTree& host) {
+    share(host.tree, host.real_path, kWorkspace);
+    for (const std::string& path : protected_around(launch_.grant, host.real_path)) {
+      if (base::is_within(path, host.real_path)) protect_nearest(path.substr(host.real_path.size()));
+    }
+  }
 
   [[nodiscard]] base::Fd clone_workspace() const {
     return clone_tree(open_under(root_.get(), kWorkspace).get(), "", 0);
@@ -131,6 +138,25 @@ class NewRoot {
   void protect(const std::string& rest) {
     const base::Fd target = open_pinned(kWorkspace, rest);
     attach(clone_tree(target.get(), "", kReadOnly).get(), target.get(), rest);
+  }
+
+  /// Protects as much of `path` as exists, so that the rest cannot be made: all of .git if it has no hooks,
+  /// or is a worktree's file. If none of it does, nothing is: a mount point would stay in the workspace.
+  void protect_nearest(const std::string& path) {
+    std::string rest;
+    for (const std::string& name : base::split(path, '/')) {
+      const base::Fd found =
+          find_under(root_.get(), std::string(kWorkspace).append(rest).append("/").append(name));
+      if (!found) break;
+      rest.append("/").append(name);
+      const mode_t mode = base::status_of(found.get()).st_mode;
+      if (S_ISLNK(mode))
+        throw base::Failure(
+            base::Cause::kDenied,
+            "the policy protects " + path + " in the workspace, which cannot be done through a link");
+      if (!S_ISDIR(mode)) break;
+    }
+    if (!rest.empty()) protect(rest);
   }
 
   void finish(int proc) {

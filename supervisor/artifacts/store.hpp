@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "base/fd.hpp"
+#include "base/sha256.hpp"
 #include "pinfold/result.hpp"
 #include "supervisor/loop/loop.hpp"
-#include "supervisor/output/sha256.hpp"
 #include "supervisor/setup.hpp"
 
 namespace pinfold::supervisor {
@@ -40,7 +40,7 @@ class ArtifactStore {
     std::uint32_t owner_;
     Artifact artifact_;
     base::Fd file_;
-    Sha256 hash_;
+    base::Sha256 hash_;
     bool committed_ = false;
   };
 

@@ -2,6 +2,7 @@
 
 #include "base/codec.hpp"
 #include "base/files.hpp"
+#include "supervisor/audit/records.hpp"
 #include "supervisor/errors.hpp"
 #include "supervisor/ids.hpp"
 
@@ -29,25 +30,48 @@ init::Program program_of(const ExecRequest& request, bool script_on_fd) {
 
 }  // namespace
 
-Execution::Execution(Services& services, Requester& requester, policy::Plan plan,
-                     std::shared_ptr<Lasting> lasting)
+Execution::Execution(Services& services, Requester& requester, ExecRequest request)
     : Job(services, requester),
-      plan_(std::move(plan)),
-      id_(random_id()),
-      lasting_(std::move(lasting)),
+      request_(std::move(request)),
+      plan_(decide(request_)),
       stdout_(Stream::kStdout, plan_, requester, services.artifacts),
       stderr_(Stream::kStderr, plan_, requester, services.artifacts) {
-  const ExecRequest& request = plan_.request;
-  if (request.deadline_unix) task_end_ = loop::after(*request.deadline_unix - loop::unix_now());
-  if (request.stdin_data) stdin_.write(*request.stdin_data, [](bool) {});
-  if (!request.stdin_open) stdin_.close();
+  if (request_.deadline_unix) task_end_ = loop::after(*request_.deadline_unix - loop::unix_now());
+  if (request_.stdin_data) stdin_.write(*request_.stdin_data, [](bool) {});
+  if (!request_.stdin_open) stdin_.close();
+}
+
+policy::Plan Execution::decide(ExecRequest request) {
+  const policy::Caller& caller = requester_.caller();
+  if (!request.sandbox) return policy::decide(services_.policy, services_.gaps, caller, std::move(request));
+  const Handle handle = services_.sandboxes.find(caller.uid, *request.sandbox);
+  handle.sandbox->check_usable();
+  lasting_ = handle.sandbox;
+  return policy::decide_within(services_.policy, caller, lasting_->plan(), handle.rights, std::move(request));
+}
+
+Json Execution::place_record() const {
+  return lasting_ ? sandbox_record(lasting_->id(), *plan_.request.sandbox) : Json::object();
 }
 
 Task<ExecResult> Execution::run() {
-  co_await get_approval(id_, plan_);
+  const bool asks = plan_.confirm.has_value();
+  if (asks) {
+    Json details = place_record();
+    details["method"] = "exec";
+    co_await get_approval(plan_, [this] { return decide(request_); }, std::move(details));
+  }
+  request_ = {};
+  if (!asks || !stopped()) {
+    services_.log.require(audit::kExecStart, id(), [this] {
+      Json record = plan_record(requester_.caller(), plan_);
+      record.update(place_record());
+      return record;
+    });
+  }
   InitLink* init = nullptr;
   if (lasting_) {
-    init = co_await get_keeper(lasting_, false);
+    init = co_await get_keeper(lasting_, *plan_.profile, false);
   } else {
     init = co_await get_fresh_sandbox();
   }
@@ -72,8 +96,11 @@ Task<ExecResult> Execution::run() {
 
 ExecResult Execution::report(OutputPump::Output out, OutputPump::Output err) {
   ExecResult result = judge(plan_, observed_);
-  result.id = id_;
+  result.id = id();
   add_output(result, std::move(out), std::move(err), plan_, services_.artifacts, requester_.caller().uid);
+  conclude(
+      audit::kExecResult, [&result] { return result_record(result); }, ErrorCode::kCommandOutcomeUnknown,
+      result.started ? "the command ran" : "the command did not run");
   return result;
 }
 
@@ -89,7 +116,7 @@ void Execution::resume() {
 }
 
 Task<InitLink*> Execution::get_fresh_sandbox() {
-  co_await get_turn();
+  co_await get_turn(*plan_.profile);
   if (stopped()) co_return nullptr;
   Sandbox& sandbox =
       fresh_.emplace(services_.helpers, plan_, requester_.connection(), [this] { wakeup_.notify(); });
@@ -132,7 +159,10 @@ Task<void> Execution::run_on(InitLink& init) {
 /// No result leaves while a process of the command could still be acting.
 Task<void> Execution::end_by_force() {
   if (lasting_) {
-    if (!observed_.halted) lasting_->begin_stop(std::nullopt);
+    if (!observed_.halted) {
+      lasting_->tell("sandbox.stop", "a command's processes could not be ended alone");
+      lasting_->begin_stop(std::nullopt);
+    }
     co_await lasting_->await_stop(false);
   } else {
     fresh_->destroy();

@@ -14,8 +14,8 @@ namespace pinfold::supervisor {
 
 class Execution final : public Job {
  public:
-  /// With a null `lasting`, it gets a fresh sandbox.
-  Execution(Services& services, Requester& requester, policy::Plan plan, std::shared_ptr<Lasting> lasting);
+  /// Throws if the policy refuses it.
+  Execution(Services& services, Requester& requester, ExecRequest request);
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
   ~Execution() override { stdin_.abandon(); }
@@ -28,6 +28,10 @@ class Execution final : public Job {
   StdinFeed* open_stdin() override { return plan_.request.stdin_open ? &stdin_ : nullptr; }
 
  private:
+  /// Also finds `lasting_`.
+  policy::Plan decide(ExecRequest request);
+  /// The members of a record that name its sandbox.
+  [[nodiscard]] Json place_record() const;
   /// Null if stopped.
   loop::Task<InitLink*> get_fresh_sandbox();
   loop::Task<void> run_on(InitLink& init);
@@ -37,9 +41,11 @@ class Execution final : public Job {
   Reading read_counters() { return lasting_ ? lasting_->read() : fresh_->read(); }
   ExecResult report(OutputPump::Output out, OutputPump::Output err);
 
-  policy::Plan plan_;
-  std::string id_;
+  /// Null for a fresh sandbox.
   std::shared_ptr<Lasting> lasting_;
+  /// Kept until it is approved.
+  ExecRequest request_;
+  policy::Plan plan_;
   std::optional<Sandbox> fresh_;
   StdinFeed stdin_;
   OutputPump stdout_;

@@ -8,14 +8,29 @@
 
 #include <fmt/format.h>
 
+#include "supervisor/audit/records.hpp"
+#include "supervisor/rpc/exec_json.hpp"
+
 namespace pinfold::supervisor {
 namespace {
 
 using loop::Clock;
 using loop::Task;
 
-constexpr double kApprovalSeconds = 600;
 constexpr double kKeeperSeconds = 30;
+
+/// What an answer is about, less the words of the rule, which hold a line number.
+std::pair<Json, std::optional<base::Who>> substance_of(const policy::Plan& plan) {
+  Json shown = approval_json(plan);
+  shown.erase("rule");
+  return {std::move(shown), plan.profile->approvers};
+}
+
+struct Reply {
+  bool given = false;
+  std::optional<std::string> rejection;
+  std::optional<policy::Caller> by;
+};
 
 }  // namespace
 
@@ -42,26 +57,87 @@ Task<bool> Job::wait_for(std::function<bool()> done, double patience) {
   co_return in_time || stopped();
 }
 
-Task<void> Job::get_approval(const std::string& id, const policy::Plan& plan) {
-  if (!plan.confirm || stopped() || (task_end_ && *task_end_ <= Clock::now())) co_return;
-  requester_.ask_approval(id, plan, [this](std::optional<std::string> rejection) {
-    answered_ = true;
-    rejection_ = std::move(rejection);
-    wakeup_.notify();
+Task<void> Job::get_approval(policy::Plan& plan, Decide decide, Json details) {
+  while (plan.confirm) {
+    co_await ask(plan, details);
+    if (stopped()) co_return;
+    const auto approved = substance_of(plan);
+    plan = decide();
+    if (substance_of(plan) == approved) co_return;
+  }
+}
+
+Task<void> Job::ask(const policy::Plan& plan, const Json& details) {
+  const policy::Profile& profile = *plan.profile;
+  const std::string approval = random_id();
+  Json shown = approval_json(plan);
+  shown.update(details);
+  shown["id"] = id_;
+  shown["approval"] = approval;
+  shown["caller"] = caller_json(requester_.caller());
+  shown["expires_unix"] = loop::unix_now() + profile.approval_seconds;
+  if (json_bytes(shown) > kMaxQuestionBytes)
+    throw Error(ErrorCode::kTooLarge, "the call is too large to be shown for approval");
+  services_.log.require(audit::kApprovalRequest, id_, [&] {
+    Json record = plan_record(requester_.caller(), plan);
+    record.update(details);
+    record.erase("base64");
+    record["approval"] = approval;
+    record["rule"] = *plan.confirm;
+    return record;
   });
-  const bool in_time = co_await wait_for([this] { return answered_; }, kApprovalSeconds);
-  if (!in_time) rejection_ = fmt::format("no answer came in {} s", kApprovalSeconds);
-  if (rejection_ && !stopped())
-    throw Error(ErrorCode::kUserRejected, fmt::format("{}, and {}", *plan.confirm, *rejection_));
-}
-
-Task<void> Job::get_turn() {
+  if (task_end_ && *task_end_ <= Clock::now()) stop(Status::kTimedOut);
   if (stopped()) co_return;
-  place_.wait_for_turn([this] { wakeup_.notify(); });
-  co_await wait_for([this] { return place_.running(); }, loop::kForever);
+
+  const auto reply = std::make_shared<Reply>();  // Shared, as the client's may come late.
+  const Approvals::Answer take = [this, reply](std::optional<std::string> rejection,
+                                               const policy::Caller& by) {
+    *reply = {true, std::move(rejection), by};
+    wakeup_.notify();
+  };
+  std::optional<Approvals::Question> question;
+  if (profile.approvers) {
+    Json notice;
+    for (const char* key : {"approval", "rule", "expires_unix"}) notice[key] = shown[key];
+    requester_.notify("approval.pending", std::move(notice));
+    question.emplace(services_.approvals, requester_.caller().uid, std::move(shown), take);
+  } else {
+    requester_.ask_approval(std::move(shown), [this, take](std::optional<std::string> rejection) {
+      take(std::move(rejection), requester_.caller());
+    });
+  }
+  co_await wait_for([&reply] { return reply->given; }, profile.approval_seconds);
+  if (stopped()) co_return;
+  if (!reply->given) reply->rejection = fmt::format("no answer came in {} s", profile.approval_seconds);
+  services_.log.require(audit::kApprovalAnswer, id_, [&] {
+    Json record{{"approval", approval}, {"decision", reply->rejection ? "reject" : "approve"}};
+    if (reply->rejection) record["reason"] = *reply->rejection;
+    if (reply->by) record["approver"] = caller_json(*reply->by);
+    return record;
+  });
+  if (reply->rejection)
+    throw Error(ErrorCode::kUserRejected, fmt::format("{}, and {}", *plan.confirm, *reply->rejection));
+  approved_until_ = loop::after(profile.approval_seconds);
 }
 
-Task<InitLink*> Job::get_keeper(std::shared_ptr<Lasting> sandbox, bool writes_file) {
+Task<void> Job::get_turn(const policy::Profile& profile) {
+  if (stopped()) co_return;
+  place_.wait_for_turn(requester_.caller().uid, profile.concurrency, [this] { wakeup_.notify(); });
+  co_await wait_for([this] { return place_.running(); }, loop::kForever);
+  if (!stopped() && approved_until_ && Clock::now() > *approved_until_)
+    throw Error(ErrorCode::kUserRejected, "the approval expired while the call waited for its turn");
+}
+
+void Job::conclude(std::string_view type, const Log::Members& members, ErrorCode otherwise,
+                   std::string_view outcome) {
+  concluded_ = true;
+  if (const auto cause = services_.log.note(type, id_, members))
+    throw Error(otherwise, fmt::format("{}, but the result is withheld, as the log cannot be written: {}",
+                                       outcome, *cause));
+}
+
+Task<InitLink*> Job::get_keeper(std::shared_ptr<Lasting> sandbox, const policy::Profile& profile,
+                                bool writes_file) {
   if (stopped()) co_return nullptr;
   const Lasting::Member& member =
       member_.emplace(sandbox, writes_file ? &requester_.load() : nullptr, [this] {
@@ -71,7 +147,7 @@ Task<InitLink*> Job::get_keeper(std::shared_ptr<Lasting> sandbox, bool writes_fi
   co_await wait_for(
       [&member, writes_file] { return member.admitted() && (!writes_file || member.first_writer()); },
       loop::kForever);
-  co_await get_turn();
+  co_await get_turn(profile);
   base::Fd channel;
   const bool in_time =
       co_await wait_for([&] { return static_cast<bool>(channel = sandbox->open_task()); }, kKeeperSeconds);

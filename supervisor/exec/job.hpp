@@ -8,6 +8,7 @@
 
 #include "supervisor/exec/requester.hpp"
 #include "supervisor/exec/stdin_feed.hpp"
+#include "supervisor/ids.hpp"
 #include "supervisor/loop/task.hpp"
 #include "supervisor/services.hpp"
 
@@ -29,13 +30,27 @@ class Job {
   /// Null unless it is a command with `stdin_open`.
   virtual StdinFeed* open_stdin() { return nullptr; }
 
+  /// Of its records, and of what it makes.
+  [[nodiscard]] const std::string& id() const { return id_; }
+  /// Its last record has been made, so an error is no refusal.
+  [[nodiscard]] bool concluded() const { return concluded_; }
+
  protected:
+  /// Makes the plan anew, under the policy of that moment.
+  using Decide = std::function<policy::Plan()>;
+
   // Each step returns at once if the job is stopped, and throws if it is refused.
 
-  loop::Task<void> get_approval(const std::string& id, const policy::Plan& plan);
-  loop::Task<void> get_turn();
+  /// If `plan` needs it. It is then made again, and asked about again if that has changed what would happen.
+  /// `details` are shown with the plan; all but "base64" are recorded too.
+  loop::Task<void> get_approval(policy::Plan& plan, Decide decide, Json details);
+  loop::Task<void> get_turn(const policy::Profile& profile);
   /// Becomes a member of `sandbox`, waits for a turn, and gets a keeper. Null if stopped.
-  loop::Task<InitLink*> get_keeper(std::shared_ptr<Lasting> sandbox, bool writes_file);
+  loop::Task<InitLink*> get_keeper(std::shared_ptr<Lasting> sandbox, const policy::Profile& profile,
+                                   bool writes_file);
+  /// Makes the last record. Throws if it cannot be written now, as no reply may come before its record.
+  void conclude(std::string_view type, const Log::Members& members, ErrorCode otherwise,
+                std::string_view outcome);
   /// False if it took over `patience` seconds, and nothing else intervened.
   loop::Task<bool> wait_for(std::function<bool()> done, double patience);
   /// A result can be several times the size of what it holds, so it is not made until the client is ready for
@@ -56,9 +71,13 @@ class Job {
   std::optional<Lasting::Member> member_;
 
  private:
+  loop::Task<void> ask(const policy::Plan& plan, const Json& details);
+
   Queue::Place place_;
-  bool answered_ = false;
-  std::optional<std::string> rejection_;
+  std::string id_ = random_id();
+  bool concluded_ = false;
+  /// When the approval that it has expires.
+  std::optional<loop::Clock::time_point> approved_until_;
   std::optional<InitLink> keeper_;
 };
 

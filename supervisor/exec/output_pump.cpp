@@ -12,13 +12,10 @@
 namespace pinfold::supervisor {
 
 OutputPump::OutputPump(Stream stream, const policy::Plan& plan, Requester& requester, ArtifactStore& store)
-    : stream_(stream),
-      plan_(plan),
-      requester_(requester),
-      store_(store),
-      capture_(plan.head_bytes, plan.tail_bytes) {}
+    : stream_(stream), plan_(plan), requester_(requester), store_(store) {}
 
 void OutputPump::attach(base::Fd pipe) {
+  capture_ = Capture(plan_.head_bytes, plan_.tail_bytes);  // Only now is the plan final.
   pipe_ = loop::Watch(std::move(pipe));
   resume();
 }
@@ -47,7 +44,7 @@ std::size_t OutputPump::read_once() {
 }
 
 void OutputPump::save(std::string_view bytes) {
-  const std::uint64_t limit = plan_.request.capture.save_bytes.value_or(0);
+  const std::uint64_t limit = plan_.save_bytes;
   if (limit == 0 || save_error_) return;
   try {
     if (!saved_)

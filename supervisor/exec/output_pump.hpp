@@ -40,7 +40,7 @@ class OutputPump {
   Requester& requester_;
   ArtifactStore& store_;
   loop::Watch pipe_;
-  Capture capture_;
+  Capture capture_{0, 0};
   std::optional<ArtifactStore::Writer> saved_;
   std::optional<std::string> save_error_;
 };

@@ -49,10 +49,14 @@ void Queue::Place::finish() {
   if (!std::exchange(running_, false)) return (void)queue_.waiting_.remove(this);
   --queue_.total_.running;
   --connection_.running;
+  --queue_.running_by_caller_[caller_];
   queue_.advance();
 }
 
-void Queue::Place::wait_for_turn(loop::Callback on_turn) {
+void Queue::Place::wait_for_turn(std::uint32_t caller, std::optional<std::uint64_t> most,
+                                 loop::Callback on_turn) {
+  caller_ = caller;
+  most_ = most.value_or(UINT64_MAX);
   on_turn_ = std::move(on_turn);
   queue_.waiting_.push_back(this);
   queue_.advance();
@@ -61,13 +65,15 @@ void Queue::Place::wait_for_turn(loop::Callback on_turn) {
 void Queue::advance() {
   for (auto next = waiting_.begin(); next != waiting_.end() && total_.running < max_running_;) {
     Place& place = **next;
-    if (place.connection_.stalled || place.connection_.running >= half(max_running_)) {
+    if (place.connection_.stalled || place.connection_.running >= half(max_running_) ||
+        running_by_caller_[place.caller_] >= place.most_) {
       ++next;
       continue;
     }
     next = waiting_.erase(next);
     ++total_.running;
     ++place.connection_.running;
+    ++running_by_caller_[place.caller_];
     place.running_ = true;
     place.on_turn_();
   }

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <list>
+#include <map>
 
 #include "supervisor/loop/loop.hpp"
 #include "supervisor/setup.hpp"
@@ -29,7 +30,8 @@ class Queue {
     Place& operator=(const Place&) = delete;
     ~Place();
 
-    void wait_for_turn(loop::Callback on_turn);
+    /// It does not start while `caller` has `most` calls running, on whatever connections.
+    void wait_for_turn(std::uint32_t caller, std::optional<std::uint64_t> most, loop::Callback on_turn);
     /// Gives up the turn, or the wait for one. The call still counts as in hand.
     void finish();
     [[nodiscard]] bool running() const { return running_; }
@@ -39,6 +41,8 @@ class Queue {
     Queue& queue_;
     Load& connection_;
     std::size_t bytes_;
+    std::uint32_t caller_ = 0;
+    std::uint64_t most_ = UINT64_MAX;
     bool running_ = false;
     loop::Callback on_turn_;
   };
@@ -52,6 +56,7 @@ class Queue {
   std::size_t max_running_;
   std::size_t max_queued_;
   Load total_;
+  std::map<std::uint32_t, std::uint64_t> running_by_caller_;
   std::list<Place*> waiting_;
 };
 

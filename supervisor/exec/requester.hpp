@@ -7,6 +7,7 @@
 
 #include "policy/plan.hpp"
 #include "supervisor/exec/queue.hpp"
+#include "supervisor/rpc/json.hpp"
 
 namespace pinfold::supervisor {
 
@@ -27,7 +28,9 @@ class Requester {
   /// The proof of who the caller is, for the launcher.
   [[nodiscard]] virtual int connection() const = 0;
   /// `answer` is not called once this requester is destroyed.
-  virtual void ask_approval(const std::string& id, const policy::Plan& plan, Answer answer) = 0;
+  virtual void ask_approval(Json question, Answer answer) = 0;
+  /// A notification about this call.
+  virtual void notify(std::string_view method, Json params) = 0;
 
   /// Live output, if the call asked for it. Empty `bytes` end the stream.
   virtual void output(Stream stream, std::string_view bytes) = 0;

@@ -1,6 +1,9 @@
 #include "supervisor/exec/transfer.hpp"
 
+#include "base/base64.hpp"
 #include "base/files.hpp"
+#include "base/sha256.hpp"
+#include "supervisor/audit/records.hpp"
 #include "supervisor/errors.hpp"
 
 namespace pinfold::supervisor {
@@ -11,8 +14,31 @@ constexpr double kPatienceSeconds = 60;
 
 }  // namespace
 
-Transfer::Transfer(Services& services, Requester& requester, Handle handle)
-    : Job(services, requester), handle_(std::move(handle)) {}
+Transfer::Transfer(Services& services, Requester& requester, std::string sandbox, bool writes)
+    : Job(services, requester), sandbox_(std::move(sandbox)), writes_(writes), plan_(decide()) {}
+
+policy::Plan Transfer::decide() {
+  const policy::Caller& caller = requester_.caller();
+  handle_ = services_.sandboxes.find(caller.uid, sandbox_);
+  return writes_ ? policy::decide_write(services_.policy, caller, handle_.sandbox->plan(), handle_.rights)
+                 : policy::decide_use(services_.policy, caller, handle_.sandbox->plan());
+}
+
+Json Transfer::record(const std::string& path, Json members) const {
+  members.update(sandbox_record(handle_.sandbox->id(), sandbox_));
+  members.update({{"path", path},
+                  {"caller", caller_json(requester_.caller())},
+                  {"policy", plan_.policy->hash},
+                  {"profile", plan_.profile->name},
+                  {"backend", name_of(plan_.backend)}});
+  if (handle_.rights.cwd) members["cwd"] = *handle_.rights.cwd;
+  if (!plan_.request.labels.empty()) members["labels"] = plan_.request.labels;
+  return members;
+}
+
+void Transfer::conclude_reading(std::string_view type, const std::string& path, Json members) {
+  conclude(type, [&] { return record(path, members); }, ErrorCode::kCommandUnavailable, "the file was read");
+}
 
 init::Place Transfer::place() const {
   return {.cwd = handle_.rights.cwd.value_or(""),
@@ -31,7 +57,7 @@ init::Transferred Transfer::outcome(const InitState& state, bool in_time) const 
 }
 
 loop::Task<init::Transferred> Transfer::read(init::ReadFile request, Sink sink) {
-  InitLink* const keeper = co_await get_keeper(handle_.sandbox, false);
+  InitLink* const keeper = co_await get_keeper(handle_.sandbox, *plan_.profile, false);
   throw_if_stopped();
   request.place = place();
   auto ends = make_pipe();
@@ -63,10 +89,21 @@ loop::Task<init::Transferred> Transfer::read(init::ReadFile request, Sink sink) 
 }
 
 loop::Task<init::Transferred> Transfer::write(init::WriteFile request, std::string bytes) {
-  if (handle_.rights.writes == Writes::kDeny)
-    throw Error(ErrorCode::kPolicyDenied, "this handle's writes are denied", EACCES);
-  InitLink* const keeper = co_await get_keeper(handle_.sandbox, true);
+  Json details;
+  details["bytes"] = bytes.size();
+  details["sha256"] = base::sha256_of(bytes);
+  details["offset"] = request.offset ? Json(*request.offset) : Json();
+  if (request.mode) details["mode"] = *request.mode;
+  if (plan_.confirm) {
+    Json shown = record(request.path, details);
+    shown["method"] = "file.write";
+    shown["base64"] = base::to_base64(bytes);
+    co_await get_approval(plan_, [this] { return decide(); }, std::move(shown));
+  }
+  InitLink* const keeper = co_await get_keeper(handle_.sandbox, *plan_.profile, true);
   throw_if_stopped();
+  // Beforehand. If the write fails, a refusal with the same id follows.
+  services_.log.require("file.write", id(), [&] { return record(request.path, details); });
   request.place = place();
   keeper->send(request, {base::memory_file(bytes).get()});
   // Not cut short by a cancel: the chunk is being written, and the next must not overtake it.

@@ -1,6 +1,7 @@
 #include "supervisor/monitor/helper.hpp"
 
 #include <poll.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -58,6 +59,8 @@ Helper::Helper(const std::string& name) : name_(name), process_(std::make_unique
 Helper::~Helper() { stop(); }
 
 pid_t Helper::pid() const { return process_->child.id(); }
+
+void Helper::hang_up() const { ::shutdown(channel_.get(), SHUT_RDWR); }
 
 bool Helper::stop() noexcept {
   if (!channel_) return true;

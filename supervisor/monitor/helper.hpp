@@ -23,6 +23,8 @@ class Helper {
   /// Readable once it has exited.
   [[nodiscard]] int pidfd() const { return pidfd_.get(); }
 
+  /// Tells it to stop, and returns at once.
+  void hang_up() const;
   /// Closes the channel and waits, killing it if it takes too long. Returns whether it exited with 0.
   bool stop() noexcept;
 

@@ -1,82 +1,188 @@
-// pinfold-monitor: what `pinfold serve` becomes. It starts the helpers, gives each its share of the policy,
-// and waits. It reads nothing from any client or command. If a helper ends, the whole daemon does.
+// pinfold-monitor: what `pinfold serve` becomes. It reads the policy, starts the helpers, gives each its
+// share, and looks after the log, whose key it alone holds. It reads nothing from any client or command. If a
+// helper ends, the whole daemon does.
 
 #include <poll.h>
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <chrono>
 #include <csignal>
 #include <exception>
-#include <filesystem>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "base/locations.hpp"
 #include "base/process.hpp"
-#include "policy/policy.hpp"
+#include "supervisor/monitor/grants.hpp"
 #include "supervisor/monitor/helper.hpp"
 #include "supervisor/monitor/listener.hpp"
-#include "supervisor/monitor/options.hpp"
+#include "supervisor/monitor/policy_file.hpp"
 #include "supervisor/monitor/run_dir.hpp"
 #include "supervisor/monitor/state.hpp"
 
 namespace pinfold::monitor {
 namespace {
 
-std::vector<launcher::Grant> grants_of(const policy::Policy& policy) {
-  std::vector<launcher::Grant> grants;
-  for (const policy::Profile& profile : policy.profiles) {
-    launcher::Limits ceilings{.memory_bytes = profile.memory_bytes.ceiling, .pids = profile.pids.ceiling};
-    if (profile.cpus.ceiling) ceilings.cpu_millis = std::llround(*profile.cpus.ceiling * 1000);
-    for (const std::uint32_t uid : profile.callers) {
-      for (const auto& [backend, permission] : profile.backends) {
-        grants.push_back({uid, supervisor::kind_of(backend), profile.network,
-                          profile.other_users.contains(backend), ceilings});
+/// For the supervisor to interrupt its commands and record their results.
+constexpr std::chrono::seconds kDrainTime(4);
+
+struct LoadedPolicy {
+  policy::Policy policy;
+  /// Empty for the built-in one.
+  std::string real_path;
+};
+
+/// Prints the file's problems, and throws if it cannot be used.
+LoadedPolicy load_policy(const Options& options) {
+  if (options.policy.empty()) return {policy::built_in_policy(::geteuid(), options.docker_root)};
+  PolicyFile file = read_policy_file(options.policy, ::geteuid());
+  if (::geteuid() == 0 && !file.exposure.empty()) throw base::Failure(base::Cause::kDenied, file.exposure);
+  for (const policy::Problem& problem : file.parsed.problems)
+    base::complain(describe(options.policy, problem));
+  // The problems may quote the file's secrets, so they are not for the log.
+  if (!file.parsed.policy)
+    throw base::Failure(base::Cause::kInvalid, "the policy has errors: see `pinfold policy check`");
+  return {std::move(*file.parsed.policy), file.real_path};
+}
+
+template <class Message>
+void send_in_memory_file(const Helper& helper, const Message& message) {
+  base::send_packet(helper.channel(), "+", {base::memory_file(base::encode(message)).get()});
+}
+
+class Monitor {
+ public:
+  Monitor(const Options& options, const LoadedPolicy& first)
+      : options_(options),
+        state_(open_state(options, account_)),
+        listener_(options.is_private() ? nullptr : std::make_unique<Listener>(options.socket)),
+        run_dir_(state_.gap.empty() ? options.state_dir : "") {
+    const auto [launchers_end, to_launcher] = base::make_channel();
+    const auto [brokers_end, to_broker] = base::make_channel();
+    set_up_sandbox_makers(launchers_end, brokers_end);
+    set_up_supervisor(to_launcher, to_broker);
+    hand_out(first);
+    if (listener_ && ::isatty(STDERR_FILENO) == 1) base::complain("listening on " + options.socket);
+  }
+
+  int run() {
+    while (wait(-1, true)) {
+    }
+    supervisor_.hang_up();
+    const auto end = std::chrono::steady_clock::now() + kDrainTime;
+    while (std::chrono::steady_clock::now() < end && wait(100, false)) {
+    }
+    // In this order: the supervisor needs the launcher to end its commands.
+    const bool supervisor_well = supervisor_.stop();
+    const bool broker_well = broker_.stop();
+    const bool launcher_well = launcher_.stop();
+    return supervisor_well && broker_well && launcher_well ? 0 : 1;
+  }
+
+ private:
+  void set_up_sandbox_makers(const base::Fd& launchers_end, const base::Fd& brokers_end) {
+    launcher::Setup shared{.socket_path = options_.socket,
+                           .hidden_paths = hidden_paths(options_, options_.image_dir),
+                           .daemon_pids = {::getpid(), supervisor_.pid(), broker_.pid()},
+                           .image_dir = options_.image_dir,
+                           .run_dir = run_dir_.path()};
+    if (options_.is_private()) shared.daemon_pids.push_back(::getppid());
+    const std::string init_path = base::own_program_dir() + "/pinfold-init";
+    const base::Fd init = base::open_at(AT_FDCWD, init_path, O_PATH);
+    if (::geteuid() == 0 && (~base::status_of(init.get()).st_mode & (S_IROTH | S_IXOTH)) != 0)
+      throw base::Failure(base::Cause::kHost,
+                          "a sandbox's user must be able to run init: chmod 755 " + init_path);
+    base::send_packet(launcher_.channel(), base::encode(shared), {launchers_end.get(), init.get()});
+    const base::Packet report = base::receive_packet(launcher_.channel());
+    if (report.transfer != base::Transfer::kDone)
+      throw base::Failure(base::Cause::kHost, "the launcher did not start");
+    host_ = base::decode<launcher::HostReport>(report.bytes);
+    // A user's broker refuses what it cannot mask, and that user's images are no more protected than their
+    // programs.
+    shared.hidden_paths = hidden_paths(options_, "");
+    base::send_packet(
+        broker_.channel(),
+        base::encode(docker::Setup{shared, host_.filters, options_.docker, init_path, options_.state_dir}),
+        {brokers_end.get()});
+  }
+
+  void set_up_supervisor(const base::Fd& to_launcher, const base::Fd& to_broker) {
+    supervisor::Setup setup{.account = account_,
+                            .is_private = options_.is_private(),
+                            .bounds = options_.bounds,
+                            .host = host_,
+                            .state_gap = state_.gap};
+    const base::Fd clients = listener_ ? listener_->take() : base::Fd(STDIN_FILENO);
+    const base::Fd artifacts = std::move(state_.artifacts);
+    std::vector<int> fds{clients.get(), to_launcher.get(), to_broker.get(), artifacts.get()};
+    const base::Fd log_channel = state_.log ? state_.log->make_channel() : base::Fd();
+    const base::Fd log_lock = state_.log ? state_.log->custodian().open_lock() : base::Fd();
+    if (state_.log) {
+      setup.daemon = state_.log->custodian().daemon();
+      fds.insert(fds.end(), {log_channel.get(), log_lock.get(), state_.log->custodian().marker()});
+    }
+    base::send_packet(supervisor_.channel(), base::encode(setup), fds);
+  }
+
+  /// The supervisor last, so that the others are ready for what it then asks.
+  void hand_out(const LoadedPolicy& loaded) {
+    if (state_.log) state_.log->policy_loaded(loaded.policy, loaded.real_path);
+    const launcher::Grants grants = grants_of(loaded.policy, loaded.real_path, host_);
+    send_in_memory_file(launcher_, grants);
+    send_in_memory_file(broker_, grants);
+    send_in_memory_file(supervisor_, loaded.policy);
+  }
+
+  void reload() {
+    if (options_.policy.empty()) return;
+    try {
+      hand_out(load_policy(options_));
+      if (::isatty(STDERR_FILENO) == 1) base::complain("reloaded " + options_.policy);
+    } catch (const std::exception& error) {
+      base::complain(std::string(error.what()).append("; the old policy stays in force"));
+      try {
+        if (state_.log) state_.log->policy_refused(options_.policy, error.what());
+      } catch (const base::Failure& failure) {
+        base::complain(failure.what());
       }
     }
   }
-  return grants;
-}
 
-/// This daemon's socket, state and images, and the usual places of other daemons' and of the Docker Engine's.
-std::vector<std::string> hidden_paths(const Options& options, const std::string& image_dir) {
-  std::vector<std::string> paths{options.socket,
-                                 options.state_dir,
-                                 base::kSystemSocket,
-                                 base::default_socket().value_or(""),
-                                 base::default_state_dir().value_or(""),
-                                 base::environment_value("PINFOLD_SOCKET").value_or(""),
-                                 kRootRunDirs,
-                                 image_dir};
-  for (const auto& sockets : {options.docker.sockets, default_engine_sockets()})
-    paths.insert(paths.end(), sockets.begin(), sockets.end());
-  std::erase_if(paths, [](const std::string& path) { return !path.starts_with('/'); });
-  // Resolved now, before any sandbox could change a link on the way.
-  for (std::string& path : paths) {
-    std::error_code unreachable;
-    const std::string real = std::filesystem::weakly_canonical(path, unreachable);
-    if (!unreachable) path = real;
+  /// Sees to one event. False if the supervisor has gone; while `serving`, also for any other reason to stop.
+  bool wait(int most_ms, bool serving) {
+    const auto if_serving = [serving](int fd) { return pollfd{serving ? fd : -1, POLLIN, 0}; };
+    LogService* const log = state_.log.get();
+    std::array<pollfd, 6> watched{{{log != nullptr ? log->channel() : -1, POLLIN, 0},
+                                   if_serving(reload_signal_.get()),
+                                   {supervisor_.pidfd(), POLLIN, 0},
+                                   if_serving(stop_signals_.get()),
+                                   if_serving(launcher_.pidfd()),
+                                   if_serving(broker_.pidfd())}};
+    ::poll(watched.data(), watched.size(), most_ms < 0 && log != nullptr ? log->patience_ms() : most_ms);
+    if (watched[0].revents != 0) log->answer();
+    if (log != nullptr) log->tick();
+    if (watched[1].revents != 0) {
+      base::drain_signals(reload_signal_.get());
+      reload();
+    }
+    return std::all_of(watched.begin() + 2, watched.end(),
+                       [](const pollfd& end) { return end.revents == 0; });
   }
-  std::ranges::sort(paths);
-  paths.erase(std::ranges::unique(paths).begin(), paths.end());
-  return paths;
-}
 
-launcher::HostReport set_up_launcher(const Helper& launcher, const launcher::Setup& setup,
-                                     const std::string& init_path, const base::Fd& channel) {
-  const base::Fd init = base::open_at(AT_FDCWD, init_path, O_PATH);
-  if (::geteuid() == 0 && (~base::status_of(init.get()).st_mode & (S_IROTH | S_IXOTH)) != 0) {
-    throw base::Failure(base::Cause::kHost,
-                        "a sandbox's user must be able to run init: chmod 755 " + init_path);
-  }
-  base::send_packet(launcher.channel(), base::encode(setup), {channel.get(), init.get()});
-  const base::Packet report = base::receive_packet(launcher.channel());
-  if (report.transfer != base::Transfer::kDone)
-    throw base::Failure(base::Cause::kHost, "the launcher did not start");
-  return base::decode<launcher::HostReport>(report.bytes);
-}
+  const Options& options_;
+  const base::Fd stop_signals_ = base::watch_signals({SIGTERM, SIGINT, SIGQUIT});
+  const base::Fd reload_signal_ = base::watch_signals({SIGHUP});
+  const std::optional<supervisor::Account> account_ = supervisor_account();
+  State state_;
+  std::unique_ptr<Listener> listener_;
+  RunDir run_dir_;
+  Helper launcher_{"pinfold-launcher"};
+  Helper broker_{"pinfold-docker"};
+  Helper supervisor_{"pinfold-supervisor"};
+  launcher::HostReport host_;
+};
 
 /// Nothing that the starter happened to leave may reach a helper or a command.
 void start_clean() {
@@ -89,71 +195,15 @@ void start_clean() {
   ::umask(022);
 }
 
-int serve(const Options& options) {
-  const base::Fd stop_signals = base::watch_signals({SIGTERM, SIGINT, SIGQUIT});
-  const auto account = supervisor_account();
-  State state = open_state(options, account);
-  std::optional<Listener> listener;
-  if (!options.is_private()) listener.emplace(options.socket);
-
-  const RunDir run_dir(state.gap.empty() ? options.state_dir : "");
-
-  Helper launcher("pinfold-launcher");
-  Helper supervisor("pinfold-supervisor");
-  Helper broker("pinfold-docker");
-  {
-    launcher::Setup shared{.socket_path = options.socket,
-                           .grants = grants_of(policy::built_in_policy(::geteuid(), options.docker_root)),
-                           .hidden_paths = hidden_paths(options, options.image_dir),
-                           .daemon_pids = {::getpid(), supervisor.pid(), broker.pid()},
-                           .image_dir = options.image_dir,
-                           .run_dir = run_dir.path()};
-    if (options.is_private()) shared.daemon_pids.push_back(::getppid());
-    const std::string init_path = base::own_program_dir() + "/pinfold-init";
-    const auto [launchers_end, to_launcher] = base::make_channel();
-    const auto [brokers_end, to_broker] = base::make_channel();
-    const launcher::HostReport host = set_up_launcher(launcher, shared, init_path, launchers_end);
-    // A user's broker refuses what it cannot mask, and that user's images are no more protected than their
-    // programs.
-    shared.hidden_paths = hidden_paths(options, "");
-    base::send_packet(
-        broker.channel(),
-        base::encode(docker::Setup{shared, host.filters, options.docker, init_path, options.state_dir}),
-        {brokers_end.get()});
-    const supervisor::Setup setup{.owner = ::geteuid(),
-                                  .account = account,
-                                  .is_private = options.is_private(),
-                                  .docker_root = options.docker_root,
-                                  .bounds = options.bounds,
-                                  .host = host,
-                                  .store_gap = state.gap};
-    const base::Fd clients = listener ? listener->take() : base::Fd(STDIN_FILENO);
-    base::send_packet(supervisor.channel(), base::encode(setup),
-                      {clients.get(), to_launcher.get(), to_broker.get(), state.artifacts.get()});
-    state.artifacts.reset();
-  }
-  if (listener && ::isatty(STDERR_FILENO) == 1) base::complain("listening on " + options.socket);
-
-  std::array<pollfd, 4> watched{{{stop_signals.get(), POLLIN, 0},
-                                 {supervisor.pidfd(), POLLIN, 0},
-                                 {launcher.pidfd(), POLLIN, 0},
-                                 {broker.pidfd(), POLLIN, 0}}};
-  while (::poll(watched.data(), watched.size(), -1) <= 0) {
-  }
-  // In this order: the supervisor needs the launcher to end its commands.
-  const bool supervisor_well = supervisor.stop();
-  const bool broker_well = broker.stop();
-  const bool launcher_well = launcher.stop();
-  return supervisor_well && broker_well && launcher_well ? 0 : 1;
-}
-
 }  // namespace
 }  // namespace pinfold::monitor
 
 int main(int argc, char** argv) {
+  using namespace pinfold::monitor;
   try {
-    pinfold::monitor::start_clean();
-    return pinfold::monitor::serve(pinfold::monitor::parse_options(std::span(argv + 1, argv + argc)));
+    start_clean();
+    const Options options = parse_options(std::span(argv + 1, argv + argc));
+    return Monitor(options, load_policy(options)).run();
   } catch (const std::exception& error) {
     pinfold::base::complain(error.what());
     return 125;

@@ -40,11 +40,10 @@ Options parse_options(std::span<char*> arguments) {
   bool is_private = false;
   const std::map<std::string_view, bool*> flags{{"private", &is_private},
                                                 {"docker_root", &options.docker_root}};
-  const std::map<std::string_view, std::string*> texts{{"socket", &options.socket},
-                                                       {"state_dir", &options.state_dir},
-                                                       {"image_dir", &options.image_dir},
-                                                       {"docker_socket", &engine_socket},
-                                                       {"docker_runtime", &options.docker.runtime}};
+  const std::map<std::string_view, std::string*> texts{
+      {"socket", &options.socket},       {"state_dir", &options.state_dir},
+      {"image_dir", &options.image_dir}, {"policy", &options.policy},
+      {"docker_socket", &engine_socket}, {"docker_runtime", &options.docker.runtime}};
   const std::map<std::string_view, std::uint64_t*> counts{
       {"max_running", &options.bounds.max_running},
       {"max_queued", &options.bounds.max_queued},
@@ -66,7 +65,8 @@ Options parse_options(std::span<char*> arguments) {
     }
   }
   if (is_private != options.is_private()) throw base::Failure(base::Cause::kInvalid, "use `pinfold serve`");
-  for (std::string* path : {&options.socket, &options.state_dir, &options.image_dir, &engine_socket}) {
+  for (std::string* path :
+       {&options.socket, &options.state_dir, &options.image_dir, &options.policy, &engine_socket}) {
     if (!path->empty()) *path = std::filesystem::absolute(*path);
   }
   std::error_code unreachable;

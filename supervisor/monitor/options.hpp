@@ -16,6 +16,8 @@ struct Options {
   /// Absolute. Empty if there is no default and none was given.
   std::string state_dir;
   std::string image_dir;
+  /// Absolute. Empty for the built-in policy.
+  std::string policy;
   supervisor::Bounds bounds;
   docker::Settings docker;
   bool docker_root = false;

@@ -44,7 +44,8 @@ State open_folder(const Options& options, const std::optional<supervisor::Accoun
   }
   base::Fd artifacts = base::open_at(folder.get(), "artifacts", O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
   if (account) give_to(artifacts.get(), *account);
-  return {.lock = std::move(folder), .artifacts = std::move(artifacts)};
+  auto log = std::make_unique<LogService>(folder.get(), options.is_private());
+  return {.lock = std::move(folder), .artifacts = std::move(artifacts), .log = std::move(log)};
 }
 
 /// The supervisor still needs a root. Nothing can be made in a folder that has been removed.
@@ -72,8 +73,7 @@ State open_state(const Options& options, const std::optional<supervisor::Account
   } catch (const Failure& failure) {
     if (!options.is_private()) throw;
     return {.artifacts = removed_folder(),
-            .gap = std::string("artifacts cannot be stored: ") + failure.what() +
-                   ". Set PINFOLD_STATE_DIR to a folder that you can write"};
+            .gap = std::string(failure.what()) + ". Set PINFOLD_STATE_DIR to a folder that you can write"};
   }
 }
 

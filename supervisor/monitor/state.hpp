@@ -3,10 +3,12 @@
 
 #include <sys/types.h>
 
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "base/fd.hpp"
+#include "supervisor/monitor/log_service.hpp"
 #include "supervisor/monitor/options.hpp"
 
 namespace pinfold::monitor {
@@ -15,7 +17,8 @@ struct State {
   /// Held while `pinfold serve` runs. Private daemons take no lock, and can share the folder.
   base::Fd lock;
   base::Fd artifacts;
-  /// Why no artifact can be stored. Only a private daemon starts in spite of that.
+  std::unique_ptr<LogService> log;
+  /// Why there is no log and no store. Only a private daemon starts in spite of that, to tell its client.
   std::string gap;
 };
 

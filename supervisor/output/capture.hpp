@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/sha256.hpp"
 #include "pinfold/result.hpp"
-#include "supervisor/output/sha256.hpp"
 
 namespace pinfold::supervisor {
 
@@ -36,7 +36,7 @@ class Capture {
   std::string tail_;
   std::size_t oldest_ = 0;
   std::uint64_t bytes_ = 0;
-  Sha256 hash_;
+  base::Sha256 hash_;
 };
 
 /// Drops more from the middles if the result, with its escapes, base64 and body, would not fit a line of 16

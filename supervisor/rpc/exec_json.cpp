@@ -52,13 +52,13 @@ void read_sandbox_keys(Params& params, Request& request) {
                     limits.count("scratch_bytes")};
 }
 
+}  // namespace
+
 Json enforced_json(const Enforced& enforced) {
   Json json = limits_json(enforced.limits);
   json["network"] = name_of(enforced.network);
   return json;
 }
-
-}  // namespace
 
 SandboxRequest read_sandbox_params(Json object) {
   Params params(std::move(object), sandbox_keys_and("command_timeout_seconds idle_timeout_seconds labels"));
@@ -114,6 +114,12 @@ ExecParams read_exec_params(Json object) {
 
 Json approval_json(const policy::Plan& plan) {
   const ExecRequest& request = plan.request;
+  // The operator's values are for commands, not for whoever is asked.
+  auto env = request.env;
+  Json set = Json::array();
+  for (const auto& variable : plan.profile->env.set) {
+    if (env.erase(variable.name) > 0) set.push_back(variable.name);
+  }
   return {{"rule", or_null(plan.confirm)},
           {"command", or_null(request.command)},
           {"argv", request.argv.empty() ? Json() : Json(request.argv)},
@@ -121,13 +127,15 @@ Json approval_json(const policy::Plan& plan) {
           {"image", or_null(plan.image)},
           {"user", or_null(request.user)},
           {"backend", name_of(plan.backend)},
-          {"profile", plan.profile},
+          {"profile", plan.profile->name},
+          {"writes", name_of(plan.effective_writes())},
           {"workspace", or_null(request.workspace)},
           {"read_only_paths", request.read_only_paths},
           {"network", name_of(plan.network)},
           {"limits", limits_json(plan.limits)},
           {"cwd", or_null(request.cwd)},
-          {"env", request.env},
+          {"env", env},
+          {"env_set", set},
           {"stdin_base64", request.stdin_data ? Json(base::to_base64(*request.stdin_data)) : Json()},
           {"stdin_open", request.stdin_open},
           {"timeout_seconds", plan.timeout.seconds},

@@ -18,6 +18,7 @@ SandboxRequest read_sandbox_params(Json object);
 
 /// The parameters of `approval.request`, less the ids.
 Json approval_json(const policy::Plan& plan);
+Json enforced_json(const Enforced& enforced);
 Json sandbox_json(const SandboxInfo& info);
 Json result_json(ExecResult result);
 Json artifact_json(const Artifact& artifact);

@@ -31,18 +31,9 @@ Job* named_call(const Session& session, Params& params) {
 
 void exec(Session& session, Call call) {
   ExecParams params = read_exec_params(std::move(call.params));
-  const Services& services = session.services();
   const Live encoding = params.request.exact_bytes ? Live::kBase64 : Live::kText;
-  Handle handle;
-  if (params.request.sandbox) handle = services.sandboxes.find(session.caller().uid, *params.request.sandbox);
-  if (handle.sandbox) handle.sandbox->check_usable();
-  policy::Plan plan =
-      handle.sandbox
-          ? policy::decide_within(services.policy, session.caller(), handle.sandbox->plan(), handle.rights,
-                                  std::move(params.request))
-          : policy::decide(services.policy, services.gaps, session.caller(), std::move(params.request));
-  Pending::start<Execution>(session, call, params.live_output ? encoding : Live::kNo, run, std::move(plan),
-                            handle.sandbox);
+  Pending::start<Execution>(session, call, params.live_output ? encoding : Live::kNo, run,
+                            std::move(params.request));
 }
 
 void exec_stdin(Session& session, Call call) {

@@ -15,10 +15,6 @@ namespace {
 
 constexpr std::size_t kMaxNameBytes = 255;
 
-Handle handle_in(Session& session, Params& params) {
-  return session.services().sandboxes.find(session.caller().uid, params.required_text("sandbox"));
-}
-
 std::string path_in(Params& params) {
   std::string path = params.required_text("path");
   policy::validate_path("path", path);
@@ -63,7 +59,12 @@ std::string checked_label(const std::string& key, std::string text) {
 loop::Task<Json> read_chunk(Transfer& transfer, init::ReadFile request) {
   std::string bytes;
   const init::Transferred done =
-      co_await transfer.read(std::move(request), [&bytes](std::string_view more) { bytes.append(more); });
+      co_await transfer.read(request, [&bytes](std::string_view more) { bytes.append(more); });
+  Json record;
+  record["offset"] = request.offset;
+  record["bytes"] = bytes.size();
+  record["sha256"] = base::sha256_of(bytes);
+  transfer.conclude_reading("file.read", request.path, std::move(record));
   Json result;
   result["base64"] = base::to_base64(bytes);
   result["eof"] = done.eof;
@@ -80,26 +81,29 @@ loop::Task<Json> write_chunk(Transfer& transfer, init::WriteFile request, std::s
 
 loop::Task<Json> publish(Transfer& transfer, init::ReadFile request,
                          std::unique_ptr<ArtifactStore::Writer> writer) {
-  co_await transfer.read(std::move(request), [&writer](std::string_view more) { writer->append(more); });
-  co_return artifact_json(writer->commit());
+  co_await transfer.read(request, [&writer](std::string_view more) { writer->append(more); });
+  Json record;
+  record["artifact"] = artifact_json(writer->commit());
+  transfer.conclude_reading("artifact.publish", request.path, record);
+  co_return record["artifact"];
 }
 
 }  // namespace
 
 void file_read(Session& session, Call call) {
   Params params(std::move(call.params), "sandbox path offset max_bytes");
-  Handle handle = handle_in(session, params);
+  const std::string sandbox = params.required_text("sandbox");
   const init::ReadFile request{
       .path = path_in(params),
       .offset = params.count("offset").value_or(0),
       .max_bytes = std::min(params.count("max_bytes").value_or(kChunkBytes), kChunkBytes)};
   Pending::start<Transfer>(
-      session, call, Live::kNo, [&](Transfer& job) { return read_chunk(job, request); }, std::move(handle));
+      session, call, Live::kNo, [&](Transfer& job) { return read_chunk(job, request); }, sandbox, false);
 }
 
 void file_write(Session& session, Call call) {
   Params params(std::move(call.params), "sandbox path base64 text offset append mode");
-  Handle handle = handle_in(session, params);
+  const std::string sandbox = params.required_text("sandbox");
   init::WriteFile request{.path = path_in(params), .offset = params.count("offset")};
   const bool append = params.flag("append");
   if (append && request.offset) invalid("give only one of offset and append");
@@ -112,12 +116,12 @@ void file_write(Session& session, Call call) {
   if (!bytes) invalid("give one of text and base64");  // A slip must not empty the file.
   Pending::start<Transfer>(
       session, call, Live::kNo, [&](Transfer& job) { return write_chunk(job, request, std::move(*bytes)); },
-      std::move(handle));
+      sandbox, true);
 }
 
 void artifact_publish(Session& session, Call call) {
   Params params(std::move(call.params), "sandbox path name media_type");
-  Handle handle = handle_in(session, params);
+  const std::string sandbox = params.required_text("sandbox");
   const init::ReadFile request{.path = path_in(params), .max_bytes = UINT64_MAX, .workspace_only = true};
   const std::string name =
       checked_label("name", params.text("name").value_or(request.path.substr(request.path.rfind('/') + 1)));
@@ -126,7 +130,7 @@ void artifact_publish(Session& session, Call call) {
       checked_label("media_type", params.text("media_type").value_or(media_type_of(name))));
   Pending::start<Transfer>(
       session, call, Live::kNo, [&](Transfer& job) { return publish(job, request, std::move(writer)); },
-      std::move(handle));
+      sandbox, false);
 }
 
 }  // namespace pinfold::supervisor

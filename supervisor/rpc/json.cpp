@@ -117,6 +117,10 @@ ParsedLine parse_line(std::string_view line) {
   return parsed;
 }
 
+std::size_t json_bytes(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace).size();
+}
+
 std::string result_line(const Json& id, Json result) {
   Json message{{"id", id}};
   message["result"] = std::move(result);

@@ -34,6 +34,8 @@ struct ParsedLine {
 /// Bounds depth and the number of values, and refuses a key that is given twice.
 ParsedLine parse_line(std::string_view line);
 
+std::size_t json_bytes(const Json& value);
+
 /// Each ends with a newline.
 std::string result_line(const Json& id, Json result);
 std::string error_line(const Json& id, const Error& error, std::optional<int> number = {});

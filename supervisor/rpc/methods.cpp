@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/base64.hpp"
+#include "supervisor/ids.hpp"
 #include "supervisor/rpc/exec_json.hpp"
 #include "supervisor/rpc/exec_methods.hpp"
 #include "supervisor/rpc/file_methods.hpp"
@@ -21,7 +22,8 @@ void server_info(Session& session, Call call) {
                           {"protocol", info.protocol},
                           {"features", info.features},
                           {"cgroup", info.cgroup},
-                          {"warnings", info.warnings}});
+                          {"warnings", info.warnings},
+                          {"policy", info.policy}});
 }
 
 void artifact_read(Session& session, Call call) {
@@ -30,6 +32,9 @@ void artifact_read(Session& session, Call call) {
   const std::uint64_t offset = params.count("offset").value_or(0);
   const std::uint64_t max_bytes = std::min(params.count("max_bytes").value_or(kChunkBytes), kChunkBytes);
   const auto chunk = session.services().artifacts.read(session.caller().uid, id, offset, max_bytes);
+  session.services().log.require("artifact.read", random_id(), [&] {
+    return session.record({{"artifact", {{"id", id}}}, {"offset", offset}, {"bytes", chunk.bytes.size()}});
+  });
   session.reply(call.id, {{"base64", base::to_base64(chunk.bytes)}, {"eof", chunk.eof}});
 }
 
@@ -44,7 +49,28 @@ void artifact_list(Session& session, Call call) {
 
 void artifact_delete(Session& session, Call call) {
   Params params(std::move(call.params), "artifact");
-  session.services().artifacts.remove(session.caller().uid, params.required_text("artifact"));
+  const std::string id = params.required_text("artifact");
+  session.services().artifacts.remove(session.caller().uid,
+                                      id);  // Even if the log is full: it may make room.
+  session.services().log.note("artifact.delete", random_id(),
+                              [&] { return session.record({{"artifact", {{"id", id}}}}); });
+  session.reply(call.id, Json::object());
+}
+
+void approval_list(Session& session, Call call) {
+  const Params none(std::move(call.params), "");
+  session.reply(call.id, session.services().approvals.list(*session.services().policy, session.caller()));
+}
+
+void approval_answer(Session& session, Call call) {
+  Params params(std::move(call.params), "approval decision reason");
+  const std::string id = params.required_text("approval");
+  const std::string decision = params.required_text("decision");
+  if (decision != "approve" && decision != "reject") invalid(R"(decision must be "approve" or "reject")");
+  const auto reason = params.text("reason");
+  std::optional<std::string> rejection;
+  if (decision == "reject") rejection = "an approver rejected it" + (reason ? ": " + *reason : "");
+  session.services().approvals.answer(*session.services().policy, session.caller(), id, rejection);
   session.reply(call.id, Json::object());
 }
 
@@ -64,6 +90,8 @@ constexpr auto kMethods = std::to_array<std::pair<std::string_view, Method>>({
     {"artifact.read", artifact_read},
     {"artifact.list", artifact_list},
     {"artifact.delete", artifact_delete},
+    {"approval.list", approval_list},
+    {"approval.answer", approval_answer},
 });
 
 }  // namespace

@@ -19,6 +19,8 @@ struct Call {
   Json params;
   /// The size of its line.
   std::size_t bytes = 0;
+  /// What to record if it is refused.
+  const Json& asked;
 };
 
 /// Replies through the session, now or later, or throws.

@@ -23,9 +23,13 @@ Params::Params(Json object, std::string_view known, std::string prefix)
 }
 
 void Params::wrong(const std::string& key, std::string_view expected, const Json& found) const {
+  // The message goes into the log, which must hold no variable's value, and no piece of a secret that is cut
+  // too short to be redacted.
+  const bool quoted =
+      !found.is_structured() && !key.starts_with("env") && (!found.is_string() || found.dump().size() <= 60);
   invalid(fmt::format(
-      "{}{:.100} must be {}, not {}", prefix_, key, expected,
-      found.is_structured() ? fmt::format("an {}", found.type_name()) : fmt::format("{:.60}", found.dump())));
+      "{}{:.100} must be {}, not {}", prefix_, key.substr(0, key.find('=')), expected,
+      quoted ? found.dump() : fmt::format("{} {}", found.is_structured() ? "an" : "a", found.type_name())));
 }
 
 Json Params::take(const std::string& key) { return std::move(object_[key]); }

@@ -2,7 +2,6 @@
 
 #include "base/base64.hpp"
 #include "base/utf8.hpp"
-#include "supervisor/rpc/exec_json.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -20,10 +19,16 @@ std::optional<std::string> rejection_in(const Json& reply) {
 }  // namespace
 
 Pending::Pending(Session& session, const Call& call, Live live)
-    : session_(session.shared_from_this()), id_(call.id), bytes_(call.bytes), live_(live) {
+    : session_(session.shared_from_this()),
+      id_(call.id),
+      asked_(call.asked),
+      bytes_(call.bytes),
+      live_(live) {
   if (session.find_call(id_) != nullptr) {
     throw Error(ErrorCode::kInvalidRequest, "the id " + id_.dump() + " belongs to a call that is in flight");
   }
+  // A job records these first of all.
+  for (const char* large : {"command", "argv", "code"}) asked_.erase(large);
 }
 
 loop::Task<void> Pending::finish(std::unique_ptr<Pending> self, loop::Task<Json> work) {
@@ -32,7 +37,7 @@ loop::Task<void> Pending::finish(std::unique_ptr<Pending> self, loop::Task<Json>
     Json result = co_await std::move(work);
     session.reply(self->id_, std::move(result));
   } catch (const std::exception&) {
-    session.reply_with_error(self->id_);
+    session.reply_with_error(self->id_, self->job_->concluded() ? "" : self->job_->id(), self->asked_);
   }
   session.withdraw(self->question_);
   self->job_.reset();  // After the reply, which need not wait for a sandbox's end, and which a stop must not
@@ -40,21 +45,24 @@ loop::Task<void> Pending::finish(std::unique_ptr<Pending> self, loop::Task<Json>
   session.remove_call(self->id_);
 }
 
-void Pending::ask_approval(const std::string& id, const policy::Plan& plan, Answer answer) {
-  Json params = approval_json(plan);
-  params["id"] = id;
-  params["request"] = id_;
-  question_ = session_->ask("approval.request", std::move(params),
+void Pending::ask_approval(Json question, Answer answer) {
+  question["request"] = id_;
+  question_ = session_->ask("approval.request", std::move(question),
                             [answer = std::move(answer)](const Json& reply) { answer(rejection_in(reply)); });
+}
+
+void Pending::notify(std::string_view method, Json params) {
+  params["request"] = id_;
+  session_->notify(method, std::move(params));
 }
 
 void Pending::output(Stream stream, std::string_view bytes) {
   if (live_ == Live::kNo) return;
   std::string content = live_ == Live::kBase64 ? base::to_base64(bytes) : whole_characters(stream, bytes);
   if (content.empty()) return;
-  Json params{{"request", id_}, {"stream", name_of(stream)}};
+  Json params{{"stream", name_of(stream)}};
   params[live_ == Live::kBase64 ? "base64" : "text"] = std::move(content);
-  session_->notify("exec.output", std::move(params));
+  notify("exec.output", std::move(params));
 }
 
 /// Holds back a character that is split across reads.

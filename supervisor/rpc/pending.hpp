@@ -37,7 +37,8 @@ class Pending final : public Requester {
   [[nodiscard]] int connection() const override { return session_->socket(); }
   [[nodiscard]] bool wants_live_output() const override { return live_ != Live::kNo; }
   [[nodiscard]] bool behind() const override { return session_->load().stalled; }
-  void ask_approval(const std::string& id, const policy::Plan& plan, Answer answer) override;
+  void ask_approval(Json question, Answer answer) override;
+  void notify(std::string_view method, Json params) override;
   void output(Stream stream, std::string_view bytes) override;
 
  private:
@@ -46,6 +47,7 @@ class Pending final : public Requester {
 
   std::shared_ptr<Session> session_;
   Json id_;
+  Json asked_;
   std::size_t bytes_;
   Live live_;
   std::uint64_t question_ = 0;

@@ -1,5 +1,6 @@
 #include "supervisor/rpc/sandbox_methods.hpp"
 
+#include "supervisor/audit/records.hpp"
 #include "supervisor/ids.hpp"
 #include "supervisor/rpc/exec_json.hpp"
 #include "supervisor/rpc/params.hpp"
@@ -10,8 +11,8 @@ namespace {
 
 class Creation final : public Job {
  public:
-  Creation(Services& services, Requester& requester, policy::Plan plan, SandboxRequest request)
-      : Job(services, requester), plan_(std::move(plan)), request_(std::move(request)) {}
+  Creation(Services& services, Requester& requester, SandboxRequest request)
+      : Job(services, requester), request_(std::move(request)), plan_(decide()) {}
 
   void stop(Status status) override {
     Job::stop(status);
@@ -19,32 +20,46 @@ class Creation final : public Job {
   }
 
   static loop::Task<Json> run(Creation& self) {
-    co_await self.get_approval(self.id_, self.plan_);
-    co_await self.get_turn();
+    Json details;
+    details["method"] = "sandbox.create";
+    co_await self.get_approval(self.plan_, [&self] { return self.decide(); }, std::move(details));
+    co_await self.get_turn(*self.plan_.profile);
     self.throw_if_stopped();
     self.services_.sandboxes.check_room(false);
-    self.sandbox_ =
-        std::make_shared<Lasting>(self.services_.helpers, self.id_, self.plan_, self.requester_.connection());
+    self.sandbox_ = std::make_shared<Lasting>(self.services_.helpers, self.services_.log, self.id(),
+                                              self.plan_, self.requester_.connection());
     co_await self.sandbox_->build([&self] { return self.stopped(); });
     self.throw_if_stopped();
     co_return self.enrol();
   }
 
  private:
+  [[nodiscard]] policy::Plan decide() const {
+    policy::Plan plan =
+        policy::decide_sandbox(services_.policy, services_.gaps, requester_.caller(), request_);
+    services_.sandboxes.check_share(requester_.caller().uid, *plan.profile);
+    return plan;
+  }
+
   Json enrol() {
     Registry& registry = services_.sandboxes;
     const std::uint32_t owner = requester_.caller().uid;
-    registry.add(id_, {owner, sandbox_, {.command_timeout_seconds = request_.command_timeout_seconds}});
+    registry.check_share(owner, *plan_.profile);  // Others may have been made meanwhile.
+    services_.log.require("sandbox.create", id(), [this] {
+      Json record = plan_record(requester_.caller(), plan_);
+      record["sandbox"] = id();
+      return record;
+    });
+    registry.add(id(), {owner, sandbox_, {.command_timeout_seconds = request_.command_timeout_seconds}});
     if (request_.idle_timeout_seconds) {
       sandbox_->expire_after(*request_.idle_timeout_seconds,
-                             [&registry, owner, id = id_] { registry.close(owner, id); });
+                             [&registry, owner, id = id()] { registry.close(owner, id); });
     }
     return sandbox_json(sandbox_->info());
   }
 
-  policy::Plan plan_;
   SandboxRequest request_;
-  std::string id_ = random_id();
+  policy::Plan plan_;
   std::shared_ptr<Lasting> sandbox_;
 };
 
@@ -73,10 +88,8 @@ class Ending final : public Job {
 }  // namespace
 
 void sandbox_create(Session& session, Call call) {
-  SandboxRequest request = read_sandbox_params(std::move(call.params));
-  const Services& services = session.services();
-  policy::Plan plan = policy::decide_sandbox(services.policy, services.gaps, session.caller(), request);
-  Pending::start<Creation>(session, call, Live::kNo, Creation::run, std::move(plan), std::move(request));
+  Pending::start<Creation>(session, call, Live::kNo, Creation::run,
+                           read_sandbox_params(std::move(call.params)));
 }
 
 void sandbox_list(Session& session, Call call) {
@@ -96,6 +109,7 @@ void sandbox_borrow(Session& session, Call call) {
   handle.rights = policy::narrow(handle.rights, {params.text("cwd"), params.choice<Writes>("writes"),
                                                  params.number("command_timeout_seconds")});
   handle.sandbox->check_usable();
+  policy::decide_use(session.services().policy, session.caller(), handle.sandbox->plan());
   if (handle.rights.writes == Writes::kDeny && !handle.sandbox->has_landlock()) {
     throw Error(ErrorCode::kCommandUnavailable,
                 "writes 'deny' needs Landlock, which this sandbox does not have: add landlock to the "
@@ -103,6 +117,14 @@ void sandbox_borrow(Session& session, Call call) {
   }
   registry.check_room(true);
   const std::string id = random_id();
+  session.services().log.require("sandbox.borrow", id, [&] {
+    Json record = session.record({{"sandbox", handle.sandbox->id()},
+                                  {"handle", id},
+                                  {"lender", lender},
+                                  {"writes", name_of(handle.rights.writes)}});
+    if (handle.rights.cwd) record["cwd"] = *handle.rights.cwd;
+    return record;
+  });
   registry.add(id, std::move(handle));
   session.reply(call.id, {{"sandbox", id}});
 }
@@ -115,6 +137,9 @@ void sandbox_stop(Session& session, Call call) {
   if (handle.rights.borrowed)
     throw Error(ErrorCode::kPolicyDenied, "a borrowed handle cannot stop the sandbox");
   Pending::start<Ending>(session, call, Live::kNo, Ending::stop_and_describe, [&] {
+    // Ending things goes ahead even if the log is full.
+    session.services().log.note("sandbox.stop", random_id(),
+                                [&] { return session.record({{"sandbox", handle.sandbox->id()}}); });
     handle.sandbox->begin_stop(generation);
     return handle.sandbox;
   });
@@ -123,8 +148,12 @@ void sandbox_stop(Session& session, Call call) {
 void sandbox_close(Session& session, Call call) {
   Params params(std::move(call.params), "sandbox");
   const std::string id = params.required_text("sandbox");
-  Pending::start<Ending>(session, call, Live::kNo, Ending::close,
-                         [&] { return session.services().sandboxes.close(session.caller().uid, id); });
+  Pending::start<Ending>(session, call, Live::kNo, Ending::close, [&] {
+    std::shared_ptr<Lasting> closing = session.services().sandboxes.close(session.caller().uid, id);
+    session.services().log.note("sandbox.close", random_id(),
+                                [&] { return session.record({{"sandbox", id}}); });
+    return closing;
+  });
 }
 
 }  // namespace pinfold::supervisor

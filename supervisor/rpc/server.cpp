@@ -7,7 +7,9 @@
 #include <fmt/format.h>
 
 #include "pinfold/version.hpp"
+#include "supervisor/audit/records.hpp"
 #include "supervisor/errors.hpp"
+#include "supervisor/ids.hpp"
 #include "supervisor/rpc/session.hpp"
 
 namespace pinfold::supervisor {
@@ -16,16 +18,18 @@ namespace {
 constexpr std::size_t kMaxConnections = 1024;
 /// Callers who are refused get a reason, but cannot crowd out those who are not.
 constexpr std::size_t kMaxStrangers = 64;
+/// Anyone can connect, and must not be able to fill the disk by it.
+constexpr std::size_t kStrangerRecordsAMinute = 60;
 constexpr double kDrainSeconds = 3;
 
 ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
   ServerInfo info{.version = kVersion,
                   .protocol = kProtocol,
                   .features = {"exec", "namespace", "native", "docker", "live_output", "stdin_open",
-                               "artifacts", "sandboxes", "files", "images"},
+                               "artifacts", "sandboxes", "files", "images", "policy", "approvals", "audit"},
                   .cgroup = setup.host.cgroup};
   for (const std::string& gap :
-       {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap, setup.store_gap, confinement_gap}) {
+       {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap, setup.state_gap, confinement_gap}) {
     if (!gap.empty() && std::ranges::count(info.warnings, gap) == 0) info.warnings.push_back(gap);
   }
   return info;
@@ -33,18 +37,24 @@ ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
 
 }  // namespace
 
-Server::Server(const Setup& setup, const std::string& confinement_gap, base::Fd launcher, base::Fd broker,
-               base::Fd artifacts)
-    : services_{.policy = policy::built_in_policy(setup.owner, setup.docker_root),
-                .gaps = {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap,
+Server::Server(const Setup& setup, const std::string& confinement_gap, Log& log, base::Fd launcher,
+               base::Fd broker, base::Fd artifacts)
+    : services_{.gaps = {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap,
                          setup.account ? "" : "user needs a daemon that was started as root"},
                 .info = describe(setup, confinement_gap),
                 .deny_writes = setup.host.filters.without_writes,
+                .log = log,
                 .helpers{.launcher{std::move(launcher), [this] { shut_down(); }},
                          .broker{std::move(broker), [this] { shut_down(); }},
                          .privileged = setup.account.has_value()},
-                .artifacts{std::move(artifacts), setup.bounds, setup.store_gap},
+                .artifacts{std::move(artifacts), setup.bounds, setup.state_gap},
                 .queue = Queue(setup.bounds)} {}
+
+void Server::use(policy::Shared policy) {
+  services_.log.use(policy->audit);
+  services_.info.policy = policy->hash;
+  services_.policy = std::move(policy);
+}
 
 void Server::listen(base::Fd listener) {
   listener_ = loop::Watch(std::move(listener));
@@ -80,26 +90,53 @@ void Server::on_identified(std::uint64_t number, const launcher::Reply& reply) {
   if (found == sessions_.end()) return;
   Session& session = *found->second;
   if (const auto* refused = std::get_if<launcher::Refused>(&reply.body)) {
-    session.turn_away(refusal(refused->cause, refused->message));
+    turn_away(session, refusal(refused->cause, refused->message), nullptr);
+  } else if (const auto& caller = std::get<launcher::Identity>(reply.body);
+             !services_.policy->admits(caller)) {
+    turn_away(session,
+              {ErrorCode::kPolicyDenied, fmt::format("the policy does not admit uid {}", caller.uid)},
+              &caller);
+  } else if (sessions_.size() - strangers_.size() > kMaxConnections) {
+    turn_away(session, {ErrorCode::kBusy, fmt::format("the daemon has {} connections", kMaxConnections)},
+              &caller);
   } else {
-    const auto& identity = std::get<launcher::Identity>(reply.body);
-    const policy::Caller caller{identity.uid, identity.gid, identity.pid};
-    if (!services_.policy.admits(caller)) {
-      session.turn_away(
-          {ErrorCode::kPolicyDenied, fmt::format("the policy does not admit uid {}", caller.uid)});
-    } else if (sessions_.size() - strangers_.size() > kMaxConnections) {
-      session.turn_away({ErrorCode::kBusy, fmt::format("the daemon has {} connections", kMaxConnections)});
-    } else {
-      return session.admit(caller);
-    }
+    return session.admit(caller);
   }
   strangers_.insert(number);
   if (strangers_.size() > kMaxStrangers) session.on_hang_up();
 }
 
+void Server::turn_away(Session& session, const Error& reason, const policy::Caller* caller) {
+  if (strangers_recorded_ == 0) {
+    minute_.at(loop::after(60), [this] {
+      strangers_recorded_ = 0;
+      note_unrecorded_strangers();
+    });
+  }
+  if (strangers_recorded_ == kStrangerRecordsAMinute) {
+    ++strangers_unrecorded_;
+  } else {
+    ++strangers_recorded_;
+    services_.log.note(audit::kRefusal, random_id(), [&] {
+      return Json{{"method", "connect"},
+                  {"caller", caller != nullptr ? caller_json(*caller) : Json()},
+                  {"policy", services_.policy->hash},
+                  {"error_code", name_of(reason.code())},
+                  {"message", reason.what()}};
+    });
+  }
+  session.turn_away(reason);
+}
+
+void Server::note_unrecorded_strangers() {
+  if (const std::size_t count = std::exchange(strangers_unrecorded_, 0))
+    services_.log.note("log.gap", "", [count] { return Json{{"connections", count}}; });
+}
+
 void Server::shut_down() {
   if (std::exchange(stopping_, true)) return;
   listener_.close();
+  note_unrecorded_strangers();
   timer_.at(loop::after(kDrainSeconds), loop::stop);
   for (const auto& [number, session] : sessions_) session->shut_down();
   stop_if_done();

@@ -16,9 +16,11 @@ class Session;
 
 class Server {
  public:
-  Server(const Setup& setup, const std::string& confinement_gap, base::Fd launcher, base::Fd broker,
+  Server(const Setup& setup, const std::string& confinement_gap, Log& log, base::Fd launcher, base::Fd broker,
          base::Fd artifacts);
 
+  /// For requests from now on. Call it before any can come.
+  void use(policy::Shared policy);
   void listen(base::Fd listener);
   /// For a private daemon: stops the loop when this connection is over.
   void serve_only(base::Fd connection);
@@ -29,6 +31,8 @@ class Server {
   void accept();
   void add(base::Fd connection);
   void on_identified(std::uint64_t number, const launcher::Reply& reply);
+  void turn_away(Session& session, const Error& reason, const policy::Caller* caller);
+  void note_unrecorded_strangers();
   void stop_if_done();
 
   Services services_;
@@ -37,6 +41,10 @@ class Server {
   std::map<std::uint64_t, std::shared_ptr<Session>> sessions_;
   /// Sessions that are only waiting to be told no.
   std::set<std::uint64_t> strangers_;
+  /// Of the present minute's allowance of records about strangers; and how many have had none.
+  std::size_t strangers_recorded_ = 0;
+  std::size_t strangers_unrecorded_ = 0;
+  loop::Timer minute_;
   bool stopping_ = false;
 };
 

@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "supervisor/audit/records.hpp"
 #include "supervisor/errors.hpp"
 #include "supervisor/exec/job.hpp"
+#include "supervisor/ids.hpp"
 #include "supervisor/rpc/methods.hpp"
 
 namespace pinfold::supervisor {
@@ -68,8 +70,8 @@ void Session::on_line(std::string_view line) {
     return on_end_of_input();
   }
   if (!parsed.error) return handle(std::move(parsed.value), id, line.size());
-  send(parsed.malformed ? error_line(nullptr, *parsed.error, kParseError)
-                        : error_line(id, *parsed.error, kBadEnvelope));
+  refuse_message(parsed.malformed ? Json() : id, *parsed.error,
+                 parsed.malformed ? kParseError : kBadEnvelope);
 }
 
 void Session::on_overlong_line(std::string_view start) {
@@ -77,8 +79,8 @@ void Session::on_overlong_line(std::string_view start) {
   const Error error(ErrorCode::kTooLarge,
                     "the line is too long: one may hold 16 MiB; send more stdin by exec.stdin");
   // Without its last digits, in case the cut fell inside the id.
-  send(error_line(parse_line(start.substr(0, start.find_last_not_of("0123456789") + 1)).id(), error,
-                  kBadEnvelope));
+  refuse_message(parse_line(start.substr(0, start.find_last_not_of("0123456789") + 1)).id(), error,
+                 kBadEnvelope);
 }
 
 void Session::handle(Json message, const Json& id, std::size_t bytes) {
@@ -91,19 +93,21 @@ void Session::handle(Json message, const Json& id, std::size_t bytes) {
     return;
   }
   if (const auto fault = envelope_fault(message, id)) {
-    return send(error_line(id, Error(ErrorCode::kInvalidRequest, *fault), kBadEnvelope));
+    return refuse_message(id, Error(ErrorCode::kInvalidRequest, *fault), kBadEnvelope);
   }
   const std::string name = message["method"];
   const Method method = find_method(name);
   if (method == nullptr) {
     const Error error(ErrorCode::kInvalidRequest, fmt::format("unknown method '{:.100}'", name));
-    if (!id.is_null()) send(error_line(id, error, kNoSuchMethod));
+    if (!id.is_null()) refuse_message(id, error, kNoSuchMethod);
     return;
   }
+  Json asked = asked_record(message["params"]);
+  asked["method"] = name;
   try {
-    method(*this, {id, std::move(message["params"]), bytes});
+    method(*this, {id, std::move(message["params"]), bytes, asked});
   } catch (const std::exception&) {
-    reply_with_error(id);
+    reply_with_error(id, random_id(), asked);
   }
 }
 
@@ -148,17 +152,29 @@ void Session::reply(const Json& id, Json result) {
   if (!id.is_null()) send(result_line(id, std::move(result)));
 }
 
-void Session::reply_with_error(const Json& id) {
-  if (id.is_null()) return;
-  try {
-    throw;
-  } catch (const Error& error) {
-    send(error_line(id, error));
-  } catch (const base::Failure& failure) {
-    send(error_line(id, refusal(failure.cause(), failure.what())));
-  } catch (const std::exception& error) {
-    send(error_line(id, Error(ErrorCode::kCommandUnavailable, error.what())));
-  }
+void Session::reply_with_error(const Json& id, const std::string& record_id, const Json& asked) {
+  const Error error = current_refusal();
+  if (!record_id.empty()) note_refusal(record_id, error, asked);
+  if (!id.is_null()) send(error_line(id, error));
+}
+
+void Session::refuse_message(const Json& id, const Error& error, int number) {
+  note_refusal(random_id(), error, Json::object());
+  send(error_line(id, error, number));
+}
+
+void Session::note_refusal(const std::string& record_id, const Error& error, const Json& asked) {
+  services_.log.note(audit::kRefusal, record_id, [&] {
+    Json members = record(asked);
+    members.update({{"error_code", name_of(error.code())}, {"message", error.what()}});
+    return members;
+  });
+}
+
+Json Session::record(Json members) const {
+  members["caller"] = caller_json(caller_);
+  members["policy"] = services_.policy->hash;
+  return members;
 }
 
 void Session::notify(std::string_view method, Json params) {

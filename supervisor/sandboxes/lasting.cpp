@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/channel.hpp"
+#include "supervisor/ids.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -36,8 +37,9 @@ bool Lasting::Member::first_writer() const {
                                [this](const Member* member) { return member->writer_ == writer_; }) == this;
 }
 
-Lasting::Lasting(Helpers& helpers, std::string id, policy::Plan plan, int connection)
-    : id_(std::move(id)),
+Lasting::Lasting(Helpers& helpers, Log& log, std::string id, policy::Plan plan, int connection)
+    : log_(log),
+      id_(std::move(id)),
       plan_(std::move(plan)),
       sandbox_(helpers, plan_, connection, [this] { on_change(); }) {}
 
@@ -57,6 +59,11 @@ loop::Task<void> Lasting::build(std::function<bool()> give_up) {
     init.counters().erase(shared);
 }
 
+void Lasting::tell(std::string_view type, std::string_view reason) {
+  log_.note(type, random_id(),
+            [&] { return Json{{"sandbox", id_}, {"generation", generation_}, {"reason", reason}}; });
+}
+
 void Lasting::notify() {
   wakeup_.notify();
   for (const Member* member : members_) member->on_change_();
@@ -64,6 +71,7 @@ void Lasting::notify() {
 
 void Lasting::on_change() {
   if (init_ != nullptr && init_->state().settled() && !lost_) {
+    if (!closing_) tell("sandbox.lost", "its init has gone");
     lost_ = true;
     begin_stop(std::nullopt);
   }
@@ -80,7 +88,9 @@ void Lasting::expire_after(double idle_seconds, loop::Callback on_idle) {
 void Lasting::restart_idle_timer() {
   if (!on_idle_) return;
   idle_timer_.at(loop::after(idle_seconds_), [this] {
-    if (members_.empty() && on_idle_) std::exchange(on_idle_, nullptr)();
+    if (!members_.empty() || !on_idle_) return;
+    tell("sandbox.close", "it was idle");
+    std::exchange(on_idle_, nullptr)();
   });
 }
 
@@ -120,7 +130,13 @@ base::Fd Lasting::fork_keeper() {
   return {};
 }
 
-std::uint64_t Lasting::revive() { return std::exchange(stopped_, false) ? ++generation_ : generation_; }
+std::uint64_t Lasting::revive() {
+  if (std::exchange(stopped_, false)) {
+    ++generation_;
+    tell("sandbox.restart", "a command came after a stop");
+  }
+  return generation_;
+}
 
 void Lasting::drain(base::Fd pipe) {
   if (pipe && !stopping_) to_drain_.push_back(std::move(pipe));
@@ -163,6 +179,7 @@ loop::Task<void> Lasting::kill_all(bool quit) {
   };
   const bool in_time = co_await wakeup_.until(confirmed, loop::after(patience()));
   if (quit || !in_time || init.settled() || !init.halted_cleanly) {
+    if (!quit && !lost_) tell("sandbox.lost", "its processes could not be ended");
     lost_ = true;
     sandbox_.destroy();
     co_await wakeup_.until([this] { return sandbox_.destroyed(); }, loop::after(kRemovalSeconds));

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "supervisor/audit/log.hpp"
 #include "supervisor/loop/task.hpp"
 #include "supervisor/sandboxes/sandbox.hpp"
 
@@ -40,7 +41,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
     bool interrupted_ = false;
   };
 
-  Lasting(Helpers& helpers, std::string id, policy::Plan plan, int connection);
+  Lasting(Helpers& helpers, Log& log, std::string id, policy::Plan plan, int connection);
 
   /// Throws if it could not be built. Returns early if `give_up` becomes true; `notify` has that looked at.
   loop::Task<void> build(std::function<bool()> give_up);
@@ -66,6 +67,10 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   /// Until the processes are gone; with `drained`, until the members have left too.
   loop::Task<void> await_stop(bool drained);
 
+  /// Records something that no caller asked for.
+  void tell(std::string_view type, std::string_view reason);
+
+  [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] const policy::Plan& plan() const { return plan_; }
   [[nodiscard]] SandboxInfo info() const;
   /// Seconds for init or a keeper to finish killing. They share the CPU quota with what they kill, so it can
@@ -82,6 +87,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   void prepare_keeper();
   base::Fd fork_keeper();
 
+  Log& log_;
   std::string id_;
   policy::Plan plan_;
   loop::Wakeup wakeup_;

@@ -22,6 +22,13 @@ void Registry::check_room(bool for_borrowing) const {
   }
 }
 
+void Registry::check_share(std::uint32_t owner, const policy::Profile& profile) const {
+  if (!profile.sandboxes || list(owner).size() < *profile.sandboxes) return;
+  throw Error(
+      *profile.sandboxes == 0 ? ErrorCode::kPolicyDenied : ErrorCode::kBusy,
+      fmt::format("{} allows a caller {} lasting sandboxes", profile.cite("sandboxes"), *profile.sandboxes));
+}
+
 void Registry::add(const std::string& id, Handle handle) {
   if (!handle.rights.borrowed) ++sandboxes_;
   handles_.emplace(id, std::move(handle));

@@ -24,6 +24,8 @@ class Registry {
  public:
   /// Throws BUSY if there are too many.
   void check_room(bool for_borrowing) const;
+  /// Throws BUSY if `owner` has as many as the profile allows.
+  void check_share(std::uint32_t owner, const policy::Profile& profile) const;
   void add(const std::string& id, Handle handle);
   /// Throws NOT_FOUND.
   [[nodiscard]] Handle find(std::uint32_t owner, const std::string& id) const;

@@ -18,7 +18,8 @@ launcher::Create create_message(const policy::Plan& plan) {
                           .limits = {.memory_bytes = plan.limits.memory_bytes, .pids = plan.limits.pids},
                           .scratch_bytes = plan.limits.scratch_bytes.value_or(0),
                           .image = plan.image,
-                          .other_users = plan.other_users};
+                          .other_users = plan.other_users,
+                          .profile = plan.profile->name};
   if (plan.limits.cpus) create.limits.cpu_millis = std::llround(*plan.limits.cpus * 1000);
   return create;
 }

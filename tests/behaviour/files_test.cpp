@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
+#include "base/sha256.hpp"
 #include "pinfold/client.hpp"
-#include "supervisor/output/sha256.hpp"
 #include "tests/support/daemon.hpp"
 
 namespace pinfold::test {
@@ -113,8 +113,8 @@ TEST_P(Files, APublishedArtifactIsACopyOfAWorkspaceFile) {
 TEST_P(LargeFiles, AHundredMebibytesGoInAndOutThroughTheLibrary) {
   Client client({.socket = daemon->socket()});
   const std::string chunk = noise((1 << 20) + 1);
-  supervisor::Sha256 sent;
-  supervisor::Sha256 received;
+  base::Sha256 sent;
+  base::Sha256 received;
   int left = 100;
   client.write_file(box, "big", [&] {
     std::string next = left-- > 0 ? chunk : "";

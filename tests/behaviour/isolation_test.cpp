@@ -147,6 +147,7 @@ TEST_P(NamespaceIsolation, TheStateStaysMaskedWhenALinkToItIsChanged) {
   EXPECT_THAT(exec({{"command", "rm link && ln -s link link"}, {"workspace", shared}}),
               has({{"exit_code", 0}}));
   EXPECT_EQ(out(exec({{"command", "find real"}, {"workspace", shared}})), "real\nreal/state\n");
+  daemon.reset();  // Before its folder goes.
 }
 
 TEST_P(NamespaceIsolation, TheKernelsFileSystemsCannotBeShared) {

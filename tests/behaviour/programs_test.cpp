@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/base64.hpp"
-#include "supervisor/output/sha256.hpp"
+#include "base/sha256.hpp"
 #include "tests/support/daemon.hpp"
 
 namespace pinfold::test {
@@ -120,7 +120,7 @@ TEST_P(Programs, FiftyMebibytesOfStdinPassInChunks) {
       base::to_base64(chunk) + "\"}}\n";
   const int id =
       start({{"command", "cat"}, {"stdin_open", true}, {"capture", {{"head_bytes", 0}, {"tail_bytes", 0}}}});
-  supervisor::Sha256 hash;
+  base::Sha256 hash;
   for (int count = 0; count < 50; ++count) {
     wire->send(line);
     ASSERT_THAT(wire->wait("chunk"), has({{"written", true}}));

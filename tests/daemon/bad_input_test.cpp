@@ -88,7 +88,7 @@ TEST_F(BadInput, ABadParameterIsNamed) {
       {R"({"command": null, "argv": ["echo", 1]})", "argv[1]"},
       {R"({"env": {"A": 1}})", "env.A"},
       {R"({"env": {"A": "\u0000"}})", "env.A holds a NUL"},
-      {R"({"env": {"A=B": ""}})", "A=B"},
+      {R"({"env": {"A=B": ""}})", "A="},
       {R"({"cwd": "\u0000"})", "cwd holds a NUL"},
       {R"({"workspace": "relative"})", "absolute"},
       {R"({"workspace": "/tmp\u0000"})", "workspace holds a NUL"},

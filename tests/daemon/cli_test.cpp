@@ -163,6 +163,12 @@ TEST_F(Cli, WorksForAUserWithNoHomeAndNoCgroupAndWarns) {
   const Finished doctor = run(launch);
   EXPECT_EQ(doctor.code, 1);
   EXPECT_THAT(doctor.out, ::testing::ContainsRegex("FAIL +namespace memory .*systemd-run"));
+  const fs::path state = fmt::format("/var/tmp/pinfold-{}", kAlice);
+  EXPECT_THAT(audit_of(state, {"list"}).out, HasSubstr("id -un"));
+  fs::remove_all(state);
+  launch.argv = {launch.argv[0], "run", "--state-dir", "/proc/none", "--", "touch", "ran"};
+  EXPECT_THAT(run(launch).err, HasSubstr("nothing runs while the log cannot be written"));
+  EXPECT_FALSE(fs::exists(launch.cwd / "ran"));
 }
 
 TEST_F(Cli, DoctorPassesOnAWorkingHost) {

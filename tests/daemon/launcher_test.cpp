@@ -1,11 +1,12 @@
-// The real launcher and init, with the test in the place of the monitor and of a supervisor that may be
-// faulty.
+// The real launcher, broker and init, with the test in the place of the monitor and of a supervisor that may
+// be faulty.
 
 #include <sys/socket.h>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
+#include "docker/setup.hpp"
 #include "isolation/init_messages.hpp"
 #include "isolation/launcher_messages.hpp"
 #include "tests/support/daemon.hpp"
@@ -30,19 +31,33 @@ class Launcher : public ::testing::Test {
     fs::permissions(socket_, fs::perms(0666));
     auto [monitor, monitors_peer] = base::make_channel();
     auto [supervisor, supervisors_peer] = base::make_channel();
-    process_.emplace(Launch{.argv = {program("pinfold-launcher")}, .input_fd = monitors_peer.get()});
-    const launcher::Setup setup{.socket_path = socket_,
-                                .grants = {{.uid = 0, .ceilings = {.pids = 100}},
-                                           {.uid = kAlice},
-                                           {.uid = kAlice, .kind = Kind::kNative, .network = true}}};
-    const base::Fd init = base::open_at(AT_FDCWD, program("pinfold-init"), O_PATH);
-    base::send_packet(monitor.get(), base::encode(setup), {supervisors_peer.get(), init.get()});
-    has_pids_limit =
-        base::decode<launcher::HostReport>(base::receive_packet(monitor.get()).bytes).pids_gap.empty();
     monitor_ = std::move(monitor);
     supervisor_ = std::move(supervisor);
+    const launcher::Setup setup{.socket_path = socket_, .run_dir = home.folder("run")};
+    process_.emplace(Launch{.argv = {program(is_broker ? "pinfold-docker" : "pinfold-launcher")},
+                            .input_fd = monitors_peer.get()});
+    if (is_broker) {
+      // With no engine, a request that passes every check fails with another cause than these tests look for.
+      const docker::Setup whole{.shared = setup,
+                                .settings = {.sockets = {home.path() / "no-engine"}},
+                                .init_path = program("pinfold-init")};
+      base::send_packet(monitor_.get(), base::encode(whole), {supervisors_peer.get()});
+    } else {
+      const base::Fd init = base::open_at(AT_FDCWD, program("pinfold-init"), O_PATH);
+      base::send_packet(monitor_.get(), base::encode(setup), {supervisors_peer.get(), init.get()});
+      has_pids_limit =
+          base::decode<launcher::HostReport>(base::receive_packet(monitor_.get()).bytes).pids_gap.empty();
+    }
+    grant({{.callers = {.uids = {0}}, .ceilings = {.pids = 100}},
+           {.callers = {.uids = {kAlice}}, .workspaces = {home.path()}},
+           {.kind = Kind::kNative,
+            .callers = {.uids = {kAlice}},
+            .network = true,
+            .workspaces = {home.path()}}});
   }
-
+  void grant(const launcher::Grants& grants) {
+    base::send_packet(monitor_.get(), "+", {base::memory_file(base::encode(grants)).get()});
+  }
   void TearDown() override {
     monitor_.reset();
     if (process_) {
@@ -61,7 +76,7 @@ class Launcher : public ::testing::Test {
   }
 
   base::Packet create(Create request, int connection) {
-    request.scratch_bytes = 1 << 20;
+    if (request.scratch_bytes == 0) request.scratch_bytes = 1 << 20;
     return send(base::encode(launcher::Request{++ticket, request}), {connection});
   }
 
@@ -93,6 +108,7 @@ class Launcher : public ::testing::Test {
   base::Fd listener;
   std::uint64_t ticket = 0;
   bool has_pids_limit = false;
+  bool is_broker = false;
 
  private:
   std::string socket_ = home.path() / "socket";
@@ -176,6 +192,67 @@ TEST_F(Launcher, GivesACallerExactlyTheirOwnAccessInTheWorkspace) {
             "own team wrote\n");
   EXPECT_EQ(as_alice({.kind = Kind::kNative, .network = true}, "id -u; id -G; grep CapPrm /proc/self/status"),
             "61001\n61001 61100\nCapPrm:\t0000000000000000\n");
+}
+
+TEST_F(Launcher, RefusesAPathOutsideTheGrantEvenThroughALink) {
+  fs::create_directory_symlink("/usr/share", home.path() / "link");
+  EXPECT_EQ(as_alice({.workspace = home.folder("own", kAlice)}, "echo in"), "in\n");
+  for (const std::string& path :
+       {std::string("/usr/share"), (home.path() / "link").native(), (home.path() / "..").native()}) {
+    for (const Create& request : {Create{.workspace = path}, Create{.read_only_paths = {path}},
+                                  Create{.kind = Kind::kNative, .workspace = path, .network = true}})
+      EXPECT_THAT(as_alice(request, "echo in"), HasSubstr("outside the folders")) << path;
+  }
+}
+
+TEST_F(Launcher, TakesNewCeilingsFromTheMonitor) {
+  const base::Fd alice = accept_from(kAlice, {kTeam});
+  grant({{.profile = "team", .callers = {.gids = {kTeam}}},
+         {.kind = Kind::kNative, .callers = {.everyone = true}, .not_root = true, .network = true}});
+  EXPECT_EQ(refusal_in(create({}, alice.get())), Cause::kDenied);
+  EXPECT_EQ(refusal_in(create({.profile = "team"}, alice.get())), std::nullopt);
+  EXPECT_EQ(refusal_in(create({.profile = "team"}, accept_from(kBob).get())), Cause::kDenied);
+  EXPECT_EQ(refusal_in(create({.kind = Kind::kNative, .network = true}, alice.get())), std::nullopt);
+  EXPECT_EQ(refusal_in(create({.kind = Kind::kNative, .network = true}, accept_from(0).get())),
+            Cause::kDenied);
+}
+
+class Broker : public Launcher {
+ protected:
+  Broker() { is_broker = true; }
+};
+
+TEST_F(Broker, RefusesAllThatAFaultySupervisorMightAsk) {
+  grant({{.kind = Kind::kDocker,
+          .callers = {.uids = {kAlice, 0}},
+          .ceilings = {2000, 1 << 30, 100},
+          .scratch_bytes = 1 << 20,
+          .images = {"good"},
+          .workspaces = {home.path()}}});
+  const base::Fd alice = accept_from(kAlice);
+  const Create allowed{.kind = Kind::kDocker, .limits = {2000, 1 << 30, 100}, .image = "good"};
+  const auto with = [&](const std::function<void(Create&)>& change) {
+    Create request = allowed;
+    change(request);
+    return refusal_in(create(request, alice.get()));
+  };
+  EXPECT_EQ(with([](Create&) {}), Cause::kHost);
+  EXPECT_EQ(with([](Create& request) { request.image = "other"; }), Cause::kDenied);
+  EXPECT_EQ(with([](Create& request) { request.profile = "other"; }), Cause::kDenied);
+  EXPECT_EQ(with([](Create& request) { request.network = true; }), Cause::kDenied);
+  EXPECT_EQ(with([](Create& request) { request.other_users = true; }), Cause::kDenied);
+  EXPECT_EQ(with([](Create& request) { request.limits.cpu_millis = 2001; }), Cause::kDenied);
+  EXPECT_EQ(with([](Create& request) { request.limits.memory_bytes.reset(); }), Cause::kDenied);
+  EXPECT_EQ(with([](Create& request) { request.limits.pids = 101; }), Cause::kDenied);
+  EXPECT_EQ(with([](Create& request) { request.scratch_bytes = 2 << 20; }), Cause::kDenied);
+  EXPECT_EQ(with([](Create& request) { request.kind = Kind::kNamespace; }), Cause::kInvalid);
+  EXPECT_EQ(with([](Create& request) { request.image = "good/../x?a=b"; }), Cause::kInvalid);
+  EXPECT_EQ(with([](Create& request) { request.read_only_paths = {"/etc"}; }), Cause::kInvalid);
+  EXPECT_EQ(refusal_in(create(allowed, accept_from(kBob).get())), Cause::kDenied);
+  EXPECT_EQ(refusal_in(create(allowed, listener.get())), Cause::kDenied);
+  EXPECT_EQ(refusal_in(send("nonsense", {})), Cause::kInvalid);
+  EXPECT_EQ(refusal_in(send(base::encode(launcher::Request{99, launcher::Identify{}}), {alice.get()})),
+            Cause::kInvalid);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/sha256.hpp"
 
 namespace pinfold::test {
 
@@ -37,6 +38,10 @@ Daemon::Daemon(DaemonOptions options)
       own_(home_.folder("daemon", uid(), 0755)),
       program_(options_.uid ? install_programs(home_) : program()) {
   if (options_.uid && options_.delegate) delegation_.emplace(*options_.uid);
+  if (!options_.policy.empty()) {
+    write_policy(options_.policy);
+    options_.flags.insert(options_.flags.end(), {"--policy", policy_file()});
+  }
   start();
 }
 
@@ -44,7 +49,7 @@ Daemon::~Daemon() {
   if (!process_) return;
   process_->signal(SIGTERM);
   EXPECT_EQ(process_->wait(), 0);
-  EXPECT_EQ(process_->err(), "");  // Where a sanitizer's report would be.
+  EXPECT_EQ(take_complaints(), "");  // Where a sanitizer's report would be.
 }
 
 void Daemon::start() {
@@ -57,15 +62,40 @@ void Daemon::start() {
   launch.env.insert(launch.env.end(), options_.env.begin(), options_.env.end());
   if (delegation_) launch.cgroups = delegation_->groups();
   process_.emplace(launch);
+  complaints_taken_ = 0;
   const auto answers = [this] {
     if (!process_->running()) throw std::runtime_error("the daemon did not start: " + process_->err());
     try {
-      return connect().call("server.info", Json::object()).contains("version");
+      return connect().call("server.info", Json::object()).is_object();  // Even a refusal.
     } catch (const base::Failure&) {
       return false;
     }
   };
   if (!eventually(answers)) throw std::runtime_error("the daemon does not answer");
+}
+
+void Daemon::write_policy(std::string text) const {
+  for (std::size_t at = 0; (at = text.find("%home%")) != std::string::npos;)
+    text.replace(at, 6, home_.path());
+  write_text(policy_file(), text);
+  fs::permissions(policy_file(), fs::perms(0644));
+}
+
+void Daemon::reload(const std::string& policy) {
+  const std::size_t refusals = records("policy.refusal").size();
+  write_policy(policy);
+  const std::string hash = base::sha256_of(read_text(policy_file()));
+  signal(SIGHUP);
+  const auto settled = [&] {
+    return records("policy.refusal").size() > refusals ||
+           connect().call("server.info", Json::object())["policy"] == hash;
+  };
+  if (!eventually(settled)) throw std::runtime_error("the daemon did not reload");
+}
+
+std::string Daemon::take_complaints() {
+  const std::string all = process_->err();
+  return all.substr(std::exchange(complaints_taken_, all.size()));
 }
 
 int Daemon::wait() {
@@ -138,7 +168,8 @@ void OnHosts::SetUp() {
   if (GetParam().backend == "docker") NEEDS_DOCKER();
   with_image = GetParam().image;
   if (with_image) NEEDS(fs::exists(fs::path(kImageDir) / kImage), "the image of ./dev image");
-  serve({.uid = GetParam().as_user ? std::optional(kAlice) : std::nullopt}, GetParam().backend);
+  serve({.uid = GetParam().as_user ? std::optional(kAlice) : std::nullopt, .policy = policy},
+        GetParam().backend);
 }
 
 }  // namespace pinfold::test

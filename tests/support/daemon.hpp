@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tests/support/host.hpp"
+#include "tests/support/log.hpp"
 #include "tests/support/process.hpp"
 #include "tests/support/wire.hpp"
 
@@ -32,6 +33,8 @@ struct DaemonOptions {
   bool delegate = true;
   std::vector<std::string> flags{};
   std::vector<std::string> env{};
+  /// A policy file's text, in which %home% stands for the daemon's folder. Empty: the built-in one.
+  std::string policy{};
 };
 
 /// `pinfold serve` in a folder of its own. It must stop cleanly and silently, unless the test has waited for
@@ -56,6 +59,20 @@ class Daemon {
 
   /// The ids of its containers.
   [[nodiscard]] std::vector<std::string> containers() const;
+  [[nodiscard]] fs::path policy_file() const { return home_.path() / "policy.toml"; }
+  /// Those of this type, or all.
+  [[nodiscard]] std::vector<Json> records(const std::string& type = "") const {
+    return records_in(state(), type);
+  }
+  /// `pinfold audit`, on its log.
+  [[nodiscard]] Finished audit(std::vector<std::string> words) const {
+    return audit_of(state(), std::move(words));
+  }
+  /// Returns once the new policy is in force, or has been refused.
+  void reload(const std::string& policy);
+  /// What it has written to stderr since the last call, which is then no fault.
+  std::string take_complaints();
+  void signal(int number) const { process_->signal(number); }
 
   void start();
   /// Returns the exit code.
@@ -63,7 +80,10 @@ class Daemon {
   int stop();
 
  private:
+  void write_policy(std::string text) const;
+
   DaemonOptions options_;
+  std::size_t complaints_taken_ = 0;
   TempDir home_;
   fs::path own_;
   std::string program_;
@@ -118,6 +138,8 @@ inline void PrintTo(const Host& host, std::ostream* out) {
 class OnHosts : public Served, public ::testing::WithParamInterface<Host> {
  protected:
   void SetUp() override;
+
+  std::string policy;
 };
 
 }  // namespace pinfold::test

@@ -97,6 +97,7 @@ bool Wire::receive() {
     notifications.push_back(std::move(message["params"]));
   } else {
     questions.push_back(message["params"]);
+    last_question = message["id"];
     if (Json answer = approval; !answer.is_null()) {
       answer.update({{"jsonrpc", "2.0"}, {"id", message["id"]}});
       send(answer.dump() + "\n");

@@ -50,6 +50,8 @@ class Wire {
   /// The whole reply to `approval.request`, less its id. Null: none is given.
   Json approval = {{"result", {{"decision", "approve"}}}};
   std::vector<Json> questions;
+  /// The JSON-RPC id of the newest.
+  Json last_question;
   std::vector<Json> notifications;
 
  private:

@@ -55,7 +55,7 @@ TEST(Capture, AgreesWithAModelThatKeepsEverything) {
     const std::size_t tail = up_to(30);
     const Captured captured = capture_in_pieces(stream, head, tail);
     const bool fits = stream.size() <= head + tail;
-    supervisor::Sha256 hash;
+    base::Sha256 hash;
     hash.update(stream);
     RC_ASSERT(captured.head == (fits ? stream : stream.substr(0, head)));
     RC_ASSERT(captured.tail == (fits ? "" : stream.substr(stream.size() - tail)));

@@ -14,7 +14,7 @@ class Decide : public ::testing::Test {
  protected:
   policy::Plan plan(ExecRequest request, std::uint32_t uid = 7) {
     request.command = "true";
-    return policy::decide(rules, gaps, {.uid = uid}, std::move(request));
+    return policy::decide(std::make_shared<policy::Policy>(rules), gaps, {.uid = uid}, std::move(request));
   }
 
   std::string refusal(const ExecRequest& request, std::uint32_t uid = 7) {
@@ -87,7 +87,7 @@ TEST_F(Decide, DropsOnlyADefaultLimitThatTheHostCannotEnforce) {
   EXPECT_FALSE(plan({}).limits.memory_bytes);
   EXPECT_THAT(plan({}).warnings, ::testing::ElementsAre(HasSubstr("no cgroup")));
   EXPECT_THAT(refusal({.limits = {.memory_bytes = 1 << 30}}), HasSubstr("COMMAND_UNAVAILABLE"));
-  rules.profiles[0].memory_bytes.ceiling = 1U << 30;
+  rules.profiles[0].memory_bytes.named = true;
   EXPECT_THAT(refusal({}), HasSubstr("COMMAND_UNAVAILABLE"));
 }
 
@@ -98,8 +98,8 @@ TEST_F(Decide, RefusesWhatNativeCannotEnforce) {
               HasSubstr("read_only_paths"));
   EXPECT_THAT(refusal({.backend = Backend::kNative, .limits = {.scratch_bytes = 4096}}),
               HasSubstr("scratch"));
-  rules.profiles[0].network = false;
-  EXPECT_THAT(refusal({.backend = Backend::kNative}), HasSubstr("allows no network"));
+  rules.profiles[0].network = {Network::kNone, Network::kNone, true};
+  EXPECT_THAT(refusal({.backend = Backend::kNative}), HasSubstr("native back end cannot enforce"));
 }
 
 }  // namespace

@@ -1,17 +1,17 @@
-#include "supervisor/output/sha256.hpp"
+#include "base/sha256.hpp"
 
 #include <array>
 
-#include <fmt/format.h>
 #include <openssl/evp.h>
 
+#include "base/base64.hpp"
 #include "base/error.hpp"
 
-namespace pinfold::supervisor {
+namespace pinfold::base {
 namespace {
 
 void must(int result) {
-  if (result != 1) throw base::Failure(base::Cause::kHost, "OpenSSL cannot compute SHA-256");
+  if (result != 1) throw Failure(Cause::kHost, "OpenSSL cannot compute SHA-256");
 }
 
 const EVP_MD* algorithm() {
@@ -36,7 +36,13 @@ std::string Sha256::hex() const {
   std::array<unsigned char, 32> digest{};
   must(copy ? ::EVP_MD_CTX_copy_ex(copy.get(), context_.get()) : 0);
   must(::EVP_DigestFinal_ex(copy.get(), digest.data(), nullptr));
-  return fmt::format("{:02x}", fmt::join(digest, ""));
+  return to_hex({reinterpret_cast<const char*>(digest.data()), digest.size()});
 }
 
-}  // namespace pinfold::supervisor
+std::string sha256_of(std::string_view bytes) {
+  std::array<unsigned char, 32> digest{};
+  must(::EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, algorithm(), nullptr));
+  return to_hex({reinterpret_cast<const char*>(digest.data()), digest.size()});
+}
+
+}  // namespace pinfold::base

@@ -6,7 +6,7 @@
 
 struct evp_md_ctx_st;
 
-namespace pinfold::supervisor {
+namespace pinfold::base {
 
 class Sha256 {
  public:
@@ -23,4 +23,6 @@ class Sha256 {
   Context context_;
 };
 
-}  // namespace pinfold::supervisor
+std::string sha256_of(std::string_view bytes);
+
+}  // namespace pinfold::base

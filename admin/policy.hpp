@@ -1,0 +1,24 @@
+// `pinfold policy`.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pinfold/request.hpp"
+
+namespace pinfold::admin {
+
+int policy_check(const std::vector<std::string>& paths);
+
+struct ExplainOptions {
+  std::string path;
+  /// Unset: this process.
+  std::optional<std::string> caller;
+  std::vector<std::string> groups;
+  ExecRequest request;
+};
+
+int policy_explain(const ExplainOptions& options);
+
+}  // namespace pinfold::admin

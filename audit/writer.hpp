@@ -1,0 +1,60 @@
+// Appends to the chain. Every process that does, of any daemon on the state folder, holds one lock for the
+// length of one record, and first catches up with what the others have written.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "audit/key.hpp"
+#include "audit/record.hpp"
+#include "base/fd.hpp"
+
+namespace pinfold::audit {
+
+/// The newest file. There are two descriptors, as one that could both read and write could be mapped.
+struct OpenFile {
+  base::Fd append;
+  base::Fd read;
+};
+
+class Writer {
+ public:
+  class Lock {
+   public:
+    /// Throws if another process keeps it for seconds.
+    explicit Lock(const Writer& writer);
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock();
+
+   private:
+    int file_;
+  };
+
+  Writer(base::Fd lock, std::string daemon) : lock_(std::move(lock)), daemon_(std::move(daemon)) {}
+
+  /// Until `catch_up`, it is taken to be empty and to follow `head`.
+  void use(OpenFile file, Head head);
+  /// False if the file is closed, deleted or torn, or has no record. Only the monitor can mend those.
+  bool catch_up(const Lock& held);
+  /// After `catch_up`. With a `key`, its signature takes the place of `members`. If this throws, it may have
+  /// left a torn line.
+  void append(const Lock& held, std::string_view type, std::string_view id, std::string_view members,
+              const Key* key = nullptr);
+  void sync() const;
+
+  [[nodiscard]] const Head& head() const { return head_; }
+  [[nodiscard]] const std::string& last_type() const { return last_type_; }
+  [[nodiscard]] std::uint64_t file_bytes() const { return size_; }
+
+ private:
+  base::Fd lock_;
+  std::string daemon_;
+  OpenFile file_;
+  Head head_;
+  std::string last_type_;
+  std::uint64_t size_ = 0;
+};
+
+}  // namespace pinfold::audit

@@ -1,0 +1,10 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+add_executable(supervisor-without-log no_log.cpp)
+target_link_libraries(supervisor-without-log PRIVATE pinfold_supervisor)
+pinfold_starts_fast(supervisor-without-log)
+
+add_executable(fill-log fill_log.cpp)
+target_link_libraries(fill-log PRIVATE pinfold_audit)
+
+add_custom_target(bench-tools DEPENDS pinfold supervisor-without-log fill-log)

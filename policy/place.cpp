@@ -1,0 +1,171 @@
+#include "policy/place.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include <fmt/format.h>
+
+#include "base/bounds.hpp"
+#include "base/files.hpp"
+#include "pinfold/error.hpp"
+
+namespace pinfold::policy {
+namespace {
+
+void choose_backend(const Profile& profile, Plan& plan) {
+  const bool has_namespace =
+      profile.backends.empty() || std::ranges::count(profile.backends, Backend::kNamespace) > 0;
+  // Never native unasked, as that would be a fall-back to no isolation.
+  const bool docker = !has_namespace && std::ranges::count(profile.backends, Backend::kDocker) > 0;
+  plan.backend = plan.request.backend.value_or(docker ? Backend::kDocker : Backend::kNamespace);
+  if (std::ranges::count(profile.backends, plan.backend) == 0)
+    deny(profile, "backends", fmt::format("does not allow the {} back end", name_of(plan.backend)));
+  if (plan.backend != Backend::kNative) return;
+  if (const auto key = profile.beyond_native())
+    deny(profile, *key, "sets what the native back end cannot enforce: use the namespace back end");
+  if (profile.confirm_native) {
+    plan.confirm = fmt::format(
+        "profile '{}' asks for confirmation of the native back end, which is not isolation", profile.name);
+  }
+}
+
+void choose_network(const Profile& profile, Plan& plan) {
+  const Network offered = plan.backend == Backend::kDocker ? Network::kBridge : Network::kHost;
+  const Network usual = profile.network.default_value;
+  const bool by_default = plan.backend == Backend::kNative || usual == Network::kHost || usual == offered;
+  plan.network = plan.request.network.value_or(by_default ? offered : Network::kNone);
+  if (plan.network == Network::kNone) return;
+  if (!profile.allows_network(plan.backend))
+    deny(profile, "network", fmt::format("allows no network on the {} back end", name_of(plan.backend)));
+  if (plan.network != offered) {
+    throw Error(ErrorCode::kInvalidRequest,
+                fmt::format("the {} back end has no network '{}': its own is '{}'", name_of(plan.backend),
+                            name_of(plan.network), name_of(offered)));
+  }
+}
+
+template <class T>
+std::optional<T> choose_limit(std::string_view name, std::string_view key, const std::optional<T>& asked,
+                              const Limit<T>& rule, const std::string& gap, Plan& plan) {
+  const T value = within_ceiling(name, asked, *plan.profile, key, rule);
+  if (gap.empty()) return value;
+  if (asked || rule.named)
+    throw Error(ErrorCode::kCommandUnavailable, fmt::format("{} cannot be enforced: {}", name, gap));
+  plan.warnings.push_back(fmt::format("{} is not enforced: {}", name, gap));
+  return std::nullopt;
+}
+
+void choose_limits(const Profile& profile, const HostGaps& gaps, Plan& plan) {
+  const Limits& asked = plan.request.limits;
+  plan.limits.cpus = choose_limit("limits.cpus", "cpus", asked.cpus, profile.cpus, gaps.cpus, plan);
+  plan.limits.memory_bytes = choose_limit("limits.memory_bytes", "memory", asked.memory_bytes,
+                                          profile.memory_bytes, gaps.memory, plan);
+  plan.limits.pids = choose_limit("limits.pids", "pids", asked.pids, profile.pids, gaps.pids, plan);
+  if (plan.backend == Backend::kNative) return;
+  // Scratch pages count against the memory limit, and cannot be reclaimed.
+  const std::uint64_t memory = plan.limits.memory_bytes.value_or(profile.memory_bytes.default_value);
+  const std::uint64_t scratch =
+      within_ceiling("limits.scratch_bytes", asked.scratch_bytes, profile, "scratch", profile.scratch_bytes);
+  plan.limits.scratch_bytes = asked.scratch_bytes || scratch < memory ? scratch : memory / 2;
+  if (plan.limits.scratch_bytes >= memory && (plan.limits.memory_bytes || profile.memory_bytes.ceiling)) {
+    throw Error(
+        ErrorCode::kInvalidRequest,
+        fmt::format("limits.scratch_bytes must be below the memory limit, {}: scratch space is memory",
+                    memory));
+  }
+}
+
+void choose_image(const Profile& profile, Plan& plan) {
+  plan.image = plan.request.image;
+  if (!plan.image && plan.backend == Backend::kDocker) {
+    const auto first = std::ranges::find_if(profile.images, base::is_image_name);
+    plan.image = first != profile.images.end() ? *first : kDefaultImage;
+  }
+  if (plan.image && !base::matches_any(*plan.image, profile.images))
+    deny(profile, "images", fmt::format("does not allow the image {}", *plan.image));
+}
+
+/// By the text alone. The launcher checks again, once it has opened the path and so followed its links.
+bool may_lie_within(const std::string& path, std::initializer_list<const Texts*> roots) {
+  const std::string normal = std::filesystem::path(path).lexically_normal();
+  return std::ranges::any_of(roots,
+                             [&](const Texts* folders) { return base::is_within_any(normal, *folders); });
+}
+
+void choose_paths(const Profile& profile, Plan& plan) {
+  ExecRequest& request = plan.request;
+  if (request.workspace &&
+      !may_lie_within(*request.workspace, {&profile.workspaces, &profile.workspace_aliases})) {
+    deny(profile, "workspaces",
+         fmt::format("does not allow the workspace {}: {}", *request.workspace,
+                     profile.workspaces.empty()
+                         ? "it allows only an empty scratch one"
+                         : fmt::format("choose one under {}", fmt::join(profile.workspaces, " or "))));
+  }
+  const auto shown = [&](const std::string& path) {
+    return may_lie_within(path, {&profile.read_only_paths, &profile.real_read_only_paths});
+  };
+  for (const std::string& path : request.read_only_paths) {
+    if (!shown(path) && !may_lie_within(path, {&profile.workspaces, &profile.workspace_aliases}))
+      deny(profile, "read_only_paths", fmt::format("does not allow the read-only path {}", path));
+  }
+  if (plan.backend != Backend::kNamespace) return;
+  std::erase_if(request.read_only_paths, shown);
+  request.read_only_paths.insert(request.read_only_paths.end(), profile.read_only_paths.begin(),
+                                 profile.read_only_paths.end());
+  if (request.read_only_paths.size() > base::kMaxReadOnlyPaths) {
+    throw Error(ErrorCode::kTooLarge, fmt::format("read_only_paths may hold {} paths, the profile's included",
+                                                  base::kMaxReadOnlyPaths));
+  }
+}
+
+/// A control that the back end does not have is refused, not ignored.
+void check_supported(const Plan& plan) {
+  const auto refuse = [&](std::string_view control) {
+    throw Error(ErrorCode::kCommandUnavailable,
+                fmt::format("the {} back end cannot give {}: use the namespace back end",
+                            name_of(plan.backend), control));
+  };
+  if (plan.backend != Backend::kNamespace && !plan.request.read_only_paths.empty()) refuse("read_only_paths");
+  if (plan.backend != Backend::kNative) return;
+  if (plan.network != Network::kHost) refuse("network 'none'");
+  if (plan.request.limits.scratch_bytes) refuse("limits.scratch_bytes");
+  if (plan.image) refuse("an image");
+}
+
+}  // namespace
+
+void deny(const Profile& profile, std::string_view key, std::string_view what) {
+  throw Error(ErrorCode::kPolicyDenied, fmt::format("{} {}", profile.cite(key), what));
+}
+
+template <class T>
+T within_ceiling(std::string_view name, const std::optional<T>& asked, const Profile& profile,
+                 std::string_view key, const Limit<T>& rule) {
+  if (asked && rule.ceiling && *asked > *rule.ceiling) {
+    throw Error(ErrorCode::kPolicyDenied, fmt::format("{} is {}, above the ceiling of {} in {}", name, *asked,
+                                                      *rule.ceiling, profile.cite(key)));
+  }
+  return asked.value_or(rule.default_value);
+}
+
+template std::uint64_t within_ceiling(std::string_view, const std::optional<std::uint64_t>&, const Profile&,
+                                      std::string_view, const Limit<std::uint64_t>&);
+
+void choose_place(const HostGaps& gaps, Plan& plan) {
+  const Profile& profile = *plan.profile;
+  choose_backend(profile, plan);
+  choose_network(profile, plan);
+  choose_limits(profile, plan.backend == Backend::kDocker ? HostGaps{} : gaps,
+                plan);  // The engine has cgroups of its own.
+  choose_image(profile, plan);
+  choose_paths(profile, plan);
+  plan.other_users =
+      plan.image && std::ranges::count(profile.other_users, plan.backend) > 0 && gaps.other_users.empty();
+  if (plan.request.user && !gaps.other_users.empty())
+    throw Error(ErrorCode::kCommandUnavailable, gaps.other_users);
+  if (plan.backend == Backend::kNative && profile.writes == Permission::kDeny) plan.writes = Writes::kDeny;
+  check_supported(plan);
+}
+
+}  // namespace pinfold::policy

@@ -1,0 +1,335 @@
+#include "policy/profile_reader.hpp"
+
+#include <algorithm>
+
+#include <climits>
+#include <fmt/format.h>
+
+#include "base/bounds.hpp"
+#include "base/files.hpp"
+#include "base/units.hpp"
+#include "policy/shell.hpp"
+
+namespace pinfold::policy {
+namespace {
+
+constexpr base::Range<double> kSeconds{0.001, 1e9};
+constexpr base::Range<std::uint64_t> kAnyCount{0, std::uint64_t{1} << 53};
+constexpr base::Range<std::uint64_t> kSomeCount{1, std::uint64_t{1} << 53};
+
+template <class T>
+using Parse = std::function<T(const Node&)>;
+
+template <class T>
+Parse<T> ranged(T (*parse)(std::string_view), base::Range<T> range) {
+  return [=](const Node& node) {
+    const std::string text = quantity_of(node);
+    const T value = parse(text);
+    if (!range.holds(value))
+      refuse_value(fmt::format("must be from {} to {}, not '{}'", range.least, range.most, text));
+    return value;
+  };
+}
+
+Parse<std::uint64_t> size_from(std::uint64_t least) {
+  return [=](const Node& node) {
+    const std::string text = quantity_of(node);
+    const std::uint64_t bytes = base::parse_size(text);
+    if (bytes < least) {
+      refuse_value(fmt::format("'{}' is {}, and the least is {}: give a unit, as in \"512MiB\"", text,
+                               base::format_size(bytes), base::format_size(least)));
+    }
+    return bytes;
+  };
+}
+
+template <class Enum>
+Enum named_by(const Node& node) {
+  return static_cast<Enum>(choice_of(node, kNames<Enum>));
+}
+
+Permission permission_of(const Node& node) {
+  return static_cast<Permission>(choice_of(node, kPermissionNames));
+}
+
+template <class T>
+bool exceeds(T value, T ceiling) {
+  if constexpr (std::is_same_v<T, Network>)
+    return value != ceiling && value != Network::kNone && ceiling != Network::kHost;
+  return value > ceiling;
+}
+
+std::string pattern_of(const Node& node) {
+  std::string pattern = text_of(node);
+  const std::size_t star = pattern.find('*', 1);
+  if (pattern.empty() || (star != std::string::npos && star + 1 != pattern.size()) ||
+      pattern.find_first_of("?[, \t=") != std::string::npos)
+    refuse_value(fmt::format("'{}' must be one name, with a * only at its start or end", pattern));
+  return pattern;
+}
+
+Texts prefix_of(const Node& node) {
+  Texts prefix;
+  if (node.is_array()) {
+    for (const Node& word : *node.as_array()) prefix.push_back(text_of(word));
+  } else if (const auto commands = commands_in(text_of(node)); commands.size() == 1) {
+    for (const Word& word : commands[0]) {
+      if (!word)
+        refuse_value(
+            "is matched word for word, with no patterns; to mean such a word itself, give a list of words");
+      prefix.push_back(*word);
+    }
+  }
+  if (prefix.empty() || prefix[0].empty() || prefix[0].find(' ') != std::string::npos)
+    refuse_value(R"(must be a program and its first arguments, as "git push" or ["git", "push"])");
+  return prefix;
+}
+
+class ProfileReader {
+ public:
+  ProfileReader(const Node& table, const Host& host, std::vector<Problem>& problems)
+      : node_(table), host_(host), problems_(problems), table_(table, "", problems, &profile_.lines) {}
+
+  Profile read(const std::string& name) && {
+    profile_.name = name;
+    read_access();
+    read_permissions();
+    read_paths();
+    read_limits();
+    table_.value("env", [this](const Node& node) {
+      table_.within(node, "env", [this](TableReader& env) { read_environment(env); });
+    });
+    table_.finish();
+    if (const auto key = profile_.beyond_native();
+        key && std::ranges::count(profile_.backends, Backend::kNative) > 0) {
+      problems_.push_back(
+          {profile_.line_of(*key),
+           fmt::format("the native back end cannot enforce {}, so this profile refuses every native command",
+                       *key),
+           true});
+    }
+    return std::move(profile_);
+  }
+
+ private:
+  /// A list that is given replaces the default.
+  template <class T, class Read>
+  static bool read_list(TableReader& table, std::string_view key, std::vector<T>& target, Read read) {
+    std::vector<T> values;
+    const bool given = table.list(key, [&](const Node& node) { values.push_back(read(node)); });
+    if (given) target = std::move(values);
+    return given;
+  }
+
+  void add_to(base::Who& who, const Node& node) {
+    const std::string text = quantity_of(node);
+    if (text == "*") return (void)(who.everyone = true);
+    if (text == "$self") return who.uids.push_back(host_.owner);
+    const bool group = text.starts_with('@');
+    const std::string name = text.substr(group ? 1 : 0);
+    if (name.empty() || name.starts_with('-') || name.starts_with('$') ||
+        name.find_first_of(",*:") != std::string::npos)
+      refuse_value(
+          fmt::format(R"('{}' must be one user or @group, by name or number; or "$self" or "*")", text));
+    std::optional<std::uint64_t> id;
+    if (name.find_first_not_of("0123456789") == std::string::npos) {
+      id = base::parse_count(name);
+    } else {
+      id = (group ? host_.gid_of : host_.uid_of)(name);
+    }
+    // Not an error, or removing an account would keep the daemon from starting. It grants nothing.
+    if (!id)
+      return table_.warn(node,
+                         fmt::format("there is no {} '{}' on this host", group ? "group" : "user", name));
+    if (*id >= base::kFirstOwnId)
+      refuse_value(fmt::format("'{}' is among the ids that Pinfold keeps for sandboxes", text));
+    (group ? who.gids : who.uids).push_back(static_cast<std::uint32_t>(*id));
+  }
+
+  void read_access() {
+    if (!table_.list("callers", [this](const Node& node) { add_to(profile_.callers, node); }))
+      table_.warn(node_, fmt::format("profile '{}' has no callers, so nobody can use it", profile_.name));
+    read_list(table_, "backends", profile_.backends, named_by<Backend>);
+    read_list(table_, "other_users", profile_.other_users, [](const Node& node) {
+      return choice_of(node, detail::list("namespace", "docker")) == 0 ? Backend::kNamespace
+                                                                       : Backend::kDocker;
+    });
+    table_.value("native_root", [this](const Node& node) { profile_.native_root = flag_of(node); });
+    read_list(table_, "images", profile_.images, pattern_of);
+  }
+
+  void read_permissions() {
+    table_.value("execute", [this](const Node& node) { profile_.execute = permission_of(node); });
+    table_.value("writes", [this](const Node& node) { profile_.writes = permission_of(node); });
+    base::Who approvers;
+    if (table_.list("approvers", [&](const Node& node) { add_to(approvers, node); }))
+      profile_.approvers = approvers;
+    table_.value("approval_timeout", [this](const Node& node) {
+      profile_.approval_seconds = ranged(base::parse_seconds, kSeconds)(node);
+    });
+    table_.list("rules", [this](const Node& node) { read_rule(node); });
+    table_.value("tools", [this](const Node& node) {
+      Tools& tools = profile_.tools = {.allow = {}};
+      if (node.is_array()) {
+        for (const Node& name : *node.as_array()) tools.allow.push_back(pattern_of(name));
+        return;
+      }
+      table_.within(node, "tools", [&tools](TableReader& table) {
+        read_list(table, "allow", tools.allow, pattern_of);
+        read_list(table, "confirm", tools.confirm, pattern_of);
+        read_list(table, "deny", tools.deny, pattern_of);
+      });
+    });
+  }
+
+  void read_rule(const Node& table) {
+    Rule rule{.line = table.source().begin.line};
+    TableReader reader(table, "rules.", problems_);
+    const bool has_prefix = reader.value("prefix", [&](const Node& node) { rule.prefix = prefix_of(node); });
+    const bool has_action = reader.value("action", [&](const Node& node) {
+      rule.action =
+          choice_of(node, detail::list("confirm", "deny")) == 0 ? Permission::kConfirm : Permission::kDeny;
+    });
+    reader.value("reason", [&](const Node& node) { rule.reason = text_of(node); });
+    reader.finish();
+    if (!has_prefix || !has_action) refuse_value("a rule needs a prefix and an action");
+    profile_.rules.push_back(std::move(rule));
+  }
+
+  /// With no ".", no repeated or last slash, and "~" replaced.
+  [[nodiscard]] std::string path_of(std::string text) const {
+    if (text == "~" || text.starts_with("~/")) {
+      const base::Who& callers = profile_.callers;
+      const bool one = callers.uids.size() == 1 && callers.gids.empty() && !callers.everyone;
+      const auto home = one ? host_.home_of(callers.uids[0]) : std::nullopt;
+      if (!home)
+        refuse_value(fmt::format("'{}' is ambiguous: ~ needs a profile of one user, who has a home", text));
+      text = *home + text.substr(1);
+    } else if (text.find_first_of("*?$\\") != std::string::npos || text.starts_with('~') ||
+               text.starts_with(' ') || text.ends_with(' ')) {
+      refuse_value(
+          fmt::format("'{}' must be a plain path: no pattern, variable, backslash or space around it", text));
+    }
+    std::string path;
+    for (const std::string& part : base::split(text, '/')) {
+      if (part == ".." || part.find_first_of("*?") != std::string::npos)
+        refuse_value(fmt::format("'{}' must be a plain path, with no '..' or pattern", text));
+      if (part != ".") path.append("/").append(part);
+    }
+    if (path.size() >= PATH_MAX || (path.empty() && !text.starts_with('/')))
+      refuse_value(fmt::format("'{:.100}' names no file", text));
+    if (path.empty()) return "/";
+    return text.starts_with('/') ? path : path.substr(1);
+  }
+
+  std::string host_path_of(const Node& node, const std::string& text) {
+    std::string path = path_of(text);
+    if (!path.starts_with('/')) refuse_value(fmt::format("'{}' must be an absolute path", path));
+    if (!host_.exists(path)) table_.warn(node, fmt::format("{} does not exist on this host", path));
+    return path;
+  }
+
+  void read_paths() {
+    read_list(table_, "workspaces", profile_.workspaces, [this](const Node& node) {
+      const std::string text = text_of(node);
+      const std::string below = text.size() > 2 && text.ends_with("/*") ? "/*" : "";
+      const std::string path = host_path_of(node, text.substr(0, text.size() - below.size()));
+      const std::string real = host_.real_path(path);
+      if (real != path) profile_.workspace_aliases.push_back(path + below);
+      return real + below;
+    });
+    read_list(table_, "read_only_paths", profile_.read_only_paths, [this](const Node& node) {
+      std::string path = host_path_of(node, text_of(node));
+      base::check_shareable(profile_.real_read_only_paths.emplace_back(host_.real_path(path)));
+      if (profile_.real_read_only_paths.size() > base::kMaxReadOnlyPaths)
+        refuse_value(fmt::format("may hold {} paths", base::kMaxReadOnlyPaths));
+      return path;
+    });
+    read_list(table_, "hidden_paths", profile_.hidden_paths, [this](const Node& node) {
+      std::string path = path_of(text_of(node));
+      if (!path.starts_with('/')) return path;
+      if (base::is_within(path, "/workspace") && !host_.exists("/workspace"))
+        refuse_value(
+            fmt::format("'{}' would be a path on the host: write it relative to the workspace", path));
+      base::check_shareable(path);  // Nothing there is masked.
+      return host_.real_path(path);
+    });
+    read_list(table_, "protected_paths", profile_.protected_paths, [this](const Node& node) {
+      std::string path = path_of(text_of(node));
+      if (path.starts_with('/')) refuse_value(fmt::format("'{}' must be relative to the workspace", path));
+      return path;
+    });
+  }
+
+  template <class T>
+  void read_limit(std::string_view key, Limit<T>& limit, const Parse<T>& parse) {
+    table_.value(key, [&](const Node& node) {
+      limit.named = true;
+      if (!node.is_table()) return (void)(limit.ceiling = limit.default_value = parse(node));
+      bool has_default = false;
+      bool has_max = false;
+      limit.ceiling.reset();
+      table_.within(node, key, [&](TableReader& table) {
+        has_default = table.value("default", [&](const Node& value) { limit.default_value = parse(value); });
+        has_max = table.value("max", [&](const Node& value) {
+          if (std::is_enum_v<T> || value.value<std::string>() != "unlimited") limit.ceiling = parse(value);
+        });
+      });
+      if (!has_max) refuse_value(R"(has no max, which is ambiguous: give one, or max = "unlimited")");
+      if (!limit.ceiling || !exceeds(limit.default_value, *limit.ceiling)) return;
+      if (has_default) refuse_value("its default is above its max");
+      limit.default_value = *limit.ceiling;
+    });
+  }
+
+  void read_limits() {
+    read_limit<Network>("network", profile_.network, named_by<Network>);
+    read_limit("timeout", profile_.timeout_seconds, ranged(base::parse_seconds, kSeconds));
+    read_limit("cpus", profile_.cpus, ranged(base::parse_number, base::kCpus));
+    read_limit("memory", profile_.memory_bytes, size_from(base::kMemoryBytes.least));
+    read_limit("pids", profile_.pids, ranged(base::parse_count, base::kPids));
+    read_limit("scratch", profile_.scratch_bytes, size_from(base::kScratchBytes.least));
+    read_limit("capture", profile_.capture_bytes, size_from(0));
+    read_limit("save", profile_.save_bytes, size_from(0));
+    read_limit("body_chars", profile_.body_chars, ranged(base::parse_count, kAnyCount));
+    read_limit("preview_chars", profile_.preview_chars, ranged(base::parse_count, kAnyCount));
+    const auto count = ranged(base::parse_count, kSomeCount);
+    table_.value("concurrency", [&](const Node& node) { profile_.concurrency = count(node); });
+    table_.value("sandboxes",
+                 [&](const Node& node) { profile_.sandboxes = ranged(base::parse_count, kAnyCount)(node); });
+  }
+
+  void read_environment(TableReader& table) {
+    Environment& env = profile_.env;
+    read_list(table, "passed", env.passed, pattern_of);
+    read_list(table, "barred", env.barred, pattern_of);
+    table.value("set", [&](const Node& set) {
+      table.within(set, "set", [&env](TableReader& variables) {
+        variables.each([&env](const std::string& name, const Node& node) {
+          if (name.empty() || name.find_first_of(std::string_view("=\0", 2)) != std::string::npos)
+            refuse_value("is not a variable's name");
+          env.set.push_back({name, node.is_integer() ? quantity_of(node) : text_of(node)});
+        });
+      });
+    });
+  }
+
+  const Node& node_;
+  const Host& host_;
+  std::vector<Problem>& problems_;
+  Profile profile_;
+  TableReader table_;
+};
+
+}  // namespace
+
+Profile read_profile(const std::string& name, const Node& table, const Host& host,
+                     std::vector<Problem>& problems) {
+  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
+  if (name.empty() || name.size() > 64 || name.find_first_not_of(kLetters) != std::string::npos)
+    problems.push_back(
+        {table.source().begin.line, "a profile's name must be 1 to 64 letters, digits, - and _"});
+  return ProfileReader(table, host, problems).read(name);
+}
+
+}  // namespace pinfold::policy

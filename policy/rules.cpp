@@ -1,0 +1,137 @@
+#include "policy/rules.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include "policy/shell.hpp"
+
+namespace pinfold::policy {
+namespace {
+
+constexpr int kMaxShells = 4;
+constexpr auto kShells = detail::list("sh", "bash", "dash", "ash", "ksh", "zsh");
+/// Each runs a command that starts at one of its arguments.
+constexpr auto kWrappers =
+    detail::list("builtin", "busybox", "chrt", "command", "doas", "env", "exec", "flock", "ionice", "nice",
+                 "nohup", "setsid", "stdbuf", "strace", "sudo", "taskset", "time", "timeout", "xargs");
+/// Each runs text that it puts together itself.
+constexpr auto kEvaluators = detail::list("alias", "eval", "su", "trap", "watch");
+
+std::string_view program_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+class Matcher {
+ public:
+  Matcher(const std::vector<Rule>& rules, std::size_t bytes)
+      : rules_(rules), budget_(4096 + (2 * kMaxShells * bytes)) {}
+
+  void in_text(std::string_view text, int shells) {
+    if (shells > kMaxShells || !spend(text.size())) return in_anything();
+    for (Words& words : commands_in(text)) in_command(std::move(words), shells);
+  }
+
+  void in_command(Words words, int shells) {
+    if (words.empty()) return;
+    const std::string first(program_name(words[0].value_or("")));
+    bool wrapped = false;
+    // Without knowing each wrapper's options, any later word may be where its command starts.
+    for (std::size_t start = 0; start < words.size(); ++start) {
+      const bool found_by_find = start > 0 && first == "find" &&
+                                 (words[start - 1].value_or("").starts_with("-exec") ||
+                                  words[start - 1].value_or("").starts_with("-ok"));
+      if (start > 0 && !wrapped && !found_by_find) continue;
+      const std::string name(program_name(words[start].value_or("")));
+      // These add arguments of their own, or split one.
+      if (name == "xargs" && words.size() > start + 1) gains_words_ = true;
+      if (wrapped && (words[start].value_or("").starts_with("-S") || name.starts_with("--split-string") ||
+                      (name == "-c" && first == "flock")))
+        in_anything();
+      compare(std::span(words).subspan(start));
+      if (std::ranges::count(kEvaluators, name) > 0) in_anything();
+      if ((name == "source" || words[start] == ".") && !wrapped && start + 1 < words.size() &&
+          may_be_a_stream(words[start + 1]))
+        in_anything();
+      if (std::ranges::count(kShells, name) > 0) in_shell(std::span(words).subspan(start + 1), shells);
+      wrapped = wrapped || std::ranges::count(kWrappers, name) > 0;
+    }
+    gains_words_ = false;
+  }
+
+  std::optional<Match> strictest;
+
+ private:
+  /// Text can be made to be read many times over, and all callers wait while it is.
+  bool spend(std::size_t cost) {
+    budget_ -= std::min(budget_, cost);
+    return budget_ > 0;
+  }
+
+  static bool may_be_a_stream(const Word& file) {
+    return !file || file->starts_with("/dev/") || file->starts_with("/proc/");
+  }
+
+  void in_anything() { compare(Words{std::nullopt}); }
+
+  /// A script file is a program like any other. A shell with neither that nor -c runs its stdin.
+  void in_shell(std::span<const Word> arguments, int shells) {
+    bool has_text = false;
+    for (const Word& word : arguments) {
+      if (!word || !spend(word->size() + 1)) break;
+      const bool option = word->starts_with('-') || word->starts_with('+');
+      const bool letters = option && !word->starts_with("--");
+      if (letters && word->find('s') != std::string::npos) break;
+      has_text = has_text || (letters && word->find('c') != std::string::npos);
+      if (option || (&word != arguments.data() && takes_value(**(&word - 1)))) continue;
+      if (!has_text && may_be_a_stream(word)) break;
+      if (has_text) in_text(*word, shells + 1);
+      return;
+    }
+    in_anything();
+  }
+
+  static bool takes_value(std::string_view option) {
+    return option == "--rcfile" || option == "--init-file" ||
+           (option.find_first_of("-+") == 0 && !option.starts_with("--") &&
+            option.find_first_of("oO") != std::string_view::npos);
+  }
+
+  void compare(std::span<const Word> words) {
+    for (const Rule& rule : rules_) {
+      const std::optional<bool> certain = match(rule.prefix, words);
+      if (certain && (!strictest || std::pair(rule.action, *certain) >
+                                        std::pair(strictest->rule->action, strictest->certain)))
+        strictest = {&rule, *certain};
+    }
+  }
+
+  /// Unset if the words cannot start with `prefix`; else whether they must.
+  [[nodiscard]] std::optional<bool> match(const Texts& prefix, std::span<const Word> words) const {
+    for (std::size_t index = 0; index < prefix.size(); ++index) {
+      if (index == words.size()) return gains_words_ ? std::optional(false) : std::nullopt;
+      if (!words[index]) return false;
+      if (index == 0 ? program_name(*words[0]) != program_name(prefix[0]) : *words[index] != prefix[index])
+        return std::nullopt;
+    }
+    return true;
+  }
+
+  const std::vector<Rule>& rules_;
+  std::size_t budget_;
+  bool gains_words_ = false;
+};
+
+}  // namespace
+
+std::optional<Match> strictest_match(const std::vector<Rule>& rules, const ExecRequest& request) {
+  if (rules.empty()) return std::nullopt;
+  std::size_t bytes = request.command ? request.command->size() : 0;
+  for (const std::string& word : request.argv) bytes += word.size() + 1;
+  Matcher matcher(rules, bytes);
+  if (request.command) {
+    matcher.in_text(*request.command, 0);
+  } else {
+    matcher.in_command({request.argv.begin(), request.argv.end()}, 0);
+  }
+  return matcher.strictest;
+}
+
+}  // namespace pinfold::policy

@@ -1,0 +1,21 @@
+// Command rules. They guide a model away from mistakes; what confines it is the sandbox.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "pinfold/request.hpp"
+#include "policy/policy.hpp"
+
+namespace pinfold::policy {
+
+struct Match {
+  const Rule* rule = nullptr;
+  /// False if it is only that the command could turn out to match.
+  bool certain = false;
+};
+
+/// The strictest rule that the request's program matches, or could.
+std::optional<Match> strictest_match(const std::vector<Rule>& rules, const ExecRequest& request);
+
+}  // namespace pinfold::policy

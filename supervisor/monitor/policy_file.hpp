@@ -1,0 +1,27 @@
+// A policy file on this host.
+#pragma once
+
+#include <string>
+
+#include "policy/file.hpp"
+
+namespace pinfold::monitor {
+
+struct PolicyFile {
+  policy::Parsed parsed;
+  /// With every link resolved.
+  std::string real_path;
+  /// Not empty if anyone but root could change it: how, and the remedy.
+  std::string exposure;
+};
+
+/// Throws only if it cannot be read. `owner` is who runs the daemon.
+PolicyFile read_policy_file(const std::string& path, std::uint32_t owner);
+
+/// "FILE:LINE: error: cause", safe for a terminal.
+std::string describe(const std::string& path, const policy::Problem& problem);
+
+/// With every link resolved, as far as the path exists and can be reached.
+std::string real_path(const std::string& path);
+
+}  // namespace pinfold::monitor

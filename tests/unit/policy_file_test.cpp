@@ -1,0 +1,136 @@
+#include <fmt/format.h>
+
+#include "base/codec.hpp"
+#include "policy/redactor.hpp"
+#include "tests/support/host.hpp"
+#include "tests/support/policy.hpp"
+
+namespace pinfold::test {
+namespace {
+
+using ::testing::ElementsAre;
+
+/// The keys start at line 3.
+std::string with_keys(const std::string& keys) { return "[profiles.p]\ncallers = [\"ann\"]\n" + keys + "\n"; }
+
+std::vector<std::string> problems_in(const std::string& text) {
+  const policy::Parsed parsed = parse_on_paper(text);
+  std::vector<std::string> lines;
+  for (const policy::Problem& problem : parsed.problems)
+    lines.push_back(
+        fmt::format("{} {}: {}", problem.harmless ? "warning" : "error", problem.line, problem.message));
+  EXPECT_EQ(parsed.policy.has_value(), std::ranges::all_of(parsed.problems, &policy::Problem::harmless));
+  return lines;
+}
+
+policy::Profile profile_of(const std::string& keys) {
+  EXPECT_THAT(problems_in(with_keys(keys)), ElementsAre());
+  return parse_on_paper(with_keys(keys)).policy.value().profiles.at(0);
+}
+
+auto problem(const std::string& start, const std::string& words) {
+  return ::testing::AllOf(::testing::StartsWith(start), HasSubstr(words));
+}
+
+TEST(PolicyFile, WhatIsLeftOutIsTheCautiousChoice) {
+  const policy::Profile profile = profile_of("");
+  EXPECT_EQ(profile.execute, policy::Permission::kConfirm);
+  EXPECT_THAT(profile.backends, ElementsAre(Backend::kNamespace));
+  EXPECT_THAT(profile.workspaces, ElementsAre());
+  EXPECT_EQ(profile.network.ceiling, Network::kNone);
+  EXPECT_EQ(profile.memory_bytes.ceiling, 1U << 30);
+  EXPECT_FALSE(profile.native_root);
+  EXPECT_THAT(profile_of("backends = []").backends, ElementsAre());
+}
+
+TEST(PolicyFile, SizesAndTimesLoadAsPeopleWriteThem) {
+  for (const char* size :
+       {R"("512MB")", R"("512 MiB")", R"("512m")", R"("0.5 GiB")", "536870912", R"("524288K")"}) {
+    const auto limit = profile_of(fmt::format("memory = {}", size)).memory_bytes;
+    EXPECT_EQ(limit.default_value, 512U << 20) << size;
+    EXPECT_EQ(limit.ceiling, 512U << 20) << size;
+  }
+  for (const char* time : {R"("120s")", R"("2 min")", R"("2m")", "120", "120.0", R"("120")"})
+    EXPECT_EQ(profile_of(fmt::format("timeout = {}", time)).timeout_seconds.ceiling, 120) << time;
+  const auto pids = profile_of(R"(pids = { default = 9, max = "unlimited" })").pids;
+  EXPECT_EQ(pids.default_value, 9U);
+  EXPECT_EQ(pids.ceiling, std::nullopt);
+}
+
+TEST(PolicyFile, AnAmbiguousOrWrongValueIsRefusedByName) {
+  for (const std::string line : {"memory = 512",
+                                 R"(memory = "1,5G")",
+                                 R"(memory = "-1G")",
+                                 R"(memory = "5 parsecs")",
+                                 "memory = { default = \"1G\" }",
+                                 R"(memory = { default = "2G", max = "1G" })",
+                                 R"(timeout = "1:30")",
+                                 "timeout = 0",
+                                 "timeout = nan",
+                                 "cpus = true",
+                                 "pids = 1.5",
+                                 R"(execute = "yes")",
+                                 "execute = true",
+                                 R"(network = "all")",
+                                 R"(workspaces = ["work"])",
+                                 R"(workspaces = ["/srv/*/a"])",
+                                 R"(workspaces = ["/srv/../etc"])",
+                                 R"(workspaces = ["$HOME"])",
+                                 R"(protected_paths = ["/etc"])",
+                                 R"(approvers = "ann, root")",
+                                 R"(images = ["a*b"])",
+                                 R"(rules = [{ prefix = "rm *", action = "deny" }])",
+                                 R"(rules = [{ prefix = "rm", action = "allow" }])"}) {
+    EXPECT_THAT(problems_in(with_keys(line)), ElementsAre(problem("error 3", line.substr(0, line.find(' ')))))
+        << line;
+  }
+}
+
+TEST(PolicyFile, EveryErrorIsReportedWithItsLineAndTheNearestKey) {
+  EXPECT_THAT(
+      problems_in(
+          "default_profile = \"q\"\n" +
+          with_keys("memroy = \"1G\"\nbackends = [\"dokcer\"]\n[profiles.p.env]\nbared = []\n[audti]")),
+      ElementsAre(problem("error 1", "'p'"), problem("error 4", "'memory'"), problem("error 5", "docker"),
+                  problem("error 7", "barred'"), problem("error 8", "'audit'")));
+  EXPECT_THAT(problems_in(with_keys("memory = 1G")), ElementsAre(problem("error 3", "quotes")));
+  EXPECT_THAT(problems_in("version = 2\n" + with_keys("")), ElementsAre(problem("error 1", "version")));
+  EXPECT_THAT(problems_in(with_keys("[audit]\nredact = ['(']")), ElementsAre(problem("error 4", "redact")));
+  EXPECT_THAT(problems_in(""), ElementsAre(problem("error 1", "no profile")));
+  EXPECT_THAT(problems_in("\xFF\xFE["), ElementsAre(problem("error 1", "UTF-16")));
+}
+
+TEST(PolicyFile, AnUnknownAccountGrantsNothingAndIsOnlyAWarning) {
+  const std::string text =
+      "[profiles.p]\ncallers = [\"bo\", \"@agents\", 12, \"$self\"]\nworkspaces = [\"/gone\", \"/link/\"]";
+  EXPECT_THAT(problems_in(text), ElementsAre(problem("warning 2", "'bo'"), problem("warning 3", "/gone")));
+  const policy::Profile profile = parse_on_paper(text).policy.value().profiles[0];
+  EXPECT_THAT(profile.callers.uids, ElementsAre(12, 7));
+  EXPECT_THAT(profile.callers.gids, ElementsAre(50));
+  EXPECT_THAT(profile.workspaces, ElementsAre("/gone", "/srv"));
+}
+
+TEST(PolicyFile, TheExamplesLoadTheSameHoweverTheyAreSaved) {
+  const auto encoded = [](const std::string& text) {
+    return base::encode(parse_on_paper(text).policy.value());
+  };
+  for (const char* name : {"laptop", "shared-host", "grader"}) {
+    const std::string text = read_text(fmt::format(PINFOLD_SOURCE_DIR "/examples/policies/{}.toml", name));
+    std::string windows;
+    for (const char letter : text) windows.append(letter == '\n' ? " \t\r" : "").push_back(letter);
+    for (const std::string& variant : {"\xEF\xBB\xBF" + text, windows, text.substr(0, text.size() - 1)})
+      EXPECT_TRUE(encoded(variant) == encoded(text)) << name;
+  }
+}
+
+TEST(Redactor, ReplacesMatchesOrOnlyTheirGroups) {
+  const policy::Redactor redactor({R"(--password (\S+))", "sk-[a-z]+", "ab+c"});
+  EXPECT_EQ(redactor.redact("x --password hunter2 sk-one sk-two y"),
+            "x --password [redacted] [redacted] [redacted] y");
+  EXPECT_EQ(redactor.redact("nothing"), "nothing");
+  EXPECT_THAT(redactor.redact(std::vector<std::string>{"x", "--password", "hunter2", "y"}),
+              ElementsAre("x", "--password", "[redacted]", "y"));
+}
+
+}  // namespace
+}  // namespace pinfold::test
