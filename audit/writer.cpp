@@ -38,8 +38,7 @@ bool Writer::catch_up(const Lock& /*held*/) {
     Tail tail = read_tail(file_.read.get(), size);
     if (!tail.head || tail.whole_bytes != size) return false;
     // The chain never goes back on what we have seen of it. Going on from there makes the break show.
-    if (tail.head->seq <= head_.seq && tail.head->hash != head_.hash) return false;
-    head_ = std::move(*tail.head);
+    if (tail.head->seq > head_.seq) head_ = std::move(*tail.head);
     last_type_ = std::move(tail.type);
     size_ = size;
   }

@@ -218,7 +218,7 @@ TEST_F(Log, ARunningDaemonDoesNotGoOnFromACutTail) {
   const std::uintmax_t before = fs::file_size(file);
   exec(":");
   fs::resize_file(file, before);
-  ASSERT_TRUE(eventually([&] { return exec(":").contains("status"); }));
+  EXPECT_EQ(exec(":")["exit_code"], 0);
   daemon->stop();
   EXPECT_THAT(daemon->audit({"verify"}).out, HasSubstr("removed"));
 }
