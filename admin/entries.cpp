@@ -45,7 +45,7 @@ std::string subject_of(const Json& entry) {
     if (entry.contains(key)) return text_in(entry, key);
   }
   std::string subject = text_in(entry, entry.contains("method") ? "method" : "type");
-  for (const char* key : {"tool", "path", "sandbox", "message"}) {
+  for (const char* key : {"tool", "task", "path", "sandbox", "message"}) {
     if (entry.contains(key)) return subject.append(" ").append(text_in(entry, key));
   }
   return subject;

@@ -80,6 +80,9 @@ class Explanation {
     add("writes", words_for(profile_.writes), "writes");
     if (plan_.confirm || profile_.writes == policy::Permission::kConfirm)
       add("approvers", profile_.approvers ? words_for(*profile_.approvers) : "the calling host", "approvers");
+    if (asked_.code)
+      add("interpreter", *plan_.request.interpreter,
+          fmt::format("interpreters.{}", name_of(*plan_.request.language)), asked_.interpreter.has_value());
     if (profile_.concurrency) add("concurrency", std::to_string(*profile_.concurrency), "concurrency");
   }
 
@@ -165,7 +168,8 @@ int policy_explain(const ExplainOptions& options) {
   if (!loaded) throw base::Failure(base::Cause::kInvalid, "the policy has errors");
   const base::Caller caller = caller_for(options);
   ExecRequest request = options.request;
-  if (!request.command && request.argv.empty()) request.command = "";  // Which no rule matches.
+  if (!request.command && !request.code && request.argv.empty())
+    request.command = "";  // Which no rule matches.
   for (std::string& path : request.read_only_paths) path = monitor::real_path(path);
   try {
     const policy::Plan plan =

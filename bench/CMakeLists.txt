@@ -7,4 +7,7 @@ pinfold_starts_fast(supervisor-without-log)
 add_executable(fill-log fill_log.cpp)
 target_link_libraries(fill-log PRIVATE pinfold_audit)
 
-add_custom_target(bench-tools DEPENDS pinfold supervisor-without-log fill-log)
+add_executable(tool-calls tool_calls.cpp)
+target_link_libraries(tool-calls PRIVATE pinfold::client)
+
+add_custom_target(bench-tools DEPENDS pinfold tool-calls supervisor-without-log fill-log)

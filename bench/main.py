@@ -15,6 +15,7 @@ from daemon import Daemon, serving
 from engine import Engine
 from log import log_overhead, verification
 from measure import mebibytes, medians, spawn, target
+from tools import tool_calls
 
 BACKENDS = ("namespace", "docker")
 
@@ -126,6 +127,7 @@ def main() -> int:
         "sandboxes": sandboxes,
         "log": log_overhead,
         "verify": verification,
+        "tools": tool_calls,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", required=True, type=Path, help="the build's bin folder")

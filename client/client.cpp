@@ -63,7 +63,26 @@ ServerInfo Client::server_info() {
 Execution Client::start(const ExecRequest& request, ExecCallbacks callbacks) {
   Json params = detail::request_json(request);
   if (callbacks.on_output) params["live_output"] = params["exact_bytes"] = true;
-  return {link_, link_->start("exec", std::move(params), std::move(callbacks))};
+  return {link_, link_->start("exec", std::move(params), std::move(callbacks), {.tools = request.tools})};
+}
+
+CodeAct::CodeAct(std::shared_ptr<detail::Link> link, std::shared_ptr<detail::Call> call)
+    : link_(std::move(link)), call_(std::move(call)) {}
+
+CodeActResult CodeAct::wait() { return detail::read_codeact_result(link_->wait(*call_)); }
+
+void CodeAct::cancel() { link_->start("cancel", {{"request", call_->id}}); }
+
+CodeAct Client::start_codeact(const CodeActRequest& request, Model model, CodeActCallbacks callbacks) {
+  if (!model) throw Error(ErrorCode::kInvalidRequest, "there is no model");
+  return {link_, link_->start("codeact.run", detail::request_json(request),
+                              {.on_approval = std::move(callbacks.on_approval),
+                               .on_approval_pending = std::move(callbacks.on_approval_pending)},
+                              {request.tools, std::move(model), std::move(callbacks.on_event)})};
+}
+
+CodeActResult Client::codeact(const CodeActRequest& request, Model model, CodeActCallbacks callbacks) {
+  return start_codeact(request, std::move(model), std::move(callbacks)).wait();
 }
 
 ExecResult Client::exec(const ExecRequest& request, ExecCallbacks callbacks) {

@@ -3,13 +3,17 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
+
+#include "base/utf8.hpp"
 
 namespace pinfold::detail {
 namespace {
 
 constexpr std::size_t kMaxLineBytes = 16 << 20;
 constexpr int kNoSuchMethod = -32601;
+constexpr int kFailed = -32000;
 
 std::string line_of(Json message) {
   message["jsonrpc"] = "2.0";
@@ -21,6 +25,28 @@ std::string line_of(Json message) {
   }
 }
 
+std::string valid_text(std::string_view bytes) {
+  std::string text;
+  base::append_valid_utf8(text, bytes);
+  return text;
+}
+
+Json outcome_of(const Servants& servants, const Json& method, const Json& params) {
+  if (method == "model.complete") {
+    std::vector<Message> messages;
+    for (const Json& message : params.at("messages"))
+      messages.push_back({message.at("role"), message.at("content")});
+    return {{"text", valid_text(servants.model(messages))}};
+  }
+  const auto tool =
+      std::ranges::find(servants.tools, params.at("name").get_ref<const std::string&>(), &Tool::name);
+  if (tool == servants.tools.end() || !tool->call)
+    throw std::runtime_error("the host has no function for this tool");
+  Json value = Json::parse(tool->call(params.at("arguments").dump()), nullptr, false);
+  if (value.is_discarded()) throw std::runtime_error("the host's function did not return JSON");
+  return value;
+}
+
 }  // namespace
 
 Link::Link(Dialled dialled) : dialled_(std::move(dialled)), reader_([this] { read_all(); }) {}
@@ -29,6 +55,7 @@ void Link::close() noexcept {
   if (!reader_.joinable()) return;
   ::shutdown(dialled_.socket.get(), SHUT_RDWR);
   reader_.join();
+  workers_.finish();
   if (answerer_.joinable()) answerer_.join();
   siginfo_t ended{};
   while (dialled_.monitor &&
@@ -37,9 +64,11 @@ void Link::close() noexcept {
   }
 }
 
-std::shared_ptr<Call> Link::start(const char* method, Json params, ExecCallbacks callbacks) {
+std::shared_ptr<Call> Link::start(const char* method, Json params, ExecCallbacks callbacks,
+                                  Servants servants) {
   auto call = std::make_shared<Call>();
-  call->runs_command = std::string_view(method) == "exec";
+  call->runs_command = std::string_view(method) == "exec" || std::string_view(method) == "codeact.run";
+  call->servants = std::move(servants);
   call->callbacks = std::move(callbacks);
   std::unique_lock lock(mutex_);
   call->id = ++last_id_;
@@ -122,7 +151,12 @@ std::shared_ptr<Call> Link::find(const Json& id) {
 }
 
 void Link::dispatch(Json message) {
-  if (message.contains("method")) return answer(message);
+  if (const auto method = message.find("method"); method != message.end()) {
+    const bool slow = *method == "tool.call" || *method == "model.complete";
+    const std::shared_ptr<Call> asker = slow ? find(message["params"]["request"]) : nullptr;
+    return asker ? workers_.run([this, asker, message = std::move(message)] { serve(*asker, message); })
+                 : answer(message);
+  }
   const std::shared_ptr<Call> call = find(message["id"]);
   const auto error =
       message.contains("error") ? std::make_exception_ptr(read_error(message["error"])) : nullptr;
@@ -138,6 +172,24 @@ void Link::dispatch(Json message) {
   changed_.notify_all();
 }
 
+void Link::serve(const Call& call, const Json& message) noexcept {
+  constexpr std::size_t kMaxErrorBytes = 64 << 10;
+  if (!find(call.id)) return;  // It ended while this waited for a thread.
+  Json reply{{"id", message.value("id", Json())}};
+  const auto fail = [&reply](std::string_view cause) {
+    reply["error"] = {{"code", kFailed}, {"message", valid_text(cause.substr(0, kMaxErrorBytes))}};
+  };
+  try {
+    Json value = outcome_of(call.servants, message.at("method"), message.at("params"));
+    reply["result"] = std::move(value);
+  } catch (const std::exception& error) {
+    fail(error.what());
+  } catch (...) {
+    fail("the host's function threw");
+  }
+  send(line_of(std::move(reply)));
+}
+
 void Link::answer(const Json& message) {
   const Json& params = message.at("params");
   const std::shared_ptr<Call> call = find(params.value("request", Json()));
@@ -151,9 +203,12 @@ void Link::answer(const Json& message) {
       approved = call->callbacks.on_approval(read_approval(params));
     } else if (call && method == "approval.pending" && call->callbacks.on_approval_pending) {
       call->callbacks.on_approval_pending(read_approval(params));
+    } else if (call && method == "codeact.event" && call->servants.on_event) {
+      call->servants.on_event(read_event(params));
     }
   } catch (...) {
     call->callbacks = {};
+    call->servants.on_event = nullptr;
     send_later({{"method", "cancel"}, {"params", {{"request", call->id}}}});
     const std::scoped_lock lock(mutex_);
     call->error = std::current_exception();

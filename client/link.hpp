@@ -11,13 +11,22 @@
 
 #include "client/dial.hpp"
 #include "client/wire.hpp"
+#include "client/workers.hpp"
 
 namespace pinfold::detail {
+
+/// What the daemon may ask of, or tell, a call that runs code.
+struct Servants {
+  std::vector<Tool> tools;
+  Model model;
+  std::function<void(const CodeActEvent&)> on_event;
+};
 
 struct Call {
   std::uint64_t id = 0;
   bool runs_command = false;
   ExecCallbacks callbacks;
+  Servants servants;
   // Guarded by the link's mutex.
   bool done = false;
   Json result;
@@ -31,7 +40,8 @@ class Link {
   Link& operator=(const Link&) = delete;
   ~Link() { close(); }
 
-  std::shared_ptr<Call> start(const char* method, Json params, ExecCallbacks callbacks = {});
+  std::shared_ptr<Call> start(const char* method, Json params, ExecCallbacks callbacks = {},
+                              Servants servants = {});
   const Json& wait(const Call& call);
   Json call(const char* method, Json params) { return wait(*start(method, std::move(params))); }
   /// Fails what is in flight, and waits for a private daemon to end.
@@ -44,6 +54,8 @@ class Link {
   void read_all();
   void dispatch(Json message);
   void answer(const Json& message);
+  /// On a worker: a tool's call, or the model's turn.
+  void serve(const Call& call, const Json& message) noexcept;
   std::shared_ptr<Call> find(const Json& id);
   void fail_all(const std::string& reason);
 
@@ -56,6 +68,7 @@ class Link {
   std::exception_ptr broken_;
   std::string answers_;
   std::mutex sending_;
+  Workers workers_;
   std::thread answerer_;
   std::thread reader_;
 };

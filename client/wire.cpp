@@ -34,6 +34,35 @@ void put_sandbox_keys(Json& json, const Request& request) {
   if (!request.labels.empty()) json["labels"] = request.labels;
 }
 
+void put_tools(Json& json, const std::vector<Tool>& tools) {
+  for (const Tool& tool : tools) {
+    Json schema = tool.input_schema.empty() ? Json() : Json::parse(tool.input_schema, nullptr, false);
+    if (schema.is_discarded())
+      throw Error(ErrorCode::kInvalidRequest, "the input_schema of the tool " + tool.name + " is not JSON");
+    json["tools"].push_back(
+        {{"name", tool.name}, {"description", tool.description}, {"input_schema", std::move(schema)}});
+  }
+}
+
+/// What `exec` and `codeact.run` have in common.
+Json shared_keys(const ExecRequest& request) {
+  Json json = Json::object();
+  put_sandbox_keys(json, request);
+  put(json, "sandbox", request.sandbox);
+  put(json, "user", request.user);
+  put(json, "cwd", request.cwd);
+  if (!request.env.empty()) json["env"] = request.env;
+  put(json, "deadline_unix", request.deadline_unix);
+  put(json["capture"], "head_bytes", request.capture.head_bytes);
+  put(json["capture"], "tail_bytes", request.capture.tail_bytes);
+  put(json["capture"], "save_bytes", request.capture.save_bytes);
+  put(json["body_limits"], "max_chars", request.body_limits.max_chars);
+  put(json["body_limits"], "preview_chars", request.body_limits.preview_chars);
+  put(json, "max_tool_calls", request.max_tool_calls);
+  put(json, "context", request.context);
+  return json;
+}
+
 /// Null if there is no such member.
 const Json& member(const Json& object, const char* key) {
   static const Json kNull;
@@ -69,6 +98,11 @@ std::optional<std::string> bytes_in(const Json& object, const char* key) {
   return value.is_null() ? std::nullopt : std::optional(read_bytes(value));
 }
 
+std::optional<std::string> json_text_in(const Json& object, const char* key) {
+  const Json& value = member(object, key);
+  return value.is_null() ? std::nullopt : std::optional(value.dump());
+}
+
 Limits read_limits(const Json& json) {
   return {get<double>(json, "cpus"), get<std::uint64_t>(json, "memory_bytes"),
           get<std::uint64_t>(json, "pids"), get<std::uint64_t>(json, "scratch_bytes")};
@@ -94,26 +128,57 @@ StreamResult read_stream(const Json& json) {
 }  // namespace
 
 Json request_json(const ExecRequest& request) {
-  Json json = Json::object();
+  Json json = shared_keys(request);
   put(json, "command", request.command);
   if (!request.argv.empty()) json["argv"] = request.argv;
-  put_sandbox_keys(json, request);
-  put(json, "sandbox", request.sandbox);
-  put(json, "user", request.user);
-  put(json, "cwd", request.cwd);
-  if (!request.env.empty()) json["env"] = request.env;
+  put(json, "code", request.code);
+  put(json, "language", request.language);
+  put(json, "interpreter", request.interpreter);
+  put_tools(json, request.tools);
+  if (request.reset_context) json["reset_context"] = true;
   if (request.stdin_data) json["stdin_base64"] = base::to_base64(*request.stdin_data);
   json["stdin_open"] = request.stdin_open;
   put(json, "timeout_seconds", request.timeout_seconds);
-  put(json, "deadline_unix", request.deadline_unix);
-  put(json["capture"], "head_bytes", request.capture.head_bytes);
-  put(json["capture"], "tail_bytes", request.capture.tail_bytes);
-  put(json["capture"], "save_bytes", request.capture.save_bytes);
-  put(json["body_limits"], "max_chars", request.body_limits.max_chars);
-  put(json["body_limits"], "preview_chars", request.body_limits.preview_chars);
   json["merge_streams"] = request.merge_streams;
   json["exact_bytes"] = request.exact_bytes;
   return json;
+}
+
+Json request_json(const CodeActRequest& request) {
+  Json json = shared_keys(request.place);
+  json["task"] = request.task;
+  json["react"] = request.react;
+  put_tools(json, request.tools);
+  put(json, "max_steps", request.max_steps);
+  put(json, "command_timeout_seconds", request.command_timeout_seconds);
+  put(json, "deadline_unix", request.deadline_unix);
+  put(json, "instructions", request.instructions);
+  put(json, "system_prompt", request.system_prompt);
+  for (const auto& [language, program] : request.interpreters)
+    json["interpreters"][name_of(language)] = program;
+  return json;
+}
+
+CodeActEvent read_event(const Json& params) {
+  CodeActEvent event{.json = params.dump()};
+  read(params, "type", event.type);
+  read(params, "step", event.step);
+  read(params, "name", event.tool);
+  for (const char* key : {"text", "code", "error", "feedback", "output"}) read(params, key, event.text);
+  for (const char* key : {"arguments", "result"}) {
+    if (params.contains(key)) event.text = params[key].dump();
+  }
+  return event;
+}
+
+CodeActResult read_codeact_result(const Json& json) {
+  CodeActResult result{.result = json_text_in(json, "result"), .json = json.dump()};
+  read(json, "id", result.id);
+  read(json, "status", result.status);
+  read(json, "output", result.output);
+  read(json, "steps", result.steps);
+  read(json, "error", result.error);
+  return result;
 }
 
 Json request_json(const SandboxRequest& request) {
@@ -161,6 +226,13 @@ ApprovalRequest read_approval(const Json& params) {
   approval.json = params.dump(-1, ' ', true);
   read(params, "command", request.command);
   read(params, "argv", request.argv);
+  read(params, "code", request.code);
+  read(params, "language", request.language);
+  read(params, "interpreter", request.interpreter);
+  read(params, "context", request.context);
+  for (const Json& name : member(params, "tools")) request.tools.push_back({name});
+  read(params, "tool", approval.tool);
+  approval.arguments = json_text_in(params, "arguments").value_or("");
   read(params, "sandbox", request.sandbox);
   read(params, "user", request.user);
   read(params, "image", request.image);
@@ -210,6 +282,13 @@ ExecResult read_result(const Json& json) {
   read(member(json, "usage"), "cpu_seconds", result.usage.cpu_seconds);
   read(member(json, "usage"), "peak_memory_bytes", result.usage.peak_memory_bytes);
   read(json, "generation", result.generation);
+  result.result = json_text_in(json, "result");
+  read(json, "result_error", result.result_error);
+  if (const Json& raised = member(json, "exception"); raised.is_object())
+    result.exception = {raised.value("type", ""), raised.value("message", ""),
+                        get<std::uint64_t>(raised, "line")};
+  if (const Json& context = member(json, "context"); context.is_object())
+    result.context = {context.value("name", ""), context.value("fresh", false), context.value("lost", false)};
   result.enforced = read_enforced(json);
   result.stdout_stream = read_stream(member(json, "stdout"));
   result.stderr_stream = read_stream(member(json, "stderr"));

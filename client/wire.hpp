@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "pinfold/client.hpp"
+#include "pinfold/codeact.hpp"
 
 namespace pinfold::detail {
 
@@ -12,6 +13,9 @@ using Json = nlohmann::json;
 Json request_json(const ExecRequest& request);
 Json request_json(const SandboxRequest& request);
 Json request_json(const BorrowRequest& request);
+Json request_json(const CodeActRequest& request);
+CodeActEvent read_event(const Json& params);
+CodeActResult read_codeact_result(const Json& json);
 
 ApprovalRequest read_approval(const Json& params);
 Artifact read_artifact(const Json& json);

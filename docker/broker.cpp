@@ -1,5 +1,8 @@
 #include "docker/broker.hpp"
 
+#include <sys/prctl.h>
+
+#include <csignal>
 #include <thread>
 
 #include "base/codec.hpp"
@@ -10,6 +13,18 @@ namespace pinfold::docker {
 
 using base::Cause;
 using base::Failure;
+
+namespace {
+
+void try_to_remove_leftovers(const Setup& setup) noexcept {
+  try {
+    remove_leftovers(setup);
+  } catch (const std::exception&) {
+    return;  // A request that needs the engine will say what is wrong with it.
+  }
+}
+
+}  // namespace
 
 Broker::Broker(Setup setup, base::Fd supervisor)
     : setup_(std::move(setup)), supervisor_(std::move(supervisor)) {}
@@ -77,14 +92,18 @@ bool Broker::released(std::uint64_t ticket) {
 }
 
 void Broker::sweep() {
-  if (std::exchange(swept_, true)) return;
-  std::thread([this] {
-    try {
-      remove_leftovers(setup_);
-    } catch (const std::exception&) {
-      return;  // A request that needs the engine will say what is wrong with it.
-    }
-  }).detach();
+  if (!std::exchange(swept_, true)) std::thread([this] { try_to_remove_leftovers(setup_); }).detach();
+}
+
+void Broker::sweep_in_child() {
+  swept_ = true;
+  base::check(std::signal(SIGCHLD, SIG_IGN) == SIG_ERR ? -1 : 0, "have children reaped");
+  if (base::check(::fork(), "fork") != 0) return;
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  ::close(STDIN_FILENO);
+  supervisor_.reset();
+  try_to_remove_leftovers(setup_);
+  ::_exit(0);
 }
 
 void Broker::finish() {

@@ -20,6 +20,9 @@ class Broker {
   void answer(base::Packet packet);
   /// Once, in the background. It is no error if there is no engine.
   void sweep();
+  /// The same, before there is any thread. A daemon that never uses Docker then never grows by libcurl's
+  /// state.
+  void sweep_in_child();
   /// Removes every container, and waits for that for a few seconds.
   void finish();
 

@@ -61,6 +61,8 @@ Json Response::json(const std::string& step) const {
 
 Engine::Engine(const Settings& settings)
     : socket_(find_socket(settings.sockets)), timeout_ms_(settings.timeout_ms) {
+  static const CURLcode kStarted = ::curl_global_init(CURL_GLOBAL_DEFAULT);
+  if (kStarted != CURLE_OK) throw Failure(Cause::kHost, "libcurl did not start");
   const Response ping = call("GET", "/_ping");
   ping.check("answer a ping");
   const Version version = std::min(parse_version(ping.api_version), kNewest);

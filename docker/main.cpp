@@ -5,7 +5,6 @@
 // It hands back a channel to the container's init, and from then on takes no part until the container is to
 // be removed.
 
-#include <curl/curl.h>
 #include <poll.h>
 #include <sys/capability.h>
 #include <sys/prctl.h>
@@ -32,12 +31,10 @@ constexpr int kMonitor = STDIN_FILENO;
   if (first.transfer == base::Transfer::kClosed) ::_exit(0);  // The monitor gave up, and has said why.
   base::codec::require(first.fds.size() == 1);
   const auto setup = base::decode<Setup>(first.bytes);
-  if (::curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
-    throw base::Failure(base::Cause::kHost, "libcurl did not start");
 
   static Broker broker(setup, std::move(first.fds[0]));  // Static: its threads may outlive this function.
   // A private daemon is in a hurry, and sweeps only if it uses the engine at all.
-  if (!setup.shared.socket_path.empty()) broker.sweep();
+  if (!setup.shared.socket_path.empty()) broker.sweep_in_child();
   std::array<pollfd, 2> watched{{{broker.channel(), POLLIN, 0}, {kMonitor, POLLIN, 0}}};
   while (::poll(watched.data(), watched.size(), -1) > 0) {
     if (watched[1].revents != 0) {  // First, for the launcher's reason.

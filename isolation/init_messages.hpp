@@ -53,16 +53,20 @@ struct Program {
   static auto fields(auto& m) { return std::tie(m.argv, m.env, m.deny_writes); }
 };
 
-/// Descriptors: the `Program`, stdout, stderr, then stdin and the script if flagged. The script becomes 3.
+/// Descriptors: the `Program`, stdout, stderr, then if flagged stdin, the script, which becomes 3, and
+/// the code's channel, which becomes 4.
 struct Spawn {
   Place place;
   bool has_stdin = false;
   bool has_script = false;
-  static auto fields(auto& m) { return std::tie(m.place, m.has_stdin, m.has_script); }
+  bool has_channel = false;
+  static auto fields(auto& m) { return std::tie(m.place, m.has_stdin, m.has_script, m.has_channel); }
 };
 
 /// TERM to the command's whole tree, then KILL.
 struct Stop {};
+/// For an interpreter context: INT to the main process, and KILL to every other. Answered by `Halted`.
+struct Interrupt {};
 
 /// Descriptor: a pipe for the bytes.
 struct ReadFile {
@@ -101,7 +105,7 @@ struct Halt {
   static auto fields(auto& m) { return std::tie(m.quit); }
 };
 
-using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, Last, Open, Drain, Halt>;
+using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, Last, Open, Drain, Halt, Interrupt>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
 enum class Counter : std::uint8_t {

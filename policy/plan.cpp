@@ -90,9 +90,19 @@ void choose_permission(const Profile& profile, Plan& plan) {
   if (denied) throw Error(ErrorCode::kPolicyDenied, *plan.confirm);
 }
 
+void choose_interpreter(const Profile& profile, Plan& plan) {
+  ExecRequest& request = plan.request;
+  request.language = request.language.value_or(Language::kPython);
+  if (!request.interpreter)
+    request.interpreter = profile.interpreters.at(static_cast<std::size_t>(*request.language));
+  plan.max_tool_calls =
+      within_ceiling("max_tool_calls", request.max_tool_calls, profile, "tool_calls", profile.tool_calls);
+}
+
 void plan_command(std::optional<double> sandbox_seconds, Plan& plan) {
   const Profile& profile = *plan.profile;
   check_user(plan);
+  if (plan.request.code) choose_interpreter(profile, plan);
   choose_permission(profile, plan);
   choose_environment(profile, plan);
   choose_output(profile, plan);

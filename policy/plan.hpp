@@ -25,8 +25,8 @@ using Shared = std::shared_ptr<const Policy>;
 
 /// Everything that is decided about a call before it runs.
 struct Plan {
-  /// What to run, with the profile's variables and read-only paths added. The members below override their
-  /// namesakes here.
+  /// What to run, with the profile's variables, read-only paths and interpreter added. The members below
+  /// override their namesakes here.
   ExecRequest request;
   Shared policy;
   /// One of `policy`'s.
@@ -46,6 +46,7 @@ struct Plan {
   std::uint64_t save_bytes = 0;
   std::uint64_t max_chars = 0;
   std::uint64_t preview_chars = 0;
+  std::uint64_t max_tool_calls = 0;
   /// Set if it must be confirmed first: the rule that says so.
   std::optional<std::string> confirm;
   /// Default limits that were dropped because of a gap in the host.

@@ -99,6 +99,9 @@ class ProfileReader {
     table_.value("env", [this](const Node& node) {
       table_.within(node, "env", [this](TableReader& env) { read_environment(env); });
     });
+    table_.value("interpreters", [this](const Node& node) {
+      table_.within(node, "interpreters", [this](TableReader& table) { read_interpreters(table); });
+    });
     table_.finish();
     if (const auto key = profile_.beyond_native();
         key && std::ranges::count(profile_.backends, Backend::kNative) > 0) {
@@ -293,10 +296,18 @@ class ProfileReader {
     read_limit("save", profile_.save_bytes, size_from(0));
     read_limit("body_chars", profile_.body_chars, ranged(base::parse_count, kAnyCount));
     read_limit("preview_chars", profile_.preview_chars, ranged(base::parse_count, kAnyCount));
+    read_limit("tool_calls", profile_.tool_calls, ranged(base::parse_count, kAnyCount));
     const auto count = ranged(base::parse_count, kSomeCount);
     table_.value("concurrency", [&](const Node& node) { profile_.concurrency = count(node); });
     table_.value("sandboxes",
                  [&](const Node& node) { profile_.sandboxes = ranged(base::parse_count, kAnyCount)(node); });
+  }
+
+  void read_interpreters(TableReader& table) {
+    for (std::size_t index = 0; index < kNames<Language>.size(); ++index) {
+      table.value(kNames<Language>[index],
+                  [&](const Node& node) { profile_.interpreters[index] = path_of(text_of(node)); });
+    }
   }
 
   void read_environment(TableReader& table) {

@@ -128,6 +128,8 @@ std::optional<Match> strictest_match(const std::vector<Rule>& rules, const ExecR
   Matcher matcher(rules, bytes);
   if (request.command) {
     matcher.in_text(*request.command, 0);
+  } else if (request.code) {
+    matcher.in_command({request.interpreter}, 0);
   } else {
     matcher.in_command({request.argv.begin(), request.argv.end()}, 0);
   }

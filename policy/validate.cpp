@@ -1,5 +1,8 @@
 #include "policy/validate.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include <climits>
 #include <fmt/format.h>
 
@@ -31,8 +34,32 @@ void check_range(std::string_view name, const std::optional<T>& value, base::Ran
   }
 }
 
+void check_code(const ExecRequest& request) {
+  const std::initializer_list<std::pair<const char*, bool>> for_code{
+      {"language", request.language.has_value()},
+      {"interpreter", request.interpreter.has_value()},
+      {"tools", !request.tools.empty()},
+      {"max_tool_calls", request.max_tool_calls.has_value()},
+      {"context", request.context.has_value()}};
+  for (const auto& [name, given] : for_code) {
+    if (given && !request.code) invalid(fmt::format("{} goes only with code", name));
+  }
+  for (const auto& [name, text] :
+       {std::pair("interpreter", request.interpreter), {"context", request.context}}) {
+    if (text) validate_path(name, *text);
+    if (text == "") invalid(fmt::format("{} is empty", name));
+  }
+  if (request.reset_context && !request.context) invalid("reset_context needs context");
+  if (request.context && !request.sandbox) invalid("context needs a lasting sandbox");
+  if (request.context && (request.stdin_data || request.stdin_open)) invalid("a context has no stdin");
+}
+
 void check_program(const ExecRequest& request) {
-  if (request.command.has_value() == !request.argv.empty()) invalid("give exactly one of command and argv");
+  if (std::ranges::count(
+          std::array{request.command.has_value(), !request.argv.empty(), request.code.has_value()}, true) !=
+      1)
+    invalid("give exactly one of command, argv and code");
+  check_code(request);
   if (request.command) check_text("command", *request.command);
   for (std::size_t index = 0; index < request.argv.size(); ++index) {
     check_text(fmt::format("argv[{}]", index), request.argv[index]);

@@ -2,11 +2,18 @@
 add_library(pinfold_output STATIC output/body.cpp output/capture.cpp output/plain_text.cpp)
 target_link_libraries(pinfold_output PUBLIC pinfold_api pinfold_sha256 PRIVATE fmt::fmt-header-only)
 
+add_library(pinfold_codeact STATIC codeact/dialogue.cpp codeact/schema.cpp)
+target_link_libraries(pinfold_codeact PUBLIC pinfold_api pinfold_base PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json pinfold_re2)
+target_include_directories(pinfold_codeact SYSTEM PRIVATE ${valijson_INCLUDE})
+target_compile_options(pinfold_codeact PRIVATE $<$<CONFIG:Release>:-O1> $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+
 # All but the log's writer, which the benchmark replaces to measure its cost.
 add_library(pinfold_supervisor OBJECT
   artifacts/store.cpp
   audit/records.cpp
-  exec/approvals.cpp exec/execution.cpp exec/job.cpp exec/output_pump.cpp exec/queue.cpp exec/report.cpp exec/stdin_feed.cpp
+  codeact/agent_loop.cpp codeact/channel.cpp codeact/code_run.cpp codeact/contexts.cpp codeact/tools.cpp
+  exec/approvals.cpp exec/confirmation.cpp exec/creation.cpp
+  exec/execution.cpp exec/job.cpp exec/output_pump.cpp exec/queue.cpp exec/report.cpp exec/stdin_feed.cpp
   exec/transfer.cpp
   loop/loop.cpp
   rpc/connection.cpp rpc/exec_json.cpp rpc/exec_methods.cpp rpc/file_methods.cpp rpc/json.cpp rpc/methods.cpp
@@ -14,7 +21,7 @@ add_library(pinfold_supervisor OBJECT
   sandboxes/counters.cpp sandboxes/helper_link.cpp sandboxes/init_link.cpp sandboxes/lasting.cpp
   sandboxes/registry.cpp sandboxes/sandbox.cpp
   confine.cpp main.cpp)
-target_link_libraries(pinfold_supervisor PUBLIC pinfold_output pinfold_policy pinfold_audit Boost::headers
+target_link_libraries(pinfold_supervisor PUBLIC pinfold_output pinfold_codeact pinfold_policy pinfold_audit Boost::headers
                       PkgConfig::cap PkgConfig::seccomp fmt::fmt-header-only nlohmann_json::nlohmann_json)
 # GCC 12 takes Asio's recycling of coroutine frames for a mismatched delete.
 target_compile_definitions(pinfold_supervisor PUBLIC
@@ -23,6 +30,7 @@ target_compile_definitions(pinfold_supervisor PUBLIC
 target_compile_options(pinfold_supervisor PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 target_precompile_headers(pinfold_supervisor PRIVATE
                           <utility> <boost/asio/awaitable.hpp> <fmt/format.h> <nlohmann/json.hpp>)
+pinfold_embed(pinfold_supervisor codeact/loader.js codeact/loader.py)
 add_executable(pinfold-supervisor audit/log.cpp)
 target_link_libraries(pinfold-supervisor PRIVATE pinfold_supervisor)
 pinfold_starts_fast(pinfold-supervisor)
@@ -38,5 +46,6 @@ target_link_libraries(pinfold-monitor PRIVATE pinfold_policy_loader pinfold_audi
 pinfold_starts_fast(pinfold-monitor)
 
 pinfold_has_heavy_headers(pinfold_output)
+pinfold_has_heavy_headers(pinfold_codeact)
 pinfold_has_heavy_headers(pinfold_supervisor)
 pinfold_has_heavy_headers(pinfold-monitor)

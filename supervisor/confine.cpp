@@ -51,8 +51,9 @@ void load_filter() {
   for (const int command : {F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL}) {
     allow("fcntl", {{1, SCMP_CMP_EQ, static_cast<scmp_datum_t>(command), 0}});
   }
-  // A pair of this type cannot be aimed at any address.
+  // A pair of these types cannot be aimed at any address.
   allow("socketpair", {{0, SCMP_CMP_EQ, AF_UNIX, 0}, {1, SCMP_CMP_EQ, SOCK_SEQPACKET | SOCK_CLOEXEC, 0}});
+  allow("socketpair", {{0, SCMP_CMP_EQ, AF_UNIX, 0}, {1, SCMP_CMP_EQ, SOCK_STREAM | SOCK_CLOEXEC, 0}});
   must(::seccomp_load(filter.get()));  // Also sets no_new_privs.
 }
 

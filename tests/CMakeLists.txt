@@ -12,13 +12,14 @@ set_target_properties(probe PROPERTIES PINFOLD_STATIC ON RUNTIME_OUTPUT_DIRECTOR
 file(GLOB sources CONFIGURE_DEPENDS behaviour/*.cpp daemon/*.cpp support/*.cpp unit/*.cpp)
 add_executable(pinfold-tests ${sources})
 set_target_properties(pinfold-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(pinfold-tests PRIVATE pinfold_client pinfold_output pinfold_policy_file pinfold_audit Boost::headers GTest::gmock_main
+target_link_libraries(pinfold-tests PRIVATE pinfold_client pinfold_output pinfold_policy_file pinfold_audit pinfold_codeact Boost::headers GTest::gmock_main
                       fmt::fmt-header-only nlohmann_json::nlohmann_json rapidcheck pinfold_boost_process)
 target_compile_definitions(pinfold-tests PRIVATE
+                           PINFOLD_EXAMPLES="$<TARGET_FILE:codeact-examples>"
                            PINFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}" PINFOLD_IMAGE_DIR="${PROJECT_SOURCE_DIR}/build/images"
                            PINFOLD_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" PINFOLD_PROBE="$<TARGET_FILE:probe>")
 target_precompile_headers(pinfold-tests PRIVATE <filesystem> <fmt/format.h> <gmock/gmock.h> <nlohmann/json.hpp>)
-add_dependencies(pinfold-tests pinfold probe)
+add_dependencies(pinfold-tests pinfold probe codeact-examples)
 gtest_discover_tests(pinfold-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 180)
 
 pinfold_has_heavy_headers(pinfold-tests)

@@ -79,6 +79,14 @@ std::string describe(const ApprovalRequest& approval) {
     if (approval.offset > 0U) rows.add("at offset", std::to_string(*approval.offset));
   } else if (approval.method == "sandbox.create") {
     rows.add("create", "a lasting sandbox, through which the workspace's files can be read and written");
+  } else if (approval.method == "tool.call") {
+    rows.add("arguments", approval.arguments);
+    rows.add("host tool", approval.tool);
+  } else if (request.code) {
+    for (const Tool& tool : request.tools) rows.add("may call", tool.name);
+    rows.add_if("context", request.context);
+    rows.add_if("run by", request.interpreter);
+    rows.add("code", *request.code);
   } else {
     rows.add(request.command ? "command" : "argv", request.command.value_or(base::shell_words(request.argv)));
   }

@@ -47,6 +47,7 @@ struct Elsewhere {
 };
 
 constexpr auto kElsewhere = std::to_array<Elsewhere>({
+    {"codeact", "Have a model do a task by writing code that calls your tools", "pinfold-codeact"},
     {"policy", "Check a policy file, or explain what it permits", "pinfold-admin"},
     {"audit", "Verify, search or report on the log", "pinfold-admin"},
 });
@@ -140,6 +141,8 @@ class CommandLine {
   void add_run_options(Command app) {
     add_exec_options(app, run_.request);
     app.value("--sandbox", "ID", "Run in this lasting sandbox, not a fresh one", run_.request.sandbox, as_is);
+    app.value("--context", "NAME", "With --sandbox and --code: keep variables between calls",
+              run_.request.context, as_is);
     app.flag("--merge-streams", "Send stderr to stdout, in the order written", run_.request.merge_streams);
     app.flag("-n,--no-stdin", "Leave stdin unread, and give the command /dev/null", run_.no_stdin);
     app.flag("--json", "Print the result as JSON in place of the output", run_.json);
@@ -149,12 +152,6 @@ class CommandLine {
 
   void add_scratch_workspace(Command app) {
     app.flag("--no-workspace", "Start in an empty scratch folder", no_workspace_);
-  }
-
-  void choose_workspace(std::optional<std::string>& workspace) const {
-    if (workspace && no_workspace_)
-      throw Error(ErrorCode::kInvalidRequest, "give only one of --workspace and --no-workspace");
-    if (!workspace && !no_workspace_) workspace = absolute(".");
   }
 
   /// A lasting sandbox would end with a private daemon.
@@ -167,13 +164,13 @@ class CommandLine {
   int run_command() {
     ExecRequest& request = run_.request;
     check_program_given(request);
-    if (!request.sandbox) choose_workspace(request.workspace);
+    if (!request.sandbox) choose_workspace(request.workspace, no_workspace_);
     return run(request.sandbox ? daemon() : where_, run_);
   }
 
   void add_sandbox_commands(Command parent) {
     Command create = add(parent, "create", "Create one, and print its id", [this] {
-      choose_workspace(sandbox_.workspace);
+      choose_workspace(sandbox_.workspace, no_workspace_);
       return sandbox_create(daemon(), sandbox_, run_.yes);
     });
     add_sandbox_options(create, sandbox_);

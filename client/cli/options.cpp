@@ -62,19 +62,36 @@ void add_exec_options(Command app, ExecRequest& request) {
                if (request.command) throw base::Failure(base::Cause::kInvalid, "give only one script");
                request.command = text;
              });
-  add_sandbox_options(app, request);
-  app.value("--user", "NAME", "With an image: run as this user of it, such as root", request.user, as_is);
-  app.value("--cwd", "DIR", "Where to start, relative to the workspace", request.cwd, as_is);
-  app.option("-e,--env", "NAME[=VALUE]", "Set a variable, or pass on your own; repeatable",
-             [&](const std::string& text) { set_pair(request.env, text, std::getenv(text.c_str())); });
+  app.value("--code", "SOURCE", "Run this Python or JavaScript in place of a program", request.code, as_is);
+  app.value("--language", "NAME", "Of --code: python or javascript [python]", request.language,
+            [](const std::string& name) {
+              const auto language = language_named(name);
+              return language ? *language : named<Language>(name);
+            });
+  app.value("--interpreter", "PROGRAM", "For --code, such as a venv's Python", request.interpreter, as_is);
+  add_place_options(app, request);
   app.value("--timeout", "TIME", "Such as 90s or 2m [2m]", request.timeout_seconds, base::parse_seconds);
   app.value("--save", "SIZE", "Also save each stream as an artifact, up to this size",
             request.capture.save_bytes, base::parse_size);
 }
 
+void add_place_options(Command app, ExecRequest& request) {
+  add_sandbox_options(app, request);
+  app.value("--user", "NAME", "With an image: run as this user of it, such as root", request.user, as_is);
+  app.value("--cwd", "DIR", "Where to start, relative to the workspace", request.cwd, as_is);
+  app.option("-e,--env", "NAME[=VALUE]", "Set a variable, or pass on your own; repeatable",
+             [&](const std::string& text) { set_pair(request.env, text, std::getenv(text.c_str())); });
+}
+
 void check_program_given(const ExecRequest& request) {
-  if (request.command.has_value() == !request.argv.empty())
-    throw Error(ErrorCode::kInvalidRequest, "give either a program after --, or a script with -c");
+  if (!request.command && !request.code && request.argv.empty())
+    throw Error(ErrorCode::kInvalidRequest, "give either a program after --, a script with -c, or --code");
+}
+
+void choose_workspace(std::optional<std::string>& workspace, bool none) {
+  if (workspace && none)
+    throw Error(ErrorCode::kInvalidRequest, "give only one of --workspace and --no-workspace");
+  if (!workspace && !none) workspace = absolute(".");
 }
 
 }  // namespace pinfold::cli

@@ -10,9 +10,14 @@ void add_client_options(Command app, ClientOptions& where);
 /// For an `ExecRequest` or a `SandboxRequest`.
 template <class Request>
 void add_sandbox_options(Command app, Request& request);
+/// Those, and as whom, where and with which variables.
+void add_place_options(Command app, ExecRequest& request);
 /// Those, and what to run.
 void add_exec_options(Command app, ExecRequest& request);
-/// Throws unless exactly one thing to run was given.
+/// Throws unless something to run was given.
 void check_program_given(const ExecRequest& request);
+
+/// The current folder, unless one was named or `none` is wanted.
+void choose_workspace(std::optional<std::string>& workspace, bool none);
 
 }  // namespace pinfold::cli

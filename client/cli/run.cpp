@@ -51,21 +51,6 @@ void forward_stdin(Execution execution) {
   }
 }
 
-/// Blocks, in this thread and all that it starts, the signals that should cancel. Returns those.
-sigset_t take_over_signals() {
-  sigset_t cancelling{};
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction action{};
-    ::sigaction(signal, nullptr, &action);
-    if (signal != SIGHUP || action.sa_handler != SIG_IGN) sigaddset(&cancelling, signal);  // As under nohup.
-  }
-  sigset_t blocked = cancelling;
-  sigaddset(&blocked, SIGPIPE);
-  sigaddset(&blocked, SIGTTIN);
-  ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
-  return cancelling;
-}
-
 /// The first signal cancels. A second, or a result that does not come, just leaves: closing cancels too.
 void cancel_on_signal(sigset_t signals, Execution execution,
                       const std::shared_ptr<Interruption>& interruption) {
@@ -107,9 +92,15 @@ int exit_code_of(const ExecResult& result, int own_signal) {
 
 /// What the exit code alone would not tell a person.
 void explain(const ExecResult& result, const ExecRequest& request) {
+  if (result.result) say("result: " + *result.result);
+  if (result.result_error) say(*result.result_error);
+  if (result.context && result.context->lost) say("the context has ended");
   if (result.status == Status::kStartFailed) {
     const bool missing = result.os_error == "ENOENT";
-    say(fmt::format("cannot start {}: {}{}", request.argv.empty() ? "/bin/sh" : request.argv[0],
+    say(fmt::format("cannot start {}: {}{}",
+                    request.code           ? request.interpreter.value_or("the interpreter")
+                    : request.argv.empty() ? "/bin/sh"
+                                           : request.argv[0],
                     result.os_error.value_or(""),
                     missing && result.backend == Backend::kNamespace
                         ? " (a sandbox sees the system folders, the workspace and each --ro path)"
@@ -142,7 +133,7 @@ void warn(const ExecResult& result) {
 
 int run(const ClientOptions& where, RunOptions options) {
   ExecRequest& request = options.request;
-  request.stdin_open = !options.no_stdin && !stdin_is_null();
+  request.stdin_open = !options.no_stdin && !request.context && !stdin_is_null();
   const auto interruption = std::make_shared<Interruption>();
   ExecCallbacks callbacks = approval_callbacks(options.yes);
   callbacks.on_approval = [&](const ApprovalRequest& approval) {

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <initializer_list>
+
 #include "base/error.hpp"
 #include "base/utf8.hpp"
 
@@ -33,5 +35,19 @@ std::string read_stdin() {
 }
 
 void say(std::string_view message) noexcept { base::complain(base::printable(message)); }
+
+sigset_t take_over_signals() {
+  sigset_t cancelling{};
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action{};
+    ::sigaction(signal, nullptr, &action);
+    if (signal != SIGHUP || action.sa_handler != SIG_IGN) sigaddset(&cancelling, signal);  // As under nohup.
+  }
+  sigset_t blocked = cancelling;
+  sigaddset(&blocked, SIGPIPE);
+  sigaddset(&blocked, SIGTTIN);
+  ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+  return cancelling;
+}
 
 }  // namespace pinfold::cli

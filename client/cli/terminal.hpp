@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <string>
 #include <string_view>
 
@@ -13,5 +14,8 @@ std::string read_stdin();
 
 /// "pinfold: message" on stderr. The message may quote anybody's text, so it is made printable.
 void say(std::string_view message) noexcept;
+
+/// Blocks, in this thread and all that it starts, the signals that should cancel. Returns those.
+sigset_t take_over_signals();
 
 }  // namespace pinfold::cli

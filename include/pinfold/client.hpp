@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "pinfold/codeact.hpp"
 #include "pinfold/error.hpp"
 #include "pinfold/request.hpp"
 #include "pinfold/result.hpp"
@@ -50,6 +51,20 @@ class Execution {
   std::shared_ptr<detail::Call> call_;
 };
 
+/// The same for a CodeAct loop.
+class CodeAct {
+ public:
+  CodeActResult wait();
+  void cancel();
+
+ private:
+  friend class Client;
+  CodeAct(std::shared_ptr<detail::Link> link, std::shared_ptr<detail::Call> call);
+
+  std::shared_ptr<detail::Link> link_;
+  std::shared_ptr<detail::Call> call_;
+};
+
 struct ClientOptions {
   /// The daemon's socket. Unset: $PINFOLD_SOCKET, else this user's daemon, else the system's,
   /// else a private daemon that ends with the client.
@@ -78,6 +93,9 @@ class Client {
   ExecResult exec(const ExecRequest& request, ExecCallbacks callbacks = {});
   /// Sends the request and returns at once. The request must fit in one 16 MiB line.
   Execution start(const ExecRequest& request, ExecCallbacks callbacks = {});
+  /// Runs the loop to its end; or starts it, and returns at once.
+  CodeActResult codeact(const CodeActRequest& request, Model model, CodeActCallbacks callbacks = {});
+  CodeAct start_codeact(const CodeActRequest& request, Model model, CodeActCallbacks callbacks = {});
 
   /// Only the callbacks for approval are used.
   SandboxInfo create_sandbox(const SandboxRequest& request, ExecCallbacks callbacks = {});

@@ -16,6 +16,7 @@ enum class Network : std::uint8_t { kNone, kHost, kBridge };
 enum class Stream : std::uint8_t { kStdout, kStderr };
 
 enum class Writes : std::uint8_t { kAllow, kDeny };
+enum class Language : std::uint8_t { kPython, kJavascript };
 
 enum class DeadlineSource : std::uint8_t { kPolicy, kSandbox, kRequest, kDeadlineUnix };
 
@@ -29,6 +30,18 @@ enum class Status : std::uint8_t {
   kCancelled,
   kEnvironmentInterrupted,
   kOutcomeUnknown,
+};
+
+enum class CodeActStatus : std::uint8_t {
+  kUnrecognised,  ///< Sent by a newer daemon.
+  kCompleted,
+  kMaxSteps,
+  kTimedOut,
+  kCancelled,
+  kEnvironmentInterrupted,
+  kRejected,
+  kModelFailed,
+  kFailed,
 };
 
 enum class ErrorCode : std::uint8_t {
@@ -62,10 +75,15 @@ constexpr auto names(Backend /*tag*/) { return list("namespace", "native", "dock
 constexpr auto names(Network /*tag*/) { return list("none", "host", "bridge"); }
 constexpr auto names(Stream /*tag*/) { return list("stdout", "stderr"); }
 constexpr auto names(Writes /*tag*/) { return list("allow", "deny"); }
+constexpr auto names(Language /*tag*/) { return list("python", "javascript"); }
 constexpr auto names(DeadlineSource /*tag*/) { return list("policy", "sandbox", "request", "deadline_unix"); }
 constexpr auto names(Status /*tag*/) {
   return list("unrecognised", "exited", "signalled", "start_failed", "timed_out", "out_of_memory",
               "cancelled", "environment_interrupted", "outcome_unknown");
+}
+constexpr auto names(CodeActStatus /*tag*/) {
+  return list("unrecognised", "completed", "max_steps", "timed_out", "cancelled", "environment_interrupted",
+              "rejected", "model_failed", "failed");
 }
 constexpr auto names(ErrorCode /*tag*/) {
   return list("UNRECOGNISED", "INVALID_REQUEST", "POLICY_DENIED", "USER_REJECTED", "PATH_OUTSIDE_WORKSPACE",
@@ -91,6 +109,12 @@ constexpr std::optional<Enum> from_name(std::string_view name) {
     if (kNames<Enum>[index] == name) return static_cast<Enum>(index);
   }
   return std::nullopt;
+}
+
+/// Also takes "py" and "js".
+constexpr std::optional<Language> language_named(std::string_view name) {
+  if (name == "py") return Language::kPython;
+  return name == "js" ? Language::kJavascript : from_name<Language>(name);
 }
 
 }  // namespace pinfold

@@ -33,10 +33,34 @@ struct BodyLimits {
   std::optional<std::uint64_t> preview_chars{};
 };
 
+/// A function on the host that `code` can call.
+struct Tool {
+  std::string name;
+  std::string description{};
+  /// JSON Schema, as text. Empty: any object.
+  std::string input_schema{};
+  /// From the arguments to the result, both as JSON text. What it throws is raised in the code. Calls run on
+  /// threads of the client's, several at once; one that outlasts its command is waited for by ~Client.
+  std::function<std::string(const std::string&)> call{};
+};
+
 struct ExecRequest {
-  /// Exactly one of these two: text for /bin/sh, or a program and its arguments.
+  /// Exactly one of these three: text for /bin/sh, a program and its arguments, or source.
   std::optional<std::string> command{};
   std::vector<std::string> argv{};
+  std::optional<std::string> code{};
+
+  // These go with `code`.
+  /// Unset: Python.
+  std::optional<Language> language{};
+  /// A program in the sandbox, such as a venv's Python.
+  std::optional<std::string> interpreter{};
+  std::vector<Tool> tools{};
+  std::optional<std::uint64_t> max_tool_calls{};
+  /// In a lasting sandbox: an interpreter of this name, whose variables last between calls.
+  std::optional<std::string> context{};
+  /// End that interpreter first, and start anew.
+  bool reset_context = false;
 
   /// Run in this lasting sandbox. The members from here to `limits` describe a fresh one, and must then be
   /// unset.
@@ -105,7 +129,7 @@ struct ApprovalRequest {
   std::string rule;
   /// The question's id.
   std::string approval;
-  /// "exec", "sandbox.create" or "file.write".
+  /// "exec", "sandbox.create", "file.write" or "tool.call".
   std::string method;
   std::uint32_t caller_uid = 0;
   std::string caller_program;
@@ -117,6 +141,9 @@ struct ApprovalRequest {
   std::optional<std::uint64_t> offset;
   std::optional<std::uint32_t> mode;
 
+  /// For "tool.call": its name, and its arguments as JSON text.
+  std::string tool;
+  std::string arguments;
   /// As it came over the wire, with any fields that this library does not know.
   std::string json;
 };

@@ -50,6 +50,22 @@ struct Enforced {
   Limits limits;
 };
 
+/// What `code` raised and did not catch.
+struct Exception {
+  std::string type;
+  std::string message;
+  /// The innermost one in that code.
+  std::optional<std::uint64_t> line;
+};
+
+struct ContextInfo {
+  std::string name;
+  /// This call started it, and so had no earlier variables.
+  bool fresh = false;
+  /// It ended with this call.
+  bool lost = false;
+};
+
 struct ExecResult {
   std::string id;
   Backend backend = Backend::kNamespace;
@@ -82,6 +98,12 @@ struct ExecResult {
   /// Each default limit that this host cannot enforce, with the remedy.
   std::vector<std::string> warnings;
 
+  /// The value of `code`, as JSON text.
+  std::optional<std::string> result;
+  /// Why that value was dropped.
+  std::optional<std::string> result_error;
+  std::optional<Exception> exception;
+  std::optional<ContextInfo> context;
   /// The result as it came over the wire, with any fields that this library does not know.
   std::string json;
 };

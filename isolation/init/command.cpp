@@ -9,6 +9,7 @@
 #include <chrono>
 #include <optional>
 
+#include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
@@ -27,12 +28,24 @@ class Tree {
  public:
   Tree(pid_t main, int child_signals) : main_(main), child_signals_(child_signals) {}
 
-  /// Returns when the main process has ended or the supervisor has spoken, which can only be to stop it.
+  /// Returns when the main process has ended or the supervisor has spoken.
   void await_end(int channel) {
     std::array<pollfd, 2> watched{{{child_signals_, POLLIN, 0}, {channel, POLLIN, 0}}};
     while (reap() && !status_ && watched[1].revents == 0) {
       if (::poll(watched.data(), watched.size(), -1) < 0 && errno != EINTR) return;
     }
+  }
+
+  /// False if some other process would not go.
+  bool interrupt() {
+    ::kill(main_, SIGINT);
+    const auto end = Clock::now() + milliseconds(kGraceMs);
+    while (signal_others(SIGKILL, main_) > 0) {
+      if (Clock::now() >= end) return false;
+      await_child(Clock::now() + milliseconds(5));
+      reap();
+    }
+    return true;
   }
 
   void terminate() {
@@ -81,6 +94,17 @@ class Tree {
   std::optional<int> status_;
 };
 
+/// Anything else that the supervisor says, or its going, means stop.
+bool hears_interrupt(int channel) noexcept {
+  try {
+    const base::Packet packet = base::receive_packet(channel);
+    return packet.transfer == base::Transfer::kDone &&
+           std::holds_alternative<Interrupt>(base::decode<Request>(packet.bytes));
+  } catch (const base::Failure&) {
+    return false;
+  }
+}
+
 std::uint64_t childrens_cpu_microseconds() {
   rusage usage{};
   ::getrusage(RUSAGE_CHILDREN, &usage);
@@ -93,14 +117,16 @@ std::uint64_t childrens_cpu_microseconds() {
 bool kill_descendants(int child_signals) { return Tree(0, child_signals).kill(kLastingReapMs); }
 
 Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const Context& context) {
-  if (fds.size() != 3U + (spawn.has_stdin ? 1U : 0U) + (spawn.has_script ? 1U : 0U)) {
+  const std::size_t script = spawn.has_stdin ? 4 : 3;
+  if (fds.size() != script + (spawn.has_script ? 1U : 0U) + (spawn.has_channel ? 1U : 0U)) {
     throw base::Failure(EMFILE, "receive the command's descriptors");
   }
   const auto program = base::decode<Program>(base::read_all(fds[0].get(), "the program"));
   Stdio stdio{.input = spawn.has_stdin ? std::move(fds[3]) : base::open_at(AT_FDCWD, "/dev/null", O_RDONLY),
               .output = std::move(fds[1]),
               .errors = std::move(fds[2]),
-              .script = spawn.has_script ? std::move(fds.back()) : base::Fd()};
+              .script = spawn.has_script ? std::move(fds[script]) : base::Fd(),
+              .channel = spawn.has_channel ? std::move(fds.back()) : base::Fd()};
   fds.clear();
   std::optional<TemporaryWorkspace> workspace;
   if (spawn.place.temporary_workspace) workspace.emplace();
@@ -118,7 +144,8 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   tell(channel, Started{});
 
   Tree tree(spawned.pid, child_signals.get());
-  tree.await_end(channel);
+  for (tree.await_end(channel); !tree.status() && hears_interrupt(channel); tree.await_end(channel))
+    tell(channel, Halted{tree.interrupt()});
   const std::optional<int> status = tree.status();
   if (!status) tree.terminate();
   const std::chrono::nanoseconds duration = Clock::now() - start;

@@ -19,6 +19,7 @@ struct Process {
   pid_t parent = 0;
   /// With the pid, names one process for good.
   std::string start_time;
+  bool dead = false;
 };
 
 pid_t to_pid(std::string_view text) {
@@ -33,7 +34,7 @@ std::optional<Process> look_up(pid_t pid) {
     // The process's name may hold anything, so count fields from the last bracket.
     const auto fields = base::split(std::string_view(stat).substr(stat.rfind(')') + 1), ' ');
     if (fields.size() < 20) return std::nullopt;
-    return Process{pid, to_pid(fields[1]), fields[19]};
+    return Process{pid, to_pid(fields[1]), fields[19], fields[0] == "Z"};
   } catch (const base::Failure&) {
     return std::nullopt;
   }
@@ -60,6 +61,11 @@ void signal_descendants(int signal) {
     ::kill(-1, signal);  // In a pid namespace of our own, that is exactly our descendants.
     return;
   }
+  signal_others(signal, 0);
+}
+
+std::size_t signal_others(int signal, pid_t spared) {
+  std::size_t alive = 0;
   auto children = processes_by_parent();
   for (std::vector<pid_t> parents{::getpid()}; !parents.empty();) {
     const pid_t parent = parents.back();
@@ -67,12 +73,15 @@ void signal_descendants(int signal) {
     while (const auto entry = children.extract(parent)) {
       const Process& seen = entry.mapped();
       parents.push_back(seen.pid);
+      if (seen.pid == spared) continue;
+      if (!seen.dead) ++alive;
       // The pid may have passed to a stranger since it was seen. Pin it, then look again.
       const base::Fd pinned = base::open_pidfd(seen.pid);
       const auto now = look_up(seen.pid);
       if (pinned && now && now->start_time == seen.start_time) base::signal_pidfd(pinned.get(), signal);
     }
   }
+  return alive;
 }
 
 }  // namespace pinfold::init

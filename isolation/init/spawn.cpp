@@ -15,6 +15,7 @@ namespace pinfold::init {
 namespace {
 
 constexpr int kScriptFd = 3;
+constexpr int kChannelFd = 4;
 
 /// All that the child needs, made beforehand: it shares init's memory and must not allocate.
 struct Launch {
@@ -64,7 +65,13 @@ bool take_stdio(const Stdio& stdio) {
       ::dup2(stdio.errors.get(), 2) < 0) {
     return false;
   }
-  return !stdio.script || (::dup2(stdio.script.get(), kScriptFd) >= 0 && ::fcntl(kScriptFd, F_SETFD, 0) == 0);
+  // By way of a higher number, as it may be 3 now.
+  const int channel = stdio.channel ? ::fcntl(stdio.channel.get(), F_DUPFD_CLOEXEC, kChannelFd + 1) : -1;
+  const auto place = [](int fd, int number) {
+    return ::dup2(fd, number) >= 0 && ::fcntl(number, F_SETFD, 0) == 0;
+  };
+  return (!stdio.script || place(stdio.script.get(), kScriptFd)) &&
+         (!stdio.channel || place(channel, kChannelFd));
 }
 
 bool narrow(const Launch& launch) {
@@ -77,7 +84,8 @@ bool narrow(const Launch& launch) {
 
 int in_child(void* argument) {
   Launch& launch = *static_cast<Launch*>(argument);
-  if (::setsid() < 0 || !take_stdio(launch.stdio) || !narrow(launch)) {
+  // Narrowed first, as the ruleset may have one of the numbers that the command's descriptors take.
+  if (::setsid() < 0 || !narrow(launch) || !take_stdio(launch.stdio)) {
     launch.os_error = errno;
     return 1;
   }

@@ -27,6 +27,7 @@ struct Stdio {
   base::Fd output;
   base::Fd errors;
   base::Fd script;
+  base::Fd channel;
 };
 
 struct Spawned {

@@ -16,6 +16,7 @@ namespace {
 constexpr double kSyncSeconds = 0.05;
 constexpr int kMonitorMs = 10'000;
 constexpr std::size_t kMaxHeldBytes = 16 << 20;
+constexpr auto kRedacted = detail::list("command", "code", "task", "message", "reason", "arguments");
 
 }  // namespace
 
@@ -31,6 +32,8 @@ void Log::use(const policy::Audit& settings) {
 }
 
 std::string Log::text_of(Json members) const {
+  // As text, so that a pattern can match a name and its value together.
+  if (const auto found = members.find("arguments"); found != members.end()) *found = found->dump();
   if (redactor_.empty()) return members_of(members);
   const auto redact = [this](Json& text) {
     if (text.is_string()) text = redactor_.redact(text.get_ref<const std::string&>());
@@ -38,8 +41,8 @@ std::string Log::text_of(Json members) const {
   for (const auto& [key, value] : members.items()) {
     if (key == "argv" && value.is_array()) value = redactor_.redact(value.get<std::vector<std::string>>());
     if (key == "labels") std::for_each(value.begin(), value.end(), redact);
-    if (key == "command" || key == "code" || key == "message" || key == "reason" || key == "arguments")
-      redact(value);
+
+    if (std::ranges::count(kRedacted, key) > 0) redact(value);
   }
   return members_of(members);
 }

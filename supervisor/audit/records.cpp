@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/sha256.hpp"
 #include "supervisor/rpc/exec_json.hpp"
 
 namespace pinfold::supervisor {
@@ -46,6 +47,11 @@ Json plan_record(const policy::Caller& caller, const policy::Plan& plan) {
   put(record, "deadline_unix", request.deadline_unix);
   put(record, "command", request.command);
   if (!request.argv.empty()) record["argv"] = request.argv;
+  put(record, "code", request.code);
+  if (request.language) record["language"] = name_of(*request.language);
+  put(record, "interpreter", request.interpreter);
+  put(record, "context", request.context);
+  if (!request.tools.empty()) record["tools"] = tool_names(request.tools);
   put(record, "workspace", request.workspace);
   put(record, "cwd", request.cwd);
   put(record, "image", plan.image);
@@ -76,6 +82,10 @@ Json result_record(const ExecResult& result) {
   put(record, "os_error", result.os_error);
   put(record, "generation", result.generation);
   if (result.error_code) record["error_code"] = name_of(*result.error_code);
+  if (result.exception) record["exception"] = result.exception->type;
+  if (result.result)
+    record["result"] = {{"bytes", result.result->size()}, {"sha256", base::sha256_of(*result.result)}};
+  if (result.context) record["context_lost"] = result.context->lost;
   if (!result.limits_hit.empty()) record["limits_hit"] = result.limits_hit;
   put(record["usage"], "cpu_seconds", result.usage.cpu_seconds);
   put(record["usage"], "peak_memory_bytes", result.usage.peak_memory_bytes);
@@ -87,8 +97,8 @@ Json result_record(const ExecResult& result) {
 
 Json asked_record(const Json& params) {
   constexpr auto kTexts =
-      detail::list("command", "code", "language", "backend", "profile", "image", "workspace", "network",
-                   "cwd", "user", "sandbox", "path", "artifact", "approval");
+      detail::list("command", "code", "language", "interpreter", "context", "task", "backend", "profile",
+                   "image", "workspace", "network", "cwd", "user", "sandbox", "path", "artifact", "approval");
   Json record = Json::object();
   if (!params.is_object()) return record;
   for (const auto& [key, value] : params.get_ref<const Json::object_t&>()) {

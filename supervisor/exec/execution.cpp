@@ -24,18 +24,21 @@ init::Program program_of(const ExecRequest& request, bool script_on_fd) {
   init::Program program{.argv = request.argv};
   if (request.command)
     program.argv = {"/bin/sh", "-c", "--", script_on_fd ? ". /dev/fd/3" : *request.command};
+  if (request.code) program.argv = interpreter_argv(*request.language, *request.interpreter);
   for (const auto& [name, value] : request.env) program.env.push_back(fmt::format("{}={}", name, value));
   return program;
 }
 
 }  // namespace
 
-Execution::Execution(Services& services, Requester& requester, ExecRequest request)
+Execution::Execution(Services& services, Requester& requester, ExecRequest request, Step step)
     : Job(services, requester),
       request_(std::move(request)),
       plan_(decide(request_)),
+      step_(std::move(step)),
       stdout_(Stream::kStdout, plan_, requester, services.artifacts),
       stderr_(Stream::kStderr, plan_, requester, services.artifacts) {
+  if (request_.code && !step_.tools) step_.tools = compile_tools(request_.tools);
   if (request_.deadline_unix) task_end_ = loop::after(*request_.deadline_unix - loop::unix_now());
   if (request_.stdin_data) stdin_.write(*request_.stdin_data, [](bool) {});
   if (!request_.stdin_open) stdin_.close();
@@ -51,7 +54,9 @@ policy::Plan Execution::decide(ExecRequest request) {
 }
 
 Json Execution::place_record() const {
-  return lasting_ ? sandbox_record(lasting_->id(), *plan_.request.sandbox) : Json::object();
+  Json record = lasting_ ? sandbox_record(lasting_->id(), *plan_.request.sandbox) : Json::object();
+  if (!step_.loop.empty()) record.update({{"loop", step_.loop}, {"step", step_.number}});
+  return record;
 }
 
 Task<ExecResult> Execution::run() {
@@ -70,7 +75,9 @@ Task<ExecResult> Execution::run() {
     });
   }
   InitLink* init = nullptr;
-  if (lasting_) {
+  if (plan_.request.context) {
+    init = co_await get_context();
+  } else if (lasting_) {
     init = co_await get_keeper(lasting_, *plan_.profile, false);
   } else {
     init = co_await get_fresh_sandbox();
@@ -85,18 +92,26 @@ Task<ExecResult> Execution::run() {
   stdin_.abandon();
   OutputPump::Output out = stdout_.finish();
   OutputPump::Output err = stderr_.finish();
-  if (lasting_) {
-    lasting_->drain(std::move(out.still_open));
-    lasting_->drain(std::move(err.still_open));
-  }
+  if (lasting_) leave_sandbox(out, err);
   if (requester_.behind()) fresh_.reset();
   co_await await_client();
   co_return report(std::move(out), std::move(err));
 }
 
+void Execution::leave_sandbox(OutputPump::Output& out, OutputPump::Output& err) {
+  if (context_info_ && !context_info_->lost)
+    (*context_)->outputs = {std::move(out.still_open), std::move(err.still_open)};
+  if (context_info_ && context_info_->lost) (*context_)->forget();
+  context_.reset();
+  lasting_->drain(std::move(out.still_open));
+  lasting_->drain(std::move(err.still_open));
+}
+
 ExecResult Execution::report(OutputPump::Output out, OutputPump::Output err) {
   ExecResult result = judge(plan_, observed_);
   result.id = id();
+  result.context = context_info_;
+  if (code_) code_->add_to(result);
   add_output(result, std::move(out), std::move(err), plan_, services_.artifacts, requester_.caller().uid);
   conclude(
       audit::kExecResult, [&result] { return result_record(result); }, ErrorCode::kCommandOutcomeUnknown,
@@ -106,12 +121,14 @@ ExecResult Execution::report(OutputPump::Output out, OutputPump::Output err) {
 
 void Execution::stop(Status status) {
   stdin_.withhold_end();
+  if (code_) code_->tools().stop_taking();
   Job::stop(status);
 }
 
 void Execution::resume() {
   stdout_.resume();
   stderr_.resume();
+  if (code_) code_->resume();
   Job::resume();
 }
 
@@ -129,28 +146,85 @@ Task<InitLink*> Execution::get_fresh_sandbox() {
   co_return stopped() ? nullptr : &sandbox.init();
 }
 
+Task<InitLink*> Execution::get_context() {
+  const ExecRequest& request = plan_.request;
+  co_await join(lasting_, false);
+  if (stopped()) co_return nullptr;
+  const Context::Use& context = context_.emplace(
+      lasting_->contexts().find_or_add(*request.sandbox, *request.language, *request.context),
+      [this] { wakeup_.notify(); });
+  co_await wait_for([&context] { return context.first(); }, loop::kForever);
+  co_await get_turn(*plan_.profile);
+  if (stopped()) co_return nullptr;
+  const std::uint64_t generation = lasting_->revive();
+  if (context->alive() && request.reset_context) {
+    context->keeper->send(init::Stop{});
+    co_await wait_for([&context] { return !context->alive(); }, lasting_->patience());
+  }
+  const bool fresh = request.reset_context || !context->alive() || context->generation != generation;
+  if (fresh) {
+    base::Fd keeper = co_await open_keeper(*lasting_);
+    if (stopped()) co_return nullptr;
+    context->begin(std::move(keeper), plan_, generation);
+  }
+  context->check_fits(plan_);
+  context_info_ = {.name = *request.context, .fresh = fresh, .lost = true};
+  co_return &*context->keeper;
+}
+
+Task<void> Execution::await_end(std::function<bool()> over, Clock::time_point start) {
+  const auto credit = [this] { return code_ ? code_->tools().approval_seconds() : 0.0; };
+  for (double given = -1; given != credit() && !stopped() && !over();) {
+    given = credit();
+    const policy::Deadline deadline =
+        policy::earliest({plan_.timeout.seconds + given, plan_.timeout.source},
+                         task_end_ ? std::optional(seconds_of(*task_end_ - start)) : std::nullopt);
+    observed_.deadline_source = deadline.source;
+    co_await wakeup_.until([&] { return stopped() || over() || credit() != given; },
+                           loop::after(deadline.seconds - seconds_of(Clock::now() - start)));
+  }
+}
+
+Task<bool> Execution::interrupt(InitLink& keeper) {
+  // Node cannot be made to give up code that is waiting.
+  if (!context_ || plan_.request.language != Language::kPython || member_->interrupted() ||
+      !keeper.send(init::Interrupt{}))
+    co_return false;
+  const InitState& state = keeper.state();
+  const std::function<bool()> idle = [this, &state] { return code_->stays() && state.halts_owed == 0; };
+  co_await wakeup_.until([&] { return idle() || state.settled(); }, loop::after(init::kGraceMs / 1000.0));
+  co_return idle() && !state.settled() && state.halted_cleanly && !code_->busy();
+}
+
 Task<void> Execution::run_on(InitLink& init) {
   if (lasting_) observed_.generation = lasting_->revive();
   const Reading before = read_counters();
   dispatch(init);
   const Clock::time_point start = Clock::now();
-  const policy::Deadline deadline = policy::earliest(
-      plan_.timeout, task_end_ ? std::optional(seconds_of(*task_end_ - start)) : std::nullopt);
-  observed_.deadline_source = deadline.source;
-
   const std::function<bool()> settled = [&init] { return init.state().settled(); };
-  co_await wakeup_.until([this, &settled] { return stopped() || settled(); }, loop::after(deadline.seconds));
-  if (!settled()) {
+  const std::function<bool()> over = [this, &init] {
+    return init.state().settled() || (context_ && init.state().started && code_->stays());
+  };
+  co_await await_end(over, start);
+  const bool ended_itself = over();
+  bool context_stays = ended_itself && !settled();
+  if (!ended_itself) {
     stop(Status::kTimedOut);
+    context_stays = co_await interrupt(init);
+  }
+  if (!ended_itself && !context_stays) {
     // When the whole sandbox is being stopped, it is killed without ceremony.
     if (!member_ || !member_->interrupted()) init.send(init::Stop{});
     co_await wakeup_.until(settled, loop::after(lasting_ ? lasting_->patience() : kStopSeconds));
   }
+  if (code_) code_->finish();
   observed_.init = init.state();
   observed_.stopped_as = stopped_as_;
   observed_.halted = member_ && member_->interrupted();
   observed_.seconds = seconds_of(Clock::now() - start);
   observed_.reading = since(before, read_counters());
+  if (context_) observed_.in_context(context_stays, code_->raised(), !ended_itself);
+  if (context_stays) context_info_->lost = false;
   if (const auto& failed = observed_.init.failed) throw refusal(failed->cause, failed->message);
   if (const auto& ended = observed_.init.ended; !observed_.init.start_failed && !(ended && ended->clean))
     co_await end_by_force();
@@ -171,15 +245,29 @@ Task<void> Execution::end_by_force() {
 }
 
 void Execution::dispatch(InitLink& init) {
+  if (plan_.request.code) {
+    code_.emplace(services_, requester_, plan_, id(), step_,
+                  context_ ? *(*context_)->channel : channel_.emplace(), [this] { wakeup_.notify(); });
+  }
+  if (!context_ || context_info_->fresh) return spawn(init);
+  auto& [out, err] = (*context_)->outputs;
+  if (out) stdout_.attach(std::move(out));
+  if (err) stderr_.attach(std::move(err));
+  observed_.dispatched = true;
+}
+
+void Execution::spawn(InitLink& init) {
   const ExecRequest& request = plan_.request;
   const bool native = plan_.backend == Backend::kNative;
-  const init::Spawn spawn{.place = {.user = request.user.value_or(""),
-                                    .cwd = request.cwd.value_or(""),
-                                    .native = native,
-                                    .temporary_workspace = native && !request.workspace && !lasting_},
-                          .has_stdin = request.stdin_data || request.stdin_open,
-                          .has_script = request.command && request.command->size() > kLongestInlineScript};
-  init::Program program = program_of(request, spawn.has_script);
+  const init::Spawn message{
+      .place = {.user = request.user.value_or(""),
+                .cwd = request.cwd.value_or(""),
+                .native = native,
+                .temporary_workspace = native && !request.workspace && !lasting_},
+      .has_stdin = request.stdin_data || request.stdin_open,
+      .has_script = request.code || (request.command && request.command->size() > kLongestInlineScript),
+      .has_channel = request.code.has_value()};
+  init::Program program = program_of(request, message.has_script);
   if (plan_.writes == Writes::kDeny) program.deny_writes = services_.deny_writes;
   std::vector<base::Fd> theirs;
   std::vector<int> fds;
@@ -196,15 +284,19 @@ void Execution::dispatch(InitLink& init) {
   } else {
     give_output(stderr_);
   }
-  if (spawn.has_stdin) {
+  if (message.has_stdin) {
     auto [reader, writer] = make_pipe();
     give(std::move(reader));
     stdin_.attach(std::move(writer));
   }
   // The shell has opened the script anew by then. On the same line, so that line numbers stay true.
-  if (spawn.has_script) give(base::memory_file("exec 3<&-; " + request.command.value_or("")));
+  if (message.has_script && request.command) give(base::memory_file("exec 3<&-; " + *request.command));
+  if (request.code) {
+    give(base::memory_file(loader_for(*request.language)));
+    give((context_ ? (*context_)->channel : channel_)->take_other_end());
+  }
   // If a keeper could not be forked, its channel is closed already, and holds the reason.
-  observed_.dispatched = init.send(spawn, fds);
+  observed_.dispatched = init.send(message, fds);
   if (!observed_.dispatched && !lasting_)
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost before the command");
 }

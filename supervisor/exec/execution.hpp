@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "supervisor/codeact/code_run.hpp"
 #include "supervisor/exec/job.hpp"
 #include "supervisor/exec/output_pump.hpp"
 #include "supervisor/exec/report.hpp"
@@ -15,7 +16,7 @@ namespace pinfold::supervisor {
 class Execution final : public Job {
  public:
   /// Throws if the policy refuses it.
-  Execution(Services& services, Requester& requester, ExecRequest request);
+  Execution(Services& services, Requester& requester, ExecRequest request, Step step = {});
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
   ~Execution() override { stdin_.abandon(); }
@@ -34,8 +35,17 @@ class Execution final : public Job {
   [[nodiscard]] Json place_record() const;
   /// Null if stopped.
   loop::Task<InitLink*> get_fresh_sandbox();
+  /// The keeper of the request's context, which is started unless it is running. Null if stopped.
+  loop::Task<InitLink*> get_context();
   loop::Task<void> run_on(InitLink& init);
   void dispatch(InitLink& init);
+  void spawn(InitLink& init);
+  /// Until `over`, a stop or the deadline.
+  loop::Task<void> await_end(std::function<bool()> over, loop::Clock::time_point start);
+  /// Whether the code could be ended without ending its context.
+  loop::Task<bool> interrupt(InitLink& keeper);
+  /// Keeps the pipes for the context's next call, or has init drain them.
+  void leave_sandbox(OutputPump::Output& out, OutputPump::Output& err);
   /// For when init could not end the command's processes.
   loop::Task<void> end_by_force();
   Reading read_counters() { return lasting_ ? lasting_->read() : fresh_->read(); }
@@ -47,6 +57,12 @@ class Execution final : public Job {
   ExecRequest request_;
   policy::Plan plan_;
   std::optional<Sandbox> fresh_;
+  Step step_;
+  std::optional<Context::Use> context_;
+  std::optional<ContextInfo> context_info_;
+  /// Unless the context has it.
+  std::optional<CodeChannel> channel_;
+  std::optional<CodeRun> code_;
   StdinFeed stdin_;
   OutputPump stdout_;
   OutputPump stderr_;

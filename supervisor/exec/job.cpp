@@ -9,6 +9,7 @@
 #include <fmt/format.h>
 
 #include "supervisor/audit/records.hpp"
+#include "supervisor/exec/confirmation.hpp"
 #include "supervisor/rpc/exec_json.hpp"
 
 namespace pinfold::supervisor {
@@ -25,12 +26,6 @@ std::pair<Json, std::optional<base::Who>> substance_of(const policy::Plan& plan)
   shown.erase("rule");
   return {std::move(shown), plan.profile->approvers};
 }
-
-struct Reply {
-  bool given = false;
-  std::optional<std::string> rejection;
-  std::optional<policy::Caller> by;
-};
 
 }  // namespace
 
@@ -67,57 +62,16 @@ Task<void> Job::get_approval(policy::Plan& plan, Decide decide, Json details) {
   }
 }
 
-Task<void> Job::ask(const policy::Plan& plan, const Json& details) {
-  const policy::Profile& profile = *plan.profile;
-  const std::string approval = random_id();
-  Json shown = approval_json(plan);
-  shown.update(details);
-  shown["id"] = id_;
-  shown["approval"] = approval;
-  shown["caller"] = caller_json(requester_.caller());
-  shown["expires_unix"] = loop::unix_now() + profile.approval_seconds;
-  if (json_bytes(shown) > kMaxQuestionBytes)
-    throw Error(ErrorCode::kTooLarge, "the call is too large to be shown for approval");
-  services_.log.require(audit::kApprovalRequest, id_, [&] {
-    Json record = plan_record(requester_.caller(), plan);
-    record.update(details);
-    record.erase("base64");
-    record["approval"] = approval;
-    record["rule"] = *plan.confirm;
-    return record;
-  });
+Task<void> Job::ask(const policy::Plan& plan, Json details) {
+  details["rule"] = *plan.confirm;
+  Confirmation confirmation(services_, requester_, id_, plan, *plan.profile, details);
   if (task_end_ && *task_end_ <= Clock::now()) stop(Status::kTimedOut);
   if (stopped()) co_return;
-
-  const auto reply = std::make_shared<Reply>();  // Shared, as the client's may come late.
-  const Approvals::Answer take = [this, reply](std::optional<std::string> rejection,
-                                               const policy::Caller& by) {
-    *reply = {true, std::move(rejection), by};
-    wakeup_.notify();
-  };
-  std::optional<Approvals::Question> question;
-  if (profile.approvers) {
-    Json notice;
-    for (const char* key : {"approval", "rule", "expires_unix"}) notice[key] = shown[key];
-    requester_.notify("approval.pending", std::move(notice));
-    question.emplace(services_.approvals, requester_.caller().uid, std::move(shown), take);
-  } else {
-    requester_.ask_approval(std::move(shown), [this, take](std::optional<std::string> rejection) {
-      take(std::move(rejection), requester_.caller());
-    });
-  }
-  co_await wait_for([&reply] { return reply->given; }, profile.approval_seconds);
+  confirmation.ask([this] { wakeup_.notify(); });
+  co_await wait_for([&confirmation] { return confirmation.answered(); }, loop::kForever);
   if (stopped()) co_return;
-  if (!reply->given) reply->rejection = fmt::format("no answer came in {} s", profile.approval_seconds);
-  services_.log.require(audit::kApprovalAnswer, id_, [&] {
-    Json record{{"approval", approval}, {"decision", reply->rejection ? "reject" : "approve"}};
-    if (reply->rejection) record["reason"] = *reply->rejection;
-    if (reply->by) record["approver"] = caller_json(*reply->by);
-    return record;
-  });
-  if (reply->rejection)
-    throw Error(ErrorCode::kUserRejected, fmt::format("{}, and {}", *plan.confirm, *reply->rejection));
-  approved_until_ = loop::after(profile.approval_seconds);
+  confirmation.conclude();
+  approved_until_ = loop::after(plan.profile->approval_seconds);
 }
 
 Task<void> Job::get_turn(const policy::Profile& profile) {
@@ -136,9 +90,8 @@ void Job::conclude(std::string_view type, const Log::Members& members, ErrorCode
                                        outcome, *cause));
 }
 
-Task<InitLink*> Job::get_keeper(std::shared_ptr<Lasting> sandbox, const policy::Profile& profile,
-                                bool writes_file) {
-  if (stopped()) co_return nullptr;
+Task<void> Job::join(std::shared_ptr<Lasting> sandbox, bool writes_file) {
+  if (stopped()) co_return;
   const Lasting::Member& member =
       member_.emplace(sandbox, writes_file ? &requester_.load() : nullptr, [this] {
         if (member_->interrupted()) stop(Status::kEnvironmentInterrupted);
@@ -147,12 +100,22 @@ Task<InitLink*> Job::get_keeper(std::shared_ptr<Lasting> sandbox, const policy::
   co_await wait_for(
       [&member, writes_file] { return member.admitted() && (!writes_file || member.first_writer()); },
       loop::kForever);
-  co_await get_turn(profile);
+}
+
+Task<base::Fd> Job::open_keeper(Lasting& sandbox) {
   base::Fd channel;
   const bool in_time =
-      co_await wait_for([&] { return static_cast<bool>(channel = sandbox->open_task()); }, kKeeperSeconds);
+      co_await wait_for([&] { return static_cast<bool>(channel = sandbox.open_task()); }, kKeeperSeconds);
   if (!in_time)
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox's init takes no requests: stop it or close it");
+  co_return channel;
+}
+
+Task<InitLink*> Job::get_keeper(std::shared_ptr<Lasting> sandbox, const policy::Profile& profile,
+                                bool writes_file) {
+  co_await join(sandbox, writes_file);
+  co_await get_turn(profile);
+  base::Fd channel = co_await open_keeper(*sandbox);
   co_return stopped() ? nullptr : &keeper_.emplace(std::move(channel), true, [this] { wakeup_.notify(); });
 }
 

@@ -45,7 +45,10 @@ class Job {
   /// `details` are shown with the plan; all but "base64" are recorded too.
   loop::Task<void> get_approval(policy::Plan& plan, Decide decide, Json details);
   loop::Task<void> get_turn(const policy::Profile& profile);
-  /// Becomes a member of `sandbox`, waits for a turn, and gets a keeper. Null if stopped.
+  /// Becomes a member of `sandbox`.
+  loop::Task<void> join(std::shared_ptr<Lasting> sandbox, bool writes_file);
+  loop::Task<base::Fd> open_keeper(Lasting& sandbox);
+  /// Joins, waits for a turn, and gets a keeper. Null if stopped.
   loop::Task<InitLink*> get_keeper(std::shared_ptr<Lasting> sandbox, const policy::Profile& profile,
                                    bool writes_file);
   /// Makes the last record. Throws if it cannot be written now, as no reply may come before its record.
@@ -71,7 +74,7 @@ class Job {
   std::optional<Lasting::Member> member_;
 
  private:
-  loop::Task<void> ask(const policy::Plan& plan, const Json& details);
+  loop::Task<void> ask(const policy::Plan& plan, Json details);
 
   Queue::Place place_;
   std::string id_ = random_id();

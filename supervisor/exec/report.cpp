@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include <fmt/format.h>
+
 #include "base/utf8.hpp"
 #include "supervisor/output/body.hpp"
 
@@ -65,21 +67,29 @@ std::optional<ErrorCode> error_code_of(const ExecResult& result) {
 
 }  // namespace
 
+void Observed::in_context(bool stays, bool raised, bool stopped) {
+  shared_process = true;
+  if (stays) init.ended = {.wait_status = W_EXITCODE(raised ? 1 : 0, 0), .clean = true};
+  if (init.ended) init.ended->stopped = init.ended->stopped || stopped;
+}
+
 ExecResult judge(const policy::Plan& plan, const Observed& observed) {
   const auto& ended = observed.init.ended;
+  const bool measured = ended && !observed.shared_process;
   ExecResult result{
       .backend = plan.backend,
       .generation = observed.generation,
       .started = observed.dispatched && !observed.init.start_failed,
-      .duration_seconds = ended ? static_cast<double>(ended->nanoseconds) / 1e9 : observed.seconds,
+      .duration_seconds = measured ? static_cast<double>(ended->nanoseconds) / 1e9 : observed.seconds,
       .deadline_source = observed.deadline_source,
       .usage = observed.reading.usage,
       .enforced = {plan.network, plan.limits},
       .warnings = plan.warnings};
   // A lasting sandbox's cgroup counts its other commands and its services too.
   if (observed.generation) {
-    result.usage = {.cpu_seconds = ended ? std::optional(static_cast<double>(ended->cpu_microseconds) / 1e6)
-                                         : std::nullopt};
+    result.usage = {.cpu_seconds = measured
+                                       ? std::optional(static_cast<double>(ended->cpu_microseconds) / 1e6)
+                                       : std::nullopt};
   }
   set_status(result, observed);
   result.error_code = error_code_of(result);
@@ -90,7 +100,8 @@ ExecResult judge(const policy::Plan& plan, const Observed& observed) {
 
 void add_output(ExecResult& result, OutputPump::Output out, OutputPump::Output err, const policy::Plan& plan,
                 ArtifactStore& store, std::uint32_t owner) {
-  fit_in_one_line(out.captured, err.captured, plan.request.exact_bytes, plan.max_chars);
+  fit_in_one_line(out.captured, err.captured, plan.request.exact_bytes, plan.max_chars,
+                  3 * result.result.value_or("").size());
   const auto to_result = [&](const OutputPump::Output& output) {
     StreamResult stream = to_stream_result(output.captured, plan.request.exact_bytes);
     stream.artifact = output.artifact;
@@ -99,7 +110,13 @@ void add_output(ExecResult& result, OutputPump::Output out, OutputPump::Output e
   };
   result.stdout_stream = to_result(out);
   result.stderr_stream = to_result(err);
-  const Body body = render_body(result, out.captured, err.captured);
+  Body body = render_body(result, out.captured, err.captured);
+  if (plan.request.code && result.status == Status::kStartFailed) {
+    body.summary += fmt::format(
+        "The {} interpreter, {}, is missing from this sandbox or cannot be run. Nothing is installed "
+        "automatically.\n",
+        name_of(*plan.request.language), base::printable(*plan.request.interpreter));
+  }
   result.body = body.whole();
   if (base::count_chars(result.body) <= plan.max_chars) return;
   try {

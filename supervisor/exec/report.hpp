@@ -26,6 +26,11 @@ struct Observed {
   /// By the supervisor's clock, for when init never says.
   double seconds = 0;
   Reading reading;
+  /// Init's figures are of an interpreter's whole life, not of this call.
+  bool shared_process = false;
+
+  /// For code in a context. If that `stays`, no process has ended, and the code's end stands for one.
+  void in_context(bool stays, bool raised, bool stopped);
 };
 
 /// All of the result but its id and output.

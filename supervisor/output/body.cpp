@@ -79,6 +79,14 @@ Body render_body(const ExecResult& result, const Captured& out, const Captured& 
     body.summary += limit_line(limit, result.enforced.limits);
   add_stream(body, "stdout", result.stdout_stream, out);
   add_stream(body, "stderr", result.stderr_stream, err);
+  if (result.result) body.output += fmt::format("result:\n{}\n", plain_text(*result.result));
+  if (result.result_error) body.summary += fmt::format("Result: {}.\n", plain_text(*result.result_error));
+  if (result.context && (result.context->lost || result.status != Status::kExited)) {
+    body.summary += result.context->lost ? "Context: lost; the next call starts with no variables.\n"
+                                         : "Context: kept, with its variables.\n";
+  } else if (result.context && result.context->fresh) {
+    body.summary += "Context: new; it had no variables from earlier calls.\n";
+  }
   return body;
 }
 

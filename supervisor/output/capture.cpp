@@ -73,16 +73,17 @@ Captured Capture::finish() && {
   return captured;
 }
 
-void fit_in_one_line(Captured& out, Captured& err, bool exact_bytes, std::uint64_t max_body_chars) {
-  constexpr std::size_t kRoom = (16 << 20) - (64 << 10);
+void fit_in_one_line(Captured& out, Captured& err, bool exact_bytes, std::uint64_t max_body_chars,
+                     std::size_t other_bytes) {
+  const std::size_t room = (16 << 20) - (64 << 10) - std::min<std::size_t>(other_bytes, 15 << 20);
   constexpr std::size_t kWorstGrowth = 14;
-  for (std::size_t kept = 0; (kept = kept_bytes(out) + kept_bytes(err)) > kRoom / kWorstGrowth;) {
+  for (std::size_t kept = 0; (kept = kept_bytes(out) + kept_bytes(err)) > room / kWorstGrowth;) {
     const std::size_t text = escaped_bytes(out) + escaped_bytes(err);
     const std::size_t body = max_body_chars < text / 4 ? max_body_chars * 4 : text;
     const std::size_t size = text + body + (exact_bytes ? kept * 4 / 3 : 0);
-    if (size <= kRoom) return;
+    if (size <= room) return;
     Captured& larger = kept_bytes(out) > kept_bytes(err) ? out : err;
-    keep_at_most(larger, std::max(kept_bytes(larger) / 2, kept_bytes(larger) * (kRoom * 95 / 100) / size));
+    keep_at_most(larger, std::max(kept_bytes(larger) / 2, kept_bytes(larger) * (room * 95 / 100) / size));
   }
 }
 

@@ -41,7 +41,8 @@ class Capture {
 
 /// Drops more from the middles if the result, with its escapes, base64 and body, would not fit a line of 16
 /// MiB.
-void fit_in_one_line(Captured& out, Captured& err, bool exact_bytes, std::uint64_t max_body_chars);
+void fit_in_one_line(Captured& out, Captured& err, bool exact_bytes, std::uint64_t max_body_chars,
+                     std::size_t other_bytes = 0);
 
 /// The line that stands in for dropped bytes.
 std::string gap_marker(std::uint64_t dropped);

@@ -1,7 +1,9 @@
 #include "supervisor/rpc/connection.hpp"
 
 #include <poll.h>
+#include <sys/ioctl.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
@@ -38,10 +40,21 @@ void Connection::receive() {
     // A close also reads as end of file, and must not pass for a half-close even for a moment.
     pollfd state{socket_.fd(), 0, 0};
     if (::poll(&state, 1, 0) > 0) return handler_.on_hang_up();
+    scanned_ = 0;
     if (!input_.empty()) handler_.on_line(std::exchange(input_, {}));  // A last line needs no newline.
     return handler_.on_end_of_input();
   }
   if (count > 0) input_.append(buffer.data(), static_cast<std::size_t>(count));
+  if (deliver()) socket_.when(loop::Event::kReadable, [this] { receive(); });
+}
+
+void Connection::drain() {
+  int waiting = 0;
+  ::ioctl(socket_.fd(), FIONREAD, &waiting);
+  const std::size_t had = input_.size();
+  input_.resize(had + static_cast<std::size_t>(waiting));
+  const ssize_t count = waiting > 0 ? ::read(socket_.fd(), input_.data() + had, input_.size() - had) : 0;
+  input_.resize(had + static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
   if (deliver()) socket_.when(loop::Event::kReadable, [this] { receive(); });
 }
 

@@ -1,4 +1,4 @@
-// Lines in and out of one client's socket, with both directions bounded.
+// Lines in and out of one socket, with both directions bounded.
 #pragma once
 
 #include <cstddef>
@@ -37,6 +37,8 @@ class Connection {
   void start(std::size_t max_line_bytes);
   /// Call when `wants_lines` may have become true.
   void resume();
+  /// Delivers what has arrived by now, from within this call.
+  void drain();
   void send(std::string line);
   void close();
 

@@ -52,7 +52,56 @@ void read_sandbox_keys(Params& params, Request& request) {
                     limits.count("scratch_bytes")};
 }
 
+std::vector<Tool> read_tools(Params& params) {
+  Json list = params.take("tools");
+  if (!list.is_null() && !list.is_array())
+    invalid("tools must be an array of {name, description, input_schema}");
+  std::vector<Tool> tools;
+  for (Json& entry : list) {
+    const std::string prefix = fmt::format("tools[{}]", tools.size());
+    if (!entry.is_object()) invalid(prefix + " must be an object");
+    Params tool(std::move(entry), "name description input_schema", prefix + ".");
+    const Json schema = tool.take("input_schema");
+    if (!schema.is_null() && !schema.is_object()) invalid(prefix + ".input_schema must be an object");
+    tools.push_back({tool.required_text("name"), tool.text("description").value_or(""),
+                     schema.is_null() ? "" : schema.dump()});
+  }
+  return tools;
+}
+
+std::string shared_keys_and(std::string_view others) {
+  return sandbox_keys_and(fmt::format(
+      "sandbox user cwd env deadline_unix capture body_limits labels tools max_tool_calls context {}",
+      others));
+}
+
+/// What `exec` and `codeact.run` have in common.
+ExecRequest read_shared_keys(Params& params) {
+  Params capture = params.object("capture", "head_bytes tail_bytes save_bytes");
+  Params body = params.object("body_limits", "max_chars preview_chars");
+  ExecRequest request;
+  read_sandbox_keys(params, request);
+  request.sandbox = params.text("sandbox");
+  request.user = params.text("user");
+  request.cwd = params.text("cwd");
+  request.env = params.texts_by_name("env");
+  request.deadline_unix = params.number("deadline_unix");
+  request.capture = {capture.count("head_bytes"), capture.count("tail_bytes"), capture.count("save_bytes")};
+  request.body_limits = {body.count("max_chars"), body.count("preview_chars")};
+  request.labels = params.texts_by_name("labels");
+  request.tools = read_tools(params);
+  request.max_tool_calls = params.count("max_tool_calls");
+  request.context = params.text("context");
+  return request;
+}
+
 }  // namespace
+
+Json tool_names(const std::vector<Tool>& tools) {
+  Json names = Json::array();
+  for (const Tool& tool : tools) names.push_back(tool.name);
+  return names;
+}
 
 Json enforced_json(const Enforced& enforced) {
   Json json = limits_json(enforced.limits);
@@ -84,32 +133,54 @@ Json sandbox_json(const SandboxInfo& info) {
 
 ExecParams read_exec_params(Json object) {
   Params params(std::move(object),
-                sandbox_keys_and(
-                    "command argv sandbox user cwd env stdin stdin_base64 "
-                    "stdin_open timeout_seconds deadline_unix capture body_limits merge_streams exact_bytes "
-                    "live_output labels"));
-  Params capture = params.object("capture", "head_bytes tail_bytes save_bytes");
-  Params body = params.object("body_limits", "max_chars preview_chars");
+                shared_keys_and("command argv code language interpreter reset_context stdin stdin_base64 "
+                                "stdin_open timeout_seconds merge_streams exact_bytes live_output"));
   auto argv = params.texts("argv");
-  if (argv && argv->empty()) throw Error(ErrorCode::kInvalidRequest, "argv is empty: it must name a program");
-  ExecRequest request;
+  if (argv && argv->empty()) invalid("argv is empty: it must name a program");
+  ExecRequest request = read_shared_keys(params);
   request.command = params.text("command");
   request.argv = std::move(argv).value_or(std::vector<std::string>{});
-  read_sandbox_keys(params, request);
-  request.sandbox = params.text("sandbox");
-  request.user = params.text("user");
-  request.cwd = params.text("cwd");
-  request.env = params.texts_by_name("env");
+  request.code = params.text("code");
+  if (const auto name = params.text("language"); name && !(request.language = language_named(*name)))
+    invalid(fmt::format("language must be python or javascript, not '{:.40}'", *name));
+  request.interpreter = params.text("interpreter");
+  request.reset_context = params.flag("reset_context");
   request.stdin_data = params.bytes("stdin", "stdin_base64");
   request.stdin_open = params.flag("stdin_open");
   request.timeout_seconds = params.number("timeout_seconds");
-  request.deadline_unix = params.number("deadline_unix");
-  request.capture = {capture.count("head_bytes"), capture.count("tail_bytes"), capture.count("save_bytes")};
-  request.body_limits = {body.count("max_chars"), body.count("preview_chars")};
   request.merge_streams = params.flag("merge_streams");
   request.exact_bytes = params.flag("exact_bytes");
-  request.labels = params.texts_by_name("labels");
   return {std::move(request), params.flag("live_output")};
+}
+
+CodeActRequest read_codeact_params(Json object) {
+  Params params(std::move(object),
+                shared_keys_and(
+                    "task react max_steps command_timeout_seconds instructions system_prompt interpreters"));
+  CodeActRequest request{.task = params.required_text("task"),
+                         .react = params.flag("react"),
+                         .max_steps = params.count("max_steps"),
+                         .command_timeout_seconds = params.number("command_timeout_seconds"),
+                         .instructions = params.text("instructions"),
+                         .system_prompt = params.text("system_prompt"),
+                         .place = read_shared_keys(params)};
+  request.tools = std::exchange(request.place.tools, {});
+  request.deadline_unix = request.place.deadline_unix;
+  Params interpreters = params.object("interpreters", "python javascript");
+  for (const Language language : {Language::kPython, Language::kJavascript}) {
+    if (auto program = interpreters.text(std::string(name_of(language))))
+      request.interpreters[language] = std::move(*program);
+  }
+  return request;
+}
+
+Json codeact_json(const CodeActResult& result) {
+  return {{"id", result.id},
+          {"status", name_of(result.status)},
+          {"output", or_null(result.output)},
+          {"result", Json::parse(result.result.value_or("null"))},
+          {"steps", result.steps},
+          {"error", or_null(result.error)}};
 }
 
 Json approval_json(const policy::Plan& plan) {
@@ -123,6 +194,11 @@ Json approval_json(const policy::Plan& plan) {
   return {{"rule", or_null(plan.confirm)},
           {"command", or_null(request.command)},
           {"argv", request.argv.empty() ? Json() : Json(request.argv)},
+          {"code", or_null(request.code)},
+          {"language", request.language ? Json(name_of(*request.language)) : Json()},
+          {"interpreter", or_null(request.interpreter)},
+          {"context", or_null(request.context)},
+          {"tools", tool_names(request.tools)},
           {"sandbox", or_null(request.sandbox)},
           {"image", or_null(plan.image)},
           {"user", or_null(request.user)},
@@ -169,6 +245,14 @@ Json result_json(ExecResult result) {
             {"generation", or_null(result.generation)},
             {"warnings", result.warnings}};
 
+  json["result"] = result.result ? Json::parse(*result.result) : Json();
+  json["result_error"] = or_null(result.result_error);
+  json["exception"] = json["context"] = nullptr;
+  if (const auto& raised = result.exception)
+    json["exception"] = {
+        {"type", raised->type}, {"message", raised->message}, {"line", or_null(raised->line)}};
+  if (const auto& context = result.context)
+    json["context"] = {{"name", context->name}, {"fresh", context->fresh}, {"lost", context->lost}};
   json["stdout"] = stream_json(std::move(result.stdout_stream));
   json["stderr"] = stream_json(std::move(result.stderr_stream));
   json["body"] = std::move(result.body);

@@ -1,6 +1,7 @@
 // The JSON forms of the public structs.
 #pragma once
 
+#include "pinfold/codeact.hpp"
 #include "pinfold/request.hpp"
 #include "pinfold/result.hpp"
 #include "policy/plan.hpp"
@@ -15,6 +16,9 @@ struct ExecParams {
 
 ExecParams read_exec_params(Json object);
 SandboxRequest read_sandbox_params(Json object);
+CodeActRequest read_codeact_params(Json object);
+Json codeact_json(const CodeActResult& result);
+Json tool_names(const std::vector<Tool>& tools);
 
 /// The parameters of `approval.request`, less the ids.
 Json approval_json(const policy::Plan& plan);

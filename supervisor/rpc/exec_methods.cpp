@@ -1,5 +1,6 @@
 #include "supervisor/rpc/exec_methods.hpp"
 
+#include "supervisor/codeact/agent_loop.hpp"
 #include "supervisor/exec/execution.hpp"
 #include "supervisor/rpc/exec_json.hpp"
 #include "supervisor/rpc/params.hpp"
@@ -18,6 +19,11 @@ loop::Task<Json> run(Execution& execution) {
   co_return result_json(std::move(result));
 }
 
+loop::Task<Json> run_loop(AgentLoop& agent) {
+  const CodeActResult result = co_await agent.run();
+  co_return codeact_json(result);
+}
+
 /// Null if that call has ended, which the client cannot always know yet.
 Job* named_call(const Session& session, Params& params) {
   const Json id = params.take("request");
@@ -34,6 +40,10 @@ void exec(Session& session, Call call) {
   const Live encoding = params.request.exact_bytes ? Live::kBase64 : Live::kText;
   Pending::start<Execution>(session, call, params.live_output ? encoding : Live::kNo, run,
                             std::move(params.request));
+}
+
+void codeact_run(Session& session, Call call) {
+  Pending::start<AgentLoop>(session, call, Live::kNo, run_loop, read_codeact_params(std::move(call.params)));
 }
 
 void exec_stdin(Session& session, Call call) {

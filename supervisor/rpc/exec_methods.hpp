@@ -1,4 +1,4 @@
-// `exec`, and the methods that act on one in flight.
+// `exec` and `codeact.run`, and the methods that act on one in flight.
 #pragma once
 
 #include "supervisor/rpc/methods.hpp"
@@ -6,6 +6,7 @@
 namespace pinfold::supervisor {
 
 void exec(Session& session, Call call);
+void codeact_run(Session& session, Call call);
 void exec_stdin(Session& session, Call call);
 void cancel(Session& session, Call call);
 

@@ -26,6 +26,8 @@ struct ParsedLine {
   std::optional<Error> error;
   /// The line is not JSON at all, so nothing in `value` should be believed.
   bool malformed = false;
+  /// It has an integer beyond 64 bits, which `value` holds as a float.
+  bool rounded = false;
 
   /// The id to answer under: null if there is no usable one.
   [[nodiscard]] Json id() const;

@@ -79,6 +79,7 @@ constexpr auto kMethods = std::to_array<std::pair<std::string_view, Method>>({
     {"exec", exec},
     {"exec.stdin", exec_stdin},
     {"cancel", cancel},
+    {"codeact.run", codeact_run},
     {"sandbox.create", sandbox_create},
     {"sandbox.list", sandbox_list},
     {"sandbox.borrow", sandbox_borrow},

@@ -4,20 +4,6 @@
 #include "base/utf8.hpp"
 
 namespace pinfold::supervisor {
-namespace {
-
-std::optional<std::string> rejection_in(const Json& reply) {
-  if (reply.is_null()) return "the client has closed its side of the connection, so it cannot answer";
-  if (reply.contains("error")) return "the client answered approval.request with an error";
-  const Json& result = reply.at("result");
-  const Json decision = result.is_object() ? result.value("decision", Json()) : Json();
-  if (decision == "approve") return std::nullopt;
-  return decision == "reject" ? "it was rejected"
-                              : R"(the answer's decision was neither "approve" nor "reject")";
-}
-
-}  // namespace
-
 Pending::Pending(Session& session, const Call& call, Live live)
     : session_(session.shared_from_this()),
       id_(call.id),
@@ -39,16 +25,15 @@ loop::Task<void> Pending::finish(std::unique_ptr<Pending> self, loop::Task<Json>
   } catch (const std::exception&) {
     session.reply_with_error(self->id_, self->job_->concluded() ? "" : self->job_->id(), self->asked_);
   }
-  session.withdraw(self->question_);
+
   self->job_.reset();  // After the reply, which need not wait for a sandbox's end, and which a stop must not
                        // overtake.
   session.remove_call(self->id_);
 }
 
-void Pending::ask_approval(Json question, Answer answer) {
-  question["request"] = id_;
-  question_ = session_->ask("approval.request", std::move(question),
-                            [answer = std::move(answer)](const Json& reply) { answer(rejection_in(reply)); });
+std::uint64_t Pending::ask(std::string_view method, Json params, Handler handler) {
+  params["request"] = id_;
+  return session_->ask(method, std::move(params), std::move(handler));
 }
 
 void Pending::notify(std::string_view method, Json params) {

@@ -37,7 +37,11 @@ class Pending final : public Requester {
   [[nodiscard]] int connection() const override { return session_->socket(); }
   [[nodiscard]] bool wants_live_output() const override { return live_ != Live::kNo; }
   [[nodiscard]] bool behind() const override { return session_->load().stalled; }
-  void ask_approval(Json question, Answer answer) override;
+  std::uint64_t ask(std::string_view method, Json params, Handler handler) override;
+  void withdraw(std::uint64_t question) override { session_->withdraw(question); }
+  void note_refusal(const std::string& record_id, const Error& error, const Json& asked) override {
+    session_->note_refusal(record_id, error, asked);
+  }
   void notify(std::string_view method, Json params) override;
   void output(Stream stream, std::string_view bytes) override;
 
@@ -50,7 +54,7 @@ class Pending final : public Requester {
   Json asked_;
   std::size_t bytes_;
   Live live_;
-  std::uint64_t question_ = 0;
+
   std::array<std::string, 2> unfinished_;
   std::unique_ptr<Job> job_;
 };

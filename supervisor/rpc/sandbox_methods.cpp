@@ -1,6 +1,7 @@
 #include "supervisor/rpc/sandbox_methods.hpp"
 
 #include "supervisor/audit/records.hpp"
+#include "supervisor/exec/creation.hpp"
 #include "supervisor/ids.hpp"
 #include "supervisor/rpc/exec_json.hpp"
 #include "supervisor/rpc/params.hpp"
@@ -9,59 +10,10 @@
 namespace pinfold::supervisor {
 namespace {
 
-class Creation final : public Job {
- public:
-  Creation(Services& services, Requester& requester, SandboxRequest request)
-      : Job(services, requester), request_(std::move(request)), plan_(decide()) {}
-
-  void stop(Status status) override {
-    Job::stop(status);
-    if (sandbox_) sandbox_->notify();
-  }
-
-  static loop::Task<Json> run(Creation& self) {
-    Json details;
-    details["method"] = "sandbox.create";
-    co_await self.get_approval(self.plan_, [&self] { return self.decide(); }, std::move(details));
-    co_await self.get_turn(*self.plan_.profile);
-    self.throw_if_stopped();
-    self.services_.sandboxes.check_room(false);
-    self.sandbox_ = std::make_shared<Lasting>(self.services_.helpers, self.services_.log, self.id(),
-                                              self.plan_, self.requester_.connection());
-    co_await self.sandbox_->build([&self] { return self.stopped(); });
-    self.throw_if_stopped();
-    co_return self.enrol();
-  }
-
- private:
-  [[nodiscard]] policy::Plan decide() const {
-    policy::Plan plan =
-        policy::decide_sandbox(services_.policy, services_.gaps, requester_.caller(), request_);
-    services_.sandboxes.check_share(requester_.caller().uid, *plan.profile);
-    return plan;
-  }
-
-  Json enrol() {
-    Registry& registry = services_.sandboxes;
-    const std::uint32_t owner = requester_.caller().uid;
-    registry.check_share(owner, *plan_.profile);  // Others may have been made meanwhile.
-    services_.log.require("sandbox.create", id(), [this] {
-      Json record = plan_record(requester_.caller(), plan_);
-      record["sandbox"] = id();
-      return record;
-    });
-    registry.add(id(), {owner, sandbox_, {.command_timeout_seconds = request_.command_timeout_seconds}});
-    if (request_.idle_timeout_seconds) {
-      sandbox_->expire_after(*request_.idle_timeout_seconds,
-                             [&registry, owner, id = id()] { registry.close(owner, id); });
-    }
-    return sandbox_json(sandbox_->info());
-  }
-
-  SandboxRequest request_;
-  policy::Plan plan_;
-  std::shared_ptr<Lasting> sandbox_;
-};
+loop::Task<Json> create_and_describe(Creation& creation) {
+  const SandboxInfo info = co_await creation.run();
+  co_return sandbox_json(info);
+}
 
 /// Waits for a stop or a close, which goes on whether or not anybody does.
 class Ending final : public Job {
@@ -88,7 +40,7 @@ class Ending final : public Job {
 }  // namespace
 
 void sandbox_create(Session& session, Call call) {
-  Pending::start<Creation>(session, call, Live::kNo, Creation::run,
+  Pending::start<Creation>(session, call, Live::kNo, create_and_describe,
                            read_sandbox_params(std::move(call.params)));
 }
 

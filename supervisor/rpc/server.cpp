@@ -26,7 +26,8 @@ ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
   ServerInfo info{.version = kVersion,
                   .protocol = kProtocol,
                   .features = {"exec", "namespace", "native", "docker", "live_output", "stdin_open",
-                               "artifacts", "sandboxes", "files", "images", "policy", "approvals", "audit"},
+                               "artifacts", "sandboxes", "files", "images", "policy", "approvals", "audit",
+                               "code", "tools", "contexts", "codeact"},
                   .cgroup = setup.host.cgroup};
   for (const std::string& gap :
        {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap, setup.state_gap, confinement_gap}) {

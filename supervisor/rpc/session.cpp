@@ -70,6 +70,7 @@ void Session::on_line(std::string_view line) {
     return on_end_of_input();
   }
   if (!parsed.error) return handle(std::move(parsed.value), id, line.size());
+  if (!parsed.malformed && fail_question(parsed.value, id, *parsed.error)) return;
   refuse_message(parsed.malformed ? Json() : id, *parsed.error,
                  parsed.malformed ? kParseError : kBadEnvelope);
 }
@@ -79,8 +80,15 @@ void Session::on_overlong_line(std::string_view start) {
   const Error error(ErrorCode::kTooLarge,
                     "the line is too long: one may hold 16 MiB; send more stdin by exec.stdin");
   // Without its last digits, in case the cut fell inside the id.
-  refuse_message(parse_line(start.substr(0, start.find_last_not_of("0123456789") + 1)).id(), error,
-                 kBadEnvelope);
+  const ParsedLine parsed = parse_line(start.substr(0, start.find_last_not_of("0123456789") + 1));
+  if (!fail_question(parsed.value, parsed.id(), error)) refuse_message(parsed.id(), error, kBadEnvelope);
+}
+
+/// Its id is one of ours, so an error under it would seem to be about one of the client's own calls.
+bool Session::fail_question(const Json& start, const Json& id, const Error& error) {
+  if (start.contains("method") || !(start.contains("result") || start.contains("error"))) return false;
+  handle({{"error", {{"message", fmt::format("the reply could not be read: {}", error.what())}}}}, id, 0);
+  return !id.is_null();
 }
 
 void Session::handle(Json message, const Json& id, std::size_t bytes) {
@@ -113,7 +121,7 @@ void Session::handle(Json message, const Json& id, std::size_t bytes) {
 
 void Session::on_end_of_input() {
   input_ended_ = true;
-  for (const auto& [number, handler] : std::exchange(questions_, {})) handler(nullptr);
+  while (!questions_.empty()) questions_.extract(questions_.begin()).mapped()(nullptr);
   for (const auto& [id, job] : calls_) {
     if (StdinFeed* feed = job->open_stdin()) feed->close();
   }
@@ -182,10 +190,7 @@ void Session::notify(std::string_view method, Json params) {
 }
 
 std::uint64_t Session::ask(std::string_view method, Json params, ReplyHandler handler) {
-  if (input_ended_) {
-    handler(nullptr);
-    return 0;
-  }
+  if (input_ended_) return 0;
   questions_[++last_question_] = std::move(handler);
   send(call_line(last_question_, method, std::move(params)));
   return last_question_;

@@ -43,10 +43,11 @@ class Session final : public Connection::Handler, public std::enable_shared_from
   void reply(const Json& id, Json result);
   /// For the exception being handled. Unless `record_id` is empty, the refusal is recorded, with `asked`.
   void reply_with_error(const Json& id, const std::string& record_id, const Json& asked);
+  void note_refusal(const std::string& record_id, const Error& error, const Json& asked);
   /// The start of a record about this caller.
   [[nodiscard]] Json record(Json members) const;
   void notify(std::string_view method, Json params);
-  /// Returns a number for `withdraw`.
+  /// Returns a number for `withdraw`, or 0 if no reply can come.
   std::uint64_t ask(std::string_view method, Json params, ReplyHandler handler);
   void withdraw(std::uint64_t question) { questions_.erase(question); }
 
@@ -64,7 +65,9 @@ class Session final : public Connection::Handler, public std::enable_shared_from
   void on_backlog_shrunk() override;
 
   void handle(Json message, const Json& id, std::size_t bytes);
-  void note_refusal(const std::string& record_id, const Error& error, const Json& asked);
+  /// If `start` is that of a reply that cannot be used, ends its question.
+  bool fail_question(const Json& start, const Json& id, const Error& error);
+
   /// For a message that names no method of ours.
   void refuse_message(const Json& id, const Error& error, int number);
   void send(std::string line);

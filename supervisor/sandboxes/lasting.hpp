@@ -8,6 +8,7 @@
 #include <string>
 
 #include "supervisor/audit/log.hpp"
+#include "supervisor/codeact/contexts.hpp"
 #include "supervisor/loop/task.hpp"
 #include "supervisor/sandboxes/sandbox.hpp"
 
@@ -70,6 +71,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   /// Records something that no caller asked for.
   void tell(std::string_view type, std::string_view reason);
 
+  Contexts& contexts() { return contexts_; }
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] const policy::Plan& plan() const { return plan_; }
   [[nodiscard]] SandboxInfo info() const;
@@ -94,6 +96,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   Sandbox sandbox_;
   InitLink* init_ = nullptr;
   std::list<Member*> members_;
+  Contexts contexts_;
   std::vector<base::Fd> to_drain_;
   base::Fd spare_keeper_;
   std::uint64_t generation_ = 1;

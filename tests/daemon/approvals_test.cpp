@@ -28,11 +28,7 @@ class Approval : public Served {
   int ask(const Json& params) {
     return ask([&] { return start(params); });
   }
-  void approve_last() {
-    wire->send(
-        Json{{"jsonrpc", "2.0"}, {"id", wire->last_question}, {"result", {{"decision", "approve"}}}}.dump() +
-        "\n");
-  }
+  void approve_last() { wire->answer(wire->last_question, {{"result", {{"decision", "approve"}}}}); }
   Json answer_as(uid_t uid, const Json& approval, const std::string& decision = "approve") {
     return Wire(connect_as(daemon->socket(), uid))
         .call("approval.answer", {{"approval", approval}, {"decision", decision}, {"reason", "not today"}});

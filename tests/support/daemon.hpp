@@ -149,6 +149,7 @@ class OnHosts : public Served, public ::testing::WithParamInterface<Host> {
 #define ON_NAMESPACE(suite) ON_HOSTS(suite, Host{"namespace"}, Host{"namespace", true})
 #define ON_ISOLATING_BACKENDS(suite) \
   ON_HOSTS(suite, Host{"namespace"}, Host{"namespace", true}, Host{"namespace", false, true}, Host{"docker"})
+#define ON_EACH_BACKEND_ONCE(suite) ON_HOSTS(suite, Host{"namespace"}, Host{"docker"}, Host{"native"})
 #define ON_EVERY_BACKEND(suite)                                                               \
   ON_HOSTS(suite, Host{"namespace"}, Host{"namespace", true}, Host{"docker"}, Host{"native"}, \
            Host{"native", true})

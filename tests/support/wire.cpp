@@ -98,12 +98,15 @@ bool Wire::receive() {
   } else {
     questions.push_back(message["params"]);
     last_question = message["id"];
-    if (Json answer = approval; !answer.is_null()) {
-      answer.update({{"jsonrpc", "2.0"}, {"id", message["id"]}});
-      send(answer.dump() + "\n");
-    }
+    const Json reply = message["method"] == "approval.request" ? approval : serve(message["params"]);
+    if (!reply.is_null()) answer(message["id"], reply);
   }
   return true;
+}
+
+void Wire::answer(const Json& id, Json reply) {
+  reply.update({{"jsonrpc", "2.0"}, {"id", id}});
+  send(reply.dump() + "\n");
 }
 
 Json Wire::wait(const Json& id) {

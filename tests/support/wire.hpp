@@ -49,6 +49,10 @@ class Wire {
 
   /// The whole reply to `approval.request`, less its id. Null: none is given.
   Json approval = {{"result", {{"decision", "approve"}}}};
+  /// The same for `tool.call` and `model.complete`, from their parameters.
+  std::function<Json(const Json&)> serve;
+  /// Answers a question that got none.
+  void answer(const Json& id, Json reply);
   std::vector<Json> questions;
   /// The JSON-RPC id of the newest.
   Json last_question;

@@ -1,0 +1,6 @@
+add_executable(codeact-examples codeact/examples.cpp)
+set_target_properties(codeact-examples PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(codeact-examples PRIVATE pinfold::client nlohmann_json::nlohmann_json)
+target_compile_definitions(codeact-examples PRIVATE PROGRAM_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+target_compile_options(codeact-examples PRIVATE -O0 -U_FORTIFY_SOURCE)
+add_dependencies(codeact-examples pinfold)

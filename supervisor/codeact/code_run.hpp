@@ -1,0 +1,47 @@
+// One piece of code, from its sending to what it says of its own end.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "supervisor/codeact/tools.hpp"
+
+namespace pinfold::supervisor {
+
+class CodeRun {
+ public:
+  /// Sends the code. `on_change` is called when any of the members below may have changed.
+  CodeRun(Services& services, Requester& requester, const policy::Plan& plan, const std::string& exec,
+          const Step& step, CodeChannel& channel, const loop::Callback& on_change);
+  CodeRun(const CodeRun&) = delete;
+  CodeRun& operator=(const CodeRun&) = delete;
+  ~CodeRun();
+
+  /// It has ended, and its context waits for more.
+  [[nodiscard]] bool stays() const { return stays_; }
+  /// Threads that it started are still running.
+  [[nodiscard]] bool busy() const { return busy_; }
+  [[nodiscard]] bool raised() const { return exception_.has_value(); }
+  ToolCalls& tools() { return tools_; }
+  void resume() {
+    if (channel_ != nullptr) channel_->resume();
+  }
+
+  /// Takes its last words, and leaves the channel.
+  void finish();
+  void add_to(ExecResult& result);
+
+ private:
+  void hear(ParsedLine message);
+
+  CodeChannel* channel_;
+  loop::Callback on_change_;
+  ToolCalls tools_;
+  std::optional<std::string> result_;
+  std::optional<std::string> result_error_;
+  std::optional<Exception> exception_;
+  bool stays_ = false;
+  bool busy_ = false;
+};
+
+}  // namespace pinfold::supervisor

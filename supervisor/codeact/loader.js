@@ -1,0 +1,249 @@
+// Runs a caller's JavaScript inside the sandbox, as the main CommonJS module. channel.hpp has the messages.
+(() => {
+  "use strict";
+  // A tool or a variable may take any of these names.
+  const { Error, JSON, Object, Promise, String, process } = globalThis;
+  const Module = require("module");
+  const util = require("util");
+  const vm = require("vm");
+  const OWN_FILE = "<pinfold>";
+  const MAX_DEPTH = 50;
+
+  require("fs").closeSync(3);
+  process.execArgv = [];
+  const channel = new (require("net").Socket)({ fd: 4 }).setEncoding("utf8");
+  const waiting = new Map();
+  // By how many columns each piece of code's first line was moved.
+  const shifts = new Map();
+  let lastId = 0;
+  let job = null;
+
+  class ToolError extends Error {
+    constructor(tool, cause) {
+      super(`${tool}: ${cause}`);
+      this.tool = tool;
+    }
+  }
+  ToolError.prototype.name = "ToolError";
+
+  function send(message, then) {
+    channel.write(`${JSON.stringify(message)}\n`, then);
+  }
+
+  // The process ends by itself when only the channel is left, unless something is due on that.
+  function holdChannel() {
+    if (waiting.size > 0 || !job) channel.ref();
+    else channel.unref();
+  }
+
+  async function callTool(name, ...parts) {
+    const id = ++lastId;
+    try {
+      const given = parts.map((part) => (typeof part === "string" ? JSON.parse(part) : (part ?? {})));
+      if (given.some((part) => typeof part !== "object" || Array.isArray(part))) throw new Error("it is not");
+      send({ id, tool: name, arguments: Object.assign({}, ...given) });
+    } catch (error) {
+      throw new ToolError(name, `its arguments must be an object that JSON can hold: ${error.message}`);
+    }
+    // Made now, while the stack still has the caller's line.
+    const place = {};
+    Error.captureStackTrace(place);
+    const reply = await new Promise((resolve) => {
+      waiting.set(id, resolve);
+      holdChannel();
+    });
+    if (!("error" in reply)) return reply.result;
+    const error = new ToolError(name, reply.error);
+    error.stack = place.stack.replace(/^.*/, () => String(error));
+    throw error;
+  }
+
+  const wellFormed = (text) => Buffer.from(text).toString();
+
+  // What JSON can carry unchanged stays as it is, and the rest becomes text.
+  function exact(value, depth = 0) {
+    if (depth > MAX_DEPTH) throw new RangeError();
+    if (typeof value?.toJSON === "function") value = value.toJSON();
+    if (value === undefined || value === null) return null;
+    if (typeof value === "boolean" || Number.isFinite(value)) return value;
+    if (typeof value !== "object") return wellFormed(String(value));
+    if (Array.isArray(value)) return Array.from(value, (item) => exact(item, depth + 1));
+    if (Object.prototype.toString.call(value) !== "[object Object]") return textOf(value);
+    return Object.fromEntries(Object.entries(value).map(([key, item]) => [wellFormed(key), exact(item, depth + 1)]));
+  }
+
+  const textOf = (value) => wellFormed(util.inspect(value, { depth: 8, maxArrayLength: null, maxStringLength: null }));
+
+  // Node carries this parser for its own REPL, and has no public one.
+  let acorn = null;
+  function parse(source) {
+    if (!acorn) {
+      const text = process.binding("natives")["internal/deps/acorn/acorn/dist/acorn"];
+      if (!text) throw new Error("this Node has no parser for imports, contexts and trailing expressions");
+      vm.compileFunction(text, ["exports", "module"])((acorn = {}), {});
+    }
+    return acorn.parse(source, {
+      ecmaVersion: "latest",
+      allowAwaitOutsideFunction: true,
+      allowImportExportEverywhere: true,
+      allowReturnOutsideFunction: true,
+    });
+  }
+
+  function namesIn(pattern) {
+    if (!pattern) return [];
+    if (pattern.type === "Identifier") return [pattern.name];
+    const parts = pattern.properties ?? pattern.elements ?? [pattern.value ?? pattern.left ?? pattern.argument];
+    return parts.flatMap(namesIn);
+  }
+
+  // Returns the source, with every line in its place, and what must run before it.
+  function rewrite({ code, context, trailing }) {
+    if (!context && !trailing && !/^\s*import\b/m.test(code)) return [code, ""];
+    const { body } = parse(code);
+    const textAt = (node) => code.slice(node.start, node.end);
+    const edits = [];
+    let prologue = "";
+    const lasts = (name) => (prologue += `globalThis.${name} ??= undefined;`);
+    for (const node of body) {
+      if (node.type === "ImportDeclaration") {
+        const loaded = `await import(${textAt(node.source)})`;
+        const bindings = node.specifiers.map(({ type, local, imported }) => {
+          if (context) lasts(local.name);
+          const member = type === "ImportNamespaceSpecifier" ? "" : `[${JSON.stringify(imported?.name ?? imported?.value ?? "default")}]`;
+          return `${context ? "" : "const "}${local.name} = (${loaded})${member};`;
+        });
+        edits.push([node.start, node.end, (bindings.join("") || `${loaded};`) + textAt(node).replace(/[^\n]/g, "")]);
+      } else if (context && node.type === "VariableDeclaration") {
+        // Declarations become assignments to globals.
+        node.declarations.flatMap(({ id }) => namesIn(id)).forEach(lasts);
+        edits.push([node.start, node.start + node.kind.length, ";(".padEnd(node.kind.length)]);
+        for (const { init, end } of node.declarations) if (!init && node.kind !== "var") edits.push([end, end, "=undefined"]);
+        edits.push([node.declarations.at(-1).end, node.declarations.at(-1).end, ");"]);
+      } else if (context && node.type === "ClassDeclaration") {
+        edits.push([node.start, node.start, `;globalThis.${node.id.name} = `], [node.end, node.end, ";"]);
+      } else if (context && node.type === "FunctionDeclaration") {
+        prologue += `globalThis.${node.id.name} = ${node.id.name};`;
+      } else if (trailing && node === body.at(-1) && node.type === "ExpressionStatement") {
+        const end = code[node.end - 1] === ";" ? node.end - 1 : node.end;
+        edits.push([node.start, node.start, ";__job.last = await ("], [end, end, ")"]);
+      }
+    }
+    return [edits.reduceRight((text, [start, end, put]) => text.slice(0, start) + put + text.slice(end), code), prologue];
+  }
+
+  function compile(file) {
+    // For V8's own message, which quotes the line.
+    const check = (text) => new vm.Script(`(async () => {\n${text}\n})`, { filename: file, lineOffset: -1 });
+    let source, prologue;
+    try {
+      [source, prologue] = rewrite(job);
+    } catch (error) {
+      if (!error.loc) throw error;
+      error.stack = `${error}\n    at ${file}:${error.loc.line}:${error.loc.column + 1}`;
+      throw error;
+    }
+    check(source);
+    const main = Object.assign(new Module("."), { filename: file, paths: Module._nodeModulePaths(process.cwd()) });
+    process.mainModule = main;
+    const strict = /^\s*(["'])use strict\1/.test(source) ? '"use strict";' : "";
+    // On the code's first line, so that the numbers of the others stay true.
+    const start = `return async (__job) => {${strict}__job.named = () => __codeact_result;${prologue}`;
+    shifts.set(file.slice(file.lastIndexOf("/")), start.length);
+    return main._compile(`${start}${source}\n}`, file);
+  }
+
+  // Prints the stack, less our own frames, and returns the fields.
+  function report(error) {
+    const isError = util.types.isNativeError(error);
+    const stack = isError ? String(error.stack) : `Uncaught ${textOf(error)}`;
+    const lines = stack.split("\n").filter((line) => !/^\s+at /.test(line) || !(line.includes(OWN_FILE) || /node:|\[eval\]|<anonymous>\)?$/.test(line)));
+    const text = lines.join("\n").replace(/(\/\[code[ \d]*\]):1:(\d+)/g, (whole, name, column) => {
+      const shift = shifts.get(name) ?? 0;
+      return column > shift ? `${name}:1:${column - shift}` : whole;
+    });
+    const at = job ? text.indexOf(`${job.file}:`) : -1;
+    const line = at < 0 ? null : parseInt(text.slice(at + job.file.length + 1), 10) || null;
+    const quoted = line && at > 0 ? `${job.file}:${line}\n${job.code.split(/\r?\n/)[line - 1] ?? ""}\n\n` : "";
+    const cause = isError && error.cause !== undefined ? `Caused by: ${error.cause}\n` : "";
+    process.stderr.write(`${quoted}${text}\n${cause}`);
+    const message = isError ? String(error.message) : typeof error === "string" ? error : textOf(error);
+    return { type: isError ? String(error.name) : typeof error, message: wellFormed(message.slice(0, 4000)), line };
+  }
+
+  function resultOf({ returned, named, last }) {
+    let value = returned;
+    try {
+      value ??= named();
+    } catch {
+      // It was never set.
+    }
+    value ??= last;
+    try {
+      return exact(value);
+    } catch {
+      return textOf(value);
+    }
+  }
+
+  function finish({ result = null, exception }, then) {
+    if (!job || job.finished) return then?.();
+    job.finished = true;
+    const stays = job.context && !then;
+    send({ result });
+    send({ done: { exception, stays } }, then);
+    if (stays) job = null;
+    holdChannel();
+  }
+
+  // Only an error of the code's own flow leaves a context standing.
+  function fail(error, fatal) {
+    const exception = report(error);
+    finish({ exception }, fatal || !job.context ? () => process.exit(1) : undefined);
+  }
+
+  async function run(message) {
+    const count = ++run.count;
+    const own = (job = message);
+    job.file = `${process.cwd()}/${count === 1 ? "[code]" : `[code ${count}]`}`;
+    job.code = job.code.replace(/^\uFEFF/, "").replace(/^#!/, "//");
+    const stubs = job.tools.map((name) => [name, (...parts) => callTool(name, ...parts)]);
+    for (const [name, value] of [...stubs, ["callTool", callTool], ["ToolError", ToolError], ["__codeact_result"]]) {
+      if (name !== "globalThis") Reflect.defineProperty(globalThis, name, { value, writable: true, configurable: true });
+    }
+    holdChannel();
+    try {
+      own.returned = await compile(job.file)(job);
+      own.settled = true;
+      // Else timers and callbacks may still set __codeact_result.
+      if (own.context) finish({ result: resultOf(own) });
+    } catch (error) {
+      fail(error, false);
+    }
+  }
+  run.count = 0;
+
+  process.on("uncaughtException", (error) => process.listenerCount("uncaughtException") === 1 && fail(error, true));
+  process.on("beforeExit", () => {
+    if (job.settled) finish({ result: resultOf(job) });
+    else fail(new Error("the code awaits a promise that nothing can settle"), false);
+  });
+  process.on("exit", () => job && finish({ result: resultOf(job) }, () => {}));
+
+  let unread = "";
+  channel.on("data", (text) => {
+    const lines = text.split("\n");
+    lines[0] = unread + lines[0];
+    unread = lines.pop();
+    for (const message of lines.map((line) => JSON.parse(line))) {
+      if (message.id === 0) {
+        run(message);
+      } else {
+        waiting.get(message.id)?.(message);
+        waiting.delete(message.id);
+        holdChannel();
+      }
+    }
+  });
+  channel.on("close", () => process.exit(1));
+})();

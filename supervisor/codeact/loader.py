@@ -1,0 +1,403 @@
+"""Runs a caller's Python inside the sandbox, as __main__. channel.hpp has the messages.
+
+It imports only what the interpreter has built in or has loaded already, since each other module would cost
+milliseconds and could be shadowed by a file in the workspace.
+"""
+
+import sys
+
+# The workspace is not on the path until the code runs.
+if sys.path[:1] == [""]:
+    del sys.path[0]
+
+import _ast
+import _json
+import _signal  # type: ignore[import-not-found]
+import _thread
+import builtins
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType
+    from typing import Any
+
+CHANNEL = 4
+OWN_FILE = sys._getframe().f_code.co_filename
+MAX_DEPTH = 50
+IS_COROUTINE = 0x80
+main = sys.modules["__main__"]
+
+
+class ToolError(Exception):
+    """A tool failed, or its call was refused. `tool` is its name."""
+
+    __module__ = "builtins"
+    tool = ""
+
+
+def plain(value: "Any") -> object:
+    """For what JSON has no form of. NumPy's arrays and numbers know theirs."""
+    return value.tolist() if hasattr(type(value), "tolist") else str(value)
+
+
+def encode(value: object) -> bytes:
+    chunks = _json.make_encoder({}, plain, _json.encode_basestring_ascii, None, ":", ",", False, False, False)
+    return "".join(chunks(value, 0)).encode()
+
+
+class Decoding:
+    strict = True
+    object_hook = object_pairs_hook = None
+    parse_float = parse_constant = float
+    parse_int = int
+
+
+scan: "Any" = _json.make_scanner(Decoding)  # type: ignore[arg-type]
+
+
+def exact(value: "Any", depth: int = 0) -> object:
+    """What JSON can carry unchanged stays as it is, and the rest becomes text."""
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, str):
+        return value.encode("utf-8", "backslashreplace").decode()
+    if value is None or isinstance(value, (int, float)):
+        fits = value is None or (
+            value - value == 0 if isinstance(value, float) else -(2**63) <= value < 2**64
+        )
+        return value if fits else str(value)
+    if isinstance(value, (list, tuple)):
+        return [exact(item, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        return exact(plain(value), depth + 1)
+    members = {exact(str(key)): exact(item, depth + 1) for key, item in value.items()}
+    return members if len(members) == len(value) else exact(str(value))
+
+
+class Channel:
+    """Any thread may wait for a message. One of them reads for all, so that there is no thread of our own."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.ids = iter(range(1, sys.maxsize))
+        self.writing = _thread.allocate_lock()
+        self.reading = _thread.allocate_lock()
+        self.unread = bytearray()
+        self.arrived: dict[int, dict[str, Any]] = {}
+        self.waiting: dict[int, _thread.LockType] = {}
+
+    def send(self, message: object) -> None:
+        rest = memoryview(encode(message) + b"\n")
+        with self.writing:
+            while rest:
+                rest = rest[os.write(CHANNEL, rest) :]
+
+    def receive(self, number: int) -> "dict[str, Any]":
+        bell = self.waiting[number] = _thread.allocate_lock()
+        try:
+            while number not in self.arrived:
+                if not self.reading.acquire(False):
+                    bell.acquire()
+                    continue
+                try:
+                    while number not in self.arrived:
+                        self.read()
+                finally:
+                    self.reading.release()
+                    for other in list(self.waiting):
+                        self.ring(other)
+            return self.arrived.pop(number)
+        finally:
+            del self.waiting[number]
+
+    def read(self) -> None:
+        more = os.read(CHANNEL, 65536)
+        if not more:
+            raise EOFError("the call has ended")
+        self.unread += more
+        if b"\n" in more:
+            *lines, self.unread = self.unread.split(b"\n")
+            for line in lines:
+                message = scan(line.decode(), 0)[0]
+                self.arrived[message["id"]] = message
+                self.ring(message["id"])
+
+    def ring(self, number: int) -> None:
+        try:
+            self.waiting[number].release()
+        except (KeyError, RuntimeError):
+            return  # It has stopped waiting, or has yet to start.
+
+
+channel = Channel()
+
+
+def tool_error(name: str, cause: object) -> ToolError:
+    error = ToolError(f"{name}: {cause}")
+    error.tool = name
+    return error
+
+
+def call_tool(name: str, arguments: "Any" = None, /, **keywords: object) -> object:
+    """Calls a tool of the host's. `arguments` is a dict or its JSON text; keywords are laid over it."""
+    if isinstance(arguments, str):
+        text = arguments.strip()
+        try:
+            arguments, end = scan(text, 0)
+        except Exception:
+            end = -1
+        if end != len(text):
+            raise tool_error(name, "its arguments are a string that is not JSON: pass them by keyword")
+    if arguments is not None and not hasattr(arguments, "keys"):
+        raise tool_error(name, "its arguments must be a dict, keywords or a JSON object")
+    if os.getpid() != channel.pid:
+        raise tool_error(name, "tools can be called from threads, but not from a child process")
+    number = next(channel.ids)
+    try:
+        channel.send({"id": number, "tool": name, "arguments": {**(arguments or {}), **keywords}})
+    except (TypeError, ValueError) as error:
+        raise tool_error(name, f"its arguments cannot be sent as JSON: {error}") from None
+    reply = channel.receive(number)
+    if "error" in reply:
+        raise tool_error(name, reply["error"])
+    return reply["result"]
+
+
+def stub_for(name: str) -> "Callable[..., object]":
+    def stub(arguments: object = None, /, **keywords: object) -> object:
+        return call_tool(name, arguments, **keywords)
+
+    stub.__name__ = stub.__qualname__ = name
+    return stub
+
+
+def own_import(name: str) -> "Any":
+    """From the standard library, whatever the workspace holds."""
+    path = sys.path[:]
+    sys.path[:] = [folder for folder in path if folder]
+    try:
+        return __import__(name)
+    finally:
+        sys.path[:] = path
+
+
+def statements(text: str, like: "Any", value: "Any" = None) -> "list[Any]":
+    """At the place of `like`, with `value` for the argument of the first one's call."""
+    tree: Any = compile(text, OWN_FILE, "exec", _ast.PyCF_ONLY_AST)
+    body: list[Any] = tree.body
+    pending = list(body)
+    for node in pending:
+        for name in node._attributes:
+            setattr(node, name, getattr(like, name))
+        for name in node._fields:
+            field = getattr(node, name)
+            pending += [
+                part for part in (field if isinstance(field, list) else [field]) if isinstance(part, _ast.AST)
+            ]
+    if value is not None:
+        body[0].value.args = [value]
+    return body
+
+
+def lower_returns(body: "list[Any]", in_loop: bool = False) -> bool:
+    """Turns each return into a break, which leaves `with` and `try` as a return does.
+
+    The code so stays a module. Returns whether there was one.
+    """
+    found = False
+    lowered = []
+    for node in body:
+        if isinstance(node, _ast.Return):
+            lowered += statements("__returned__.append(None)\nbreak", node, node.value)
+            found = True
+            continue
+        if isinstance(node, (_ast.Break, _ast.Continue)) and not in_loop:
+            raise SyntaxError(
+                f"'{type(node).__name__.lower()}' outside loop", (Job.current.file, node.lineno, 1, None)
+            )
+        lowered.append(node)
+        if isinstance(node, (_ast.FunctionDef, _ast.AsyncFunctionDef, _ast.ClassDef)):
+            continue
+        is_loop = isinstance(node, (_ast.For, _ast.AsyncFor, _ast.While))
+        if lower_returns(getattr(node, "body", []), in_loop or is_loop):
+            lowered += statements("if __returned__: break", node) if is_loop else []
+            found = True
+        clauses = [*getattr(node, "handlers", []), *getattr(node, "cases", [])]
+        for block in (
+            getattr(node, "orelse", []),
+            getattr(node, "finalbody", []),
+            *(each.body for each in clauses),
+        ):
+            found |= lower_returns(block, in_loop)
+    body[:] = lowered
+    return found
+
+
+class Job:
+    """One piece of code, and __main__'s loader, from which tracebacks and `inspect` get their lines."""
+
+    current: "Job"
+
+    def __init__(self, message: "dict[str, Any]", file: str) -> None:
+        self.source: str = message["code"].lstrip("\ufeff")
+        self.wants_trailing: bool = message["trailing"]
+        self.file = file
+        self.returned: list[object] = []
+        self.trailing: list[object] = []
+        self.rewritten: Any = None
+        self.copy = ""
+        self.running = False
+
+    def get_source(self, _name: str) -> str:
+        return self.source
+
+    def remember_lines(self) -> None:
+        lines = [line + "\n" for line in self.source.replace("\r\n", "\n").split("\n")]
+        own_import("linecache").cache[self.file] = (len(self.source), None, lines, self.file)
+
+    def path(self) -> str:
+        """A file from which multiprocessing's new interpreters can load __main__ again."""
+        if not self.copy:
+            text = self.source
+            if self.rewritten:
+                text = own_import("ast").unparse(self.rewritten)
+                text = text.replace("\nwhile 'module':", "\n__returned__ = []\nwhile 'module':", 1)
+            memory = os.memfd_create("code")
+            os.write(memory, text.encode())
+            self.copy = f"/proc/{os.getpid()}/fd/{memory}"
+        return self.copy
+
+    def compiled(self) -> "CodeType":
+        tree: Any = compile(self.source, self.file, "exec", _ast.PyCF_ONLY_AST)
+        body = tree.body
+        if self.wants_trailing and body and isinstance(body[-1], _ast.Expr):
+            body[-1:] = statements("globals().get('__trailing__', []).append(None)", body[-1], body[-1].value)
+            vars(main)["__trailing__"] = self.trailing
+        # These must stay first, outside the loop that a return breaks out of.
+        start = int(
+            bool(body)
+            and isinstance(getattr(body[0], "value", None), _ast.Constant)
+            and isinstance(body[0], _ast.Expr)
+        )
+        while start < len(body) and getattr(body[start], "module", None) == "__future__":
+            start += 1
+        rest = body[start:]
+        if "return" in self.source and lower_returns(rest):
+            body[start:] = statements("pass\nwhile 'module': break", rest[0])
+            body[-1].body[:0] = rest
+            vars(builtins)["__returned__"] = self.returned
+            self.rewritten = tree
+        code: CodeType = compile(tree, self.file, "exec", _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        return code
+
+    def execute(self) -> None:
+        self.running = True
+        try:
+            code = self.compiled()
+            coroutine = eval(code, vars(main))
+            if code.co_flags & IS_COROUTINE:
+                own_import("asyncio").run(coroutine)
+        finally:
+            self.running = False
+
+    def result(self) -> object:
+        candidates = [*self.returned[-1:], vars(main).get("__codeact_result"), *self.trailing]
+        value = next((each for each in candidates if each is not None), None)
+        try:
+            return exact(value)
+        except RecursionError:
+            return exact(str(value))
+
+    def report(self, error: BaseException) -> "dict[str, object]":
+        """Prints the traceback, less our own frames, and returns the fields."""
+        line = None
+        trace = error.__traceback__
+        while trace and not trace.tb_frame.f_code.co_filename.startswith("[code"):
+            trace = trace.tb_next
+        error.__traceback__ = trace
+        while trace:
+            line = trace.tb_lineno if trace.tb_frame.f_code.co_filename == self.file else line
+            trace = trace.tb_next
+        if isinstance(error, SyntaxError) and error.filename == self.file:
+            line = error.lineno
+        try:
+            self.remember_lines()
+            self.print_traceback(error)
+            message = str(error.msg if isinstance(error, SyntaxError) else error)
+        except Exception:
+            sys.__excepthook__(type(error), error, error.__traceback__)
+            message = ""
+        return {"type": type(error).__name__, "message": exact(message[:4000]), "line": line}
+
+    @staticmethod
+    def print_traceback(error: BaseException) -> None:
+        if sys.excepthook is not sys.__excepthook__:
+            sys.excepthook(type(error), error, error.__traceback__)
+            return
+        whole = own_import("traceback").TracebackException.from_exception(error)
+        parts = [whole]
+        for part in parts:
+            part.stack[:] = [frame for frame in part.stack if frame.filename != OWN_FILE]
+            parts += filter(
+                None, [part.__cause__, part.__context__, *(getattr(part, "exceptions", None) or [])]
+            )
+        print("".join(whole.format()), end="", file=sys.stderr)
+
+
+class Main(type(sys)):  # type: ignore[misc]
+    @property
+    def __file__(self) -> str:
+        return Job.current.path()
+
+
+def interrupt(_number: int, _frame: object) -> None:
+    """At a context's deadline. One that comes just after the code has ended must not end the context."""
+    if Job.current.running:
+        raise KeyboardInterrupt
+
+
+def run(message: "dict[str, Any]", count: int) -> None:
+    job = Job.current = Job(message, "[code]" if count == 1 else f"[code {count}]")
+    vars(main).pop("__codeact_result", None)
+    vars(main).update({name: stub_for(name) for name in message["tools"] if name.isidentifier()})
+    vars(main).update(callTool=call_tool, ToolError=ToolError, __loader__=job, __file__=job.file)
+    if message["context"]:
+        job.remember_lines()  # Later calls' tracebacks may pass through this one's functions.
+        _signal.signal(_signal.SIGINT, interrupt)
+    threads = _thread._count()
+    done: dict[str, object] = {}
+    result = None
+    leaving: SystemExit | None = None
+    try:
+        try:
+            job.execute()
+        except SystemExit as error:
+            leaving = error
+        result = job.result()
+    except BaseException as error:
+        done["exception"] = job.report(error)
+        leaving = None if message["context"] else SystemExit(1)
+    if os.getpid() != channel.pid:
+        raise leaving or SystemExit("exception" in done)  # The code forked, and this is its child.
+    if message["context"] and not leaving:
+        done.update(stays=True, busy=_thread._count() > threads)
+        for stream in (sys.stdout, sys.stderr):
+            getattr(stream, "flush", int)()
+    channel.send({"result": result})
+    channel.send({"done": done})
+    if leaving or not message["context"]:
+        raise leaving or SystemExit
+
+
+def serve() -> None:
+    os.close(3)
+    os.set_inheritable(CHANNEL, False)
+    sys.path.insert(0, "")
+    main.__class__ = Main
+    for count in range(1, sys.maxsize):
+        run(channel.receive(0), count)
+
+
+serve()

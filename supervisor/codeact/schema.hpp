@@ -1,0 +1,25 @@
+// A tool's JSON Schema. Neither a schema nor a value can make the check take long: every caller waits for it.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "supervisor/rpc/json.hpp"
+
+namespace pinfold::supervisor {
+
+class Schema {
+ public:
+  /// Throws `std::runtime_error` for a bad schema, or one with a keyword that would go unchecked.
+  explicit Schema(Json schema);
+
+  /// What is wrong with `value`, if anything.
+  [[nodiscard]] std::optional<std::string> fault_in(const Json& value) const;
+
+ private:
+  struct Compiled;
+  std::shared_ptr<Compiled> compiled_;
+};
+
+}  // namespace pinfold::supervisor
