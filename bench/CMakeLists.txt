@@ -10,4 +10,8 @@ target_link_libraries(fill-log PRIVATE pinfold_audit)
 add_executable(tool-calls tool_calls.cpp)
 target_link_libraries(tool-calls PRIVATE pinfold::client)
 
-add_custom_target(bench-tools DEPENDS pinfold tool-calls supervisor-without-log fill-log)
+add_executable(static-true static_true.cpp)
+target_link_options(static-true PRIVATE -static-pie)
+set_target_properties(static-true PROPERTIES PINFOLD_STATIC ON)
+
+add_custom_target(bench-tools DEPENDS pinfold static-true tool-calls supervisor-without-log fill-log)

@@ -15,6 +15,7 @@ from typing import Any
 
 class Daemon:
     def __init__(self, process: subprocess.Popen[bytes], home: Path) -> None:
+        self.process = process
         self.pid = process.pid
         self.home = home
         self.socket = socket.socket(socket.AF_UNIX)
@@ -24,9 +25,24 @@ class Daemon:
             time.sleep(0.01)
         self.lines = self.socket.makefile("rb")
 
-    def call(self, method: str, **params: object) -> Any:
+    def again(self) -> Daemon:
+        """Another connection."""
+        return Daemon(self.process, self.home)
+
+    def folder(self, name: str) -> Path:
+        (self.home / name).mkdir()
+        return self.home / name
+
+    def send(self, method: str, **params: object) -> None:
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         self.socket.sendall(json.dumps(request).encode() + b"\n")
+
+    def close(self) -> None:
+        self.lines.close()
+        self.socket.close()
+
+    def call(self, method: str, **params: object) -> Any:
+        self.send(method, **params)
         reply = json.loads(self.lines.readline())
         if "error" in reply:
             raise RuntimeError(reply["error"]["message"])
@@ -45,7 +61,7 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def serving(program: Path) -> Iterator[Daemon]:
+def serving(program: Path, *flags: str, policy: str = "") -> Iterator[Daemon]:
     with tempfile.TemporaryDirectory(prefix="pinfold-bench-") as name:
         home = Path(name)
         command = [
@@ -56,7 +72,12 @@ def serving(program: Path) -> Iterator[Daemon]:
             "--state-dir",
             str(home / "state"),
         ]
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        if policy:
+            (home / "policy.toml").write_text(policy)
+            command += ["--policy", str(home / "policy.toml")]
+        with subprocess.Popen(
+            [*command, *flags], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as process:
             try:
                 yield Daemon(process, home)
             finally:

@@ -283,6 +283,7 @@ ExecResult read_result(const Json& json) {
   read(member(json, "usage"), "peak_memory_bytes", result.usage.peak_memory_bytes);
   read(json, "generation", result.generation);
   result.result = json_text_in(json, "result");
+  read(json, "stock", result.stock);
   read(json, "result_error", result.result_error);
   if (const Json& raised = member(json, "exception"); raised.is_object())
     result.exception = {raised.value("type", ""), raised.value("message", ""),

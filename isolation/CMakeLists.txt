@@ -13,6 +13,6 @@ target_link_options(pinfold-init PRIVATE -static-pie)
 add_executable(pinfold-launcher
   launcher/cgroup.cpp launcher/cgroup_v1.cpp launcher/cgroup_v2.cpp launcher/child.cpp launcher/host_trees.cpp
   launcher/image.cpp launcher/launcher.cpp launcher/main.cpp launcher/mounts.cpp launcher/names.cpp
-  launcher/network.cpp launcher/root.cpp launcher/seccomp.cpp launcher/users.cpp)
+  launcher/network.cpp launcher/root.cpp launcher/seccomp.cpp launcher/survey.cpp launcher/users.cpp)
 target_link_libraries(pinfold-launcher PRIVATE pinfold_base PkgConfig::cap PkgConfig::seccomp)
 pinfold_starts_fast(pinfold-launcher)

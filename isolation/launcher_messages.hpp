@@ -113,18 +113,22 @@ struct Create {
   /// Init is the sandbox's root, and can run a command as any of its users.
   bool other_users = false;
   std::string profile;
+  /// It is for stock, and will be claimed.
+  bool ahead = false;
   static auto fields(auto& m) {
     return std::tie(m.kind, m.workspace, m.read_only_paths, m.network, m.limits, m.scratch_bytes, m.image,
-                    m.other_users, m.profile);
+                    m.other_users, m.profile, m.ahead);
   }
 };
 
 /// Kills what is left of the sandbox with this ticket. Answered when nothing is.
 struct Release {};
+/// Whether the sandbox with this ticket, built ahead, is still what would be built now. Asked once.
+struct Claim {};
 
 struct Request {
   std::uint64_t ticket = 0;
-  std::variant<Identify, Create, Release> body;
+  std::variant<Identify, Create, Release, Claim> body;
   static auto fields(auto& m) { return std::tie(m.ticket, m.body); }
 };
 
@@ -140,6 +144,8 @@ struct Created {
 
 struct Released {};
 
+struct Claimed {};
+
 struct Refused {
   base::Cause cause = base::Cause::kHost;
   std::string message;
@@ -148,7 +154,7 @@ struct Refused {
 
 struct Reply {
   std::uint64_t ticket = 0;
-  std::variant<Identity, Created, Released, Refused> body;
+  std::variant<Identity, Created, Released, Refused, Claimed> body;
   static auto fields(auto& m) { return std::tie(m.ticket, m.body); }
 };
 

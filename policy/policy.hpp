@@ -85,6 +85,7 @@ struct Profile {
   Limit<std::uint64_t> tool_calls{1000};
   /// By `Language`.
   Texts interpreters{"python3", "node"};
+  std::vector<Texts> preload = std::vector<Texts>(2);
   /// Unset: the calling host is asked.
   std::optional<base::Who> approvers;
   double approval_seconds = 600;
@@ -122,11 +123,11 @@ struct Profile {
 
   static auto fields(auto& m) {
     return std::tie(m.name, m.callers, m.backends, m.other_users, m.native_root, m.confirm_native, m.execute,
-                    m.writes, m.rules, m.tools, m.tool_calls, m.interpreters, m.approvers, m.approval_seconds,
-                    m.workspaces, m.workspace_aliases, m.read_only_paths, m.real_read_only_paths,
-                    m.hidden_paths, m.protected_paths, m.images, m.env, m.network, m.timeout_seconds, m.cpus,
-                    m.memory_bytes, m.pids, m.scratch_bytes, m.capture_bytes, m.save_bytes, m.body_chars,
-                    m.preview_chars, m.concurrency, m.sandboxes, m.lines);
+                    m.writes, m.rules, m.tools, m.tool_calls, m.interpreters, m.preload, m.approvers,
+                    m.approval_seconds, m.workspaces, m.workspace_aliases, m.read_only_paths,
+                    m.real_read_only_paths, m.hidden_paths, m.protected_paths, m.images, m.env, m.network,
+                    m.timeout_seconds, m.cpus, m.memory_bytes, m.pids, m.scratch_bytes, m.capture_bytes,
+                    m.save_bytes, m.body_chars, m.preview_chars, m.concurrency, m.sandboxes, m.lines);
   }
 
   /// 0 if the key was left out.

@@ -102,6 +102,9 @@ class ProfileReader {
     table_.value("interpreters", [this](const Node& node) {
       table_.within(node, "interpreters", [this](TableReader& table) { read_interpreters(table); });
     });
+    table_.value("preload", [this](const Node& node) {
+      table_.within(node, "preload", [this](TableReader& table) { read_preload(table); });
+    });
     table_.finish();
     if (const auto key = profile_.beyond_native();
         key && std::ranges::count(profile_.backends, Backend::kNative) > 0) {
@@ -307,6 +310,22 @@ class ProfileReader {
     for (std::size_t index = 0; index < kNames<Language>.size(); ++index) {
       table.value(kNames<Language>[index],
                   [&](const Node& node) { profile_.interpreters[index] = path_of(text_of(node)); });
+    }
+  }
+
+  void read_preload(TableReader& table) {
+    for (std::size_t index = 0; index < kNames<Language>.size(); ++index) {
+      read_list(table, kNames<Language>[index], profile_.preload[index], [](const Node& node) {
+        std::string name = text_of(node);
+        const auto plain = [](unsigned char letter) {
+          return std::isalnum(letter) != 0 ||
+                 std::string_view("_.-:/@").find(static_cast<char>(letter)) != std::string_view::npos;
+        };
+        if (name.empty() || name.starts_with('.') || name.starts_with('/') ||
+            !std::ranges::all_of(name, plain))
+          refuse_value(fmt::format("'{}' must be one module's name", name));
+        return name;
+      });
     }
   }
 

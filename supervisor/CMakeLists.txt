@@ -13,13 +13,13 @@ add_library(pinfold_supervisor OBJECT
   audit/records.cpp
   codeact/agent_loop.cpp codeact/channel.cpp codeact/code_run.cpp codeact/contexts.cpp codeact/tools.cpp
   exec/approvals.cpp exec/confirmation.cpp exec/creation.cpp
-  exec/execution.cpp exec/job.cpp exec/output_pump.cpp exec/queue.cpp exec/report.cpp exec/stdin_feed.cpp
+  exec/execution.cpp exec/job.cpp exec/output_pump.cpp exec/queue.cpp exec/report.cpp exec/spawn.cpp exec/stdin_feed.cpp
   exec/transfer.cpp
   loop/loop.cpp
   rpc/connection.cpp rpc/exec_json.cpp rpc/exec_methods.cpp rpc/file_methods.cpp rpc/json.cpp rpc/methods.cpp
   rpc/params.cpp rpc/pending.cpp rpc/sandbox_methods.cpp rpc/server.cpp rpc/session.cpp
   sandboxes/counters.cpp sandboxes/helper_link.cpp sandboxes/init_link.cpp sandboxes/lasting.cpp
-  sandboxes/registry.cpp sandboxes/sandbox.cpp
+  sandboxes/registry.cpp sandboxes/sandbox.cpp sandboxes/stock.cpp
   confine.cpp main.cpp)
 target_link_libraries(pinfold_supervisor PUBLIC pinfold_output pinfold_codeact pinfold_policy pinfold_audit Boost::headers
                       PkgConfig::cap PkgConfig::seccomp fmt::fmt-header-only nlohmann_json::nlohmann_json)

@@ -48,7 +48,7 @@ void load_filter() {
   for (const int request : {FIONREAD, FIONBIO})
     allow("ioctl", {{1, SCMP_CMP_EQ, static_cast<scmp_datum_t>(request), 0}});
   // Not F_SETFL, by which it could take O_APPEND off the log and write over old records.
-  for (const int command : {F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL}) {
+  for (const int command : {F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETPIPE_SZ}) {
     allow("fcntl", {{1, SCMP_CMP_EQ, static_cast<scmp_datum_t>(command), 0}});
   }
   // A pair of these types cannot be aimed at any address.

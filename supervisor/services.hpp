@@ -7,6 +7,7 @@
 #include "supervisor/exec/approvals.hpp"
 #include "supervisor/exec/queue.hpp"
 #include "supervisor/sandboxes/registry.hpp"
+#include "supervisor/sandboxes/stock.hpp"
 
 namespace pinfold::supervisor {
 
@@ -22,6 +23,7 @@ struct Services {
   Helpers helpers;
   ArtifactStore artifacts;
   Queue queue;
+  Stock stock;
   Registry sandboxes{};
   Approvals approvals{};
 };

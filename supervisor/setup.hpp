@@ -18,8 +18,11 @@ struct Bounds {
   std::uint64_t max_queued = 2048;
   std::uint64_t artifact_quota_bytes = std::uint64_t{1} << 30;
   std::uint64_t artifact_expiry_ms = std::uint64_t{24} * 3600 * 1000;
+  std::uint64_t stock = 16;
+  std::uint64_t stock_expiry_ms = 120'000;
   static auto fields(auto& m) {
-    return std::tie(m.max_running, m.max_queued, m.artifact_quota_bytes, m.artifact_expiry_ms);
+    return std::tie(m.max_running, m.max_queued, m.artifact_quota_bytes, m.artifact_expiry_ms, m.stock,
+                    m.stock_expiry_ms);
   }
 };
 

@@ -26,6 +26,8 @@ struct ServeOptions {
   std::optional<std::uint64_t> max_queued;
   std::optional<std::uint64_t> artifact_quota_bytes;
   std::optional<double> artifact_expiry_seconds;
+  std::optional<std::uint64_t> stock;
+  std::optional<double> stock_expiry_seconds;
   std::optional<std::string> image_dir;
   std::optional<std::string> docker_socket;
   std::optional<std::string> docker_runtime;

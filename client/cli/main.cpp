@@ -68,6 +68,10 @@ void add_serve_options(Command app, ServeOptions& options) {
             base::parse_size);
   app.value("--artifact-expiry", "TIME", "How long an artifact is kept [24h]",
             options.artifact_expiry_seconds, base::parse_seconds);
+  app.value("--stock", "N", "Fresh sandboxes that may be built ahead; 0 for none [16]", options.stock,
+            base::parse_count);
+  app.value("--stock-expiry", "TIME", "How long those wait for a request [2m]", options.stock_expiry_seconds,
+            base::parse_seconds);
   app.value("--image-dir", "DIR",
             "Root file systems for the namespace back end [images, beside the programs' folder]",
             options.image_dir, absolute);

@@ -18,6 +18,7 @@ int serve(const ServeOptions& options) {
   if (options.policy && options.allow_docker_root)
     throw Error(ErrorCode::kInvalidRequest,
                 "--allow-docker-root is for the built-in policy: in a file, set other_users");
+  if (options.stock > 256U) throw Error(ErrorCode::kInvalidRequest, "--stock may be at most 256");
   if (options.max_running == 0U) throw Error(ErrorCode::kInvalidRequest, "--max-running must be at least 1");
 
   std::vector<std::string> words{base::own_program_dir() + "/pinfold-monitor", "socket=" + *socket};
@@ -34,6 +35,7 @@ int serve(const ServeOptions& options) {
   };
   add("max_running", options.max_running);
   add("max_queued", options.max_queued);
+  add("stock", options.stock);
   add("artifact_quota_bytes", options.artifact_quota_bytes);
   const auto add_ms = [&](const std::string& key, const std::string& flag,
                           const std::optional<double>& seconds, double most) {
@@ -41,6 +43,7 @@ int serve(const ServeOptions& options) {
     if (seconds) add(key, std::llround(std::min(*seconds, most) * 1000));
   };
   add_ms("artifact_expiry_ms", "--artifact-expiry", options.artifact_expiry_seconds, 1e12);
+  add_ms("stock_expiry_ms", "--stock-expiry", options.stock_expiry_seconds, 1e8);
   add_ms("docker_timeout_ms", "--docker-timeout", options.docker_timeout_seconds, 86400);
 
   std::vector<char*> argv;

@@ -98,6 +98,8 @@ struct ExecResult {
   /// Each default limit that this host cannot enforce, with the remedy.
   std::vector<std::string> warnings;
 
+  /// What was made ahead for it, if anything: "sandbox", or "interpreter" for both.
+  std::optional<std::string> stock;
   /// The value of `code`, as JSON text.
   std::optional<std::string> result;
   /// Why that value was dropped.

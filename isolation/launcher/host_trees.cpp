@@ -98,12 +98,15 @@ base::Fd open_callers_path(const std::string& path, bool is_workspace) {
   }
 }
 
+std::string image_path(const Shared& shared, std::string name) {
+  std::ranges::replace(name, '/', '+');
+  return shared.image_dir + "/" + name;
+}
+
 // Only by name, from the operator's folder: the mapping would give the sandbox's root any path's root-only
 // files.
 base::Fd clone_image(const Launch& launch, int users) {
-  std::string name = launch.request.image.value_or("");
-  std::ranges::replace(name, '/', '+');
-  const std::string path = launch.shared.image_dir + "/" + name;
+  const std::string path = image_path(launch.shared, launch.request.image.value_or(""));
   if (!base::exists_at(AT_FDCWD, path)) {
     throw Failure(Cause::kHost,
                   "the image is not at " + path +

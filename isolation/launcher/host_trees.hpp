@@ -43,6 +43,7 @@ base::Fd open_callers_path(const std::string& path, bool is_workspace);
 /// In the child, while the host's mounts are still there.
 HostTrees clone_host_trees(const Launch& launch, int proc);
 
+std::string image_path(const Shared& shared, std::string name);
 /// The request's image, read-only. Unless `users` is -1, its ids become those of that user namespace.
 base::Fd clone_image(const Launch& launch, int users);
 

@@ -59,6 +59,7 @@ void Launcher::answer_one() {
   try {
     request = base::decode<Request>(packet.bytes);
     if (std::holds_alternative<Release>(request.body)) return release(request.ticket);
+    if (std::holds_alternative<Claim>(request.body)) return claim(request.ticket);
     if (packet.fds.size() != 1) throw Failure(Cause::kInvalid, "the client's connection did not come along");
     if (std::holds_alternative<Identify>(request.body)) return identify(request.ticket, packet.fds[0].get());
     create(request.ticket, std::get<Create>(request.body), std::move(packet.fds[0]));
@@ -82,7 +83,8 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   const base::Caller caller = base::caller_of(connection.get(), setup_.socket_path);
   connection.reset();
   if (sandboxes_.contains(ticket)) throw Failure(Cause::kInvalid, "the ticket is in use");
-  const Grant& grant = find_grant(grants, caller, request);
+  const Grant& grant = find_grant(grants_, caller, request);
+  std::string survey = request.ahead ? surveyor_.survey(shared_, request, grant, caller) : "";
   const bool container = request.kind == Kind::kDocker;
   if (container && (!shared_.privileged || !request.workspace || setup_.run_dir.empty())) {
     throw Failure(Cause::kInvalid, "there is no workspace to attach");
@@ -103,6 +105,7 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
        .channel = theirs.get(),
        .mount_point = sandbox.mount_point});
   sandboxes_.emplace(ticket, std::move(sandbox));
+  if (request.ahead) unclaimed_.emplace(ticket, Unclaimed{request, grant, caller, std::move(survey)});
 
   Created created;
   std::vector<int> fds{ours.get()};
@@ -113,7 +116,22 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   reply({ticket, created}, fds);
 }
 
+void Launcher::claim(std::uint64_t ticket) {
+  const auto entry = unclaimed_.extract(ticket);
+  const Unclaimed* const built = entry ? &entry.mapped() : nullptr;
+  if (built == nullptr ||
+      surveyor_.survey(shared_, built->request, built->grant, built->caller) != built->survey)
+    throw Failure(Cause::kHost, "the sandbox is out of date");
+  reply({ticket, Claimed{}});
+}
+
+void Launcher::use(Grants grants) {
+  unclaimed_.clear();
+  grants_ = std::move(grants);
+}
+
 void Launcher::release(std::uint64_t ticket) {
+  unclaimed_.erase(ticket);
   const auto found = sandboxes_.find(ticket);
   if (found == sandboxes_.end()) return reply({ticket, Released{}});
   if (found->second.init != 0) {

@@ -11,6 +11,7 @@
 #include "base/peer.hpp"
 #include "isolation/launcher/cgroup.hpp"
 #include "isolation/launcher/child.hpp"
+#include "isolation/launcher/survey.hpp"
 #include "isolation/launcher_messages.hpp"
 
 namespace pinfold::launcher {
@@ -31,9 +32,16 @@ class Launcher {
   void tidy();
   void release_all();
 
-  Grants grants;
+  /// Sandboxes that were built ahead under the old ones can no longer be claimed.
+  void use(Grants grants);
 
  private:
+  struct Unclaimed {
+    Create request;
+    const Grant& grant;
+    base::Caller caller;
+    std::string survey;
+  };
   struct Sandbox {
     /// 0 once reaped.
     pid_t init = 0;
@@ -46,6 +54,7 @@ class Launcher {
   void identify(std::uint64_t ticket, int connection);
   void create(std::uint64_t ticket, const Create& request, base::Fd connection);
   void release(std::uint64_t ticket);
+  void claim(std::uint64_t ticket);
   void reply(const Reply& message, const std::vector<int>& fds = {});
 
   std::uint32_t free_id_block();
@@ -59,6 +68,9 @@ class Launcher {
   Cgroups cgroups_;
   std::map<std::uint64_t, Sandbox> sandboxes_;
   std::set<std::uint64_t> released_;
+  Grants grants_;
+  std::map<std::uint64_t, Unclaimed> unclaimed_;
+  Surveyor surveyor_;
   std::uint32_t last_id_block_;
 };
 

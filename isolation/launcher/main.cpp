@@ -1,14 +1,14 @@
 // pinfold-launcher: the privileged part of Pinfold.
 //
-// It does three things for the supervisor, which it does not trust: it says who is at the other end of a
-// connection, it makes a sandbox for that caller, and it destroys one. It never sees a command, a byte of
-// output or any JSON. What a caller may have comes from the monitor, and who the caller is comes from the
-// kernel.
+// It does four things for the supervisor, which it does not trust: it says who is at the other end of a
+// connection, it makes a sandbox for that caller, it says whether one that was made ahead is still right, and
+// it destroys one. It never sees a command, a byte of output or any JSON. What a caller may have comes from
+// the monitor, and who the caller is comes from the kernel.
 //
-// It has one thread, so it can fork freely, and it never opens a caller's path or waits for a child: whatever
-// can block is done in the child, which goes on to become the sandbox's init or reports its failure in init's
-// place. A bad request ends that request, not the launcher. When the monitor or the supervisor goes, it
-// destroys every sandbox and exits.
+// It has one thread, so it can fork freely, and it never waits for a caller's file system or for a child:
+// whatever can block is done in the child, which goes on to become the sandbox's init or reports its failure
+// in init's place. A bad request ends that request, not the launcher. When the monitor or the supervisor
+// goes, it destroys every sandbox and exits.
 //
 // Read launcher.cpp for the requests, then child.cpp for the way from clone to exec.
 
@@ -56,7 +56,9 @@ void serve() {
     ::poll(watched.data(), watched.size(), launcher.destroying() ? kRetryMs : -1);
     // New grants first: the supervisor hears of a reload after we do, so its requests may need them.
     if (watched[2].revents != 0) {
-      if (!receive_grants(kMonitor, launcher.grants)) break;
+      Grants grants;
+      if (!receive_grants(kMonitor, grants)) break;
+      launcher.use(std::move(grants));
     } else if (watched[1].revents != 0) {
       launcher.answer_one();
     }

@@ -14,8 +14,6 @@ namespace {
 
 using base::check;
 
-constexpr std::array kSystemFolders{"/usr",   "/bin",    "/sbin", "/lib", "/lib32",
-                                    "/lib64", "/libx32", "/etc",  "/opt"};
 constexpr std::array kDevices{"/dev/null",   "/dev/zero",    "/dev/full",
                               "/dev/random", "/dev/urandom", "/dev/tty"};
 constexpr std::array kScratchFolders{"/tmp", "/var/tmp", "/dev/shm", kHome};

@@ -113,6 +113,9 @@ ActingAs::ActingAs(const base::Caller& caller) {
   if (!set_file_ids(caller.uid, caller.gid)) throw base::Failure(EPERM, "take the caller's ids");
 }
 
-ActingAs::~ActingAs() { set_file_ids(0, 0); }
+ActingAs::~ActingAs() {
+  set_file_ids(0, 0);
+  ::setgroups(0, nullptr);
+}
 
 }  // namespace pinfold::launcher

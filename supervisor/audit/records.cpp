@@ -82,6 +82,7 @@ Json result_record(const ExecResult& result) {
   put(record, "os_error", result.os_error);
   put(record, "generation", result.generation);
   if (result.error_code) record["error_code"] = name_of(*result.error_code);
+  put(record, "stock", result.stock);
   if (result.exception) record["exception"] = result.exception->type;
   if (result.result)
     record["result"] = {{"bytes", result.result->size()}, {"sha256", base::sha256_of(*result.result)}};

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include <fmt/format.h>
+
 #include "base/error.hpp"
 
 namespace pinfold::supervisor {
@@ -27,12 +29,21 @@ base::Fd make_stream(base::Fd& other_end) {
 
 }  // namespace
 
-std::vector<std::string> interpreter_argv(Language language, const std::string& interpreter) {
-  if (language == Language::kPython)
-    return {interpreter, "-u", "-X",
-            "utf8",      "-c", "exec(compile(__import__('os').pread(3, 65536, 0), '<pinfold>', 'exec'), {})"};
-  return {interpreter, "-e",
-          "require('vm').runInThisContext(require('fs').readFileSync('/dev/fd/3', 'utf8'), '<pinfold>')"};
+std::vector<std::string> interpreter_argv(Language language, const std::string& interpreter,
+                                          const std::optional<std::vector<std::string>>& preload) {
+  const std::string modules = Json(preload.value_or(std::vector<std::string>{})).dump();
+  if (language == Language::kJavascript)
+    return {interpreter, "-e",
+            fmt::format("require('vm').runInThisContext(require('fs').readFileSync('/dev/fd/3', 'utf8'), "
+                        "'<pinfold>')({})",
+                        modules)};
+  const std::string boot = "exec(compile(__import__('os').pread(3, 65536, 0), '<pinfold>', 'exec'), {";
+  std::vector<std::string> argv{interpreter, "-u", "-X", "utf8", "-c", boot + "})"};
+  // One that is started ahead also gets the way to start anew.
+  if (preload)
+    argv.back() =
+        fmt::format("{}'PRELOAD': {}, 'COLD_ARGV': {}}})", boot, modules, Json(argv).dump(-1, ' ', false));
+  return argv;
 }
 
 std::string_view loader_for(Language language) {
@@ -57,19 +68,20 @@ void CodeChannel::stop_listening() {
 }
 
 void CodeChannel::send(const Json& message) {
-  connection_.send(message.dump(-1, ' ', false, Json::error_handler_t::replace).append("\n"));
+  connection_.send(
+      message.dump(-1, ' ', false, Json::error_handler_t::replace).insert(0, 1, ' ').append("\n"));
 }
 
 bool CodeChannel::wants_lines() const {
   return listener_.ready && (draining_ || (connection_.backlog() < kMaxUnsentBytes && listener_.ready()));
 }
 
-void CodeChannel::on_line(std::string_view line) { listener_.on_message(parse_line(line)); }
+void CodeChannel::on_line(std::string_view line) { listener_.on_message(parse_line(line), line); }
 
 void CodeChannel::on_overlong_line(std::string_view start) {
   ParsedLine parsed = parse_line(start);
   parsed.error.emplace(ErrorCode::kTooLarge, "as JSON, it may take 1 MiB: write it to a file");
-  listener_.on_message(std::move(parsed));
+  listener_.on_message(std::move(parsed), start);
 }
 
 }  // namespace pinfold::supervisor

@@ -21,8 +21,10 @@ namespace pinfold::supervisor {
 
 inline constexpr std::size_t kMaxCodeMessageBytes = 1 << 20;
 
-/// What starts the loader, which the interpreter finds on descriptor 3.
-std::vector<std::string> interpreter_argv(Language language, const std::string& interpreter);
+/// What starts the loader, which the interpreter finds on descriptor 3. `preload` is set if it is started
+/// ahead.
+std::vector<std::string> interpreter_argv(Language language, const std::string& interpreter,
+                                          const std::optional<std::vector<std::string>>& preload);
 std::string_view loader_for(Language language);
 
 class CodeChannel final : public Connection::Handler {
@@ -30,7 +32,7 @@ class CodeChannel final : public Connection::Handler {
   struct Listener {
     /// While false, messages are left unread. Call `resume` when it may have become true.
     std::function<bool()> ready;
-    std::function<void(ParsedLine)> on_message;
+    std::function<void(ParsedLine, std::string_view line)> on_message;
   };
 
   CodeChannel();
@@ -41,6 +43,7 @@ class CodeChannel final : public Connection::Handler {
   /// First delivers what has arrived.
   void stop_listening();
   void resume() { connection_.resume(); }
+  /// Each follows a space, which a loader can wait for without taking the message.
   void send(const Json& message);
 
  private:

@@ -33,15 +33,15 @@ CodeRun::CodeRun(Services& services, Requester& requester, const policy::Plan& p
                 {"tools", names},
                 {"context", plan.request.context.has_value()},
                 {"trailing", !step.loop.empty()}});
-  channel.listen(
-      {[this] { return tools_.ready(); }, [this](ParsedLine message) { hear(std::move(message)); }});
+  channel.listen({[this] { return tools_.ready(); },
+                  [this](ParsedLine message, std::string_view line) { hear(std::move(message), line); }});
 }
 
 CodeRun::~CodeRun() {
   if (channel_ != nullptr) channel_->listen({});
 }
 
-void CodeRun::hear(ParsedLine message) {
+void CodeRun::hear(ParsedLine message, std::string_view line) {
   const Json& value = message.value;
   if (!value.is_object()) return;
   if (value.contains("id")) return tools_.take(std::move(message));
@@ -49,7 +49,11 @@ void CodeRun::hear(ParsedLine message) {
     result_.reset();
     result_error_.reset();
     if (message.error) result_error_ = fmt::format("the result was dropped: {}", message.error->what());
-    if (!message.error && !value["result"].is_null()) result_ = value["result"].dump();
+    // As it was written, which keeps the order of its keys.
+    constexpr std::string_view kStart = R"({"result":)";
+    if (!message.error && !value["result"].is_null() && value.size() == 1 && line.starts_with(kStart) &&
+        line.ends_with('}'))
+      result_ = line.substr(kStart.size(), line.size() - kStart.size() - 1);
   } else if (const auto done = value.find("done"); done != value.end() && done->is_object()) {
     if (const auto fields = done->find("exception"); fields != done->end() && fields->is_object())
       exception_ = exception_in(*fields);

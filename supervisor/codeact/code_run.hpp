@@ -32,7 +32,7 @@ class CodeRun {
   void add_to(ExecResult& result);
 
  private:
-  void hear(ParsedLine message);
+  void hear(ParsedLine message, std::string_view line);
 
   CodeChannel* channel_;
   loop::Callback on_change_;

@@ -12,7 +12,7 @@ namespace {
 constexpr int kMaxNesting = 32;
 
 /// From the brace that `text` starts with to its partner, or as far as that could be hoped for. Models often
-/// leave the newlines in code unescaped, so those are mended.
+/// leave the newlines and backslashes in code unescaped, or add a last comma, so those are mended.
 std::string balanced_start(std::string_view text) {
   std::string object;
   bool in_string = false;
@@ -20,6 +20,10 @@ std::string balanced_start(std::string_view text) {
   int depth = 0;
   for (const char letter : text) {
     const bool control = static_cast<unsigned char>(letter) < ' ';
+    if (escaped && std::string_view(R"("\/bfnrtu)").find(letter) == std::string_view::npos) object += '\\';
+    if (const std::size_t last = letter == '}' && !in_string ? object.find_last_not_of(" \t\r\n") : 0;
+        last > 0 && object[last] == ',')
+      object.resize(last);
     object +=
         in_string && control ? fmt::format("\\u{:04x}", static_cast<int>(letter)) : std::string(1, letter);
     if (letter == '"' && !escaped) in_string = !in_string;

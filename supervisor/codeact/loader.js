@@ -1,9 +1,11 @@
 // Runs a caller's JavaScript inside the sandbox, as the main CommonJS module. channel.hpp has the messages.
-(() => {
+((preload) => {
   "use strict";
   // A tool or a variable may take any of these names.
-  const { Error, JSON, Object, Promise, String, process } = globalThis;
+  const { Array, Buffer, Error, JSON, Number, Object, Promise, Reflect, String, process } = globalThis;
   const Module = require("module");
+  const EventEmitter = require("events");
+  const { setTimeout } = require("timers");
   const util = require("util");
   const vm = require("vm");
   const OWN_FILE = "<pinfold>";
@@ -13,6 +15,8 @@
   process.execArgv = [];
   const channel = new (require("net").Socket)({ fd: 4 }).setEncoding("utf8");
   const waiting = new Map();
+  // Or what has not fitted into a pipe would be lost at process.exit().
+  for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
   // By how many columns each piece of code's first line was moved.
   const shifts = new Map();
   let lastId = 0;
@@ -26,8 +30,16 @@
   }
   ToolError.prototype.name = "ToolError";
 
+  // JSON.stringify would make {} of a Set, and null of NaN.
+  function refuseInexact(_key, value) {
+    if (util.types.isMap(value) || util.types.isSet(value) || util.types.isPromise(value) || (typeof value === "number" && !Number.isFinite(value))) {
+      throw new Error(`it has no ${typeof value === "number" ? value : value.constructor.name}`);
+    }
+    return value;
+  }
+
   function send(message, then) {
-    channel.write(`${JSON.stringify(message)}\n`, then);
+    channel.write(`${JSON.stringify(message, refuseInexact)}\n`, then);
   }
 
   // The process ends by itself when only the channel is left, unless something is due on that.
@@ -40,7 +52,7 @@
     const id = ++lastId;
     try {
       const given = parts.map((part) => (typeof part === "string" ? JSON.parse(part) : (part ?? {})));
-      if (given.some((part) => typeof part !== "object" || Array.isArray(part))) throw new Error("it is not");
+      if (given.some((part) => typeof part !== "object" || Array.isArray(part))) throw new Error("this is no object");
       send({ id, tool: name, arguments: Object.assign({}, ...given) });
     } catch (error) {
       throw new ToolError(name, `its arguments must be an object that JSON can hold: ${error.message}`);
@@ -104,7 +116,7 @@
     const textAt = (node) => code.slice(node.start, node.end);
     const edits = [];
     let prologue = "";
-    const lasts = (name) => (prologue += `globalThis.${name} ??= undefined;`);
+    const lasts = (name) => (prologue += `__job.declare("${name}");`);
     for (const node of body) {
       if (node.type === "ImportDeclaration") {
         const loaded = `await import(${textAt(node.source)})`;
@@ -121,10 +133,15 @@
         for (const { init, end } of node.declarations) if (!init && node.kind !== "var") edits.push([end, end, "=undefined"]);
         edits.push([node.declarations.at(-1).end, node.declarations.at(-1).end, ");"]);
       } else if (context && node.type === "ClassDeclaration") {
-        edits.push([node.start, node.start, `;globalThis.${node.id.name} = `], [node.end, node.end, ";"]);
+        lasts(node.id.name);
+        edits.push([node.start, node.start, `;${node.id.name} = `], [node.end, node.end, ";"]);
       } else if (context && node.type === "FunctionDeclaration") {
-        prologue += `globalThis.${node.id.name} = ${node.id.name};`;
-      } else if (trailing && node === body.at(-1) && node.type === "ExpressionStatement") {
+        // Under another name, so that all code calls the global, which a later call may replace.
+        const { name } = node.id;
+        lasts(name);
+        edits.push([node.id.end, node.id.end, "$lasting"]);
+        prologue += `${name} = __job.rename(${name}$lasting, "${name}");`;
+      } else if ((trailing || context) && node === body.at(-1) && node.type === "ExpressionStatement") {
         const end = code[node.end - 1] === ";" ? node.end - 1 : node.end;
         edits.push([node.start, node.start, ";__job.last = await ("], [end, end, ")"]);
       }
@@ -138,12 +155,17 @@
     let source, prologue;
     try {
       [source, prologue] = rewrite(job);
+      try {
+        check(source);
+      } catch (error) {
+        // Past the end, V8 is quoting our closing brace.
+        if (error.stack.startsWith(`${file}:${source.split("\n").length + 1}\n`)) parse(source);
+        throw error;
+      }
     } catch (error) {
-      if (!error.loc) throw error;
-      error.stack = `${error}\n    at ${file}:${error.loc.line}:${error.loc.column + 1}`;
+      if (error.loc) error.stack = `${error}\n    at ${file}:${error.loc.line}:${error.loc.column + 1}`;
       throw error;
     }
-    check(source);
     const main = Object.assign(new Module("."), { filename: file, paths: Module._nodeModulePaths(process.cwd()) });
     process.mainModule = main;
     const strict = /^\s*(["'])use strict\1/.test(source) ? '"use strict";' : "";
@@ -171,14 +193,15 @@
     return { type: isError ? String(error.name) : typeof error, message: wellFormed(message.slice(0, 4000)), line };
   }
 
-  function resultOf({ returned, named, last }) {
+  function resultOf({ returned, named, last, trailing }) {
     let value = returned;
     try {
       value ??= named();
     } catch {
       // It was never set.
     }
-    value ??= last;
+    // A timer or a stream is no answer.
+    if (trailing && !(last instanceof EventEmitter) && typeof last?.hasRef !== "function") value ??= last;
     try {
       return exact(value);
     } catch {
@@ -202,21 +225,36 @@
     finish({ exception }, fatal || !job.context ? () => process.exit(1) : undefined);
   }
 
+  // Until no tool call or file operation is under way. Timers and servers may be meant to stay.
+  async function quiet() {
+    const busy = () => waiting.size > 0 || process.getActiveResourcesInfo().some((name) => /^(FSReq|CloseReq|FileHandle)/.test(name));
+    do await new Promise((resolve) => setTimeout(resolve, busy() ? 2 : 0));
+    while (busy());
+  }
+
+  // Some of Node's own globals, such as crypto, ignore an assignment.
+  function define(name, value) {
+    Reflect.defineProperty(globalThis, name, { value, writable: true, configurable: true });
+  }
+
   async function run(message) {
     const count = ++run.count;
     const own = (job = message);
     job.file = `${process.cwd()}/${count === 1 ? "[code]" : `[code ${count}]`}`;
     job.code = job.code.replace(/^\uFEFF/, "").replace(/^#!/, "//");
-    const stubs = job.tools.map((name) => [name, (...parts) => callTool(name, ...parts)]);
+    const stubs = job.tools.map((name) => [name, (parts) => callTool(name, parts)]);
     for (const [name, value] of [...stubs, ["callTool", callTool], ["ToolError", ToolError], ["__codeact_result"]]) {
-      if (name !== "globalThis") Reflect.defineProperty(globalThis, name, { value, writable: true, configurable: true });
+      if (name !== "globalThis") define(name, value);
     }
+    job.declare = (name) => define(name, globalThis[name]);
+    job.rename = (made, value) => Object.defineProperty(made, "name", { value });
     holdChannel();
     try {
       own.returned = await compile(job.file)(job);
       own.settled = true;
-      // Else timers and callbacks may still set __codeact_result.
-      if (own.context) finish({ result: resultOf(own) });
+      // Outside a context, the process waits for timers and callbacks too, which may still set __codeact_result.
+      if (own.context) await quiet();
+      if (own.context && job === own) finish({ result: resultOf(own) });
     } catch (error) {
       fail(error, false);
     }
@@ -228,7 +266,10 @@
     if (job.settled) finish({ result: resultOf(job) });
     else fail(new Error("the code awaits a promise that nothing can settle"), false);
   });
-  process.on("exit", () => job && finish({ result: resultOf(job) }, () => {}));
+  process.on("exit", () => {
+    channel._handle?.setBlocking?.(true);
+    if (job) finish({ result: resultOf(job) }, () => {});
+  });
 
   let unread = "";
   channel.on("data", (text) => {
@@ -246,4 +287,13 @@
     }
   });
   channel.on("close", () => process.exit(1));
-})();
+
+  // From the root, so that nothing in the workspace runs ahead. Node caches by file, so nothing there is hidden.
+  for (const name of preload) {
+    try {
+      Module.createRequire("/")(name);
+    } catch {
+      // The code gets the error if it asks for this module.
+    }
+  }
+});

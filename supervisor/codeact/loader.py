@@ -14,7 +14,9 @@ import _ast
 import _json
 import _signal  # type: ignore[import-not-found]
 import _thread
+import atexit
 import builtins
+import gc
 import os
 
 TYPE_CHECKING = False
@@ -37,13 +39,19 @@ class ToolError(Exception):
     tool = ""
 
 
-def plain(value: "Any") -> object:
-    """For what JSON has no form of. NumPy's arrays and numbers know theirs."""
-    return value.tolist() if hasattr(type(value), "tolist") else str(value)
+def argument(value: "Any") -> object:
+    """Only what has one obvious form. Any other text would pass for a string that the code meant."""
+    if hasattr(type(value), "tolist"):
+        return value.tolist()
+    if hasattr(type(value), "isoformat"):
+        return value.isoformat()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"JSON has no {type(value).__name__}")
 
 
 def encode(value: object) -> bytes:
-    chunks = _json.make_encoder({}, plain, _json.encode_basestring_ascii, None, ":", ",", False, False, False)
+    chunks = _json.make_encoder({}, argument, _json.encode_basestring, None, ":", ",", False, False, False)
     return "".join(chunks(value, 0)).encode()
 
 
@@ -71,7 +79,8 @@ def exact(value: "Any", depth: int = 0) -> object:
     if isinstance(value, (list, tuple)):
         return [exact(item, depth + 1) for item in value]
     if not isinstance(value, dict):
-        return exact(plain(value), depth + 1)
+        # NumPy's arrays and numbers know their plain form.
+        return exact(value.tolist() if hasattr(type(value), "tolist") else str(value), depth + 1)
     members = {exact(str(key)): exact(item, depth + 1) for key, item in value.items()}
     return members if len(members) == len(value) else exact(str(value))
 
@@ -120,7 +129,7 @@ class Channel:
         if b"\n" in more:
             *lines, self.unread = self.unread.split(b"\n")
             for line in lines:
-                message = scan(line.decode(), 0)[0]
+                message = scan(line.decode().lstrip(), 0)[0]
                 self.arrived[message["id"]] = message
                 self.ring(message["id"])
 
@@ -272,7 +281,9 @@ class Job:
     def compiled(self) -> "CodeType":
         tree: Any = compile(self.source, self.file, "exec", _ast.PyCF_ONLY_AST)
         body = tree.body
-        if self.wants_trailing and body and isinstance(body[-1], _ast.Expr):
+        last: Any = body[-1].value if body and isinstance(body[-1], _ast.Expr) else None
+        # A count of what was written is no answer.
+        if self.wants_trailing and last and getattr(getattr(last, "func", None), "attr", "") != "write":
             body[-1:] = statements("globals().get('__trailing__', []).append(None)", body[-1], body[-1].value)
             vars(main)["__trailing__"] = self.trailing
         # These must stay first, outside the loop that a return breaks out of.
@@ -305,6 +316,7 @@ class Job:
     def result(self) -> object:
         candidates = [*self.returned[-1:], vars(main).get("__codeact_result"), *self.trailing]
         value = next((each for each in candidates if each is not None), None)
+        getattr(sys, "set_int_max_str_digits", int)(0)
         try:
             return exact(value)
         except RecursionError:
@@ -352,6 +364,15 @@ class Main(type(sys)):  # type: ignore[misc]
         return Job.current.path()
 
 
+def flush() -> bool:
+    try:
+        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+            getattr(stream, "flush", int)()
+    except Exception:
+        return False
+    return True
+
+
 def interrupt(_number: int, _frame: object) -> None:
     """At a context's deadline. One that comes just after the code has ended must not end the context."""
     if Job.current.running:
@@ -383,21 +404,69 @@ def run(message: "dict[str, Any]", count: int) -> None:
         raise leaving or SystemExit("exception" in done)  # The code forked, and this is its child.
     if message["context"] and not leaving:
         done.update(stays=True, busy=_thread._count() > threads)
-        for stream in (sys.stdout, sys.stderr):
-            getattr(stream, "flush", int)()
+        flush()
     channel.send({"result": result})
     channel.send({"done": done})
     if leaving or not message["context"]:
         raise leaving or SystemExit
 
 
+def installation() -> object:
+    """What changes when a package or the interpreter is installed."""
+    return [os.stat(path).st_ctime_ns for path in (sys.executable, *sys.path) if os.path.exists(path)]
+
+
+def wait_in_stock(preload: "list[str]", cold_argv: "list[str]") -> None:
+    """Until code comes. If a cold start would now behave otherwise, this process is replaced by one."""
+    before = set(sys.modules)
+    installed = installation()
+    try:
+        for name in preload:
+            __import__(name)
+    except Exception:
+        installed = None
+    loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+    gc.freeze()
+    os.read(CHANNEL, 1)
+    shadowed = loaded and not loaded.isdisjoint(name.partition(".")[0] for name in os.listdir())
+    if shadowed or installation() != installed:
+        os.execv(sys.executable, cold_argv)
+
+
+def leave_quickly(code: object, known_modules: "set[str]") -> None:
+    """Skips the interpreter's taking itself apart, if nobody could tell. Otherwise it returns."""
+    if code is not None and not isinstance(code, int):
+        return
+    if "threading" in sys.modules:
+        sys.modules["threading"]._shutdown()
+    atexit._run_exitfuncs()
+    # A C library may have work to do at exit, and so may an open file or any other object with a finalizer.
+    files = [getattr(sys.modules.get(name), "__file__", "") for name in set(sys.modules) - known_modules]
+    if "_ctypes" in sys.modules or any(str(file).endswith(".so") for file in files):
+        return
+    if any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))):
+        return
+    if flush():
+        os._exit((code or 0) & 0xFF)
+
+
 def serve() -> None:
+    known_modules = set(sys.modules)
+    preload = globals().get("PRELOAD")
+    gc.freeze()  # So that collections, the last above all, pass over what was there before the code.
+    if preload is not None:
+        wait_in_stock(preload, globals()["COLD_ARGV"])
     os.close(3)
     os.set_inheritable(CHANNEL, False)
     sys.path.insert(0, "")
     main.__class__ = Main
-    for count in range(1, sys.maxsize):
-        run(channel.receive(0), count)
+    try:
+        for count in range(1, sys.maxsize):
+            run(channel.receive(0), count)
+    except SystemExit as leaving:
+        if not preload:
+            leave_quickly(leaving.code, known_modules)
+        raise
 
 
 serve()

@@ -1,10 +1,12 @@
-// Valijson knows draft 7, recurses freely, and matches with std::regex, which a long string overflows. So
-// each schema is first rewritten: later drafts' keywords into their older forms, patterns for RE2, and a
-// meter into every part.
+// Valijson knows draft 7 and recurses freely. It matches with std::regex, which a long string overflows,
+// compares values pair by pair, and ends a string at a NUL. So each schema is first rewritten: later drafts'
+// keywords into their older forms, and into every part a meter and our own check of those few keywords.
 #include "supervisor/codeact/schema.hpp"
 
 #include <re2/re2.h>
 
+#include <cmath>
+#include <deque>
 #include <set>
 
 #include <fmt/format.h>
@@ -16,6 +18,7 @@
 #include <valijson/schema_parser.hpp>
 #include <valijson/validator.hpp>
 
+#include "base/utf8.hpp"
 #include "pinfold/names.hpp"
 
 namespace pinfold::supervisor {
@@ -32,6 +35,13 @@ constexpr auto kHoldOneOrAList =
     detail::list("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "items", "additionalItems",
                  "contains", "additionalProperties", "propertyNames");
 constexpr auto kHoldByName = detail::list("properties", "$defs", "definitions", "dependencies");
+
+template <class T>
+T take(Json& part, const char* key, const T& otherwise) {
+  T value = part.value(key, otherwise);
+  part.erase(key);
+  return value;
+}
 
 class Meter {
  public:
@@ -52,52 +62,138 @@ class Meter {
   std::intptr_t stack_ = 0;
 };
 
-/// Made from a pattern; or from whether the part compares each item with every other.
-class OwnConstraint final : public valijson::constraints::PolyConstraint {
+/// The same text for values that are equal.
+void append_canonical(std::string& text, const Adapter& value) {
+  const auto append = [&text](const Adapter& part) { return append_canonical(text, part), true; };
+  if (value.isString()) {
+    fmt::format_to(std::back_inserter(text), "\"{}:{}", value.getString().size(), value.getString());
+  } else if (value.isArray()) {
+    text += '[';
+    value.applyToArray(append);
+  } else if (value.isObject()) {
+    text += '{';
+    value.applyToObject([&](const std::string& key, const Adapter& part) {
+      return text.append(fmt::format("{}:{}", key.size(), key)), append(part);
+    });
+  } else if (value.isInteger()) {
+    text += std::to_string(value.getInteger());
+  } else {
+    text += value.isNumber()  ? fmt::format("{}", value.getNumber())
+            : value.isNull()  ? "null"
+            : value.getBool() ? "true"
+                              : "false";
+  }
+  text += ';';
+}
+
+/// One part's keywords that Valijson is not given.
+class OwnKeywords {
  public:
-  OwnConstraint(Meter& meter, const Adapter& setting)
-      : meter_(&meter), quadratic_(setting.isBool() && setting.getBool()) {
-    meter.spend(1);
-    if (!setting.isString()) return;
-    pattern_ = std::make_shared<re2::RE2>(setting.getString(), re2::RE2::Quiet);
-    if (!pattern_->ok()) throw std::runtime_error("a pattern must be in RE2's syntax: " + pattern_->error());
+  OwnKeywords(Json& part, Meter& meter)
+      : meter_(meter),
+        unique_(take(part, "uniqueItems", false)),
+        least_(take(part, "minLength", 0.0)),
+        most_(take(part, "maxLength", HUGE_VAL)),
+        step_(take(part, "multipleOf", 0.0)) {
+    if (part.contains("const")) add_choice(Json::array({take(part, "const", Json())}));
+    if (part.contains("enum")) add_choice(take(part, "enum", Json::array_t()));
+    if (!part.contains("pattern")) return;
+    std::string pattern = take(part, "pattern", std::string());
+    re2::RE2::GlobalReplace(&pattern, R"(\\u([0-9a-fA-F]{4}))", R"(\\x{\1})");
+    if (!pattern_.emplace(pattern, re2::RE2::Quiet).ok())
+      throw std::runtime_error("a pattern must be in RE2's syntax: " + pattern_->error());
     meter.spend(static_cast<std::size_t>(pattern_->ProgramSize()));
   }
 
+  /// Empty if it fits.
+  [[nodiscard]] std::string fault_in(const Adapter& value) const {
+    meter_.spend(1 + ((value.isArray()    ? value.getArraySize()
+                       : value.isObject() ? value.getObjectSize()
+                                          : 0) /
+                      16));
+    for (const auto& [allowed, shown] : choices_) {
+      if (!allowed.contains(canonical(value))) return "It must be one of " + shown;
+    }
+    if (value.isString()) return fault_in_text(value.getString());
+    // With a tolerance, as 19.99 is no multiple of 0.01 in binary.
+    if (step_ > 0 && value.isNumber() && std::abs(std::remainder(value.getNumber(), step_)) > step_ * 1e-6)
+      return fmt::format("It must be a multiple of {}.", step_);
+    std::set<std::string> seen;
+    const bool distinct = !unique_ || !value.isArray() || value.applyToArray([&](const Adapter& item) {
+      return seen.insert(canonical(item)).second;
+    });
+    return distinct ? "" : "Its items must all differ.";
+  }
+  void note_use() const { meter_.spend(1); }
+
+ private:
+  [[nodiscard]] std::string canonical(const Adapter& value) const {
+    std::string text;
+    append_canonical(text, value);
+    meter_.spend(1 + (text.size() / 8));
+    return text;
+  }
+
+  void add_choice(const Json& values) {
+    auto& allowed =
+        choices_.emplace_back(std::set<std::string>(), values.dump(-1, ' ', true).substr(0, 250)).first;
+    for (const Json& value : values)
+      allowed.insert(canonical(valijson::adapters::NlohmannJsonAdapter(value)));
+  }
+
+  [[nodiscard]] std::string fault_in_text(const std::string& text) const {
+    meter_.spend(text.size() * static_cast<std::size_t>(pattern_ ? pattern_->ProgramSize() : 1) / 1024);
+    const auto chars = static_cast<double>(base::count_chars(text));
+    if (chars < least_ || chars > most_)
+      return fmt::format("It must have from {} to {} characters.", least_, most_);
+    return !pattern_ || re2::RE2::PartialMatch(text, *pattern_)
+               ? ""
+               : "It must match the pattern " + pattern_->pattern();
+  }
+
+  Meter& meter_;
+  bool unique_;
+  double least_;
+  double most_;
+  double step_;
+  /// Canonical forms, and how to tell of them.
+  std::vector<std::pair<std::set<std::string>, std::string>> choices_;
+  std::optional<re2::RE2> pattern_;
+};
+
+class OwnConstraint final : public valijson::constraints::PolyConstraint {
+ public:
+  explicit OwnConstraint(const OwnKeywords& keywords) : keywords_(&keywords) { keywords.note_use(); }
+
   bool validate(const Adapter& target, const std::vector<std::string>& context,
                 valijson::ValidationResults* results) const override {
-    const std::size_t items = target.isArray() ? target.getArraySize() : 0;
-    meter_->spend(1 + (quadratic_ ? items * items / 16 : items / 16));
-    if (!pattern_ || !target.isString()) return true;
-    const std::string text = target.getString();
-    meter_->spend(text.size() * static_cast<std::size_t>(pattern_->ProgramSize()) / 1024);
-    if (re2::RE2::PartialMatch(text, *pattern_)) return true;
-    if (results != nullptr) results->pushError(context, "It must match the pattern " + pattern_->pattern());
-    return false;
+    const std::string fault = keywords_->fault_in(target);
+    if (!fault.empty() && results != nullptr) results->pushError(context, fault);
+    return fault.empty();
   }
 
  private:
   Constraint* cloneInto(void* place) const override { return new (place) OwnConstraint(*this); }
   [[nodiscard]] std::size_t sizeOf() const override { return sizeof(OwnConstraint); }
 
-  Meter* meter_;
-  bool quadratic_;
-  std::shared_ptr<const re2::RE2> pattern_;
+  const OwnKeywords* keywords_;
 };
 
 class OwnBuilder final : public valijson::ConstraintBuilder {
  public:
-  explicit OwnBuilder(Meter& meter) : meter_(meter) {}
-  [[nodiscard]] valijson::constraints::Constraint* make(const Adapter& setting) const override {
-    return new OwnConstraint(meter_, setting);
+  explicit OwnBuilder(const std::deque<OwnKeywords>& parts) : parts_(parts) {}
+  [[nodiscard]] valijson::constraints::Constraint* make(const Adapter& index) const override {
+    return new OwnConstraint(parts_.at(static_cast<std::size_t>(index.getInteger())));
   }
 
  private:
-  Meter& meter_;
+  const std::deque<OwnKeywords>& parts_;
 };
 
 class Rewriter {
  public:
+  Rewriter(Meter& meter, std::deque<OwnKeywords>& own) : meter_(meter), own_(own) {}
+
   void rewrite_whole(Json& schema) {
     rewrite(schema, Json::json_pointer());
     for (const std::string& reference : references_) {
@@ -109,19 +205,13 @@ class Rewriter {
   }
 
  private:
-  static Json take(Json& part, const char* key) {
-    Json value = part.value(key, Json());
-    part.erase(key);
-    return value;
-  }
-
   static void use_older_forms(Json& part) {
     if (part.contains("prefixItems")) {
-      if (part.contains("items")) part["additionalItems"] = take(part, "items");
-      part["items"] = take(part, "prefixItems");
+      if (part.contains("items")) part["additionalItems"] = take(part, "items", Json());
+      part["items"] = take(part, "prefixItems", Json());
     }
     for (const char* key : {"dependentRequired", "dependentSchemas"}) {
-      if (part.contains(key)) part["dependencies"].update(take(part, key));
+      if (part.contains(key)) part["dependencies"].update(take(part, key, Json()));
     }
   }
 
@@ -147,12 +237,14 @@ class Rewriter {
     rewrite_children(part, path);
     // In this order, and before any other keyword: the meter must be read before a reference is followed.
     Json& all = part["allOf"];
-    all.push_back({{kOwnKeyword, part.value("uniqueItems", Json()) == true}});
-    if (part.contains("pattern")) all.push_back({{kOwnKeyword, take(part, "pattern").get<std::string>()}});
+    all.push_back({{kOwnKeyword, own_.size()}});
+    own_.emplace_back(part, meter_);
     if (part.contains("$ref"))
-      all.push_back({{"$ref", references_.emplace_back(take(part, "$ref").get<std::string>())}});
+      all.push_back({{"$ref", references_.emplace_back(take(part, "$ref", std::string()))}});
   }
 
+  Meter& meter_;
+  std::deque<OwnKeywords>& own_;
   std::set<std::string> parts_;
   std::vector<std::string> references_;
 };
@@ -161,18 +253,19 @@ class Rewriter {
 
 struct Schema::Compiled {
   Meter meter;
+  std::deque<OwnKeywords> own;
   valijson::Schema schema;
 };
 
 Schema::Schema(Json schema) : compiled_(std::make_shared<Compiled>()) {
+  compiled_->meter.start();
   try {
-    Rewriter().rewrite_whole(schema);
+    Rewriter(compiled_->meter, compiled_->own).rewrite_whole(schema);
   } catch (const Json::exception& error) {
     throw std::runtime_error(fmt::format("a keyword has a value of the wrong type: {}", error.what()));
   }
   valijson::SchemaParser parser;
-  parser.addConstraintBuilder(kOwnKeyword, new OwnBuilder(compiled_->meter));  // The parser deletes it.
-  compiled_->meter.start();
+  parser.addConstraintBuilder(kOwnKeyword, new OwnBuilder(compiled_->own));  // The parser deletes it.
   parser.populateSchema(valijson::adapters::NlohmannJsonAdapter(schema), compiled_->schema);
 }
 

@@ -111,7 +111,7 @@ void ToolCalls::check_arguments(const Call& call, const ParsedLine& message) con
   if (message.error)
     throw Error(message.error->code(),
                 fmt::format("its arguments cannot be sent: {}", message.error->what()));
-  if (message.rounded)
+  if (message.huge_integer)
     throw Error(ErrorCode::kInvalidRequest,
                 "its arguments hold an integer beyond 64 bits: pass that as text");
   if (!call.arguments.is_object()) throw Error(ErrorCode::kInvalidRequest, "its arguments must be an object");

@@ -15,19 +15,10 @@ using loop::Task;
 /// How long init has to end a command before force is used.
 constexpr double kStopSeconds = (init::kGraceMs + init::kReapMs + 250) / 1000.0;
 constexpr double kDestroySeconds = 5;
-/// The kernel takes no argument of 128 KiB.
-constexpr std::size_t kLongestInlineScript = 100'000;
+/// A command that takes longer has its sandbox replaced in stock while it runs.
+constexpr double kRefillSeconds = 0.02;
 
 double seconds_of(Clock::duration span) { return std::chrono::duration<double>(span).count(); }
-
-init::Program program_of(const ExecRequest& request, bool script_on_fd) {
-  init::Program program{.argv = request.argv};
-  if (request.command)
-    program.argv = {"/bin/sh", "-c", "--", script_on_fd ? ". /dev/fd/3" : *request.command};
-  if (request.code) program.argv = interpreter_argv(*request.language, *request.interpreter);
-  for (const auto& [name, value] : request.env) program.env.push_back(fmt::format("{}={}", name, value));
-  return program;
-}
 
 }  // namespace
 
@@ -42,6 +33,13 @@ Execution::Execution(Services& services, Requester& requester, ExecRequest reque
   if (request_.deadline_unix) task_end_ = loop::after(*request_.deadline_unix - loop::unix_now());
   if (request_.stdin_data) stdin_.write(*request_.stdin_data, [](bool) {});
   if (!request_.stdin_open) stdin_.close();
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if the loop itself fails, and then the daemon should end.
+Execution::~Execution() {
+  stdin_.abandon();
+  code_.reset();
+  if (kind_) services_.stock.retire(std::move(fresh_), std::move(*kind_), requester_.connection());
 }
 
 policy::Plan Execution::decide(ExecRequest request) {
@@ -135,15 +133,36 @@ void Execution::resume() {
 Task<InitLink*> Execution::get_fresh_sandbox() {
   co_await get_turn(*plan_.profile);
   if (stopped()) co_return nullptr;
-  Sandbox& sandbox =
-      fresh_.emplace(services_.helpers, plan_, requester_.connection(), [this] { wakeup_.notify(); });
+  const loop::Callback on_change = [this] { wakeup_.notify(); };
+  kind_ = services_.stock.kind_for(plan_, requester_.caller());
+  if (kind_) {
+    fresh_ = services_.stock.take(*kind_, plan_);
+    refill_.at(loop::after(kRefillSeconds),
+               [this] { services_.stock.refill(*kind_, requester_.connection()); });
+  }
+  if (fresh_) {
+    fresh_->on_change = on_change;
+    co_await await_built();
+    if (stopped()) co_return nullptr;
+    if (!fresh_->sandbox.spoilt()) {
+      observed_.stock = fresh_->pipes ? "interpreter" : "sandbox";
+      co_return &fresh_->sandbox.init();
+    }
+    services_.stock.spoil(*kind_);
+  }
+  fresh_ = std::make_unique<Fresh>(services_.helpers, plan_, requester_.connection(), on_change);
+  co_await await_built();
+  co_return stopped() ? nullptr : &fresh_->sandbox.init();
+}
+
+Task<void> Execution::await_built() {
+  const Sandbox& sandbox = fresh_->sandbox;
   const bool in_time = co_await wait_for([&sandbox] { return !sandbox.building(); }, sandbox.patience());
   if (!in_time) {
     throw Error(
         ErrorCode::kCommandUnavailable,
         fmt::format("the sandbox was not ready in {} s; is a file system hanging?", sandbox.patience()));
   }
-  co_return stopped() ? nullptr : &sandbox.init();
 }
 
 Task<InitLink*> Execution::get_context() {
@@ -239,66 +258,39 @@ Task<void> Execution::end_by_force() {
     }
     co_await lasting_->await_stop(false);
   } else {
-    fresh_->destroy();
-    co_await wakeup_.until([this] { return fresh_->destroyed(); }, loop::after(kDestroySeconds));
+    fresh_->sandbox.destroy();
+    co_await wakeup_.until([this] { return fresh_->sandbox.destroyed(); }, loop::after(kDestroySeconds));
   }
 }
 
 void Execution::dispatch(InitLink& init) {
-  if (plan_.request.code) {
-    code_.emplace(services_, requester_, plan_, id(), step_,
-                  context_ ? *(*context_)->channel : channel_.emplace(), [this] { wakeup_.notify(); });
+  std::optional<Pipes> pipes;
+  CodeChannel* channel = nullptr;
+  if (context_) {
+    channel = &*(*context_)->channel;
+    auto& [out, err] = (*context_)->outputs;
+    if (!context_info_->fresh) pipes = {.output = std::move(out), .errors = std::move(err)};
+  } else if (fresh_ && fresh_->pipes) {
+    channel = &*fresh_->channel;
+    pipes = std::move(fresh_->pipes);
+    observed_.shared_process = true;
+  } else if (plan_.request.code) {
+    channel = &channel_.emplace();
   }
-  if (!context_ || context_info_->fresh) return spawn(init);
-  auto& [out, err] = (*context_)->outputs;
-  if (out) stdout_.attach(std::move(out));
-  if (err) stderr_.attach(std::move(err));
-  observed_.dispatched = true;
-}
-
-void Execution::spawn(InitLink& init) {
-  const ExecRequest& request = plan_.request;
-  const bool native = plan_.backend == Backend::kNative;
-  const init::Spawn message{
-      .place = {.user = request.user.value_or(""),
-                .cwd = request.cwd.value_or(""),
-                .native = native,
-                .temporary_workspace = native && !request.workspace && !lasting_},
-      .has_stdin = request.stdin_data || request.stdin_open,
-      .has_script = request.code || (request.command && request.command->size() > kLongestInlineScript),
-      .has_channel = request.code.has_value()};
-  init::Program program = program_of(request, message.has_script);
-  if (plan_.writes == Writes::kDeny) program.deny_writes = services_.deny_writes;
-  std::vector<base::Fd> theirs;
-  std::vector<int> fds;
-  const auto give = [&](base::Fd fd) { fds.push_back(theirs.emplace_back(std::move(fd)).get()); };
-  const auto give_output = [&](OutputPump& pump) {
-    auto [reader, writer] = make_pipe();
-    pump.attach(std::move(reader));
-    give(std::move(writer));
-  };
-  give(base::memory_file(base::encode(program)));
-  give_output(stdout_);
-  if (request.merge_streams) {
-    fds.push_back(theirs.back().get());
-  } else {
-    give_output(stderr_);
-  }
-  if (message.has_stdin) {
-    auto [reader, writer] = make_pipe();
-    give(std::move(reader));
-    stdin_.attach(std::move(writer));
-  }
-  // The shell has opened the script anew by then. On the same line, so that line numbers stay true.
-  if (message.has_script && request.command) give(base::memory_file("exec 3<&-; " + *request.command));
-  if (request.code) {
-    give(base::memory_file(loader_for(*request.language)));
-    give((context_ ? (*context_)->channel : channel_)->take_other_end());
-  }
+  if (channel != nullptr)
+    code_.emplace(services_, requester_, plan_, id(), step_, *channel, [this] { wakeup_.notify(); });
+  if (!pipes)
+    pipes =
+        spawn_on(init, plan_,
+                 {.lasting = lasting_ != nullptr, .deny_writes = services_.deny_writes, .channel = channel});
   // If a keeper could not be forked, its channel is closed already, and holds the reason.
-  observed_.dispatched = init.send(message, fds);
-  if (!observed_.dispatched && !lasting_)
+  if (!pipes && !lasting_)
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost before the command");
+  observed_.dispatched = pipes.has_value();
+  if (!pipes) return;
+  if (pipes->output) stdout_.attach(std::move(pipes->output));
+  if (pipes->errors) stderr_.attach(std::move(pipes->errors));
+  if (pipes->input) stdin_.attach(std::move(pipes->input));
 }
 
 }  // namespace pinfold::supervisor

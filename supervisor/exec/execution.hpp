@@ -19,7 +19,7 @@ class Execution final : public Job {
   Execution(Services& services, Requester& requester, ExecRequest request, Step step = {});
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
-  ~Execution() override { stdin_.abandon(); }
+  ~Execution() override;
 
   /// Throws if the command was refused, and then it was never started.
   loop::Task<ExecResult> run();
@@ -35,11 +35,12 @@ class Execution final : public Job {
   [[nodiscard]] Json place_record() const;
   /// Null if stopped.
   loop::Task<InitLink*> get_fresh_sandbox();
+  loop::Task<void> await_built();
   /// The keeper of the request's context, which is started unless it is running. Null if stopped.
   loop::Task<InitLink*> get_context();
   loop::Task<void> run_on(InitLink& init);
   void dispatch(InitLink& init);
-  void spawn(InitLink& init);
+
   /// Until `over`, a stop or the deadline.
   loop::Task<void> await_end(std::function<bool()> over, loop::Clock::time_point start);
   /// Whether the code could be ended without ending its context.
@@ -48,7 +49,7 @@ class Execution final : public Job {
   void leave_sandbox(OutputPump::Output& out, OutputPump::Output& err);
   /// For when init could not end the command's processes.
   loop::Task<void> end_by_force();
-  Reading read_counters() { return lasting_ ? lasting_->read() : fresh_->read(); }
+  Reading read_counters() { return lasting_ ? lasting_->read() : fresh_->sandbox.read(); }
   ExecResult report(OutputPump::Output out, OutputPump::Output err);
 
   /// Null for a fresh sandbox.
@@ -56,7 +57,9 @@ class Execution final : public Job {
   /// Kept until it is approved.
   ExecRequest request_;
   policy::Plan plan_;
-  std::optional<Sandbox> fresh_;
+  std::optional<Fresh::Kind> kind_;
+  std::unique_ptr<Fresh> fresh_;
+  loop::Timer refill_;
   Step step_;
   std::optional<Context::Use> context_;
   std::optional<ContextInfo> context_info_;

@@ -1,10 +1,6 @@
 #include "supervisor/exec/job.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <array>
 
 #include <fmt/format.h>
 
@@ -124,14 +120,6 @@ Task<void> Job::await_client() {
   member_.reset();
   place_.finish();
   co_await wakeup_.until([this] { return !requester_.behind(); }, loop::after(loop::kForever));
-}
-
-std::pair<base::Fd, base::Fd> make_pipe() {
-  std::array<int, 2> ends{};
-  base::check(::pipe2(ends.data(), O_CLOEXEC), "pipe");
-  std::pair<base::Fd, base::Fd> pipe{ends[0], ends[1]};
-  base::check(::fchmod(ends[0], 0666), "chmod a pipe");
-  return pipe;
 }
 
 }  // namespace pinfold::supervisor

@@ -84,7 +84,4 @@ class Job {
   std::optional<InitLink> keeper_;
 };
 
-/// {read end, write end}. The mode lets a command, whose uid is not ours, reopen its end as /dev/stdout.
-std::pair<base::Fd, base::Fd> make_pipe();
-
 }  // namespace pinfold::supervisor

@@ -1,5 +1,6 @@
 #include "supervisor/exec/output_pump.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 
@@ -10,6 +11,7 @@
 #include "base/error.hpp"
 
 namespace pinfold::supervisor {
+constexpr int kFloodPipeBytes = 256 << 10;
 
 OutputPump::OutputPump(Stream stream, const policy::Plan& plan, Requester& requester, ArtifactStore& store)
     : stream_(stream), plan_(plan), requester_(requester), store_(store) {}
@@ -38,6 +40,9 @@ std::size_t OutputPump::read_once() {
   if (count <= 0) return 0;
   const std::string_view bytes(buffer.data(), static_cast<std::size_t>(count));
   capture_.append(bytes);
+  // Fewer turns for the writer and for us. Not at once, as pipes' pages count against a quota.
+  if (bytes.size() == buffer.size() && !std::exchange(widened_, true))
+    ::fcntl(pipe_.fd(), F_SETPIPE_SZ, kFloodPipeBytes);
   save(bytes);
   requester_.output(stream_, bytes);
   return bytes.size();

@@ -40,6 +40,7 @@ class OutputPump {
   Requester& requester_;
   ArtifactStore& store_;
   loop::Watch pipe_;
+  bool widened_ = false;
   Capture capture_{0, 0};
   std::optional<ArtifactStore::Writer> saved_;
   std::optional<std::string> save_error_;

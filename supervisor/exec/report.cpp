@@ -84,7 +84,8 @@ ExecResult judge(const policy::Plan& plan, const Observed& observed) {
       .deadline_source = observed.deadline_source,
       .usage = observed.reading.usage,
       .enforced = {plan.network, plan.limits},
-      .warnings = plan.warnings};
+      .warnings = plan.warnings,
+      .stock = observed.stock};
   // A lasting sandbox's cgroup counts its other commands and its services too.
   if (observed.generation) {
     result.usage = {.cpu_seconds = measured

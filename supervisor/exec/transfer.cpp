@@ -5,6 +5,7 @@
 #include "base/sha256.hpp"
 #include "supervisor/audit/records.hpp"
 #include "supervisor/errors.hpp"
+#include "supervisor/exec/spawn.hpp"
 
 namespace pinfold::supervisor {
 namespace {

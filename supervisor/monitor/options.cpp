@@ -49,6 +49,8 @@ Options parse_options(std::span<char*> arguments) {
       {"max_queued", &options.bounds.max_queued},
       {"artifact_quota_bytes", &options.bounds.artifact_quota_bytes},
       {"artifact_expiry_ms", &options.bounds.artifact_expiry_ms},
+      {"stock", &options.bounds.stock},
+      {"stock_expiry_ms", &options.bounds.stock_expiry_ms},
       {"docker_timeout_ms", &options.docker.timeout_ms}};
   for (const std::string_view argument : arguments) {
     const std::string_view key = argument.substr(0, argument.find('='));

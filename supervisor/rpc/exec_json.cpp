@@ -246,6 +246,7 @@ Json result_json(ExecResult result) {
             {"warnings", result.warnings}};
 
   json["result"] = result.result ? Json::parse(*result.result) : Json();
+  json["stock"] = or_null(result.stock);
   json["result_error"] = or_null(result.result_error);
   json["exception"] = json["context"] = nullptr;
   if (const auto& raised = result.exception)

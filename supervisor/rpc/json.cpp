@@ -22,9 +22,12 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
   bool number_integer(number_integer_t value) override { return add(value); }
-  bool number_unsigned(number_unsigned_t value) override { return add(value); }
+  bool number_unsigned(number_unsigned_t value) override {
+    out_.huge_integer = out_.huge_integer || value > INT64_MAX;
+    return add(value);
+  }
   bool number_float(number_float_t value, const string_t& text) override {
-    out_.rounded = out_.rounded || text.find_first_of(".eE") == std::string::npos;
+    out_.huge_integer = out_.huge_integer || text.find_first_of(".eE") == std::string::npos;
     return add(value);
   }
   bool string(string_t& value) override { return add(std::move(value)); }

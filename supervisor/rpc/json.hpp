@@ -26,8 +26,8 @@ struct ParsedLine {
   std::optional<Error> error;
   /// The line is not JSON at all, so nothing in `value` should be believed.
   bool malformed = false;
-  /// It has an integer beyond 64 bits, which `value` holds as a float.
-  bool rounded = false;
+  /// It has an integer that 64 bits with a sign cannot hold.
+  bool huge_integer = false;
 
   /// The id to answer under: null if there is no usable one.
   [[nodiscard]] Json id() const;

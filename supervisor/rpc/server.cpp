@@ -27,7 +27,7 @@ ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
                   .protocol = kProtocol,
                   .features = {"exec", "namespace", "native", "docker", "live_output", "stdin_open",
                                "artifacts", "sandboxes", "files", "images", "policy", "approvals", "audit",
-                               "code", "tools", "contexts", "codeact"},
+                               "code", "tools", "contexts", "codeact", "stock"},
                   .cgroup = setup.host.cgroup};
   for (const std::string& gap :
        {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap, setup.state_gap, confinement_gap}) {
@@ -49,11 +49,13 @@ Server::Server(const Setup& setup, const std::string& confinement_gap, Log& log,
                          .broker{std::move(broker), [this] { shut_down(); }},
                          .privileged = setup.account.has_value()},
                 .artifacts{std::move(artifacts), setup.bounds, setup.state_gap},
-                .queue = Queue(setup.bounds)} {}
+                .queue = Queue(setup.bounds),
+                .stock{services_.helpers, setup.bounds}} {}
 
 void Server::use(policy::Shared policy) {
   services_.log.use(policy->audit);
   services_.info.policy = policy->hash;
+  services_.stock.reset(policy);
   services_.policy = std::move(policy);
 }
 
@@ -137,6 +139,7 @@ void Server::note_unrecorded_strangers() {
 void Server::shut_down() {
   if (std::exchange(stopping_, true)) return;
   listener_.close();
+  services_.stock.reset(nullptr);
   note_unrecorded_strangers();
   timer_.at(loop::after(kDrainSeconds), loop::stop);
   for (const auto& [number, session] : sessions_) session->shut_down();

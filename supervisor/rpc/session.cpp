@@ -70,7 +70,7 @@ void Session::on_line(std::string_view line) {
     return on_end_of_input();
   }
   if (!parsed.error) return handle(std::move(parsed.value), id, line.size());
-  if (!parsed.malformed && fail_question(parsed.value, id, *parsed.error)) return;
+  if (fail_question(parsed.value, id, *parsed.error) && !parsed.malformed) return;
   refuse_message(parsed.malformed ? Json() : id, *parsed.error,
                  parsed.malformed ? kParseError : kBadEnvelope);
 }

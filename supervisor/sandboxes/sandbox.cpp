@@ -8,8 +8,6 @@
 #include "supervisor/setup.hpp"
 
 namespace pinfold::supervisor {
-namespace {
-
 launcher::Create create_message(const policy::Plan& plan) {
   launcher::Create create{.kind = kind_of(plan.backend),
                           .workspace = plan.request.workspace,
@@ -24,13 +22,13 @@ launcher::Create create_message(const policy::Plan& plan) {
   return create;
 }
 
-}  // namespace
-
-Sandbox::Sandbox(Helpers& helpers, const policy::Plan& plan, int connection, loop::Callback on_change)
+Sandbox::Sandbox(Helpers& helpers, const policy::Plan& plan, int connection, loop::Callback on_change,
+                 bool ahead)
     : helpers_(helpers),
       ticket_(++helpers.last_ticket),
       request_(create_message(plan)),
       on_change_(std::move(on_change)) {
+  request_.ahead = ahead;
   const bool container = plan.backend == Backend::kDocker;
   if (container && request_.workspace && helpers.privileged) {
     connection_ = base::Fd(base::check(::fcntl(connection, F_DUPFD_CLOEXEC, 0), "keep the connection"));
@@ -80,9 +78,20 @@ void Sandbox::on_attached() {
   on_change_();
 }
 
-bool Sandbox::building() const {
-  return !refused_ && !(init_ && (init_->state().ready || init_->state().settled()));
+void Sandbox::claim() {
+  claiming_ = true;
+  helpers_.launcher.ask({ticket_, launcher::Claim{}}, -1,
+                        [weak = std::weak_ptr(self_)](const launcher::Reply& reply, const auto&) {
+                          const auto self = weak.lock();
+                          if (!self) return;
+                          (*self)->claiming_ = false;
+                          if (const auto* refused = std::get_if<launcher::Refused>(&reply.body))
+                            (*self)->refused_ = *refused;
+                          (*self)->on_change_();
+                        });
 }
+
+bool Sandbox::building() const { return !spoilt() && (claiming_ || !init_ || !init_->state().ready); }
 
 InitLink& Sandbox::init() {
   if (refused_) throw refusal(refused_->cause, refused_->message);

@@ -12,16 +12,24 @@
 
 namespace pinfold::supervisor {
 
+launcher::Create create_message(const policy::Plan& plan);
+
 class Sandbox {
  public:
   /// Asks for it on behalf of whoever is at the other end of `connection`. `on_change` follows every change
   /// of state.
-  Sandbox(Helpers& helpers, const policy::Plan& plan, int connection, loop::Callback on_change);
+  Sandbox(Helpers& helpers, const policy::Plan& plan, int connection, loop::Callback on_change,
+          bool ahead = false);
   Sandbox(const Sandbox&) = delete;
   Sandbox& operator=(const Sandbox&) = delete;
   ~Sandbox();
 
+  /// Of one that was built ahead: asks the launcher whether it is still right. Until that is known it is
+  /// `building`.
+  void claim();
   [[nodiscard]] bool building() const;
+  /// Whether `init` would throw, or has nothing more to say.
+  [[nodiscard]] bool spoilt() const { return refused_ || (init_ && init_->state().settled()); }
   /// How long building may take, in seconds.
   [[nodiscard]] double patience() const;
   /// Once it is built: init, or the reason why there is none, thrown.
@@ -52,6 +60,7 @@ class Sandbox {
   std::optional<launcher::Refused> refused_;
   std::optional<InitLink> init_;
   bool destroying_ = false;
+  bool claiming_ = false;
   int releases_owed_ = 0;
 };
 

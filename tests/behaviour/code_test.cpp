@@ -39,6 +39,7 @@ TEST_P(Python, TheResultIsAReturnElseAVariableAsJsonOrText) {
            {"", nullptr}}) {
     EXPECT_EQ(value_of(py(code)), value) << code;
   }
+  EXPECT_THAT(py("return dict(z=1, a='é')")["body"], HasSubstr(R"({"z":1,"a":"é"})"));
   EXPECT_THAT(py("return 'a' * 2000000"), has({{"exit_code", 0}, {"result", nullptr}}));
   EXPECT_THAT(py("return [0] * 300000")["body"], HasSubstr("the result was dropped"));
 }
@@ -128,6 +129,9 @@ TEST_P(Javascript, HasAwaitRequireImportAndAResult) {
                        "=== module); 7"},
                       {"language", "javascript"}})),
             "é true\n");
+  const Json abrupt = js("console.log(__codeact_result = 'x'.repeat(300000)); process.exit(0)");
+  EXPECT_EQ(abrupt["stdout"]["bytes"], 300001);
+  EXPECT_EQ(abrupt["result"].dump().size(), 300002U);
   for (
       const auto& [code, value] : std::vector<std::pair<std::string, Json>>{
           {"await null; return [require('./m').y, `a\n b`, (await import('path')).sep]",
@@ -153,6 +157,7 @@ TEST_P(Javascript, AnExceptionShowsOnlyTheUsersOwnLines) {
   EXPECT_THAT(js("let a\nlet b = ;"), has({{"exception", {{"type", "SyntaxError"}, {"line", 2}}}}));
   EXPECT_THAT(js("\nsetTimeout(() => null.a, 1)"),
               has({{"exit_code", 1}, {"exception", {{"type", "TypeError"}, {"line", 2}}}}));
+  EXPECT_THAT(err(js("if (1) {")), Not(HasSubstr("})")));
   EXPECT_THAT(js("throw 'text'"), has({{"exit_code", 1}, {"exception", {{"message", "text"}}}}));
   EXPECT_THAT(js("await new Promise(() => {})"), has({{"exit_code", 1}}));
 }
@@ -186,6 +191,11 @@ TEST_P(Contexts, KeepVariablesThroughErrorsAndApartFromEachOther) {
   EXPECT_EQ(js("d = 4; throw new Error()", a)["exit_code"], 1);
   EXPECT_EQ(value_of(js("const a = 10; return [g(), K.v, d, p.sep, await echo({a})]", a)),
             R"([12, 3, 4, "/", {"a": 10}])"_j);
+  EXPECT_EQ(out(js("const crypto = require('crypto'), Buffer = 1\nfunction h() { return g() "
+                   "}\necho({}).then(() => console.log(typeof crypto.createHash)); 0",
+                   a)),
+            "function\n");
+  EXPECT_EQ(value_of(js("function g() { return 'new' }\nreturn [h(), g.name]", a)), R"(["new", "g"])"_j);
 }
 
 TEST_P(Contexts, ATimeoutSaysWhetherTheContextWasLost) {

@@ -65,6 +65,8 @@ TEST_F(Loop, WithoutReactTheResultElseTheOutputIsTheAnswer) {
             "xy");
   EXPECT_EQ(loop({code("__codeact_result = 1\n2")})["output"], "1");
   EXPECT_EQ(loop({code("print('out')")})["output"], "out\n");
+  EXPECT_EQ(loop({code("import sys; sys.stdout.write('out')")})["output"], "out");
+  EXPECT_EQ(loop({code("setTimeout(() => console.log('out'), 1)", "js")})["output"], "out\n");
   EXPECT_EQ(loop({"Just {words}."})["output"], "Just {words}.");
 }
 

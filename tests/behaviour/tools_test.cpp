@@ -83,6 +83,8 @@ TEST_P(ToolChecks, OnlyACallThatPassesEveryCheckReachesTheHost) {
                                           {"echo()", "required property 'n'"},
                                           {"echo(n='1')", "[n]"},
                                           {"echo(n=2**70)", "64 bits"},
+                                          {"echo(n=2**63)", "64 bits"},
+                                          {"echo(n=1, a={1})", "no set"},
                                           {"echo(n=1, a='x' * 2000000)", "1 MiB"},
                                           {"echo('Beijing')", "not JSON"},
                                           {"echo([1])", "a dict"},
@@ -95,6 +97,7 @@ print('{"id": 1, "tool": "echo", "arguments": {"n": 1}}')
 os.write(4, b'junk\n[]\n{"done": 1}\n{"done": {"stays": true, "exception": []}}\n{"id": [], "tool": 5}\n{"id": 77, "tool": "echo", "arguments": 1}\n')
 return 1)")),
             1);
+  EXPECT_THAT(err(js("await echo({n: 1, a: new Set()})")), HasSubstr("no Set"));
   EXPECT_TRUE(tool_calls().empty());
   EXPECT_EQ(error_from("echo(n=1)"), "none");
   EXPECT_THAT(py("", {{"tools", R"([{"name": "a", "input_schema": {"type": "strnig"}}])"_j}}),

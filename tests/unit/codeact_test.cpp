@@ -22,6 +22,7 @@ TEST(Reply, TheObjectIsFoundInProseFencesAndAfterStrayBraces) {
     EXPECT_EQ(acted_on(reply), "python:d = {'}': \"{\"}") << reply.substr(0, 80);
   }
   EXPECT_EQ(acted_on("{\"type\": \"code\", \"code\": \"a\n\tb\"}"), "python:a\n\tb");
+  EXPECT_EQ(acted_on(R"({"type": "code", "code": "r'\d,}'", })"), R"(python:r'\d,}')");
   EXPECT_EQ(acted_on(R"({"type": "final", "output": {"type": "code", "code": "1"}})"),
             R"(answer:{"code":"1","type":"code"})");
 }
@@ -48,7 +49,8 @@ TEST(Schema, ChecksTheKeywordsOfEachDraft) {
       [{"type": "string"}, "1", 1], [{"type": "integer"}, 1, "1"], [{"type": "boolean"}, true, 1], [{"type": "object"}, {}, []], [{"type": ["array", "null"]}, null, {}],
       [{"enum": [1, "a"]}, 1, "1"], [{"const": 0}, 0, false], [{"exclusiveMinimum": 0}, 0.5, 0], [{"maxLength": 1}, "é", "ab"], [{"pattern": "^\\d+$"}, "12", "1a"],
       [{"properties": {"pattern": {"type": "integer"}, "id": {"type": "string"}}}, {"pattern": 1}, {"id": 1}], [{"additionalProperties": false}, {}, {"a": 1}],
-      [{"anyOf": [{"type": "string", "format": "date"}, {"type": "null"}]}, "soon", 1], [{"uniqueItems": true}, [1, 2], [1, 1]],
+      [{"anyOf": [{"type": "string", "format": "date"}, {"type": "null"}]}, "soon", 1], [{"uniqueItems": true}, [1, "1", [1], {"a": 1}, {"a": 2}], [{"a": 1}, {"a": 1.0}]],
+      [{"maxLength": 2}, "ab", "\u0000ab"], [{"multipleOf": 0.01}, 19.99, 19.995], [{"pattern": "^[\\u4e00-\\u9fa5]$"}, "京", "a"],
       [{"prefixItems": [{"type": "string"}], "items": false}, ["a"], ["a", 1]], [{"dependentRequired": {"a": ["b"]}}, {"a": 1, "b": 1}, {"a": 1}],
       [{"$ref": "#/$defs/n", "maximum": 5, "$defs": {"n": {"type": "integer"}}}, 5, 6], [{"not": {"pattern": "a"}}, "b", "a"],
       [{"type": "object", "properties": {"next": {"$ref": "#"}}}, {"next": {"next": {}}}, {"next": {"next": 1}}]])"_j) {
@@ -72,7 +74,7 @@ TEST(Schema, NoSchemaOrValueOverflowsTheStackOrTakesLong) {
   std::vector<int> numbers(100'000);
   std::iota(numbers.begin(), numbers.end(), 0);
   EXPECT_EQ(fault(R"({"items": {"type": "integer"}})"_j, numbers), "fits");
-  EXPECT_THAT(fault(R"({"uniqueItems": true})"_j, numbers), HasSubstr("too many steps"));
+  EXPECT_EQ(fault(R"({"uniqueItems": true})"_j, numbers), "fits");
   Json deep = 1;
   for (int depth = 0; depth < 60; ++depth) deep = Json::array({deep});
   EXPECT_THAT(fault(R"({"type": "array", "items": {"anyOf": [{"$ref": "#"}, {"$ref": "#"}]}})"_j, deep),

@@ -1,0 +1,114 @@
+#include "isolation/launcher/survey.hpp"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/files.hpp"
+#include "isolation/grants.hpp"
+#include "isolation/launcher/host_trees.hpp"
+#include "isolation/launcher/root.hpp"
+#include "isolation/launcher/users.hpp"
+
+namespace pinfold::launcher {
+namespace {
+
+/// An inode's number can be used again, so its birth counts too. A folder's content does not.
+void note_file(std::string& notes, int dir, const std::string& path, int flags) {
+  struct statx file{};
+  if (::statx(dir, path.c_str(), flags | AT_STATX_DONT_SYNC, STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID,
+              &file) != 0)
+    return notes.push_back(static_cast<char>(errno));
+  const statx_timestamp time =
+      S_ISDIR(file.stx_mode) && (file.stx_mask & STATX_BTIME) != 0 ? file.stx_btime : file.stx_ctime;
+  const std::array<std::uint64_t, 8> facts{file.stx_mnt_id,
+                                           file.stx_dev_minor,
+                                           file.stx_ino,
+                                           file.stx_mode,
+                                           file.stx_uid,
+                                           file.stx_gid,
+                                           static_cast<std::uint64_t>(time.tv_sec),
+                                           time.tv_nsec};
+  notes.append(reinterpret_cast<const char*>(facts.data()), sizeof facts);
+}
+
+/// Empty if there is nothing at `path`.
+base::Fd note_cached(std::string& notes, const std::string& path, std::uint64_t flags = 0) {
+  const open_how how{.flags = O_PATH | O_CLOEXEC | flags, .resolve = RESOLVE_CACHED | RESOLVE_NO_MAGICLINKS};
+  base::Fd file(static_cast<int>(::syscall(SYS_openat2, AT_FDCWD, path.c_str(), &how, sizeof how)));
+  if (!file && errno != ENOENT && errno != ENOTDIR)
+    throw base::Failure(errno, "look, without waiting, at", path);
+  file ? note_file(notes, file.get(), "", AT_EMPTY_PATH) : notes.push_back('-');
+  return file;
+}
+
+/// Returns where it leads.
+std::string note_callers_path(std::string& notes, const std::string& path) {
+  const base::Fd file = note_cached(notes, path);
+  if (!file) throw base::Failure(ENOENT, "open", path);
+  std::string real = base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(file.get()));
+  notes += real;
+  return real;
+}
+
+/// Each step from `folder` down to `path`, and what that leads to.
+void note_steps(std::string& notes, const std::string& folder, const std::string& path) {
+  for (std::size_t end = folder.size(); end < path.size();) {
+    end = path.find('/', end + 1);
+    if (!note_cached(notes, path.substr(0, end), O_NOFOLLOW)) return;
+  }
+  note_cached(notes, path);
+}
+
+}  // namespace
+
+const std::vector<std::string>& Surveyor::mounts() {
+  pollfd changed{mount_table_.get(), POLLPRI, 0};
+  if (mount_table_ && ::poll(&changed, 1, 0) == 0) return mounts_;
+  mount_table_.reset();
+  base::Fd table = base::open_at(AT_FDCWD, "/proc/self/mountinfo", O_RDONLY);
+  mounts_ = base::split(base::read_all(table.get(), "mountinfo"), '\n');
+  mount_table_ = std::move(table);
+  return mounts_;
+}
+
+std::string Surveyor::survey(const Shared& shared, const Create& request, const Grant& grant,
+                             const base::Caller& caller) {
+  std::string notes;
+  std::vector<std::string> shown;
+  {
+    std::optional<ActingAs> acting;
+    if (shared.privileged && caller.uid != 0) acting.emplace(caller);
+    if (request.workspace) shown.push_back(note_callers_path(notes, *request.workspace));
+    for (const std::string& path : request.read_only_paths) shown.push_back(note_callers_path(notes, path));
+  }
+  std::vector<std::string> covered = shared.hidden_paths;
+  std::ranges::copy(anchored(grant, grant.hidden_paths, ""), std::back_inserter(covered));
+  for (const std::string& folder : shown)
+    std::ranges::copy(anchored(grant, grant.hidden_paths, folder), std::back_inserter(covered));
+  if (request.workspace) std::ranges::copy(protected_around(grant, shown[0]), std::back_inserter(covered));
+  if (request.image) note_cached(notes, shown.emplace_back(image_path(shared, *request.image)));
+  shown.insert(shown.end(), kSystemFolders.begin(), kSystemFolders.end());
+  for (const std::string& folder : shown) {
+    for (const std::string& path : covered) {
+      if (base::is_within(path, folder)) note_steps(notes, folder, path);
+    }
+  }
+  // When the host replaces one of these, the kernel takes the sandbox's own off it.
+  for (const char* path : {"/etc/passwd", "/etc/group", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf"})
+    note_file(notes, AT_FDCWD, path, 0);
+  for (const std::string& line : mounts()) {
+    std::string_view point = line;  // id parent device root point ..., with escapes for odd characters
+    for (int field = 0; field < 4; ++field) point.remove_prefix(point.find(' ') + 1);
+    point = point.substr(0, point.find(' '));
+    const auto related = [&](const std::string& folder) {
+      return base::is_within(point, folder) || base::is_within(folder, point);
+    };
+    if (point.find('\\') != std::string_view::npos || std::ranges::any_of(shown, related)) notes += line;
+  }
+  return notes;
+}
+
+}  // namespace pinfold::launcher
