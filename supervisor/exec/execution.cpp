@@ -217,7 +217,7 @@ Task<bool> Execution::interrupt(InitLink& keeper) {
 
 Task<void> Execution::run_on(InitLink& init) {
   if (lasting_) observed_.generation = lasting_->revive();
-  const Reading before = read_counters();
+  const Reading before = fresh_ && fresh_->baseline ? *fresh_->baseline : read_counters();
   dispatch(init);
   const Clock::time_point start = Clock::now();
   const std::function<bool()> settled = [&init] { return init.state().settled(); };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include <fmt/format.h>
 
@@ -13,9 +14,12 @@ namespace pinfold::supervisor {
 Params::Params(Json object, std::string_view known, std::string prefix)
     : object_(object.is_null() ? Json::object() : std::move(object)), prefix_(std::move(prefix)) {
   if (!object_.is_object()) invalid(fmt::format("params must be an object, not {}", object_.type_name()));
-  const std::vector<std::string> keys = base::split(known, ' ');
+
   for (const auto& item : object_.items()) {
-    if (std::ranges::count(keys, item.key()) > 0) continue;
+    if (std::ranges::any_of(std::views::split(known, ' '),
+                            [&](const auto& key) { return std::ranges::equal(key, item.key()); }))
+      continue;
+    const std::vector<std::string> keys = base::split(known, ' ');
     invalid(
         fmt::format("unknown parameter '{}{:.100}'; {}", prefix_, item.key(),
                     keys.empty() ? "there are none" : fmt::format("known are {}", fmt::join(keys, ", "))));
@@ -32,7 +36,10 @@ void Params::wrong(const std::string& key, std::string_view expected, const Json
       quoted ? found.dump() : fmt::format("{} {}", found.is_structured() ? "an" : "a", found.type_name())));
 }
 
-Json Params::take(const std::string& key) { return std::move(object_[key]); }
+Json Params::take(const std::string& key) {
+  const auto found = object_.find(key);
+  return found == object_.end() ? Json() : std::move(*found);
+}
 
 std::optional<std::string> Params::text(const std::string& key) {
   Json value = take(key);

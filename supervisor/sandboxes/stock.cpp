@@ -81,8 +81,9 @@ Fresh::Fresh(Helpers& helpers, std::shared_ptr<const policy::Plan> plan, int con
       sandbox(
           helpers, *plan, connection,
           [this, plan, preload = std::move(preload)] {
-            if (preload && !channel && !sandbox.building() && !sandbox.spoilt())
-              start_interpreter(*plan, *preload);
+            if (!channel && !baseline && !sandbox.building() && !sandbox.spoilt()) {
+              preload ? start_interpreter(*plan, *preload) : (void)baseline.emplace(sandbox.read());
+            }
             on_change();
           },
           true) {}

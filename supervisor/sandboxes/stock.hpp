@@ -35,6 +35,8 @@ class Fresh {
   std::optional<CodeChannel> channel;
   /// Of an interpreter that is running already.
   std::optional<Pipes> pipes;
+  /// Its counters, if they were read ahead and nothing has run since.
+  std::optional<Reading> baseline;
 
  private:
   void start_interpreter(const policy::Plan& plan, const policy::Texts& preload);

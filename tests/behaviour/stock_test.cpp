@@ -44,7 +44,7 @@ TEST_P(Stock, AFreshRequestSeesNothingOfAnothersFilesProcessesPortsOrCounters) {
       R"sh(ls -A /tmp /dev/shm /var/tmp ~ | grep -c left; pgrep -c sleep; awk '/lo:/ {print $2}' /proc/net/dev; wc -l </proc/net/tcp; wc -l </proc/sysvipc/shm)sh";
   const std::string litter =
       R"sh(touch /tmp/left /dev/shm/left /var/tmp/left ~/left; sleep 9 & ipcmk -M 1 >/dev/null
-python3 -c 'import socket as s; b = b"x" * (99 << 20); l = s.create_server(("", 80)); s.create_connection(("localhost", 80))'
+python3 -c 'import socket as s; b = b"x" * (99 << 20); l = s.create_server(("", 80)); c = s.create_connection(("localhost", 80)); l.accept()'
 )sh";
   prime();
   for (int round = 0; round < 3; ++round) {
