@@ -27,7 +27,8 @@ def chart(milliseconds: dict[str, float]) -> str:
         return round(270 + 130 * math.log10(max(value, 0.5) / 0.5))
 
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 {height}" font-family="sans-serif" font-size="13">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 {height}"',
+        '  font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
         '<text x="12" y="22" font-weight="bold">Median time to run /bin/true, in ms (log scale)</text>',
     ]

@@ -99,15 +99,15 @@ def code(programs: Path, rounds: int) -> list[bool]:
                 f"{title}, stock empty": functools.partial(cold.run, **request),
             }
 
-        light = {
+        light: Jobs = {
             "bare python3 -c pass": functools.partial(spawn, PYTHON, "-c", "pass"),
             **both("code: pass", "pass"),
         }
-        numpy = {
+        numpy: Jobs = {
             "bare python3, numpy": functools.partial(spawn, PYTHON, "-c", "import numpy"),
             **both("code: numpy", "import numpy"),
         }
-        node = {
+        node: Jobs = {
             "bare node -e 0": functools.partial(spawn, shutil.which("node") or "node", "-e", "0"),
             **both("JavaScript: 0", "0", "js"),
         }
