@@ -20,7 +20,8 @@ Json parse_line(std::string_view line) {
   };
   const bool maybe_deep = std::ranges::count(line, '[') + std::ranges::count(line, '{') > kMaxDepth;
   Json record = Json::parse(line, maybe_deep ? shallow : nullptr, false);
-  return record.is_object() ? record : Json();
+  if (!record.is_object()) record = nullptr;
+  return record;
 }
 
 const Json& member(const Json& object, const char* key) {

@@ -72,7 +72,7 @@ class AdminLine {
   }
 
   void define_audit(Command root) {
-    Command parent = root.add("audit", "Verify, search or report on the log", {}, kAuditExamples);
+    const Command parent = root.add("audit", "Verify, search or report on the log", {}, kAuditExamples);
     add_state_dir(parent);
     add_evidence(add(parent, "verify", "Find the first record that was altered; exits with 1 if there is one",
                      audit_verify),

@@ -112,6 +112,9 @@ class Explanation {
     if (limits.scratch_bytes)
       add("scratch", base::format_size(*limits.scratch_bytes), "scratch",
           asked_.limits.scratch_bytes.has_value());
+    if (limits.file_bytes)
+      add("file_size", base::format_size(*limits.file_bytes), "file_size",
+          asked_.limits.file_bytes.has_value());
     add("capture", base::format_size(plan_.head_bytes) + " from each end", "capture");
     add("save", base::format_size(plan_.save_bytes), "save", asked_.capture.save_bytes.has_value());
     add("body_chars", std::to_string(plan_.max_chars), "body_chars");

@@ -172,7 +172,7 @@ void Link::dispatch(Json message) {
   changed_.notify_all();
 }
 
-void Link::serve(const Call& call, const Json& message) noexcept {
+void Link::serve(const Call& call, const Json& message) {
   constexpr std::size_t kMaxErrorBytes = 64 << 10;
   if (!find(call.id)) return;  // It ended while this waited for a thread.
   Json reply{{"id", message.value("id", Json())}};

@@ -55,7 +55,7 @@ class Link {
   void dispatch(Json message);
   void answer(const Json& message);
   /// On a worker: a tool's call, or the model's turn.
-  void serve(const Call& call, const Json& message) noexcept;
+  void serve(const Call& call, const Json& message);
   std::shared_ptr<Call> find(const Json& id);
   void fail_all(const std::string& reason);
 

@@ -31,6 +31,7 @@ void put_sandbox_keys(Json& json, const Request& request) {
   put(json["limits"], "memory_bytes", request.limits.memory_bytes);
   put(json["limits"], "pids", request.limits.pids);
   put(json["limits"], "scratch_bytes", request.limits.scratch_bytes);
+  put(json["limits"], "file_bytes", request.limits.file_bytes);
   if (!request.labels.empty()) json["labels"] = request.labels;
 }
 
@@ -105,7 +106,8 @@ std::optional<std::string> json_text_in(const Json& object, const char* key) {
 
 Limits read_limits(const Json& json) {
   return {get<double>(json, "cpus"), get<std::uint64_t>(json, "memory_bytes"),
-          get<std::uint64_t>(json, "pids"), get<std::uint64_t>(json, "scratch_bytes")};
+          get<std::uint64_t>(json, "pids"), get<std::uint64_t>(json, "scratch_bytes"),
+          get<std::uint64_t>(json, "file_bytes")};
 }
 
 Enforced read_enforced(const Json& parent) {

@@ -50,7 +50,8 @@ struct Program {
   std::vector<std::string> env;
   /// If not empty, the command may write only to scratch space: Landlock holds it to that, with this filter.
   base::Filter deny_writes;
-  static auto fields(auto& m) { return std::tie(m.argv, m.env, m.deny_writes); }
+  std::optional<std::uint64_t> file_bytes;
+  static auto fields(auto& m) { return std::tie(m.argv, m.env, m.deny_writes, m.file_bytes); }
 };
 
 /// Descriptors: the `Program`, stdout, stderr, then if flagged stdin, the script, which becomes 3, and
@@ -84,7 +85,8 @@ struct WriteFile {
   std::string path;
   std::optional<std::uint64_t> offset;
   std::optional<std::uint32_t> mode;
-  static auto fields(auto& m) { return std::tie(m.place, m.path, m.offset, m.mode); }
+  std::optional<std::uint64_t> file_bytes;
+  static auto fields(auto& m) { return std::tie(m.place, m.path, m.offset, m.mode, m.file_bytes); }
 };
 
 /// Makes the sandbox a lasting one. Answered by `Halted`. Then come only the three requests below.

@@ -61,7 +61,11 @@ void choose_limits(const Profile& profile, const HostGaps& gaps, Plan& plan) {
   plan.limits.memory_bytes = choose_limit("limits.memory_bytes", "memory", asked.memory_bytes,
                                           profile.memory_bytes, gaps.memory, plan);
   plan.limits.pids = choose_limit("limits.pids", "pids", asked.pids, profile.pids, gaps.pids, plan);
+  const std::uint64_t file_bytes =
+      within_ceiling("limits.file_bytes", asked.file_bytes, profile, "file_size", profile.file_bytes);
+  if (file_bytes != UINT64_MAX) plan.limits.file_bytes = file_bytes;
   if (plan.backend == Backend::kNative) return;
+
   // Scratch pages count against the memory limit, and cannot be reclaimed.
   const std::uint64_t memory = plan.limits.memory_bytes.value_or(profile.memory_bytes.default_value);
   const std::uint64_t scratch =

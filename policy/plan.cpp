@@ -130,6 +130,7 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
   };
   if (adds(was.hidden_paths, is.hidden_paths)) deny(is, "hidden_paths", "hides more");
   if (adds(was.protected_paths, is.protected_paths)) deny(is, "protected_paths", "protects more");
+  if (again.limits.file_bytes && !had.file_bytes) deny(is, "file_size", "limits the size of files");
   if (is.writes == Permission::kDeny && was.writes != Permission::kDeny) deny(is, "writes", "denies writes");
   // The launcher judged the workspace by where its links led, which is not known here.
   if (sandbox.request.workspace && std::ranges::any_of(was.workspaces, [&](const std::string& root) {
@@ -197,7 +198,8 @@ Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandb
       {"workspace", request.workspace.has_value()},
       {"read_only_paths", !request.read_only_paths.empty()},
       {"network", request.network.has_value()},
-      {"limits", limits.cpus || limits.memory_bytes || limits.pids || limits.scratch_bytes}};
+      {"limits",
+       limits.cpus || limits.memory_bytes || limits.pids || limits.scratch_bytes || limits.file_bytes}};
   for (const auto& [name, given] : fixed) {
     if (given)
       throw Error(ErrorCode::kInvalidRequest,

@@ -110,6 +110,7 @@ struct Profile {
   Limit<std::uint64_t> pids{512, 512};
   /// A default that does not fit in the memory limit gives way to half of that.
   Limit<std::uint64_t> scratch_bytes{UINT64_MAX};
+  Limit<std::uint64_t> file_bytes{UINT64_MAX};
   Limit<std::uint64_t> capture_bytes{256 << 10};
   Limit<std::uint64_t> save_bytes{0};
   Limit<std::uint64_t> body_chars{50'000};
@@ -126,8 +127,9 @@ struct Profile {
                     m.writes, m.rules, m.tools, m.tool_calls, m.interpreters, m.preload, m.approvers,
                     m.approval_seconds, m.workspaces, m.workspace_aliases, m.read_only_paths,
                     m.real_read_only_paths, m.hidden_paths, m.protected_paths, m.images, m.env, m.network,
-                    m.timeout_seconds, m.cpus, m.memory_bytes, m.pids, m.scratch_bytes, m.capture_bytes,
-                    m.save_bytes, m.body_chars, m.preview_chars, m.concurrency, m.sandboxes, m.lines);
+                    m.timeout_seconds, m.cpus, m.memory_bytes, m.pids, m.scratch_bytes, m.file_bytes,
+                    m.capture_bytes, m.save_bytes, m.body_chars, m.preview_chars, m.concurrency, m.sandboxes,
+                    m.lines);
   }
 
   /// 0 if the key was left out.

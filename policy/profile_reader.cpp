@@ -295,6 +295,7 @@ class ProfileReader {
     read_limit("memory", profile_.memory_bytes, size_from(base::kMemoryBytes.least));
     read_limit("pids", profile_.pids, ranged(base::parse_count, base::kPids));
     read_limit("scratch", profile_.scratch_bytes, size_from(base::kScratchBytes.least));
+    read_limit("file_size", profile_.file_bytes, size_from(base::kFileBytes.least));
     read_limit("capture", profile_.capture_bytes, size_from(0));
     read_limit("save", profile_.save_bytes, size_from(0));
     read_limit("body_chars", profile_.body_chars, ranged(base::parse_count, kAnyCount));

@@ -23,3 +23,11 @@ add_dependencies(pinfold-tests pinfold probe codeact-examples)
 gtest_discover_tests(pinfold-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 180)
 
 pinfold_has_heavy_headers(pinfold-tests)
+
+if(NOT PINFOLD_SANITIZE)
+  set(on_v2 "On/Limits.*:On/Endings.*Kill*:On/Endings.TheMain*:On/Endings.Stopping*:On/Stock.AFresh*:On/Stock.AWorkspace*")
+  add_test(NAME CgroupV2.InAVirtualMachine
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/vm/run.sh ${PROJECT_BINARY_DIR}
+                   ${PROJECT_SOURCE_DIR}/build/images/pinfold-base:local "${on_v2}:Native.ACommandThat*-*/docker")
+  set_tests_properties(CgroupV2.InAVirtualMachine PROPERTIES RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 1200)
+endif()

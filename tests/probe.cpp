@@ -1,8 +1,10 @@
 // probe NAME: makes one system call in the current folder, and prints "ok" or the name of its errno.
 
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/netlink.h>
 #include <linux/openat2.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/ptrace.h>
@@ -11,8 +13,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstddef>
 #include <cstdio>
 #include <cstring>
 #include <map>
@@ -45,9 +49,20 @@ long open_by_openat2() {
 
 int plain_file() { return ::open("plain", O_CREAT | O_WRONLY, 0644); }
 
+/// Becomes that program, on what looks like a kernel with no Landlock.
+int without_landlock(char** argv) {
+  std::array<sock_filter, 4> filter{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_landlock_create_ruleset, 0, 1),
+                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EOPNOTSUPP),
+                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog program{filter.size(), filter.data()};
+  return ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) == 0 ? ::execv(argv[0], argv) : 1;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
+  if (argc > 2 && std::string_view(argv[1]) == "without-landlock") return without_landlock(argv + 2);
   constexpr long kFchmodat2 = 452;
   const std::map<std::string_view, long (*)()> probes{
       {"unshare-files", []() -> long { return ::unshare(CLONE_FILES); }},

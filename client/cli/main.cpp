@@ -98,7 +98,7 @@ class CommandLine {
  public:
   /// Only `wanted` is defined in full, as defining all would take a good part of a run's time.
   std::vector<std::string>* define(Command root, std::string_view wanted) {
-    Command run_app = add(
+    const Command run_app = add(
         root, "run", "Run a command: pinfold run [OPTIONS] -- PROGRAM ARG..., or -c SCRIPT",
         [this] { return run_command(); }, kRunExamples);
     if (wanted == "run") {

@@ -49,6 +49,8 @@ void add_sandbox_options(Command app, Request& request) {
   app.value("--pids", "N", "Processes and threads [512]", limits.pids, base::parse_count);
   app.value("--scratch", "SIZE", "Room in /tmp, $HOME and the like [half the memory]", limits.scratch_bytes,
             base::parse_size);
+  app.value("--file-size", "SIZE", "The most that one file may hold [no limit]", limits.file_bytes,
+            base::parse_size);
   app.option("--label", "NAME=VALUE", "Attach a label; repeatable",
              [&](const std::string& text) { set_pair(request.labels, text, nullptr); });
 }

@@ -109,7 +109,7 @@ void explain(const ExecResult& result, const ExecRequest& request) {
     say(result.body.substr(0, result.body.find('\n')));
   }
   for (const std::string& limit : result.limits_hit)
-    say(fmt::format("the {0} limit was hit (see --{0})", limit));
+    say(fmt::format("the {0} limit was hit (see --{0})", limit == "file_size" ? "file-size" : limit));
   for (const StreamResult* stream : {&result.stdout_stream, &result.stderr_stream}) {
     if (stream->artifact)
       say(fmt::format("{} is saved as artifact {}", stream->artifact->name, stream->artifact->id));

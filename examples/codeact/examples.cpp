@@ -110,7 +110,8 @@ int main(int argc, char** argv) try {
   if (argc < 2 || !examples.contains(argv[1]) || !backend)
     throw std::runtime_error("usage: codeact-examples csv|report|weather|repair [BACKEND]");
   Client client({.program_dir = PROGRAM_DIR});
-  examples.at(argv[1])(client, *backend);
+  const auto example = examples.at(argv[1]);
+  example(client, *backend);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

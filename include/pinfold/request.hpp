@@ -17,6 +17,8 @@ struct Limits {
   std::optional<std::uint64_t> memory_bytes{};
   std::optional<std::uint64_t> pids{};
   std::optional<std::uint64_t> scratch_bytes{};
+  /// For each file that a command writes.
+  std::optional<std::uint64_t> file_bytes{};
 };
 
 /// How much of each stream is kept. The middle is counted and hashed, and lost unless it is saved.

@@ -1,6 +1,7 @@
 #include "isolation/init/files.hpp"
 
 #include <linux/magic.h>
+#include <sys/resource.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
@@ -88,6 +89,11 @@ Transferred read_file(const ReadFile& request, int pipe, const Context& context)
 }
 
 Transferred write_file(const WriteFile& request, int source, const Context& context) try {
+  // The keeper serves only this, and has every signal blocked, so a write past the limit just fails.
+  if (request.file_bytes) {
+    const rlimit limit{*request.file_bytes, *request.file_bytes};
+    base::check(::setrlimit(RLIMIT_FSIZE, &limit), "setrlimit");
+  }
   const std::string bound = enter(request.place, false, context);
   make_parents(request.path, bound);
   const base::Fd file =

@@ -1,6 +1,7 @@
 #include "isolation/init/spawn.hpp"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -22,7 +23,7 @@ struct Launch {
   const Stdio& stdio;
   const std::optional<User>& user;
   int ruleset;
-  const base::Filter& filter;
+  const Program& program;
   std::vector<std::string> candidates;
   std::vector<char*> argv;
   std::vector<char*> env;
@@ -75,11 +76,15 @@ bool take_stdio(const Stdio& stdio) {
 }
 
 bool narrow(const Launch& launch) {
+  if (const auto& bytes = launch.program.file_bytes) {
+    const rlimit limit{*bytes, *bytes};
+    if (::setrlimit(RLIMIT_FSIZE, &limit) != 0) return false;
+  }
   // Leaving uid 0 clears every capability. The raw call, as glibc's would look at init's threads.
   if (launch.user && ::syscall(SYS_setresuid, launch.user->uid, launch.user->uid, launch.user->uid) != 0)
     return false;
-  return launch.ruleset < 0 ||
-         (base::load_filter(launch.filter) && ::syscall(SYS_landlock_restrict_self, launch.ruleset, 0) == 0);
+  return launch.ruleset < 0 || (base::load_filter(launch.program.deny_writes) &&
+                                ::syscall(SYS_landlock_restrict_self, launch.ruleset, 0) == 0);
 }
 
 int in_child(void* argument) {
@@ -124,7 +129,7 @@ Spawned spawn_program(const Program& program, Stdio stdio, const std::optional<U
   Launch launch{stdio,
                 user,
                 ruleset,
-                program.deny_writes,
+                program,
                 candidates_for(program.argv[0], env),
                 pointers_to(program.argv),
                 pointers_to(env)};

@@ -60,7 +60,10 @@ void Launcher::answer_one() {
     request = base::decode<Request>(packet.bytes);
     if (std::holds_alternative<Release>(request.body)) return release(request.ticket);
     if (std::holds_alternative<Claim>(request.body)) return claim(request.ticket);
-    if (packet.fds.size() != 1) throw Failure(Cause::kInvalid, "the client's connection did not come along");
+    if (packet.fds.empty())
+      throw Failure(Cause::kBusy, "no connection came along: the launcher is out of descriptors");
+    if (packet.fds.size() != 1)
+      throw Failure(Cause::kInvalid, "more than the client's connection came along");
     if (std::holds_alternative<Identify>(request.body)) return identify(request.ticket, packet.fds[0].get());
     create(request.ticket, std::get<Create>(request.body), std::move(packet.fds[0]));
   } catch (const Failure& failure) {
@@ -170,7 +173,13 @@ void Launcher::reap() {
     if (found != sandboxes_.end()) found->second.init = 0;
     orphans_possible = orphans_possible || found == sandboxes_.end() || status != 0;
   }
-  if (orphans_possible) kill_strays(inits());
+  strays_possible_ = strays_possible_ || orphans_possible;
+  try {
+    if (strays_possible_) kill_strays(inits());
+    strays_possible_ = false;
+  } catch (const Failure&) {
+    return;  // Out of descriptors. It is tried again shortly.
+  }
 }
 
 void Launcher::reply(const Reply& message, const std::vector<int>& fds) {

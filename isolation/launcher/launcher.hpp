@@ -22,8 +22,8 @@ class Launcher {
 
   [[nodiscard]] HostReport report() const;
   [[nodiscard]] bool connected() const { return connected_; }
-  /// Whether a released sandbox is not yet gone.
-  [[nodiscard]] bool destroying() const { return !released_.empty(); }
+  /// Whether a released sandbox, or a stray process, is not yet gone.
+  [[nodiscard]] bool destroying() const { return !released_.empty() || strays_possible_; }
 
   [[nodiscard]] std::set<pid_t> inits() const;
 
@@ -64,6 +64,7 @@ class Launcher {
   Setup setup_;
   int supervisor_;
   bool connected_ = true;
+  bool strays_possible_ = false;
   Shared shared_;
   Cgroups cgroups_;
   std::map<std::uint64_t, Sandbox> sandboxes_;

@@ -37,18 +37,27 @@ void note_file(std::string& notes, int dir, const std::string& path, int flags) 
 /// Empty if there is nothing at `path`.
 base::Fd note_cached(std::string& notes, const std::string& path, std::uint64_t flags = 0) {
   const open_how how{.flags = O_PATH | O_CLOEXEC | flags, .resolve = RESOLVE_CACHED | RESOLVE_NO_MAGICLINKS};
-  base::Fd file(static_cast<int>(::syscall(SYS_openat2, AT_FDCWD, path.c_str(), &how, sizeof how)));
+  // EAGAIN also means that some mount, anywhere, changed during the walk; and sandboxes make many.
+  constexpr int kTries = 16;
+  long fd = -1;
+  for (int tries = 0; fd < 0 && tries < kTries && (tries == 0 || errno == EAGAIN); ++tries)
+    fd = ::syscall(SYS_openat2, AT_FDCWD, path.c_str(), &how, sizeof how);
+  base::Fd file(static_cast<int>(fd));
   if (!file && errno != ENOENT && errno != ENOTDIR)
     throw base::Failure(errno, "look, without waiting, at", path);
   file ? note_file(notes, file.get(), "", AT_EMPTY_PATH) : notes.push_back('-');
   return file;
 }
 
+std::string place_of(const base::Fd& file) {
+  return base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(file.get()));
+}
+
 /// Returns where it leads.
 std::string note_callers_path(std::string& notes, const std::string& path) {
   const base::Fd file = note_cached(notes, path);
   if (!file) throw base::Failure(ENOENT, "open", path);
-  std::string real = base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(file.get()));
+  std::string real = place_of(file);
   notes += real;
   return real;
 }
@@ -86,8 +95,14 @@ std::string Surveyor::survey(const Shared& shared, const Create& request, const 
   }
   std::vector<std::string> covered = shared.hidden_paths;
   std::ranges::copy(anchored(grant, grant.hidden_paths, ""), std::back_inserter(covered));
-  for (const std::string& folder : shown)
-    std::ranges::copy(anchored(grant, grant.hidden_paths, folder), std::back_inserter(covered));
+  for (const std::string& folder : shown) {
+    for (const std::string& path : anchored(grant, grant.hidden_paths, folder)) {
+      if (!base::is_within_any(path, grant.workspaces)) continue;
+      covered.push_back(path);
+      // A link that is not shown itself may lead to something that is.
+      if (const base::Fd target = note_cached(notes, path)) covered.push_back(place_of(target));
+    }
+  }
   if (request.workspace) std::ranges::copy(protected_around(grant, shown[0]), std::back_inserter(covered));
   if (request.image) note_cached(notes, shown.emplace_back(image_path(shared, *request.image)));
   shown.insert(shown.end(), kSystemFolders.begin(), kSystemFolders.end());

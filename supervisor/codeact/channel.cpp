@@ -31,24 +31,24 @@ base::Fd make_stream(base::Fd& other_end) {
 
 std::vector<std::string> interpreter_argv(Language language, const std::string& interpreter,
                                           const std::optional<std::vector<std::string>>& preload) {
-  const std::string modules = Json(preload.value_or(std::vector<std::string>{})).dump();
+  const std::vector<std::string> modules = preload.value_or(std::vector<std::string>{});
   if (language == Language::kJavascript)
     return {interpreter, "-e",
             fmt::format("require('vm').runInThisContext(require('fs').readFileSync('/dev/fd/3', 'utf8'), "
                         "'<pinfold>')({})",
-                        modules)};
-  const std::string boot = "exec(compile(__import__('os').pread(3, 65536, 0), '<pinfold>', 'exec'), {";
-  std::vector<std::string> argv{interpreter, "-u", "-X", "utf8", "-c", boot + "})"};
-  // One that is started ahead also gets the way to start anew.
-  if (preload)
-    argv.back() =
-        fmt::format("{}'PRELOAD': {}, 'COLD_ARGV': {}}})", boot, modules, Json(argv).dump(-1, ' ', false));
+                        Json(modules).dump())};
+  // Not by -c, with which Python 3.13 imports a module from the workspace before the loader's first line.
+  std::vector<std::string> argv{interpreter, "-u", "-X", "utf8", "/dev/fd/3"};
+  if (preload) argv.emplace_back("ahead");
+  argv.insert(argv.end(), modules.begin(), modules.end());
   return argv;
 }
 
 std::string_view loader_for(Language language) {
-  static_assert(kPythonLoader.size() < 65536);
-  return language == Language::kPython ? kPythonLoader : kJavascriptLoader;
+  // In a namespace of its own, so that __main__ is left to the code.
+  static const std::string kPython =
+      fmt::format("exec(compile({}, '<pinfold>', 'exec'), {{}})\n", Json(kPythonLoader).dump());
+  return language == Language::kPython ? kPython : kJavascriptLoader;
 }
 
 CodeChannel::CodeChannel() : connection_(make_stream(other_end_), *this) {

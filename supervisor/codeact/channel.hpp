@@ -42,6 +42,7 @@ class CodeChannel final : public Connection::Handler {
   void listen(Listener listener);
   /// First delivers what has arrived.
   void stop_listening();
+  void forget_listener() noexcept { listener_ = {}; }
   void resume() { connection_.resume(); }
   /// Each follows a space, which a loader can wait for without taking the message.
   void send(const Json& message);

@@ -38,7 +38,7 @@ CodeRun::CodeRun(Services& services, Requester& requester, const policy::Plan& p
 }
 
 CodeRun::~CodeRun() {
-  if (channel_ != nullptr) channel_->listen({});
+  if (channel_ != nullptr) channel_->forget_listener();
 }
 
 void CodeRun::hear(ParsedLine message, std::string_view line) {

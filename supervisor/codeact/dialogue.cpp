@@ -11,21 +11,26 @@ namespace {
 
 constexpr int kMaxNesting = 32;
 
-/// From the brace that `text` starts with to its partner, or as far as that could be hoped for. Models often
-/// leave the newlines and backslashes in code unescaped, or add a last comma, so those are mended.
+/// Models often leave the newlines and backslashes in code unescaped, or add a last comma.
+void append_mended(std::string& object, char letter, bool in_string, bool escaped) {
+  if (escaped && std::string_view(R"("\/bfnrtu)").find(letter) == std::string_view::npos) object += '\\';
+  if (letter == '}' && !in_string) {
+    const std::size_t last = object.find_last_not_of(" \t\r\n");
+    if (object[last] == ',') object.resize(last);
+  }
+  const bool control = static_cast<unsigned char>(letter) < ' ';
+  object +=
+      in_string && control ? fmt::format("\\u{:04x}", static_cast<int>(letter)) : std::string(1, letter);
+}
+
+/// From the brace that `text` starts with to its partner, or as far as that could be hoped for.
 std::string balanced_start(std::string_view text) {
   std::string object;
   bool in_string = false;
   bool escaped = false;
   int depth = 0;
   for (const char letter : text) {
-    const bool control = static_cast<unsigned char>(letter) < ' ';
-    if (escaped && std::string_view(R"("\/bfnrtu)").find(letter) == std::string_view::npos) object += '\\';
-    if (const std::size_t last = letter == '}' && !in_string ? object.find_last_not_of(" \t\r\n") : 0;
-        last > 0 && object[last] == ',')
-      object.resize(last);
-    object +=
-        in_string && control ? fmt::format("\\u{:04x}", static_cast<int>(letter)) : std::string(1, letter);
+    append_mended(object, letter, in_string, escaped);
     if (letter == '"' && !escaped) in_string = !in_string;
     escaped = in_string && !escaped && letter == '\\';
     if (in_string) continue;

@@ -6,8 +6,8 @@ milliseconds and could be shadowed by a file in the workspace.
 
 import sys
 
-# The workspace is not on the path until the code runs.
-if sys.path[:1] == [""]:
+# That is this script's folder. The workspace takes its place only when the code runs.
+if not getattr(sys.flags, "safe_path", False):
     del sys.path[0]
 
 import _ast
@@ -416,21 +416,25 @@ def installation() -> object:
     return [os.stat(path).st_ctime_ns for path in (sys.executable, *sys.path) if os.path.exists(path)]
 
 
-def wait_in_stock(preload: "list[str]", cold_argv: "list[str]") -> None:
+def wait_in_stock(preload: "list[str]") -> None:
     """Until code comes. If a cold start would now behave otherwise, this process is replaced by one."""
     before = set(sys.modules)
     installed = installation()
     try:
         for name in preload:
             __import__(name)
+        loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
     except Exception:
-        installed = None
-    loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+        loaded = None
     gc.freeze()
     os.read(CHANNEL, 1)
-    shadowed = loaded and not loaded.isdisjoint(name.partition(".")[0] for name in os.listdir())
-    if shadowed or installation() != installed:
-        os.execv(sys.executable, cold_argv)
+    try:
+        names = {name.partition(".")[0] for name in os.listdir()} if loaded else set()
+        if loaded is not None and not loaded & names and installation() == installed:
+            return
+    except OSError:
+        pass
+    os.execv(sys.executable, [sys.executable, "-u", "-X", "utf8", "/dev/fd/3"])
 
 
 def leave_quickly(code: object, known_modules: "set[str]") -> None:
@@ -444,7 +448,9 @@ def leave_quickly(code: object, known_modules: "set[str]") -> None:
     files = [getattr(sys.modules.get(name), "__file__", "") for name in set(sys.modules) - known_modules]
     if "_ctypes" in sys.modules or any(str(file).endswith(".so") for file in files):
         return
-    if any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))):
+    if "freeze" in Job.current.source or any(
+        hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))
+    ):
         return
     if flush():
         os._exit((code or 0) & 0xFF)
@@ -452,21 +458,26 @@ def leave_quickly(code: object, known_modules: "set[str]") -> None:
 
 def serve() -> None:
     known_modules = set(sys.modules)
-    preload = globals().get("PRELOAD")
-    gc.freeze()  # So that collections, the last above all, pass over what was there before the code.
-    if preload is not None:
-        wait_in_stock(preload, globals()["COLD_ARGV"])
+    ahead, preload = sys.argv[1:2], sys.argv[2:]
+    sys.argv[:] = ["-c"]
+    gc.freeze()  # So that only what the code makes need be looked at afterwards.
+    if ahead:
+        wait_in_stock(preload)
     os.close(3)
     os.set_inheritable(CHANNEL, False)
     sys.path.insert(0, "")
     main.__class__ = Main
+    code = None
     try:
         for count in range(1, sys.maxsize):
             run(channel.receive(0), count)
     except SystemExit as leaving:
-        if not preload:
-            leave_quickly(leaving.code, known_modules)
-        raise
+        code = leaving.code
+    if not preload:
+        leave_quickly(code, known_modules)
+    # Or __main__ would outlast the last collection, and be emptied before its objects' finalizers ran.
+    gc.unfreeze()
+    raise SystemExit(code)
 
 
 serve()

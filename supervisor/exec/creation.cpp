@@ -18,7 +18,7 @@ loop::Task<SandboxInfo> Creation::run() {
   co_await get_approval(plan_, [this] { return decide(); }, std::move(details));
   co_await get_turn(*plan_.profile);
   throw_if_stopped();
-  services_.sandboxes.check_room(false);
+  services_.sandboxes.check_room(requester_.caller().uid, false);
   sandbox_ =
       std::make_shared<Lasting>(services_.helpers, services_.log, id(), plan_, requester_.connection());
   co_await sandbox_->build([this] { return stopped(); });

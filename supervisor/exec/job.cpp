@@ -28,7 +28,8 @@ std::pair<Json, std::optional<base::Who>> substance_of(const policy::Plan& plan)
 Job::Job(Services& services, Requester& requester, bool needs_room)
     : services_(services),
       requester_(requester),
-      place_(services.queue, requester.load(), requester.request_bytes(), needs_room) {}
+      place_(services.queue, requester.caller().uid, requester.load(), requester.request_bytes(),
+             needs_room) {}
 
 void Job::stop(Status status) {
   if (!stopped()) stopped_as_ = status;
@@ -72,7 +73,7 @@ Task<void> Job::ask(const policy::Plan& plan, Json details) {
 
 Task<void> Job::get_turn(const policy::Profile& profile) {
   if (stopped()) co_return;
-  place_.wait_for_turn(requester_.caller().uid, profile.concurrency, [this] { wakeup_.notify(); });
+  place_.wait_for_turn(profile.concurrency, [this] { wakeup_.notify(); });
   co_await wait_for([this] { return place_.running(); }, loop::kForever);
   if (!stopped() && approved_until_ && Clock::now() > *approved_until_)
     throw Error(ErrorCode::kUserRejected, "the approval expired while the call waited for its turn");

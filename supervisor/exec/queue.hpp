@@ -25,13 +25,13 @@ class Queue {
   class Place {
    public:
     /// Throws BUSY if there is no room.
-    Place(Queue& queue, Load& connection, std::size_t bytes, bool needs_room);
+    Place(Queue& queue, std::uint32_t caller, Load& connection, std::size_t bytes, bool needs_room);
     Place(const Place&) = delete;
     Place& operator=(const Place&) = delete;
     ~Place();
 
-    /// It does not start while `caller` has `most` calls running, on whatever connections.
-    void wait_for_turn(std::uint32_t caller, std::optional<std::uint64_t> most, loop::Callback on_turn);
+    /// It does not start while its caller has `most` calls running, on whatever connections.
+    void wait_for_turn(std::optional<std::uint64_t> most, loop::Callback on_turn);
     /// Gives up the turn, or the wait for one. The call still counts as in hand.
     void finish();
     [[nodiscard]] bool running() const { return running_; }
@@ -39,9 +39,9 @@ class Queue {
    private:
     friend class Queue;
     Queue& queue_;
+    Load& caller_;
     Load& connection_;
     std::size_t bytes_;
-    std::uint32_t caller_ = 0;
     std::uint64_t most_ = UINT64_MAX;
     bool running_ = false;
     loop::Callback on_turn_;
@@ -49,14 +49,14 @@ class Queue {
 
   explicit Queue(const Bounds& bounds) : max_running_(bounds.max_running), max_queued_(bounds.max_queued) {}
 
-  /// Starts what may start, oldest first.
+  /// Starts what may start: first for the caller who has least running, and then oldest first.
   void advance();
 
  private:
   std::size_t max_running_;
   std::size_t max_queued_;
   Load total_;
-  std::map<std::uint32_t, std::uint64_t> running_by_caller_;
+  std::map<std::uint32_t, Load> by_caller_;
   std::list<Place*> waiting_;
 };
 

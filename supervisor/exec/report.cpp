@@ -96,6 +96,7 @@ ExecResult judge(const policy::Plan& plan, const Observed& observed) {
   result.error_code = error_code_of(result);
   if (observed.reading.oom_kills > 0) result.limits_hit.emplace_back("memory");
   if (observed.reading.refused_forks > 0) result.limits_hit.emplace_back("pids");
+  if (result.signal == SIGXFSZ && plan.limits.file_bytes) result.limits_hit.emplace_back("file_size");
   return result;
 }
 

@@ -17,7 +17,7 @@ constexpr std::size_t kLongestInlineScript = 100'000;
 
 init::Program program_of(const policy::Plan& plan, const SpawnOptions& options, bool script_on_fd) {
   const ExecRequest& request = plan.request;
-  init::Program program{.argv = request.argv};
+  init::Program program{.argv = request.argv, .file_bytes = plan.limits.file_bytes};
   if (request.command)
     program.argv = {"/bin/sh", "-c", "--", script_on_fd ? ". /dev/fd/3" : *request.command};
   if (request.code) program.argv = interpreter_argv(*request.language, *request.interpreter, options.preload);

@@ -106,6 +106,7 @@ loop::Task<init::Transferred> Transfer::write(init::WriteFile request, std::stri
   // Beforehand. If the write fails, a refusal with the same id follows.
   services_.log.require("file.write", id(), [&] { return record(request.path, details); });
   request.place = place();
+  request.file_bytes = plan_.limits.file_bytes;
   keeper->send(request, {base::memory_file(bytes).get()});
   // Not cut short by a cancel: the chunk is being written, and the next must not overtake it.
   const bool in_time =

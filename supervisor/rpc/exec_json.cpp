@@ -19,7 +19,8 @@ Json limits_json(const Limits& limits) {
   return {{"cpus", or_null(limits.cpus)},
           {"memory_bytes", or_null(limits.memory_bytes)},
           {"pids", or_null(limits.pids)},
-          {"scratch_bytes", or_null(limits.scratch_bytes)}};
+          {"scratch_bytes", or_null(limits.scratch_bytes)},
+          {"file_bytes", or_null(limits.file_bytes)}};
 }
 
 Json stream_json(StreamResult stream) {
@@ -41,7 +42,7 @@ std::string sandbox_keys_and(std::string_view others) {
 
 template <class Request>
 void read_sandbox_keys(Params& params, Request& request) {
-  Params limits = params.object("limits", "cpus memory_bytes pids scratch_bytes");
+  Params limits = params.object("limits", "cpus memory_bytes pids scratch_bytes file_bytes");
   request.backend = params.choice<Backend>("backend");
   request.profile = params.text("profile");
   request.image = params.text("image");
@@ -49,7 +50,7 @@ void read_sandbox_keys(Params& params, Request& request) {
   request.read_only_paths = params.texts("read_only_paths").value_or(std::vector<std::string>{});
   request.network = params.choice<Network>("network");
   request.limits = {limits.number("cpus"), limits.count("memory_bytes"), limits.count("pids"),
-                    limits.count("scratch_bytes")};
+                    limits.count("scratch_bytes"), limits.count("file_bytes")};
 }
 
 std::vector<Tool> read_tools(Params& params) {
@@ -141,8 +142,10 @@ ExecParams read_exec_params(Json object) {
   request.command = params.text("command");
   request.argv = std::move(argv).value_or(std::vector<std::string>{});
   request.code = params.text("code");
-  if (const auto name = params.text("language"); name && !(request.language = language_named(*name)))
-    invalid(fmt::format("language must be python or javascript, not '{:.40}'", *name));
+  if (const auto name = params.text("language")) {
+    request.language = language_named(*name);
+    if (!request.language) invalid(fmt::format("language must be python or javascript, not '{:.40}'", *name));
+  }
   request.interpreter = params.text("interpreter");
   request.reset_context = params.flag("reset_context");
   request.stdin_data = params.bytes("stdin", "stdin_base64");

@@ -67,7 +67,7 @@ void sandbox_borrow(Session& session, Call call) {
                 "writes 'deny' needs Landlock, which this sandbox does not have: add landlock to the "
                 "kernel's lsm= list");
   }
-  registry.check_room(true);
+  registry.check_room(session.caller().uid, true);
   const std::string id = random_id();
   session.services().log.require("sandbox.borrow", id, [&] {
     Json record = session.record({{"sandbox", handle.sandbox->id()},

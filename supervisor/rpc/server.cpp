@@ -11,6 +11,7 @@
 #include "supervisor/errors.hpp"
 #include "supervisor/ids.hpp"
 #include "supervisor/rpc/session.hpp"
+#include "supervisor/shares.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -80,6 +81,7 @@ void Server::add(base::Fd connection) {
   const auto session = std::make_shared<Session>(services_, std::move(connection), [this, number] {
     sessions_.erase(number);
     strangers_.erase(number);
+    admitted_.erase(number);
     stop_if_done();
   });
   sessions_[number] = session;
@@ -99,14 +101,24 @@ void Server::on_identified(std::uint64_t number, const launcher::Reply& reply) {
     turn_away(session,
               {ErrorCode::kPolicyDenied, fmt::format("the policy does not admit uid {}", caller.uid)},
               &caller);
-  } else if (sessions_.size() - strangers_.size() > kMaxConnections) {
-    turn_away(session, {ErrorCode::kBusy, fmt::format("the daemon has {} connections", kMaxConnections)},
+  } else if (!has_share(connections_of(caller.uid), sessions_.size() - strangers_.size() - 1,
+                        kMaxConnections)) {
+    turn_away(session,
+              {ErrorCode::kBusy,
+               fmt::format("the daemon has room for {} connections, and none for another of yours",
+                           kMaxConnections)},
               &caller);
   } else {
+    admitted_[number] = caller.uid;
     return session.admit(caller);
   }
   strangers_.insert(number);
   if (strangers_.size() > kMaxStrangers) session.on_hang_up();
+}
+
+std::size_t Server::connections_of(std::uint32_t uid) const {
+  return static_cast<std::size_t>(
+      std::ranges::count_if(admitted_, [uid](const auto& entry) { return entry.second == uid; }));
 }
 
 void Server::turn_away(Session& session, const Error& reason, const policy::Caller* caller) {

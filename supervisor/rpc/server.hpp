@@ -34,11 +34,14 @@ class Server {
   void turn_away(Session& session, const Error& reason, const policy::Caller* caller);
   void note_unrecorded_strangers();
   void stop_if_done();
+  [[nodiscard]] std::size_t connections_of(std::uint32_t uid) const;
 
   Services services_;
   loop::Watch listener_;
   loop::Timer timer_;
   std::map<std::uint64_t, std::shared_ptr<Session>> sessions_;
+  /// Each one's uid.
+  std::map<std::uint64_t, std::uint32_t> admitted_;
   /// Sessions that are only waiting to be told no.
   std::set<std::uint64_t> strangers_;
   /// Of the present minute's allowance of records about strangers; and how many have had none.

@@ -4,6 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "supervisor/shares.hpp"
+
 namespace pinfold::supervisor {
 namespace {
 
@@ -14,8 +16,11 @@ constexpr std::size_t kClosedRemembered = 4096;
 
 }  // namespace
 
-void Registry::check_room(bool for_borrowing) const {
-  if (handles_.size() >= kMaxHandles || (!for_borrowing && sandboxes_ >= kMaxSandboxes)) {
+void Registry::check_room(std::uint32_t owner, bool for_borrowing) const {
+  const auto own = static_cast<std::size_t>(
+      std::ranges::count_if(handles_, [owner](const auto& entry) { return entry.second.owner == owner; }));
+  if (!has_share(own, handles_.size(), kMaxHandles) ||
+      (!for_borrowing && !has_share(own, sandboxes_, kMaxSandboxes))) {
     throw Error(ErrorCode::kBusy,
                 fmt::format("the daemon has {} lasting sandboxes and {} handles: close some", sandboxes_,
                             handles_.size()));

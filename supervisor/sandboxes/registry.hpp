@@ -23,7 +23,7 @@ struct Handle {
 class Registry {
  public:
   /// Throws BUSY if there are too many.
-  void check_room(bool for_borrowing) const;
+  void check_room(std::uint32_t owner, bool for_borrowing) const;
   /// Throws BUSY if `owner` has as many as the profile allows.
   void check_share(std::uint32_t owner, const policy::Profile& profile) const;
   void add(const std::string& id, Handle handle);

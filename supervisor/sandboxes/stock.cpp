@@ -19,8 +19,8 @@ constexpr double kRetirementSeconds = 0.002;
 /// An interpreter that starts ahead must run nothing from the workspace, which would be both unrecorded and
 /// out of date.
 bool may_start_ahead(const policy::Plan& plan) {
-  static const policy::Texts kSteering{"PATH", "HOME",     "PYTHON*",    "NODE*",
-                                       "LD_*", "OPENSSL*", "GCONV_PATH", "LOCPATH"};
+  static const policy::Texts kSteering{"PATH",     "HOME",       "PYTHON*", "NODE*",  "LD_*",
+                                       "OPENSSL*", "GCONV_PATH", "LOCPATH", "BASH_*", "PYENV*"};
   const ExecRequest& request = plan.request;
   if (!request.code || request.cwd) return false;
   const std::string& interpreter = *request.interpreter;
@@ -32,6 +32,8 @@ bool may_start_ahead(const policy::Plan& plan) {
     if (!base::matches_any(name, kSteering)) return true;
     const bool operators =
         std::ranges::count(plan.profile->env.set, name, &policy::Named<std::string>::name) > 0;
+    // An empty element of a list of folders means the current one.
+    if (fmt::format(":{}:", value).find("::") != std::string::npos) return false;
     return operators &&
            (value == "0" || value == "1" || std::ranges::all_of(base::split(value, ':'), outside));
   };
@@ -75,7 +77,7 @@ std::shared_ptr<const policy::Plan> pattern_of(const policy::Plan& plan) {
 Fresh::Fresh(Helpers& helpers, const policy::Plan& plan, int connection, loop::Callback listener)
     : on_change(std::move(listener)), sandbox(helpers, plan, connection, [this] { on_change(); }) {}
 
-Fresh::Fresh(Helpers& helpers, std::shared_ptr<const policy::Plan> plan, int connection,
+Fresh::Fresh(Helpers& helpers, const std::shared_ptr<const policy::Plan>& plan, int connection,
              std::optional<policy::Texts> preload)
     : on_change([] {}),
       sandbox(
@@ -110,6 +112,7 @@ std::optional<Fresh::Kind> Stock::kind_for(const policy::Plan& plan, const polic
     kind.preload = preload_for(plan);
     kind.key += Json{name_of(*request.language),
                      *kind.preload,
+                     plan.limits.file_bytes.value_or(0),
                      request.env,
                      request.user.value_or(""),
                      request.stdin_data || request.stdin_open,

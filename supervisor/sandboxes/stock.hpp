@@ -27,7 +27,7 @@ class Fresh {
   /// For a request that is waiting.
   Fresh(Helpers& helpers, const policy::Plan& plan, int connection, loop::Callback listener);
   /// For stock.
-  Fresh(Helpers& helpers, std::shared_ptr<const policy::Plan> plan, int connection,
+  Fresh(Helpers& helpers, const std::shared_ptr<const policy::Plan>& plan, int connection,
         std::optional<policy::Texts> preload);
 
   loop::Callback on_change;

@@ -93,6 +93,21 @@ TEST_P(Limits, CpuTimeIsHeldToTheQuota) {
   EXPECT_GE(result["duration_seconds"], 1.2);
 }
 
+TEST_P(Limits, AFileCannotOutgrowItsLimit) {
+  const Json limits{{"file_bytes", 4096}};
+  // Natively, root may raise it.
+  const std::string raise =
+      GetParam().backend == "native" && daemon->uid() == 0 ? "" : "ulimit -f unlimited; ";
+  EXPECT_THAT(exec({{"command", raise + "exec head -c 9000 /dev/zero >big"}, {"limits", limits}}),
+              has({{"limits_hit", {"file_size"}}, {"enforced", limits}}));
+  EXPECT_EQ(fs::file_size(workspace / "big"), 4096U);
+  EXPECT_EQ(wire->call("file.write", {{"sandbox", create({{"limits", limits}})},
+                                      {"path", "big"},
+                                      {"text", std::string(9000, 'a')}})["os_error"],
+            "EFBIG");
+  EXPECT_EQ(exec("head -c 9000 /dev/zero >big")["exit_code"], 0);
+}
+
 TEST_P(Limits, ASandboxesCgroupIsRemovedAfterIt) {
   const int id = start_and_await_ready("touch ready; " + unique_sleep());
   const std::vector<fs::path> groups = cgroups_of(init_pid());

@@ -21,10 +21,16 @@ class Stock : public OnHosts {
   }
   /// Returns once one of this kind is in stock and has had time to be built.
   void prime(const Json& params, const std::string& made = "sandbox") {
-    ASSERT_TRUE(eventually([&] { return exec(params)["stock"] == made; }));
+    from_stock(params, made);
     ::usleep(100'000);
   }
   void prime() { prime(Json(":")); }
+  /// A spare can be missed through no fault, as when the kernel drops a path from its cache.
+  Json from_stock(const Json& params, const std::string& made = "sandbox") {
+    Json result;
+    EXPECT_TRUE(eventually([&] { return (result = exec(params))["stock"] == made; }));
+    return result;
+  }
   /// As the daemon's user would.
   void on_host(const std::string& script) {
     const Finished done = run({.argv = {"/bin/sh", "-ec", script},
@@ -44,14 +50,13 @@ TEST_P(Stock, AFreshRequestSeesNothingOfAnothersFilesProcessesPortsOrCounters) {
       R"sh(ls -A /tmp /dev/shm /var/tmp ~ | grep -c left; pgrep -c sleep; awk '/lo:/ {print $2}' /proc/net/dev; wc -l </proc/net/tcp; wc -l </proc/sysvipc/shm)sh";
   const std::string litter =
       R"sh(touch /tmp/left /dev/shm/left /var/tmp/left ~/left; sleep 9 & ipcmk -M 1 >/dev/null
-python3 -c 'import socket as s; b = b"x" * (99 << 20); l = s.create_server(("", 80)); c = s.create_connection(("localhost", 80)); l.accept()'
+python3 -c 'import os, time, socket as s; b = b"x" * (99 << 20); l = s.create_server(("", 80)); c = s.create_connection(("localhost", 80)); os.fork() or time.sleep(30)'
 )sh";
   prime();
   for (int round = 0; round < 3; ++round) {
     const Json before = exec(litter + probe.get<std::string>());
     EXPECT_THAT(out(before), ::testing::MatchesRegex("4\n1\n[1-9][0-9]+\n[2-9]\n2\n"));
-    const Json after = exec(probe);
-    EXPECT_EQ(after["stock"], "sandbox");
+    const Json after = from_stock(probe);
     EXPECT_EQ(out(after), "0\n0\n0\n1\n1\n");
     EXPECT_LT(after["usage"]["peak_memory_bytes"], 50 << 20);
   }
@@ -79,6 +84,11 @@ TEST_P(Stock, WhatThePolicyCoversIsCoveredEvenIfItCameOrWasReplacedSinceTheBuild
     on_host(change);
     EXPECT_EQ(out(exec("cat .env")), "") << change;
   }
+  on_host("cd workspace; mkdir sub; echo secret >sub/real; ln -sf sub/real .env");
+  const Json inner{{"command", "cat real"}, {"workspace", workspace / "sub"}};
+  prime(inner);
+  on_host("sed -i s/e/E/ workspace/sub/real");
+  EXPECT_EQ(out(exec(inner)), "");
   prime();
   exec("mkdir -p .git/hooks");
   EXPECT_NE(exec("touch .git/hooks/h")["exit_code"], 0);
@@ -125,8 +135,7 @@ return [dict(os.environ), os.getcwd(), sys.stdin.read(), sys.argv, sys.path, sor
   for (const Json& params : {python, node}) {
     const Json cold = exec(params);
     ASSERT_THAT(cold, has({{"exit_code", 0}, {"stock", nullptr}}));
-    prime(params, "interpreter");
-    EXPECT_THAT(exec(params), has({{"stock", "interpreter"}, {"result", cold["result"]}}));
+    EXPECT_EQ(from_stock(params, "interpreter")["result"], cold["result"]);
   }
   EXPECT_EQ(
       exec({{"code", "import os; return os.environ['A']"}, {"env", {{"A", "2"}}}, {"stdin", ""}})["result"],
@@ -137,6 +146,9 @@ TEST_P(Stock, ExitHandlersThreadsAndUnflushedFilesFinish) {
   prime({{"code", ""}}, "interpreter");
   for (const char* code :
        {"f = open('out', 'w'); f.write('kept')",
+        "import gc; f = open('out', 'w'); f.write('kept'); gc.freeze()",
+        "class A:\n def __del__(self): open('out', 'w').write(word)\nword = 'kept'; from io import open; a = "
+        "A()",
         "import sys; sys.stdout = open('out', 'w'); print(end='kept')",
         "import atexit; atexit.register(lambda: open('out', 'w').write('kept'))",
         "import threading, time; threading.Timer(0.05, lambda: open('out', 'w').write('kept')).start()",
@@ -144,11 +156,12 @@ TEST_P(Stock, ExitHandlersThreadsAndUnflushedFilesFinish) {
         "write=os.write, fd=fd): write(fd, b'kept')\na = A()",
         "import ctypes as c; l = c.CDLL(None); l.fopen.restype = c.c_void_p; l.fputs(b'kept', "
         "c.c_void_p(l.fopen(b'out', b'w')))"}) {
-    EXPECT_THAT(exec({{"code", code}}), has({{"exit_code", 0}, {"stock", "interpreter"}}));
+    EXPECT_EQ(from_stock({{"code", code}}, "interpreter")["exit_code"], 0);
     EXPECT_EQ(read_text(workspace / "out"), "kept") << code;
     fs::remove(workspace / "out");
-    ::usleep(100'000);
   }
+  exec({{"code", "import gzip; f = gzip.open('out.gz', 'wt'); f.write('kept')"}});
+  EXPECT_EQ(out(exec("zcat out.gz")), "kept");
 }
 
 TEST_P(Stock, APreloadedModuleGivesWayToTheWorkspacesAndNothingThereRunsAhead) {
@@ -156,16 +169,17 @@ TEST_P(Stock, APreloadedModuleGivesWayToTheWorkspacesAndNothingThereRunsAhead) {
   const Json code{{"code",
                    "import sys; ahead = 'decimal' in vars(sys)['modules']; import decimal; return [ahead, "
                    "hasattr(decimal, 'mine')]"}};
-  prime(code, "interpreter");
-  EXPECT_EQ(exec(code)["result"], "[true, false]"_j);
+  EXPECT_EQ(from_stock(code, "interpreter")["result"], "[true, false]"_j);
   prime(code, "interpreter");
   on_host("echo 'mine = 1' >workspace/decimal.py");
   EXPECT_EQ(exec(code)["result"], "[false, true]"_j);
 
   on_host("echo \"open('/workspace/runs', 'a').write('x')\" >workspace/sitecustomize.py");
   for (int round = 0; round < 5; ++round) exec({{"code", ""}, {"env", {{"PYTHONPATH", "/workspace"}}}});
+  daemon->reload(text_with("env.set.PYTHONPATH = \"/opt/lib:\""));
+  for (int round = 0; round < 4; ++round) exec({{"code", ""}});
   ::usleep(300'000);
-  EXPECT_EQ(read_text(workspace / "runs"), "xxxxx");
+  EXPECT_EQ(read_text(workspace / "runs"), "xxxxxxxxx");
 }
 
 using SharedStock = Stock;

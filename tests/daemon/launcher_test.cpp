@@ -148,7 +148,7 @@ TEST_F(Launcher, RefusesWhatTheMonitorDidNotGrant) {
 TEST_F(Launcher, RefusesMalformedMessagesAndCarriesOn) {
   const base::Fd alice = accept_from(kAlice);
   EXPECT_EQ(refusal_in(send("nonsense", {})), Cause::kInvalid);
-  EXPECT_EQ(refusal_in(send(base::encode(launcher::Request{1, launcher::Identify{}}), {})), Cause::kInvalid);
+  EXPECT_EQ(refusal_in(send(base::encode(launcher::Request{1, launcher::Identify{}}), {})), Cause::kBusy);
   EXPECT_EQ(refusal_in(send(base::encode(launcher::Request{1, Create{}}), {alice.get()})), Cause::kInvalid);
   for (const Create& request : {Create{.workspace = "relative"}, Create{.image = "../etc"},
                                 Create{.other_users = true}, Create{.workspace = std::string("/a\0b", 4)},

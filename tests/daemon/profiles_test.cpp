@@ -1,5 +1,6 @@
 // A root daemon with a policy file, and callers of several real uids.
 #include <csignal>
+#include <list>
 
 #include <fmt/format.h>
 
@@ -147,6 +148,18 @@ TEST_F(Profiles, ConcurrencyAndSandboxesAreCountedForEachCaller) {
   wire->wait(first);
   second.wait(waiting);
   EXPECT_EQ(read_text(workspace / "order"), "first\nsecond\n");
+}
+
+TEST_F(Profiles, AGreedyCallerCannotStarveAnother) {
+  serve({.flags = {"--max-running", "8", "--max-queued", "8"}, .policy = shared_host()});
+  std::list<Wire> greedy;
+  for (int connection = 0; connection < 5; ++connection) {
+    greedy.push_back(as(kAlice));
+    for (int call = 0; call < 4; ++call) greedy.back().start("exec", {{"command", "sleep 170"}});
+    greedy.back().call("server.info", Json::object());
+  }
+  EXPECT_THAT(run_as(kAlice, {{"command", ":"}}), refused("BUSY", "other callers"));
+  EXPECT_EQ(run_as(kBob, {{"command", ":"}})["exit_code"], 0);
 }
 
 TEST_F(Profiles, AReloadReachesNewRequestsAndTheLauncherButNoRunningCommand) {

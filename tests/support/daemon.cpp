@@ -61,6 +61,10 @@ void Daemon::start() {
   launch.argv.insert(launch.argv.end(), options_.flags.begin(), options_.flags.end());
   launch.env.insert(launch.env.end(), options_.env.begin(), options_.env.end());
   if (delegation_) launch.cgroups = delegation_->groups();
+  for (fs::path& group : launch.cgroups) {
+    if (fs::exists(group / "pinfold-daemon"))
+      group /= "pinfold-daemon";  // On v2, only a leaf takes processes.
+  }
   process_.emplace(launch);
   complaints_taken_ = 0;
   const auto answers = [this] {

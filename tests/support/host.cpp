@@ -133,11 +133,15 @@ std::vector<fs::path> cgroups_of(pid_t pid) {
 
 Delegation::Delegation(uid_t uid) {
   for (const fs::path& own : cgroups_of(::getpid())) {
-    if (!fs::exists(own / "tasks")) continue;
+    // On v2 only the root can have both processes and groups with controllers.
+    if (fs::exists(own / "cgroup.type")) continue;
     const fs::path& group =
         groups_.emplace_back(own / fmt::format("pinfold-test-{}", std::random_device()()));
     fs::create_directory(group);
     set_owner(group, uid, uid, 0755);
+    for (const char* file : {"cgroup.procs", "cgroup.subtree_control", "cgroup.threads"}) {
+      if (fs::exists(group / "cgroup.type")) set_owner(group / file, uid, uid, 0644);
+    }
   }
 }
 

@@ -70,7 +70,7 @@ pid_t child_named(pid_t parent, const std::string& program);
 /// The folders of the cgroups that a process is in, for the controllers that Pinfold uses.
 std::vector<fs::path> cgroups_of(pid_t pid);
 
-/// On cgroup v1: groups below the test's own that belong to `uid`, as an administrator would delegate them.
+/// Groups below the test's own that belong to `uid`, as an administrator would delegate them.
 class Delegation {
  public:
   explicit Delegation(uid_t uid);

@@ -32,7 +32,8 @@ struct Prepare {
                                           const char* const*& /*argv*/) const noexcept {
     launcher.env = env.data();
     ::setsid();
-    for (const fs::path& group : launch.cgroups) base::write_file(AT_FDCWD, group / "tasks", "0");
+    for (const fs::path& group : launch.cgroups)
+      base::write_file(AT_FDCWD, group / (fs::exists(group / "tasks") ? "tasks" : "cgroup.procs"), "0");
     fs::current_path(launch.cwd);
     if (launch.uid) base::become_user(*launch.uid, *launch.uid, launch.groups);
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // A test that times out leaves no daemon.

@@ -16,6 +16,7 @@ std::string with_keys(const std::string& keys) { return "[profiles.p]\ncallers =
 std::vector<std::string> problems_in(const std::string& text) {
   const policy::Parsed parsed = parse_on_paper(text);
   std::vector<std::string> lines;
+  lines.reserve(parsed.problems.size());
   for (const policy::Problem& problem : parsed.problems)
     lines.push_back(
         fmt::format("{} {}: {}", problem.harmless ? "warning" : "error", problem.line, problem.message));
