@@ -11,7 +11,8 @@ add_executable(tool-calls tool_calls.cpp)
 target_link_libraries(tool-calls PRIVATE pinfold::client)
 
 add_executable(static-true static_true.cpp)
-target_link_options(static-true PRIVATE -static-pie)
+set_property(TARGET static-true PROPERTY POSITION_INDEPENDENT_CODE) # As for init.
+target_link_options(static-true PRIVATE -static)
 set_target_properties(static-true PROPERTIES PINFOLD_STATIC ON)
 
 add_custom_target(bench-tools DEPENDS pinfold static-true tool-calls supervisor-without-log fill-log)
