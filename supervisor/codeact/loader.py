@@ -273,7 +273,11 @@ class Job:
             if self.rewritten:
                 text = own_import("ast").unparse(self.rewritten)
                 text = text.replace("\nwhile 'module':", "\n__returned__ = []\nwhile 'module':", 1)
-            memory = os.memfd_create("code")
+            if hasattr(os, "memfd_create"):
+                memory = os.memfd_create("code")
+            else:  # As in conda's builds.
+                with own_import("tempfile").TemporaryFile() as file:
+                    memory = os.dup(file.fileno())
             os.write(memory, text.encode())
             self.copy = f"/proc/{os.getpid()}/fd/{memory}"
         return self.copy
@@ -448,6 +452,7 @@ def leave_quickly(code: object, known_modules: "set[str]") -> None:
     files = [getattr(sys.modules.get(name), "__file__", "") for name in set(sys.modules) - known_modules]
     if "_ctypes" in sys.modules or any(str(file).endswith(".so") for file in files):
         return
+    # What the code froze itself is not among these.
     if "freeze" in Job.current.source or any(
         hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))
     ):
@@ -477,6 +482,7 @@ def serve() -> None:
         leave_quickly(code, known_modules)
     # Or __main__ would outlast the last collection, and be emptied before its objects' finalizers ran.
     gc.unfreeze()
+    del globals()["main"]
     raise SystemExit(code)
 
 
