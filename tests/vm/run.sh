@@ -33,6 +33,8 @@ programs=("$build"/bin/* "$build/tests/pinfold-tests" "$build/tests/probe" /usr/
 mapfile -t libraries < <(ldd "${programs[@]}" 2>/dev/null | awk '$2 == "=>" { print $3 }' | sort -u)
 for file in "${programs[@]}" "${libraries[@]}"; do [[ -e $root/$file ]] || install -D "$file" "$root/$file"; done
 install "$here/init.sh" "$root/init"
+# An image leaves this file to whatever runs it. A host has one.
+echo "127.0.0.1 localhost" >"$root/etc/hosts"
 printf '%q ' "$build/tests/pinfold-tests" "--gtest_filter=$filter" --gtest_color=no >"$root/command"
 /usr/sbin/mke2fs -q -t ext4 -d "$root" "$work/disk" 2G >/dev/null
 
