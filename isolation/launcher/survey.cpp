@@ -71,6 +71,20 @@ void note_steps(std::string& notes, const std::string& folder, const std::string
   note_cached(notes, path);
 }
 
+/// The lines of the mount table that lie above or below a folder that is shown.
+void note_mounts(std::string& notes, const std::vector<std::string>& mounts,
+                 const std::vector<std::string>& shown) {
+  for (const std::string& line : mounts) {
+    std::string_view point = line;  // id parent device root point ..., with escapes for odd characters
+    for (int field = 0; field < 4; ++field) point.remove_prefix(point.find(' ') + 1);
+    point = point.substr(0, point.find(' '));
+    const auto related = [&](const std::string& folder) {
+      return base::is_within(point, folder) || base::is_within(folder, point);
+    };
+    if (point.find('\\') != std::string_view::npos || std::ranges::any_of(shown, related)) notes += line;
+  }
+}
+
 }  // namespace
 
 const std::vector<std::string>& Surveyor::mounts() {
@@ -114,15 +128,7 @@ std::string Surveyor::survey(const Shared& shared, const Create& request, const 
   // When the host replaces one of these, the kernel takes the sandbox's own off it.
   for (const char* path : {"/etc/passwd", "/etc/group", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf"})
     note_file(notes, AT_FDCWD, path, 0);
-  for (const std::string& line : mounts()) {
-    std::string_view point = line;  // id parent device root point ..., with escapes for odd characters
-    for (int field = 0; field < 4; ++field) point.remove_prefix(point.find(' ') + 1);
-    point = point.substr(0, point.find(' '));
-    const auto related = [&](const std::string& folder) {
-      return base::is_within(point, folder) || base::is_within(folder, point);
-    };
-    if (point.find('\\') != std::string_view::npos || std::ranges::any_of(shown, related)) notes += line;
-  }
+  note_mounts(notes, mounts(), shown);
   return notes;
 }
 

@@ -44,11 +44,12 @@ TEST_F(Hosts, AFileSystemWithoutIdMappingIsNamedWithTheFix) {
 
 TEST_F(Hosts, InsideADefaultContainerNativeWorksAndTheRestNamesTheCapability) {
   NEEDS_DOCKER();
+  const std::string script =
+      "exec 2>&1; /pinfold/pinfold run -- true; /pinfold/pinfold run --backend native -y -- echo native "
+      "works";
   const std::string said = docker({"run", "--rm", "--network=none", "-v",
                                    fs::path(pinfold).parent_path().native() + ":/pinfold:ro", "-v",
-                                   "/usr:/usr:ro", "-w", "/tmp", kImage, "sh", "-c",
-                                   "exec 2>&1; /pinfold/pinfold run -- true; /pinfold/pinfold run --backend "
-                                   "native -y -- echo native works"});
+                                   "/usr:/usr:ro", "-w", "/tmp", kImage, "sh", "-c", script});
   EXPECT_THAT(said, ::testing::ContainsRegex("CAP_SYS_ADMIN.*native works"));
 }
 

@@ -5,8 +5,8 @@ namespace pinfold::test {
 namespace {
 
 void soak(std::vector<std::string> words) {
-  words.insert(words.begin(),
-               {"/usr/bin/python3", "-B", PINFOLD_SOURCE_DIR "/tests/soak/main.py", "--pinfold", program()});
+  const std::string script = PINFOLD_SOURCE_DIR "/tests/soak/main.py";
+  words.insert(words.begin(), {"/usr/bin/python3", "-B", script, "--pinfold", program()});
   const Finished done = run({.argv = words, .env = {"PATH=/usr/local/bin:/usr/bin"}});
   EXPECT_EQ(done.code, 0) << done.out << done.err;
 }
