@@ -35,12 +35,17 @@ bool exists_at(int dir, const std::string& path) {
   return ::fstatat(dir, path.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-std::string read_all(int fd, std::string_view name) {
+bool is_absent(const std::string& path) {
+  return !exists_at(AT_FDCWD, path) && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP);
+}
+
+std::string read_all(int fd, std::string_view name, std::size_t most) {
   std::string bytes;
   std::array<char, 4096> buffer{};
   while (const ssize_t count = check(
              ::pread(fd, buffer.data(), buffer.size(), static_cast<off_t>(bytes.size())), "read", name)) {
     bytes.append(buffer.data(), static_cast<std::size_t>(count));
+    if (bytes.size() > most) throw Failure(EFBIG, "read", name);
   }
   return bytes;
 }
@@ -101,6 +106,7 @@ std::string with_account(std::string_view file, const std::string& line) {
   std::string merged;
   for (const std::string& other : split(file, '\n')) {
     const std::vector<std::string> theirs = split(other, ':');
+    if (theirs.empty() || theirs[0].find_first_not_of(" 0123456789") == std::string::npos) continue;
     if (theirs.size() < 3 || (theirs[0] != ours.at(0) && theirs[2] != ours.at(2)))
       merged.append(other).append("\n");
   }

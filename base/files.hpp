@@ -18,9 +18,11 @@ Fd open_at(int dir, const std::string& path, int flags, mode_t mode = 0);
 Fd open_resolving(int dir, const std::string& path, int flags, std::uint64_t resolve, std::string_view step);
 struct stat status_of(int fd);
 bool exists_at(int dir, const std::string& path);
+/// Unlike `!exists_at`, false for a path that cannot be looked at.
+bool is_absent(const std::string& path);
 
-/// The whole file from offset 0, whatever the descriptor's position.
-std::string read_all(int fd, std::string_view name);
+/// The whole file from offset 0, whatever the descriptor's position. Fails if it is longer than `most`.
+std::string read_all(int fd, std::string_view name, std::size_t most = SIZE_MAX);
 std::string read_file(int dir, const std::string& path);
 void write_all(int fd, std::string_view bytes, std::string_view name);
 Fd memory_file(std::string_view bytes);
@@ -31,6 +33,7 @@ std::string read_link(int dir, const std::string& path);
 std::vector<std::string> list_folder(int dir);
 
 /// An account file, such as /etc/passwd, with `line` in place of any line that has its name or its id.
+/// Names that are numbers go too: an engine would take one for that id.
 std::string with_account(std::string_view file, const std::string& line);
 
 /// The non-empty pieces between separators.

@@ -13,6 +13,8 @@ namespace pinfold::base {
 namespace {
 
 constexpr const char* kInsideSandbox = "a process inside a sandbox may not call the daemon";
+/// Anyone can connect, and can make a table of gigabytes.
+constexpr std::size_t kMaxMountTableBytes = 1 << 20;
 
 template <class T>
 T socket_option(int socket, int option) {
@@ -22,14 +24,16 @@ T socket_option(int socket, int option) {
   return value;
 }
 
-/// SO_PEERCRED on a listener or a socket pair names whoever made it, which is root. Hence these checks.
+/// SO_PEERCRED on a listener, a socket pair or a client's end names whoever made or listened, which may be
+/// root. And in a mount namespace anyone can give a socket our name, but not the supervisor as its owner.
 /// A private daemon's connection is a pair, but there the maker is the only user whom it serves.
-void check_accepted(int connection, const std::string& socket_path) {
+void check_accepted(int connection, const std::string& socket_path, uid_t acceptor) {
   sockaddr_un own{};
   socklen_t size = sizeof own;
   check(::getsockname(connection, reinterpret_cast<sockaddr*>(&own), &size), "getsockname");
   if (own.sun_family != AF_UNIX || socket_option<int>(connection, SO_TYPE) != SOCK_STREAM ||
       socket_option<int>(connection, SO_ACCEPTCONN) != 0 ||
+      (!socket_path.empty() && status_of(connection).st_uid != acceptor) ||
       socket_path != std::string_view(own.sun_path, ::strnlen(own.sun_path, sizeof own.sun_path))) {
     throw Failure(Cause::kDenied, "the descriptor is not a client's connection to this daemon");
   }
@@ -62,8 +66,8 @@ bool Who::includes(const Caller& caller) const {
   return everyone || std::ranges::count(uids, caller.uid) > 0 || std::ranges::any_of(gids, member);
 }
 
-Caller caller_of(int connection, const std::string& socket_path) {
-  check_accepted(connection, socket_path);
+Caller caller_of(int connection, const std::string& socket_path, uid_t acceptor) {
+  check_accepted(connection, socket_path, acceptor);
   const auto peer = socket_option<ucred>(connection, SO_PEERCRED);
   if (peer.uid >= kFirstOwnId || peer.gid >= kFirstOwnId) throw Failure(Cause::kDenied, kInsideSandbox);
   return {peer.uid, peer.gid, peer.pid, groups_of(connection)};
@@ -73,7 +77,8 @@ void refuse_if_sandboxed(const Caller& caller) {
   const std::string pid = std::to_string(caller.pid);
   if (caller.pid == 0 || pid_depth(pid) == pid_depth("self")) return;
   // A sandbox cannot change its mounts or its root. If the process has gone, the read throws.
-  const std::string mounts = read_file(AT_FDCWD, "/proc/" + pid + "/mountinfo");
+  const std::string path = "/proc/" + pid + "/mountinfo";
+  const std::string mounts = read_all(open_at(AT_FDCWD, path, O_RDONLY).get(), path, kMaxMountTableBytes);
   for (const std::string mark : {kRootSource, kInitInContainer}) {
     if (mounts.find(" " + mark + " ") != std::string::npos) throw Failure(Cause::kDenied, kInsideSandbox);
   }

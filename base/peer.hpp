@@ -40,10 +40,11 @@ struct Who {
   bool operator==(const Who&) const = default;
 };
 
-/// Refuses anything but a connection that was accepted on `socket_path`.
-Caller caller_of(int connection, const std::string& socket_path);
+/// Refuses anything but a connection that was accepted on `socket_path`, by the user `acceptor`.
+Caller caller_of(int connection, const std::string& socket_path, uid_t acceptor);
 
-/// Refuses a caller inside this or another daemon's sandbox, and one who cannot be shown not to be.
+/// Refuses a caller inside this or another daemon's sandbox, and one who cannot be looked at. One in a pid
+/// namespace above ours is in none of ours, and passes.
 void refuse_if_sandboxed(const Caller& caller);
 
 }  // namespace pinfold::base

@@ -45,7 +45,8 @@ void Broker::answer(base::Packet packet) {
         containers_.contains(ticket)) {
       throw Failure(Cause::kInvalid, "malformed request");
     }
-    const base::Caller caller = base::caller_of(packet.fds[0].get(), setup_.shared.socket_path);
+    const base::Caller caller =
+        base::caller_of(packet.fds[0].get(), setup_.shared.socket_path, setup_.shared.supervisor_uid);
     const launcher::Grant& grant = launcher::find_grant(grants, caller, *create);
     if (containers_.size() >= launcher::kSandboxBlocks)
       throw Failure(Cause::kBusy, "too many containers exist");

@@ -24,6 +24,8 @@ constexpr long kNotFound = 404;
 
 std::string last_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
+std::string name_prefix(const std::string& run_dir) { return "pinfold-" + last_name(run_dir) + "-"; }
+
 Json inspect_image(const Engine& engine, const std::string& name) {
   const Response response = engine.call("GET", "/images/" + name + "/json");
   if (response.status == kNotFound) {
@@ -65,7 +67,7 @@ void remove_container(const Engine& engine, const std::string& name, std::uint64
 Container::Container(const Setup& setup, std::uint64_t ticket)
     : setup_(setup),
       ticket_(ticket),
-      name_("pinfold-" + last_name(setup.shared.run_dir) + "-" + std::to_string(ticket)),
+      name_(name_prefix(setup.shared.run_dir) + std::to_string(ticket)),
       socket_(setup.shared.run_dir + "/socket-" + std::to_string(ticket)) {}
 
 Container::~Container() {
@@ -149,8 +151,7 @@ std::string Container::workspace_source(const Spec& spec) const {
                                                       : path);
     }
     for (const std::string& hidden : special) {
-      if (base::is_within(real, hidden) ||
-          (base::is_within(hidden, real) && base::exists_at(AT_FDCWD, hidden))) {
+      if (base::is_within(real, hidden) || (base::is_within(hidden, real) && !base::is_absent(hidden))) {
         throw Failure(
             Cause::kDenied,
             "the workspace holds or is in " + hidden +
@@ -199,8 +200,10 @@ void remove_leftovers(const Setup& setup) {
        engine.call("GET", "/containers/json?all=true&filters=" + url_encoded(filters.dump()))
            .json("list containers")) {
     const Json& labels = container.at("Labels");
-    if (labels.value(kDaemonLabel, "") == setup.state_dir &&
-        !base::exists_at(AT_FDCWD, labels.value(kInstanceLabel, ""))) {
+    const std::string instance = labels.value(kInstanceLabel, "");
+    // By its name too, as an image that was committed from one of ours passes the labels on.
+    if (labels.value(kDaemonLabel, "") == setup.state_dir && base::is_absent(instance) &&
+        container.at("Names").at(0).get<std::string>().starts_with("/" + name_prefix(instance))) {
       remove_container(engine, container.at("Id"), setup.settings.timeout_ms);
     }
   }

@@ -73,6 +73,9 @@ Json host_config(const Spec& spec) {
   };
   if (spec.workspace)
     config["Mounts"].push_back(bind(*spec.workspace, "/workspace", spec.grant.read_only_workspace));
+  // Before version 25 the engine leaves the mounts below writable. The launcher sees to those for root.
+  if (spec.workspace && spec.grant.read_only_workspace && ::geteuid() != 0)
+    config["Mounts"].back()["BindOptions"]["NonRecursive"] = true;
   if (request.other_users) config["CapAdd"] = {"SETUID", "SETGID", "CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL"};
   if (!spec.setup.settings.runtime.empty()) config["Runtime"] = spec.setup.settings.runtime;
   // As in a namespace sandbox, an ordinary caller's groups grant and deny what they do outside.

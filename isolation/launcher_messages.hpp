@@ -68,8 +68,9 @@ struct Setup {
   /// This daemon's own, closed to other users: where a container's workspace is attached for the engine to
   /// find.
   std::string run_dir;
+  std::uint32_t supervisor_uid = 0;
   static auto fields(auto& m) {
-    return std::tie(m.socket_path, m.hidden_paths, m.daemon_pids, m.image_dir, m.run_dir);
+    return std::tie(m.socket_path, m.hidden_paths, m.daemon_pids, m.image_dir, m.run_dir, m.supervisor_uid);
   }
 };
 

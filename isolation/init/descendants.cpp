@@ -35,21 +35,18 @@ std::optional<Process> look_up(pid_t pid) {
     const auto fields = base::split(std::string_view(stat).substr(stat.rfind(')') + 1), ' ');
     if (fields.size() < 20) return std::nullopt;
     return Process{pid, to_pid(fields[1]), fields[19], fields[0] == "Z"};
-  } catch (const base::Failure&) {
+  } catch (const base::Failure& failure) {
+    if (failure.os_error() == EMFILE || failure.os_error() == ENFILE || failure.os_error() == ENOMEM) throw;
     return std::nullopt;
   }
 }
 
 std::multimap<pid_t, Process> processes_by_parent() {
   std::multimap<pid_t, Process> children;
-  try {
-    for (const std::string& name : base::list_folder(base::open_at(AT_FDCWD, "/proc", O_PATH).get())) {
-      const pid_t pid = to_pid(name);
-      if (const auto process = pid > 0 ? look_up(pid) : std::nullopt)
-        children.emplace(process->parent, *process);
-    }
-  } catch (const base::Failure& failure) {
-    base::complain(failure.what());  // The tree is then reported as not clean, and the launcher kills it.
+  for (const std::string& name : base::list_folder(base::open_at(AT_FDCWD, "/proc", O_PATH).get())) {
+    const pid_t pid = to_pid(name);
+    if (const auto process = pid > 0 ? look_up(pid) : std::nullopt)
+      children.emplace(process->parent, *process);
   }
   return children;
 }
@@ -64,7 +61,7 @@ void signal_descendants(int signal) {
   signal_others(signal, 0);
 }
 
-std::size_t signal_others(int signal, pid_t spared) {
+std::size_t signal_others(int signal, pid_t spared) try {
   std::size_t alive = 0;
   auto children = processes_by_parent();
   for (std::vector<pid_t> parents{::getpid()}; !parents.empty();) {
@@ -82,6 +79,8 @@ std::size_t signal_others(int signal, pid_t spared) {
     }
   }
   return alive;
+} catch (const base::Failure&) {
+  return 1;  // For all that is known. The tree is then reported as not clean, and is killed from outside.
 }
 
 }  // namespace pinfold::init

@@ -56,6 +56,14 @@ Account look_up(const std::string& wanted) {
   return *found;
 }
 
+/// The caller's groups, which init has, are kept. But the engine adds group 0 for a container's root.
+void leave_roots_group() {
+  std::vector<gid_t> groups(static_cast<std::size_t>(base::check(::getgroups(0, nullptr), "getgroups")));
+  base::check(::getgroups(static_cast<int>(groups.size()), groups.data()), "getgroups");
+  if (std::erase(groups, 0U) > 0)
+    base::check(::setgroups(groups.size(), groups.data()), "leave root's group");
+}
+
 }  // namespace
 
 std::optional<User> act_as(const std::string& name, const std::optional<std::string>& own_user) {
@@ -65,8 +73,8 @@ std::optional<User> act_as(const std::string& name, const std::optional<std::str
   }
   Account account;
   if (name.empty()) {
-    account.user.uid = account.gid =
-        as_number(*own_user).value();  // It keeps the caller's groups, which init has.
+    account.user.uid = account.gid = as_number(*own_user).value();
+    leave_roots_group();
   } else {
     account = look_up(name);
     base::check(::setgroups(account.groups.size(), account.groups.data()), "take the groups of", name);

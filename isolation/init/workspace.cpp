@@ -20,13 +20,13 @@ std::string current_folder() {
 }
 
 /// Follows no link and crosses no mount. Read-only folders, which package managers leave, are no obstacle.
-void remove_tree(int parent, const std::string& name, std::uint64_t resolve) {
+void remove_tree(int parent, const std::string& name) {
   if (::unlinkat(parent, name.c_str(), 0) == 0) return;
   const base::Fd folder =
-      base::open_resolving(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW, resolve, "remove");
+      base::open_resolving(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW, RESOLVE_NO_XDEV, "remove");
   ::chmod(("/proc/self/fd/" + std::to_string(folder.get())).c_str(), S_IRWXU);
   for (const std::string& entry : base::list_folder(folder.get())) {
-    remove_tree(folder.get(), entry, RESOLVE_NO_XDEV);
+    remove_tree(folder.get(), entry);
   }
   base::check(::unlinkat(parent, name.c_str(), AT_REMOVEDIR), "remove", name);
 }
@@ -65,7 +65,7 @@ TemporaryWorkspace::TemporaryWorkspace() {
 
 TemporaryWorkspace::~TemporaryWorkspace() {
   try {
-    remove_tree(AT_FDCWD, path_, 0);
+    remove_tree(base::open_at(AT_FDCWD, "/tmp", O_PATH).get(), path_.substr(path_.rfind('/') + 1));
   } catch (const base::Failure& failure) {
     base::complain(failure.what());
   }

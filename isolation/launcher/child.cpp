@@ -1,5 +1,6 @@
 #include "isolation/launcher/child.hpp"
 
+#include <linux/keyctl.h>
 #include <linux/sched.h>
 #include <pwd.h>
 #include <sched.h>
@@ -49,15 +50,32 @@ void join_cgroups(const CgroupAccess& cgroup) {
   for (const base::Fd& tasks : cgroup.tasks) base::write_all(tasks.get(), "0", "the cgroup's tasks");
 }
 
+/// A session keyring survives every change of ids, and root's may hold its keys. In a container it is barred.
+void leave_keyring() {
+  if (::syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, nullptr) < 0 && errno != ENOSYS && errno != EPERM)
+    throw Failure(errno, "leave the daemon's keyring");
+}
+
+/// A command can make init run again, and reach its file by /proc/PID/exe. If that is the sandbox's own
+/// user's, the way must lead through a read-only mount. Empty if there is no need.
+base::Fd read_only_init(const Shared& shared) {
+  const struct stat status = base::status_of(shared.init_program.get());
+  if (shared.privileged || status.st_uid != kSandboxId || status.st_nlink == 0) return {};
+  return clone_tree(AT_FDCWD,
+                    base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(shared.init_program.get())),
+                    kReadOnly);
+}
+
 /// Begins as pid 1 in a copy of the host's mounts: as the host's root, or with a user namespace's
 /// capabilities. Nothing hostile runs in these namespaces yet, but other sandboxes may be changing the
 /// workspace meanwhile.
-Environment enter_namespace_sandbox(const Launch& launch) {
+Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init) {
   const bool privileged = launch.shared.privileged;
   if (launch.request.other_users && !privileged)
     throw Failure(base::Cause::kHost, "user needs a daemon that was started as root");
   if (!privileged) map_own_user(launch.shared.uid, launch.shared.gid);
   make_mounts_private();
+  init = read_only_init(launch.shared);
   const base::Fd proc = new_file_system("proc", {}, kNoSuid | kNoDev | kNoExec);
   // Under root the other namespaces belong to the host, so even a capability in this one has no power over
   // them.
@@ -114,7 +132,7 @@ void attach_containers_workspace(const Launch& launch) {
 }
 
 /// Init gets its channel as stdin and no other descriptor of ours.
-void exec_init(const Launch& launch, Environment environment) {
+void exec_init(const Launch& launch, const base::Fd& init, Environment environment) {
   const base::Fd null = base::open_at(AT_FDCWD, "/dev/null", O_RDWR);
   check(::dup2(launch.channel, STDIN_FILENO), "dup2");
   check(::dup2(null.get(), STDOUT_FILENO), "dup2");
@@ -126,7 +144,7 @@ void exec_init(const Launch& launch, Environment environment) {
   std::vector<char*> envp;
   for (std::string& entry : environment) envp.push_back(entry.data());
   envp.push_back(nullptr);
-  check(::fexecve(launch.shared.init_program.get(), argv.data(), envp.data()), "start pinfold-init");
+  check(::fexecve(init.get(), argv.data(), envp.data()), "start pinfold-init");
 }
 
 Failure explained(const Failure& failure, const Launch& launch) {
@@ -146,8 +164,11 @@ Failure explained(const Failure& failure, const Launch& launch) {
       attach_containers_workspace(launch);
       ::_exit(0);
     }
-    exec_init(launch,
-              launch.request.kind == Kind::kNative ? enter_native(launch) : enter_namespace_sandbox(launch));
+    if (launch.shared.privileged) leave_keyring();
+    base::Fd init;
+    Environment environment =
+        launch.request.kind == Kind::kNative ? enter_native(launch) : enter_namespace_sandbox(launch, init);
+    exec_init(launch, init ? init : launch.shared.init_program, std::move(environment));
   } catch (const Failure& failure) {
     const init::Event report = init::Failed{failure.cause(), explained(failure, launch).what()};
     base::send_packet(launch.channel, base::encode(report));

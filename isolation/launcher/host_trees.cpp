@@ -24,6 +24,8 @@ std::string real_path_of(int proc, int fd) { return base::read_link(proc, "self/
 /// What is hidden from a sandbox that is shown these folders. Outer paths first, less those that they cover.
 std::vector<Hidden> find_hidden(const Launch& launch, const std::vector<std::string>& shown) {
   std::vector<std::string> paths = launch.shared.hidden_paths;
+  std::optional<ActingAs> acting;  // A sandbox may have made the links.
+  if (launch.shared.privileged) acting.emplace(launch.caller);
   for (const std::string& folder : shown) {
     for (const std::string& path : anchored(launch.grant, launch.grant.hidden_paths, folder)) {
       paths.push_back(path);
@@ -32,12 +34,13 @@ std::vector<Hidden> find_hidden(const Launch& launch, const std::vector<std::str
         paths.emplace_back(real.data());
     }
   }
+  acting.reset();
   std::ranges::sort(paths);
   std::vector<Hidden> found;
   for (const std::string& path : paths) {
     struct stat status{};
     // One that cannot be looked at stays, with no identity, and so refuses any tree that would hold it.
-    if (::lstat(path.c_str(), &status) != 0 && errno != EACCES) continue;
+    if (::lstat(path.c_str(), &status) != 0 && base::is_absent(path)) continue;
     const auto covers = [&](const Hidden& outer) { return is_within(path, outer.real_path); };
     if (std::ranges::none_of(found, covers)) found.push_back({path, status.st_dev, status.st_ino});
   }

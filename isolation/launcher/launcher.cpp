@@ -72,7 +72,7 @@ void Launcher::answer_one() {
 }
 
 void Launcher::identify(std::uint64_t ticket, int connection) {
-  base::Caller caller = base::caller_of(connection, setup_.socket_path);
+  base::Caller caller = base::caller_of(connection, setup_.socket_path, setup_.supervisor_uid);
   base::refuse_if_sandboxed(caller);
   try {
     caller.program = base::read_link(AT_FDCWD, "/proc/" + std::to_string(caller.pid) + "/exe");
@@ -83,7 +83,7 @@ void Launcher::identify(std::uint64_t ticket, int connection) {
 }
 
 void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd connection) {
-  const base::Caller caller = base::caller_of(connection.get(), setup_.socket_path);
+  const base::Caller caller = base::caller_of(connection.get(), setup_.socket_path, setup_.supervisor_uid);
   connection.reset();
   if (sandboxes_.contains(ticket)) throw Failure(Cause::kInvalid, "the ticket is in use");
   const Grant& grant = find_grant(grants_, caller, request);

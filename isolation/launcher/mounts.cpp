@@ -63,6 +63,8 @@ void make_read_only(int mount) {
   check(set_attributes(mount, 0, {.attr_set = kReadOnly}), "make a mount read-only");
 }
 
+bool is_mount_point(int folder) { return mount_id(folder, "") != mount_id(folder, ".."); }
+
 base::Fd find_under(int root, const std::string& path) {
   const open_how how{.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
                      .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};

@@ -19,6 +19,7 @@ constexpr std::array kDevices{"/dev/null",   "/dev/zero",    "/dev/full",
 constexpr std::array kScratchFolders{"/tmp", "/var/tmp", "/dev/shm", kHome};
 /// Holds the sources of small mounts. It is covered before the sandbox starts.
 constexpr const char* kStaging = "/proc";
+constexpr int kMaxPinned = 1024;
 
 std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
 std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
@@ -123,8 +124,13 @@ class NewRoot {
   /// After every step that makes a mount point, so that none is ever made in the workspace.
   void add_workspace(const HostTree& host) {
     share(host.tree, host.real_path, kWorkspace);
-    for (const std::string& path : protected_around(launch_.grant, host.real_path)) {
-      if (base::is_within(path, host.real_path)) protect_nearest(path.substr(host.real_path.size()));
+    const Grant& grant = launch_.grant;
+    const auto from_above = anchored(grant, grant.protected_paths, parent_of(host.real_path));
+    for (const std::string& path : protected_around(grant, host.real_path)) {
+      if (!base::is_within(path, host.real_path)) continue;
+      // If it starts above the workspace, then the workspace is as much of it as exists.
+      if (!protect_nearest(path.substr(host.real_path.size())) && std::ranges::count(from_above, path) > 0)
+        protect("");
     }
   }
 
@@ -140,7 +146,7 @@ class NewRoot {
 
   /// Protects as much of `path` as exists, so that the rest cannot be made: all of .git if it has no hooks,
   /// or is a worktree's file. If none of it does, nothing is: a mount point would stay in the workspace.
-  void protect_nearest(const std::string& path) {
+  bool protect_nearest(const std::string& path) {
     std::string rest;
     for (const std::string& name : base::split(path, '/')) {
       const base::Fd found =
@@ -155,6 +161,7 @@ class NewRoot {
       if (!S_ISDIR(mode)) break;
     }
     if (!rest.empty()) protect(rest);
+    return !rest.empty();
   }
 
   void finish(int proc) {
@@ -221,6 +228,9 @@ class NewRoot {
     for (const std::string& name : base::split(parent_of(rest), '/')) {
       path.append("/").append(name);
       const base::Fd folder = open_under(root_.get(), path);
+      if (is_mount_point(folder.get())) continue;  // Pinning it again would copy every mount below it.
+      if (++pinned_ > kMaxPinned)
+        throw base::Failure(base::Cause::kInvalid, "the paths to cover lie too deep");
       attach(clone_tree(folder.get(), "", 0).get(), folder.get(), path);
     }
     return open_under(root_.get(), whole);
@@ -243,6 +253,7 @@ class NewRoot {
   base::Fd root_;
   base::Fd scratch_;
   int staged_ = 0;
+  int pinned_ = 0;
 };
 
 }  // namespace

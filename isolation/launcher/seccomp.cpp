@@ -15,6 +15,10 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 
+#if !defined(__x86_64__) && !defined(__aarch64__)
+#error "Other architectures have other calls and other orders of arguments: review the filter and clone first"
+#endif
+
 namespace pinfold::launcher {
 namespace {
 
@@ -189,6 +193,8 @@ void refuse_escapes(Rules& rules) {
   rules.refuse("ioctl", EPERM, {int_is(1, TIOCLINUX)});
   // A limit set on init could make it fail, and so turn a command's own status into "interrupted".
   rules.refuse("prlimit64", EPERM, {int_is(0, 1), {2, SCMP_CMP_NE, 0, 0}});
+  // Succeeds and does nothing. Passed over a channel, a lingering socket would block whoever closed it last.
+  rules.refuse("setsockopt", 0, {int_is(1, SOL_SOCKET), int_is(2, SO_LINGER)});
   // Four address families. Of the rest, vsock above all ignores network namespaces.
   rules.refuse("socket socketpair", EAFNOSUPPORT, {{0, SCMP_CMP_GT, AF_NETLINK, 0}});
   for (scmp_datum_t family = AF_INET + 1; family < AF_NETLINK; ++family) {

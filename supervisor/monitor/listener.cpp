@@ -41,6 +41,11 @@ Listener::Listener(std::string path) : path_(std::move(path)), socket_(new_socke
   const mode_t usual = ::umask(shared ? 0111 : 0177);
   check(::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind", path_);
   ::umask(usual);
+  // The last close of a socket that a client had passed could linger on the supervisor's one thread.
+  constexpr int kPassRights = 83;  // SO_PASSRIGHTS, since Linux 6.16.
+  const int off = 0;
+  if (::setsockopt(socket_.get(), SOL_SOCKET, kPassRights, &off, sizeof off) != 0 && errno != ENOPROTOOPT)
+    throw base::Failure(errno, "refuse descriptors on", path_);
   check(::listen(socket_.get(), SOMAXCONN), "listen on", path_);
   file_ = base::open_at(AT_FDCWD, path_, O_PATH | O_NOFOLLOW);
 }

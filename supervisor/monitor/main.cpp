@@ -20,6 +20,7 @@
 #include "supervisor/monitor/listener.hpp"
 #include "supervisor/monitor/policy_file.hpp"
 #include "supervisor/monitor/run_dir.hpp"
+#include "supervisor/monitor/scope.hpp"
 #include "supervisor/monitor/state.hpp"
 
 namespace pinfold::monitor {
@@ -37,8 +38,7 @@ struct LoadedPolicy {
 /// Prints the file's problems, and throws if it cannot be used.
 LoadedPolicy load_policy(const Options& options) {
   if (options.policy.empty()) return {policy::built_in_policy(::geteuid(), options.docker_root)};
-  PolicyFile file = read_policy_file(options.policy, ::geteuid());
-  if (::geteuid() == 0 && !file.exposure.empty()) throw base::Failure(base::Cause::kDenied, file.exposure);
+  PolicyFile file = read_policy_file(options.policy, ::geteuid(), ::geteuid() == 0);
   for (const policy::Problem& problem : file.parsed.problems)
     base::complain(describe(options.policy, problem));
   // The problems may quote the file's secrets, so they are not for the log.
@@ -87,7 +87,8 @@ class Monitor {
                            .hidden_paths = hidden_paths(options_, options_.image_dir),
                            .daemon_pids = {::getpid(), supervisor_.pid(), broker_.pid()},
                            .image_dir = options_.image_dir,
-                           .run_dir = run_dir_.path()};
+                           .run_dir = run_dir_.path(),
+                           .supervisor_uid = account_ ? account_->uid : ::geteuid()};
     if (options_.is_private()) shared.daemon_pids.push_back(::getppid());
     const std::string init_path = base::own_program_dir() + "/pinfold-init";
     const base::Fd init = base::open_at(AT_FDCWD, init_path, O_PATH);
@@ -126,27 +127,37 @@ class Monitor {
     base::send_packet(supervisor_.channel(), base::encode(setup), fds);
   }
 
-  /// The supervisor last, so that the others are ready for what it then asks.
+  /// The supervisor last, so that the others are ready for what it then asks. They do not wait for the
+  /// record, or it could keep its old ceilings by keeping the log locked.
   void hand_out(const LoadedPolicy& loaded) {
-    if (state_.log) state_.log->policy_loaded(loaded.policy, loaded.real_path);
     const launcher::Grants grants = grants_of(loaded.policy, loaded.real_path, host_);
     send_in_memory_file(launcher_, grants);
     send_in_memory_file(broker_, grants);
+    if (state_.log) state_.log->policy_loaded(loaded.policy, loaded.real_path);
     send_in_memory_file(supervisor_, loaded.policy);
+  }
+
+  std::optional<LoadedPolicy> load_again() {
+    try {
+      return load_policy(options_);
+    } catch (const std::exception& error) {
+      base::complain(std::string(error.what()).append("; the old policy stays in force"));
+      if (state_.log) state_.log->policy_refused(options_.policy, error.what());
+      return std::nullopt;
+    }
   }
 
   void reload() {
     if (options_.policy.empty()) return;
+    std::optional<LoadedPolicy> loaded;
     try {
-      hand_out(load_policy(options_));
-      if (::isatty(STDERR_FILENO) == 1) base::complain("reloaded " + options_.policy);
-    } catch (const std::exception& error) {
-      base::complain(std::string(error.what()).append("; the old policy stays in force"));
-      try {
-        if (state_.log) state_.log->policy_refused(options_.policy, error.what());
-      } catch (const base::Failure& failure) {
-        base::complain(failure.what());
-      }
+      loaded = load_again();
+      if (loaded) hand_out(*loaded);
+      if (loaded && ::isatty(STDERR_FILENO) == 1) base::complain("reloaded " + options_.policy);
+    } catch (const base::Failure& failure) {
+      if (failure.os_error() == EIO) throw;  // A sync reports a loss only once.
+      base::complain(std::string(failure.what()) +
+                     (loaded ? "; the reload is incomplete: send SIGHUP again" : ""));
     }
   }
 
@@ -203,7 +214,9 @@ int main(int argc, char** argv) {
   try {
     start_clean();
     const Options options = parse_options(std::span(argv + 1, argv + argc));
-    return Monitor(options, load_policy(options)).run();
+    const LoadedPolicy policy = load_policy(options);
+    get_own_scope();
+    return Monitor(options, policy).run();
   } catch (const std::exception& error) {
     pinfold::base::complain(error.what());
     return 125;

@@ -68,23 +68,24 @@ std::string real_path(const std::string& path) {
   return unreachable ? path : real;
 }
 
-PolicyFile read_policy_file(const std::string& path, std::uint32_t owner) {
+PolicyFile read_policy_file(const std::string& path, std::uint32_t owner, bool refuse_exposed) {
   const base::Fd file(
       base::check(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC), "open the policy", path));
   const struct stat status = base::status_of(file.get());
   if (!S_ISREG(status.st_mode) || status.st_size > kMaxPolicyBytes)
     throw base::Failure(base::Cause::kInvalid,
                         "the policy " + path + " must be a regular file of at most 1 MiB");
-  const std::string text = base::read_all(file.get(), path);
-  PolicyFile loaded{policy::parse_policy(text, this_host(owner)), real_path(fs::absolute(path)),
-                    exposure_of(fs::absolute(path))};
+  PolicyFile loaded{.real_path = real_path(fs::absolute(path)), .exposure = exposure_of(fs::absolute(path))};
   // The path may have led elsewhere when it was opened.
   if (loaded.exposure.empty() && (status.st_uid != 0 || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0))
     loaded.exposure = "it changed while it was read";
   if (!loaded.exposure.empty()) {
     loaded.exposure = "a root daemon refuses a policy that others can write, and " + loaded.exposure +
                       ": keep it root's, with mode 644, in a folder such as /etc/pinfold";
+    if (refuse_exposed) throw base::Failure(base::Cause::kDenied, loaded.exposure);
   }
+  const std::string text = base::read_all(file.get(), path, kMaxPolicyBytes);
+  loaded.parsed = policy::parse_policy(text, this_host(owner));
   if (loaded.parsed.policy) loaded.parsed.policy->hash = base::sha256_of(text);
   return loaded;
 }

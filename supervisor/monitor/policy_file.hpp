@@ -15,8 +15,8 @@ struct PolicyFile {
   std::string exposure;
 };
 
-/// Throws only if it cannot be read. `owner` is who runs the daemon.
-PolicyFile read_policy_file(const std::string& path, std::uint32_t owner);
+/// Throws only if it cannot be read, or is exposed and that is refused. `owner` is who runs the daemon.
+PolicyFile read_policy_file(const std::string& path, std::uint32_t owner, bool refuse_exposed = false);
 
 /// "FILE:LINE: error: cause", safe for a terminal.
 std::string describe(const std::string& path, const policy::Problem& problem);

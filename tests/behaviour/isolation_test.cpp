@@ -137,6 +137,15 @@ TEST_P(NamespaceIsolation, AReadOnlyPathWithinTheWorkspaceIsReadOnlyThereToo) {
               refused("INVALID_REQUEST", "would cover"));
 }
 
+TEST_P(NamespaceIsolation, ManyReadOnlyPathsInOneFolderTakeFewMounts) {
+  exec("for n in $(seq 30); do mkdir -p a/b/$n; done");
+  Json paths;
+  for (int number = 1; number <= 30; ++number) paths.push_back(workspace / "a/b" / std::to_string(number));
+  EXPECT_EQ(
+      out(exec({{"command", "grep -c ' /workspace/a' /proc/self/mountinfo"}, {"read_only_paths", paths}})),
+      "32\n");
+}
+
 TEST_P(NamespaceIsolation, TheStateStaysMaskedWhenALinkToItIsChanged) {
   const TempDir other;
   const fs::path shared = other.folder("shared", daemon->uid());
@@ -193,10 +202,21 @@ s.sendall(b'{"jsonrpc":"2.0","id":1,"method":"server.info"}\n'); print(s.makefil
 
 TEST_P(Isolation, InitCannotBeSignalledTracedOrRead) {
   const Json result = exec(
-      "for s in KILL STOP TERM SEGV; do kill -$s 1; done; kill -KILL -1; ls /proc/1/fd; prlimit -p 1 "
+      "[ $PPID = 1 ] || exit; for s in KILL STOP TERM SEGV; do kill -$s 1; done; kill -KILL -1; ls "
+      "/proc/1/fd; prlimit -p 1 "
       "--nofile=0:0; (true &); sleep 0.05; exit 7");
   EXPECT_THAT(result, has({{"exit_code", 7}, {"stdout", {{"text", ""}}}}));
   EXPECT_EQ(probe("trace-init"), "EPERM");
+}
+
+TEST_P(Isolation, ASocketThatCodePassesCannotHoldUpTheSupervisor) {
+  const Json result = exec({{"code", R"(
+import socket, struct
+listener = socket.create_server(("127.0.0.1", 0))
+full = socket.create_connection(listener.getsockname())
+full.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 5))
+return struct.unpack("ii", full.getsockopt(socket.SOL_SOCKET, socket.SO_LINGER, 8))[0])"}});
+  EXPECT_THAT(result, has({{"exit_code", 0}, {"result", 0}}));
 }
 
 TEST_P(Isolation, DangerousCallsAreRefusedByTheFilter) {

@@ -61,6 +61,9 @@ TEST_P(Masks, NamingAnotherFolderDoesNotGetPastThem) {
   EXPECT_THAT(within(workspace.parent_path(), ":"), refused("POLICY_DENIED"));
   EXPECT_TRUE(exec({{"command", ":"}, {"workspace", nullptr}, {"read_only_paths", {workspace / "keys/k"}}})
                   .contains("refused"));
+  fs::rename(workspace / ".git/hooks", workspace / "hooks");
+  EXPECT_THAT(err(within(workspace / ".git", "mkdir hooks")), HasSubstr("Read-only"));
+  fs::rename(workspace / "hooks", workspace / ".git/hooks");
   use("read_only_paths = [\"%home%/workspace/.git\"]");
   EXPECT_EQ(out(within(workspace / ".git/hooks", "echo x >h; cat h")), "c\n");
 }

@@ -80,8 +80,11 @@ TEST_F(Docker, AContainerRemovedFromOutsideInterruptsItsCommandsAndWedgesNothing
 }
 
 TEST_F(Docker, AStartRemovesItsOwnLeftoversAndNoOthers) {
-  const auto leave = [](const std::string& state, const std::string& instance) {
-    return docker({"create", "-l", "pinfold.daemon=" + state, "-l", "pinfold.instance=" + instance, kImage,
+  int number = ::getpid();
+  const auto leave = [&](const std::string& state, const fs::path& instance,
+                         const std::string& name = "pinfold") {
+    return docker({"create", "--name", fmt::format("{}-{}-{}", name, instance.filename().native(), ++number),
+                   "-l", "pinfold.daemon=" + state, "-l", "pinfold.instance=" + instance.native(), kImage,
                    "true"})
         .substr(0, 12);
   };
@@ -92,11 +95,20 @@ TEST_F(Docker, AStartRemovesItsOwnLeftoversAndNoOthers) {
   const std::string own = leave(daemon->state(), "/gone");
   const std::string of_a_live_daemon = leave(daemon->state(), workspace);
   const std::string anothers = leave(daemon->state() / "other", "/gone");
+  const std::string from_a_committed_image = leave(daemon->state(), "/gone", "mine");
   daemon->start();
   EXPECT_TRUE(eventually([&] { return !exists(own); }));
   EXPECT_THAT(daemon->connect().call("exec", request("true")), has({{"exit_code", 0}}));
-  EXPECT_TRUE(exists(of_a_live_daemon) && exists(anothers));
-  docker({"rm", of_a_live_daemon, anothers});
+  EXPECT_TRUE(exists(of_a_live_daemon) && exists(anothers) && exists(from_a_committed_image));
+  docker({"rm", of_a_live_daemon, anothers, from_a_committed_image});
+}
+
+TEST_F(Docker, TheSandboxsOwnUserIsNotInRootsGroup) {
+  NEEDS_ROOT();
+  serve({.flags = {"--allow-docker-root"}}, "docker");
+  const std::string box = create();
+  EXPECT_EQ(out(exec_in(box, {{"command", "id -G"}, {"user", "root"}})), "0\n");
+  EXPECT_EQ(out(exec_in(box, "id -Gn")), "sandbox\n");
 }
 
 TEST_F(Docker, TheRuntimeIsTheOperatorsToChoose) {
@@ -116,6 +128,13 @@ TEST_F(Docker, AUsersDaemonRunsTheContainerAsThatUser) {
   EXPECT_EQ(owner_of(workspace / "f"), kAlice);
   EXPECT_THAT(exec({{"command", "true"}, {"workspace", daemon->home().path()}}),
               refused("POLICY_DENIED", "no sandbox may see"));
+  serve({.uid = kAlice,
+         .groups = {engine.st_gid},
+         .policy = "[profiles.p]\ncallers = 61001\nbackends = \"docker\"\nexecute = \"allow\"\nworkspaces = "
+                   "\"%home%\"\nhidden_paths = \"locked/key\""},
+        "docker");
+  EXPECT_THAT(exec("mkdir -m 0 locked"), has({{"exit_code", 0}}));
+  EXPECT_THAT(exec("chmod 700 locked"), refused("POLICY_DENIED", "no sandbox may see"));
 }
 
 }  // namespace

@@ -1,6 +1,13 @@
 // Hosts that lack something, each forced for real: it works, or the refusal names the step and the fix.
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <csignal>
+
 #include <fmt/format.h>
 
+#include "base/channel.hpp"
+#include "base/error.hpp"
 #include "tests/support/daemon.hpp"
 
 namespace pinfold::test {
@@ -74,7 +81,40 @@ $0 run -c "touch ran # $(seq -s. 2000)"; rm ../state/filler; ls | wc -l; $0 run 
   EXPECT_THAT(said, ::testing::ContainsRegex("log cannot be written[^\n]*No space left.*\n0\nagain\nIntact"));
 }
 
+TEST_F(Hosts, WhatIsMountedOnANativeScratchWorkspaceIsNotEmptied) {
+  EXPECT_THAT(shell(R"sh(mkdir kept; touch kept/file
+where=$($0 run --backend native -y --no-workspace -c "mount --bind $PWD/kept . && pwd"); umount $where; rmdir $where; ls kept)sh"),
+              ::testing::StrEq("file\n"));
+}
+
+TEST_F(Hosts, InAUsersOwnInstallationInitsFileCannotBeChangedFromASandbox) {
+  const fs::path programs = home.folder("own", kAlice);
+  fs::copy(PINFOLD_BIN_DIR, programs);
+  set_owner(programs / "pinfold-init", kAlice, kAlice, 0755);
+  const fs::path socket = programs / "socket";
+  Process server(
+      {.argv = {programs / "pinfold", "serve", "--socket", socket, "--state-dir", programs / "state"},
+       .uid = kAlice});
+  ASSERT_TRUE(eventually([&] {
+    return run({.argv = {pinfold, "sandbox", "create", "--no-workspace", "--socket", socket}, .uid = kAlice})
+               .code == 0;
+  }));
+  // The way that a command would have if it won the race for a second init.
+  const pid_t init = child_named(child_named(server.pid(), "pinfold-launcher"), "pinfold-init");
+  EXPECT_EQ(::chmod(fmt::format("/proc/{}/exe", init).c_str(), 0755) == 0 ? 0 : errno, EROFS);
+  server.signal(SIGTERM);
+  EXPECT_EQ(server.wait(), 0);
+}
+
 using Descriptors = Served;
+
+TEST_F(Descriptors, AClientCannotPassOne) {
+  int allowed = 0;
+  socklen_t size = sizeof allowed;
+  NEEDS(::getsockopt(wire->fd(), SOL_SOCKET, 83, &allowed, &size) == 0, "SO_PASSRIGHTS, of Linux 6.16");
+  EXPECT_THROW(base::send_packet(wire->fd(), "\n", {STDERR_FILENO}), base::Failure);
+  EXPECT_EQ(base::send_packet(wire->fd(), "\n"), base::Transfer::kDone);
+}
 
 TEST_F(Descriptors, RunningOutIsAClearErrorAndPasses) {
   NEEDS_ROOT();

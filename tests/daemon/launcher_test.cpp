@@ -134,6 +134,23 @@ TEST_F(Launcher, TakesTheCallerOnlyFromAConnectionAcceptedOnItsSocket) {
   }
 }
 
+TEST_F(Launcher, RefusesAClientsEndThatWasGivenTheDaemonsName) {
+  NEEDS(has_pids_limit, "the pids controller");
+  // As Alice could in a mount namespace of her own. Its peer is a listener of root's.
+  const fs::path name = home.path() / "socket";
+  const fs::path moved = home.path() / "moved";
+  fs::rename(name, moved);
+  const base::Fd forged(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const sockaddr_un own = base::socket_address(name);
+  const sockaddr_un peer = base::socket_address(moved);
+  ASSERT_EQ(::bind(forged.get(), reinterpret_cast<const sockaddr*>(&own), sizeof own), 0);
+  ASSERT_EQ(::connect(forged.get(), reinterpret_cast<const sockaddr*>(&peer), sizeof peer), 0);
+  ASSERT_EQ(::fchown(forged.get(), kAlice, kAlice), 0);
+  EXPECT_EQ(refusal_in(create({.limits = {.pids = 100}}, forged.get())), Cause::kDenied);
+  const base::Fd accepted(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  EXPECT_EQ(refusal_in(create({.limits = {.pids = 100}}, accepted.get())), std::nullopt);
+}
+
 TEST_F(Launcher, RefusesWhatTheMonitorDidNotGrant) {
   const base::Fd root = accept_from(0);
   for (const Create& request : {Create{}, Create{.limits = {.pids = 101}},

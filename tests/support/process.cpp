@@ -23,6 +23,9 @@ base::Fd memory_file(const std::string& content) {
   return file;
 }
 
+/// On disk, so that a program that prints without end cannot take the machine's memory.
+base::Fd output_file() { return base::open_at(AT_FDCWD, "/var/tmp", O_TMPFILE | O_RDWR, 0666); }
+
 struct Prepare {
   const Launch& launch;
   std::vector<const char*> env;
@@ -49,7 +52,7 @@ struct Process::Child {
 };
 
 Process::Process(const Launch& launch)
-    : out_(memory_file("")), err_(memory_file("")), child_(std::make_unique<Child>()) {
+    : out_(output_file()), err_(output_file()), child_(std::make_unique<Child>()) {
   const base::Fd input =
       launch.input ? memory_file(*launch.input) : base::open_at(AT_FDCWD, "/dev/null", O_RDONLY);
   ::fcntl(err_.get(), F_SETFL, O_APPEND);

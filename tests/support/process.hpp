@@ -26,7 +26,7 @@ struct Launch {
   int input_fd = -1;
 };
 
-/// A child whose output goes to memory. It is killed if it outlives this.
+/// A child whose output is kept. It is killed if it outlives this.
 class Process {
  public:
   explicit Process(const Launch& launch);
