@@ -1,6 +1,6 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-add_executable(supervisor-without-log no_log.cpp)
+add_executable(supervisor-without-log no_log.cpp ../supervisor/main.cpp)
 target_link_libraries(supervisor-without-log PRIVATE pinfold_supervisor)
 pinfold_starts_fast(supervisor-without-log)
 

@@ -13,6 +13,7 @@ from chart import chart
 from footprint import footprint
 from log import log_overhead, verification
 from measure import with_pauses
+from scaling import scaling
 from tools import tool_calls
 
 PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
@@ -23,6 +24,7 @@ PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
     "sustained": load.sustained,
     "floods": load.floods,
     "many": load.many,
+    "scaling": scaling,
     "footprint": footprint,
     "log": log_overhead,
     "verify": verification,

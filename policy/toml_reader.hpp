@@ -1,6 +1,8 @@
 // Reads TOML tables by key, and gathers every mistake with its line. A value is refused by throwing.
 #pragma once
 
+// The library asserts what bad input can make false, as in "[=", and has a proper error for it just after.
+#define TOML_ASSERT(condition) static_assert(true)
 #include <toml++/toml.h>
 
 #include <functional>

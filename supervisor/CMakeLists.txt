@@ -11,7 +11,8 @@ target_compile_options(pinfold_codeact PRIVATE $<$<CONFIG:Release>:-O1> $<$<CXX_
 add_library(pinfold_supervisor OBJECT
   artifacts/store.cpp
   audit/records.cpp
-  codeact/agent_loop.cpp codeact/channel.cpp codeact/code_run.cpp codeact/contexts.cpp codeact/tools.cpp
+  codeact/agent_loop.cpp codeact/channel.cpp codeact/code_report.cpp codeact/code_run.cpp codeact/contexts.cpp
+  codeact/tools.cpp
   exec/approvals.cpp exec/confirmation.cpp exec/creation.cpp
   exec/execution.cpp exec/job.cpp exec/output_pump.cpp exec/queue.cpp exec/report.cpp exec/spawn.cpp exec/stdin_feed.cpp
   exec/transfer.cpp
@@ -20,7 +21,7 @@ add_library(pinfold_supervisor OBJECT
   rpc/params.cpp rpc/pending.cpp rpc/sandbox_methods.cpp rpc/server.cpp rpc/session.cpp
   sandboxes/counters.cpp sandboxes/helper_link.cpp sandboxes/init_link.cpp sandboxes/lasting.cpp
   sandboxes/registry.cpp sandboxes/sandbox.cpp sandboxes/stock.cpp
-  confine.cpp main.cpp)
+  confine.cpp serve.cpp)
 target_link_libraries(pinfold_supervisor PUBLIC pinfold_output pinfold_codeact pinfold_policy pinfold_audit Boost::headers
                       PkgConfig::cap PkgConfig::seccomp fmt::fmt-header-only nlohmann_json::nlohmann_json)
 # GCC 12 takes Asio's recycling of coroutine frames for a mismatched delete.
@@ -31,8 +32,10 @@ target_compile_options(pinfold_supervisor PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-
 target_precompile_headers(pinfold_supervisor PRIVATE
                           <utility> <boost/asio/awaitable.hpp> <fmt/format.h> <nlohmann/json.hpp>)
 pinfold_embed(pinfold_supervisor codeact/loader.js codeact/loader.py)
-add_executable(pinfold-supervisor audit/log.cpp)
-target_link_libraries(pinfold-supervisor PRIVATE pinfold_supervisor)
+add_library(pinfold_log OBJECT audit/log.cpp)
+target_link_libraries(pinfold_log PRIVATE pinfold_supervisor)
+add_executable(pinfold-supervisor main.cpp)
+target_link_libraries(pinfold-supervisor PRIVATE pinfold_supervisor pinfold_log)
 pinfold_starts_fast(pinfold-supervisor)
 
 # For `pinfold policy` too, which must read a file just as the daemon would.
@@ -40,7 +43,7 @@ add_library(pinfold_policy_loader STATIC monitor/policy_file.cpp)
 target_link_libraries(pinfold_policy_loader PUBLIC pinfold_policy_file PRIVATE pinfold_sha256)
 
 add_executable(pinfold-monitor monitor/grants.cpp monitor/helper.cpp monitor/listener.cpp monitor/log_service.cpp
-               monitor/main.cpp monitor/options.cpp monitor/run_dir.cpp monitor/state.cpp)
+               monitor/main.cpp monitor/options.cpp monitor/run_dir.cpp monitor/scope.cpp monitor/state.cpp)
 target_link_libraries(pinfold-monitor PRIVATE pinfold_policy_loader pinfold_audit pinfold_boost_process
                       nlohmann_json::nlohmann_json)
 pinfold_starts_fast(pinfold-monitor)

@@ -5,6 +5,8 @@ include(GoogleTest)
 # Tests spend their time in the kernel, so optimising them would only slow the build.
 add_compile_options(-O0 -U_FORTIFY_SOURCE)
 
+add_subdirectory(fuzz)
+
 # Runs inside sandboxes, to make system calls that no shell can.
 add_executable(probe probe.cpp)
 set_target_properties(probe PROPERTIES PINFOLD_STATIC ON RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -28,6 +30,6 @@ if(NOT PINFOLD_SANITIZE)
   set(on_v2 "On/Limits.*:On/Endings.*Kill*:On/Endings.TheMain*:On/Endings.Stopping*:On/Stock.AFresh*:On/Stock.AWorkspace*")
   add_test(NAME CgroupV2.InAVirtualMachine
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/vm/run.sh ${PROJECT_BINARY_DIR}
-                   ${PROJECT_SOURCE_DIR}/build/images/pinfold-base:local "${on_v2}:Native.ACommandThat*-*/docker")
+                   ${PROJECT_SOURCE_DIR}/build/images/pinfold-base:local "${on_v2}:Native.ACommandThat*:*ClockStep*-*/docker")
   set_tests_properties(CgroupV2.InAVirtualMachine PROPERTIES RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 1200)
 endif()

@@ -10,8 +10,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "base/utf8.hpp"
 #include "client/cli/terminal.hpp"
+#include "client/codeact/reply.hpp"
 
 namespace pinfold::cli {
 namespace {
@@ -78,36 +78,9 @@ Attempt post(const Endpoint& endpoint, const std::string& body, const std::atomi
   return attempt;
 }
 
-json found_at(const json& value, const char* pointer) {
-  const json::json_pointer path(pointer);
-  return value.contains(path) ? value.at(path) : json();
-}
-
 std::string cause_of(const Attempt& attempt, const std::string& key) {
-  if (attempt.code != CURLE_OK)
-    return fmt::format("the model's endpoint failed: {}", ::curl_easy_strerror(attempt.code));
-  const json message = found_at(json::parse(attempt.body, nullptr, false), "/error/message");
-  std::string text = message.is_string() ? message.get<std::string>() : attempt.body;
-  // Some servers quote a wrong key.
-  for (std::size_t at = 0; !key.empty() && (at = text.find(key, at)) != std::string::npos; at += 5)
-    text.replace(at, key.size(), "[key]");
-  return fmt::format("the model's endpoint answered {}: {}", attempt.status, text.substr(0, 500));
-}
-
-std::string text_of(const Attempt& attempt, const std::string& key) {
-  const json reply = json::parse(attempt.body, nullptr, false);
-  // Half an object would pass for a plain-text answer.
-  if (found_at(reply, "/choices/0/finish_reason") == "length")
-    throw std::runtime_error("the model's reply was cut off at its limit of tokens");
-  const json content = found_at(reply, "/choices/0/message/content");
-  if (content.is_string()) return content;
-  if (!content.is_array())
-    throw std::runtime_error("there is no choices[0].message.content: " + cause_of(attempt, key));
-  std::string text;
-  for (const json& part : content) {
-    if (const json piece = found_at(part, "/text"); piece.is_string()) text += piece.get<std::string>();
-  }
-  return text;
+  if (attempt.code == CURLE_OK) return refusal_in_reply(attempt.status, attempt.body, key);
+  return fmt::format("the model's endpoint failed: {}", ::curl_easy_strerror(attempt.code));
 }
 
 }  // namespace
@@ -120,7 +93,8 @@ std::string complete(const Endpoint& endpoint, const std::vector<Message>& messa
   const std::string body = request.dump();
   for (std::uint64_t tries = 0;; ++tries) {
     const Attempt attempt = post(endpoint, body, abandoned);
-    if (attempt.code == CURLE_OK && attempt.status / 100 == 2) return text_of(attempt, endpoint.key);
+    if (attempt.code == CURLE_OK && attempt.status / 100 == 2)
+      return text_in_reply(attempt.status, attempt.body, endpoint.key);
     const std::string cause = cause_of(attempt, endpoint.key);
     const double wait = attempt.retry_after > 0 ? static_cast<double>(attempt.retry_after)
                                                 : std::min(0.5 * std::exp2(static_cast<double>(tries)), 30.0);

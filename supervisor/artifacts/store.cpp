@@ -11,6 +11,7 @@
 #include "base/units.hpp"
 #include "pinfold/error.hpp"
 #include "supervisor/ids.hpp"
+#include "supervisor/shares.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -33,7 +34,7 @@ ArtifactStore::Writer::Writer(ArtifactStore& store, std::uint32_t owner, std::st
                               std::string media_type)
     : store_(store), owner_(owner), artifact_{.name = std::move(name), .media_type = std::move(media_type)} {
   if (!store_.gap_.empty()) throw base::Failure(base::Cause::kHost, store_.gap_);
-  store_.require_room(0);
+  store_.require_room(owner_, 0);
   // The lock tells a sweep that the writer lives. Another daemon's sweep may get in before it is taken.
   do {
     artifact_.id = random_id();
@@ -43,18 +44,18 @@ ArtifactStore::Writer::Writer(ArtifactStore& store, std::uint32_t owner, std::st
 }
 
 ArtifactStore::Writer::~Writer() {
-  store_.pending_bytes_ -= committed_ ? 0 : artifact_.bytes;
+  store_.shares_[owner_].pending_bytes -= committed_ ? 0 : artifact_.bytes;
   if (!committed_) store_.erase(artifact_.id);
 }
 
 void ArtifactStore::Writer::append(std::string_view bytes) {
-  store_.require_room(bytes.size());
+  store_.require_room(owner_, bytes.size());
   while (!bytes.empty()) {
     const auto count = static_cast<std::size_t>(
         check(::write(file_.get(), bytes.data(), bytes.size()), "write the artifact"));
     hash_.update(bytes.substr(0, count));
     artifact_.bytes += count;
-    store_.pending_bytes_ += count;
+    store_.shares_[owner_].pending_bytes += count;
     bytes.remove_prefix(count);
   }
 }
@@ -73,9 +74,8 @@ Artifact ArtifactStore::Writer::commit() {
                   "the artifact's record");
   check(::renameat(folder, draft.c_str(), folder, (artifact_.id + ".json").c_str()), "commit the artifact");
   committed_ = true;
-  store_.pending_bytes_ -= artifact_.bytes;
-  store_.stored_bytes_ += artifact_.bytes;
-  store_.records_[artifact_.id] = {artifact_, owner_};
+  store_.shares_[owner_].pending_bytes -= artifact_.bytes;
+  store_.count({artifact_, owner_});
   return artifact_;
 }
 
@@ -145,39 +145,57 @@ std::vector<Artifact> ArtifactStore::list(std::uint32_t owner) {
   return artifacts;
 }
 
-bool ArtifactStore::has_room(std::uint64_t bytes) const {
-  return stored_bytes_ + pending_bytes_ + bytes <= quota_ && records_.size() < kMaxArtifacts;
+void ArtifactStore::count(const Record& record) {
+  records_[record.artifact.id] = record;
+  shares_[record.owner].stored_bytes += record.artifact.bytes;
+  ++shares_[record.owner].artifacts;
+}
+
+std::uint64_t ArtifactStore::used_bytes() const {
+  std::uint64_t used = 0;
+  for (const auto& [owner, share] : shares_) used += share.stored_bytes + share.pending_bytes;
+  return used;
+}
+
+bool ArtifactStore::has_room(std::uint32_t owner, std::uint64_t bytes) {
+  const Share& own = shares_[owner];
+  return has_share(own.stored_bytes + own.pending_bytes, used_bytes(), quota_, bytes) &&
+         has_share(own.artifacts, records_.size(), kMaxArtifacts);
 }
 
 /// Nothing is evicted to make room: an artifact that was promised stays until it expires.
-void ArtifactStore::require_room(std::uint64_t bytes) {
-  if (!last_sweep_ || (!has_room(bytes) && *last_sweep_ < loop::after(-1))) sweep();
-  if (has_room(bytes)) return;
+void ArtifactStore::require_room(std::uint32_t owner, std::uint64_t bytes) {
+  if (!last_sweep_ || (!has_room(owner, bytes) && *last_sweep_ < loop::after(-1))) sweep();
+  if (has_room(owner, bytes)) return;
   throw base::Failure(
       base::Cause::kHost,
-      fmt::format("the artifact store is at its quota of {} or {} artifacts; delete some, or raise "
-                  "--artifact-quota",
-                  base::format_size(quota_), kMaxArtifacts));
+      fmt::format(
+          "the artifact store has no more for you of its quota of {} or {} artifacts; delete some, or raise "
+          "--artifact-quota",
+          base::format_size(quota_), kMaxArtifacts));
 }
 
 void ArtifactStore::erase(const std::string& id) {
   // The record first, so that there is never one without its bytes.
   for (const char* suffix : {".json", ".draft", ".data"}) ::unlinkat(folder_.get(), (id + suffix).c_str(), 0);
-  if (const auto known = records_.extract(id)) stored_bytes_ -= known.mapped().artifact.bytes;
+  if (const auto known = records_.extract(id)) {
+    Share& share = shares_[known.mapped().owner];
+    share.stored_bytes -= known.mapped().artifact.bytes;
+    --share.artifacts;
+  }
 }
 
 void ArtifactStore::sweep() {
   last_sweep_ = loop::Clock::now();
   const std::vector<std::string> names = base::list_folder(folder_.get());
   const std::map<std::string, Record> known = std::exchange(records_, {});
-  stored_bytes_ = 0;
+  for (auto& [owner, share] : shares_) share = {.pending_bytes = share.pending_bytes};
   for (const std::string& name : names) {
     const std::string id = name.substr(0, kIdLength);
     if (!is_id(id) || name != id + ".data") continue;
     const auto record = known.contains(id) ? known.at(id) : load(id);
     if (record && record->artifact.expires_unix > loop::unix_now()) {
-      records_[id] = *record;
-      stored_bytes_ += record->artifact.bytes;
+      count(*record);
       continue;
     }
     // A record that we cannot read may be a later release's, and is left alone.

@@ -58,6 +58,7 @@ class ArtifactStore {
   void remove(std::uint32_t owner, const std::string& id);
   /// Oldest first.
   std::vector<Artifact> list(std::uint32_t owner);
+  [[nodiscard]] std::uint64_t used_bytes() const;
 
  private:
   struct Record {
@@ -65,10 +66,17 @@ class ArtifactStore {
     std::uint32_t owner = 0;
   };
 
+  struct Share {
+    std::uint64_t stored_bytes = 0;
+    std::uint64_t pending_bytes = 0;
+    std::size_t artifacts = 0;
+  };
+
   [[nodiscard]] std::optional<Record> load(const std::string& id) const;
   [[nodiscard]] Record find(std::uint32_t owner, const std::string& id) const;
-  [[nodiscard]] bool has_room(std::uint64_t bytes) const;
-  void require_room(std::uint64_t bytes);
+  void count(const Record& record);
+  bool has_room(std::uint32_t owner, std::uint64_t bytes);
+  void require_room(std::uint32_t owner, std::uint64_t bytes);
   void erase(const std::string& id);
   /// Recounts, and removes what has expired or was left by a crash.
   void sweep();
@@ -79,8 +87,7 @@ class ArtifactStore {
   double expiry_seconds_;
   std::string gap_;
   std::map<std::string, Record> records_;
-  std::uint64_t stored_bytes_ = 0;
-  std::uint64_t pending_bytes_ = 0;
+  std::map<std::uint32_t, Share> shares_;
   std::optional<loop::Clock::time_point> last_sweep_;
   loop::Timer sweeper_;
 };

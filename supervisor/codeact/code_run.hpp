@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "supervisor/codeact/code_report.hpp"
 #include "supervisor/codeact/tools.hpp"
 
 namespace pinfold::supervisor {
@@ -17,11 +18,9 @@ class CodeRun {
   CodeRun& operator=(const CodeRun&) = delete;
   ~CodeRun();
 
-  /// It has ended, and its context waits for more.
-  [[nodiscard]] bool stays() const { return stays_; }
-  /// Threads that it started are still running.
-  [[nodiscard]] bool busy() const { return busy_; }
-  [[nodiscard]] bool raised() const { return exception_.has_value(); }
+  [[nodiscard]] bool stays() const { return report_.stays; }
+  [[nodiscard]] bool busy() const { return report_.busy; }
+  [[nodiscard]] bool raised() const { return report_.exception.has_value(); }
   ToolCalls& tools() { return tools_; }
   void resume() {
     if (channel_ != nullptr) channel_->resume();
@@ -37,11 +36,7 @@ class CodeRun {
   CodeChannel* channel_;
   loop::Callback on_change_;
   ToolCalls tools_;
-  std::optional<std::string> result_;
-  std::optional<std::string> result_error_;
-  std::optional<Exception> exception_;
-  bool stays_ = false;
-  bool busy_ = false;
+  CodeReport report_;
 };
 
 }  // namespace pinfold::supervisor

@@ -28,7 +28,10 @@ asio::io_context& context() {
 
 }  // namespace
 
-void run() { context().run(); }
+void run() {
+  context().restart();
+  context().run();
+}
 
 void stop() { context().stop(); }
 

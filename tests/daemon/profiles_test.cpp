@@ -1,9 +1,14 @@
 // A root daemon with a policy file, and callers of several real uids.
+#include <linux/keyctl.h>
+#include <sys/file.h>
+#include <sys/syscall.h>
+
 #include <csignal>
 #include <list>
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
 #include "tests/support/daemon.hpp"
 
 namespace pinfold::test {
@@ -160,6 +165,38 @@ TEST_F(Profiles, AGreedyCallerCannotStarveAnother) {
   }
   EXPECT_THAT(run_as(kAlice, {{"command", ":"}}), refused("BUSY", "other callers"));
   EXPECT_EQ(run_as(kBob, {{"command", ":"}})["exit_code"], 0);
+}
+
+TEST_F(Profiles, AGreedyCallerCannotTakeAllTheRoomForArtifacts) {
+  serve({.flags = {"--artifact-quota", "1M"}, .policy = shared_host()});
+  const Json save{{"command", "head -c 32768 /dev/zero"},
+                  {"capture", {{"save_bytes", 1 << 20}}},
+                  {"body_limits", {{"max_chars", 1 << 20}}}};
+  int saved = 0;
+  while (saved < 40 && run_as(kAlice, save)["stdout"]["artifact_error"].is_null()) ++saved;
+  EXPECT_EQ(saved, 28);
+  EXPECT_THAT(run_as(kBob, save), has({{"stdout", {{"artifact", {{"bytes", 32768}}}}}}));
+}
+
+TEST_F(Profiles, ALockedLogDoesNotKeepOldCeilingsInForce) {
+  EXPECT_EQ(exec(":")["exit_code"], 0);
+  base::Fd lock = base::open_at(AT_FDCWD, daemon->state() / "audit/lock", O_RDONLY);
+  ASSERT_EQ(::flock(lock.get(), LOCK_EX), 0);
+  write_text(daemon->policy_file(), "[profiles.nobody]\ncallers = 61003");
+  daemon->signal(SIGHUP);
+  EXPECT_TRUE(
+      eventually([this] { return daemon->take_complaints().find("incomplete") != std::string::npos; }));
+  lock.reset();
+  EXPECT_THAT(exec(":"), refused("POLICY_DENIED", "beyond what the policy gives"));
+}
+
+TEST_F(Profiles, ANativeCommandDoesNotHaveTheDaemonsKeyring) {
+  ASSERT_GT(::syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, nullptr), 0);
+  ASSERT_GT(::syscall(SYS_add_key, "user", "daemons-key", "x", 1, KEY_SPEC_SESSION_KEYRING), 0);
+  serve({.policy = shared_host()});
+  const std::string count = "grep -c daemons-key /proc/keys";
+  EXPECT_EQ(run({.argv = {"/bin/sh", "-c", count}, .uid = kAlice}).out, "1\n");
+  EXPECT_EQ(out(run_as(kAlice, {{"command", count}, {"backend", "native"}})), "0\n");
 }
 
 TEST_F(Profiles, AReloadReachesNewRequestsAndTheLauncherButNoRunningCommand) {

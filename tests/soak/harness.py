@@ -1,5 +1,6 @@
 """A daemon to load and to kill, a client that keeps count, and a look for what is left behind."""
 
+import contextlib
 import json
 import os
 import select
@@ -119,7 +120,11 @@ class Daemon:
             self.process = subprocess.Popen(
                 [self.pinfold, "serve", *flags, "--stock-expiry", "1s"], stderr=errors
             )
-        until(self.trouble, "the daemon does not answer")
+        try:
+            until(self.trouble, "the daemon does not answer")
+        except BaseException:
+            self.process.kill()
+            raise
         self.parts = {name_of(pid): pid for pid in [self.process.pid, *children_of(self.process.pid)]}
         self.pidfds = {pid: os.pidfd_open(pid) for pid in self.parts.values()}
         self.launchers.append(self.parts["pinfold-launcher"])
@@ -138,6 +143,21 @@ class Daemon:
 
     def kill(self, part):
         signal.pidfd_send_signal(self.pidfds[self.parts[part]], signal.SIGKILL)
+
+    def kill_an_init(self, chance):
+        """Or a keeper. Each is pinned first, and then shown to be still this daemon's."""
+
+        def inits():
+            first = children_of(self.parts["pinfold-launcher"])
+            return first + [
+                child for pid in first for child in children_of(pid) if name_of(child) == "pinfold-init"
+            ]
+
+        with contextlib.suppress(IndexError, ProcessLookupError):
+            pid = chance.choice(inits())
+            with os.fdopen(os.pidfd_open(pid), "rb") as pinned:
+                if pid in inits():
+                    signal.pidfd_send_signal(pinned.fileno(), signal.SIGKILL)
 
     def wait(self):
         code = self.process.wait(60)

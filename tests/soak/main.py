@@ -13,7 +13,7 @@ from harness import Daemon, children_of, text_of, until
 from traffic import Traffic, lingering
 
 PLACES = [("namespace", False), ("namespace", True), ("native", False), ("native", True)]
-PARTS = ["pinfold-monitor", "pinfold-supervisor", "pinfold-launcher", "pinfold-docker"]
+PARTS = ["pinfold-monitor", "pinfold-supervisor", "pinfold-launcher", "pinfold-docker", "pinfold-init"]
 
 
 def check_books(daemon, clients):
@@ -72,21 +72,32 @@ def load(daemon, options):
     check_nothing_left(daemon, False)
 
 
+def kill_inits_then_drain(daemon, chance):
+    for _ in range(3):
+        daemon.kill_an_init(chance)
+        time.sleep(chance.random() * 0.05)
+    assert daemon.trouble() is None
+    daemon.process.terminate()
+
+
 def kills(daemon, options):
     chance = random.Random(options.seed)
     clients = []
     for number in range(options.kills):
         # A container takes most of a second, so only some rounds wait for one.
-        docker = options.docker and number % 5 == 3
+        docker = options.docker and number % 4 == 3
         places = [[("docker", index % 2 == 0)] if docker and index < 2 else PLACES for index in range(6)]
+        victim = PARTS[number % len(PARTS)]
         with ThreadPoolExecutor(len(places)) as pool:
             running = [
-                pool.submit(Traffic(daemon, f"{options.seed}.{number}.{index}", own, True).run, 10_000)
+                pool.submit(Traffic(daemon, f"{options.seed}.{number}.{index}", own, victim).run, 10_000)
                 for index, own in enumerate(places)
             ]
             time.sleep(chance.random() * (2.5 if docker else 0.4))
-            victim = PARTS[number % len(PARTS)]
-            daemon.kill(victim)
+            if victim == "pinfold-init":
+                kill_inits_then_drain(daemon, chance)
+            else:
+                daemon.kill(victim)
             clients += [future.result() for future in running]
         daemon.wait()
         until(lingering, f"commands outlived {victim} in round {number}")

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import signal
 import time
 from collections import Counter
 from pathlib import Path
@@ -22,9 +23,9 @@ def lingering():
 
 
 class Traffic:
-    """One client. With `faulty`, the daemon may die under it, and it then returns."""
+    """One client. With `faulty`, that part may die under it, and it then returns."""
 
-    def __init__(self, daemon, seed, places, faulty=False):
+    def __init__(self, daemon, seed, places, faulty=None):
         self.daemon, self.seed, self.places, self.faulty = daemon, seed, places, faulty
         self.random = random.Random(seed)
         self.results = {}
@@ -96,6 +97,9 @@ class Traffic:
     def judge(self, token, result, expected):
         self.results[result["id"]] = result["status"]
         if self.faulty and result["status"] in ("environment_interrupted", "outcome_unknown"):
+            return
+        # When a keeper dies, its whole sandbox is killed.
+        if self.faulty == "pinfold-init" and result["signal"] == signal.SIGKILL:
             return
         seen = result | result["stdout"]
         assert {key: seen[key] for key in expected} == expected, f"{token}: {result}"

@@ -101,6 +101,12 @@ TEST(PolicyFile, EveryErrorIsReportedWithItsLineAndTheNearestKey) {
   EXPECT_THAT(problems_in("\xFF\xFE["), ElementsAre(problem("error 1", "UTF-16")));
 }
 
+TEST(PolicyFile, AStrayCharacterInATablesNameIsAnErrorWithItsLine) {
+  const policy::Parsed parsed = parse_on_paper("version = 1\n[=profiles.p]");
+  EXPECT_FALSE(parsed.policy);
+  EXPECT_EQ(parsed.problems.at(0).line, 2U);
+}
+
 TEST(PolicyFile, AnUnknownAccountGrantsNothingAndIsOnlyAWarning) {
   const std::string text =
       "[profiles.p]\ncallers = [\"bo\", \"@agents\", 12, \"$self\"]\nworkspaces = [\"/gone\", \"/link/\"]";

@@ -1,6 +1,6 @@
 #!/bin/bash
 # The virtual machine's first process. When it exits, the kernel panics, and QEMU ends.
-export PATH=/usr/sbin:/usr/bin CI=true
+export PATH=/usr/sbin:/usr/bin CI=true PINFOLD_TEST_MAY_SET_CLOCK=1
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
