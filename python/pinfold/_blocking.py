@@ -1,0 +1,142 @@
+"""The blocking classes. Each method is the asyncio class's, run with no event loop: see _runner.py."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from . import _sandbox
+from ._client import AsyncClient, open_session
+from ._commands import Commands
+from ._connection import shared
+from ._execution import AsyncExecution
+from ._runner import Blocking, drive
+from ._sandbox import AsyncSandbox
+from ._session import Session
+
+if TYPE_CHECKING:
+    from typing_extensions import Concatenate, ParamSpec, Unpack
+
+    from ._options import ApprovalOptions, BorrowOptions, ClientOptions, Command, ExecOptions, SandboxOptions
+
+    P = ParamSpec("P")
+
+R = TypeVar("R")
+Inner = TypeVar("Inner", bound=Commands)
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]],
+) -> Callable[Concatenate[Any, P], R]:
+    @functools.wraps(method)
+    def call(self: Any, /, *arguments: P.args, **keywords: P.kwargs) -> R:
+        return drive(method(self._inner, *arguments, **keywords))
+
+    return call
+
+
+class Execution:
+    """A command from `start`. Leaving a `with` cancels it if it is still running."""
+
+    def __init__(self, inner: AsyncExecution) -> None:
+        self._inner = inner
+
+    wait = _blocking(AsyncExecution.wait)
+    cancel = _blocking(AsyncExecution.cancel)
+    write_stdin = _blocking(AsyncExecution.write_stdin)
+    close_stdin = _blocking(AsyncExecution.close_stdin)
+
+    def __enter__(self) -> Execution:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        drive(self._inner.__aexit__())
+
+
+class _Commands(Generic[Inner]):
+    _inner: Inner
+
+    exec = _blocking(Commands.exec)
+    codeact = _blocking(Commands.codeact)
+    read_artifact = _blocking(Commands.read_artifact)
+
+    def start(self, command: Command = None, **options: Unpack[ExecOptions]) -> Execution:
+        """As `exec`, but does not wait. A refusal is raised by `wait`."""
+        return Execution(drive(self._inner.start(command, **options)))
+
+
+class Client(_Commands[AsyncClient]):
+    """A connection to a daemon, for any number of threads. Each command gets a fresh sandbox.
+
+    It uses `socket`, else $PINFOLD_SOCKET, else the user's daemon or the system's, else starts a private
+    one that ends with it. `private=True` always starts one, and `private=False` never does.
+    """
+
+    def __init__(self, **options: Unpack[ClientOptions]) -> None:
+        self._inner = AsyncClient.__new__(AsyncClient)
+        self._inner._session = open_session(Blocking(), options)
+        self.info()
+
+    info = _blocking(AsyncClient.info)
+    status = _blocking(AsyncClient.status)
+    kill = _blocking(AsyncClient.kill)
+    list_sandboxes = _blocking(AsyncClient.list_sandboxes)
+    list_artifacts = _blocking(AsyncClient.list_artifacts)
+    delete_artifact = _blocking(AsyncClient.delete_artifact)
+    list_approvals = _blocking(AsyncClient.list_approvals)
+    approve = _blocking(AsyncClient.approve)
+    reject = _blocking(AsyncClient.reject)
+    close = _blocking(AsyncClient.close)
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _session_of(client: Client | None) -> Session:
+    return client._inner._session if client else Session(shared, Blocking())
+
+
+class Sandbox(_Commands[AsyncSandbox]):
+    """A sandbox whose files and background services last from one command to the next.
+
+    It ends when it is closed, as by leaving a `with`; after `idle_timeout_seconds`; or with its daemon.
+    """
+
+    def __init__(self, *, client: Client | None = None, **options: Unpack[SandboxOptions]) -> None:
+        self._inner = drive(_sandbox.create(_session_of(client), options))
+
+    @classmethod
+    def _of(cls, inner: AsyncSandbox) -> Sandbox:
+        sandbox = cls.__new__(cls)
+        sandbox._inner = inner
+        return sandbox
+
+    @staticmethod
+    def attach(id: str, *, client: Client | None = None, **options: Unpack[ApprovalOptions]) -> Sandbox:
+        """A sandbox or a handle that exists. A wrong id shows at its first use."""
+        return Sandbox._of(drive(_sandbox.attach(_session_of(client), id, options)))
+
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    info = _blocking(AsyncSandbox.info)
+    read_file = _blocking(AsyncSandbox.read_file)
+    write_file = _blocking(AsyncSandbox.write_file)
+    publish_artifact = _blocking(AsyncSandbox.publish_artifact)
+    stop = _blocking(AsyncSandbox.stop)
+    close = _blocking(AsyncSandbox.close)
+
+    def borrow(self, **options: Unpack[BorrowOptions]) -> Sandbox:
+        """A narrower handle, for a child agent. Closing it leaves this sandbox open."""
+        return self._of(drive(self._inner.borrow(**options)))
+
+    def __enter__(self) -> Sandbox:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        drive(self._inner.__aexit__(kind, error, trace))

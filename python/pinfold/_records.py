@@ -1,0 +1,240 @@
+"""What the daemon sends, as typed views of its JSON. A new field needs only its annotation here."""
+
+from __future__ import annotations
+
+import builtins
+from base64 import b64decode
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ._errors import CommandError
+
+
+class Record:
+    """Fields are attributes, those newer than this package too. One that the daemon left out is None."""
+
+    raw: dict[str, Any]
+    """The JSON object as it came."""
+    _fields: ClassVar[dict[str, str]] = {}
+    _kinds: ClassVar[dict[str, type[Record]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls._fields = {name: kind.removesuffix(" | None") for name, kind in cls.__annotations__.items()}
+        Record._kinds[cls.__name__] = cls
+
+    def __init__(self, raw: dict[str, Any]) -> None:
+        self.raw = raw
+
+    if not TYPE_CHECKING:  # So that a checker still finds a misspelt field.
+
+        def __getattr__(self, name):
+            if name not in self._fields and name not in vars(self).get("raw", ()):
+                raise AttributeError(f"{type(self).__name__} has no field {name!r}")
+            value = self.raw.get(name)
+            kind = self._kinds.get(self._fields.get(name))
+            return kind(value) if kind and isinstance(value, dict) else value
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self._fields, *self.raw})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.raw == other.raw
+
+    def __repr__(self) -> str:
+        names = [name for name in {**self._fields, **self.raw} if self.raw.get(name) not in (None, [])]
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
+
+class Artifact(Record):
+    id: str
+    bytes: int
+    sha256: str
+    name: str
+    media_type: str
+    expires_unix: float
+
+
+class Stream(Record):
+    """What was kept of stdout or stderr. `bytes` and `sha256` cover the whole of it."""
+
+    text: str
+    bytes: int
+    dropped_bytes: int
+    lossy: bool
+    sha256: str
+    artifact: Artifact | None
+    artifact_error: str | None
+
+    @property
+    def data(self) -> builtins.bytes | None:
+        """With `exact_bytes`: the whole stream, or its head if bytes were dropped."""
+        return _decoded(self.raw.get("base64"))
+
+    @property
+    def tail_data(self) -> builtins.bytes | None:
+        """With `exact_bytes`: the tail, if bytes were dropped."""
+        return _decoded(self.raw.get("tail_base64"))
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Usage(Record):
+    cpu_seconds: float | None
+    peak_memory_bytes: int | None
+
+
+class Enforced(Record):
+    network: Any
+    cpus: float | None
+    memory_bytes: int | None
+    pids: int | None
+    scratch_bytes: int | None
+    file_bytes: int | None
+
+
+class CodeException(Record):
+    """An exception that `code` did not catch."""
+
+    type: str
+    message: str
+    line: int | None
+
+
+class Context(Record):
+    """The lasting interpreter that `code` ran in."""
+
+    name: str
+    fresh: bool
+    lost: bool
+
+
+class ExecResult(Record):
+    """A command that was accepted, however it ended. Expect statuses that are not yet in the docs."""
+
+    id: str
+    backend: str
+    status: str
+    error_code: str | None
+    exit_code: int | None
+    signal: int | None
+    os_error: str | None
+    started: bool
+    duration_seconds: float
+    deadline_source: str
+    generation: int | None
+    stdout: Stream
+    stderr: Stream
+    body: str
+    artifact: Artifact | None
+    artifact_error: str | None
+    usage: Usage
+    limits_hit: list[str]
+    enforced: Enforced
+    stock: str | None
+    warnings: list[str]
+    result: Any
+    result_error: str | None
+    exception: CodeException | None
+    context: Context | None
+
+    @property
+    def ok(self) -> bool:
+        """Whether it exited with 0."""
+        return self.status == "exited" and self.exit_code == 0
+
+    def check(self) -> ExecResult:
+        """Raises `CommandError` unless `ok`, and else returns this result."""
+        if not self.ok:
+            raise CommandError(self)
+        return self
+
+
+class Output(Record):
+    """A piece of live output from the `stream` "stdout" or "stderr"."""
+
+    stream: str
+
+    @property
+    def text(self) -> str:
+        """Whole characters, except with `exact_bytes`, where one may be cut in two."""
+        text: str | None = self.raw.get("text")
+        return self.data.decode(errors="replace") if text is None else text
+
+    @property
+    def data(self) -> bytes:
+        """With `exact_bytes`, as the command wrote them. Without, invalid UTF-8 has become U+FFFD."""
+        return b64decode(self.raw["base64"]) if "base64" in self.raw else self.text.encode()
+
+
+class Approval(Record):
+    """A question from the policy. The rest of the plan is there too, under the protocol's names."""
+
+    approval: str
+    rule: str | None
+    expires_unix: float
+    method: str | None
+    caller: Any
+    command: str | None
+    argv: list[str] | None
+    code: str | None
+    backend: str | None
+    profile: str | None
+    sandbox: str | None
+    workspace: str | None
+    cwd: str | None
+    env: dict[str, str] | None
+    labels: dict[str, str] | None
+    path: str | None
+    tool: str | None
+    arguments: Any
+
+
+class SandboxInfo(Record):
+    sandbox: str
+    backend: str
+    state: str
+    generation: int
+    workspace: str | None
+    image: str | None
+    enforced: Enforced
+    labels: dict[str, str]
+    warnings: list[str]
+
+
+class ServerInfo(Record):
+    version: str
+    protocol: int
+    features: list[str]
+    cgroup: str
+    policy: str
+    warnings: list[str]
+
+
+class CodeActResult(Record):
+    id: str
+    status: str
+    output: str | None
+    result: Any
+    steps: int
+    error: str | None
+
+
+class CodeActEvent(Record):
+    """Which fields it has depends on its `type`."""
+
+    step: int
+    type: str
+    text: str | None
+    language: str | None
+    code: str | None
+    name: str | None
+    arguments: Any
+    result: Any
+    error: str | None
+    execution: ExecResult | None
+    feedback: str | None
+    output: str | None
+
+
+def _decoded(text: str | None) -> bytes | None:
+    return None if text is None else b64decode(text)

@@ -1,0 +1,109 @@
+"""Daemons and programs of the tests' own."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAMS = Path(os.environ.get("PINFOLD_PROGRAM_DIR") or ROOT / "build/bin").resolve()
+IMAGES = ROOT / "build/images"
+IMAGE = "pinfold-base:local"
+# Only a hang takes this long.
+PATIENCE = 120
+
+WITH_A_RULE = """
+[profiles.guided]
+callers = ["$self"]
+execute = "allow"
+
+[[profiles.guided.rules]]
+prefix = "git push"
+action = "deny"
+reason = "open a pull request instead"
+"""
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+@contextmanager
+def short_folder():
+    """A socket's path may have only 107 bytes."""
+    folder = Path(tempfile.mkdtemp(prefix="pf-"))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class Daemon:
+    def __init__(self, folder, policy=None):
+        self.socket = folder / "socket"
+        self._argv = [PROGRAMS / "pinfold", "serve", "--socket", self.socket, "--state-dir", folder / "state"]
+        self._argv += ["--image-dir", IMAGES]
+        if policy:
+            (folder / "policy.toml").write_text(policy)
+            self._argv += ["--policy", folder / "policy.toml"]
+
+    def __enter__(self):
+        self.process = subprocess.Popen(self._argv, stdin=subprocess.DEVNULL)
+        wait_until(self._accepts)
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait(PATIENCE)
+
+    def _accepts(self):
+        assert self.process.poll() is None, "the daemon did not start"
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self.socket)) == 0
+
+
+def python_argv(source):
+    return [sys.executable, "-c", textwrap.dedent(source)]
+
+
+def output_of(argv, **options):
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=3 * PATIENCE, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+def is_sleeping(box):
+    return box.exec(["pgrep", "-x", "sleep"]).ok
+
+
+def need_image(backend="namespace"):
+    if backend == "docker":
+        probe = ["docker", "image", "inspect", IMAGE]
+        if not shutil.which("docker") or subprocess.run(probe, capture_output=True, check=False).returncode:
+            pytest.skip(f"no Docker engine with {IMAGE}: run ./dev image")
+    elif not (IMAGES / IMAGE).is_dir():
+        pytest.skip(f"{IMAGE} is not unpacked: run ./dev image")
+
+
+def need_root():
+    if os.geteuid() != 0:
+        pytest.skip("`user` needs a daemon that root started")

@@ -1,0 +1,80 @@
+import errno
+import io
+import os
+
+import pytest
+from support import is_sleeping, wait_until
+
+import pinfold
+
+
+def ids(client):
+    return [info.sandbox for info in client.list_sandboxes()]
+
+
+def test_it_works_in_the_hosts_folder_and_ends_with_its_block(client, tmp_path):
+    with pinfold.Sandbox(workspace=tmp_path, labels={"run": "7"}) as box:
+        box.exec("echo kept >/tmp/note").check()
+        box.exec("cp /tmp/note .").check()
+        assert (box.info().state, box.info().labels) == ("running", {"run": "7"})
+        assert box.id in ids(client)
+    assert box.id not in ids(client)
+    assert (tmp_path / "note").read_text() == "kept\n"
+    with pytest.raises(pinfold.NotFoundError):
+        box.exec("true")
+
+
+@pytest.mark.parametrize("size", [0, 512 << 10, 17 << 20])
+@pytest.mark.parametrize("wrap", [bytes, io.BytesIO])
+def test_a_file_of_any_size_replaces_the_old_and_gets_its_mode_last(box, size, wrap):
+    data = os.urandom(size)
+    box.write_file("new/file", "old content")
+    box.write_file("new/file", wrap(data), mode=0o400)
+    assert box.read_file("new/file") == data
+    assert box.exec("stat -c %a new/file").stdout.text == "400\n"
+
+
+def test_part_of_a_file_can_be_added_or_read(box):
+    box.write_file("file", "ab")
+    box.write_file("file", b"cd", append=True)
+    assert box.read_file("file", offset=1, max_bytes=2) == b"bc"
+    assert box.read_file("file", offset=1, max_bytes=9) == b"bcd"
+    assert box.read_file("file", max_bytes=0) == b""
+
+
+def test_a_failed_transfer_has_its_errno(box):
+    with pytest.raises(pinfold.Error) as raised:
+        box.read_file("/etc")
+    assert (raised.value.errno, raised.value.os_error) == (errno.EISDIR, "EISDIR")
+
+
+def test_a_published_file_outlasts_the_sandbox(client, box):
+    box.write_file("report.md", "# Done")
+    artifact = box.publish_artifact("report.md")
+    assert box.read_artifact(artifact) == b"# Done"
+    box.close()
+    assert (artifact.media_type, client.read_artifact(artifact)) == ("text/markdown", b"# Done")
+
+
+def test_stop_interrupts_commands_and_keeps_files(box):
+    execution = box.start("touch kept; sleep 600")
+    wait_until(lambda: is_sleeping(box))
+    stopped = box.stop()
+    assert (stopped.state, execution.wait().status) == ("stopped", "environment_interrupted")
+    assert box.exec("ls kept").check().generation == stopped.generation + 1
+
+
+def test_a_borrowed_handle_is_narrower_and_closes_alone(box):
+    box.write_file("part/file", "shared")
+    with box.borrow(cwd="part", writes="deny") as child:
+        assert child.read_file("file") == b"shared"
+        with pytest.raises(pinfold.PolicyDeniedError):
+            child.write_file("file", "changed")
+    with pytest.raises(pinfold.NotFoundError):
+        child.exec("true")
+    assert box.exec("true").ok
+
+
+def test_a_context_keeps_variables(box):
+    assert box.exec(code="count = 41", context="main").context.fresh
+    assert box.exec(code="return count + 1", context="main").result == 42
