@@ -1,0 +1,209 @@
+"""A sandbox provider for Inspect AI: `Task(..., sandbox="pinfold")`. Each sample gets a lasting sandbox."""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+import re
+from pathlib import Path
+from typing import Any, Literal, overload
+
+import anyio
+from inspect_ai.tool import ToolError
+from inspect_ai.util import (
+    ExecResult,
+    OutputLimitExceededError,
+    SandboxEnvironment,
+    SandboxEnvironmentConfigType,
+    SandboxEnvironmentLimits,
+    SandboxTimeoutError,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+    sandboxenv,
+)
+from pydantic import BaseModel
+
+from .. import _errors, _records
+from .._sandbox import AsyncSandbox
+from ._shared import NO_TIMEOUT_SECONDS, SMALL_CAPTURE, Collector, exit_code_of, with_ending
+
+__all__ = ["PinfoldConfig", "PinfoldSandboxEnvironment"]
+
+# The protocol's file calls have no `user`, so for one these do the work. Nothing is found through the image's
+# PATH, which another user may be able to write to.
+_PINNED = "export PATH=/usr/bin:/bin LC_ALL=C; "
+_READ = _PINNED + 'head -c "$1" -- "$2"'
+_WRITE = _PINNED + 'mkdir -p -- "$1" && tee -- "$2" >/dev/null'
+# These refusals have no error code of their own.
+_ABOUT_THE_USER = re.compile(r"^user |(not allow|cannot name a|has no|only its own) user\b")
+_ERRNO_BY_TEXT = {os.strerror(number): number for number in errno.errorcode}
+
+
+class PinfoldConfig(BaseModel, frozen=True, extra="allow"):
+    """The keywords of `pinfold.Sandbox`. Any that is not listed here is passed on too."""
+
+    backend: str | None = None
+    profile: str | None = None
+    image: str | None = None
+    workspace: str | None = None
+    read_only_paths: list[str] | None = None
+    network: Any = None
+    limits: dict[str, int | float] | None = None
+    labels: dict[str, str] | None = None
+    command_timeout_seconds: float | None = None
+    idle_timeout_seconds: float | None = None
+
+    def __hash__(self) -> int:
+        """Inspect keeps configurations in sets, and lists and dicts have no hash."""
+        return hash((self.backend, self.profile, self.image, self.workspace))
+
+
+@sandboxenv(name="pinfold")
+class PinfoldSandboxEnvironment(SandboxEnvironment):
+    def __init__(self, sandbox: AsyncSandbox) -> None:
+        super().__init__()
+        self.sandbox = sandbox
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        return ["pinfold.json"]
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
+        return PinfoldConfig(**config)
+
+    @classmethod
+    async def sample_init(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        if isinstance(config, str):
+            config = PinfoldConfig.model_validate_json(Path(config).read_bytes())
+        options = config.model_dump(exclude_none=True) if config else {}
+        options["labels"] = {"task": task_name, **options.get("labels", {})}
+        return {"default": cls(await AsyncSandbox(**options))}
+
+    @classmethod
+    async def sample_cleanup(
+        cls,
+        task_name: str,
+        config: SandboxEnvironmentConfigType | None,
+        environments: dict[str, SandboxEnvironment],
+        interrupted: bool,
+    ) -> None:
+        with anyio.CancelScope(shield=True):
+            for environment in environments.values():
+                await environment.as_type(cls).sandbox.close()
+
+    async def exec(
+        self,
+        cmd: list[str],
+        input: str | bytes | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str | None = None,
+        timeout: int | None = None,
+        timeout_retry: bool = True,
+        concurrency: bool = True,
+    ) -> ExecResult[str]:
+        """Nothing is retried, and the daemon's queue does the throttling."""
+        limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+        try:
+            result, stdout, stderr = await self._run(cmd, limit, user, timeout, stdin=input, cwd=cwd, env=env)
+        except FileNotFoundError as error:  # Its cwd.
+            return ExecResult(success=False, returncode=126, stdout="", stderr=f"{error}\n")
+        if result.os_error in ("EACCES", "EPERM"):
+            raise PermissionError(getattr(errno, result.os_error), "Permission denied", cmd[0])
+        if stdout.truncated or stderr.truncated:
+            limit_text = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR
+            raise OutputLimitExceededError(limit_text, stdout.text() + stderr.text())
+        return ExecResult(result.ok, exit_code_of(result), stdout.text(), with_ending(stderr.text(), result))
+
+    async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
+        if user is not None:
+            await self._transfer_as(user, _WRITE, posixpath.dirname(file) or ".", file, 0, contents)
+            return
+        try:
+            await self.sandbox.write_file(file, contents)
+        except _errors.Error as error:
+            raise _translated(error, file) from error
+
+    @overload
+    async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
+
+    @overload
+    async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
+
+    async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
+        too_many = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE + 1
+        if user is not None:
+            data = await self._transfer_as(user, _READ, str(too_many), file, too_many)
+        else:
+            try:
+                data = await self.sandbox.read_file(file, max_bytes=too_many)
+            except _errors.Error as error:
+                raise _translated(error, file) from error
+        if len(data) >= too_many:
+            raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
+        return data.decode() if text else data
+
+    async def _transfer_as(
+        self,
+        user: str,
+        script: str,
+        argument: str,
+        file: str,
+        max_bytes: int,
+        stdin: str | bytes | None = None,
+    ) -> bytes:
+        argv = ["/bin/sh", "-c", script, "sh", argument, "./-" if file == "-" else file]
+        # With the sandbox's default timeout, as a FIFO would block it for good.
+        result, stdout, _ = await self._run(argv, max_bytes, user, None, stdin=stdin, timeout_seconds=None)
+        if result.ok:
+            return stdout.data()
+        number = _ERRNO_BY_TEXT.get(result.stderr.text.strip().rpartition(": ")[2])
+        if number is None:
+            raise SandboxUnavailableError(f"cannot transfer {file} as {user}: {result.body}")
+        raise OSError(number, os.strerror(number), file)
+
+    async def _run(
+        self, argv: list[str], max_bytes: int, user: str | None, timeout: int | None, **options: Any
+    ) -> tuple[_records.ExecResult, Collector, Collector]:
+        stdout, stderr = Collector(max_bytes), Collector(max_bytes)
+        options.setdefault("timeout_seconds", timeout or NO_TIMEOUT_SECONDS)
+        try:
+            result = await self.sandbox.exec(
+                argv,
+                user=user,
+                exact_bytes=True,
+                capture=SMALL_CAPTURE,
+                on_output=lambda output: (stdout if output.stream == "stdout" else stderr).add(output),
+                **options,
+            )
+        except _errors.Error as error:
+            if user is not None and _ABOUT_THE_USER.search(str(error)):
+                raise SandboxUserUnsupportedError(str(error)) from error
+            if isinstance(error, _errors.NotFoundError) and str(error).startswith("enter cwd"):
+                raise FileNotFoundError(str(error)) from error
+            raise _translated(error, argv[0]) from error
+        ending = with_ending("", result).strip()
+        if result.status == "timed_out":
+            raise SandboxTimeoutError(ending, stdout.text() + stderr.text(), reason="command")
+        if result.status in ("environment_interrupted", "outcome_unknown"):
+            raise SandboxUnavailableError(ending)
+        return result, stdout, stderr
+
+
+def _translated(error: _errors.Error, path: str) -> Exception:
+    """Into what Inspect shows to the model as a tool error, where there is such a thing."""
+    if error.errno:
+        return OSError(error.errno, os.strerror(error.errno), path)
+    if isinstance(
+        error, (_errors.PolicyDeniedError, _errors.UserRejectedError, _errors.PathOutsideWorkspaceError)
+    ):
+        return PermissionError(errno.EACCES, str(error))
+    if isinstance(error, _errors.TooLargeError):
+        return OSError(errno.E2BIG, str(error))
+    if isinstance(error, _errors.InvalidRequestError):  # Such as a NUL in a model's command.
+        return ToolError(str(error))
+    return SandboxUnavailableError(str(error))
