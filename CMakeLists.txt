@@ -46,6 +46,9 @@ else()
   target_compile_definitions(pinfold_boost_process INTERFACE BOOST_PROCESS_V2_USE_STD_FS)
 endif()
 
+set(pinfold_helpers pinfold-admin pinfold-codeact pinfold-docker pinfold-init pinfold-launcher pinfold-mcp
+                    pinfold-monitor pinfold-supervisor)
+
 add_subdirectory(include)
 add_subdirectory(base)
 add_subdirectory(policy)
@@ -55,6 +58,7 @@ add_subdirectory(docker)
 add_subdirectory(supervisor)
 add_subdirectory(client)
 add_subdirectory(admin)
+add_subdirectory(packaging)
 
 if(PINFOLD_TESTS)
   enable_testing()

@@ -4,7 +4,6 @@
 #include "admin/audit.hpp"
 #include "admin/formats.hpp"
 #include "admin/policy.hpp"
-#include "base/locations.hpp"
 #include "base/units.hpp"
 #include "client/cli/options.hpp"
 
@@ -107,7 +106,7 @@ class AdminLine {
 
  private:
   void add_state_dir(Command app) {
-    app.value("--state-dir", "DIR", "The daemon's [" + base::default_state_dir().value_or("") + "]",
+    app.value("--state-dir", "DIR", "The daemon's [/var/lib/pinfold; a user's: ~/.local/state/pinfold]",
               audit_.state_dir, cli::absolute);
   }
 

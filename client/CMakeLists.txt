@@ -1,13 +1,15 @@
 add_library(pinfold_client STATIC client.cpp dial.cpp link.cpp wire.cpp)
 add_library(pinfold::client ALIAS pinfold_client)
-target_link_libraries(pinfold_client PUBLIC pinfold_api PRIVATE pinfold_base nlohmann_json::nlohmann_json Threads::Threads)
+target_link_libraries(pinfold_client PUBLIC pinfold_api PRIVATE pinfold_base Threads::Threads
+                      $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # What the programs behind the `pinfold` command share.
 add_library(pinfold_cli STATIC cli/approve.cpp cli/options.cpp cli/parser.cpp cli/terminal.cpp)
 target_link_libraries(pinfold_cli PUBLIC pinfold_client pinfold_base fmt::fmt-header-only PRIVATE CLI11::CLI11)
 target_compile_options(pinfold_cli PRIVATE $<$<CONFIG:Release>:-O1>) # Halves CLI11's time in the compiler.
 
-add_executable(pinfold cli/artifact.cpp cli/doctor.cpp cli/main.cpp cli/run.cpp cli/sandbox.cpp cli/serve.cpp)
+add_executable(pinfold cli/artifact.cpp cli/doctor.cpp cli/main.cpp cli/run.cpp cli/sandbox.cpp cli/serve.cpp
+               cli/status.cpp)
 target_link_libraries(pinfold PRIVATE pinfold_cli)
 pinfold_starts_fast(pinfold)
 add_executable(pinfold-codeact codeact/endpoint.cpp codeact/host_tools.cpp codeact/main.cpp codeact/reply.cpp)
@@ -15,8 +17,15 @@ target_link_libraries(pinfold-codeact PRIVATE pinfold_cli CURL::libcurl nlohmann
 target_compile_options(pinfold-codeact PRIVATE $<$<CONFIG:Release>:-O1>)
 pinfold_has_heavy_headers(pinfold-codeact)
 
+add_executable(pinfold-mcp mcp/main.cpp mcp/protocol.cpp mcp/resources.cpp mcp/tools.cpp mcp/workbench.cpp)
+target_link_libraries(pinfold-mcp PRIVATE pinfold_cli nlohmann_json::nlohmann_json)
+target_compile_options(pinfold-mcp PRIVATE $<$<CONFIG:Release>:-O1>)
+pinfold_embed(pinfold-mcp mcp/tools.json)
+pinfold_starts_fast(pinfold-mcp)
+pinfold_has_heavy_headers(pinfold-mcp)
+
 # It is of no use without the daemon's programs beside it.
-add_dependencies(pinfold pinfold-admin pinfold-codeact pinfold-docker pinfold-init pinfold-launcher pinfold-monitor pinfold-supervisor)
+add_dependencies(pinfold ${pinfold_helpers})
 
 pinfold_has_heavy_headers(pinfold_client)
 pinfold_has_heavy_headers(pinfold)

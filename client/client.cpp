@@ -60,6 +60,12 @@ ServerInfo Client::server_info() {
   return detail::read_server_info(link_->call("server.info", Json::object()));
 }
 
+ServerStatus Client::status() { return detail::read_status(link_->call("server.status", Json::object())); }
+
+void Client::kill(const std::string& id) { link_->call("server.kill", {{"id", id}}); }
+
+std::string Client::metrics() { return link_->call("server.metrics", Json::object()).at("text"); }
+
 Execution Client::start(const ExecRequest& request, ExecCallbacks callbacks) {
   Json params = detail::request_json(request);
   if (callbacks.on_output) params["live_output"] = params["exact_bytes"] = true;

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <filesystem>
 
 #include "base/channel.hpp"
 #include "base/error.hpp"
@@ -29,19 +30,38 @@ base::Fd connect_to(const std::string& path) {
 /// Empty if no daemon is there. One that is there and will not have us is an error: its policy may be the
 /// point.
 base::Fd connect_if_there(const std::string& path) {
-  if (!base::exists_at(AT_FDCWD, path)) return {};
+  if (path == base::kSystemSocket ? base::is_absent(path) : !base::exists_at(AT_FDCWD, path)) return {};
   try {
     return connect_to(path);
   } catch (const base::Failure& failure) {
+    if (failure.os_error() == EACCES)
+      throw failure.with_remedy("Join the group of its folder, and log in again");
     if (failure.os_error() != ENOENT && failure.os_error() != ECONNREFUSED) throw;
     return {};
   }
 }
 
+std::string program_dir(const ClientOptions& options) {
+  if (auto named = options.program_dir ? options.program_dir : base::environment_value("PINFOLD_PROGRAM_DIR"))
+    return *named;
+  const auto holds_monitor = [](const std::string& folder) {
+    return base::exists_at(AT_FDCWD, folder + "/" + kMonitor);
+  };
+  if (std::string own = base::own_program_dir(); holds_monitor(own)) return own;
+  for (const std::string& folder : base::split(base::environment_value("PATH").value_or(""), ':')) {
+    std::error_code absent;
+    // Once installed, the command is a link into the programs' folder.
+    std::string real = std::filesystem::canonical(folder + "/pinfold", absent).parent_path();
+    if (!absent && folder.starts_with('/') && holds_monitor(real)) return real;
+  }
+  throw base::Failure(
+      base::Cause::kHost,
+      "no daemon is running, and Pinfold's programs are not in PATH: set PINFOLD_PROGRAM_DIR");
+}
+
 /// A private daemon has no socket that anyone else could reach: its one connection is its stdin.
 Dialled start_private(const ClientOptions& options) {
-  std::string program = options.program_dir.value_or(base::own_program_dir()) + "/" + kMonitor;
-  if (!options.program_dir && !base::exists_at(AT_FDCWD, program)) program = kMonitor;
+  std::string program = program_dir(options) + "/" + kMonitor;
   std::string mode = "private";
   std::string state = "state_dir=" + options.state_dir.value_or("");
   const std::array<char*, 4> argv{program.data(), mode.data(), options.state_dir ? state.data() : nullptr,
@@ -59,7 +79,7 @@ Dialled start_private(const ClientOptions& options) {
   ::posix_spawnattr_init(&attributes);
   ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);  // Ctrl-C is the client's to handle.
   pid_t pid = 0;
-  const int os_error = ::posix_spawnp(&pid, program.c_str(), &actions, &attributes, argv.data(), environ);
+  const int os_error = ::posix_spawn(&pid, program.c_str(), &actions, &attributes, argv.data(), environ);
   ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&actions);
   if (os_error != 0) throw base::Failure(os_error, "start a private daemon with", program);

@@ -188,6 +188,7 @@ Json request_json(const SandboxRequest& request) {
   put_sandbox_keys(json, request);
   put(json, "command_timeout_seconds", request.command_timeout_seconds);
   put(json, "idle_timeout_seconds", request.idle_timeout_seconds);
+  if (request.close_on_disconnect) json["close_on_disconnect"] = true;
   return json;
 }
 
@@ -308,6 +309,30 @@ ServerInfo read_server_info(const Json& json) {
   read(json, "policy", info.policy);
   read(json, "warnings", info.warnings);
   return info;
+}
+
+ServerStatus read_status(const Json& json) {
+  ServerStatus status{.json = json.dump(-1, ' ', true)};
+  for (const Json& entry : member(json, "commands")) {
+    CommandStatus& command = status.commands.emplace_back();
+    read(entry, "id", command.id);
+    read(entry, "caller_uid", command.caller_uid);
+    read(entry, "state", command.state);
+    read(entry, "backend", command.backend);
+    read(entry, "profile", command.profile);
+    read(entry, "sandbox", command.sandbox);
+    read(entry, "age_seconds", command.age_seconds);
+    read(entry, "summary", command.summary);
+  }
+  for (const Json& entry : member(json, "sandboxes"))
+    status.sandboxes.push_back({read_sandbox(entry), entry.at("caller_uid")});
+  read(json, "running", status.running);
+  read(json, "max_running", status.max_running);
+  read(json, "queued", status.queued);
+  read(json, "max_queued", status.max_queued);
+  read(json, "stock", status.stock);
+  read(json, "max_stock", status.max_stock);
+  return status;
 }
 
 Error read_error(const Json& error) {

@@ -22,6 +22,7 @@ Artifact read_artifact(const Json& json);
 ExecResult read_result(const Json& json);
 SandboxInfo read_sandbox(const Json& json);
 ServerInfo read_server_info(const Json& json);
+ServerStatus read_status(const Json& json);
 Error read_error(const Json& error);
 /// Of a base64 string.
 std::string read_bytes(const Json& json);

@@ -5,27 +5,15 @@ set -euo pipefail
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 name=pinfold-base:local
-sudo=()
-((EUID == 0)) || sudo=(sudo)
-
-# The host's own sources if it has them in the usual place, else mmdebstrap's default.
-sources=()
-for file in /etc/apt/sources.list.d/debian.sources /etc/apt/sources.list; do
-  if grep -qs '^[^#]*bookworm' "$file"; then
-    sources=("$file")
-    break
-  fi
-done
 
 mkdir -p "$1"
 work=$(mktemp -d "$1/.building-XXXXXX")
 trap 'rm -rf "$work"' EXIT
 # shellcheck disable=SC2016 # mmdebstrap gives the hook its $1.
-"${sudo[@]}" mmdebstrap --quiet --variant=apt --format=tar --include="$(paste -sd, "$here/packages.txt")" \
+"$here/bootstrap.sh" - "$(paste -sd, "$here/packages.txt")" --format=tar \
   --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
   --dpkgopt='path-exclude=/usr/share/locale/*' \
-  --customize-hook='chroot "$1" sh -c "$(cat '"${here@Q}"'/finish.sh)"' \
-  bookworm - "${sources[@]}" </dev/null >"$work/root.tar"
+  --customize-hook='chroot "$1" sh -c "$(cat '"${here@Q}"'/finish.sh)"' >"$work/root.tar"
 
 if docker version >/dev/null 2>&1; then
   docker import "$work/root.tar" "$name" >/dev/null

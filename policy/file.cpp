@@ -7,6 +7,7 @@
 #include "base/units.hpp"
 #include "policy/profile_reader.hpp"
 #include "policy/redactor.hpp"
+#include "policy/who_reader.hpp"
 
 namespace pinfold::policy {
 namespace {
@@ -50,6 +51,8 @@ Policy read_policy(const toml::table& root, const Host& host, std::vector<Proble
   });
   table.value("default_profile",
               [&](const Node& node) { put_default_first(policy.profiles, text_of(node)); });
+  if (!table.list("operators", [&](const Node& node) { add_to(policy.operators, node, host, table); }))
+    policy.operators.uids = {host.owner};
   table.value("audit", [&](const Node& node) {
     table.within(node, "audit", [&](TableReader& audit) { read_audit(audit, policy.audit); });
   });

@@ -42,9 +42,10 @@ Permission Profile::tool(std::string_view tool_name) const {
 }
 
 bool Policy::admits(const Caller& caller) const {
-  return std::ranges::any_of(profiles, [&](const Profile& profile) {
-    return profile.callers.includes(caller) || (profile.approvers && profile.approvers->includes(caller));
-  });
+  return operators.includes(caller) || std::ranges::any_of(profiles, [&](const Profile& profile) {
+           return profile.callers.includes(caller) ||
+                  (profile.approvers && profile.approvers->includes(caller));
+         });
 }
 
 const Profile* Policy::find(std::string_view name) const {
@@ -74,7 +75,7 @@ Policy built_in_policy(std::uint32_t owner, bool docker_root) {
   if (docker_root) profile.other_users.push_back(Backend::kDocker);
   profile.timeout_seconds.ceiling = profile.cpus.ceiling = std::nullopt;
   profile.memory_bytes.ceiling = profile.pids.ceiling = std::nullopt;
-  return {.profiles = {profile}};
+  return {.profiles = {profile}, .operators = profile.callers};
 }
 
 }  // namespace pinfold::policy

@@ -154,12 +154,14 @@ struct Audit {
 struct Policy {
   /// A caller who names no profile gets the first that lists them. The default one is first.
   std::vector<Profile> profiles;
+  /// Who may see and end everybody's commands and sandboxes.
+  base::Who operators;
   Audit audit;
   /// The SHA-256 of the file.
   std::string hash = "built-in";
-  static auto fields(auto& m) { return std::tie(m.profiles, m.audit, m.hash); }
+  static auto fields(auto& m) { return std::tie(m.profiles, m.operators, m.audit, m.hash); }
 
-  /// As a caller or as an approver.
+  /// As a caller, an approver or an operator.
   [[nodiscard]] bool admits(const Caller& caller) const;
   [[nodiscard]] const Profile* find(std::string_view name) const;
   /// Throws POLICY_DENIED if the caller has no such profile.

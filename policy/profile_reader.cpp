@@ -9,6 +9,7 @@
 #include "base/files.hpp"
 #include "base/units.hpp"
 #include "policy/shell.hpp"
+#include "policy/who_reader.hpp"
 
 namespace pinfold::policy {
 namespace {
@@ -127,33 +128,8 @@ class ProfileReader {
     return given;
   }
 
-  void add_to(base::Who& who, const Node& node) {
-    const std::string text = quantity_of(node);
-    if (text == "*") return (void)(who.everyone = true);
-    if (text == "$self") return who.uids.push_back(host_.owner);
-    const bool group = text.starts_with('@');
-    const std::string name = text.substr(group ? 1 : 0);
-    if (name.empty() || name.starts_with('-') || name.starts_with('$') ||
-        name.find_first_of(",*:") != std::string::npos)
-      refuse_value(
-          fmt::format(R"('{}' must be one user or @group, by name or number; or "$self" or "*")", text));
-    std::optional<std::uint64_t> id;
-    if (name.find_first_not_of("0123456789") == std::string::npos) {
-      id = base::parse_count(name);
-    } else {
-      id = (group ? host_.gid_of : host_.uid_of)(name);
-    }
-    // Not an error, or removing an account would keep the daemon from starting. It grants nothing.
-    if (!id)
-      return table_.warn(node,
-                         fmt::format("there is no {} '{}' on this host", group ? "group" : "user", name));
-    if (*id >= base::kFirstOwnId)
-      refuse_value(fmt::format("'{}' is among the ids that Pinfold keeps for sandboxes", text));
-    (group ? who.gids : who.uids).push_back(static_cast<std::uint32_t>(*id));
-  }
-
   void read_access() {
-    if (!table_.list("callers", [this](const Node& node) { add_to(profile_.callers, node); }))
+    if (!table_.list("callers", [this](const Node& node) { add_to(profile_.callers, node, host_, table_); }))
       table_.warn(node_, fmt::format("profile '{}' has no callers, so nobody can use it", profile_.name));
     read_list(table_, "backends", profile_.backends, named_by<Backend>);
     read_list(table_, "other_users", profile_.other_users, [](const Node& node) {
@@ -168,7 +144,7 @@ class ProfileReader {
     table_.value("execute", [this](const Node& node) { profile_.execute = permission_of(node); });
     table_.value("writes", [this](const Node& node) { profile_.writes = permission_of(node); });
     base::Who approvers;
-    if (table_.list("approvers", [&](const Node& node) { add_to(approvers, node); }))
+    if (table_.list("approvers", [&](const Node& node) { add_to(approvers, node, host_, table_); }))
       profile_.approvers = approvers;
     table_.value("approval_timeout", [this](const Node& node) {
       profile_.approval_seconds = ranged(base::parse_seconds, kSeconds)(node);

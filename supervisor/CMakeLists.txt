@@ -18,9 +18,10 @@ add_library(pinfold_supervisor OBJECT
   exec/transfer.cpp
   loop/loop.cpp
   rpc/connection.cpp rpc/exec_json.cpp rpc/exec_methods.cpp rpc/file_methods.cpp rpc/json.cpp rpc/methods.cpp
-  rpc/params.cpp rpc/pending.cpp rpc/sandbox_methods.cpp rpc/server.cpp rpc/session.cpp
+  rpc/params.cpp rpc/pending.cpp rpc/sandbox_methods.cpp rpc/server.cpp rpc/server_methods.cpp rpc/session.cpp
   sandboxes/counters.cpp sandboxes/helper_link.cpp sandboxes/init_link.cpp sandboxes/lasting.cpp
   sandboxes/registry.cpp sandboxes/sandbox.cpp sandboxes/stock.cpp
+  status/metrics.cpp
   confine.cpp serve.cpp)
 target_link_libraries(pinfold_supervisor PUBLIC pinfold_output pinfold_codeact pinfold_policy pinfold_audit Boost::headers
                       PkgConfig::cap PkgConfig::seccomp fmt::fmt-header-only nlohmann_json::nlohmann_json)
@@ -43,7 +44,7 @@ add_library(pinfold_policy_loader STATIC monitor/policy_file.cpp)
 target_link_libraries(pinfold_policy_loader PUBLIC pinfold_policy_file PRIVATE pinfold_sha256)
 
 add_executable(pinfold-monitor monitor/grants.cpp monitor/helper.cpp monitor/listener.cpp monitor/log_service.cpp
-               monitor/main.cpp monitor/options.cpp monitor/run_dir.cpp monitor/scope.cpp monitor/state.cpp)
+               monitor/main.cpp monitor/notice.cpp monitor/options.cpp monitor/run_dir.cpp monitor/scope.cpp monitor/state.cpp)
 target_link_libraries(pinfold-monitor PRIVATE pinfold_policy_loader pinfold_audit pinfold_boost_process
                       nlohmann_json::nlohmann_json)
 pinfold_starts_fast(pinfold-monitor)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+
 #include "pinfold/result.hpp"
 #include "policy/plan.hpp"
 #include "supervisor/artifacts/store.hpp"
@@ -8,8 +10,11 @@
 #include "supervisor/exec/queue.hpp"
 #include "supervisor/sandboxes/registry.hpp"
 #include "supervisor/sandboxes/stock.hpp"
+#include "supervisor/status/tally.hpp"
 
 namespace pinfold::supervisor {
+
+class Execution;
 
 /// What all connections share.
 struct Services {
@@ -17,6 +22,7 @@ struct Services {
   policy::Shared policy;
   policy::HostGaps gaps;
   ServerInfo info;
+  Bounds bounds;
   /// For commands whose writes are denied.
   base::Filter deny_writes;
   Log& log;
@@ -26,6 +32,9 @@ struct Services {
   Stock stock;
   Registry sandboxes{};
   Approvals approvals{};
+  /// Oldest first.
+  std::list<Execution*> commands{};
+  Tally tally{};
 };
 
 }  // namespace pinfold::supervisor

@@ -27,6 +27,20 @@ gtest_discover_tests(pinfold-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROP
 pinfold_has_heavy_headers(pinfold-tests)
 
 if(NOT PINFOLD_SANITIZE)
+  # ./dev test makes the two environments.
+  function(add_pytests prefix environment folder)
+    file(GLOB files CONFIGURE_DEPENDS ${folder}/test_*.py)
+    foreach(file ${files})
+      get_filename_component(name ${file} NAME_WE)
+      string(REPLACE test_ ${prefix}. name ${name})
+      add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/build/${environment}/bin/pytest -q -p no:cacheprovider ${file})
+      set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
+                           "PYTHONPATH=${PROJECT_SOURCE_DIR}/python;PINFOLD_BUILD_DIR=${PROJECT_BINARY_DIR}")
+    endforeach()
+  endfunction()
+  add_pytests(Python python-env ${PROJECT_SOURCE_DIR}/python/tests)
+  add_pytests(Outside outside-env ${CMAKE_CURRENT_SOURCE_DIR}/outside)
+
   set(on_v2 "On/Limits.*:On/Endings.*Kill*:On/Endings.TheMain*:On/Endings.Stopping*:On/Stock.AFresh*:On/Stock.AWorkspace*")
   add_test(NAME CgroupV2.InAVirtualMachine
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/vm/run.sh ${PROJECT_BINARY_DIR}

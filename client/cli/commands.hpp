@@ -38,6 +38,8 @@ struct ServeOptions {
 int run(const ClientOptions& where, RunOptions options);
 int serve(const ServeOptions& options);
 int doctor(const ClientOptions& where);
+int show_status(const ClientOptions& where, bool json);
+int show_metrics(const ClientOptions& where);
 int artifact_list(const ClientOptions& where);
 int artifact_read(const ClientOptions& where, const std::string& id);
 int artifact_delete(const ClientOptions& where, const std::vector<std::string>& ids);

@@ -48,15 +48,17 @@ struct Elsewhere {
 
 constexpr auto kElsewhere = std::to_array<Elsewhere>({
     {"codeact", "Have a model do a task by writing code that calls your tools", "pinfold-codeact"},
+    {"mcp", "Serve a sandbox over this folder to an MCP host, on stdio", "pinfold-mcp"},
     {"policy", "Check a policy file, or explain what it permits", "pinfold-admin"},
     {"audit", "Verify, search or report on the log", "pinfold-admin"},
 });
 
 void add_serve_options(Command app, ServeOptions& options) {
-  app.value("--socket", "PATH", "Where to listen [" + base::default_socket().value_or("") + "]",
+  app.value("--socket", "PATH",
+            "Where to listen [/run/pinfold/socket; a user's: $XDG_RUNTIME_DIR/pinfold/socket]",
             options.socket, absolute);
   app.value("--state-dir", "DIR",
-            "Where the log and artifacts are kept [" + base::default_state_dir().value_or("") + "]",
+            "For the log and artifacts [/var/lib/pinfold; a user's: ~/.local/state/pinfold]",
             options.state_dir, absolute);
   app.value("--policy", "FILE", "Who may run what; reloaded on SIGHUP [built in: only you]", options.policy,
             absolute);
@@ -112,6 +114,7 @@ class CommandLine {
     add(
         root, "doctor", "Try each back end and control, and give the remedy for what fails",
         [this] { return doctor(where_); }, "Exits with 1 if anything fails.");
+    add_operator_commands(root);
     add_sandbox_commands(
         add(root, "sandbox", "Create, use and close lasting sandboxes", {}, kSandboxExamples));
     add_artifact_commands(
@@ -170,6 +173,18 @@ class CommandLine {
     check_program_given(request);
     if (!request.sandbox) choose_workspace(request.workspace, no_workspace_);
     return run(request.sandbox ? daemon() : where_, run_);
+  }
+
+  void add_operator_commands(Command root) {
+    add(root, "status", "Show the running commands, sandboxes, queue and stock", [this] {
+      return show_status(daemon(), run_.json);
+    }).flag("--json", "Print it as JSON", run_.json);
+    add(root, "kill", "Cancel a command or close a sandbox", [this] {
+      Client(daemon()).kill(id_);
+      return 0;
+    }).argument("id", "As `pinfold status` shows it", id_);
+    add(root, "metrics", "Print the daemon's metrics in Prometheus's text format",
+        [this] { return show_metrics(daemon()); });
   }
 
   void add_sandbox_commands(Command parent) {

@@ -71,7 +71,8 @@ struct ClientOptions {
   std::optional<std::string> socket{};
   /// Where a private daemon keeps its log and artifacts. Unset: the default of `pinfold serve`.
   std::optional<std::string> state_dir{};
-  /// The folder that holds Pinfold's programs. Unset: this program's own folder, else $PATH.
+  /// The folder that holds Pinfold's programs. Unset: $PINFOLD_PROGRAM_DIR, this program's own folder, or
+  /// that of the `pinfold` in $PATH.
   std::optional<std::string> program_dir{};
   /// False: fail if no daemon is running. A lasting sandbox would end with a private one.
   bool private_daemon = true;
@@ -88,6 +89,11 @@ class Client {
   ~Client();
 
   ServerInfo server_info();
+  ServerStatus status();
+  /// Cancels a command or closes a sandbox, by its id in `status`.
+  void kill(const std::string& id);
+  /// In Prometheus's text format.
+  std::string metrics();
 
   /// Runs a command to its end. `stdin_data` may be of any size.
   ExecResult exec(const ExecRequest& request, ExecCallbacks callbacks = {});

@@ -115,6 +115,8 @@ struct SandboxRequest {
   /// Close it once no call has used it for this long.
   std::optional<double> idle_timeout_seconds{};
   std::map<std::string, std::string> labels{};
+  /// Close it when the connection that made it closes, even by a crash.
+  bool close_on_disconnect = false;
 };
 
 /// A narrower handle on a sandbox. What is unset stays as the lender has it.

@@ -124,6 +124,39 @@ struct SandboxInfo {
   std::vector<std::string> warnings;
 };
 
+struct CommandStatus {
+  std::string id;
+  std::uint32_t caller_uid = 0;
+  /// "awaiting_approval", "queued" or "running".
+  std::string state;
+  Backend backend = Backend::kNamespace;
+  std::string profile;
+  std::optional<std::string> sandbox;
+  double age_seconds = 0;
+  /// The start of what it runs, redacted as in the log.
+  std::string summary;
+};
+
+struct SandboxStatus {
+  /// Without its labels.
+  SandboxInfo info;
+  std::uint32_t caller_uid = 0;
+};
+
+/// The lists hold the caller's own, and for an operator everybody's. The counts are the whole daemon's.
+struct ServerStatus {
+  std::vector<CommandStatus> commands;
+  std::vector<SandboxStatus> sandboxes;
+  std::uint64_t running = 0;
+  std::uint64_t max_running = 0;
+  std::uint64_t queued = 0;
+  std::uint64_t max_queued = 0;
+  std::uint64_t stock = 0;
+  std::uint64_t max_stock = 0;
+  /// As it came over the wire.
+  std::string json;
+};
+
 struct ServerInfo {
   std::string version;
   int protocol = 0;

@@ -23,6 +23,7 @@ class Log {
   Log(base::Fd monitor, base::Fd lock, std::string daemon, std::string gap);
 
   void use(const policy::Audit& settings);
+  [[nodiscard]] const policy::Redactor& redactor() const { return redactor_; }
 
   /// For what must not happen unrecorded. Throws COMMAND_UNAVAILABLE if it cannot be written.
   void require(std::string_view type, std::string_view id, const Members& members);

@@ -2,6 +2,7 @@
 
 #include "base/codec.hpp"
 #include "base/files.hpp"
+#include "base/utf8.hpp"
 #include "supervisor/audit/records.hpp"
 #include "supervisor/errors.hpp"
 #include "supervisor/ids.hpp"
@@ -33,10 +34,12 @@ Execution::Execution(Services& services, Requester& requester, ExecRequest reque
   if (request_.deadline_unix) task_end_ = loop::after(*request_.deadline_unix - loop::unix_now());
   if (request_.stdin_data) stdin_.write(*request_.stdin_data, [](bool) {});
   if (!request_.stdin_open) stdin_.close();
+  listed_ = services.commands.insert(services.commands.end(), this);
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if the loop itself fails, and then the daemon should end.
 Execution::~Execution() {
+  services_.commands.erase(listed_);
   stdin_.abandon();
   code_.reset();
   if (kind_) services_.stock.retire(std::move(fresh_), std::move(*kind_), requester_.connection());
@@ -62,7 +65,9 @@ Task<ExecResult> Execution::run() {
   if (asks) {
     Json details = place_record();
     details["method"] = "exec";
+    awaiting_approval_ = true;
     co_await get_approval(plan_, [this] { return decide(request_); }, std::move(details));
+    awaiting_approval_ = false;
   }
   request_ = {};
   if (!asks || !stopped()) {
@@ -111,10 +116,32 @@ ExecResult Execution::report(OutputPump::Output out, OutputPump::Output err) {
   result.context = context_info_;
   if (code_) code_->add_to(result);
   add_output(result, std::move(out), std::move(err), plan_, services_.artifacts, requester_.caller().uid);
+  services_.tally.add(result);
   conclude(
       audit::kExecResult, [&result] { return result_record(result); }, ErrorCode::kCommandOutcomeUnknown,
       result.started ? "the command ran" : "the command did not run");
   return result;
+}
+
+Json Execution::status() {
+  constexpr std::size_t kSummaryChars = 200;
+  const ExecRequest& request = plan_.request;
+  if (!summary_) {
+    const policy::Redactor& redactor = services_.log.redactor();
+    summary_ = base::first_chars(request.argv.empty()
+                                     ? redactor.redact(request.command ? *request.command : *request.code)
+                                     : base::shell_words(redactor.redact(request.argv)),
+                                 kSummaryChars);
+  }
+  const char* state = has_turn() || observed_.dispatched ? "running" : "queued";
+  return {{"id", id()},
+          {"caller_uid", owner()},
+          {"state", awaiting_approval_ ? "awaiting_approval" : state},
+          {"backend", name_of(plan_.backend)},
+          {"profile", plan_.profile->name},
+          {"sandbox", lasting_ ? Json(lasting_->id()) : Json()},
+          {"age_seconds", seconds_of(Clock::now() - arrival_)},
+          {"summary", *summary_}};
 }
 
 void Execution::stop(Status status) {

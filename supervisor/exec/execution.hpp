@@ -27,6 +27,8 @@ class Execution final : public Job {
   void stop(Status status) override;
   void resume() override;
   StdinFeed* open_stdin() override { return plan_.request.stdin_open ? &stdin_ : nullptr; }
+  /// Its line in `server.status`.
+  Json status();
 
  private:
   /// Also finds `lasting_`.
@@ -70,6 +72,11 @@ class Execution final : public Job {
   OutputPump stdout_;
   OutputPump stderr_;
   Observed observed_;
+  std::list<Execution*>::iterator listed_;
+  loop::Clock::time_point arrival_ = loop::Clock::now();
+  bool awaiting_approval_ = false;
+  /// The redacted start of what it runs, once that has been asked for.
+  std::optional<std::string> summary_;
 };
 
 }  // namespace pinfold::supervisor

@@ -32,6 +32,7 @@ class Job {
 
   /// Of its records, and of what it makes.
   [[nodiscard]] const std::string& id() const { return id_; }
+  [[nodiscard]] std::uint32_t owner() const { return requester_.caller().uid; }
   /// Its last record has been made, so an error is no refusal.
   [[nodiscard]] bool concluded() const { return concluded_; }
 
@@ -61,6 +62,7 @@ class Job {
   loop::Task<void> await_client();
 
   [[nodiscard]] bool stopped() const { return stopped_as_.has_value(); }
+  [[nodiscard]] bool has_turn() const { return place_.running(); }
   /// For a call that has no result to carry a status.
   void throw_if_stopped() const;
 

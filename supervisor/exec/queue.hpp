@@ -51,6 +51,8 @@ class Queue {
 
   /// Starts what may start: first for the caller who has least running, and then oldest first.
   void advance();
+  [[nodiscard]] std::size_t running() const { return total_.running; }
+  [[nodiscard]] std::size_t waiting() const { return waiting_.size(); }
 
  private:
   std::size_t max_running_;

@@ -18,6 +18,7 @@
 #include "supervisor/monitor/grants.hpp"
 #include "supervisor/monitor/helper.hpp"
 #include "supervisor/monitor/listener.hpp"
+#include "supervisor/monitor/notice.hpp"
 #include "supervisor/monitor/policy_file.hpp"
 #include "supervisor/monitor/run_dir.hpp"
 #include "supervisor/monitor/scope.hpp"
@@ -64,6 +65,7 @@ class Monitor {
     set_up_sandbox_makers(launchers_end, brokers_end);
     set_up_supervisor(to_launcher, to_broker);
     hand_out(first);
+    if (listener_) tell_service_manager("READY=1");
     if (listener_ && ::isatty(STDERR_FILENO) == 1) base::complain("listening on " + options.socket);
   }
 

@@ -111,11 +111,13 @@ Json enforced_json(const Enforced& enforced) {
 }
 
 SandboxRequest read_sandbox_params(Json object) {
-  Params params(std::move(object), sandbox_keys_and("command_timeout_seconds idle_timeout_seconds labels"));
+  Params params(std::move(object),
+                sandbox_keys_and("command_timeout_seconds idle_timeout_seconds close_on_disconnect labels"));
   SandboxRequest request;
   read_sandbox_keys(params, request);
   request.command_timeout_seconds = params.number("command_timeout_seconds");
   request.idle_timeout_seconds = params.number("idle_timeout_seconds");
+  request.close_on_disconnect = params.flag("close_on_disconnect");
   request.labels = params.texts_by_name("labels");
   return request;
 }

@@ -10,21 +10,11 @@
 #include "supervisor/rpc/file_methods.hpp"
 #include "supervisor/rpc/params.hpp"
 #include "supervisor/rpc/sandbox_methods.hpp"
+#include "supervisor/rpc/server_methods.hpp"
 #include "supervisor/rpc/session.hpp"
 
 namespace pinfold::supervisor {
 namespace {
-
-void server_info(Session& session, Call call) {
-  const Params none(std::move(call.params), "");
-  const ServerInfo& info = session.services().info;
-  session.reply(call.id, {{"version", info.version},
-                          {"protocol", info.protocol},
-                          {"features", info.features},
-                          {"cgroup", info.cgroup},
-                          {"warnings", info.warnings},
-                          {"policy", info.policy}});
-}
 
 void artifact_read(Session& session, Call call) {
   Params params(std::move(call.params), "artifact offset max_bytes");
@@ -76,6 +66,9 @@ void approval_answer(Session& session, Call call) {
 
 constexpr auto kMethods = std::to_array<std::pair<std::string_view, Method>>({
     {"server.info", server_info},
+    {"server.status", server_status},
+    {"server.kill", server_kill},
+    {"server.metrics", server_metrics},
     {"exec", exec},
     {"exec.stdin", exec_stdin},
     {"cancel", cancel},

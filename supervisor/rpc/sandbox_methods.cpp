@@ -10,8 +10,9 @@
 namespace pinfold::supervisor {
 namespace {
 
-loop::Task<Json> create_and_describe(Creation& creation) {
+loop::Task<Json> create_and_describe(Creation& creation, Session* tied_to) {
   const SandboxInfo info = co_await creation.run();
+  if (tied_to != nullptr) tied_to->tie(info.id);
   co_return sandbox_json(info);
 }
 
@@ -40,8 +41,13 @@ class Ending final : public Job {
 }  // namespace
 
 void sandbox_create(Session& session, Call call) {
-  Pending::start<Creation>(session, call, Live::kNo, create_and_describe,
-                           read_sandbox_params(std::move(call.params)));
+  const SandboxRequest request = read_sandbox_params(std::move(call.params));
+  Pending::start<Creation>(
+      session, call, Live::kNo,
+      [&](Creation& job) {
+        return create_and_describe(job, request.close_on_disconnect ? &session : nullptr);
+      },
+      request);
 }
 
 void sandbox_list(Session& session, Call call) {

@@ -24,12 +24,13 @@ constexpr std::size_t kStrangerRecordsAMinute = 60;
 constexpr double kDrainSeconds = 3;
 
 ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
-  ServerInfo info{.version = kVersion,
-                  .protocol = kProtocol,
-                  .features = {"exec", "namespace", "native", "docker", "live_output", "stdin_open",
-                               "artifacts", "sandboxes", "files", "images", "policy", "approvals", "audit",
-                               "code", "tools", "contexts", "codeact", "stock"},
-                  .cgroup = setup.host.cgroup};
+  ServerInfo info{
+      .version = kVersion,
+      .protocol = kProtocol,
+      .features = {"exec",      "namespace", "native",  "docker", "live_output", "stdin_open", "artifacts",
+                   "sandboxes", "files",     "images",  "policy", "approvals",   "audit",      "code",
+                   "tools",     "contexts",  "codeact", "stock",  "status",      "metrics"},
+      .cgroup = setup.host.cgroup};
   for (const std::string& gap :
        {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap, setup.state_gap, confinement_gap}) {
     if (!gap.empty() && std::ranges::count(info.warnings, gap) == 0) info.warnings.push_back(gap);
@@ -44,6 +45,7 @@ Server::Server(const Setup& setup, const std::string& confinement_gap, Log& log,
     : services_{.gaps = {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap,
                          setup.account ? "" : "user needs a daemon that was started as root"},
                 .info = describe(setup, confinement_gap),
+                .bounds = setup.bounds,
                 .deny_writes = setup.host.filters.without_writes,
                 .log = log,
                 .helpers{.launcher{std::move(launcher), [this] { shut_down(); }},
@@ -122,6 +124,7 @@ std::size_t Server::connections_of(std::uint32_t uid) const {
 }
 
 void Server::turn_away(Session& session, const Error& reason, const policy::Caller* caller) {
+  ++services_.tally.refusals[reason.code()];
   if (strangers_recorded_ == 0) {
     minute_.at(loop::after(60), [this] {
       strangers_recorded_ = 0;

@@ -148,6 +148,10 @@ void Session::on_hang_up() {
 void Session::close_if_done() {
   if (!input_ended_ || !calls_.empty() || connection_.backlog() > 0 || !on_done_) return;
   connection_.close();
+  for (const std::string& sandbox : std::exchange(tied_, {})) {
+    if (const auto closing = services_.sandboxes.close_if_open(sandbox))
+      closing->tell("sandbox.close", "its connection was closed");
+  }
   loop::post(std::exchange(on_done_, nullptr));
 }
 
@@ -172,6 +176,7 @@ void Session::refuse_message(const Json& id, const Error& error, int number) {
 }
 
 void Session::note_refusal(const std::string& record_id, const Error& error, const Json& asked) {
+  ++services_.tally.refusals[error.code()];
   services_.log.note(audit::kRefusal, record_id, [&] {
     Json members = record(asked);
     members.update({{"error_code", name_of(error.code())}, {"message", error.what()}});
@@ -194,6 +199,11 @@ std::uint64_t Session::ask(std::string_view method, Json params, ReplyHandler ha
   questions_[++last_question_] = std::move(handler);
   send(call_line(last_question_, method, std::move(params)));
   return last_question_;
+}
+
+void Session::tie(const std::string& sandbox) {
+  std::erase_if(tied_, [this](const std::string& id) { return !services_.sandboxes.holds(id); });
+  tied_.push_back(sandbox);
 }
 
 Job* Session::find_call(const Json& id) const {

@@ -54,6 +54,8 @@ class Session final : public Connection::Handler, public std::enable_shared_from
   [[nodiscard]] Job* find_call(const Json& id) const;
   void add_call(const Json& id, Job& job) { calls_[id] = &job; }
   void remove_call(const Json& id);
+  /// Has a lasting sandbox closed when this connection is.
+  void tie(const std::string& sandbox);
   /// Bytes that have been received and not yet written.
   std::size_t& held_stdin() { return held_stdin_; }
 
@@ -82,6 +84,7 @@ class Session final : public Connection::Handler, public std::enable_shared_from
   Queue::Load load_;
   std::map<Json, Job*> calls_;
   std::map<std::uint64_t, ReplyHandler> questions_;
+  std::vector<std::string> tied_;
   std::uint64_t last_question_ = 0;
   std::size_t held_stdin_ = 0;
   bool input_ended_ = false;

@@ -17,8 +17,7 @@ constexpr std::size_t kClosedRemembered = 4096;
 }  // namespace
 
 void Registry::check_room(std::uint32_t owner, bool for_borrowing) const {
-  const auto own = static_cast<std::size_t>(
-      std::ranges::count_if(handles_, [owner](const auto& entry) { return entry.second.owner == owner; }));
+  const std::size_t own = owned_.contains(owner) ? owned_.at(owner) : 0;
   if (!has_share(own, handles_.size(), kMaxHandles) ||
       (!for_borrowing && !has_share(own, sandboxes_, kMaxSandboxes))) {
     throw Error(ErrorCode::kBusy,
@@ -36,6 +35,8 @@ void Registry::check_share(std::uint32_t owner, const policy::Profile& profile) 
 
 void Registry::add(const std::string& id, Handle handle) {
   if (!handle.rights.borrowed) ++sandboxes_;
+  if (handle.rights.borrowed) loans_.emplace(handle.lender, id);
+  ++owned_[handle.owner];
   handles_.emplace(id, std::move(handle));
 }
 
@@ -54,6 +55,14 @@ std::vector<SandboxInfo> Registry::list(std::uint32_t owner) const {
     if (handle.owner == owner && !handle.rights.borrowed) sandboxes.push_back(handle.sandbox->info());
   }
   return sandboxes;
+}
+
+std::vector<const Handle*> Registry::all() const {
+  std::vector<const Handle*> own;
+  for (const auto& [id, handle] : handles_) {
+    if (!handle.rights.borrowed) own.push_back(&handle);
+  }
+  return own;
 }
 
 std::shared_ptr<Lasting> Registry::close(std::uint32_t owner, const std::string& id) {
@@ -75,9 +84,11 @@ void Registry::forget(const std::string& id) {
     if (handle.rights.borrowed) handle.sandbox->contexts().forget_all_of(entry.key());
     if (closed_.size() == kClosedRemembered) closed_.pop_front();
     closed_.push_back({entry.key(), handle.owner, handle.rights.borrowed ? nullptr : handle.sandbox});
-    for (const auto& [other, borrowed] : handles_) {
-      if (borrowed.lender == entry.key()) doomed.push_back(other);
-    }
+    --owned_[handle.owner];
+    loans_.erase({handle.lender, entry.key()});
+    for (auto loan = loans_.lower_bound({entry.key(), ""});
+         loan != loans_.end() && loan->first == entry.key(); ++loan)
+      doomed.push_back(loan->second);
   }
 }
 

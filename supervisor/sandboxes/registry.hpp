@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -30,10 +31,17 @@ class Registry {
   /// Throws NOT_FOUND.
   [[nodiscard]] Handle find(std::uint32_t owner, const std::string& id) const;
   [[nodiscard]] std::vector<SandboxInfo> list(std::uint32_t owner) const;
+  /// Each sandbox's own handle, whoever owns it.
+  [[nodiscard]] std::vector<const Handle*> all() const;
+  [[nodiscard]] std::size_t count() const { return sandboxes_; }
+  [[nodiscard]] bool holds(const std::string& id) const { return handles_.contains(id); }
 
   /// Forgets the handle and those borrowed from it; for a sandbox's own, also starts closing it. Returns the
   /// sandbox if it is still closing. A repeat is no error.
   std::shared_ptr<Lasting> close(std::uint32_t owner, const std::string& id);
+  std::shared_ptr<Lasting> close_if_open(const std::string& id) {
+    return holds(id) ? close(handles_.at(id).owner, id) : nullptr;
+  }
 
  private:
   struct Closed {
@@ -45,6 +53,9 @@ class Registry {
   void forget(const std::string& id);
 
   std::map<std::string, Handle> handles_;
+  /// How many handles each uid has; and each lender with each of its borrowers.
+  std::map<std::uint32_t, std::size_t> owned_;
+  std::set<std::pair<std::string, std::string>> loans_;
   std::size_t sandboxes_ = 0;
   std::deque<Closed> closed_;
 };

@@ -189,6 +189,12 @@ void Stock::reset(policy::Shared policy) {
   shelves_.clear();
 }
 
+std::size_t Stock::count() const {
+  std::size_t spares = 0;
+  for (const auto& [key, shelf] : shelves_) spares += shelf.spares.size();
+  return spares;
+}
+
 void Stock::expire() {
   std::erase_if(shelves_,
                 [this](const auto& entry) { return entry.second.used + expiry_ <= loop::Clock::now(); });

@@ -60,6 +60,7 @@ class Stock {
   void retire(std::unique_ptr<Fresh> used, Fresh::Kind kind, int connection);
   /// What was planned under another policy is not stocked from now on.
   void reset(policy::Shared policy);
+  [[nodiscard]] std::size_t count() const;
 
  private:
   struct Shelf {

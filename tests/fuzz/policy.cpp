@@ -27,7 +27,11 @@ void run_policy(std::string_view input) {
 
 std::vector<std::string> policy_seeds() {
   std::vector<std::string> seeds{"a=1 b \"$x\"'y' && (c <<E\nd\nE\n) | if e; then f `g` 2>&1; fi # h",
-                                 "1.5 GiB", "1h30m", "[=]", "a = {b = 1, =}"};
+                                 "1.5 GiB",
+                                 "1h30m",
+                                 "[=]",
+                                 " é = 1",
+                                 "a = {b = 1, =}"};
   for (const std::string name : {"grader", "laptop", "shared-host"})
     seeds.push_back(base::read_file(AT_FDCWD, PINFOLD_SOURCE_DIR "/examples/policies/" + name + ".toml"));
   return seeds;

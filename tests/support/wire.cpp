@@ -8,6 +8,8 @@
 #include "base/base64.hpp"
 #include "base/channel.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/locations.hpp"
 
 namespace pinfold::test {
 namespace {
@@ -26,6 +28,15 @@ MATCHER_P(Says, words, "has a message with \"" + words + "\"") {
   return arg.value("message", "").find(words) != std::string::npos;
 }
 // NOLINTEND(readability-identifier-naming)
+
+/// For the check of the schema in tests/outside: each message of the daemon's, beside the call that it
+/// answers.
+void record_traffic(const Json& call, const Json& message) {
+  if (const auto path = base::environment_value("PINFOLD_TEST_TRAFFIC")) {
+    base::write_all(base::open_at(AT_FDCWD, *path, O_WRONLY | O_CREAT | O_APPEND, 0600).get(),
+                    Json::array({call, message}).dump() + "\n", *path);
+  }
+}
 
 std::string text_of(const Json& result, const char* stream) {
   if (!result.contains(stream)) throw std::runtime_error("no result: " + result.dump());
@@ -64,7 +75,9 @@ void Wire::send(std::string_view bytes) {
 }
 
 int Wire::start(const std::string& method, const Json& params) {
-  send(Json{{"jsonrpc", "2.0"}, {"id", ++last_id_}, {"method", method}, {"params", params}}.dump() + "\n");
+  ++last_id_;
+  calls_[last_id_] = {{"jsonrpc", "2.0"}, {"id", last_id_}, {"method", method}, {"params", params}};
+  send(calls_[last_id_].dump() + "\n");
   return last_id_;
 }
 
@@ -85,6 +98,8 @@ bool Wire::receive() {
   }
   Json message = Json::parse(input_.substr(0, end));
   input_.erase(0, end + 1);
+  const auto call = calls_.extract(message.contains("method") ? Json() : message["id"]);
+  record_traffic(call ? call.mapped() : Json(), message);
   if (message.contains("error")) {
     const Json& error = message["error"];
     replies_[message["id"]] = {{"refused", error["data"]["error_code"]},

@@ -61,6 +61,7 @@ class Wire {
  private:
   base::Fd socket_;
   std::string input_;
+  std::map<Json, Json> calls_;
   std::map<Json, Json> replies_;
   int last_id_ = 0;
 };

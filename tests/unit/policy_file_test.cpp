@@ -102,9 +102,11 @@ TEST(PolicyFile, EveryErrorIsReportedWithItsLineAndTheNearestKey) {
 }
 
 TEST(PolicyFile, AStrayCharacterInATablesNameIsAnErrorWithItsLine) {
-  const policy::Parsed parsed = parse_on_paper("version = 1\n[=profiles.p]");
-  EXPECT_FALSE(parsed.policy);
-  EXPECT_EQ(parsed.problems.at(0).line, 2U);
+  for (const std::string name : {"=profiles.p", "profiles.é", "profiles.ж"}) {
+    const policy::Parsed parsed = parse_on_paper("version = 1\n[" + name + "]");
+    EXPECT_FALSE(parsed.policy);
+    EXPECT_EQ(parsed.problems.at(0).line, 2U);
+  }
 }
 
 TEST(PolicyFile, AnUnknownAccountGrantsNothingAndIsOnlyAWarning) {

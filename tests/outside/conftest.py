@@ -1,0 +1,56 @@
+"""Pinfold as other people's software sees it."""
+
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def source():
+    return Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="session")
+def build(source):
+    return Path(os.environ.get("PINFOLD_BUILD_DIR", source / "build"))
+
+
+@pytest.fixture(scope="session")
+def pinfold(build):
+    return str(build / "bin/pinfold")
+
+
+@pytest.fixture
+def home():
+    with tempfile.TemporaryDirectory(prefix="pinfold-test-", dir="/var/tmp") as folder:
+        (Path(folder) / "workspace").mkdir()
+        yield Path(folder)
+
+
+@pytest.fixture
+def ask(pinfold, home):
+    """Starts a daemon. Gives a way to run `pinfold` on it."""
+
+    def run(*words):
+        return subprocess.run(
+            [pinfold, *words], env={"PINFOLD_SOCKET": str(home / "socket")}, capture_output=True, text=True
+        )
+
+    with subprocess.Popen(
+        [pinfold, "serve", "--socket", home / "socket", "--state-dir", home / "state"]
+    ) as daemon:
+        while run("status").returncode != 0:
+            assert daemon.poll() is None
+            time.sleep(0.01)
+        yield run
+        daemon.terminate()
+    assert daemon.returncode == 0

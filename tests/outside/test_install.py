@@ -1,0 +1,46 @@
+import gzip
+import subprocess
+
+import pytest
+
+
+def output(*words, **more):
+    return subprocess.check_output(words, text=True, **more)
+
+
+@pytest.fixture
+def prefix(build, home):
+    output("cmake", "--install", build, "--prefix", home / "first")
+    return (home / "first").rename(home / "moved")
+
+
+def test_a_moved_installation_runs_and_serves_an_outside_program(source, prefix, home):
+    env = {"PATH": f"{prefix}/bin:/usr/bin", "PINFOLD_STATE_DIR": str(home / "state")}
+    assert output("pinfold", "run", "--", "hostname", env=env, cwd=home / "workspace") == "pinfold\n"
+    output(
+        "cmake",
+        "-S",
+        source / "tests/outside/consumer",
+        "-B",
+        home / "consumer",
+        "-GNinja",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+    )
+    output("ninja", "-C", home / "consumer")
+    assert output(home / "consumer/consumer", env=env) == "pinfold\n"
+
+
+def test_the_man_pages_and_the_completion_have_every_option(prefix):
+    page = gzip.decompress((prefix / "share/man/man1/pinfold-sandbox-create.1.gz").read_bytes()).decode()
+    assert ".B \\-\\-idle\\-timeout TIME\nClose it after" in page
+
+    def offered(*words):
+        script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _pinfold; echo "${COMPREPLY[@]}"'
+        return output(
+            "bash", "-c", script, prefix / "share/bash-completion/completions/pinfold", "pinfold", *words
+        ).split()
+
+    assert offered("s") == ["serve", "status", "sandbox"]
+    assert offered("audit", "ve") == ["verify"]
+    assert offered("run", "--json", "--mem") == ["--memory"]
+    assert offered("run", "--", "ls", "--m") == []

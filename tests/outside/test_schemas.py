@@ -1,0 +1,125 @@
+import json
+import os
+import re
+import socket
+import subprocess
+import tomllib
+
+import pytest
+from jsonschema import Draft202012Validator
+from prometheus_client.parser import text_string_to_metric_families
+
+# Between them, these make every call there is.
+TESTS = ":".join(
+    [
+        *("*Approv*", "Artifacts.*", "Overview.*", "Loop.*", "Load.Sixty*"),
+        *(f"On/{suite}.*/namespace" for suite in ("Lasting", "Files", "Output", "Tools")),
+    ]
+)
+
+
+def closed(schema):
+    """The schema lets results gain fields. Here a field that it lacks is an error."""
+    if isinstance(schema, list):
+        return [closed(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    more = {"additionalProperties": False} if "properties" in schema and "type" in schema else {}
+    if "examples" in schema:
+        more["enum"] = schema["examples"]
+    return more | {key: closed(part) for key, part in schema.items()}
+
+
+def test_real_traffic_fits_the_protocols_schema(source, build, home):
+    schema = json.loads((source / "schema/protocol.json").read_text())
+    Draft202012Validator.check_schema(schema)
+    definitions = closed(schema["$defs"])
+
+    def check(name, value):
+        Draft202012Validator({"$defs": definitions, "$ref": f"#/$defs/{name}"}).validate(value)
+
+    traffic = home / "traffic"
+    subprocess.run(
+        [build / "tests/pinfold-tests", f"--gtest_filter={TESTS}", "--gtest_brief=1"],
+        check=True,
+        env=os.environ | {"PINFOLD_TEST_TRAFFIC": str(traffic)},
+    )
+    seen = set()
+    for call, message in map(json.loads, traffic.open()):
+        check("daemon_call" if "method" in message else "reply", message)
+        seen.add(message.get("method"))
+        if call and "result" in message:
+            check("client_call", call)
+            check(f"{call['method']}.result", message["result"])
+            seen.add(call["method"])
+    described = {name.removesuffix(".params") for name in definitions if name.endswith(".params")}
+    assert described == seen - {None}
+    assert (
+        set(
+            re.findall(
+                r'\n    \{"([a-z.]+)", [a-z_]+\},', (source / "supervisor/rpc/methods.cpp").read_text()
+            )
+        )
+        <= described
+    )
+
+
+def test_the_schema_has_the_parameters_that_the_daemon_knows(source, home, ask):
+    definitions = json.loads((source / "schema/protocol.json").read_text())["$defs"]
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(home / "socket"))
+        replies = connection.makefile()
+        for method in definitions["client_call"]["properties"]["method"]["enum"]:
+            connection.sendall(
+                json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": {"odd": 1}}).encode()
+                + b"\n"
+            )
+            known = json.loads(replies.readline())["error"]["message"].partition("known are ")[2]
+            assert set(filter(None, known.split(", "))) == set(
+                definitions[f"{method}.params"]["properties"]
+            ), method
+
+
+@pytest.fixture
+def policy_schema(source):
+    schema = json.loads((source / "schema/policy.json").read_text())
+    Draft202012Validator.check_schema(schema)
+    return schema
+
+
+def test_the_shipped_policies_fit_the_policys_schema(source, pinfold, policy_schema):
+    files = [*source.glob("examples/policies/*.toml"), source / "packaging/debian/policy.toml"]
+    assert len(files) >= 4
+    for file in files:
+        Draft202012Validator(policy_schema).validate(tomllib.loads(file.read_text()))
+        assert (
+            "error"
+            not in subprocess.run([pinfold, "policy", "check", file], capture_output=True, text=True).stdout
+        )
+
+
+@pytest.mark.parametrize(
+    "text", ["memroy = 1", "execute = 'maybe'", "cpus = { default = 1 }", "backends = ['vm']"]
+)
+def test_the_schema_and_the_program_refuse_the_same_mistakes(pinfold, home, policy_schema, text):
+    (home / "policy.toml").write_text(f"[profiles.p]\ncallers = 0\n{text}\n")
+    assert not Draft202012Validator(policy_schema).is_valid(tomllib.loads((home / "policy.toml").read_text()))
+    assert (
+        subprocess.run([pinfold, "policy", "check", home / "policy.toml"], capture_output=True).returncode
+        != 0
+    )
+
+
+def test_the_policys_schema_has_the_keys_that_the_program_reads(source, policy_schema):
+    reader = (source / "policy/profile_reader.cpp").read_text()
+    keys = re.findall(
+        r'(?:table_\.(?:value|list)\(|read_list\(table_, |read_limit(?:<\w+>)?\()"(\w+)"', reader
+    )
+    assert set(keys) == set(policy_schema["$defs"]["profile"]["properties"])
+
+
+def test_prometheus_reads_the_metrics(ask):
+    ask("run", "--no-workspace", "--", "true")
+    families = {family.name: family for family in text_string_to_metric_families(ask("metrics").stdout)}
+    assert [sample.value for sample in families["pinfold_commands"].samples] == [1]
+    assert families["pinfold_command_duration_seconds"].type == "histogram"
