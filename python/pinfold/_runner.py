@@ -10,10 +10,15 @@ import contextvars
 import queue
 import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any, Protocol, TypeVar, cast
 
 T = TypeVar("T")
+
+# A signal that comes just before a wait, or goes to another thread, is not handled until that wait ends.
+_SLICE_SECONDS = 0.2
 
 
 class Inbox(Protocol):
@@ -62,10 +67,11 @@ class _BlockingInbox:
         self._queue.put(item)
 
     async def get(self, timeout: float | None = None) -> Any:
-        try:
-            return self._queue.get(timeout=timeout)
-        except queue.Empty:
-            return None
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while (left := deadline - time.monotonic()) > 0:
+            with suppress(queue.Empty):
+                return self._queue.get(timeout=min(left, _SLICE_SECONDS))
+        return None
 
 
 class Blocking:

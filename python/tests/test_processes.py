@@ -36,6 +36,26 @@ def test_ctrl_c_cancels_the_command_and_the_client_lives_on(box, call):
         assert program.communicate(timeout=PATIENCE)[0] == "gone\n"
 
 
+def test_an_interrupt_that_goes_to_another_thread_is_not_missed(box):
+    source = f"""
+        import signal, threading, pinfold
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        box = pinfold.Sandbox.attach({box.id!r})
+
+        def interrupt():
+            while not box.exec(["pgrep", "-x", "sleep"]).ok:
+                pass
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+
+        threading.Thread(target=interrupt).start()
+        try:
+            box.exec("sleep 600", timeout_seconds=600)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert output_of(python_argv(source)) == "interrupted\n"
+
+
 def test_a_forked_child_connects_anew_and_leaves_its_parents_things_alone():
     source = """
         import os, sys, pinfold

@@ -16,7 +16,6 @@ from .._blocking import Sandbox
 from .._errors import Error
 from .._records import ExecResult
 from .._tools import Tool
-from ._shared import with_ending
 
 __all__ = ["PinfoldExecutor"]
 
@@ -99,12 +98,9 @@ class PinfoldExecutor(PythonExecutor):
         result = self._run(code)
         if not result.ok:
             self.state["_print_outputs"] = ""
-            cause = (
-                f"{result.exception.type}: {result.exception.message}"
-                if result.exception
-                else with_ending("", result)
-            )
-            raise InterpreterError(f"The sandbox's interpreter could not be set up: {cause or result.body}")
+            raised = result.exception if result.status == "exited" else None
+            cause = f"{raised.type}: {raised.message}" if raised else result.body
+            raise InterpreterError(f"The sandbox's interpreter could not be set up: {cause}")
         return result
 
     def _run(self, code: str) -> ExecResult:
