@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "admin/accounts.hpp"
 #include "base/utf8.hpp"
 
@@ -46,6 +48,13 @@ std::string subject_of(const Json& entry) {
     if (entry.contains(key)) return text_in(entry, key);
   }
   std::string subject = text_in(entry, entry.contains("method") ? "method" : "type");
+  if (entry.contains("to_host")) {
+    subject += fmt::format(" {}:{}", text_in(entry, "to_host"), text_in(entry, "to_port"));
+    if (entry.contains("message")) return subject.append(": ").append(text_in(entry, "message"));
+    if (!entry.contains("sent_bytes")) return subject;
+    return fmt::format("{}, {} bytes sent, {} received", subject, text_in(entry, "sent_bytes"),
+                       text_in(entry, "received_bytes"));
+  }
   for (const char* key : {"tool", "task", "path", "sandbox", "message"}) {
     if (entry.contains(key)) return subject.append(" ").append(text_in(entry, key));
   }

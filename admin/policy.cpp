@@ -98,6 +98,10 @@ class Explanation {
     if (!profile_.protected_paths.empty())
       add("protected", words_for(profile_.protected_paths), "protected_paths");
     add("network", name_of(plan_.network), "network", asked_.network.has_value());
+    if (plan_.network != Network::kAllow) return;
+    add("allow", words_for(plan_.allow_hosts), "network", !asked_.allow_hosts.empty());
+    for (const policy::Route& route : profile_.routes)
+      add("route", fmt::format("{} to {}:{}{}", route.name, route.host, route.port, route.path), "routes");
   }
 
   void add_limits() {

@@ -8,8 +8,8 @@ add_library(pinfold_cli STATIC cli/approve.cpp cli/options.cpp cli/parser.cpp cl
 target_link_libraries(pinfold_cli PUBLIC pinfold_client pinfold_base fmt::fmt-header-only PRIVATE CLI11::CLI11)
 target_compile_options(pinfold_cli PRIVATE $<$<CONFIG:Release>:-O1>) # Halves CLI11's time in the compiler.
 
-add_executable(pinfold cli/artifact.cpp cli/doctor.cpp cli/main.cpp cli/run.cpp cli/sandbox.cpp cli/serve.cpp
-               cli/status.cpp)
+add_executable(pinfold cli/artifact.cpp cli/detached.cpp cli/doctor.cpp cli/main.cpp cli/raw_mode.cpp cli/run.cpp
+               cli/sandbox.cpp cli/serve.cpp cli/status.cpp)
 target_link_libraries(pinfold PRIVATE pinfold_cli)
 pinfold_starts_fast(pinfold)
 add_executable(pinfold-codeact codeact/endpoint.cpp codeact/host_tools.cpp codeact/main.cpp codeact/reply.cpp)
@@ -29,4 +29,5 @@ add_dependencies(pinfold ${pinfold_helpers})
 
 pinfold_has_heavy_headers(pinfold_client)
 pinfold_has_heavy_headers(pinfold)
+set_target_properties(pinfold PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 pinfold_has_heavy_headers(pinfold_cli)

@@ -10,6 +10,11 @@ using detail::Json;
 
 constexpr std::size_t kChunkBytes = 512 << 10;
 
+Json aimed(std::uint64_t request, const std::string& detached, Json params) {
+  detached.empty() ? params["request"] = request : params["execution"] = detached;
+  return params;
+}
+
 void read_chunks(detail::Link& link, const char* method, Json params,
                  const std::function<void(std::string_view)>& on_chunk) {
   for (std::uint64_t offset = 0;;) {
@@ -24,25 +29,69 @@ void read_chunks(detail::Link& link, const char* method, Json params,
 
 }  // namespace
 
-Execution::Execution(std::shared_ptr<detail::Link> link, std::shared_ptr<detail::Call> call)
-    : link_(std::move(link)), call_(std::move(call)) {}
+void Controls::cancel() {
+  // A call's own cancel may come from a callback, which cannot wait.
+  const auto call = link_->start("cancel", aimed(request_, detached_, Json::object()));
+  if (!detached_.empty()) link_->wait(*call);
+}
 
-ExecResult Execution::wait() { return detail::read_result(link_->wait(*call_)); }
-
-void Execution::cancel() { link_->start("cancel", {{"request", call_->id}}); }
-
-bool Execution::write_stdin(std::string_view bytes) {
+bool Controls::write_stdin(std::string_view bytes) {
   do {
     const std::string_view chunk = bytes.substr(0, kChunkBytes);
     const Json reply =
-        link_->call("exec.stdin", {{"request", call_->id}, {"base64", base::to_base64(chunk)}});
+        link_->call("exec.stdin", aimed(request_, detached_, {{"base64", base::to_base64(chunk)}}));
     if (reply.at("written") != true) return false;
     bytes.remove_prefix(chunk.size());
   } while (!bytes.empty());
   return true;
 }
 
-void Execution::close_stdin() { link_->start("exec.stdin", {{"request", call_->id}, {"eof", true}}); }
+void Controls::close_stdin() {
+  const auto call = link_->start("exec.stdin", aimed(request_, detached_, {{"eof", true}}));
+  if (!detached_.empty()) link_->wait(*call);
+}
+
+bool Controls::signal(int number) {
+  return link_->call("exec.signal", aimed(request_, detached_, {{"signal", number}})).at("sent");
+}
+
+void Controls::resize(TtySize size) {
+  link_->call("exec.resize", aimed(request_, detached_, {{"rows", size.rows}, {"columns", size.columns}}));
+}
+
+Execution::Execution(std::shared_ptr<detail::Link> link, std::shared_ptr<detail::Call> call)
+    : Controls(std::move(link), call->id, ""), call_(std::move(call)) {}
+
+ExecResult Execution::wait() { return detail::read_result(link_->wait(*call_)); }
+
+OutputChunk Detached::read(const ReadOptions& options) {
+  const Json reply = link_->call("exec.read", {{"execution", detached_},
+                                               {"stream", name_of(options.stream)},
+                                               {"offset", options.offset},
+                                               {"wait_seconds", options.wait_seconds},
+                                               {"exact_bytes", true}});
+  return {detail::read_bytes(reply.at("base64")), reply.at("offset"), reply.at("next_offset"),
+          reply.at("eof")};
+}
+
+std::optional<ExecResult> Detached::wait(std::optional<double> seconds) {
+  const Json result =
+      link_
+          ->call("exec.wait", {{"execution", detached_}, {"wait_seconds", seconds ? Json(*seconds) : Json()}})
+          .at("result");
+  return result.is_null() ? std::nullopt : std::optional(detail::read_result(result));
+}
+
+Detached Client::detach(const ExecRequest& request, ExecCallbacks callbacks) {
+  Json params = detail::request_json(request);
+  params["detach"] = true;
+  return attach(link_->wait(*link_->start("exec", std::move(params), std::move(callbacks))).at("id"));
+}
+
+Detached Client::attach(const std::string& id) {
+  if (id.empty()) throw Error(ErrorCode::kInvalidRequest, "the detached command's id is empty");
+  return {link_, id};
+}
 
 Client::Client(const ClientOptions& options) : link_(std::make_shared<detail::Link>(detail::dial(options))) {}
 

@@ -27,6 +27,11 @@ void put_sandbox_keys(Json& json, const Request& request) {
   put(json, "workspace", request.workspace);
   if (!request.read_only_paths.empty()) json["read_only_paths"] = request.read_only_paths;
   put(json, "network", request.network);
+  if (request.network == Network::kAllow || !request.allow_hosts.empty()) {
+    if (request.network.value_or(Network::kAllow) != Network::kAllow)
+      throw Error(ErrorCode::kInvalidRequest, "give only one of a network and hosts to allow");
+    json["network"] = {{"allow", request.allow_hosts}};
+  }
   put(json["limits"], "cpus", request.limits.cpus);
   put(json["limits"], "memory_bytes", request.limits.memory_bytes);
   put(json["limits"], "pids", request.limits.pids);
@@ -112,7 +117,10 @@ Limits read_limits(const Json& json) {
 
 Enforced read_enforced(const Json& parent) {
   const Json& json = member(parent, "enforced");
-  return {get<Network>(json, "network").value_or(Network::kNone), read_limits(json)};
+  Enforced enforced{.limits = read_limits(json)};
+  read(json, "network", enforced.network);
+  read(json, "allow", enforced.allow_hosts);
+  return enforced;
 }
 
 StreamResult read_stream(const Json& json) {
@@ -140,6 +148,9 @@ Json request_json(const ExecRequest& request) {
   if (request.reset_context) json["reset_context"] = true;
   if (request.stdin_data) json["stdin_base64"] = base::to_base64(*request.stdin_data);
   json["stdin_open"] = request.stdin_open;
+  if (request.tty) json["tty"] = true;
+  if (const auto size = request.tty_size)
+    json["tty_size"] = {{"rows", size->rows}, {"columns", size->columns}};
   put(json, "timeout_seconds", request.timeout_seconds);
   json["merge_streams"] = request.merge_streams;
   json["exact_bytes"] = request.exact_bytes;
@@ -244,6 +255,8 @@ ApprovalRequest read_approval(const Json& params) {
   read(params, "workspace", request.workspace);
   read(params, "read_only_paths", request.read_only_paths);
   read(params, "network", request.network);
+  read(params, "allow", request.allow_hosts);
+  read(params, "tty", request.tty);
   read(params, "cwd", request.cwd);
   read(params, "env", request.env);
   read(params, "stdin_open", request.stdin_open);
@@ -293,6 +306,8 @@ ExecResult read_result(const Json& json) {
                         get<std::uint64_t>(raised, "line")};
   if (const Json& context = member(json, "context"); context.is_object())
     result.context = {context.value("name", ""), context.value("fresh", false), context.value("lost", false)};
+  for (const Json& refusal : member(json, "network_refusals"))
+    result.network_refusals.push_back({refusal.at("host"), refusal.at("port"), refusal.at("reason")});
   result.enforced = read_enforced(json);
   result.stdout_stream = read_stream(member(json, "stdout"));
   result.stderr_stream = read_stream(member(json, "stderr"));

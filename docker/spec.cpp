@@ -23,14 +23,14 @@ Json scratch_folders(const Spec& spec) {
       {"/tmp", 4, "1777"}, {kHome, 2, "700"}, {"/dev/shm", 1, "1777"}, {"/var/tmp", 1, "1777"}};
   if (!spec.workspace) folders.push_back({"/workspace", 4, "755"});
   const std::uint64_t share = spec.request.scratch_bytes / (spec.workspace ? 8 : 12);
+  const std::string owner = ",uid=" + std::to_string(spec.uid) + ",gid=" + std::to_string(spec.gid);
   Json tmpfs{{"/run/lock",
               "rw,nosuid,nodev,size=4k,mode=1777"}};  // Open to all in most images, and otherwise on disk.
   for (const Folder& folder : folders) {
     const bool read_only = spec.grant.read_only_workspace && folder.path == std::string_view("/workspace");
     tmpfs[folder.path] = std::string(read_only ? "ro" : "rw") +
                          ",exec,nosuid,nodev,size=" + std::to_string(share * folder.shares) +
-                         ",mode=" + folder.mode + ",uid=" + std::to_string(spec.uid) +
-                         ",gid=" + std::to_string(spec.gid);
+                         ",mode=" + folder.mode + (folder.mode == std::string_view("1777") ? "" : owner);
   }
   return tmpfs;
 }

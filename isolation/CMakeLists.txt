@@ -2,7 +2,7 @@
 
 add_executable(pinfold-init
   init/command.cpp init/container.cpp init/descendants.cpp init/files.cpp init/landlock.cpp init/lasting.cpp
-  init/main.cpp init/spawn.cpp init/task.cpp init/user.cpp init/workspace.cpp)
+  init/listener.cpp init/main.cpp init/spawn.cpp init/task.cpp init/terminal.cpp init/user.cpp init/workspace.cpp)
 set_target_properties(pinfold-init PROPERTIES PINFOLD_STATIC ON)
 target_link_libraries(pinfold-init PRIVATE pinfold_base_static)
 # With the property set either way, CMake appends a -pie or -no-pie that overrides -static-pie.

@@ -54,20 +54,46 @@ struct Program {
   static auto fields(auto& m) { return std::tie(m.argv, m.env, m.deny_writes, m.file_bytes); }
 };
 
-/// Descriptors: the `Program`, stdout, stderr, then if flagged stdin, the script, which becomes 3, and
-/// the code's channel, which becomes 4.
+struct Size {
+  std::uint16_t rows = 0;
+  std::uint16_t columns = 0;
+  static auto fields(auto& m) { return std::tie(m.rows, m.columns); }
+};
+
+/// Descriptors: the `Program`; unless it has a terminal, stdout and stderr; then if flagged stdin, the
+/// script, which becomes 3, and the code's channel, which becomes 4.
 struct Spawn {
   Place place;
   bool has_stdin = false;
   bool has_script = false;
   bool has_channel = false;
-  static auto fields(auto& m) { return std::tie(m.place, m.has_stdin, m.has_script, m.has_channel); }
+  std::optional<Size> terminal;
+  static auto fields(auto& m) {
+    return std::tie(m.place, m.has_stdin, m.has_script, m.has_channel, m.terminal);
+  }
 };
 
 /// TERM to the command's whole tree, then KILL.
 struct Stop {};
 /// For an interpreter context: INT to the main process, and KILL to every other. Answered by `Halted`.
 struct Interrupt {};
+
+/// To the terminal's foreground group, or with no terminal the main process's group.
+struct Signal {
+  std::int32_t number = 0;
+  static auto fields(auto& m) { return std::tie(m.number); }
+};
+
+struct Resize {
+  Size size;
+  static auto fields(auto& m) { return std::tie(m.size); }
+};
+
+/// Before anything else. Answered by `Listening`.
+struct Listen {
+  std::uint16_t port = 0;
+  static auto fields(auto& m) { return std::tie(m.port); }
+};
 
 /// Descriptor: a pipe for the bytes.
 struct ReadFile {
@@ -107,7 +133,8 @@ struct Halt {
   static auto fields(auto& m) { return std::tie(m.quit); }
 };
 
-using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, Last, Open, Drain, Halt, Interrupt>;
+using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, Last, Open, Drain, Halt, Interrupt, Signal,
+                             Resize, Listen>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
 enum class Counter : std::uint8_t {
@@ -135,7 +162,11 @@ struct Failed {
   static auto fields(auto& m) { return std::tie(m.cause, m.message, m.os_error); }
 };
 
+/// Descriptor: the master of its terminal, if it has one.
 struct Started {};
+
+/// Descriptor: a listener on the sandbox's loopback, for the proxy.
+struct Listening {};
 
 struct StartFailed {
   std::int32_t os_error = 0;
@@ -168,6 +199,6 @@ struct Halted {
   static auto fields(auto& m) { return std::tie(m.clean); }
 };
 
-using Event = std::variant<Ready, Failed, Started, StartFailed, Ended, Transferred, Halted>;
+using Event = std::variant<Ready, Failed, Started, StartFailed, Ended, Transferred, Halted, Listening>;
 
 }  // namespace pinfold::init

@@ -7,6 +7,7 @@
 
 #include "base/bounds.hpp"
 #include "base/files.hpp"
+#include "base/hosts.hpp"
 #include "pinfold/error.hpp"
 
 namespace pinfold::policy {
@@ -29,14 +30,38 @@ void choose_backend(const Profile& profile, Plan& plan) {
   }
 }
 
+void choose_hosts(const Profile& profile, const Texts& asked, Plan& plan) {
+  plan.network = Network::kAllow;
+  if (profile.network.ceiling == Network::kHost) {
+    for (const std::string& entry : asked) plan.allow_hosts.push_back(base::parse_allowed(entry).text());
+    return;
+  }
+  if (profile.network.ceiling != Network::kAllow) deny(profile, "network", "allows no allow-list");
+  for (const std::string& entry : asked) {
+    const base::Authority wanted = base::parse_allowed(entry);
+    if (!base::allows(profile.allowed_hosts, wanted))
+      deny(profile, "network", "does not allow " + wanted.text());
+    plan.allow_hosts.push_back(wanted.text());
+  }
+}
+
 void choose_network(const Profile& profile, Plan& plan) {
+  const ExecRequest& request = plan.request;
+  if (request.network == Network::kAllow || !request.allow_hosts.empty())
+    return choose_hosts(profile, request.allow_hosts, plan);
+  if (!request.network && profile.network.default_value == Network::kAllow &&
+      plan.backend != Backend::kNative)
+    return choose_hosts(profile, profile.default_hosts, plan);
   const Network offered = plan.backend == Backend::kDocker ? Network::kBridge : Network::kHost;
   const Network usual = profile.network.default_value;
   const bool by_default = plan.backend == Backend::kNative || usual == Network::kHost || usual == offered;
   plan.network = plan.request.network.value_or(by_default ? offered : Network::kNone);
   if (plan.network == Network::kNone) return;
   if (!profile.allows_network(plan.backend))
-    deny(profile, "network", fmt::format("allows no network on the {} back end", name_of(plan.backend)));
+    deny(profile, "network",
+         profile.network.ceiling == Network::kAllow
+             ? "allows only hosts on its allow-list"
+             : fmt::format("allows no network on the {} back end", name_of(plan.backend)));
   if (plan.network != offered) {
     throw Error(ErrorCode::kInvalidRequest,
                 fmt::format("the {} back end has no network '{}': its own is '{}'", name_of(plan.backend),
@@ -132,7 +157,7 @@ void check_supported(const Plan& plan) {
   };
   if (plan.backend != Backend::kNamespace && !plan.request.read_only_paths.empty()) refuse("read_only_paths");
   if (plan.backend != Backend::kNative) return;
-  if (plan.network != Network::kHost) refuse("network 'none'");
+  if (plan.network != Network::kHost) refuse(fmt::format("network '{}'", name_of(plan.network)));
   if (plan.request.limits.scratch_bytes) refuse("limits.scratch_bytes");
   if (plan.image) refuse("an image");
 }

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "base/files.hpp"
+#include "base/hosts.hpp"
 #include "pinfold/error.hpp"
 #include "policy/place.hpp"
 #include "policy/rules.hpp"
@@ -62,6 +63,20 @@ void choose_environment(const Profile& profile, Plan& plan) {
   for (const auto& [name, value] : profile.env.set) env[name] = value;
 }
 
+/// A request's own values stand, and can gain it nothing.
+void add_default_variables(const Profile& profile, Plan& plan) {
+  auto& env = plan.request.env;
+  if (plan.request.tty) env.emplace("TERM", "xterm-256color");
+  if (plan.network != Network::kAllow) return;
+  const std::string proxy = fmt::format("http://127.0.0.1:{}", base::kProxyPort);
+  for (const char* name : {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"})
+    env.emplace(name, proxy);
+  for (const char* name : {"NO_PROXY", "no_proxy"}) env.emplace(name, "localhost,127.0.0.1,::1");
+  env.emplace("NODE_USE_ENV_PROXY", "1");
+  for (const Route& route : profile.routes)
+    env.emplace(route.variable, fmt::format("{}/{}", proxy, route.name));
+}
+
 void check_user(const Plan& plan) {
   if (!plan.request.user || plan.other_users) return;
   if (!plan.image) throw Error(ErrorCode::kInvalidRequest, "user needs a sandbox with an image");
@@ -105,6 +120,7 @@ void plan_command(std::optional<double> sandbox_seconds, Plan& plan) {
   if (plan.request.code) choose_interpreter(profile, plan);
   choose_permission(profile, plan);
   choose_environment(profile, plan);
+  add_default_variables(profile, plan);
   choose_output(profile, plan);
   plan.timeout = combine_timeouts(profile.timeout_seconds, sandbox_seconds, plan.request.timeout_seconds);
 }
@@ -116,6 +132,7 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
   as_built.backend = sandbox.backend;
   as_built.image = sandbox.image;
   as_built.network = sandbox.network;
+  as_built.allow_hosts = sandbox.allow_hosts;
   as_built.limits = sandbox.limits;
   const Limits& had = sandbox.limits;
   const std::string gap = "the sandbox was built without it";
@@ -153,14 +170,8 @@ Plan decide(const Shared& policy, const HostGaps& gaps, const Caller& caller, Ex
 
 Plan decide_sandbox(const Shared& policy, const HostGaps& gaps, const Caller& caller,
                     const SandboxRequest& request) {
-  ExecRequest place{.backend = request.backend,
-                    .profile = request.profile,
-                    .image = request.image,
-                    .workspace = request.workspace,
-                    .read_only_paths = request.read_only_paths,
-                    .network = request.network,
-                    .limits = request.limits,
-                    .labels = request.labels};
+  ExecRequest place{.labels = request.labels};
+  place_of(place) = place_of(request);
   validate_place(place);
   validate_seconds("command_timeout_seconds", request.command_timeout_seconds);
   validate_seconds("idle_timeout_seconds", request.idle_timeout_seconds);
@@ -197,7 +208,7 @@ Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandb
       {"image", request.image.has_value()},
       {"workspace", request.workspace.has_value()},
       {"read_only_paths", !request.read_only_paths.empty()},
-      {"network", request.network.has_value()},
+      {"network", request.network || !request.allow_hosts.empty()},
       {"limits",
        limits.cpus || limits.memory_bytes || limits.pids || limits.scratch_bytes || limits.file_bytes}};
   for (const auto& [name, given] : fixed) {

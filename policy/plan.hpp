@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "pinfold/request.hpp"
+#include "pinfold/result.hpp"
 #include "policy/deadline.hpp"
 #include "policy/policy.hpp"
 
@@ -38,6 +39,7 @@ struct Plan {
   /// Denied: the command is held to that by Landlock. A profile's denial needs none where a mount can do it.
   Writes writes = Writes::kAllow;
   Network network = Network::kNone;
+  Texts allow_hosts;
   /// A limit that is unset is not enforced.
   Limits limits;
   Deadline timeout;
@@ -52,10 +54,17 @@ struct Plan {
   /// Default limits that were dropped because of a gap in the host.
   std::vector<std::string> warnings;
 
+  [[nodiscard]] Enforced enforced() const { return {network, limits, allow_hosts}; }
   [[nodiscard]] Writes effective_writes() const {
     return profile->writes == Permission::kDeny ? Writes::kDeny : writes;
   }
 };
+
+/// The members that describe a sandbox, of an `ExecRequest` or a `SandboxRequest`.
+auto place_of(auto& request) {
+  return std::tie(request.backend, request.profile, request.image, request.workspace, request.read_only_paths,
+                  request.network, request.allow_hosts, request.limits);
+}
 
 /// What a handle on a lasting sandbox allows.
 struct Rights {

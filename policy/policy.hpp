@@ -14,7 +14,7 @@
 template <>
 inline constexpr auto pinfold::base::codec::kLastOf<pinfold::Backend> = pinfold::Backend::kDocker;
 template <>
-inline constexpr auto pinfold::base::codec::kLastOf<pinfold::Network> = pinfold::Network::kBridge;
+inline constexpr auto pinfold::base::codec::kLastOf<pinfold::Network> = pinfold::Network::kAllow;
 
 namespace pinfold::policy {
 
@@ -67,6 +67,26 @@ struct Tools {
   static auto fields(auto& m) { return std::tie(m.allow, m.confirm, m.deny); }
 };
 
+/// An HTTPS server that a sandbox reaches with a header that it cannot see. The value is not here, as the
+/// supervisor has all this.
+struct Route {
+  std::string name;
+  std::string host;
+  std::uint16_t port = 443;
+  /// Empty, or with a first slash and no last one.
+  std::string path;
+  std::string header = "Authorization";
+  std::string prefix;
+  std::string value_file;
+  /// Empty: the system's certificates.
+  std::string ca_file;
+  /// Holds its local address.
+  std::string variable;
+  static auto fields(auto& m) {
+    return std::tie(m.name, m.host, m.port, m.path, m.header, m.prefix, m.value_file, m.ca_file, m.variable);
+  }
+};
+
 /// docs/policy.md has each key. The values here are those of a key that is left out.
 struct Profile {
   std::string name;
@@ -104,6 +124,11 @@ struct Profile {
   Environment env;
 
   Limit<Network> network{Network::kNone, Network::kNone};
+  /// The lists of `network`'s default and ceiling, where those are `kAllow`.
+  Texts default_hosts;
+  Texts allowed_hosts;
+  double network_idle_seconds = 600;
+  std::vector<Route> routes;
   Limit<double> timeout_seconds{120, 120};
   Limit<double> cpus{2, 2};
   Limit<std::uint64_t> memory_bytes{1U << 30, 1U << 30};
@@ -127,16 +152,16 @@ struct Profile {
                     m.writes, m.rules, m.tools, m.tool_calls, m.interpreters, m.preload, m.approvers,
                     m.approval_seconds, m.workspaces, m.workspace_aliases, m.read_only_paths,
                     m.real_read_only_paths, m.hidden_paths, m.protected_paths, m.images, m.env, m.network,
-                    m.timeout_seconds, m.cpus, m.memory_bytes, m.pids, m.scratch_bytes, m.file_bytes,
-                    m.capture_bytes, m.save_bytes, m.body_chars, m.preview_chars, m.concurrency, m.sandboxes,
-                    m.lines);
+                    m.default_hosts, m.allowed_hosts, m.network_idle_seconds, m.routes, m.timeout_seconds,
+                    m.cpus, m.memory_bytes, m.pids, m.scratch_bytes, m.file_bytes, m.capture_bytes,
+                    m.save_bytes, m.body_chars, m.preview_chars, m.concurrency, m.sandboxes, m.lines);
   }
 
   /// 0 if the key was left out.
   [[nodiscard]] std::uint32_t line_of(std::string_view key) const;
   /// For a message: "profile 'agents' (memory, line 12)".
   [[nodiscard]] std::string cite(std::string_view key) const;
-  /// Whether a sandbox on this back end may have any network.
+  /// Whether a sandbox on this back end may have a network of its own, as opposed to the proxy.
   [[nodiscard]] bool allows_network(Backend backend) const;
   /// A key that the native back end could not enforce, if the profile has one.
   [[nodiscard]] std::optional<std::string> beyond_native() const;

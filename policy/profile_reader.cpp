@@ -8,6 +8,7 @@
 #include "base/bounds.hpp"
 #include "base/files.hpp"
 #include "base/units.hpp"
+#include "policy/network_reader.hpp"
 #include "policy/shell.hpp"
 #include "policy/who_reader.hpp"
 
@@ -53,13 +54,6 @@ Permission permission_of(const Node& node) {
   return static_cast<Permission>(choice_of(node, kPermissionNames));
 }
 
-template <class T>
-bool exceeds(T value, T ceiling) {
-  if constexpr (std::is_same_v<T, Network>)
-    return value != ceiling && value != Network::kNone && ceiling != Network::kHost;
-  return value > ceiling;
-}
-
 std::string pattern_of(const Node& node) {
   std::string pattern = text_of(node);
   const std::size_t star = pattern.find('*', 1);
@@ -96,6 +90,7 @@ class ProfileReader {
     read_access();
     read_permissions();
     read_paths();
+    read_network(table_, profile_, [this](const Node& node) { return host_path_of(node, text_of(node)); });
     read_limits();
     table_.value("env", [this](const Node& node) {
       table_.within(node, "env", [this](TableReader& env) { read_environment(env); });
@@ -254,19 +249,21 @@ class ProfileReader {
       table_.within(node, key, [&](TableReader& table) {
         has_default = table.value("default", [&](const Node& value) { limit.default_value = parse(value); });
         has_max = table.value("max", [&](const Node& value) {
-          if (std::is_enum_v<T> || value.value<std::string>() != "unlimited") limit.ceiling = parse(value);
+          if (value.value<std::string>() != "unlimited") limit.ceiling = parse(value);
         });
       });
       if (!has_max) refuse_value(R"(has no max, which is ambiguous: give one, or max = "unlimited")");
-      if (!limit.ceiling || !exceeds(limit.default_value, *limit.ceiling)) return;
+      if (!limit.ceiling || limit.default_value <= *limit.ceiling) return;
       if (has_default) refuse_value("its default is above its max");
       limit.default_value = *limit.ceiling;
     });
   }
 
   void read_limits() {
-    read_limit<Network>("network", profile_.network, named_by<Network>);
     read_limit("timeout", profile_.timeout_seconds, ranged(base::parse_seconds, kSeconds));
+    table_.value("network_idle_timeout", [this](const Node& node) {
+      profile_.network_idle_seconds = ranged(base::parse_seconds, kSeconds)(node);
+    });
     read_limit("cpus", profile_.cpus, ranged(base::parse_number, base::kCpus));
     read_limit("memory", profile_.memory_bytes, size_from(base::kMemoryBytes.least));
     read_limit("pids", profile_.pids, ranged(base::parse_count, base::kPids));

@@ -7,6 +7,8 @@
 #include <fmt/format.h>
 
 #include "base/bounds.hpp"
+#include "base/error.hpp"
+#include "base/hosts.hpp"
 #include "pinfold/error.hpp"
 
 namespace pinfold::policy {
@@ -100,6 +102,19 @@ void check_numbers(const ExecRequest& request) {
   check_range("deadline_unix, in seconds since 1970,", request.deadline_unix, {0.0, 1e11});
 }
 
+void check_hosts(const ExecRequest& request) {
+  if (request.allow_hosts.empty()) return;
+  if (request.network.value_or(Network::kAllow) != Network::kAllow)
+    invalid("give only one of a network and hosts to allow");
+  if (request.allow_hosts.size() > base::kMaxAllowed)
+    throw Error(ErrorCode::kTooLarge, fmt::format("network.allow may hold {} hosts", base::kMaxAllowed));
+  try {
+    for (const std::string& entry : request.allow_hosts) base::parse_allowed(entry);
+  } catch (const base::Failure& failure) {
+    invalid(fmt::format("network.allow: {}", failure.what()));
+  }
+}
+
 void check_labels(const ExecRequest& request) {
   std::size_t bytes = 0;
   for (const auto& [name, value] : request.labels) {
@@ -124,12 +139,15 @@ void validate_seconds(std::string_view name, const std::optional<double>& second
 
 void validate(const ExecRequest& request) {
   check_program(request);
+  if (request.tty && request.context) invalid("a context cannot have a tty");
+  if (request.tty_size && !request.tty) invalid("tty_size needs tty");
   validate_place(request);
 }
 
 void validate_place(const ExecRequest& request) {
   check_paths(request);
   check_numbers(request);
+  check_hosts(request);
   check_labels(request);
   if (request.profile) validate_path("profile", *request.profile);
   if (request.user) validate_path("user", *request.user);

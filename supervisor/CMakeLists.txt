@@ -13,18 +13,18 @@ add_library(pinfold_supervisor OBJECT
   audit/records.cpp
   codeact/agent_loop.cpp codeact/channel.cpp codeact/code_report.cpp codeact/code_run.cpp codeact/contexts.cpp
   codeact/tools.cpp
-  exec/approvals.cpp exec/confirmation.cpp exec/creation.cpp
+  exec/approvals.cpp exec/confirmation.cpp exec/creation.cpp exec/detached.cpp
   exec/execution.cpp exec/job.cpp exec/output_pump.cpp exec/queue.cpp exec/report.cpp exec/spawn.cpp exec/stdin_feed.cpp
   exec/transfer.cpp
   loop/loop.cpp
-  rpc/connection.cpp rpc/exec_json.cpp rpc/exec_methods.cpp rpc/file_methods.cpp rpc/json.cpp rpc/methods.cpp
+  rpc/connection.cpp rpc/detached_methods.cpp rpc/exec_json.cpp rpc/exec_methods.cpp rpc/file_methods.cpp rpc/json.cpp rpc/methods.cpp
   rpc/params.cpp rpc/pending.cpp rpc/sandbox_methods.cpp rpc/server.cpp rpc/server_methods.cpp rpc/session.cpp
-  sandboxes/counters.cpp sandboxes/helper_link.cpp sandboxes/init_link.cpp sandboxes/lasting.cpp
+  sandboxes/counters.cpp sandboxes/egress.cpp sandboxes/helper_link.cpp sandboxes/init_link.cpp sandboxes/lasting.cpp
   sandboxes/registry.cpp sandboxes/sandbox.cpp sandboxes/stock.cpp
   status/metrics.cpp
   confine.cpp serve.cpp)
 target_link_libraries(pinfold_supervisor PUBLIC pinfold_output pinfold_codeact pinfold_policy pinfold_audit Boost::headers
-                      PkgConfig::cap PkgConfig::seccomp fmt::fmt-header-only nlohmann_json::nlohmann_json)
+                      pinfold_confinement fmt::fmt-header-only nlohmann_json::nlohmann_json)
 # GCC 12 takes Asio's recycling of coroutine frames for a mismatched delete.
 target_compile_definitions(pinfold_supervisor PUBLIC
                            BOOST_ASIO_DISABLE_THREADS BOOST_ASIO_DISABLE_AWAITABLE_FRAME_RECYCLING)
@@ -44,7 +44,8 @@ add_library(pinfold_policy_loader STATIC monitor/policy_file.cpp)
 target_link_libraries(pinfold_policy_loader PUBLIC pinfold_policy_file PRIVATE pinfold_sha256)
 
 add_executable(pinfold-monitor monitor/grants.cpp monitor/helper.cpp monitor/listener.cpp monitor/log_service.cpp
-               monitor/main.cpp monitor/notice.cpp monitor/options.cpp monitor/run_dir.cpp monitor/scope.cpp monitor/state.cpp)
+               monitor/main.cpp monitor/notice.cpp monitor/options.cpp monitor/proxy_host.cpp
+               monitor/run_dir.cpp monitor/scope.cpp monitor/state.cpp)
 target_link_libraries(pinfold-monitor PRIVATE pinfold_policy_loader pinfold_audit pinfold_boost_process
                       nlohmann_json::nlohmann_json)
 pinfold_starts_fast(pinfold-monitor)

@@ -1,10 +1,10 @@
 #include "supervisor/serve.hpp"
 
 #include <malloc.h>
-#include <sys/resource.h>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
+#include "base/confinement.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
 #include "base/sha256.hpp"
@@ -19,10 +19,7 @@ void prepare_process() {
   base::check(::close_range(3, ~0U, 0), "close inherited descriptors");
   base::set_all_signals_blocked(
       true);  // Only the monitor says when to stop, and a broken pipe is just an error.
-  rlimit files{};
-  base::check(::getrlimit(RLIMIT_NOFILE, &files), "getrlimit");
-  files.rlim_cur = files.rlim_max;
-  base::check(::setrlimit(RLIMIT_NOFILE, &files), "setrlimit");
+  base::raise_descriptor_limit();
   // A fixed threshold, so that the memory of one large message goes back to the kernel.
   ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
   ::mallopt(M_TRIM_THRESHOLD, 4 << 20);
@@ -56,12 +53,13 @@ void serve() {
   if (!policy) ::_exit(0);  // The monitor gave up, and has said why.
   const auto setup = base::decode<Setup>(packet.bytes);
   std::vector<base::Fd>& fds = packet.fds;
-  base::codec::require(fds.size() == (setup.state_gap.empty() ? 7 : 4));
-  fds.resize(7);
+  base::codec::require(fds.size() == (setup.state_gap.empty() ? 8 : 5));
+  fds.resize(8);
   const std::string confinement_gap = confine(setup.account, fds[3].get());
 
-  Log log(std::move(fds[4]), std::move(fds[5]), setup.daemon, setup.state_gap);
-  Server server(setup, confinement_gap, log, std::move(fds[1]), std::move(fds[2]), std::move(fds[3]));
+  Log log(std::move(fds[5]), std::move(fds[6]), setup.daemon, setup.state_gap);
+  Server server(setup, confinement_gap, log, std::move(fds[1]), std::move(fds[2]), std::move(fds[4]),
+                std::move(fds[3]));
   server.use(std::move(policy));
   if (setup.is_private) {
     server.serve_only(std::move(fds[0]));

@@ -7,6 +7,7 @@
 #include "supervisor/artifacts/store.hpp"
 #include "supervisor/audit/log.hpp"
 #include "supervisor/exec/approvals.hpp"
+#include "supervisor/exec/detached.hpp"
 #include "supervisor/exec/queue.hpp"
 #include "supervisor/sandboxes/registry.hpp"
 #include "supervisor/sandboxes/stock.hpp"
@@ -35,6 +36,7 @@ struct Services {
   /// Oldest first.
   std::list<Execution*> commands{};
   Tally tally{};
+  Detachments detached{};
 };
 
 }  // namespace pinfold::supervisor

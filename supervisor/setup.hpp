@@ -38,7 +38,8 @@ struct Account {
 };
 
 /// Descriptors: the listener (a private daemon's one connection), the launcher's channel, the broker's, the
-/// artifacts' folder; and unless there is a `state_gap`, the log's channel, its lock and the daemon's marker.
+/// artifacts' folder, the proxy's channel; and unless there is a `state_gap`, the log's channel, its lock and
+/// the daemon's marker.
 struct Setup {
   /// What to become, if root started the daemon.
   std::optional<Account> account;

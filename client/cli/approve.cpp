@@ -62,6 +62,7 @@ std::string describe(const ApprovalRequest& approval) {
   rows.add("rule", approval.rule);
   for (const auto& [name, value] : request.labels) rows.add("label", fmt::format("{}={}", name, value));
   rows.add("where", place_of(request));
+  for (const std::string& host : request.allow_hosts) rows.add("may reach", host);
   rows.add_if("sandbox", request.sandbox);
   rows.add_if("image", request.image);
   rows.add_if("user", request.user);

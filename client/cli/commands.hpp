@@ -16,6 +16,7 @@ struct RunOptions {
   bool json = false;
   bool yes = false;
   bool no_stdin = false;
+  bool detach = false;
 };
 
 struct ServeOptions {
@@ -36,6 +37,12 @@ struct ServeOptions {
 };
 
 int run(const ClientOptions& where, RunOptions options);
+/// As a shell would give it. `own_signal` is the one that made us cancel it.
+int exit_code_of(const ExecResult& result, int own_signal = 0);
+int run_detached(const ClientOptions& where, RunOptions options);
+int detached_read(const ClientOptions& where, const std::string& id, ReadOptions options, bool follow);
+int detached_write(const ClientOptions& where, const std::string& id, bool eof);
+int detached_wait(const ClientOptions& where, const std::string& id, bool json);
 int serve(const ServeOptions& options);
 int doctor(const ClientOptions& where);
 int show_status(const ClientOptions& where, bool json);

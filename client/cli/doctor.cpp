@@ -83,6 +83,8 @@ class Doctor {
     probe("network", "the loopback is up, and there is no route out",
           {.command = "grep -q 127.0.0.1 /proc/net/fib_trie && grep -vc ^Iface /proc/net/route"},
           prints("0\n"));
+    probe("terminal", "a command can have one of its own", {.command = "test -t 0 && stty size", .tty = true},
+          prints("24 80\r\n"));
     probe("privilege", "no capability, no way to gain one, seccomp on",
           {.command = "grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2"},
           prints("0000000000000000\n1\n2\n"));

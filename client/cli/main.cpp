@@ -31,6 +31,11 @@ constexpr const char* kSandboxExamples = R"(Examples, with `pinfold serve` runni
   pinfold run --sandbox $box -c 'python3 app/server.py &'
   pinfold sandbox close $box)";
 
+constexpr const char* kDetachedExamples = R"(Examples:
+  job=$(pinfold run --sandbox $box --detach --timeout 1h -c 'make')
+  pinfold detached read $job --follow
+  pinfold kill $job)";
+
 constexpr const char* kArtifactExamples = R"(Examples:
   pinfold artifact list
   pinfold artifact read ID > build.log)";
@@ -117,6 +122,8 @@ class CommandLine {
     add_operator_commands(root);
     add_sandbox_commands(
         add(root, "sandbox", "Create, use and close lasting sandboxes", {}, kSandboxExamples));
+    add_detached_commands(
+        add(root, "detached", "Read, write to or wait for a detached command", {}, kDetachedExamples));
     add_artifact_commands(
         add(root, "artifact", "Publish, list, read or delete saved files and output", {}, kArtifactExamples));
     add_approvals_commands(
@@ -152,6 +159,8 @@ class CommandLine {
               run_.request.context, as_is);
     app.flag("--merge-streams", "Send stderr to stdout, in the order written", run_.request.merge_streams);
     app.flag("-n,--no-stdin", "Leave stdin unread, and give the command /dev/null", run_.no_stdin);
+    app.flag("-t,--tty", "Give it a terminal of its own, as a shell or a pager needs", run_.request.tty);
+    app.flag("-d,--detach", "With --sandbox: start it, and print its id for `pinfold detached`", run_.detach);
     app.flag("--json", "Print the result as JSON in place of the output", run_.json);
     add_scratch_workspace(app);
     add_yes(app);
@@ -171,6 +180,7 @@ class CommandLine {
   int run_command() {
     ExecRequest& request = run_.request;
     check_program_given(request);
+    if (run_.detach) return run_detached(daemon(), run_);
     if (!request.sandbox) choose_workspace(request.workspace, no_workspace_);
     return run(request.sandbox ? daemon() : where_, run_);
   }
@@ -200,6 +210,11 @@ class CommandLine {
     create.value("--idle-timeout", "TIME", "Close it after this long unused [never]",
                  sandbox_.idle_timeout_seconds, base::parse_seconds);
     add(parent, "list", "List yours", [this] { return sandbox_list(daemon()); });
+    Command shell = with_sandbox(
+        add(parent, "shell", "Open a shell in it, on a terminal", [this] { return open_shell(); }));
+    shell.value("--user", "NAME", "With an image: as this user of it, such as root", run_.request.user,
+                as_is);
+    add_yes(shell);
     Command borrow = with_sandbox(add(parent, "borrow", "Print a narrower handle, for a child agent",
                                       [this] { return sandbox_borrow(daemon(), id_, borrow_); }));
     borrow.value("--cwd", "DIR", "Where its commands start", borrow_.cwd, as_is);
@@ -221,6 +236,34 @@ class CommandLine {
       Client(daemon()).close_sandbox(id_);
       return 0;
     }));
+  }
+
+  int open_shell() {
+    ExecRequest& request = run_.request;
+    request.sandbox = id_;
+    request.command = "command -v bash >/dev/null && exec bash; exec sh";
+    request.tty = true;
+    request.timeout_seconds = 7 * 86400;  // The policy cuts it to its ceiling.
+    return run(daemon(), run_);
+  }
+
+  void add_detached_commands(Command parent) {
+    const auto add_one = [&](const std::string& name, const std::string& help, Action action) {
+      Command app = add(parent, name, help, std::move(action));
+      app.argument("id", "As `pinfold run --detach` printed it", id_);
+      return app;
+    };
+    Command read = add_one("read", "Write its output so far to stdout",
+                           [this] { return detached_read(daemon(), id_, read_, follow_); });
+    read.value("--stream", "NAME", "stdout or stderr [stdout]", read_.stream, named<Stream>);
+    read.value("--offset", "N", "Start at this byte [0]", read_.offset, base::parse_count);
+    read.flag("-f,--follow", "Go on until it ends", follow_);
+    add_one("write", "Pass stdin on to it", [this] {
+      return detached_write(daemon(), id_, eof_);
+    }).flag("--eof", "Then end its input", eof_);
+    add_one("wait", "Wait for its end, and exit as it did", [this] {
+      return detached_wait(daemon(), id_, run_.json);
+    }).flag("--json", "Print the result", run_.json);
   }
 
   void add_artifact_commands(Command parent) {
@@ -264,7 +307,10 @@ class CommandLine {
   std::string id_;
   std::string path_;
   std::string reason_;
+  ReadOptions read_;
   bool no_workspace_ = false;
+  bool follow_ = false;
+  bool eof_ = false;
   std::vector<std::string> ids_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/hosts.hpp"
 #include "base/units.hpp"
 
 namespace pinfold::cli {
@@ -44,6 +45,10 @@ void add_sandbox_options(Command app, Request& request) {
              [&](const std::string& path) { request.read_only_paths.push_back(absolute(path)); });
   app.value("--network", "NAME", "none, host, or for docker bridge [none; native: host]", request.network,
             named<Network>);
+  app.option(
+      "--allow-host", "HOST[:PORT]",
+      "Reach only this host, such as *.example.org, through the proxy; repeatable",
+      [&](const std::string& text) { request.allow_hosts.push_back(base::parse_allowed(text).text()); });
   app.value("--memory", "SIZE", "Such as 512M or 1.5g [1G]", limits.memory_bytes, base::parse_size);
   app.value("--cpus", "N", "CPU time, in cores, such as 0.5 [2]", limits.cpus, base::parse_number);
   app.value("--pids", "N", "Processes and threads [512]", limits.pids, base::parse_count);

@@ -1,4 +1,3 @@
-
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
@@ -12,6 +11,7 @@
 
 #include "base/error.hpp"
 #include "client/cli/commands.hpp"
+#include "client/cli/raw_mode.hpp"
 #include "client/cli/terminal.hpp"
 
 namespace pinfold::cli {
@@ -26,6 +26,7 @@ constexpr int kSignalBase = 128;
 struct Interruption {
   std::atomic<int> signal = 0;
   std::atomic<bool> asking = false;
+  RawMode terminal;
 };
 
 bool stdin_is_null() {
@@ -33,10 +34,11 @@ bool stdin_is_null() {
   return ::fstat(STDIN_FILENO, &status) != 0 || (S_ISCHR(status.st_mode) && status.st_rdev == makedev(1, 3));
 }
 
-void forward_stdin(Execution execution) {
+void forward_stdin(Execution execution, bool tty, const std::shared_ptr<Interruption>& interruption) {
   try {
     // Read nothing until the command has started: the terminal may be needed for a question.
     if (!execution.write_stdin("")) return;
+    if (tty) interruption->terminal.enter();
     try {
       for (std::string bytes; !(bytes = read_stdin()).empty();) {
         if (!execution.write_stdin(bytes)) return;
@@ -68,26 +70,25 @@ void cancel_on_signal(sigset_t signals, Execution execution,
     const timespec patience{.tv_sec = 4};
     ::sigtimedwait(&signals, nullptr, &patience);
   }
+  interruption->terminal.leave(true);
   ::_exit(kSignalBase + signal);
 }
 
-int exit_code_of(const ExecResult& result, int own_signal) {
-  switch (result.status) {
-    case Status::kExited:
-      return result.exit_code.value_or(kOwnFailure);
-    case Status::kSignalled:
-      return kSignalBase + result.signal.value_or(0);
-    case Status::kOutOfMemory:
-      return kSignalBase + SIGKILL;
-    case Status::kTimedOut:
-      return kTimedOut;
-    case Status::kStartFailed:
-      return result.os_error == "ENOENT" ? kNoSuchProgram : kCannotRun;
-    case Status::kCancelled:
-      return own_signal != 0 ? kSignalBase + own_signal : kOwnFailure;
-    default:
-      return kOwnFailure;
+void forward_resizes(sigset_t signals, Execution execution) {
+  try {
+    for (int signal = 0; ::sigwait(&signals, &signal) == 0;) {
+      if (const auto size = own_terminals_size()) execution.resize(*size);
+    }
+  } catch (const Error&) {
+    return;  // The connection is gone, which the main thread reports.
   }
+}
+
+/// Blocks them, in this thread and all that it starts.
+sigset_t blocking(std::initializer_list<int> signals, sigset_t set = {}) {
+  for (const int signal : signals) sigaddset(&set, signal);
+  ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
+  return set;
 }
 
 /// What the exit code alone would not tell a person.
@@ -108,6 +109,9 @@ void explain(const ExecResult& result, const ExecRequest& request) {
   } else if (result.status != Status::kExited && result.status != Status::kSignalled) {
     say(result.body.substr(0, result.body.find('\n')));
   }
+  for (const auto& [host, port, reason] : result.network_refusals)
+    say(fmt::format("the network refused {}: {}",
+                    host.empty() ? "a request" : fmt::format("{}:{}", host, port), reason));
   for (const std::string& limit : result.limits_hit)
     say(fmt::format("the {0} limit was hit (see --{0})", limit == "file_size" ? "file-size" : limit));
   for (const StreamResult* stream : {&result.stdout_stream, &result.stderr_stream}) {
@@ -131,6 +135,25 @@ void warn(const ExecResult& result) {
 
 }  // namespace
 
+int exit_code_of(const ExecResult& result, int own_signal) {
+  switch (result.status) {
+    case Status::kExited:
+      return result.exit_code.value_or(kOwnFailure);
+    case Status::kSignalled:
+      return kSignalBase + result.signal.value_or(0);
+    case Status::kOutOfMemory:
+      return kSignalBase + SIGKILL;
+    case Status::kTimedOut:
+      return kTimedOut;
+    case Status::kStartFailed:
+      return result.os_error == "ENOENT" ? kNoSuchProgram : kCannotRun;
+    case Status::kCancelled:
+      return own_signal != 0 ? kSignalBase + own_signal : kOwnFailure;
+    default:
+      return kOwnFailure;
+  }
+}
+
 int run(const ClientOptions& where, RunOptions options) {
   ExecRequest& request = options.request;
   request.stdin_open = !options.no_stdin && !request.context && !stdin_is_null();
@@ -145,19 +168,29 @@ int run(const ClientOptions& where, RunOptions options) {
   if (!options.json) {
     // All of it is passed through, so none need be kept.
     request.capture.head_bytes = request.capture.tail_bytes = 0;
-    callbacks.on_output = [](Stream stream, std::string_view bytes) {
+    callbacks.on_output = [&](Stream stream, std::string_view bytes) {
+      if (request.tty) interruption->terminal.follow(bytes);
       write_fully(stream == Stream::kStdout ? STDOUT_FILENO : STDERR_FILENO, bytes);
     };
   }
 
-  const sigset_t signals = take_over_signals();
+  sigset_t signals = take_over_signals();
+  const sigset_t resizes = blocking({SIGWINCH});
+  if (request.tty) {
+    signals =
+        blocking({SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM}, signals);  // These too would leave the terminal raw.
+    request.tty_size = own_terminals_size();
+  }
+  const std::shared_ptr<void> at_the_end(nullptr, [&](void*) { interruption->terminal.leave(true); });
   Client client(where);
   Execution execution = client.start(request, callbacks);
-  // Both threads block in calls that cannot be interrupted, and end with the process.
+  // These threads block in calls that cannot be interrupted, and end with the process.
   std::thread(cancel_on_signal, signals, execution, interruption).detach();
-  if (request.stdin_open) std::thread(forward_stdin, execution).detach();
+  if (request.stdin_open) std::thread(forward_stdin, execution, request.tty, interruption).detach();
+  if (request.tty) std::thread(forward_resizes, resizes, execution).detach();
   try {
     const ExecResult result = execution.wait();
+    interruption->terminal.leave(result.status != Status::kExited);
     warn(result);
     if (options.json) {
       write_fully(STDOUT_FILENO, result.json + "\n");

@@ -64,9 +64,11 @@ class ToolCall {
 
   Json run(const std::string& name, const Json& given) {
     static const std::map<std::string, void (ToolCall::*)(const Json&)> kActions{
-        {"exec_command", &ToolCall::exec},        {"run_python", &ToolCall::exec},
-        {"read_file", &ToolCall::read_file},      {"write_file", &ToolCall::write_file},
-        {"publish_artifact", &ToolCall::publish}, {"read_artifact", &ToolCall::read_artifact}};
+        {"exec_command", &ToolCall::exec},           {"run_python", &ToolCall::exec},
+        {"start_command", &ToolCall::start_command}, {"read_command", &ToolCall::read_command},
+        {"write_command", &ToolCall::write_command}, {"kill_command", &ToolCall::kill_command},
+        {"read_file", &ToolCall::read_file},         {"write_file", &ToolCall::write_file},
+        {"publish_artifact", &ToolCall::publish},    {"read_artifact", &ToolCall::read_artifact}};
     try {
       (this->*kActions.at(name))(checked(catalogue().at(name).at("inputSchema"), given));
     } catch (const Error& error) {
@@ -110,6 +112,42 @@ class ToolCall {
                       artifact.at("id").dump()));
       offer(artifact);
     }
+  }
+
+  void start_command(const Json& arguments) {
+    Json params{{"detach", true}, {"stdin_open", true}, {"merge_streams", true}, {"timeout_seconds", 3600}};
+    params.update(arguments);
+    const std::string id = call("exec", params).at("id");
+    bench_.remember_command(id);
+    say(fmt::format("Started as execution {}.", id));
+  }
+
+  void read_command(const Json& arguments) {
+    Json params{{"plain_text", true}, {"max_bytes", kPageBytes}, {"offset", 0}};
+    params.update(arguments);
+    const Json chunk = bench_.on_command("exec.read", params, cancellation_);
+    if (chunk.at("offset") != params["offset"])
+      say(fmt::format("[What came before byte {} is no longer kept.]", chunk.at("offset").dump()));
+    say(chunk.at("text"));
+    if (chunk.at("eof") != true)
+      return say(fmt::format("[For more, pass offset {}.]", chunk.at("next_offset").dump()));
+    const Json result =
+        bench_.on_command("exec.wait", {{"execution", arguments.at("execution")}}, cancellation_)
+            .at("result");
+    failed_ = !result.at("error_code").is_null();
+    const std::string body = result.at("body");
+    say(body.substr(0, std::min(body.find("\nstdout:\n"), body.find("\nPreview:"))));
+  }
+
+  void write_command(const Json& arguments) {
+    failed_ = bench_.on_command("exec.stdin", arguments, cancellation_).at("written") != true;
+    say(failed_ ? "It has ended, or has closed its stdin." : "Written.");
+  }
+
+  void kill_command(const Json& arguments) {
+    const bool running = bench_.on_command("cancel", arguments, cancellation_).at("cancelled");
+    if (running) bench_.on_command("exec.wait", arguments, cancellation_);
+    say(running ? "Ended." : "It had ended already.");
   }
 
   void read_file(const Json& arguments) {

@@ -78,6 +78,17 @@ Json Workbench::in_sandbox(const char* method, Json params, Cancellation& cancel
   }
 }
 
+void Workbench::remember_command(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  commands_.insert(id);
+}
+
+Json Workbench::on_command(const char* method, Json params, Cancellation& cancellation) {
+  if (const std::scoped_lock lock(mutex_); !commands_.contains(params.at("execution")))
+    throw Error(ErrorCode::kNotFound, "no command with that id was started here");
+  return cancellation.call(open().first, method, std::move(params), {});
+}
+
 void Workbench::remember(const Json& artifact) {
   const std::scoped_lock lock(mutex_);
   artifacts_[artifact.at("id")] = artifact;

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "client/link.hpp"
@@ -36,7 +37,11 @@ class Workbench {
   /// With the sandbox added to `params`. One that has gone is reported once, and then made anew.
   Json in_sandbox(const char* method, Json params, Cancellation& cancellation);
 
-  /// The user's other artifacts are none of this host's business.
+  // The user's other commands and artifacts are none of this host's business.
+
+  void remember_command(const std::string& id);
+  /// `params` names the detached command as its "execution".
+  Json on_command(const char* method, Json params, Cancellation& cancellation);
   void remember(const Json& artifact);
   std::vector<Json> artifacts();
   /// Throws NOT_FOUND.
@@ -55,6 +60,7 @@ class Workbench {
   std::shared_ptr<detail::Link> link_;
   std::string sandbox_;
   std::map<std::string, Json> artifacts_;
+  std::set<std::string> commands_;
 };
 
 }  // namespace pinfold::mcp

@@ -31,24 +31,55 @@ struct ExecCallbacks {
   std::function<void(const ApprovalRequest&)> on_approval_pending{};
 };
 
-/// A command in flight. Copies refer to the same command, and dropping them does not cancel it.
-class Execution {
+/// What can be done to a command that may be running. Copies refer to the same command, and dropping them
+/// does not cancel it.
+class Controls {
  public:
-  /// Blocks until the command is over.
-  ExecResult wait();
   /// Asks for the command to be ended; `wait` gives the outcome.
   void cancel();
   /// Needs `stdin_open`. Blocks until the command has started and its pipe has taken the bytes.
   /// Returns false once the command has ended or closed its stdin.
   bool write_stdin(std::string_view bytes);
   void close_stdin();
+  /// To its process group, or its terminal's foreground one. False if it is not running.
+  bool signal(int number);
+  void resize(TtySize size);
+
+ protected:
+  /// A call's id, or with `detached` not empty, that.
+  Controls(std::shared_ptr<detail::Link> link, std::uint64_t request, std::string detached)
+      : link_(std::move(link)), request_(request), detached_(std::move(detached)) {}
+
+  std::shared_ptr<detail::Link> link_;
+  std::uint64_t request_;
+  std::string detached_;
+};
+
+/// A command in flight on this connection.
+class Execution : public Controls {
+ public:
+  /// Blocks until the command is over.
+  ExecResult wait();
 
  private:
   friend class Client;
   Execution(std::shared_ptr<detail::Link> link, std::shared_ptr<detail::Call> call);
 
-  std::shared_ptr<detail::Link> link_;
   std::shared_ptr<detail::Call> call_;
+};
+
+/// A command in a lasting sandbox that outlives the connection.
+class Detached : public Controls {
+ public:
+  [[nodiscard]] const std::string& id() const { return detached_; }
+  OutputChunk read(const ReadOptions& options = {});
+  /// Nothing if it is still running after that long.
+  std::optional<ExecResult> wait(std::optional<double> seconds = {});
+
+ private:
+  friend class Client;
+  Detached(std::shared_ptr<detail::Link> link, std::string id)
+      : Controls(std::move(link), 0, std::move(id)) {}
 };
 
 /// The same for a CodeAct loop.
@@ -99,6 +130,10 @@ class Client {
   ExecResult exec(const ExecRequest& request, ExecCallbacks callbacks = {});
   /// Sends the request and returns at once. The request must fit in one 16 MiB line.
   Execution start(const ExecRequest& request, ExecCallbacks callbacks = {});
+  /// Returns once it has started. Only the callbacks for approval are used.
+  Detached detach(const ExecRequest& request, ExecCallbacks callbacks = {});
+  /// One that any connection of this user's has started.
+  Detached attach(const std::string& id);
   /// Runs the loop to its end; or starts it, and returns at once.
   CodeActResult codeact(const CodeActRequest& request, Model model, CodeActCallbacks callbacks = {});
   CodeAct start_codeact(const CodeActRequest& request, Model model, CodeActCallbacks callbacks = {});

@@ -11,7 +11,7 @@ namespace pinfold {
 
 enum class Backend : std::uint8_t { kNamespace, kNative, kDocker };
 
-enum class Network : std::uint8_t { kNone, kHost, kBridge };
+enum class Network : std::uint8_t { kNone, kHost, kBridge, kAllow };
 
 enum class Stream : std::uint8_t { kStdout, kStderr };
 
@@ -72,7 +72,7 @@ constexpr auto list(Text... text) {
 }
 
 constexpr auto names(Backend /*tag*/) { return list("namespace", "native", "docker"); }
-constexpr auto names(Network /*tag*/) { return list("none", "host", "bridge"); }
+constexpr auto names(Network /*tag*/) { return list("none", "host", "bridge", "allow"); }
 constexpr auto names(Stream /*tag*/) { return list("stdout", "stderr"); }
 constexpr auto names(Writes /*tag*/) { return list("allow", "deny"); }
 constexpr auto names(Language /*tag*/) { return list("python", "javascript"); }

@@ -35,6 +35,11 @@ struct BodyLimits {
   std::optional<std::uint64_t> preview_chars{};
 };
 
+struct TtySize {
+  std::uint16_t rows = 24;
+  std::uint16_t columns = 80;
+};
+
 /// A function on the host that `code` can call.
 struct Tool {
   std::string name;
@@ -77,6 +82,8 @@ struct ExecRequest {
   /// Absolute host paths that appear, read-only, at the same place in the sandbox.
   std::vector<std::string> read_only_paths{};
   std::optional<Network> network{};
+  /// Such as "example.org:443" or "*.example.org". Any entry implies `Network::kAllow`.
+  std::vector<std::string> allow_hosts{};
   Limits limits{};
 
   /// With an image: a name or uid in it. Unset: the sandbox's own user.
@@ -87,6 +94,10 @@ struct ExecRequest {
   std::optional<std::string> stdin_data{};
   /// Keep stdin open for `Execution::write_stdin`.
   bool stdin_open = false;
+  /// Give it a new pseudo-terminal for all three streams. What that shows comes as stdout.
+  bool tty = false;
+  /// Unset: 24 by 80.
+  std::optional<TtySize> tty_size{};
 
   std::optional<double> timeout_seconds{};
   std::optional<double> deadline_unix{};
@@ -109,6 +120,7 @@ struct SandboxRequest {
   std::optional<std::string> workspace{};
   std::vector<std::string> read_only_paths{};
   std::optional<Network> network{};
+  std::vector<std::string> allow_hosts{};
   Limits limits{};
   /// Both the default and the most that one command gets.
   std::optional<double> command_timeout_seconds{};
@@ -150,6 +162,14 @@ struct ApprovalRequest {
   std::string arguments;
   /// As it came over the wire, with any fields that this library does not know.
   std::string json;
+};
+
+/// For a detached command's output.
+struct ReadOptions {
+  Stream stream = Stream::kStdout;
+  std::uint64_t offset = 0;
+  /// How long to wait if there is nothing new.
+  double wait_seconds = 0;
 };
 
 struct WriteOptions {

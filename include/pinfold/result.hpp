@@ -48,6 +48,27 @@ struct Usage {
 struct Enforced {
   Network network = Network::kNone;
   Limits limits;
+  /// With `Network::kAllow`.
+  std::vector<std::string> allow_hosts;
+};
+
+/// A connection that the proxy would not make.
+struct NetworkRefusal {
+  /// Empty, and port 0, if the request could not be read.
+  std::string host;
+  std::uint16_t port = 0;
+  std::string reason;
+
+  bool operator==(const NetworkRefusal&) const = default;
+};
+
+struct OutputChunk {
+  std::string bytes;
+  /// Of the first byte. It is past the one asked for if that is no longer kept.
+  std::uint64_t offset = 0;
+  std::uint64_t next_offset = 0;
+  /// The command has ended, and there is no more.
+  bool eof = false;
 };
 
 /// What `code` raised and did not catch.
@@ -94,6 +115,8 @@ struct ExecResult {
   Usage usage;
   /// "memory", "pids".
   std::vector<std::string> limits_hit;
+  /// The latest few, each once.
+  std::vector<NetworkRefusal> network_refusals;
   Enforced enforced;
   /// Each default limit that this host cannot enforce, with the remedy.
   std::vector<std::string> warnings;
@@ -138,7 +161,7 @@ struct CommandStatus {
 };
 
 struct SandboxStatus {
-  /// Without its labels.
+  /// Without its labels and its allow-list.
   SandboxInfo info;
   std::uint32_t caller_uid = 0;
 };

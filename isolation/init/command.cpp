@@ -15,6 +15,7 @@
 #include "base/process.hpp"
 #include "isolation/init/descendants.hpp"
 #include "isolation/init/landlock.hpp"
+#include "isolation/init/terminal.hpp"
 #include "isolation/init/workspace.hpp"
 
 namespace pinfold::init {
@@ -47,6 +48,9 @@ class Tree {
     }
     return true;
   }
+
+  /// With no `group`, the main process's, which it leads. Its number is safe until that is reaped.
+  void signal_group(pid_t group, int signal) const { ::kill(-(group > 1 ? group : main_), signal); }
 
   void terminate() {
     signal_descendants(SIGTERM);
@@ -94,15 +98,38 @@ class Tree {
   std::optional<int> status_;
 };
 
-/// Anything else that the supervisor says, or its going, means stop.
-bool hears_interrupt(int channel) noexcept {
-  try {
-    const base::Packet packet = base::receive_packet(channel);
-    return packet.transfer == base::Transfer::kDone &&
-           std::holds_alternative<Interrupt>(base::decode<Request>(packet.bytes));
-  } catch (const base::Failure&) {
+/// Does what the supervisor has asked. False for a stop, for anything unknown, and if it has gone.
+bool obey(int channel, Tree& tree, const std::optional<Terminal>& terminal) noexcept try {
+  const Request request = base::decode<Request>(base::receive_packet(channel).bytes);
+  if (std::holds_alternative<Interrupt>(request)) {
+    tell(channel, Halted{tree.interrupt()});
+  } else if (const auto* signal = std::get_if<Signal>(&request)) {
+    tree.signal_group(terminal ? ::tcgetpgrp(terminal->master()) : 0, signal->number);
+  } else if (const auto* resize = std::get_if<Resize>(&request); resize != nullptr && terminal) {
+    terminal->resize(resize->size);
+  } else {
     return false;
   }
+  return true;
+} catch (const std::exception&) {
+  return false;
+}
+
+/// All but the program, which is first.
+Stdio stdio_of(const Spawn& spawn, std::vector<base::Fd>& fds) {
+  std::size_t taken = 1;
+  const auto next = [&](bool wanted) {
+    if (wanted && taken >= fds.size()) throw base::Failure(EMFILE, "receive the command's descriptors");
+    return wanted ? std::move(fds[taken++]) : base::Fd();
+  };
+  Stdio stdio{.terminal = spawn.terminal.has_value()};
+  stdio.output = next(!stdio.terminal);
+  stdio.errors = next(!stdio.terminal);
+  stdio.input = spawn.has_stdin ? next(true) : base::open_at(AT_FDCWD, "/dev/null", O_RDONLY);
+  stdio.script = next(spawn.has_script);
+  stdio.channel = next(spawn.has_channel);
+  if (taken != fds.size()) throw base::Failure(EMFILE, "receive the command's descriptors");
+  return stdio;
 }
 
 std::uint64_t childrens_cpu_microseconds() {
@@ -117,22 +144,19 @@ std::uint64_t childrens_cpu_microseconds() {
 bool kill_descendants(int child_signals) { return Tree(0, child_signals).kill(kLastingReapMs); }
 
 Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const Context& context) {
-  const std::size_t script = spawn.has_stdin ? 4 : 3;
-  if (fds.size() != script + (spawn.has_script ? 1U : 0U) + (spawn.has_channel ? 1U : 0U)) {
-    throw base::Failure(EMFILE, "receive the command's descriptors");
-  }
+  Stdio stdio = stdio_of(spawn, fds);
   const auto program = base::decode<Program>(base::read_all(fds[0].get(), "the program"));
-  Stdio stdio{.input = spawn.has_stdin ? std::move(fds[3]) : base::open_at(AT_FDCWD, "/dev/null", O_RDONLY),
-              .output = std::move(fds[1]),
-              .errors = std::move(fds[2]),
-              .script = spawn.has_script ? std::move(fds[script]) : base::Fd(),
-              .channel = spawn.has_channel ? std::move(fds.back()) : base::Fd()};
   fds.clear();
   std::optional<TemporaryWorkspace> workspace;
   if (spawn.place.temporary_workspace) workspace.emplace();
   const base::Fd ruleset = program.deny_writes.empty() ? base::Fd() : scratch_only_ruleset();
   const std::optional<User> user = act_as(spawn.place.user, context.own_user);
   enter_cwd(spawn.place.cwd, spawn.place.native);
+  std::optional<Terminal> terminal;
+  if (spawn.terminal) {
+    terminal.emplace(*spawn.terminal);
+    for (base::Fd* stream : {&stdio.input, &stdio.output, &stdio.errors}) *stream = terminal->open_slave();
+  }
   base::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
   const base::Fd child_signals = base::watch_signals({SIGCHLD});
 
@@ -141,11 +165,12 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
                                         context.lasting ? nullptr : &context.oom_bias);
   if (spawned.os_error != 0) return StartFailed{spawned.os_error};
   // The command is running: from here nothing throws, since `Failed` promises that nothing ran.
-  tell(channel, Started{});
+  tell(channel, Started{}, terminal ? std::vector{terminal->master()} : std::vector<int>());
 
   Tree tree(spawned.pid, child_signals.get());
-  for (tree.await_end(channel); !tree.status() && hears_interrupt(channel); tree.await_end(channel))
-    tell(channel, Halted{tree.interrupt()});
+  do {
+    tree.await_end(channel);
+  } while (!tree.status() && obey(channel, tree, terminal));
   const std::optional<int> status = tree.status();
   if (!status) tree.terminate();
   const std::chrono::nanoseconds duration = Clock::now() - start;

@@ -40,8 +40,10 @@ class Resident {
     if (::poll(watched.data(), watched.size(), -1) < 0) return errno == EINTR;
     for (std::size_t index = 2; index < watched.size(); ++index) {
       static std::array<char, 16 << 10> dropped;
-      if (watched[index].revents != 0 && ::read(watched[index].fd, dropped.data(), dropped.size()) == 0)
-        drained_[index - 2].reset();
+      if (watched[index].revents == 0) continue;
+      const ssize_t count = ::read(watched[index].fd, dropped.data(), dropped.size());
+      if (count == 0 || (count < 0 && errno != EAGAIN))
+        drained_[index - 2].reset();  // A terminal ends with EIO.
     }
     std::erase_if(drained_, [](const base::Fd& pipe) { return !pipe; });
     if (watched[0].revents != 0) reap();

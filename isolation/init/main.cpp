@@ -18,6 +18,7 @@
 #include "isolation/init/container.hpp"
 #include "isolation/init/landlock.hpp"
 #include "isolation/init/lasting.hpp"
+#include "isolation/init/listener.hpp"
 #include "isolation/init/task.hpp"
 
 namespace pinfold::init {
@@ -43,9 +44,14 @@ void serve(std::span<char*> arguments) {
   base::send_packet(kChannel, base::encode(Event(Ready{has_landlock(), counters.kinds})), fds);
   counters = {};
 
-  base::Packet packet = base::receive_packet(kChannel);
-  if (packet.transfer != base::Transfer::kDone) return;
-  const auto request = base::decode<Request>(packet.bytes);
+  base::Packet packet;
+  Request request;
+  for (;; offer_listener(kChannel, std::get<Listen>(request).port)) {
+    packet = base::receive_packet(kChannel);
+    if (packet.transfer != base::Transfer::kDone) return;
+    request = base::decode<Request>(packet.bytes);
+    if (!std::holds_alternative<Listen>(request)) break;
+  }
   if (const auto* last = std::get_if<Last>(&request)) return serve_lasting(kChannel, *last, context);
   run_task(kChannel, request, std::move(packet.fds), context);
   // Exiting tears the namespaces down. Wait for the hang-up, so that it does not compete with the reply.

@@ -1,6 +1,7 @@
 #include "isolation/init/spawn.hpp"
 
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -66,6 +67,7 @@ bool take_stdio(const Stdio& stdio) {
       ::dup2(stdio.errors.get(), 2) < 0) {
     return false;
   }
+  if (stdio.terminal && ::ioctl(0, TIOCSCTTY, 0) != 0) return false;
   // By way of a higher number, as it may be 3 now.
   const int channel = stdio.channel ? ::fcntl(stdio.channel.get(), F_DUPFD_CLOEXEC, kChannelFd + 1) : -1;
   const auto place = [](int fd, int number) {

@@ -28,6 +28,8 @@ struct Stdio {
   base::Fd errors;
   base::Fd script;
   base::Fd channel;
+  /// The first three are to be its controlling terminal.
+  bool terminal = false;
 };
 
 struct Spawned {

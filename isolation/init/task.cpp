@@ -19,9 +19,9 @@ Event run(int channel, const Request& request, std::vector<base::Fd> fds, const 
 
 }  // namespace
 
-void tell(int channel, const Event& event) {
+void tell(int channel, const Event& event, const std::vector<int>& fds) {
   try {
-    base::send_packet(channel, base::encode(event));
+    base::send_packet(channel, base::encode(event), fds);
   } catch (const base::Failure& failure) {
     base::complain(failure.what());  // The supervisor's own deadline covers a message that never comes.
   }

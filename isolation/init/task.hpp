@@ -19,7 +19,7 @@ struct Context {
   bool lasting = false;
 };
 
-void tell(int channel, const Event& event);
+void tell(int channel, const Event& event, const std::vector<int>& fds = {});
 
 /// Sends exactly one of `Failed`, `StartFailed`, `Ended` and `Transferred`.
 void run_task(int channel, const Request& request, std::vector<base::Fd> fds, const Context& context);

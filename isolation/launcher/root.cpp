@@ -79,7 +79,9 @@ class NewRoot {
     const auto add = [&](const char* name, mode_t mode, const char* path, std::uint64_t attributes = 0) {
       check(::mkdirat(scratch_.get(), name, 0), "mkdir", path);
       check(::fchmodat(scratch_.get(), name, mode, 0), "chmod", path);
-      check(::fchownat(scratch_.get(), name, user, user, 0), "chown", path);
+      // Programs that run as the sandbox's root distrust a shared folder that is another user's.
+      const uid_t owner = (mode & S_ISVTX) != 0 && launch_.shared.privileged ? launch_.first_host_id : user;
+      check(::fchownat(scratch_.get(), name, owner, owner, 0), "chown", path);
       mount(clone_tree(scratch_.get(), name, attributes), path);
     };
     add("tmp", 01777, "/tmp");

@@ -8,10 +8,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
+#include "base/shares.hpp"
 #include "base/units.hpp"
 #include "pinfold/error.hpp"
 #include "supervisor/ids.hpp"
-#include "supervisor/shares.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -159,8 +159,8 @@ std::uint64_t ArtifactStore::used_bytes() const {
 
 bool ArtifactStore::has_room(std::uint32_t owner, std::uint64_t bytes) {
   const Share& own = shares_[owner];
-  return has_share(own.stored_bytes + own.pending_bytes, used_bytes(), quota_, bytes) &&
-         has_share(own.artifacts, records_.size(), kMaxArtifacts);
+  return base::has_share(own.stored_bytes + own.pending_bytes, used_bytes(), quota_, bytes) &&
+         base::has_share(own.artifacts, records_.size(), kMaxArtifacts);
 }
 
 /// Nothing is evicted to make room: an artifact that was promised stays until it expires.

@@ -41,7 +41,7 @@ Json plan_record(const policy::Caller& caller, const policy::Plan& plan) {
   record["policy"] = plan.policy->hash;
   record["profile"] = plan.profile->name;
   record["backend"] = name_of(plan.backend);
-  record["enforced"] = enforced_json({plan.network, plan.limits});
+  record["enforced"] = enforced_json(plan.enforced());
   record["timeout_seconds"] = plan.timeout.seconds;
   record["writes"] = name_of(plan.effective_writes());
   put(record, "deadline_unix", request.deadline_unix);
@@ -61,6 +61,7 @@ Json plan_record(const policy::Caller& caller, const policy::Plan& plan) {
   for (const auto& [name, value] : request.env) record["env_names"].push_back(name);
   if (request.stdin_data) record["stdin_bytes"] = request.stdin_data->size();
   if (request.stdin_open) record["stdin_open"] = true;
+  if (request.tty) record["tty"] = true;
   return record;
 }
 
@@ -69,6 +70,10 @@ Json sandbox_record(const std::string& sandbox, const std::string& handle) {
   record["sandbox"] = sandbox;
   if (handle != sandbox) record["handle"] = handle;
   return record;
+}
+
+Json origin_record(const policy::Caller& caller, const char* kind, const std::string& id) {
+  return {{"caller", caller_json(caller)}, {kind, id}};
 }
 
 Json result_record(const ExecResult& result) {
@@ -94,6 +99,15 @@ Json result_record(const ExecResult& result) {
   put_stream(record["stderr"], result.stderr_stream);
   if (result.artifact) record["artifact"] = stored_json(*result.artifact);
   return record;
+}
+
+Json refusal_record(const policy::Caller& caller, const policy::Policy& policy, const Error& error,
+                    Json asked) {
+  asked.update({{"caller", caller_json(caller)},
+                {"policy", policy.hash},
+                {"error_code", name_of(error.code())},
+                {"message", error.what()}});
+  return asked;
 }
 
 Json asked_record(const Json& params) {

@@ -36,19 +36,11 @@ AgentLoop::AgentLoop(Services& services, Requester& requester, CodeActRequest re
 }
 
 ExecRequest AgentLoop::request_for(Language language, std::string code) const {
-  const ExecRequest& place = request_.place;
-  ExecRequest request = place;
+  ExecRequest request = request_.place;
   if (own_sandbox_) {
-    request = {.max_tool_calls = place.max_tool_calls,
-               .context = place.context,
-               .sandbox = own_sandbox_,
-               .user = place.user,
-               .cwd = place.cwd,
-               .env = place.env,
-               .deadline_unix = place.deadline_unix,
-               .capture = place.capture,
-               .body_limits = place.body_limits,
-               .labels = place.labels};
+    const SandboxRequest nowhere;
+    policy::place_of(request) = policy::place_of(nowhere);
+    request.sandbox = own_sandbox_;
   }
   request.code = std::move(code);
   request.language = language;
@@ -146,15 +138,9 @@ loop::Task<void> AgentLoop::make_sandbox() {
   const ExecRequest& place = request_.place;
   if (task_end_ && *task_end_ <= loop::Clock::now()) stop(Status::kTimedOut);
   if (stopped() || place.sandbox || (plan_.profile->sandboxes == 0U && !place.context)) co_return;
-  Creation creation(services_, requester_,
-                    {.backend = place.backend,
-                     .profile = place.profile,
-                     .image = place.image,
-                     .workspace = place.workspace,
-                     .read_only_paths = place.read_only_paths,
-                     .network = place.network,
-                     .limits = place.limits,
-                     .labels = place.labels});
+  SandboxRequest wanted{.labels = place.labels};
+  policy::place_of(wanted) = policy::place_of(place);
+  Creation creation(services_, requester_, std::move(wanted));
   Json asked;
   asked["method"] = "sandbox.create";
   try {

@@ -21,7 +21,7 @@ loop::Task<SandboxInfo> Creation::run() {
   services_.sandboxes.check_room(requester_.caller().uid, false);
   sandbox_ =
       std::make_shared<Lasting>(services_.helpers, services_.log, id(), plan_, requester_.connection());
-  co_await sandbox_->build([this] { return stopped(); });
+  co_await sandbox_->build(services_.helpers, requester_, [this] { return stopped(); });
   throw_if_stopped();
   enrol();
   co_return sandbox_->info();

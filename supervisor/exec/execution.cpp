@@ -1,5 +1,7 @@
 #include "supervisor/exec/execution.hpp"
 
+#include <sys/sysmacros.h>
+
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "base/utf8.hpp"
@@ -84,9 +86,19 @@ Task<ExecResult> Execution::run() {
     init = co_await get_keeper(lasting_, *plan_.profile, false);
   } else {
     init = co_await get_fresh_sandbox();
+    if (init != nullptr && plan_.network == Network::kAllow) {
+      egress_ =
+          std::make_unique<Egress>(services_.log, plan_, origin_record(requester_.caller(), "exec", id()),
+                                   [this] { wakeup_.notify(); });
+      co_await egress_->start(services_.helpers, *init, requester_.connection(), wakeup_);
+      if (stopped()) init = nullptr;
+    }
   }
   if (init != nullptr) {
+    const std::uint64_t refused = egress() != nullptr ? egress()->refused() : 0;
     co_await run_on(*init);
+    if (egress_) co_await egress_->finish(wakeup_);
+    if (egress() != nullptr) observed_.network_refusals = egress()->refusals_since(refused);
   } else {
     observed_.stopped_as = stopped_as_;
     observed_.deadline_source =
@@ -246,11 +258,15 @@ Task<void> Execution::run_on(InitLink& init) {
   if (lasting_) observed_.generation = lasting_->revive();
   const Reading before = fresh_ && fresh_->baseline ? *fresh_->baseline : read_counters();
   dispatch(init);
+  running_on_ = &init;
   const Clock::time_point start = Clock::now();
   const std::function<bool()> settled = [&init] { return init.state().settled(); };
   const std::function<bool()> over = [this, &init] {
     return init.state().settled() || (context_ && init.state().started && code_->stays());
   };
+  const std::function<bool()> begun = [&init] { return init.state().started || init.state().settled(); };
+  co_await await_end(begun, start);
+  notice_start(init);
   co_await await_end(over, start);
   const bool ended_itself = over();
   bool context_stays = ended_itself && !settled();
@@ -263,6 +279,8 @@ Task<void> Execution::run_on(InitLink& init) {
     if (!member_ || !member_->interrupted()) init.send(init::Stop{});
     co_await wakeup_.until(settled, loop::after(lasting_ ? lasting_->patience() : kStopSeconds));
   }
+  running_on_ = nullptr;
+  notice_start(init);
   if (code_) code_->finish();
   observed_.init = init.state();
   observed_.stopped_as = stopped_as_;
@@ -290,6 +308,33 @@ Task<void> Execution::end_by_force() {
   }
 }
 
+void Execution::notice_start(InitLink& init) {
+  if (!init.state().started || std::exchange(start_noticed_, true)) return;
+  requester_.on_started();
+  if (!plan_.request.tty) return;
+  try {
+    base::Fd master = init.take_descriptor();
+    // Any other kind of file could block when read.
+    const struct stat status = base::status_of(master.get());
+    base::codec::require(S_ISCHR(status.st_mode) && status.st_rdev == makedev(5, 2));
+    if (plan_.request.stdin_data || plan_.request.stdin_open)
+      stdin_.attach(base::Fd(base::check(::fcntl(master.get(), F_DUPFD_CLOEXEC, 0), "dup")), true);
+    stdout_.attach(std::move(master));
+  } catch (const base::Failure&) {
+    stop(Status::kEnvironmentInterrupted);
+  }
+}
+
+bool Execution::signal(int number) {
+  return running_on_ != nullptr && !stopped() && running_on_->send(init::Signal{number});
+}
+
+void Execution::resize(TtySize size) {
+  if (!plan_.request.tty) throw Error(ErrorCode::kInvalidRequest, "that command has no tty");
+  tty_size_ = size;
+  if (running_on_ != nullptr) running_on_->send(init::Resize{{size.rows, size.columns}});
+}
+
 void Execution::dispatch(InitLink& init) {
   std::optional<Pipes> pipes;
   CodeChannel* channel = nullptr;
@@ -307,9 +352,11 @@ void Execution::dispatch(InitLink& init) {
   if (channel != nullptr)
     code_.emplace(services_, requester_, plan_, id(), step_, *channel, [this] { wakeup_.notify(); });
   if (!pipes)
-    pipes =
-        spawn_on(init, plan_,
-                 {.lasting = lasting_ != nullptr, .deny_writes = services_.deny_writes, .channel = channel});
+    pipes = spawn_on(init, plan_,
+                     {.lasting = lasting_ != nullptr,
+                      .deny_writes = services_.deny_writes,
+                      .channel = channel,
+                      .tty_size = tty_size_});
   // If a keeper could not be forked, its channel is closed already, and holds the reason.
   if (!pipes && !lasting_)
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost before the command");

@@ -27,6 +27,10 @@ class Execution final : public Job {
   void stop(Status status) override;
   void resume() override;
   StdinFeed* open_stdin() override { return plan_.request.stdin_open ? &stdin_ : nullptr; }
+  /// False if it is not running.
+  bool signal(int number);
+  /// Throws unless it has a terminal.
+  void resize(TtySize size);
   /// Its line in `server.status`.
   Json status();
 
@@ -42,6 +46,9 @@ class Execution final : public Job {
   loop::Task<InitLink*> get_context();
   loop::Task<void> run_on(InitLink& init);
   void dispatch(InitLink& init);
+  /// Once init has said that the command runs, takes any terminal that came with that.
+  void notice_start(InitLink& init);
+  Egress* egress() { return lasting_ ? lasting_->egress() : egress_.get(); }
 
   /// Until `over`, a stop or the deadline.
   loop::Task<void> await_end(std::function<bool()> over, loop::Clock::time_point start);
@@ -61,6 +68,12 @@ class Execution final : public Job {
   policy::Plan plan_;
   std::optional<Fresh::Kind> kind_;
   std::unique_ptr<Fresh> fresh_;
+  /// Of a fresh sandbox with an allow-list.
+  std::unique_ptr<Egress> egress_;
+  /// From its dispatch to its end.
+  InitLink* running_on_ = nullptr;
+  bool start_noticed_ = false;
+  TtySize tty_size_ = request_.tty_size.value_or(TtySize{});
   loop::Timer refill_;
   Step step_;
   std::optional<Context::Use> context_;

@@ -62,6 +62,8 @@ class Job {
   loop::Task<void> await_client();
 
   [[nodiscard]] bool stopped() const { return stopped_as_.has_value(); }
+  /// For a call whose refusal has been recorded under another id.
+  void mark_concluded() { concluded_ = true; }
   [[nodiscard]] bool has_turn() const { return place_.running(); }
   /// For a call that has no result to carry a status.
   void throw_if_stopped() const;

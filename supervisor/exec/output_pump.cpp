@@ -77,6 +77,8 @@ void OutputPump::commit(Output& output) {
 OutputPump::Output OutputPump::finish() {
   int left = 0;
   if (pipe_) ::ioctl(pipe_.fd(), FIONREAD, &left);
+  // A terminal counts only some of what it holds.
+  if (pipe_ && plan_.request.tty) left = kFloodPipeBytes;
   while (left > 0) {
     const std::size_t count = read_once();
     left = count == 0 ? 0 : left - static_cast<int>(count);

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/shares.hpp"
 #include "pinfold/error.hpp"
-#include "supervisor/shares.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -32,8 +32,9 @@ Queue::Place::Place(Queue& queue, std::uint32_t caller, Load& connection, std::s
   check_room(connection, "this connection", half(queue.max_running_) + half(queue.max_queued_),
              half(kMaxBytes));
   check_room(queue.total_, "the daemon", queue.max_running_ + queue.max_queued_, kMaxBytes);
-  if (needs_room && !(has_share(caller_.calls, queue.total_.calls, queue.max_running_ + queue.max_queued_) &&
-                      has_share(caller_.bytes, queue.total_.bytes, kMaxBytes, bytes))) {
+  if (needs_room &&
+      !(base::has_share(caller_.calls, queue.total_.calls, queue.max_running_ + queue.max_queued_) &&
+        base::has_share(caller_.bytes, queue.total_.bytes, kMaxBytes, bytes))) {
     throw Error(
         ErrorCode::kBusy,
         fmt::format("the queue is full: you have {} calls in hand, and the rest is kept for other callers",
@@ -72,7 +73,7 @@ void Queue::advance() {
   const auto may_start = [this](const Place& place) {
     return !place.connection_.stalled && place.connection_.running < half(max_running_) &&
            place.caller_.running < place.most_ &&
-           has_share(place.caller_.running, total_.running, max_running_);
+           base::has_share(place.caller_.running, total_.running, max_running_);
   };
   while (total_.running < max_running_) {
     auto next = waiting_.end();

@@ -83,7 +83,8 @@ ExecResult judge(const policy::Plan& plan, const Observed& observed) {
       .duration_seconds = measured ? static_cast<double>(ended->nanoseconds) / 1e9 : observed.seconds,
       .deadline_source = observed.deadline_source,
       .usage = observed.reading.usage,
-      .enforced = {plan.network, plan.limits},
+      .network_refusals = observed.network_refusals,
+      .enforced = plan.enforced(),
       .warnings = plan.warnings,
       .stock = observed.stock};
   // A lasting sandbox's cgroup counts its other commands and its services too.

@@ -29,6 +29,7 @@ struct Observed {
   /// Init's figures are of an interpreter's whole life, not of this call.
   bool shared_process = false;
   std::optional<std::string> stock;
+  std::vector<NetworkRefusal> network_refusals;
 
   /// For code in a context. If that `stays`, no process has ended, and the code's end stands for one.
   void in_context(bool stays, bool raised, bool stopped);

@@ -35,6 +35,8 @@ class Requester {
   /// A notification about this call.
   virtual void notify(std::string_view method, Json params) = 0;
 
+  /// Its command is running.
+  virtual void on_started() {}
   /// Live output, if the call asked for it. Empty `bytes` end the stream.
   virtual void output(Stream stream, std::string_view bytes) = 0;
   [[nodiscard]] virtual bool wants_live_output() const = 0;

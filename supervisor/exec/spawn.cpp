@@ -31,12 +31,12 @@ init::Program program_of(const policy::Plan& plan, const SpawnOptions& options, 
 std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, const SpawnOptions& options) {
   const ExecRequest& request = plan.request;
   const bool native = plan.backend == Backend::kNative;
-  const init::Spawn message{
+  init::Spawn message{
       .place = {.user = request.user.value_or(""),
                 .cwd = request.cwd.value_or(""),
                 .native = native,
                 .temporary_workspace = native && !request.workspace && !options.lasting},
-      .has_stdin = request.stdin_data || request.stdin_open,
+      .has_stdin = !request.tty && (request.stdin_data || request.stdin_open),
       .has_script = request.code || (request.command && request.command->size() > kLongestInlineScript),
       .has_channel = request.code.has_value()};
   Pipes ours;
@@ -49,11 +49,11 @@ std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, const Sp
     give(std::move(writer));
   };
   give(base::memory_file(base::encode(program_of(plan, options, message.has_script))));
-  give_output(ours.output);
-  if (request.merge_streams) {
-    fds.push_back(theirs.back().get());
+  if (request.tty) {
+    message.terminal = {options.tty_size.rows, options.tty_size.columns};
   } else {
-    give_output(ours.errors);
+    give_output(ours.output);
+    request.merge_streams ? fds.push_back(theirs.back().get()) : give_output(ours.errors);
   }
   if (message.has_stdin) {
     auto [reader, writer] = make_pipe();

@@ -10,6 +10,7 @@
 namespace pinfold::supervisor {
 
 /// Our ends of its pipes. `errors` is empty if the streams are merged, and `input` if it has no stdin.
+/// With a terminal all are, as init makes that.
 struct Pipes {
   base::Fd input;
   base::Fd output;
@@ -21,6 +22,7 @@ struct SpawnOptions {
   const base::Filter& deny_writes;
   /// For code.
   CodeChannel* channel = nullptr;
+  TtySize tty_size{};
   /// Set for an interpreter that is started ahead: what it should import meanwhile.
   std::optional<policy::Texts> preload{};
 };

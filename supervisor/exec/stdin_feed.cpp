@@ -6,6 +6,7 @@ namespace pinfold::supervisor {
 
 void StdinFeed::write(std::string bytes, Done done) {
   if (abandoned_) return done(false);
+  if (!bytes.empty()) within_line_ = bytes.back() != '\n' && bytes.back() != '\r';
   chunks_.push_back({std::move(bytes), std::move(done)});
   flush();
 }
@@ -15,7 +16,8 @@ void StdinFeed::close() {
   flush();
 }
 
-void StdinFeed::attach(base::Fd pipe) {
+void StdinFeed::attach(base::Fd pipe, bool terminal) {
+  owes_typed_end_ = terminal;
   pipe_ = loop::Watch(std::move(pipe));
   flush();
 }
@@ -40,7 +42,10 @@ void StdinFeed::flush() {
     written_ = 0;
     done(true);
   }
-  if (closed_ && !withheld_) pipe_.close();
+  if (!closed_ || withheld_) return;
+  // Within a line, the first Ctrl-D only sends that line.
+  if (std::exchange(owes_typed_end_, false)) return write(within_line_ ? "\x04\x04" : "\x04", [](bool) {});
+  pipe_.close();
 }
 
 }  // namespace pinfold::supervisor

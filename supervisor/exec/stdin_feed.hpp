@@ -19,8 +19,10 @@ class StdinFeed {
   void close();
   [[nodiscard]] bool closed() const { return closed_; }
 
-  /// Chunks are held until this is called.
-  void attach(base::Fd pipe);
+  [[nodiscard]] std::size_t waiting_chunks() const { return chunks_.size(); }
+
+  /// Chunks are held until this is called. On a terminal, the end of file is typed.
+  void attach(base::Fd pipe, bool terminal = false);
   /// The command is being stopped. It gets no end of file, which would make cut-off input look whole.
   void withhold_end() { withheld_ = true; }
   /// The command is over, or has stopped reading for good.
@@ -38,6 +40,8 @@ class StdinFeed {
   std::deque<Chunk> chunks_;
   std::size_t written_ = 0;
   bool closed_ = false;
+  bool owes_typed_end_ = false;
+  bool within_line_ = false;
   bool withheld_ = false;
   bool abandoned_ = false;
 };

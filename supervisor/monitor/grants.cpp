@@ -27,6 +27,11 @@ launcher::Limits ceilings_of(const policy::Profile& profile, Backend backend,
 
 launcher::Grants grants_of(const policy::Policy& policy, const std::string& policy_path,
                            const launcher::HostReport& host) {
+  std::vector<std::string> secret;
+  if (!policy_path.empty()) secret.push_back(policy_path);
+  for (const policy::Profile& profile : policy.profiles) {
+    for (const policy::Route& route : profile.routes) secret.push_back(real_path(route.value_file));
+  }
   launcher::Grants grants;
   for (const policy::Profile& profile : policy.profiles) {
     for (const Backend backend : profile.backends) {
@@ -45,7 +50,7 @@ launcher::Grants grants_of(const policy::Policy& policy, const std::string& poli
                         .hidden_paths = profile.hidden_paths,
                         .protected_paths = profile.protected_paths,
                         .read_only_workspace = profile.writes == policy::Permission::kDeny});
-      if (!policy_path.empty()) grants.back().hidden_paths.push_back(policy_path);
+      std::ranges::copy(secret, std::back_inserter(grants.back().hidden_paths));
     }
   }
   return grants;

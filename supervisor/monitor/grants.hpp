@@ -10,7 +10,7 @@
 
 namespace pinfold::monitor {
 
-/// `policy_path`, unless empty, is hidden from every sandbox.
+/// `policy_path`, unless empty, and every route's secret are hidden from every sandbox.
 launcher::Grants grants_of(const policy::Policy& policy, const std::string& policy_path,
                            const launcher::HostReport& host);
 

@@ -20,6 +20,7 @@
 #include "supervisor/monitor/listener.hpp"
 #include "supervisor/monitor/notice.hpp"
 #include "supervisor/monitor/policy_file.hpp"
+#include "supervisor/monitor/proxy_host.hpp"
 #include "supervisor/monitor/run_dir.hpp"
 #include "supervisor/monitor/scope.hpp"
 #include "supervisor/monitor/state.hpp"
@@ -34,6 +35,7 @@ struct LoadedPolicy {
   policy::Policy policy;
   /// Empty for the built-in one.
   std::string real_path;
+  proxy::Grants proxy_grants = proxy_grants_of(policy);
 };
 
 /// Prints the file's problems, and throws if it cannot be used.
@@ -80,17 +82,19 @@ class Monitor {
     const bool supervisor_well = supervisor_.stop();
     const bool broker_well = broker_.stop();
     const bool launcher_well = launcher_.stop();
-    return supervisor_well && broker_well && launcher_well ? 0 : 1;
+    return proxy_.stop() && supervisor_well && broker_well && launcher_well ? 0 : 1;
   }
 
  private:
+  [[nodiscard]] uid_t supervisor_uid() const { return account_ ? account_->uid : ::geteuid(); }
+
   void set_up_sandbox_makers(const base::Fd& launchers_end, const base::Fd& brokers_end) {
     launcher::Setup shared{.socket_path = options_.socket,
                            .hidden_paths = hidden_paths(options_, options_.image_dir),
                            .daemon_pids = {::getpid(), supervisor_.pid(), broker_.pid()},
                            .image_dir = options_.image_dir,
                            .run_dir = run_dir_.path(),
-                           .supervisor_uid = account_ ? account_->uid : ::geteuid()};
+                           .supervisor_uid = supervisor_uid()};
     if (options_.is_private()) shared.daemon_pids.push_back(::getppid());
     const std::string init_path = base::own_program_dir() + "/pinfold-init";
     const base::Fd init = base::open_at(AT_FDCWD, init_path, O_PATH);
@@ -119,7 +123,8 @@ class Monitor {
                             .state_gap = state_.gap};
     const base::Fd clients = listener_ ? listener_->take() : base::Fd(STDIN_FILENO);
     const base::Fd artifacts = std::move(state_.artifacts);
-    std::vector<int> fds{clients.get(), to_launcher.get(), to_broker.get(), artifacts.get()};
+    const base::Fd to_proxy = proxy_.prepare({options_.socket, supervisor_uid()});
+    std::vector<int> fds{clients.get(), to_launcher.get(), to_broker.get(), artifacts.get(), to_proxy.get()};
     const base::Fd log_channel = state_.log ? state_.log->make_channel() : base::Fd();
     const base::Fd log_lock = state_.log ? state_.log->custodian().open_lock() : base::Fd();
     if (state_.log) {
@@ -135,6 +140,7 @@ class Monitor {
     const launcher::Grants grants = grants_of(loaded.policy, loaded.real_path, host_);
     send_in_memory_file(launcher_, grants);
     send_in_memory_file(broker_, grants);
+    proxy_.use(loaded.proxy_grants);
     if (state_.log) state_.log->policy_loaded(loaded.policy, loaded.real_path);
     send_in_memory_file(supervisor_, loaded.policy);
   }
@@ -167,8 +173,9 @@ class Monitor {
   bool wait(int most_ms, bool serving) {
     const auto if_serving = [serving](int fd) { return pollfd{serving ? fd : -1, POLLIN, 0}; };
     LogService* const log = state_.log.get();
-    std::array<pollfd, 6> watched{{{log != nullptr ? log->channel() : -1, POLLIN, 0},
+    std::array<pollfd, 7> watched{{{log != nullptr ? log->channel() : -1, POLLIN, 0},
                                    if_serving(reload_signal_.get()),
+                                   if_serving(proxy_.watched()),
                                    {supervisor_.pidfd(), POLLIN, 0},
                                    if_serving(stop_signals_.get()),
                                    if_serving(launcher_.pidfd()),
@@ -180,7 +187,8 @@ class Monitor {
       base::drain_signals(reload_signal_.get());
       reload();
     }
-    return std::all_of(watched.begin() + 2, watched.end(),
+    if (watched[2].revents != 0 && !proxy_.tend()) return false;
+    return std::all_of(watched.begin() + 3, watched.end(),
                        [](const pollfd& end) { return end.revents == 0; });
   }
 
@@ -194,6 +202,7 @@ class Monitor {
   Helper launcher_{"pinfold-launcher"};
   Helper broker_{"pinfold-docker"};
   Helper supervisor_{"pinfold-supervisor"};
+  ProxyHost proxy_;
   launcher::HostReport host_;
 };
 

@@ -79,6 +79,9 @@ Body render_body(const ExecResult& result, const Captured& out, const Captured& 
   Body body{.summary = "Status: " + status_line(result) + "\n"};
   for (const std::string& limit : result.limits_hit)
     body.summary += limit_line(limit, result.enforced.limits);
+  for (const auto& [host, port, reason] : result.network_refusals)
+    body.summary += fmt::format("Network refused{}: {}.\n",
+                                host.empty() ? "" : fmt::format(" {}:{}", host, port), plain_text(reason));
   add_stream(body, "stdout", result.stdout_stream, out);
   add_stream(body, "stderr", result.stderr_stream, err);
   if (result.result) body.output += fmt::format("result:\n{}\n", plain_text(*result.result));

@@ -48,7 +48,15 @@ void read_sandbox_keys(Params& params, Request& request) {
   request.image = params.text("image");
   request.workspace = params.text("workspace");
   request.read_only_paths = params.texts("read_only_paths").value_or(std::vector<std::string>{});
-  request.network = params.choice<Network>("network");
+  if (params.holds_object("network")) {
+    const auto hosts = params.object("network", "allow").texts("allow");
+    if (!hosts) invalid("network.allow is missing");
+    request.network = Network::kAllow;
+    request.allow_hosts = *hosts;
+  } else {
+    request.network = params.choice<Network>("network");
+    if (request.network == Network::kAllow) invalid(R"(network needs the hosts: {"allow": ["example.org"]})");
+  }
   request.limits = {limits.number("cpus"), limits.count("memory_bytes"), limits.count("pids"),
                     limits.count("scratch_bytes"), limits.count("file_bytes")};
 }
@@ -107,6 +115,7 @@ Json tool_names(const std::vector<Tool>& tools) {
 Json enforced_json(const Enforced& enforced) {
   Json json = limits_json(enforced.limits);
   json["network"] = name_of(enforced.network);
+  if (enforced.network == Network::kAllow) json["allow"] = enforced.allow_hosts;
   return json;
 }
 
@@ -134,10 +143,20 @@ Json sandbox_json(const SandboxInfo& info) {
           {"warnings", info.warnings}};
 }
 
+TtySize read_tty_size(Params& params) {
+  const auto side = [&params](const char* key) {
+    const std::uint64_t cells = params.count(key).value_or(0);
+    if (cells == 0 || cells > UINT16_MAX) invalid(fmt::format("{} must be from 1 to {}", key, UINT16_MAX));
+    return static_cast<std::uint16_t>(cells);
+  };
+  return {side("rows"), side("columns")};
+}
+
 ExecParams read_exec_params(Json object) {
   Params params(std::move(object),
-                shared_keys_and("command argv code language interpreter reset_context stdin stdin_base64 "
-                                "stdin_open timeout_seconds merge_streams exact_bytes live_output"));
+                shared_keys_and(
+                    "command argv code language interpreter reset_context stdin stdin_base64 "
+                    "stdin_open tty tty_size timeout_seconds merge_streams exact_bytes live_output detach"));
   auto argv = params.texts("argv");
   if (argv && argv->empty()) invalid("argv is empty: it must name a program");
   ExecRequest request = read_shared_keys(params);
@@ -152,10 +171,13 @@ ExecParams read_exec_params(Json object) {
   request.reset_context = params.flag("reset_context");
   request.stdin_data = params.bytes("stdin", "stdin_base64");
   request.stdin_open = params.flag("stdin_open");
+  request.tty = params.flag("tty");
+  const bool sized = params.holds_object("tty_size");
+  if (Params size = params.object("tty_size", "rows columns"); sized) request.tty_size = read_tty_size(size);
   request.timeout_seconds = params.number("timeout_seconds");
   request.merge_streams = params.flag("merge_streams");
   request.exact_bytes = params.flag("exact_bytes");
-  return {std::move(request), params.flag("live_output")};
+  return {std::move(request), params.flag("live_output"), params.flag("detach")};
 }
 
 CodeActRequest read_codeact_params(Json object) {
@@ -213,12 +235,14 @@ Json approval_json(const policy::Plan& plan) {
           {"workspace", or_null(request.workspace)},
           {"read_only_paths", request.read_only_paths},
           {"network", name_of(plan.network)},
+          {"allow", plan.allow_hosts},
           {"limits", limits_json(plan.limits)},
           {"cwd", or_null(request.cwd)},
           {"env", env},
           {"env_set", set},
           {"stdin_base64", request.stdin_data ? Json(base::to_base64(*request.stdin_data)) : Json()},
           {"stdin_open", request.stdin_open},
+          {"tty", request.tty},
           {"timeout_seconds", plan.timeout.seconds},
           {"labels", request.labels}};
 }
@@ -251,6 +275,9 @@ Json result_json(ExecResult result) {
             {"warnings", result.warnings}};
 
   json["result"] = result.result ? Json::parse(*result.result) : Json();
+  json["network_refusals"] = Json::array();
+  for (const auto& [host, port, reason] : result.network_refusals)
+    json["network_refusals"].push_back({{"host", host}, {"port", port}, {"reason", reason}});
   json["stock"] = or_null(result.stock);
   json["result_error"] = or_null(result.result_error);
   json["exception"] = json["context"] = nullptr;

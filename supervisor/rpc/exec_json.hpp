@@ -5,16 +5,18 @@
 #include "pinfold/request.hpp"
 #include "pinfold/result.hpp"
 #include "policy/plan.hpp"
-#include "supervisor/rpc/json.hpp"
+#include "supervisor/rpc/params.hpp"
 
 namespace pinfold::supervisor {
 
 struct ExecParams {
   ExecRequest request;
   bool live_output = false;
+  bool detach = false;
 };
 
 ExecParams read_exec_params(Json object);
+TtySize read_tty_size(Params& params);
 SandboxRequest read_sandbox_params(Json object);
 CodeActRequest read_codeact_params(Json object);
 Json codeact_json(const CodeActResult& result);

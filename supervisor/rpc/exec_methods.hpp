@@ -8,6 +8,8 @@ namespace pinfold::supervisor {
 void exec(Session& session, Call call);
 void codeact_run(Session& session, Call call);
 void exec_stdin(Session& session, Call call);
+void exec_resize(Session& session, Call call);
+void exec_signal(Session& session, Call call);
 void cancel(Session& session, Call call);
 
 }  // namespace pinfold::supervisor

@@ -5,6 +5,7 @@
 
 #include "base/base64.hpp"
 #include "supervisor/ids.hpp"
+#include "supervisor/rpc/detached_methods.hpp"
 #include "supervisor/rpc/exec_json.hpp"
 #include "supervisor/rpc/exec_methods.hpp"
 #include "supervisor/rpc/file_methods.hpp"
@@ -71,6 +72,10 @@ constexpr auto kMethods = std::to_array<std::pair<std::string_view, Method>>({
     {"server.metrics", server_metrics},
     {"exec", exec},
     {"exec.stdin", exec_stdin},
+    {"exec.resize", exec_resize},
+    {"exec.signal", exec_signal},
+    {"exec.read", exec_read},
+    {"exec.wait", exec_wait},
     {"cancel", cancel},
     {"codeact.run", codeact_run},
     {"sandbox.create", sandbox_create},

@@ -33,6 +33,9 @@ class Params {
   bool flag(const std::string& key);
   std::optional<std::vector<std::string>> texts(const std::string& key);
   std::map<std::string, std::string> texts_by_name(const std::string& key);
+  [[nodiscard]] bool holds_object(const std::string& key) const {
+    return object_.contains(key) && object_[key].is_object();
+  }
   Params object(const std::string& key, std::string_view known);
 
   template <class Enum>

@@ -6,12 +6,12 @@
 
 #include <fmt/format.h>
 
+#include "base/shares.hpp"
 #include "pinfold/version.hpp"
 #include "supervisor/audit/records.hpp"
 #include "supervisor/errors.hpp"
 #include "supervisor/ids.hpp"
 #include "supervisor/rpc/session.hpp"
-#include "supervisor/shares.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -24,13 +24,13 @@ constexpr std::size_t kStrangerRecordsAMinute = 60;
 constexpr double kDrainSeconds = 3;
 
 ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
-  ServerInfo info{
-      .version = kVersion,
-      .protocol = kProtocol,
-      .features = {"exec",      "namespace", "native",  "docker", "live_output", "stdin_open", "artifacts",
-                   "sandboxes", "files",     "images",  "policy", "approvals",   "audit",      "code",
-                   "tools",     "contexts",  "codeact", "stock",  "status",      "metrics"},
-      .cgroup = setup.host.cgroup};
+  ServerInfo info{.version = kVersion,
+                  .protocol = kProtocol,
+                  .features = {"exec",      "namespace", "native", "docker",   "live_output", "stdin_open",
+                               "artifacts", "sandboxes", "files",  "images",   "policy",      "approvals",
+                               "audit",     "code",      "tools",  "contexts", "codeact",     "stock",
+                               "status",    "metrics",   "allow",  "tty",      "detach"},
+                  .cgroup = setup.host.cgroup};
   for (const std::string& gap :
        {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap, setup.state_gap, confinement_gap}) {
     if (!gap.empty() && std::ranges::count(info.warnings, gap) == 0) info.warnings.push_back(gap);
@@ -41,7 +41,7 @@ ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
 }  // namespace
 
 Server::Server(const Setup& setup, const std::string& confinement_gap, Log& log, base::Fd launcher,
-               base::Fd broker, base::Fd artifacts)
+               base::Fd broker, base::Fd proxy, base::Fd artifacts)
     : services_{.gaps = {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap,
                          setup.account ? "" : "user needs a daemon that was started as root"},
                 .info = describe(setup, confinement_gap),
@@ -50,6 +50,7 @@ Server::Server(const Setup& setup, const std::string& confinement_gap, Log& log,
                 .log = log,
                 .helpers{.launcher{std::move(launcher), [this] { shut_down(); }},
                          .broker{std::move(broker), [this] { shut_down(); }},
+                         .proxy = loop::Watch(std::move(proxy)),
                          .privileged = setup.account.has_value()},
                 .artifacts{std::move(artifacts), setup.bounds, setup.state_gap},
                 .queue = Queue(setup.bounds),
@@ -103,8 +104,8 @@ void Server::on_identified(std::uint64_t number, const launcher::Reply& reply) {
     turn_away(session,
               {ErrorCode::kPolicyDenied, fmt::format("the policy does not admit uid {}", caller.uid)},
               &caller);
-  } else if (!has_share(connections_of(caller.uid), sessions_.size() - strangers_.size() - 1,
-                        kMaxConnections)) {
+  } else if (!base::has_share(connections_of(caller.uid), sessions_.size() - strangers_.size() - 1,
+                              kMaxConnections)) {
     turn_away(session,
               {ErrorCode::kBusy,
                fmt::format("the daemon has room for {} connections, and none for another of yours",
@@ -162,7 +163,8 @@ void Server::shut_down() {
 }
 
 void Server::stop_if_done() {
-  if (!listener_ && sessions_.empty()) loop::stop();
+  if (listener_ || (!stopping_ && !sessions_.empty())) return;
+  if (services_.detached.end_all([this] { stop_if_done(); }) && sessions_.empty()) loop::stop();
 }
 
 }  // namespace pinfold::supervisor

@@ -17,7 +17,7 @@ class Session;
 class Server {
  public:
   Server(const Setup& setup, const std::string& confinement_gap, Log& log, base::Fd launcher, base::Fd broker,
-         base::Fd artifacts);
+         base::Fd proxy, base::Fd artifacts);
 
   /// For requests from now on. Call it before any can come.
   void use(policy::Shared policy);

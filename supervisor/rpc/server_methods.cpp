@@ -36,9 +36,11 @@ void server_status(Session& session, Call call) {
   Json sandboxes = Json::array();
   for (const Handle* handle : services.sandboxes.all()) {
     if (!may_oversee(session, handle->owner)) continue;
-    Json& shown = sandboxes.emplace_back(sandbox_json(handle->sandbox->info()));
-    shown["caller_uid"] = handle->owner;
-    shown["labels"] = Json::object();  // All of them together might not fit a line.
+    SandboxInfo info = handle->sandbox->info();
+    // Those of all sandboxes together might not fit a line.
+    info.labels.clear();
+    info.enforced.allow_hosts.clear();
+    sandboxes.emplace_back(sandbox_json(info))["caller_uid"] = handle->owner;
   }
   session.reply(call.id, {{"commands", std::move(commands)},
                           {"sandboxes", std::move(sandboxes)},

@@ -177,11 +177,8 @@ void Session::refuse_message(const Json& id, const Error& error, int number) {
 
 void Session::note_refusal(const std::string& record_id, const Error& error, const Json& asked) {
   ++services_.tally.refusals[error.code()];
-  services_.log.note(audit::kRefusal, record_id, [&] {
-    Json members = record(asked);
-    members.update({{"error_code", name_of(error.code())}, {"message", error.what()}});
-    return members;
-  });
+  services_.log.note(audit::kRefusal, record_id,
+                     [&] { return refusal_record(caller_, *services_.policy, error, asked); });
 }
 
 Json Session::record(Json members) const {

@@ -45,6 +45,8 @@ class HelperLink {
 struct Helpers {
   HelperLink launcher;
   HelperLink broker;
+  /// It answers on a channel of each sandbox's own.
+  loop::Watch proxy;
   /// The daemon was started as root.
   bool privileged = false;
   std::uint64_t last_ticket = 0;

@@ -56,6 +56,9 @@ bool InitLink::accept(base::Packet packet) {
     if (const auto* ended = std::get_if<init::Ended>(&event)) state_.ended = *ended;
     return state_.ended.has_value();
   }
+  if (packet.fds.size() == 1) descriptor_ = std::move(packet.fds[0]);
+  if (std::holds_alternative<init::Listening>(event))
+    return state_.ready && !std::exchange(state_.listening, true);
   if (const auto* failed = std::get_if<init::Failed>(&event)) state_.failed = *failed;
   if (const auto* failed = std::get_if<init::StartFailed>(&event)) state_.start_failed = *failed;
   if (const auto* done = std::get_if<init::Transferred>(&event)) state_.transferred = *done;

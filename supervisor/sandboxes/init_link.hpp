@@ -16,6 +16,7 @@ namespace pinfold::supervisor {
 struct InitState {
   bool ready = false;
   bool landlock = false;
+  bool listening = false;
   bool started = false;
   std::optional<init::Failed> failed;
   std::optional<init::StartFailed> start_failed;
@@ -40,6 +41,8 @@ class InitLink {
   [[nodiscard]] const InitState& state() const { return state_; }
   /// Those of the sandbox's cgroup.
   Counters& counters() { return counters_; }
+  /// What came with `Listening` or `Started`, once.
+  base::Fd take_descriptor() { return std::move(descriptor_); }
   /// False if init certainly did not get it.
   bool send(const init::Request& request, const std::vector<int>& fds = {});
   /// Calls `on_change` when a send that failed may be worth another try.
@@ -53,6 +56,7 @@ class InitLink {
   loop::Callback on_change_;
   InitState state_;
   Counters counters_;
+  base::Fd descriptor_;
 };
 
 }  // namespace pinfold::supervisor

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "base/channel.hpp"
+#include "supervisor/audit/records.hpp"
+#include "supervisor/exec/requester.hpp"
 #include "supervisor/ids.hpp"
 
 namespace pinfold::supervisor {
@@ -43,11 +45,16 @@ Lasting::Lasting(Helpers& helpers, Log& log, std::string id, policy::Plan plan, 
       plan_(std::move(plan)),
       sandbox_(helpers, plan_, connection, [this] { on_change(); }) {}
 
-loop::Task<void> Lasting::build(std::function<bool()> give_up) {
+loop::Task<void> Lasting::build(Helpers& helpers, Requester& requester, std::function<bool()> give_up) {
   const loop::Clock::time_point limit = loop::after(sandbox_.patience());
   co_await wakeup_.until([this, &give_up] { return give_up() || !sandbox_.building(); }, limit);
   if (give_up()) co_return;
   InitLink& init = sandbox_.init();
+  if (plan_.network == Network::kAllow) {
+    egress_.emplace(log_, plan_, origin_record(requester.caller(), "sandbox", id_),
+                    [this] { wakeup_.notify(); });
+    co_await egress_->start(helpers, init, requester.connection(), wakeup_);
+  }
   const bool sent = init.send(init::Last{plan_.backend == Backend::kNative && !plan_.request.workspace});
   co_await wakeup_.until([&init] { return init.state().halts_owed == 0 || init.state().settled(); }, limit);
   if (!sent || init.state().halts_owed != 0 || init.state().settled())
@@ -192,6 +199,7 @@ loop::Task<void> Lasting::halt(std::shared_ptr<Lasting> self) {
   for (bool again = true; again;) {
     const bool quit = it.closing_;
     co_await it.kill_all(quit);
+    if (it.lost_ && it.egress_) co_await it.egress_->finish(it.wakeup_);
     it.killed_ = true;
     it.notify();
     co_await it.wakeup_.until([&it] { return std::ranges::none_of(it.members_, &Member::interrupted_); },
@@ -222,7 +230,7 @@ SandboxInfo Lasting::info() const {
           .generation = generation_,
           .workspace = plan_.request.workspace,
           .image = plan_.image,
-          .enforced = {plan_.network, plan_.limits},
+          .enforced = plan_.enforced(),
           .labels = plan_.request.labels,
           .warnings = plan_.warnings};
 }

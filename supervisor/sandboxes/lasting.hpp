@@ -10,9 +10,12 @@
 #include "supervisor/audit/log.hpp"
 #include "supervisor/codeact/contexts.hpp"
 #include "supervisor/loop/task.hpp"
+#include "supervisor/sandboxes/egress.hpp"
 #include "supervisor/sandboxes/sandbox.hpp"
 
 namespace pinfold::supervisor {
+
+class Requester;
 
 class Lasting : public std::enable_shared_from_this<Lasting> {
  public:
@@ -45,7 +48,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   Lasting(Helpers& helpers, Log& log, std::string id, policy::Plan plan, int connection);
 
   /// Throws if it could not be built. Returns early if `give_up` becomes true; `notify` has that looked at.
-  loop::Task<void> build(std::function<bool()> give_up);
+  loop::Task<void> build(Helpers& helpers, Requester& requester, std::function<bool()> give_up);
   void notify();
   /// Calls `on_idle` once no call has used it for that long.
   void expire_after(double idle_seconds, loop::Callback on_idle);
@@ -71,6 +74,8 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   /// Records something that no caller asked for.
   void tell(std::string_view type, std::string_view reason);
 
+  /// Null unless it has an allow-list.
+  Egress* egress() { return egress_ ? &*egress_ : nullptr; }
   Contexts& contexts() { return contexts_; }
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] const policy::Plan& plan() const { return plan_; }
@@ -95,6 +100,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   loop::Wakeup wakeup_;
   Sandbox sandbox_;
   InitLink* init_ = nullptr;
+  std::optional<Egress> egress_;
   std::list<Member*> members_;
   Contexts contexts_;
   std::vector<base::Fd> to_drain_;

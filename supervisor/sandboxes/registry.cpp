@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "supervisor/shares.hpp"
+#include "base/shares.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -18,8 +18,8 @@ constexpr std::size_t kClosedRemembered = 4096;
 
 void Registry::check_room(std::uint32_t owner, bool for_borrowing) const {
   const std::size_t own = owned_.contains(owner) ? owned_.at(owner) : 0;
-  if (!has_share(own, handles_.size(), kMaxHandles) ||
-      (!for_borrowing && !has_share(own, sandboxes_, kMaxSandboxes))) {
+  if (!base::has_share(own, handles_.size(), kMaxHandles) ||
+      (!for_borrowing && !base::has_share(own, sandboxes_, kMaxSandboxes))) {
     throw Error(ErrorCode::kBusy,
                 fmt::format("the daemon has {} lasting sandboxes and {} handles: close some", sandboxes_,
                             handles_.size()));

@@ -12,7 +12,7 @@ launcher::Create create_message(const policy::Plan& plan) {
   launcher::Create create{.kind = kind_of(plan.backend),
                           .workspace = plan.request.workspace,
                           .read_only_paths = plan.request.read_only_paths,
-                          .network = plan.network != Network::kNone,
+                          .network = plan.network == Network::kHost || plan.network == Network::kBridge,
                           .limits = {.memory_bytes = plan.limits.memory_bytes, .pids = plan.limits.pids},
                           .scratch_bytes = plan.limits.scratch_bytes.value_or(0),
                           .image = plan.image,

@@ -22,7 +22,7 @@ bool may_start_ahead(const policy::Plan& plan) {
   static const policy::Texts kSteering{"PATH",     "HOME",       "PYTHON*", "NODE*",  "LD_*",
                                        "OPENSSL*", "GCONV_PATH", "LOCPATH", "BASH_*", "PYENV*"};
   const ExecRequest& request = plan.request;
-  if (!request.code || request.cwd) return false;
+  if (!request.code || request.cwd || request.tty || plan.network == Network::kAllow) return false;
   const std::string& interpreter = *request.interpreter;
   const auto outside = [](const std::string& path) {
     return path.starts_with('/') && path.find("/workspace") == std::string::npos;

@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 # Between them, these make every call there is.
 TESTS = ":".join(
     [
-        *("*Approv*", "Artifacts.*", "Overview.*", "Loop.*", "Load.Sixty*"),
-        *(f"On/{suite}.*/namespace" for suite in ("Lasting", "Files", "Output", "Tools")),
+        *("*Approv*", "Artifacts.*", "Overview.*", "Loop.*", "Load.Sixty*", "On/Egress.Reaches*/namespace"),
+        *(f"On/{suite}.*/namespace" for suite in ("Lasting", "Files", "Output", "Tools", "Terminals", "Detach")),
     ]
 )
 
@@ -112,8 +112,9 @@ def test_the_schema_and_the_program_refuse_the_same_mistakes(pinfold, home, poli
 
 def test_the_policys_schema_has_the_keys_that_the_program_reads(source, policy_schema):
     reader = (source / "policy/profile_reader.cpp").read_text()
+    reader += (source / "policy/network_reader.cpp").read_text().partition("void read_network")[2]
     keys = re.findall(
-        r'(?:table_\.(?:value|list)\(|read_list\(table_, |read_limit(?:<\w+>)?\()"(\w+)"', reader
+        r'(?:table_\.(?:value|list)\(|\n  table\.value\(|read_list\(table_, |read_limit(?:<\w+>)?\()"(\w+)"', reader
     )
     assert set(keys) == set(policy_schema["$defs"]["profile"]["properties"])
 

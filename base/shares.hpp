@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-namespace pinfold::supervisor {
+namespace pinfold::base {
 
 /// Whether a caller who has `own` of the `used` may take `more`. The last eighth is kept for callers who have
 /// little, so that no one caller can shut the others out.
@@ -11,4 +11,4 @@ constexpr bool has_share(std::size_t own, std::size_t used, std::size_t capacity
   return used + more <= (own + more <= (kept + 1) / 2 ? capacity : capacity - kept);
 }
 
-}  // namespace pinfold::supervisor
+}  // namespace pinfold::base
