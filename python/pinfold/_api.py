@@ -1,7 +1,8 @@
 """The public names. Once released, none may change."""
 
-from ._blocking import Client, Execution, Sandbox
+from ._blocking import Client, Detached, Execution, Sandbox
 from ._client import AsyncClient
+from ._detached import AsyncDetached
 from ._errors import (
     BusyError,
     CommandError,
@@ -25,7 +26,9 @@ from ._records import (
     Context,
     Enforced,
     ExecResult,
+    NetworkRefusal,
     Output,
+    OutputChunk,
     SandboxInfo,
     ServerInfo,
     Stream,
@@ -39,6 +42,7 @@ __all__ = [
     "Approval",
     "Artifact",
     "AsyncClient",
+    "AsyncDetached",
     "AsyncExecution",
     "AsyncSandbox",
     "BusyError",
@@ -50,13 +54,16 @@ __all__ = [
     "CommandOutcomeUnknownError",
     "CommandUnavailableError",
     "Context",
+    "Detached",
     "Enforced",
     "Error",
     "ExecResult",
     "Execution",
     "InvalidRequestError",
+    "NetworkRefusal",
     "NotFoundError",
     "Output",
+    "OutputChunk",
     "PathOutsideWorkspaceError",
     "PolicyDeniedError",
     "Sandbox",

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Callable, Coroutine, Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from . import _sandbox
 from ._client import AsyncClient, open_session
 from ._commands import Commands
 from ._connection import shared
-from ._execution import AsyncExecution
+from ._detached import AsyncDetached
+from ._execution import AsyncExecution, Controls
+from ._records import ExecResult, OutputChunk
 from ._runner import Blocking, drive
 from ._sandbox import AsyncSandbox
 from ._session import Session
@@ -18,7 +20,16 @@ from ._session import Session
 if TYPE_CHECKING:
     from typing_extensions import Concatenate, ParamSpec, Unpack
 
-    from ._options import ApprovalOptions, BorrowOptions, ClientOptions, Command, ExecOptions, SandboxOptions
+    from ._options import (
+        ApprovalOptions,
+        BorrowOptions,
+        ClientOptions,
+        Command,
+        DetachOptions,
+        ExecOptions,
+        FollowOptions,
+        SandboxOptions,
+    )
 
     P = ParamSpec("P")
 
@@ -36,7 +47,14 @@ def _blocking(
     return call
 
 
-class Execution:
+class _Controls:
+    write_stdin = _blocking(Controls.write_stdin)
+    close_stdin = _blocking(Controls.close_stdin)
+    signal = _blocking(Controls.signal)
+    resize = _blocking(Controls.resize)
+
+
+class Execution(_Controls):
     """A command from `start`. Leaving a `with` cancels it if it is still running."""
 
     def __init__(self, inner: AsyncExecution) -> None:
@@ -44,14 +62,48 @@ class Execution:
 
     wait = _blocking(AsyncExecution.wait)
     cancel = _blocking(AsyncExecution.cancel)
-    write_stdin = _blocking(AsyncExecution.write_stdin)
-    close_stdin = _blocking(AsyncExecution.close_stdin)
 
     def __enter__(self) -> Execution:
         return self
 
     def __exit__(self, *_: object) -> None:
         drive(self._inner.__aexit__())
+
+
+class Detached(_Controls):
+    """A command from `Sandbox.detach` or `Client.attach`. Giving up a wait or a read leaves it running."""
+
+    def __init__(self, inner: AsyncDetached) -> None:
+        self._inner = inner
+
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    read = _blocking(AsyncDetached.read)
+    cancel = _blocking(AsyncDetached.cancel)
+
+    def follow(self, **options: Unpack[FollowOptions]) -> Iterator[OutputChunk]:
+        """Each piece of a stream as it comes, until the command has ended."""
+        chunks = self._inner.follow(**options)
+
+        async def following() -> OutputChunk | None:
+            async for chunk in chunks:
+                return chunk
+            return None
+
+        while chunk := drive(following()):
+            yield chunk
+
+    @overload
+    def wait(self, wait_seconds: None = None) -> ExecResult: ...
+
+    @overload
+    def wait(self, wait_seconds: float) -> ExecResult | None: ...
+
+    def wait(self, wait_seconds: float | None = None) -> ExecResult | None:
+        """The result, or None if it is still running after that long."""
+        return drive(self._inner.wait(wait_seconds))
 
 
 class _Commands(Generic[Inner]):
@@ -81,6 +133,7 @@ class Client(_Commands[AsyncClient]):
     info = _blocking(AsyncClient.info)
     status = _blocking(AsyncClient.status)
     kill = _blocking(AsyncClient.kill)
+    metrics = _blocking(AsyncClient.metrics)
     list_sandboxes = _blocking(AsyncClient.list_sandboxes)
     list_artifacts = _blocking(AsyncClient.list_artifacts)
     delete_artifact = _blocking(AsyncClient.delete_artifact)
@@ -88,6 +141,10 @@ class Client(_Commands[AsyncClient]):
     approve = _blocking(AsyncClient.approve)
     reject = _blocking(AsyncClient.reject)
     close = _blocking(AsyncClient.close)
+
+    def attach(self, id: str) -> Detached:
+        """A command that any connection of this user's has detached. A wrong id shows at its first use."""
+        return Detached(drive(self._inner.attach(id)))
 
     def __enter__(self) -> Client:
         return self
@@ -104,6 +161,7 @@ class Sandbox(_Commands[AsyncSandbox]):
     """A sandbox whose files and background services last from one command to the next.
 
     It ends when it is closed, as by leaving a `with`; after `idle_timeout_seconds`; or with its daemon.
+    With `close_on_disconnect=True` it also ends with its connection, and so with a program that is killed.
     """
 
     def __init__(self, *, client: Client | None = None, **options: Unpack[SandboxOptions]) -> None:
@@ -130,6 +188,10 @@ class Sandbox(_Commands[AsyncSandbox]):
     publish_artifact = _blocking(AsyncSandbox.publish_artifact)
     stop = _blocking(AsyncSandbox.stop)
     close = _blocking(AsyncSandbox.close)
+
+    def detach(self, command: Command = None, **options: Unpack[DetachOptions]) -> Detached:
+        """As `exec`, but returns once the command has started, which then outlives this connection."""
+        return Detached(drive(self._inner.detach(command, **options)))
 
     def borrow(self, **options: Unpack[BorrowOptions]) -> Sandbox:
         """A narrower handle, for a child agent. Closing it leaves this sandbox open."""

@@ -5,13 +5,15 @@ from __future__ import annotations
 from base64 import b64encode
 from typing import TYPE_CHECKING, Any
 
-from ._errors import InvalidRequestError
+from ._errors import InvalidRequestError, TooLargeError
 from ._runner import Runner
 
 if TYPE_CHECKING:
     from ._options import Content
 
 CHUNK_BYTES = 512 << 10
+# In base64, that fills a line.
+_MAX_WHOLE_BYTES = 12 << 20
 
 
 class Chunks:
@@ -37,10 +39,22 @@ class Chunks:
 
     async def next(self) -> str:
         """In base64. Empty at the end."""
+        return b64encode(await self._next()).decode()
+
+    async def whole(self) -> str:
+        """In base64, for one message."""
+        data = bytearray()
+        while chunk := await self._next():
+            data += chunk
+            if len(data) > _MAX_WHOLE_BYTES:
+                raise TooLargeError("stdin is too large for one message: use stdin_open and write_stdin")
+        return b64encode(data).decode()
+
+    async def _next(self) -> bytes | memoryview:
         if self._file is not None:
-            return b64encode(await self._runner.offload(self._read)).decode()
+            return await self._runner.offload(self._read)
         chunk, self._rest = self._rest[:CHUNK_BYTES], self._rest[CHUNK_BYTES:]
-        return b64encode(chunk).decode()
+        return chunk
 
     def _read(self) -> bytes:
         # `read1` gives what a pipe has now, where `read` would wait for a whole chunk.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._commands import Commands
 from ._connection import Connection
+from ._detached import AsyncDetached
 from ._dial import Dialler
 from ._records import Approval, Artifact, SandboxInfo, ServerInfo
 from ._runner import Runner, asyncio_runner
@@ -41,6 +42,14 @@ class AsyncClient(Commands):
     async def kill(self, id: str) -> dict[str, Any]:
         """Ends what has this id in `status`."""
         return dict(await self._session.call("server.kill", id=id))
+
+    async def metrics(self) -> str:
+        """In Prometheus's text format."""
+        return str((await self._session.call("server.metrics"))["text"])
+
+    async def attach(self, id: str) -> AsyncDetached:
+        """A command that any connection of this user's has detached. A wrong id shows at its first use."""
+        return AsyncDetached(self._session, id)
 
     async def list_sandboxes(self) -> list[SandboxInfo]:
         return [SandboxInfo(each) for each in (await self._session.call("sandbox.list"))["sandboxes"]]

@@ -62,9 +62,13 @@ class Commands:
         )
 
     async def _prepare_exec(
-        self, command: Command, given: ExecOptions
+        self, command: Command, given: Mapping[str, Any], *, detach: bool = False
     ) -> tuple[Exchange, dict[str, Any], Callable[[], Awaitable[None]] | None]:
         options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        if options.get("detach"):
+            raise InvalidRequestError("detach is no keyword: call a sandbox's detach")
+        if detach:
+            options["detach"] = True
         if command is not None:
             if "argv" in options:
                 raise InvalidRequestError("give only one of command, argv and code")
@@ -78,8 +82,8 @@ class Commands:
             if options.get("stdin_open"):
                 raise InvalidRequestError("give only one of stdin and stdin_open, and use write_stdin")
             chunks = Chunks(options.pop("stdin"), self._session.runner)
-            if chunks.fits_one:
-                options["stdin_base64"], chunks = await chunks.next(), None
+            if chunks.fits_one or detach:  # Nobody may be left to feed a detached command.
+                options["stdin_base64"], chunks = await chunks.whole(), None
             else:
                 options["stdin_open"] = True
         exchange, params = self._session.prepare("exec", options)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -16,28 +18,54 @@ if TYPE_CHECKING:
     from ._options import Content
 
 
-async def _send_stdin(exchange: Exchange, **params: Any) -> bool:
+async def _control(exchange: Exchange, method: str, /, **params: Any) -> Any:
     try:
-        chunk = Exchange(exchange.link, exchange.runner, "exec.stdin", {})
-        return bool((await chunk.run({"request": exchange.call.id, **params}))["written"])
+        control = Exchange(exchange.link, exchange.runner, method, {})
+        return await control.run({"request": exchange.call.id, **params})
     except CommandUnavailableError:
         exchange.link.check_process()
-        return False  # A lost connection is for the command's own call to report.
+        return {}  # A lost connection is for the command's own call to report.
 
 
-async def _write_stdin(exchange: Exchange, chunks: Chunks) -> bool:
+async def _write_stdin(call: Callable[..., Awaitable[Any]], chunks: Chunks) -> bool:
     while chunk := await chunks.next():
-        if not await _send_stdin(exchange, base64=chunk):
+        if not (await call("exec.stdin", base64=chunk)).get("written"):
             return False
     return True
 
 
 async def feed_stdin(exchange: Exchange, chunks: Chunks) -> None:
-    if await _write_stdin(exchange, chunks):
-        await _send_stdin(exchange, eof=True)
+    call = functools.partial(_control, exchange)
+    if await _write_stdin(call, chunks):
+        await call("exec.stdin", eof=True)
 
 
-class AsyncExecution:
+class Controls(ABC):
+    """What can be done to a command, detached or not."""
+
+    _session: Session
+
+    @abstractmethod
+    async def _call(self, method: str, /, **params: Any) -> Any:
+        """Adds the parameter that names the command."""
+
+    async def write_stdin(self, data: Content) -> bool:
+        """Needs `stdin_open`. Returns once its pipe has taken the data; False if it has stopped reading."""
+        return await _write_stdin(self._call, Chunks(data, self._session.runner))
+
+    async def close_stdin(self) -> None:
+        await self._call("exec.stdin", eof=True)
+
+    async def signal(self, signal: int | str) -> bool:
+        """As "INT" or 2, to its process group or its terminal's foreground one. False if not running."""
+        return bool((await self._call("exec.signal", signal=signal)).get("sent"))
+
+    async def resize(self, rows: int, columns: int) -> None:
+        """Needs `tty`."""
+        await self._call("exec.resize", rows=rows, columns=columns)
+
+
+class AsyncExecution(Controls):
     """A command from `start`. Leaving an `async with` cancels it if it is still running."""
 
     def __init__(
@@ -85,12 +113,8 @@ class AsyncExecution:
         """Asks for the command to be ended. `wait` then gives its output so far."""
         self._exchange.link.cancel(self._exchange.call)
 
-    async def write_stdin(self, data: Content) -> bool:
-        """Needs `stdin_open`. Returns once its pipe has taken the data; False if it has stopped reading."""
-        return await _write_stdin(self._exchange, Chunks(data, self._exchange.runner))
-
-    async def close_stdin(self) -> None:
-        await _send_stdin(self._exchange, eof=True)
+    async def _call(self, method: str, /, **params: Any) -> Any:
+        return await _control(self._exchange, method, **params)
 
     async def _end(self) -> None:
         if self._outcome is None and not self._exchange.link.inherited:

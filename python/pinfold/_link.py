@@ -122,10 +122,13 @@ class Link:
         return True
 
     def _undo(self, call: Call) -> None:
-        """Nobody knows the id of a sandbox that was made as its call was abandoned."""
-        if call.method in ("sandbox.create", "sandbox.borrow") and call.reply and "result" in call.reply:
-            params = {"sandbox": call.reply["result"]["sandbox"]}
-            self.send({"id": _OWN_ID, "method": "sandbox.close", "params": params})
+        """Nobody knows the id of a sandbox or a detached command that began as its call was abandoned."""
+        if not (result := (call.reply or {}).get("result")):
+            return
+        if call.method in ("sandbox.create", "sandbox.borrow"):
+            self.send({"id": _OWN_ID, "method": "sandbox.close", "params": {"sandbox": result["sandbox"]}})
+        elif call.method == "exec" and "status" not in result:
+            self.send({"id": _OWN_ID, "method": "cancel", "params": {"execution": result["id"]}})
 
     def hang_up(self) -> None:
         """Takes no lock, so that a finalizer may call it."""

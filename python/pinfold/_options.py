@@ -27,6 +27,15 @@ class Limits(TypedDict, total=False):
     file_bytes: int | None
 
 
+class AllowList(TypedDict):
+    allow: Sequence[str]
+
+
+class TtySize(TypedDict):
+    rows: int
+    columns: int
+
+
 class Capture(TypedDict, total=False):
     head_bytes: int | None
     tail_bytes: int | None
@@ -56,7 +65,7 @@ class _PlaceOptions(ApprovalOptions, total=False):
     image: str | None
     workspace: StrPath | None
     read_only_paths: Sequence[StrPath] | None
-    network: str | None
+    network: str | AllowList | None
     limits: Limits | None
     labels: Mapping[str, str] | None
 
@@ -64,6 +73,7 @@ class _PlaceOptions(ApprovalOptions, total=False):
 class SandboxOptions(_PlaceOptions, total=False):
     command_timeout_seconds: float | None
     idle_timeout_seconds: float | None
+    close_on_disconnect: bool | None
 
 
 class BorrowOptions(TypedDict, total=False):
@@ -79,26 +89,46 @@ class _RunOptions(_PlaceOptions, total=False):
     deadline_unix: float | None
     capture: Capture | None
     body_limits: BodyLimits | None
+
+
+class _ToolOptions(TypedDict, total=False):
     tools: Sequence[Tool | Callable[..., Any]] | None
     max_tool_calls: int | None
     context: str | None
 
 
-class ExecOptions(_RunOptions, total=False):
+class DetachOptions(_RunOptions, total=False):
     argv: Sequence[StrPath] | None
     code: str | None
     language: str | None
     interpreter: StrPath | None
-    reset_context: bool | None
     stdin: Content | None
     stdin_open: bool | None
     timeout_seconds: float | None
     merge_streams: bool | None
     exact_bytes: bool | None
+    tty: bool | None
+    tty_size: TtySize | None
+
+
+class ExecOptions(DetachOptions, _ToolOptions, total=False):
+    reset_context: bool | None
     on_output: Callable[[Output], object] | None
 
 
-class CodeActOptions(_RunOptions, total=False):
+class FollowOptions(TypedDict, total=False):
+    stream: str | None
+    offset: int | None
+    max_bytes: int | None
+    exact_bytes: bool | None
+    plain_text: bool | None
+
+
+class ReadOptions(FollowOptions, total=False):
+    wait_seconds: float | None
+
+
+class CodeActOptions(_RunOptions, _ToolOptions, total=False):
     react: bool | None
     max_steps: int | None
     command_timeout_seconds: float | None

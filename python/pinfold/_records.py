@@ -30,7 +30,9 @@ class Record:
             if name not in self._fields and name not in vars(self).get("raw", ()):
                 raise AttributeError(f"{type(self).__name__} has no field {name!r}")
             value = self.raw.get(name)
-            kind = self._kinds.get(self._fields.get(name))
+            kind = self._kinds.get(self._fields.get(name, "").removeprefix("list[").removesuffix("]"))
+            if kind and isinstance(value, list):
+                return [kind(each) for each in value]
             return kind(value) if kind and isinstance(value, dict) else value
 
     def __dir__(self) -> list[str]:
@@ -84,12 +86,21 @@ class Usage(Record):
 
 
 class Enforced(Record):
-    network: Any
+    network: str
+    allow: list[str] | None
     cpus: float | None
     memory_bytes: int | None
     pids: int | None
     scratch_bytes: int | None
     file_bytes: int | None
+
+
+class NetworkRefusal(Record):
+    """A connection that the allow-list's proxy refused."""
+
+    host: str
+    port: int
+    reason: str
 
 
 class CodeException(Record):
@@ -130,6 +141,7 @@ class ExecResult(Record):
     usage: Usage
     limits_hit: list[str]
     enforced: Enforced
+    network_refusals: list[NetworkRefusal]
     stock: str | None
     warnings: list[str]
     result: Any
@@ -149,11 +161,7 @@ class ExecResult(Record):
         return self
 
 
-class Output(Record):
-    """A piece of live output from the `stream` "stdout" or "stderr"."""
-
-    stream: str
-
+class _Piece(Record):
     @property
     def text(self) -> str:
         """Whole characters, except with `exact_bytes`, where one may be cut in two."""
@@ -164,6 +172,20 @@ class Output(Record):
     def data(self) -> bytes:
         """With `exact_bytes`, as the command wrote them. Without, invalid UTF-8 has become U+FFFD."""
         return b64decode(self.raw["base64"]) if "base64" in self.raw else self.text.encode()
+
+
+class Output(_Piece):
+    """A piece of live output from the `stream` "stdout" or "stderr"."""
+
+    stream: str
+
+
+class OutputChunk(_Piece):
+    """A piece of a detached command's stream. An `offset` past the one asked for means bytes are gone."""
+
+    offset: int
+    next_offset: int
+    eof: bool
 
 
 class Approval(Record):
@@ -181,6 +203,9 @@ class Approval(Record):
     profile: str | None
     sandbox: str | None
     workspace: str | None
+    network: str | None
+    allow: list[str] | None
+    tty: bool | None
     cwd: str | None
     env: dict[str, str] | None
     labels: dict[str, str] | None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ._chunks import Chunks
 from ._commands import Commands
 from ._connection import shared
+from ._detached import AsyncDetached
 from ._errors import Error, InvalidRequestError, NotFoundError
 from ._records import Artifact, SandboxInfo
 from ._runner import asyncio_runner
@@ -18,7 +19,15 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from ._client import AsyncClient
-    from ._options import ApprovalOptions, BorrowOptions, Content, SandboxOptions, StrPath
+    from ._options import (
+        ApprovalOptions,
+        BorrowOptions,
+        Command,
+        Content,
+        DetachOptions,
+        SandboxOptions,
+        StrPath,
+    )
 
 
 async def create(session: Session, options: SandboxOptions) -> AsyncSandbox:
@@ -43,7 +52,10 @@ def _session_of(client: AsyncClient | None) -> Session:
 
 
 class AsyncSandbox(Commands):
-    """As `Sandbox`, for asyncio. It is made by `async with AsyncSandbox(…)` or `await AsyncSandbox(…)`."""
+    """As `Sandbox`, for asyncio. It is made by `async with AsyncSandbox(…)` or `await AsyncSandbox(…)`.
+
+    With the first, `close_on_disconnect` is true unless it is given.
+    """
 
     def __init__(self, *, client: AsyncClient | None = None, **options: Unpack[SandboxOptions]) -> None:
         self._to_create = (_session_of(client), options)
@@ -82,6 +94,11 @@ class AsyncSandbox(Commands):
         if info is None:
             raise NotFoundError(f"no sandbox {self.id}: it is closed, or is a borrowed handle")
         return info
+
+    async def detach(self, command: Command = None, **options: Unpack[DetachOptions]) -> AsyncDetached:
+        """As `exec`, but returns once the command has started, which then outlives this connection."""
+        exchange, params, _ = await self._prepare_exec(command, options, detach=True)
+        return AsyncDetached(self._session, (await exchange.run(params))["id"])
 
     async def read_file(self, path: StrPath, *, offset: int = 0, max_bytes: int | None = None) -> bytes:
         """A relative path starts at the workspace. A failure has `errno` and `os_error`."""
@@ -125,11 +142,17 @@ class AsyncSandbox(Commands):
         await self._session.call("sandbox.close")
 
     def __await__(self) -> Generator[Any, None, AsyncSandbox]:
-        return self.__aenter__().__await__()
+        return self._make(close_on_disconnect=None).__await__()
 
     async def __aenter__(self) -> AsyncSandbox:
+        return await self._make(close_on_disconnect=True)
+
+    async def _make(self, close_on_disconnect: bool | None) -> AsyncSandbox:
         if "_session" not in vars(self):
-            self._session = (await create(*self._to_create))._session
+            session, options = self._to_create
+            if options.get("close_on_disconnect") is None:
+                options["close_on_disconnect"] = close_on_disconnect
+            self._session = (await create(session, options))._session
         return self
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:

@@ -1,9 +1,10 @@
 import os
 import socket
 import sys
+from contextlib import AsyncExitStack
 
 import pytest
-from support import IMAGES, PROGRAMS, ROOT, WITH_A_RULE, Daemon, short_folder
+from support import IMAGES, PROGRAMS, ROOT, WITH_A_RULE, Daemon, Twins, short_folder, web_server
 
 import pinfold
 
@@ -75,6 +76,19 @@ def client():
 def box(client):
     with pinfold.Sandbox(client=client) as box:
         yield box
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+async def twins(request):
+    async with AsyncExitStack() as stack:
+        yield Twins(request.param, stack)
+
+
+@pytest.fixture
+def listeners():
+    """Two web servers on a loopback address that NO_PROXY leaves out, each as HOST:PORT."""
+    with web_server() as first, web_server() as second:
+        yield first, second
 
 
 @pytest.fixture

@@ -3,15 +3,19 @@
 import os
 import shutil
 import socket
+import socketserver
 import subprocess
 import sys
 import tempfile
 import textwrap
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
+import pinfold
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(os.environ.get("PINFOLD_PROGRAM_DIR") or ROOT / "build/bin").resolve()
@@ -29,6 +33,14 @@ execute = "allow"
 prefix = "git push"
 action = "deny"
 reason = "open a pull request instead"
+"""
+
+WITH_OTHER_USERS = """
+[profiles.evals]
+callers = ["$self"]
+backends = ["namespace", "docker"]
+other_users = ["namespace", "docker"]
+execute = "allow"
 """
 
 
@@ -72,6 +84,66 @@ class Daemon:
         assert self.process.poll() is None, "the daemon did not start"
         with socket.socket(socket.AF_UNIX) as probe:
             return probe.connect_ex(str(self.socket)) == 0
+
+
+class _Greeter(socketserver.StreamRequestHandler):
+    def handle(self):
+        while self.rfile.readline().strip():
+            pass
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\nConnection: close\r\n\r\nhello")
+
+
+@contextmanager
+def web_server():
+    with socketserver.TCPServer(("127.0.0.2", 0), _Greeter) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield "{}:{}".format(*server.server_address)
+        finally:
+            server.shutdown()
+
+
+class Awaited:
+    """A blocking object that is used as its asyncio twin is, so that one test serves both."""
+
+    def __init__(self, blocking):
+        self._blocking = blocking
+
+    def __getattr__(self, name):
+        member = getattr(self._blocking, name)
+
+        async def call(*arguments, **keywords):
+            value = member(*arguments, **keywords)
+            return Awaited(value) if isinstance(value, (pinfold.Execution, pinfold.Detached)) else value
+
+        async def iterate(**keywords):
+            for each in member(**keywords):
+                yield each
+
+        return iterate if name == "follow" else call if callable(member) else member
+
+
+class Twins:
+    """Makes clients and sandboxes of one kind, blocking or asyncio, and closes them."""
+
+    def __init__(self, kind, stack):
+        self._blocking = kind == "blocking"
+        self._stack = stack
+
+    async def client(self, **options):
+        if self._blocking:
+            return Awaited(self._stack.enter_context(pinfold.Client(**options)))
+        return await self._stack.enter_async_context(pinfold.AsyncClient(**options))
+
+    async def sandbox(self, client=None, **options):
+        """With a client, it is left open."""
+        if self._blocking:
+            box = Awaited(pinfold.Sandbox(client=client and client._blocking, **options))
+        else:
+            box = await pinfold.AsyncSandbox(client=client, **options)
+        if client is None:
+            self._stack.push_async_callback(box.close)
+        return box
 
 
 def python_argv(source):

@@ -61,3 +61,14 @@ def test_an_approver_answers_another_users_call(folder):
         approver.reject(wait_until(approver.list_approvals)[0].approval, "not today")
         with pytest.raises(pinfold.UserRejectedError, match="not today"):
             second.wait()
+
+
+async def test_a_question_shows_the_allow_list_and_the_terminal(twins, folder):
+    asked = []
+    with Daemon(folder, CONFIRM + 'network = { allow = ["127.0.0.2:1", "127.0.0.2:2"] }') as daemon:
+        client = await twins.client(socket=daemon.socket, on_approval=lambda each: asked.append(each) is None)
+        box = await twins.sandbox(client, network={"allow": ["127.0.0.2:1"]})
+        assert (await (await box.detach("true", tty=True)).wait()).ok
+        with pytest.raises(pinfold.UserRejectedError):
+            await box.detach("true", on_approval=lambda _: False)
+    assert (asked[-1].network, asked[-1].allow, asked[-1].tty) == ("allow", ["127.0.0.2:1"], True)

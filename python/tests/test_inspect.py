@@ -1,13 +1,17 @@
 """What Inspect's own suite leaves out."""
 
 import pytest
+from inspect_ai import Task, eval_async
+from inspect_ai.dataset import Sample
+from inspect_ai.solver import solver
+from inspect_ai.tool import bash_session, text_editor
 from inspect_ai.util import (
     OutputLimitExceededError,
     SandboxEnvironmentSpec,
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
 )
-from support import IMAGE, need_image, need_root
+from support import IMAGE, PATIENCE, WITH_OTHER_USERS, Daemon, need_image, need_root
 
 import pinfold
 from pinfold.adapters._shared import for_asyncio
@@ -80,3 +84,48 @@ async def test_a_rules_denial_is_a_permission_error(guided_box):
     with pytest.raises(PermissionError, match="pull request"):
         await environment.exec(["git", "push"])
     assert (await environment.exec(["git", "version"])).success
+
+
+async def test_a_sample_gets_its_allow_list_and_the_model_is_told_of_a_refusal(listeners):
+    listed, other = listeners
+    config = PinfoldConfig(network={"allow": [listed]})
+    environments = await PinfoldSandboxEnvironment.sample_init("fetch", config, {})
+    allowed, refused = [await environments["default"].exec(["curl", "-fs", each]) for each in listeners]
+    await PinfoldSandboxEnvironment.sample_cleanup("fetch", config, environments, False)
+    assert (allowed.stdout, allowed.stderr) == ("hello", "")
+    assert refused.stderr.startswith(f"Network refused {other}: ")
+
+
+@pytest.fixture(params=["namespace", "docker"])
+def backend(request, folder, monkeypatch):
+    """One where `user` is allowed, on the daemon that samples then use."""
+    need_root()
+    need_image(request.param)
+    with Daemon(folder, WITH_OTHER_USERS) as daemon, pinfold.Client(socket=daemon.socket) as client:
+        monkeypatch.setattr("pinfold._sandbox.shared", client._inner._session.connection)
+        yield request.param
+
+
+async def test_the_injected_tools_work_with_an_image(backend, tmp_path):
+    seen = {}
+
+    @solver
+    def use_the_tools():
+        async def solve(state, generate):
+            editor, shell, path = text_editor(), bash_session(), "/workspace/note"
+            await editor(command="create", path=path, file_text="a grey heron\n")
+            await editor(command="str_replace", path=path, old_str="grey", new_str="purple")
+            seen["editor"] = await editor(command="view", path=path)
+            seen["shell"] = await shell(action="type_submit", input=f"echo $(whoami) saw $(cat {path})")
+            while "saw a" not in seen["shell"]:
+                seen["shell"] += await shell(action="read")
+            return state
+
+        return solve
+
+    sandbox = SandboxEnvironmentSpec("pinfold", PinfoldConfig(backend=backend, image=IMAGE))
+    task = Task([Sample("Go.")], solver=use_the_tools(), sandbox=sandbox, time_limit=3 * PATIENCE)
+    [log] = await eval_async(task, model="mockllm/model", log_dir=str(tmp_path))
+    assert log.status == "success", log.error
+    assert "a purple heron" in seen["editor"]
+    assert "sandbox saw a purple heron" in seen["shell"]

@@ -2,18 +2,10 @@
 
 import pytest
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
-from support import IMAGE, Daemon, need_image, need_root, short_folder
+from support import IMAGE, WITH_OTHER_USERS, Daemon, need_image, need_root, short_folder
 
 import pinfold
 from pinfold.adapters.inspect_ai import PinfoldSandboxEnvironment
-
-POLICY = """
-[profiles.evals]
-callers = ["$self"]
-backends = ["namespace", "docker"]
-other_users = ["namespace", "docker"]
-execute = "allow"
-"""
 
 
 @pytest.fixture(scope="module", params=["namespace", "docker"])
@@ -22,7 +14,7 @@ def lasting(request):
     need_image(request.param)
     with (
         short_folder() as folder,
-        Daemon(folder, POLICY) as daemon,
+        Daemon(folder, WITH_OTHER_USERS) as daemon,
         pinfold.Client(socket=daemon.socket) as client,
         pinfold.Sandbox(client=client, backend=request.param, image=IMAGE) as box,
     ):

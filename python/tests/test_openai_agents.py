@@ -2,6 +2,7 @@ from agents import Agent, Runner, ShellTool
 from agents.testing import ScriptedModel, assistant_message
 from openai.types.responses import ResponseFunctionShellToolCall
 
+import pinfold
 from pinfold.adapters.openai_agents import PinfoldShellExecutor
 
 
@@ -44,3 +45,11 @@ async def test_the_model_is_told_why_a_command_is_denied(guided_box):
     denied, allowed = await what_the_model_sees(guided_box, "git push", "git version")
     assert (denied["outcome"]["exit_code"], allowed["outcome"]["exit_code"]) == (125, 0)
     assert "pull request" in denied["stderr"]
+
+
+async def test_the_model_is_told_what_the_network_refused_if_the_command_failed(listeners):
+    listed, other = listeners
+    async with pinfold.AsyncSandbox(network={"allow": [listed]}) as box:
+        failed, passed = await what_the_model_sees(box, f"curl -fs {other}", f"curl -fs {other} {listed}")
+    assert failed["stderr"].startswith(f"Network refused {other}: ")
+    assert (passed["stdout"], passed["stderr"]) == ("hello", "")

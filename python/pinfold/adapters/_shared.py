@@ -39,11 +39,16 @@ def exit_code_of(result: ExecResult) -> int:
 
 
 def with_ending(text: str, result: ExecResult) -> str:
-    """Adds the status line where an exit code would not tell a model what happened."""
-    if result.status in ("exited", "signalled"):
-        return text
-    ending = result.body.partition("\n")[0]
-    return f"{text}{ending}\n" if text.endswith("\n") or not text else f"{text}\n{ending}\n"
+    """Adds the status line and the network's refusals, where an exit code would not tell a model enough."""
+    lines = [] if result.status in ("exited", "signalled") else [result.body.partition("\n")[0]]
+    # Not after a success, whose output may be parsed: a refusal can be another process's.
+    if not result.ok:
+        for refusal in result.network_refusals:
+            where = f" {refusal.host}:{refusal.port}" if refusal.host else ""
+            lines.append(f"Network refused{where}: {refusal.reason}.")
+    if lines and text and not text.endswith("\n"):
+        text += "\n"
+    return text + "".join(f"{line}\n" for line in lines)
 
 
 class Collector:

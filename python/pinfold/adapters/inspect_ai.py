@@ -48,11 +48,12 @@ class PinfoldConfig(BaseModel, frozen=True, extra="allow"):
     image: str | None = None
     workspace: str | None = None
     read_only_paths: list[str] | None = None
-    network: Any = None
+    network: str | dict[str, list[str]] | None = None
     limits: dict[str, int | float] | None = None
     labels: dict[str, str] | None = None
     command_timeout_seconds: float | None = None
     idle_timeout_seconds: float | None = None
+    close_on_disconnect: bool | None = None
 
     def __hash__(self) -> int:
         """Inspect keeps configurations in sets, and lists and dicts have no hash."""
@@ -81,6 +82,7 @@ class PinfoldSandboxEnvironment(SandboxEnvironment):
             config = PinfoldConfig.model_validate_json(Path(config).read_bytes())
         options = config.model_dump(exclude_none=True) if config else {}
         options["labels"] = {"task": task_name, **options.get("labels", {})}
+        options.setdefault("close_on_disconnect", True)
         return {"default": cls(await AsyncSandbox(**options))}
 
     @classmethod

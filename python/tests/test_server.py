@@ -1,0 +1,76 @@
+"""What a shared daemon holds, and for how long."""
+
+import signal
+import subprocess
+
+import pytest
+from support import PATIENCE, Daemon, python_argv, wait_until
+
+import pinfold
+
+
+def ids(client):
+    return [info.sandbox for info in client.list_sandboxes()]
+
+
+async def test_status_shows_what_kill_ends_and_metrics_count_it(twins, folder):
+    with Daemon(folder) as daemon:
+        client = await twins.client(socket=daemon.socket)
+        box = await twins.sandbox(client)
+        job = await box.detach("sleep 600", timeout_seconds=600)
+        status = await client.status()
+        [command] = status["commands"]
+        assert (command["id"], command["state"], command["sandbox"]) == (job.id, "running", box.id)
+        assert [each["sandbox"] for each in status["sandboxes"]] == [box.id]
+
+        await client.kill(job.id)
+        assert (await job.wait()).status == "cancelled"
+        counted = 'pinfold_commands_total{backend="namespace",status="cancelled"} 1'
+        assert counted in (await client.metrics()).splitlines()
+
+        await client.kill(box.id)
+        with pytest.raises(pinfold.NotFoundError):
+            await box.exec("true")
+        with pytest.raises(pinfold.NotFoundError):
+            await client.kill("absent")
+
+
+async def test_a_sandbox_ends_with_its_connection_only_if_asked(twins, client):
+    maker = await twins.client()
+    kept, tied = await twins.sandbox(maker), await twins.sandbox(maker, close_on_disconnect=True)
+    await maker.close()
+    wait_until(lambda: tied.id not in ids(client))
+    with pinfold.Sandbox.attach(kept.id) as box:
+        assert box.exec("true").ok
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "with pinfold.Sandbox(close_on_disconnect=True) as box",
+        "async with pinfold.AsyncSandbox() as box",
+        "if box := await sample()",
+    ],
+)
+def test_a_killed_program_leaves_only_what_it_meant_to(client, block):
+    source = f"""
+        import asyncio, os, pinfold
+
+        async def sample():
+            from pinfold.adapters.inspect_ai import PinfoldSandboxEnvironment
+            return (await PinfoldSandboxEnvironment.sample_init("task", None, {{}}))["default"].sandbox
+
+        async def main():
+            async with pinfold.AsyncSandbox(close_on_disconnect=False) as kept:
+                {block}:
+                    print(kept.id, box.id, flush=True)
+                    os.kill(os.getpid(), 9)
+
+        asyncio.run(main())
+    """
+    done = subprocess.run(python_argv(source), stdout=subprocess.PIPE, text=True, timeout=3 * PATIENCE)
+    assert done.returncode == -signal.SIGKILL
+    kept, tied = done.stdout.split()
+    wait_until(lambda: tied not in ids(client))
+    with pinfold.Sandbox.attach(kept) as box:
+        assert box.exec("true").ok
