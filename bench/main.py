@@ -10,6 +10,7 @@ from pathlib import Path
 import latency
 import load
 from chart import chart
+from egress import egress
 from footprint import footprint
 from log import log_overhead, verification
 from measure import with_pauses
@@ -24,6 +25,7 @@ PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
     "sustained": load.sustained,
     "floods": load.floods,
     "many": load.many,
+    "egress": egress,
     "scaling": scaling,
     "footprint": footprint,
     "log": log_overhead,

@@ -14,7 +14,7 @@ set_target_properties(probe PROPERTIES PINFOLD_STATIC ON RUNTIME_OUTPUT_DIRECTOR
 file(GLOB sources CONFIGURE_DEPENDS behaviour/*.cpp daemon/*.cpp support/*.cpp unit/*.cpp)
 add_executable(pinfold-tests ${sources})
 set_target_properties(pinfold-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(pinfold-tests PRIVATE pinfold_client pinfold_output pinfold_policy_file pinfold_audit pinfold_codeact Boost::headers GTest::gmock_main
+target_link_libraries(pinfold-tests PRIVATE pinfold_client pinfold_output pinfold_policy_file pinfold_audit pinfold_codeact pinfold_proxy Boost::headers GTest::gmock_main
                       fmt::fmt-header-only nlohmann_json::nlohmann_json rapidcheck pinfold_boost_process)
 target_compile_definitions(pinfold-tests PRIVATE
                            PINFOLD_EXAMPLES="$<TARGET_FILE:codeact-examples>"

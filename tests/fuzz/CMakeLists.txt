@@ -1,9 +1,12 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-add_library(pinfold_fuzz OBJECT body.cpp channel.cpp log.cpp messages.cpp policy.cpp replies.cpp target.cpp wire.cpp
-            ../../client/codeact/reply.cpp ../../docker/tar.cpp)
-target_link_libraries(pinfold_fuzz PUBLIC pinfold_supervisor pinfold_policy_file pinfold_review)
+add_library(pinfold_fuzz OBJECT body.cpp channel.cpp http.cpp log.cpp mcp.cpp messages.cpp policy.cpp replies.cpp
+            target.cpp wire.cpp ../../client/mcp/protocol.cpp ../../client/codeact/reply.cpp ../../docker/tar.cpp)
+target_link_libraries(pinfold_fuzz PUBLIC pinfold_supervisor pinfold_policy_file pinfold_proxy pinfold_review)
 target_compile_definitions(pinfold_fuzz PRIVATE PINFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+if(CMAKE_CXX_FLAGS MATCHES fuzzer)
+  target_compile_options(pinfold_fuzz PRIVATE -O1) # The linker may pick its copy of any inline function.
+endif()
 set_target_properties(pinfold_fuzz PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_executable(fuzz-replay replay.cpp)
@@ -13,6 +16,6 @@ foreach(program fuzz-replay fuzzer)
   target_link_libraries(${program} PRIVATE pinfold_fuzz pinfold_supervisor pinfold_log)
 endforeach()
 
-foreach(target body channel log messages policy replies wire)
+foreach(target body channel http log mcp messages policy replies wire)
   add_test(NAME Fuzz.${target} COMMAND fuzz-replay ${target})
 endforeach()

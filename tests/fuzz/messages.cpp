@@ -1,5 +1,7 @@
 // What the monitor, the supervisor, the launcher, the broker and init hear from each other; and the archive
 // that the broker gets from the engine. The first byte says which.
+#include "proxy/messages.hpp"
+
 #include <array>
 
 #include "docker/setup.hpp"
@@ -63,7 +65,9 @@ constexpr std::array kListeners{hear_supervisor,
                                 round_trip<supervisor::LogRequest>,
                                 round_trip<launcher::Grants>,
                                 round_trip<docker::Setup>,
-                                round_trip<policy::Policy>};
+                                round_trip<policy::Policy>,
+                                round_trip<proxy::Serve>,
+                                round_trip<proxy::Report>};
 
 void run_messages(std::string_view input) {
   try {
@@ -94,7 +98,9 @@ std::vector<std::string> message_seeds() {
       encode(supervisor::LogRequest(supervisor::Written{3, true})),
       encode(launcher::Grants(1)),
       encode(docker::Setup{}),
-      encode(policy::built_in_policy(0))};
+      encode(policy::built_in_policy(0)),
+      encode(proxy::Serve{"p", {"a"}}),
+      encode(proxy::Report(proxy::Traffic{.host = "a"}))};
   char listener = 0;
   for (std::string& seed : seeds) seed.insert(0, 1, listener++);
   return seeds;

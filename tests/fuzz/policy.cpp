@@ -30,6 +30,9 @@ std::vector<std::string> policy_seeds() {
                                  "1.5 GiB",
                                  "1h30m",
                                  "[=]",
+                                 R"([profiles.p]
+network = { default = { allow = "a.b:1" }, max = { allow = ["*.b:1"] } }
+routes.r = { upstream = "https://a.b:1/c/", value_file = "/k", header = "K", prefix = "B ", variable = "V" })",
                                  " é = 1",
                                  "a = {b = 1, =}"};
   for (const std::string name : {"grader", "laptop", "shared-host"})

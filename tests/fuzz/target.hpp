@@ -24,6 +24,8 @@ extern const Target kBody;
 extern const Target kReplies;
 extern const Target kLog;
 extern const Target kPolicy;
+extern const Target kHttp;
+extern const Target kMcp;
 
 /// Throws if there is none.
 const Target& target_named(std::string_view name);

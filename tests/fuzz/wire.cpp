@@ -54,6 +54,7 @@ std::vector<std::string> wire_seeds() {
       R"({"id":"a","method":"exec","params":{"argv":["sh","-c","rm"],"backend":"native","workspace":"/srv/a","network":"host","capture":{"head_bytes":1,"tail_bytes":2,"save_bytes":3},"body_limits":{"max_chars":9,"preview_chars":3},"merge_streams":true}})",
       R"({"id":2,"method":"exec","params":{"code":"1","language":"js","interpreter":"node","max_tool_calls":3,"tools":[{"name":"t","input_schema":{"type":"object","$defs":{"n":{"type":"string","pattern":"^a+$"}},"properties":{"a":{"$ref":"#/$defs/n"}}}}]}})",
       R"({"id":3,"method":"sandbox.create","params":{"backend":"docker","image":"pinfold-base:local","limits":{"cpus":0.5,"memory_bytes":1e8,"pids":9,"scratch_bytes":4096,"file_bytes":4096},"idle_timeout_seconds":2}})",
+      R"({"id":5,"method":"exec","params":{"command":"","tty":true,"tty_size":{"rows":1,"columns":2},"detach":true,"network":{"allow":["*.a.b:1","[::1]"]}}})",
       R"({"id":4,"method":"codeact.run","params":{"task":"t","react":true,"max_steps":2,"interpreters":{"python":"p"},"read_only_paths":["/srv/b"],"user":"root"}})"};
 }
 

@@ -130,6 +130,25 @@ async def test_a_sandbox_that_has_gone_is_reported_once_and_replaced(host, ask):
     assert not (await host.call_tool("exec_command", {"command": "true"})).is_error
 
 
+async def test_a_repl_is_started_typed_into_read_and_ended(host):
+    started = await host.call_tool("start_command", {"command": "python3 -q", "tty": True})
+    job = {"execution": re.search(r"execution (\w+)", text(started))[1]}
+    await host.call_tool("write_command", job | {"text": "print('\\x1b[31m', 6 * 7, sep='')\n"})
+    with anyio.fail_after(60):
+        while "\n42\n" not in text(await host.call_tool("read_command", job | {"wait_seconds": 1})):
+            await anyio.sleep(0.02)
+    assert text(await host.call_tool("kill_command", job)) == "Ended."
+    assert "Status: cancelled" in text(await host.call_tool("read_command", job))
+    assert (await host.call_tool("read_command", {"execution": "0" * 32})).is_error
+
+
+async def test_a_refused_download_is_explained_to_the_model(pinfold, home, ask):
+    arguments = ["mcp", "--no-workspace", "--socket", str(home / "socket"), "--allow-host", "127.0.0.2:1"]
+    async with Client(StdioServerParameters(command=pinfold, args=arguments)) as host:
+        result = await host.call_tool("exec_command", {"command": "curl -sf http://127.0.0.2:2/"})
+    assert result.is_error and "Network refused 127.0.0.2:2: it is not on the allow-list" in text(result)
+
+
 def line(number, method, **params):
     return json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}) + "\n"
 

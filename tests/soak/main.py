@@ -64,7 +64,9 @@ def load(daemon, options):
         rests.append(at_rest(daemon))
         print(f"{sum(client.counts.total() for client in clients)} commands:", rests[-1], flush=True)
     first, last = rests[0], rests[-1]
-    assert last.pop("KiB") < first.pop("KiB") + 8192
+    grown = last.pop("KiB") - first.pop("KiB")
+    # AddressSanitizer holds freed memory back.
+    assert grown < 8192 or b"__asan_init" in Path(options.pinfold).read_bytes()
     assert last == first
     assert daemon.stop() == 0
     assert text_of(daemon.home / "stderr") == ""
