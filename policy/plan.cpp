@@ -125,6 +125,25 @@ void plan_command(std::optional<double> sandbox_seconds, Plan& plan) {
   plan.timeout = combine_timeouts(profile.timeout_seconds, sandbox_seconds, plan.request.timeout_seconds);
 }
 
+Texts secret_files(const Policy& policy) {
+  Texts files;
+  for (const Profile& profile : policy.profiles) {
+    for (const Route& route : profile.routes) files.push_back(route.value_file);
+  }
+  return files;
+}
+
+/// A mask falls off when its file is replaced on the host, as a key is at each rotation.
+void check_shows_no_secret(const Plan& sandbox) {
+  if (sandbox.backend == Backend::kNative) return;
+  for (const std::string& file : secret_files(*sandbox.policy)) {
+    if (base::is_within_any(file, sandbox.request.read_only_paths) ||
+        (sandbox.request.workspace && base::is_within(file, *sandbox.request.workspace)))
+      throw Error(ErrorCode::kPolicyDenied,
+                  "a lasting sandbox may not show the folder of a route's secret: move " + file);
+  }
+}
+
 /// Throws unless `now` would allow the sandbox just as it was built.
 void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sandbox) {
   ExecRequest as_built = sandbox.request;
@@ -146,6 +165,7 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
         after, [&](const std::string& path) { return std::ranges::count(before, path) == 0; });
   };
   if (adds(was.hidden_paths, is.hidden_paths)) deny(is, "hidden_paths", "hides more");
+  if (adds(secret_files(*sandbox.policy), secret_files(*now))) deny(is, "routes", "has a new secret to hide");
   if (adds(was.protected_paths, is.protected_paths)) deny(is, "protected_paths", "protects more");
   if (again.limits.file_bytes && !had.file_bytes) deny(is, "file_size", "limits the size of files");
   if (is.writes == Permission::kDeny && was.writes != Permission::kDeny) deny(is, "writes", "denies writes");
@@ -176,6 +196,7 @@ Plan decide_sandbox(const Shared& policy, const HostGaps& gaps, const Caller& ca
   validate_seconds("command_timeout_seconds", request.command_timeout_seconds);
   validate_seconds("idle_timeout_seconds", request.idle_timeout_seconds);
   Plan plan = plan_sandbox(policy, gaps, caller, std::move(place));
+  check_shows_no_secret(plan);
   plan.timeout =
       combine_timeouts(plan.profile->timeout_seconds, request.command_timeout_seconds, std::nullopt);
   return plan;

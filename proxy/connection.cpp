@@ -28,9 +28,9 @@ class Connection {
       traffic_.host = request.target.host;
       traffic_.port = request.target.port.value();
       if (request.route != nullptr) traffic_.route = request.route->name;
-      const Addresses addresses = addresses_of(request);
-      report(Traffic::Kind::kOpened);
-      Stream server = connect(request, addresses);
+      // Before the lookup, which already takes the name off the host, and can outlast the sandbox.
+      if (request.route != nullptr || listed(request.target)) report(Traffic::Kind::kOpened);
+      Stream server = connect(request, addresses_of(request));
       carry(request, server, input_.substr(size));
       report(Traffic::Kind::kClosed);
     } catch (const Failure& failure) {
@@ -69,12 +69,12 @@ class Connection {
     // The operator named a route's server, and its certificate vouches for the address.
     if (request.route != nullptr) return kThisHost.resolve(request.target.host);
     return addresses_for(
-        request.target,
-        [this](const base::Authority& target) {
-          return base::allows(terms_.allow, target) &&
-                 (terms_.grant.any_list || base::allows(terms_.grant.allow, target));
-        },
-        kThisHost);
+        request.target, [this](const base::Authority& target) { return listed(target); }, kThisHost);
+  }
+
+  [[nodiscard]] bool listed(const base::Authority& target) const {
+    return base::allows(terms_.allow, target) &&
+           (terms_.grant.any_list || base::allows(terms_.grant.allow, target));
   }
 
   Stream connect(const Request& request, const Addresses& addresses) {

@@ -79,6 +79,13 @@ const Route& take_route(Head<true>& message, std::string& path, const std::vecto
   return *route;
 }
 
+/// The error quotes nothing, or a password or a path could reach the log.
+base::Authority target_of(const std::string& authority) try {
+  return base::parse_authority(authority);
+} catch (const Failure&) {
+  throw Failure(Cause::kInvalid, "the address must be a host and a port, with no user or path");
+}
+
 }  // namespace
 
 std::size_t head_size(std::string_view bytes) {
@@ -92,18 +99,14 @@ Request read_request(std::string_view head, const std::vector<Route>& routes) {
   std::string path(message->target());
   Request request{.target = {"127.0.0.1", base::kProxyPort}};
   if (message->method() == http::verb::connect) {
-    request.target = base::parse_authority(path);
+    request.target = target_of(path);
     if (!request.target.port) throw Failure(Cause::kInvalid, "CONNECT needs a port");
     return request;
   }
   constexpr std::string_view kScheme = "http://";
   if (lower_case(path.substr(0, kScheme.size())) == kScheme) {
     const std::size_t end = std::min(path.find_first_of("/?", kScheme.size()), path.size());
-    const std::string authority = path.substr(kScheme.size(), end - kScheme.size());
-    // The message would put a password into the log.
-    if (authority.find('@') != std::string::npos)
-      throw Failure(Cause::kInvalid, "the address may hold no user");
-    request.target = base::parse_authority(authority);
+    request.target = target_of(path.substr(kScheme.size(), end - kScheme.size()));
     request.target.port = request.target.port.value_or(80);
     if (!path.erase(0, end).starts_with('/')) path.insert(0, "/");
   } else if (!path.starts_with('/')) {

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <semaphore>
+
 #include "proxy/http.hpp"
 
 namespace pinfold::proxy {
@@ -10,8 +12,29 @@ namespace {
 constexpr std::size_t kBufferBytes = 64 << 10;
 constexpr std::uint64_t kLongTransferBytes = 1 << 20;
 constexpr int kPipeBytes = 1 << 20;
+/// Pipes count against a user's 64 MiB, past which all of that user's new pipes are tiny.
+constexpr std::ptrdiff_t kMaxPipes = 16;
+/// For a TLS server, which is not told that its client has ended.
+constexpr std::chrono::seconds kLastAnswerTime(2);
+
+std::counting_semaphore<kMaxPipes>& spare_pipes() {
+  static std::counting_semaphore<kMaxPipes> spare(kMaxPipes);
+  return spare;
+}
 
 }  // namespace
+
+Flow::~Flow() {
+  if (pipe_[0]) spare_pipes().release();
+}
+
+void Flow::try_for_pipe() {
+  if (!spare_pipes().try_acquire()) return;
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return spare_pipes().release();
+  pipe_ = {base::Fd(ends[0]), base::Fd(ends[1])};
+  ::fcntl(ends[0], F_SETPIPE_SZ, kPipeBytes);
+}
 
 bool Flow::advance(short& from_events, short& to_events) {
   if (over_) return false;
@@ -20,11 +43,7 @@ bool Flow::advance(short& from_events, short& to_events) {
     to_.end_writing();
     return over_ = true;
   }
-  if (std::array<int, 2> ends{}; !pipe_[0] && !heads_ && count_ > kLongTransferBytes && from_.plain() &&
-                                 to_.plain() && ::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) == 0) {
-    pipe_ = {base::Fd(ends[0]), base::Fd(ends[1])};
-    ::fcntl(ends[0], F_SETPIPE_SZ, kPipeBytes);
-  }
+  if (!pipe_[0] && !heads_ && count_ > kLongTransferBytes && from_.plain() && to_.plain()) try_for_pipe();
   const auto count = pipe_[0] ? read_to_pipe(from_events) : read_to_memory(from_events);
   ended_ = count == 0U;
   return count.has_value();
@@ -74,6 +93,7 @@ void relay(Flow& up, Flow& down, const Stream& client, const Stream& server, int
     const auto watch = [](const Stream& stream, short events) {
       return pollfd{events != 0 ? stream.fd() : -1, events, 0};
     };
+    if (up.over() && !server.plain()) idle = std::min<Clock::duration>(idle, kLastAnswerTime);
     Patience{ended, moved + idle}.await({watch(client, client_events), watch(server, server_events)});
   }
 }

@@ -13,6 +13,9 @@ class Flow {
   /// `first` goes ahead of what is read. `count` grows by what is delivered.
   Flow(Stream& from, Stream& to, std::string first, std::uint64_t& count)
       : from_(from), to_(to), pending_(std::move(first)), count_(count) {}
+  Flow(const Flow&) = delete;
+  Flow& operator=(const Flow&) = delete;
+  ~Flow();
 
   /// What is read starts with the heads of an HTTP response.
   void expect_response() { heads_.emplace(); }
@@ -21,6 +24,7 @@ class Flow {
   [[nodiscard]] bool over() const { return over_; }
 
  private:
+  void try_for_pipe();
   bool deliver(short& events);
   std::optional<std::size_t> read_to_memory(short& events);
   std::optional<std::size_t> read_to_pipe(short& events);

@@ -19,6 +19,7 @@
 namespace pinfold::proxy {
 namespace {
 
+constexpr long kMaxSandboxes = 8192;
 constexpr std::size_t kMaxConnections = 4096;
 constexpr std::size_t kMaxForASandbox = 128;
 /// Each connection makes records, so a sandbox gets a burst of them, and then one in each interval.
@@ -45,6 +46,7 @@ struct Service::Sandbox {
   base::Caller caller;
   std::size_t connections = 0;
   std::uint64_t accepted = 0;
+  std::shared_ptr<void> counted;
 
   void report(const Report& message) const {
     if (base::send_packet(channel.get(), base::encode(message)) != base::Transfer::kDone)
@@ -69,11 +71,18 @@ void Service::answer(base::Packet packet) {
   if (packet.fds.empty()) return;
   const auto sandbox = std::make_shared<Sandbox>(Sandbox{.channel = std::move(packet.fds[0])});
   const auto decline = [&](base::Cause cause, const char* message) {
-    base::send_packet(sandbox->channel.get(), base::encode(Report(Declined{cause, message})));
+    // Never a wait: the supervisor chose this socket, and this thread takes in each new policy.
+    const std::string bytes = base::encode(Report(Declined{cause, message}));
+    ::send(sandbox->channel.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   };
   try {
     if (packet.fds.size() != 4) throw base::Failure(base::Cause::kBusy, "the proxy is out of descriptors");
     sandbox->terms = base::decode<Serve>(base::read_all(packet.fds[1].get(), "the allow-list", 1 << 20));
+    if (sandbox->terms.allow.size() > base::kMaxAllowed)
+      throw base::Failure(base::Cause::kInvalid, "the allow-list is too long");
+    if (served_.use_count() > kMaxSandboxes)
+      throw base::Failure(base::Cause::kBusy, "the proxy serves as many sandboxes as it can");
+    sandbox->counted = served_;
     for (std::string& entry : sandbox->terms.allow) entry = base::parse_allowed(entry).text();
     sandbox->listener = std::move(packet.fds[2]);
     check_listener(sandbox->listener.get());

@@ -36,6 +36,8 @@ class Service {
   std::shared_ptr<const Grants> grants_ = std::make_shared<Grants>();
   std::map<uid_t, std::size_t> by_caller_;
   std::size_t connections_ = 0;
+  /// Each sandbox holds a copy, and so is counted.
+  std::shared_ptr<void> served_ = std::make_shared<char>();
 };
 
 }  // namespace pinfold::proxy

@@ -177,8 +177,8 @@ int run(const ClientOptions& where, RunOptions options) {
   sigset_t signals = take_over_signals();
   const sigset_t resizes = blocking({SIGWINCH});
   if (request.tty) {
-    signals =
-        blocking({SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM}, signals);  // These too would leave the terminal raw.
+    // These too would leave the terminal raw.
+    signals = blocking({SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU, SIGIO, SIGPWR}, signals);
     request.tty_size = own_terminals_size();
   }
   const std::shared_ptr<void> at_the_end(nullptr, [&](void*) { interruption->terminal.leave(true); });

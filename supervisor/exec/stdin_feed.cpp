@@ -17,7 +17,7 @@ void StdinFeed::close() {
 }
 
 void StdinFeed::attach(base::Fd pipe, bool terminal) {
-  owes_typed_end_ = terminal;
+  terminal_ = terminal;
   pipe_ = loop::Watch(std::move(pipe));
   flush();
 }
@@ -43,9 +43,17 @@ void StdinFeed::flush() {
     done(true);
   }
   if (!closed_ || withheld_) return;
-  // Within a line, the first Ctrl-D only sends that line.
-  if (std::exchange(owes_typed_end_, false)) return write(within_line_ ? "\x04\x04" : "\x04", [](bool) {});
-  pipe_.close();
+  terminal_ ? type_end() : pipe_.close();
+}
+
+/// Again and again: one Ctrl-D ends one read, and a line editor never sees one that was typed before it
+/// started.
+void StdinFeed::type_end() {
+  if (!pipe_ || withheld_) return;
+  // Within a line, the first only sends that line.
+  if (::write(pipe_.fd(), "\x04\x04", std::exchange(within_line_, false) ? 2 : 1) < 0 && errno != EAGAIN)
+    return pipe_.close();
+  retype_.at(loop::after(0.25), [this] { type_end(); });
 }
 
 }  // namespace pinfold::supervisor

@@ -35,12 +35,14 @@ class StdinFeed {
   };
 
   void flush();
+  void type_end();
 
   loop::Watch pipe_;
+  loop::Timer retype_;
   std::deque<Chunk> chunks_;
   std::size_t written_ = 0;
   bool closed_ = false;
-  bool owes_typed_end_ = false;
+  bool terminal_ = false;
   bool within_line_ = false;
   bool withheld_ = false;
   bool abandoned_ = false;

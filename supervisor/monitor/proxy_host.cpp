@@ -7,6 +7,7 @@
 
 #include "base/channel.hpp"
 #include "base/files.hpp"
+#include "base/process.hpp"
 
 namespace pinfold::monitor {
 namespace {
@@ -82,7 +83,13 @@ void ProxyHost::use(proxy::Grants grants) {
 bool ProxyHost::tend() {
   pollfd request{channel_.get(), POLLIN, 0};
   if (helper_ || ::poll(&request, 1, 0) != 1 || (request.revents & POLLHUP) != 0) return false;
-  helper_ = std::make_unique<Helper>("pinfold-proxy");
+  try {
+    helper_ = std::make_unique<Helper>("pinfold-proxy");
+  } catch (const std::exception& error) {
+    base::complain(error.what());
+    base::receive_packet(channel_.get());  // That request fails, and the next tries again.
+    return true;
+  }
   base::send_packet(helper_->channel(), base::encode(setup_), {channel_.get()});
   channel_.reset();
   send_grants();

@@ -38,6 +38,17 @@ ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
   return info;
 }
 
+/// A connection through the proxy gets its last record, with its byte counts, when its sandbox closes.
+loop::Task<void> stop_once_recorded(const Registry& sandboxes) {
+  std::vector<std::shared_ptr<Lasting>> networked;
+  for (const Handle* handle : sandboxes.all()) {
+    if (handle->sandbox->egress() != nullptr) networked.push_back(handle->sandbox);
+  }
+  for (const auto& sandbox : networked) sandbox->begin_close();
+  for (const auto& sandbox : networked) co_await sandbox->await_stop(false);
+  loop::stop();
+}
+
 }  // namespace
 
 Server::Server(const Setup& setup, const std::string& confinement_gap, Log& log, base::Fd launcher,
@@ -164,7 +175,8 @@ void Server::shut_down() {
 
 void Server::stop_if_done() {
   if (listener_ || (!stopping_ && !sessions_.empty())) return;
-  if (services_.detached.end_all([this] { stop_if_done(); }) && sessions_.empty()) loop::stop();
+  if (services_.detached.end_all([this] { stop_if_done(); }) && sessions_.empty())
+    loop::spawn(stop_once_recorded(services_.sandboxes));
 }
 
 }  // namespace pinfold::supervisor

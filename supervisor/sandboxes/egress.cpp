@@ -12,8 +12,8 @@ namespace {
 
 constexpr double kProxyStartSeconds = 30;
 constexpr std::size_t kRefusalsKept = 16;
-/// More than a channel holds, and so all that had been sent.
-constexpr std::size_t kAllReports = 4096;
+/// More than a channel of the usual size holds, and so all that had been sent. Each may cost a sync.
+constexpr std::size_t kAllReports = 320;
 
 }  // namespace
 

@@ -23,6 +23,13 @@ TEST_P(Terminals, ACommandGetsOneOfItsOwn) {
   }
 }
 
+TEST_P(Terminals, TheEndOfInputReachesALineEditor) {
+  const Json result = exec(
+      {{"argv", {"bash", "--norc"}}, {"tty", true}, {"stdin", "echo $((6 * 7))\n"}, {"timeout_seconds", 30}});
+  EXPECT_THAT(result, has({{"status", "exited"}}));
+  EXPECT_THAT(out(result), HasSubstr("42"));
+}
+
 TEST_P(Terminals, TakeKeysResizesAndSignals) {
   const int id = start_and_await_ready({{"argv", {"python3", "-c", R"(
 import os, signal

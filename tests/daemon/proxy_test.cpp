@@ -37,6 +37,22 @@ def dial(head):
   Origin origin;
 };
 
+TEST_F(Proxy, AStopRecordsTheConnectionsThatAreOpen) {
+  exec_in(create(),
+          python("held = dial(TUNNEL)\nheld.recv(99)\nif os.fork() == 0:\n  os.setsid()\n  time.sleep(60)"));
+  ASSERT_EQ(daemon->records("network.open").size(), 1U);
+  ASSERT_EQ(daemon->records("network.close").size(), 0U);
+  daemon->stop();
+  EXPECT_EQ(daemon->records("network.close").size(), 1U);
+}
+
+TEST_F(Proxy, QuotesNoPasswordOrPathInTheLog) {
+  exec(python(
+      R"(for target in (b"me:hush" + b"ed@h:443", b"h/hush" + b"ed"): dial(b"CONNECT %s HTTP/1.1\r\n\r\n" % target).recv(9))"));
+  ASSERT_EQ(daemon->records("refusal").size(), 2U);
+  EXPECT_THAT(Json(daemon->records("refusal")).dump(), Not(HasSubstr("hushed")));
+}
+
 TEST_F(Proxy, StartsAtFirstNeedWithNoPrivilege) {
   NEEDS_ROOT();
   exec({{"command", "true"}, {"network", "none"}});
@@ -136,6 +152,11 @@ TEST_F(Proxy, HoldsAFaultySupervisorToTheMonitorsGrants) {
     return std::holds_alternative<proxy::Serving>(
         base::decode<proxy::Report>(base::receive_packet(reports.get()).bytes));
   };
+  // A refusal that cannot be delivered must not hold up what follows it.
+  const auto [unread, full] = base::make_channel();
+  while (::send(full.get(), "+", 1, MSG_DONTWAIT) == 1) {
+  }
+  base::send_packet(supervisor.get(), "+", {full.get()});
   EXPECT_FALSE(is_served("anothers", listener.get(), client[0].get()));
   EXPECT_FALSE(is_served("own", client[1].get(), client[0].get()));
   EXPECT_FALSE(is_served("own", listener.get(), listener.get()));

@@ -53,6 +53,23 @@ TEST_F(Routes, AddASecretThatTheSandboxAndTheLogNeverSee) {
       "7\n");
 }
 
+TEST_F(Routes, NoLastingSandboxCanSeeASecretReplaced) {
+  EXPECT_THAT(wire->call("sandbox.create", {{"workspace", keys.path()}}).dump(),
+              HasSubstr("a route's secret"));
+  const std::string box = create();
+  fs::copy_file(keys.path() / "key", keys.path() / "next");
+  daemon->reload(routing_to(api, "") +
+                 fmt::format("[profiles.p.routes.next]\nupstream = \"https://{}\"\nvalue_file = \"{}/next\"",
+                             api.address(), keys.path().native()));
+  EXPECT_THAT(exec_in(box, "true").dump(), HasSubstr("a new secret to hide"));
+}
+
+TEST_F(Routes, AConnectionEndsWithItsClient) {
+  const std::string box = create();
+  exec_in(box, "curl -s -m 1 -H 'Content-Length: 5' -X POST $PINFOLD_ROUTE_MY_API");
+  EXPECT_TRUE(eventually([&] { return daemon->records("network.close").size() == 1; }));
+}
+
 TEST_F(Routes, CarryLargeBodiesBothWays) {
   const std::string content = noise(3'000'000);
   write_text(api.folder() / "v1/large", content);

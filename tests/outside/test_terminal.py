@@ -43,7 +43,8 @@ def screen(pinfold, home, ask):
     ]
     screen.tmux("new", "-d", "-x", "100", "-y", "30", "-c", home / "workspace", "env", "-i", *env, "sh")
     screen.shows("outside")
-    screen.type("modes=$(stty -g); clear", "Enter")
+    screen.type("modes=$(stty -g); clear; echo noted", "Enter")
+    screen.shows("^noted\noutside")
     yield screen
     screen.tmux("kill-server")
 
