@@ -46,6 +46,8 @@ class Daemon:
         reply = json.loads(self.lines.readline())
         if "error" in reply:
             raise RuntimeError(reply["error"]["message"])
+        if "result" not in reply:
+            raise RuntimeError(f"an unexpected {reply['method']}")
         return reply["result"]
 
     def run(self, **params: object) -> Any:

@@ -22,7 +22,7 @@ redact = ["sk-[a-z]+"]
 """
 # From a size to a request; and the larger size, which is near its bound where there is one.
 REQUESTS: dict[str, tuple[Callable[[int], dict[str, Any]], int]] = {
-    "lines of shell text": (lambda size: {"command": ": a b\n" * size}, 500_000),
+    "lines of shell text": (lambda size: {"command": ": a b\n" * size}, 150_000),
     "arguments": (lambda size: {"argv": ["true", *["a"] * size]}, 100_000),
     "variables": (lambda size: {"argv": ["true"], "env": {f"V{n}": "" for n in range(size)}}, 50_000),
     "bytes of stdin": (lambda size: {"argv": ["wc"], "stdin": "a" * size}, 15_000_000),

@@ -117,7 +117,7 @@ TEST_F(Load, StdinSentFarAheadIsBoundedAndNeverBlocksTheConnection) {
 }
 
 TEST_F(Load, DescriptorsComeBackHoweverCallsEnd) {
-  NEEDS_ROOT();  // The supervisor is not dumpable.
+  NEEDS_ROOT();                                   // The supervisor is not dumpable.
   serve({.flags = {"--stock-expiry", "100ms"}});  // Its sandboxes hold some.
   exec("true");
   const auto count = [this] { return descriptors("pinfold-supervisor") + descriptors("pinfold-launcher"); };

@@ -13,7 +13,10 @@ from prometheus_client.parser import text_string_to_metric_families
 TESTS = ":".join(
     [
         *("*Approv*", "Artifacts.*", "Overview.*", "Loop.*", "Load.Sixty*", "On/Egress.Reaches*/namespace"),
-        *(f"On/{suite}.*/namespace" for suite in ("Lasting", "Files", "Output", "Tools", "Terminals", "Detach")),
+        *(
+            f"On/{suite}.*/namespace"
+            for suite in ("Lasting", "Files", "Output", "Tools", "Terminals", "Detach")
+        ),
     ]
 )
 
@@ -114,7 +117,8 @@ def test_the_policys_schema_has_the_keys_that_the_program_reads(source, policy_s
     reader = (source / "policy/profile_reader.cpp").read_text()
     reader += (source / "policy/network_reader.cpp").read_text().partition("void read_network")[2]
     keys = re.findall(
-        r'(?:table_\.(?:value|list)\(|\n  table\.value\(|read_list\(table_, |read_limit(?:<\w+>)?\()"(\w+)"', reader
+        r'(?:table_\.(?:value|list)\(|\n  table\.value\(|read_list\(table_, |read_limit(?:<\w+>)?\()"(\w+)"',
+        reader,
     )
     assert set(keys) == set(policy_schema["$defs"]["profile"]["properties"])
 
