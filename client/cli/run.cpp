@@ -91,6 +91,12 @@ sigset_t blocking(std::initializer_list<int> signals, sigset_t set = {}) {
   return set;
 }
 
+void explain(const NetworkRefusal& refusal) {
+  const auto& [host, port, reason] = refusal;
+  say(fmt::format("the network refused {}: {}", host.empty() ? "a request" : fmt::format("{}:{}", host, port),
+                  reason));
+}
+
 /// What the exit code alone would not tell a person.
 void explain(const ExecResult& result, const ExecRequest& request) {
   if (result.result) say("result: " + *result.result);
@@ -109,9 +115,7 @@ void explain(const ExecResult& result, const ExecRequest& request) {
   } else if (result.status != Status::kExited && result.status != Status::kSignalled) {
     say(result.body.substr(0, result.body.find('\n')));
   }
-  for (const auto& [host, port, reason] : result.network_refusals)
-    say(fmt::format("the network refused {}: {}",
-                    host.empty() ? "a request" : fmt::format("{}:{}", host, port), reason));
+  for (const NetworkRefusal& refusal : result.network_refusals) explain(refusal);
   for (const std::string& limit : result.limits_hit)
     say(fmt::format("the {0} limit was hit (see --{0})", limit == "file_size" ? "file-size" : limit));
   for (const StreamResult* stream : {&result.stdout_stream, &result.stderr_stream}) {

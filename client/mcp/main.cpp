@@ -93,6 +93,7 @@ class Server {
 }  // namespace
 }  // namespace pinfold::mcp
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only run_program calls the lambdas, and it catches.
 int main(int argc, char** argv) {
   using namespace pinfold;
   ClientOptions where;

@@ -62,7 +62,7 @@ std::optional<Request> Protocol::read(std::string_view line) {
     return faulty(nullptr, kInvalidRequest, "id must be a string or a number");
   Json& params = message["params"];
   if (params.is_null()) params = Json::object();
-  if (!message["method"].is_string() || message["method"] == "" || !params.is_object())
+  if (!message["method"].is_string() || message["method"].get<std::string>().empty() || !params.is_object())
     return faulty(id, kInvalidRequest, "method must be a name, and params an object");
 
   Request request{std::move(id), message["method"], std::move(params), version_};

@@ -11,7 +11,7 @@ class ClockStep : public Served, public ::testing::WithParamInterface<int> {
  protected:
   static void step(int seconds) {
     timespec now{};
-    ::clock_gettime(CLOCK_REALTIME, &now);
+    ASSERT_EQ(::clock_gettime(CLOCK_REALTIME, &now), 0);
     now.tv_sec += seconds;
     ASSERT_EQ(::clock_settime(CLOCK_REALTIME, &now), 0);
   }

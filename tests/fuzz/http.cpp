@@ -30,8 +30,8 @@ void run_http(std::string_view input) {
 
 std::vector<std::string> http_seeds() {
   return {"CONNECT [::ffff:1.2.3.4]:443 HTTP/1.1\r\nHost: a\r\n\r\n",
-          "POST http://A.example.org.:8080/p?q HTTP/1.0\r\nProxy-Connection: x\r\nUpgrade: websocket\r\nA: "
-          "b\r\n c\r\nContent-Length: 1\r\n\r\nx",
+          "POST http://A.example.org.:8080/p?q HTTP/1.0\r\nProxy-Connection: x\r\nUpgrade: websocket\r\n\r\n",
+          "POST http://a/ HTTP/1.1\r\nA: b\r\n c\r\nContent-Length: 1\r\n\r\nx",
           "GET /r/a/%2e./b?c HTTP/1.1\r\nkey: mine\r\n\r\n",
           "GET /r/a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n",
           "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nKeep-Alive: 5\r\n\r\nbody"};
