@@ -46,6 +46,7 @@ class Traffic:
                 (),
                 ("COMMAND_UNAVAILABLE",),
                 ("COMMAND_ENVIRONMENT_INTERRUPTED",),
+                ("COMMAND_OUTCOME_UNKNOWN",),  # It ran, and the log could not take its result.
             ):
                 raise
         finally:
