@@ -61,6 +61,17 @@ inline void check_within_grant(const Grant& grant, const std::string& real_path,
   }
 }
 
+/// For a lasting sandbox: a mask falls off when its file is replaced on the host, as a key is at each
+/// rotation.
+inline void check_holds_no_key(const Grant& grant, const std::string& real_path) {
+  for (const std::string& file : grant.key_files) {
+    if (base::is_within(file, real_path)) {
+      throw base::Failure(base::Cause::kDenied,
+                          "a lasting sandbox may not show the folder of a route's secret: move " + file);
+    }
+  }
+}
+
 /// Where `paths` are on the host, for a sandbox that is shown `real_path`. A relative one counts from there,
 /// and from each folder above that could be a workspace: naming a folder further in must not get past it.
 inline std::vector<std::string> anchored(const Grant& grant, const std::vector<std::string>& paths,

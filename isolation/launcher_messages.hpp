@@ -44,11 +44,13 @@ struct Grant {
   std::vector<std::string> read_only_paths;
   std::vector<std::string> hidden_paths;
   std::vector<std::string> protected_paths;
+  /// Routes' keys. They are among `hidden_paths` too.
+  std::vector<std::string> key_files;
   bool read_only_workspace = false;
   static auto fields(auto& m) {
     return std::tie(m.profile, m.kind, m.callers, m.not_root, m.network, m.other_users, m.ceilings,
                     m.scratch_bytes, m.images, m.workspaces, m.read_only_paths, m.hidden_paths,
-                    m.protected_paths, m.read_only_workspace);
+                    m.protected_paths, m.key_files, m.read_only_workspace);
   }
 };
 
@@ -116,9 +118,10 @@ struct Create {
   std::string profile;
   /// It is for stock, and will be claimed.
   bool ahead = false;
+  bool lasting = false;
   static auto fields(auto& m) {
     return std::tie(m.kind, m.workspace, m.read_only_paths, m.network, m.limits, m.scratch_bytes, m.image,
-                    m.other_users, m.profile, m.ahead);
+                    m.other_users, m.profile, m.ahead, m.lasting);
   }
 };
 

@@ -133,17 +133,6 @@ Texts secret_files(const Policy& policy) {
   return files;
 }
 
-/// A mask falls off when its file is replaced on the host, as a key is at each rotation.
-void check_shows_no_secret(const Plan& sandbox) {
-  if (sandbox.backend == Backend::kNative) return;
-  for (const std::string& file : secret_files(*sandbox.policy)) {
-    if (base::is_within_any(file, sandbox.request.read_only_paths) ||
-        (sandbox.request.workspace && base::is_within(file, *sandbox.request.workspace)))
-      throw Error(ErrorCode::kPolicyDenied,
-                  "a lasting sandbox may not show the folder of a route's secret: move " + file);
-  }
-}
-
 /// Throws unless `now` would allow the sandbox just as it was built.
 void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sandbox) {
   ExecRequest as_built = sandbox.request;
@@ -196,7 +185,7 @@ Plan decide_sandbox(const Shared& policy, const HostGaps& gaps, const Caller& ca
   validate_seconds("command_timeout_seconds", request.command_timeout_seconds);
   validate_seconds("idle_timeout_seconds", request.idle_timeout_seconds);
   Plan plan = plan_sandbox(policy, gaps, caller, std::move(place));
-  check_shows_no_secret(plan);
+  plan.lasting = true;
   plan.timeout =
       combine_timeouts(plan.profile->timeout_seconds, request.command_timeout_seconds, std::nullopt);
   return plan;

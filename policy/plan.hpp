@@ -34,6 +34,8 @@ struct Plan {
   const Profile* profile = nullptr;
   Backend backend = Backend::kNamespace;
   std::optional<std::string> image;
+  /// It is the plan of a lasting sandbox.
+  bool lasting = false;
   /// The sandbox can run commands as its root and its other users.
   bool other_users = false;
   /// Denied: the command is held to that by Landlock. A profile's denial needs none where a mount can do it.

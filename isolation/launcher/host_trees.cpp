@@ -64,6 +64,7 @@ HostTree clone_callers_tree(const Launch& launch, int proc, const std::string& p
   HostTree host{.real_path = real_path_of(proc, source.get()), .given_path = path};
   check_within_grant(launch.grant, host.real_path, is_workspace);
   base::check_shareable(host.real_path);
+  if (launch.request.lasting) check_holds_no_key(launch.grant, host.real_path);
   const bool writable = is_workspace && !launch.grant.read_only_workspace &&
                         !base::is_within_any(host.real_path, protected_around(launch.grant, host.real_path));
   host.tree = clone_tree(source.get(), "", kNoSuid | kNoDev | (writable ? 0 : kReadOnly));

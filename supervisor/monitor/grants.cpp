@@ -27,11 +27,12 @@ launcher::Limits ceilings_of(const policy::Profile& profile, Backend backend,
 
 launcher::Grants grants_of(const policy::Policy& policy, const std::string& policy_path,
                            const launcher::HostReport& host) {
-  std::vector<std::string> secret;
-  if (!policy_path.empty()) secret.push_back(policy_path);
+  std::vector<std::string> keys;
   for (const policy::Profile& profile : policy.profiles) {
-    for (const policy::Route& route : profile.routes) secret.push_back(real_path(route.value_file));
+    for (const policy::Route& route : profile.routes) keys.push_back(real_path(route.value_file));
   }
+  std::vector<std::string> secret = keys;
+  if (!policy_path.empty()) secret.push_back(policy_path);
   launcher::Grants grants;
   for (const policy::Profile& profile : policy.profiles) {
     for (const Backend backend : profile.backends) {
@@ -49,6 +50,7 @@ launcher::Grants grants_of(const policy::Policy& policy, const std::string& poli
                         .read_only_paths = profile.real_read_only_paths,
                         .hidden_paths = profile.hidden_paths,
                         .protected_paths = profile.protected_paths,
+                        .key_files = keys,
                         .read_only_workspace = profile.writes == policy::Permission::kDeny});
       std::ranges::copy(secret, std::back_inserter(grants.back().hidden_paths));
     }

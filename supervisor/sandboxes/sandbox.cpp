@@ -17,7 +17,8 @@ launcher::Create create_message(const policy::Plan& plan) {
                           .scratch_bytes = plan.limits.scratch_bytes.value_or(0),
                           .image = plan.image,
                           .other_users = plan.other_users,
-                          .profile = plan.profile->name};
+                          .profile = plan.profile->name,
+                          .lasting = plan.lasting};
   if (plan.limits.cpus) create.limits.cpu_millis = std::llround(*plan.limits.cpus * 1000);
   return create;
 }

@@ -54,8 +54,15 @@ TEST_F(Routes, AddASecretThatTheSandboxAndTheLogNeverSee) {
 }
 
 TEST_F(Routes, NoLastingSandboxCanSeeASecretReplaced) {
-  EXPECT_THAT(wire->call("sandbox.create", {{"workspace", keys.path()}}).dump(),
-              HasSubstr("a route's secret"));
+  const TempDir elsewhere;
+  const fs::path link = elsewhere.path() / "link";
+  fs::create_directory_symlink(keys.path(), link);
+  for (const fs::path& folder : {keys.path(), link}) {
+    EXPECT_THAT(wire->call("sandbox.create", {{"workspace", folder}}),
+                refused("POLICY_DENIED", "a route's secret"));
+    EXPECT_THAT(wire->call("sandbox.create", {{"read_only_paths", {folder}}}),
+                refused("POLICY_DENIED", "a route's secret"));
+  }
   const std::string box = create();
   fs::copy_file(keys.path() / "key", keys.path() / "next");
   daemon->reload(routing_to(api, "") +
