@@ -84,11 +84,6 @@ struct Signal {
   static auto fields(auto& m) { return std::tie(m.number); }
 };
 
-struct Resize {
-  Size size;
-  static auto fields(auto& m) { return std::tie(m.size); }
-};
-
 /// Before anything else. Answered by `Listening`.
 struct Listen {
   std::uint16_t port = 0;
@@ -133,8 +128,8 @@ struct Halt {
   static auto fields(auto& m) { return std::tie(m.quit); }
 };
 
-using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, Last, Open, Drain, Halt, Interrupt, Signal,
-                             Resize, Listen>;
+using Request =
+    std::variant<Spawn, Stop, ReadFile, WriteFile, Last, Open, Drain, Halt, Interrupt, Signal, Listen>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
 enum class Counter : std::uint8_t {

@@ -31,7 +31,7 @@ void drop_the_rest() {
   base::AllowedCalls calls;
   calls.allow(kAllowed);
   calls.allow("mmap mprotect", {{2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0}});
-  for (const int request : {FIONREAD, FIONBIO})
+  for (const int request : {FIONREAD, FIONBIO, TIOCSWINSZ})
     calls.allow("ioctl", {{1, SCMP_CMP_EQ, static_cast<scmp_datum_t>(request), 0}});
   // Not F_SETFL, by which it could take O_APPEND off the log and write over old records.
   for (const int command : {F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETPIPE_SZ}) {

@@ -105,8 +105,6 @@ bool obey(int channel, Tree& tree, const std::optional<Terminal>& terminal) noex
     tell(channel, Halted{tree.interrupt()});
   } else if (const auto* signal = std::get_if<Signal>(&request)) {
     tree.signal_group(terminal ? ::tcgetpgrp(terminal->master()) : 0, signal->number);
-  } else if (const auto* resize = std::get_if<Resize>(&request); resize != nullptr && terminal) {
-    terminal->resize(resize->size);
   } else {
     return false;
   }

@@ -15,17 +15,13 @@ Terminal::Terminal(Size size) : master_(base::open_at(AT_FDCWD, "/dev/ptmx", O_R
   base::check(::tcgetattr(slave_.get(), &modes), "read the terminal's modes");
   modes.c_iflag |= IUTF8;
   base::check(::tcsetattr(slave_.get(), TCSANOW, &modes), "set the terminal's modes");
-  resize(size);
+  const winsize window{.ws_row = size.rows, .ws_col = size.columns};
+  base::check(::ioctl(master(), TIOCSWINSZ, &window), "set the terminal's size");
 }
 
 base::Fd Terminal::open_slave() const {
   return base::Fd(
       base::check(::ioctl(master(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "open the terminal"));
-}
-
-void Terminal::resize(Size size) const noexcept {
-  const winsize window{.ws_row = size.rows, .ws_col = size.columns};
-  ::ioctl(master(), TIOCSWINSZ, &window);
 }
 
 }  // namespace pinfold::init

@@ -12,7 +12,6 @@ class Terminal {
 
   [[nodiscard]] int master() const { return master_.get(); }
   [[nodiscard]] base::Fd open_slave() const;
-  void resize(Size size) const noexcept;
 
  private:
   base::Fd master_;

@@ -317,9 +317,10 @@ void Execution::notice_start(InitLink& init) {
     // Any other kind of file could block when read.
     const struct stat status = base::status_of(master.get());
     base::codec::require(S_ISCHR(status.st_mode) && status.st_rdev == makedev(5, 2));
-    if (plan_.request.stdin_data || plan_.request.stdin_open)
-      stdin_.attach(base::Fd(base::check(::fcntl(master.get(), F_DUPFD_CLOEXEC, 0), "dup")), true);
+    base::Fd keyboard(base::check(::fcntl(master.get(), F_DUPFD_CLOEXEC, 0), "dup"));
     stdout_.attach(std::move(master));
+    if (resized_since_dispatch_) stdout_.resize(tty_size_);
+    if (plan_.request.stdin_data || plan_.request.stdin_open) stdin_.attach(std::move(keyboard), true);
   } catch (const base::Failure&) {
     stop(Status::kEnvironmentInterrupted);
   }
@@ -332,7 +333,8 @@ bool Execution::signal(int number) {
 void Execution::resize(TtySize size) {
   if (!plan_.request.tty) throw Error(ErrorCode::kInvalidRequest, "that command has no tty");
   tty_size_ = size;
-  if (running_on_ != nullptr) running_on_->send(init::Resize{{size.rows, size.columns}});
+  resized_since_dispatch_ = observed_.dispatched;
+  stdout_.resize(size);
 }
 
 void Execution::dispatch(InitLink& init) {

@@ -73,6 +73,7 @@ class Execution final : public Job {
   /// From its dispatch to its end.
   InitLink* running_on_ = nullptr;
   bool start_noticed_ = false;
+  bool resized_since_dispatch_ = false;
   TtySize tty_size_ = request_.tty_size.value_or(TtySize{});
   loop::Timer refill_;
   Step step_;

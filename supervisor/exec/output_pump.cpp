@@ -22,6 +22,11 @@ void OutputPump::attach(base::Fd pipe) {
   resume();
 }
 
+void OutputPump::resize(TtySize size) const {
+  const winsize window{.ws_row = size.rows, .ws_col = size.columns};
+  if (pipe_) ::ioctl(pipe_.fd(), TIOCSWINSZ, &window);
+}
+
 void OutputPump::resume() {
   pipe_.when(loop::Event::kReadable, [this] {
     // A few reads at a time, so that a flood does not starve other calls.

@@ -24,6 +24,8 @@ class OutputPump {
   OutputPump(Stream stream, const policy::Plan& plan, Requester& requester, ArtifactStore& store);
 
   void attach(base::Fd pipe);
+  /// Of a terminal. Done here and not by init, so that input which follows cannot overtake it.
+  void resize(TtySize size) const;
   /// Goes on after the client has caught up.
   void resume();
   /// Takes what the pipe holds now, without waiting for an end of file that a stray process could put off.

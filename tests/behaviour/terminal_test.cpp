@@ -50,6 +50,29 @@ print(*os.get_terminal_size(), input()))"}},
   EXPECT_THAT(daemon->records("exec.signal").at(0), has({{"signal", SIGUSR1}}));
 }
 
+TEST_P(Terminals, InputNeverOvertakesAResize) {
+  const int id = start_and_await_ready({{"argv", {"python3", "-c", R"(
+import os
+open("ready", "w").close()
+for _ in range(200):
+    rows = int(input())
+    assert os.get_terminal_size().lines >= rows)"}},
+                                        {"tty", true},
+                                        {"stdin_open", true}});
+  for (int rows = 100; rows < 300; ++rows) {
+    const Json resize{{"jsonrpc", "2.0"},
+                      {"method", "exec.resize"},
+                      {"params", {{"request", id}, {"rows", rows}, {"columns", 80}}}};
+    const Json type{{"jsonrpc", "2.0"},
+                    {"id", "type"},
+                    {"method", "exec.stdin"},
+                    {"params", {{"request", id}, {"text", fmt::format("{}\n", rows)}}}};
+    wire->send(resize.dump() + "\n" + type.dump() + "\n");
+    wire->wait("type");
+  }
+  EXPECT_THAT(wire->wait(id), has({{"exit_code", 0}}));
+}
+
 TEST_P(Terminals, LoseNoOutputAndKeepTheDeadline) {
   const std::string box = create();
   const Json flood = exec_in(box, {{"command", "seq 30000"}, {"tty", true}});
