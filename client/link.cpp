@@ -93,6 +93,11 @@ const Json& Link::wait(const Call& call) {
   return call.result;
 }
 
+bool Link::wait_for(const Call& call, std::chrono::seconds patience) {
+  std::unique_lock lock(mutex_);
+  return changed_.wait_for(lock, patience, [&] { return call.done; });
+}
+
 /// A failure is left for the reader to find, as the daemon may have said why before it closed.
 void Link::send(const std::string& line) {
   const std::scoped_lock lock(sending_);

@@ -1,6 +1,7 @@
 // JSON-RPC over one connection. A thread of its own reads, so that any number of others can call and wait.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
@@ -43,6 +44,8 @@ class Link {
   std::shared_ptr<Call> start(const char* method, Json params, ExecCallbacks callbacks = {},
                               Servants servants = {});
   const Json& wait(const Call& call);
+  /// False if it has no answer yet.
+  bool wait_for(const Call& call, std::chrono::seconds patience);
   Json call(const char* method, Json params) { return wait(*start(method, std::move(params))); }
   /// Fails what is in flight, and waits for a private daemon to end.
   void close() noexcept;

@@ -140,7 +140,9 @@ class ToolCall {
   }
 
   void write_command(const Json& arguments) {
-    failed_ = bench_.on_command("exec.stdin", arguments, cancellation_).at("written") != true;
+    const std::optional<bool> written = bench_.write_to_command(arguments);
+    if (!written) return say("It is not reading now. The text is queued for it, so do not send it again.");
+    failed_ = !*written;
     say(failed_ ? "It has ended, or has closed its stdin." : "Written.");
   }
 

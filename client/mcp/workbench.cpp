@@ -83,10 +83,23 @@ void Workbench::remember_command(const std::string& id) {
   commands_.insert(id);
 }
 
-Json Workbench::on_command(const char* method, Json params, Cancellation& cancellation) {
+std::shared_ptr<detail::Link> Workbench::link_to_command(const Json& params) {
   if (const std::scoped_lock lock(mutex_); !commands_.contains(params.at("execution")))
     throw Error(ErrorCode::kNotFound, "no command with that id was started here");
-  return cancellation.call(open().first, method, std::move(params), {});
+  return open().first;
+}
+
+Json Workbench::on_command(const char* method, Json params, Cancellation& cancellation) {
+  const auto link = link_to_command(params);
+  return cancellation.call(link, method, std::move(params), {});
+}
+
+/// Input cannot be taken back, so this is bounded and not cancelled.
+std::optional<bool> Workbench::write_to_command(Json params) {
+  const auto link = link_to_command(params);
+  const auto call = link->start("exec.stdin", std::move(params));
+  if (!link->wait_for(*call, std::chrono::seconds(3))) return std::nullopt;
+  return link->wait(*call).at("written").get<bool>();
 }
 
 void Workbench::remember(const Json& artifact) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -42,6 +43,8 @@ class Workbench {
   void remember_command(const std::string& id);
   /// `params` names the detached command as its "execution".
   Json on_command(const char* method, Json params, Cancellation& cancellation);
+  /// `exec.stdin`'s "written", or nothing if the command has not taken it all within a few seconds.
+  std::optional<bool> write_to_command(Json params);
   void remember(const Json& artifact);
   std::vector<Json> artifacts();
   /// Throws NOT_FOUND.
@@ -51,6 +54,8 @@ class Workbench {
 
  private:
   std::pair<std::shared_ptr<detail::Link>, std::string> open();
+  /// Throws NOT_FOUND unless the command that `params` names was started here.
+  std::shared_ptr<detail::Link> link_to_command(const Json& params);
   static bool has_gone(detail::Link& link, const std::string& sandbox);
 
   ClientOptions where_;

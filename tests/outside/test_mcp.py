@@ -142,6 +142,16 @@ async def test_a_repl_is_started_typed_into_read_and_ended(host):
     assert (await host.call_tool("read_command", {"execution": "0" * 32})).is_error
 
 
+async def test_writing_to_a_command_that_is_not_reading_returns_and_loses_nothing(host):
+    started = await host.call_tool("start_command", {"command": "until [ -e go ]; do sleep 0.1; done; wc -c"})
+    job = {"execution": re.search(r"execution (\w+)", text(started))[1]}
+    with anyio.fail_after(60):
+        written = await host.call_tool("write_command", job | {"text": "a" * 200_000, "eof": True})
+    assert not written.is_error and "queued" in text(written)
+    await host.call_tool("write_file", {"path": "go", "content": ""})
+    assert "200000" in text(await host.call_tool("read_command", job | {"wait_seconds": 60}))
+
+
 async def test_a_refused_download_is_explained_to_the_model(pinfold, home, ask):
     arguments = ["mcp", "--no-workspace", "--socket", str(home / "socket"), "--allow-host", "127.0.0.2:1"]
     async with Client(StdioServerParameters(command=pinfold, args=arguments)) as host:
