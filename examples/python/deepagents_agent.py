@@ -25,7 +25,7 @@ replies = [
     AIMessage("Done."),
 ]
 
-with pinfold.Sandbox(close_on_disconnect=True) as box:
+with pinfold.Sandbox() as box:
     agent = create_deep_agent(Script(messages=iter(replies)), backend=PinfoldBackend(box))
     state = agent.invoke(
         {"messages": [{"role": "user", "content": "Write a program for 6 * 7, and run it."}]}

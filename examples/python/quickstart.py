@@ -10,7 +10,7 @@ def population(city: str) -> int:
 
 print(pinfold.run("echo $((6 * 7))").stdout.text, end="")
 
-with pinfold.Sandbox(close_on_disconnect=True) as box:
+with pinfold.Sandbox() as box:
     box.write_file("cities.txt", "Oslo\nLima\n")
     box.exec("sort cities.txt", on_output=lambda output: print(output.text, end=""))
     code = "return sum(population(city=line.strip()) for line in open('cities.txt'))"

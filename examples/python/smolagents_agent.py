@@ -29,6 +29,6 @@ def celsius(city: str) -> float:
     return {"Beijing": 21, "Oslo": 4, "Lima": 25}[city]
 
 
-with pinfold.Sandbox(close_on_disconnect=True) as box:
+with pinfold.Sandbox() as box:
     agent = CodeAgent([tool(celsius)], Script(), executor=PinfoldExecutor(box), verbosity_level=LogLevel.OFF)
     print(agent.run("Which city is warmest?", additional_args={"cities": ["Beijing", "Oslo", "Lima"]}))

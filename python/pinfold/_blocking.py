@@ -161,7 +161,7 @@ class Sandbox(_Commands[AsyncSandbox]):
     """A sandbox whose files and background services last from one command to the next.
 
     It ends when it is closed, as by leaving a `with`; after `idle_timeout_seconds`; or with its daemon.
-    With `close_on_disconnect=True` it also ends with its connection, and so with a program that is killed.
+    In a `with`, `close_on_disconnect` is true unless it is given, so it ends even if the program is killed.
     """
 
     def __init__(self, *, client: Client | None = None, **options: Unpack[SandboxOptions]) -> None:
@@ -198,6 +198,7 @@ class Sandbox(_Commands[AsyncSandbox]):
         return self._of(drive(self._inner.borrow(**options)))
 
     def __enter__(self) -> Sandbox:
+        drive(self._inner.__aenter__())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:

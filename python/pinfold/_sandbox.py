@@ -33,7 +33,9 @@ if TYPE_CHECKING:
 async def create(session: Session, options: SandboxOptions) -> AsyncSandbox:
     session = session.with_callbacks(options)
     info = SandboxInfo(await session.call("sandbox.create", **options))
-    return AsyncSandbox._of(session._replace(sandbox=info.sandbox, backend=info.backend))
+    sandbox = AsyncSandbox._of(session._replace(sandbox=info.sandbox, backend=info.backend))
+    sandbox._tie_on_entry = options.get("close_on_disconnect") is None
+    return sandbox
 
 
 async def attach(session: Session, id: str, options: ApprovalOptions) -> AsyncSandbox:
@@ -54,8 +56,10 @@ def _session_of(client: AsyncClient | None) -> Session:
 class AsyncSandbox(Commands):
     """As `Sandbox`, for asyncio. It is made by `async with AsyncSandbox(…)` or `await AsyncSandbox(…)`.
 
-    With the first, `close_on_disconnect` is true unless it is given.
+    In an `async with`, `close_on_disconnect` is true unless it is given.
     """
+
+    _tie_on_entry = False
 
     def __init__(self, *, client: AsyncClient | None = None, **options: Unpack[SandboxOptions]) -> None:
         self._to_create = (_session_of(client), options)
@@ -145,6 +149,8 @@ class AsyncSandbox(Commands):
         return self._make(close_on_disconnect=None).__await__()
 
     async def __aenter__(self) -> AsyncSandbox:
+        if self._tie_on_entry:
+            await self._session.call("sandbox.tie")
         return await self._make(close_on_disconnect=True)
 
     async def _make(self, close_on_disconnect: bool | None) -> AsyncSandbox:
@@ -152,7 +158,8 @@ class AsyncSandbox(Commands):
             session, options = self._to_create
             if options.get("close_on_disconnect") is None:
                 options["close_on_disconnect"] = close_on_disconnect
-            self._session = (await create(session, options))._session
+            made = await create(session, options)
+            self._session, self._tie_on_entry = made._session, made._tie_on_entry
         return self
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:

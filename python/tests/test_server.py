@@ -47,7 +47,8 @@ async def test_a_sandbox_ends_with_its_connection_only_if_asked(twins, client):
 @pytest.mark.parametrize(
     "block",
     [
-        "with pinfold.Sandbox(close_on_disconnect=True) as box",
+        "with pinfold.Sandbox() as box",
+        "async with await pinfold.AsyncSandbox() as box",
         "async with pinfold.AsyncSandbox() as box",
         "if box := await sample()",
     ],

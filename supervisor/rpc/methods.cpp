@@ -81,6 +81,7 @@ constexpr auto kMethods = std::to_array<std::pair<std::string_view, Method>>({
     {"sandbox.create", sandbox_create},
     {"sandbox.list", sandbox_list},
     {"sandbox.borrow", sandbox_borrow},
+    {"sandbox.tie", sandbox_tie},
     {"sandbox.stop", sandbox_stop},
     {"sandbox.close", sandbox_close},
     {"file.read", file_read},

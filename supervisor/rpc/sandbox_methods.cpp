@@ -87,6 +87,15 @@ void sandbox_borrow(Session& session, Call call) {
   session.reply(call.id, {{"sandbox", id}});
 }
 
+void sandbox_tie(Session& session, Call call) {
+  Params params(std::move(call.params), "sandbox");
+  const std::string id = params.required_text("sandbox");
+  if (session.services().sandboxes.find(session.caller().uid, id).rights.borrowed)
+    invalid("a borrowed handle cannot be tied to a connection");
+  session.tie(id);
+  session.reply(call.id, Json::object());
+}
+
 void sandbox_stop(Session& session, Call call) {
   Params params(std::move(call.params), "sandbox generation");
   const Handle handle =

@@ -199,7 +199,8 @@ std::uint64_t Session::ask(std::string_view method, Json params, ReplyHandler ha
 }
 
 void Session::tie(const std::string& sandbox) {
-  std::erase_if(tied_, [this](const std::string& id) { return !services_.sandboxes.holds(id); });
+  std::erase_if(tied_,
+                [&](const std::string& id) { return id == sandbox || !services_.sandboxes.holds(id); });
   tied_.push_back(sandbox);
 }
 

@@ -65,7 +65,7 @@ TEST_F(Profiles, NobodyCanUseAnothersSandboxOrArtifact) {
                   refused("NOT_FOUND"));
       for (const char* method : {"file.read", "artifact.publish"})
         EXPECT_THAT(other.call(method, {{"sandbox", id}, {"path", "f"}}), refused("NOT_FOUND"));
-      for (const char* method : {"sandbox.borrow", "sandbox.stop", "sandbox.close"})
+      for (const char* method : {"sandbox.borrow", "sandbox.tie", "sandbox.stop", "sandbox.close"})
         EXPECT_THAT(other.call(method, {{"sandbox", id}}), refused("NOT_FOUND"));
     }
     for (const char* method : {"artifact.read", "artifact.delete"})

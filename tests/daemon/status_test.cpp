@@ -85,7 +85,11 @@ TEST_F(Overview, ASandboxCanBeTiedToItsConnection) {
   {
     Client client({.socket = daemon->socket()});
     client.create_sandbox({.close_on_disconnect = true});
-    EXPECT_EQ(client.status().sandboxes.size(), 2U);
+    Wire other(connect_as(daemon->socket()));
+    EXPECT_EQ(other.call("sandbox.tie", {{"sandbox", create()}}), Json::object());
+    EXPECT_THAT(other.call("sandbox.tie", other.call("sandbox.borrow", {{"sandbox", kept}})),
+                refused("INVALID_REQUEST", "borrowed"));
+    EXPECT_EQ(client.status().sandboxes.size(), 3U);
   }
   EXPECT_TRUE(eventually([this] { return status()["sandboxes"].size() == 1; }));
   EXPECT_EQ(status()["sandboxes"].at(0)["sandbox"], kept);
