@@ -16,6 +16,8 @@ add_executable(pinfold-tests ${sources})
 set_target_properties(pinfold-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(pinfold-tests PRIVATE pinfold_client pinfold_output pinfold_policy_file pinfold_audit pinfold_codeact pinfold_proxy Boost::headers GTest::gmock_main
                       fmt::fmt-header-only nlohmann_json::nlohmann_json rapidcheck pinfold_boost_process)
+# The linker keeps the first copy of each inline function, and the library's JSON code is optimised.
+target_link_options(pinfold-tests PRIVATE $<TARGET_OBJECTS:pinfold_client>)
 target_compile_definitions(pinfold-tests PRIVATE
                            PINFOLD_EXAMPLES="$<TARGET_FILE:codeact-examples>"
                            PINFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}" PINFOLD_IMAGE_DIR="${PROJECT_SOURCE_DIR}/build/images"
