@@ -9,6 +9,7 @@
 #include "supervisor/exec/approvals.hpp"
 #include "supervisor/exec/detached.hpp"
 #include "supervisor/exec/queue.hpp"
+#include "supervisor/heap_trimmer.hpp"
 #include "supervisor/sandboxes/registry.hpp"
 #include "supervisor/sandboxes/stock.hpp"
 #include "supervisor/status/tally.hpp"
@@ -37,6 +38,7 @@ struct Services {
   std::list<Execution*> commands{};
   Tally tally{};
   Detachments detached{};
+  HeapTrimmer heap{};
 };
 
 }  // namespace pinfold::supervisor

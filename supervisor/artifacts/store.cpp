@@ -188,12 +188,13 @@ void ArtifactStore::erase(const std::string& id) {
 void ArtifactStore::sweep() {
   last_sweep_ = loop::Clock::now();
   const std::vector<std::string> names = base::list_folder(folder_.get());
-  const std::map<std::string, Record> known = std::exchange(records_, {});
+  std::map<std::string, Record> known = std::exchange(records_, {});
   for (auto& [owner, share] : shares_) share = {.pending_bytes = share.pending_bytes};
   for (const std::string& name : names) {
     const std::string id = name.substr(0, kIdLength);
     if (!is_id(id) || name != id + ".data") continue;
-    const auto record = known.contains(id) ? known.at(id) : load(id);
+    const auto entry = known.extract(id);  // So that the index is never in memory twice.
+    const auto record = entry ? std::move(entry.mapped()) : load(id);
     if (record && record->artifact.expires_unix > loop::unix_now()) {
       count(*record);
       continue;

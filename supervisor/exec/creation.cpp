@@ -19,8 +19,9 @@ loop::Task<SandboxInfo> Creation::run() {
   co_await get_turn(*plan_.profile);
   throw_if_stopped();
   services_.sandboxes.check_room(requester_.caller().uid, false);
+  // Not make_shared, which would keep its bytes for as long as the registry remembers that it was closed.
   sandbox_ =
-      std::make_shared<Lasting>(services_.helpers, services_.log, id(), plan_, requester_.connection());
+      std::make_unique<Lasting>(services_.helpers, services_.log, id(), plan_, requester_.connection());
   co_await sandbox_->build(services_.helpers, requester_, [this] { return stopped(); });
   throw_if_stopped();
   enrol();

@@ -29,7 +29,9 @@ Job::Job(Services& services, Requester& requester, bool needs_room)
     : services_(services),
       requester_(requester),
       place_(services.queue, requester.caller().uid, requester.load(), requester.request_bytes(),
-             needs_room) {}
+             needs_room) {
+  services.heap.count_call();
+}
 
 void Job::stop(Status status) {
   if (!stopped()) stopped_as_ = status;

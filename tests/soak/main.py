@@ -1,6 +1,7 @@
 """Loads a real daemon, and kills its parts, from a seed. Exits with an assertion if a promise breaks."""
 
 import argparse
+import contextlib
 import json
 import random
 import tempfile
@@ -40,15 +41,21 @@ def check_nothing_left(daemon, docker):
 
 
 def at_rest(daemon):
-    """Once the stock has expired."""
+    """Once the stock has expired, and with no artifacts, as the daemon keeps an index of those."""
+    with contextlib.closing(daemon.connect()) as client:
+        for artifact in client.call("artifact.list")["artifacts"]:
+            client.call("artifact.delete", artifact=artifact["id"])
     until(lambda: children_of(daemon.parts["pinfold-launcher"]), "sandboxes are left")
-    time.sleep(0.5)
+    time.sleep(1.5)
     pids = daemon.parts.values()
     return {
         "descriptors": sum(len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in pids),
         "cgroups": len(daemon.cgroups()),
         "mounts": len(daemon.mounts()),
-        "KiB": sum(int(text_of(f"/proc/{pid}/status").split("RssAnon:")[1].split()[0]) for pid in pids),
+        "KiB": {
+            name: int(text_of(f"/proc/{pid}/status").split("RssAnon:")[1].split()[0])
+            for name, pid in daemon.parts.items()
+        },
     }
 
 
@@ -64,9 +71,9 @@ def load(daemon, options):
         rests.append(at_rest(daemon))
         print(f"{sum(client.counts.total() for client in clients)} commands:", rests[-1], flush=True)
     first, last = rests[0], rests[-1]
-    grown = last.pop("KiB") - first.pop("KiB")
+    grown = sum(last.pop("KiB").values()) - sum(first.pop("KiB").values())
     # AddressSanitizer holds freed memory back.
-    assert grown < 8192 or b"__asan_init" in Path(options.pinfold).read_bytes()
+    assert grown < 1024 or b"__asan_init" in Path(options.pinfold).read_bytes()
     assert last == first
     assert daemon.stop() == 0
     assert text_of(daemon.home / "stderr") == ""
