@@ -65,6 +65,18 @@ TEST_F(Proxy, StartsAtFirstNeedWithNoPrivilege) {
       "000000000000000021");
 }
 
+TEST_F(Proxy, OneThatCannotStartFailsOnlyTheRequestThatNeedsIt) {
+  NEEDS_ROOT();
+  serve(
+      {.uid = kBob, .policy = listing('"' + origin.address() + '"')});  // With its own copy of the programs.
+  const fs::path proxy = daemon->home().path() / "bin/pinfold-proxy";
+  fs::rename(proxy, proxy.parent_path() / "away");
+  EXPECT_THAT(exec("true"), refused("COMMAND_UNAVAILABLE", "the proxy did not start"));
+  EXPECT_THAT(daemon->take_complaints(), HasSubstr("pinfold-proxy"));
+  fs::rename(proxy.parent_path() / "away", proxy);
+  EXPECT_EQ(out(exec("curl -s http://" + origin.address() + "/hello")), "hello\n");
+}
+
 TEST_F(Proxy, AListedNameThatLeadsToLoopbackNeedsItsAddressListedToo) {
   NEEDS_ROOT();
   // The daemon's own /etc/hosts stands in for DNS.
@@ -75,6 +87,8 @@ for also in "" "--allow-host 127.0.0.2:$1"; do $0 run --allow-host "*.origin.tes
                              .env = {"PINFOLD_STATE_DIR=" + (workspace / "state").native()},
                              .cwd = workspace});
   EXPECT_THAT(done.out, ::testing::ContainsRegex("resolves to 127.0.0.2, which is private[^\n]*\nhello\n$"));
+  // A lookup can carry data out, so the first is on record although it led nowhere.
+  EXPECT_EQ(records_in(workspace / "state", "network.open").size(), 2U);
   ASSERT_EQ(origin.requests().size(), 1U);
   EXPECT_EQ(origin.requests()[0]["headers"]["host"][0], fmt::format("a.origin.test:{}", origin.port));
 }
