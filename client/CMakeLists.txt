@@ -8,8 +8,8 @@ add_library(pinfold_cli STATIC cli/approve.cpp cli/options.cpp cli/parser.cpp cl
 target_link_libraries(pinfold_cli PUBLIC pinfold_client pinfold_base fmt::fmt-header-only PRIVATE CLI11::CLI11)
 target_compile_options(pinfold_cli PRIVATE $<$<CONFIG:Release>:-O1>) # Halves CLI11's time in the compiler.
 
-add_executable(pinfold cli/artifact.cpp cli/detached.cpp cli/doctor.cpp cli/main.cpp cli/raw_mode.cpp cli/run.cpp
-               cli/sandbox.cpp cli/serve.cpp cli/status.cpp)
+add_executable(pinfold cli/artifact.cpp cli/detached.cpp cli/doctor.cpp cli/main.cpp cli/outcome.cpp cli/raw_mode.cpp
+               cli/run.cpp cli/sandbox.cpp cli/serve.cpp cli/status.cpp)
 target_link_libraries(pinfold PRIVATE pinfold_cli)
 pinfold_starts_fast(pinfold)
 add_executable(pinfold-codeact codeact/endpoint.cpp codeact/host_tools.cpp codeact/main.cpp codeact/reply.cpp)

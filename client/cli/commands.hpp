@@ -37,8 +37,6 @@ struct ServeOptions {
 };
 
 int run(const ClientOptions& where, RunOptions options);
-/// As a shell would give it. `own_signal` is the one that made us cancel it.
-int exit_code_of(const ExecResult& result, int own_signal = 0);
 int run_detached(const ClientOptions& where, RunOptions options);
 int detached_read(const ClientOptions& where, const std::string& id, ReadOptions options, bool follow);
 int detached_write(const ClientOptions& where, const std::string& id, bool eof);

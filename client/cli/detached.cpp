@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "client/cli/commands.hpp"
+#include "client/cli/outcome.hpp"
 #include "client/cli/terminal.hpp"
 
 namespace pinfold::cli {
@@ -42,7 +43,11 @@ int detached_write(const ClientOptions& where, const std::string& id, bool eof) 
 int detached_wait(const ClientOptions& where, const std::string& id, bool json) {
   Client client(where);
   const ExecResult result = client.attach(id).wait().value();
-  if (json) write_fully(STDOUT_FILENO, result.json + "\n");
+  if (json) {
+    write_fully(STDOUT_FILENO, result.json + "\n");
+  } else {
+    explain(result, "the program");
+  }
   return exit_code_of(result);
 }
 

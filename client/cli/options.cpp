@@ -26,7 +26,8 @@ std::string real_folder(std::string_view path) {
 }  // namespace
 
 void add_client_options(Command app, ClientOptions& where) {
-  app.value("--socket", "PATH", "The daemon's socket [$PINFOLD_SOCKET, a running daemon, else a private one]",
+  app.value("--socket", "PATH",
+            "The daemon's socket [$PINFOLD_SOCKET, yours, the system's; else a private one if that will do]",
             where.socket, as_is);
   app.value("--state-dir", "DIR", "Where a private daemon keeps its log and artifacts", where.state_dir,
             absolute);

@@ -11,16 +11,12 @@
 
 #include "base/error.hpp"
 #include "client/cli/commands.hpp"
+#include "client/cli/outcome.hpp"
 #include "client/cli/raw_mode.hpp"
 #include "client/cli/terminal.hpp"
 
 namespace pinfold::cli {
 namespace {
-
-constexpr int kTimedOut = 124;
-constexpr int kCannotRun = 126;
-constexpr int kNoSuchProgram = 127;
-constexpr int kSignalBase = 128;
 
 /// Shared with threads that may outlive `run`.
 struct Interruption {
@@ -91,38 +87,9 @@ sigset_t blocking(std::initializer_list<int> signals, sigset_t set = {}) {
   return set;
 }
 
-void explain(const NetworkRefusal& refusal) {
-  const auto& [host, port, reason] = refusal;
-  say(fmt::format("the network refused {}: {}", host.empty() ? "a request" : fmt::format("{}:{}", host, port),
-                  reason));
-}
-
-/// What the exit code alone would not tell a person.
-void explain(const ExecResult& result, const ExecRequest& request) {
-  if (result.result) say("result: " + *result.result);
-  if (result.result_error) say(*result.result_error);
-  if (result.context && result.context->lost) say("the context has ended");
-  if (result.status == Status::kStartFailed) {
-    const bool missing = result.os_error == "ENOENT";
-    say(fmt::format("cannot start {}: {}{}",
-                    request.code           ? request.interpreter.value_or("the interpreter")
-                    : request.argv.empty() ? "/bin/sh"
-                                           : request.argv[0],
-                    result.os_error.value_or(""),
-                    missing && result.backend == Backend::kNamespace
-                        ? " (a sandbox sees the system folders, the workspace and each --ro path)"
-                        : ""));
-  } else if (result.status != Status::kExited && result.status != Status::kSignalled) {
-    say(result.body.substr(0, result.body.find('\n')));
-  }
-  for (const NetworkRefusal& refusal : result.network_refusals) explain(refusal);
-  for (const std::string& limit : result.limits_hit)
-    say(fmt::format("the {0} limit was hit (see --{0})", limit == "file_size" ? "file-size" : limit));
-  for (const StreamResult* stream : {&result.stdout_stream, &result.stderr_stream}) {
-    if (stream->artifact)
-      say(fmt::format("{} is saved as artifact {}", stream->artifact->name, stream->artifact->id));
-    if (stream->artifact_error) say("output was not saved whole: " + *stream->artifact_error);
-  }
+std::string program_of(const ExecRequest& request) {
+  if (request.code) return request.interpreter.value_or("the interpreter");
+  return request.argv.empty() ? "/bin/sh" : request.argv[0];
 }
 
 /// One line for all, as the limits usually share their cause.
@@ -138,25 +105,6 @@ void warn(const ExecResult& result) {
 }
 
 }  // namespace
-
-int exit_code_of(const ExecResult& result, int own_signal) {
-  switch (result.status) {
-    case Status::kExited:
-      return result.exit_code.value_or(kOwnFailure);
-    case Status::kSignalled:
-      return kSignalBase + result.signal.value_or(0);
-    case Status::kOutOfMemory:
-      return kSignalBase + SIGKILL;
-    case Status::kTimedOut:
-      return kTimedOut;
-    case Status::kStartFailed:
-      return result.os_error == "ENOENT" ? kNoSuchProgram : kCannotRun;
-    case Status::kCancelled:
-      return own_signal != 0 ? kSignalBase + own_signal : kOwnFailure;
-    default:
-      return kOwnFailure;
-  }
-}
 
 int run(const ClientOptions& where, RunOptions options) {
   ExecRequest& request = options.request;
@@ -199,7 +147,7 @@ int run(const ClientOptions& where, RunOptions options) {
     if (options.json) {
       write_fully(STDOUT_FILENO, result.json + "\n");
     } else {
-      explain(result, request);
+      explain(result, program_of(request));
     }
     return exit_code_of(result, interruption->signal);
   } catch (const base::Failure& failure) {

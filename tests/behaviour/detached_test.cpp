@@ -110,6 +110,13 @@ TEST_F(Detachment, ReachesTheLibraryAndTheCommandLine) {
   EXPECT_EQ(command({"detached", "read", id, "--follow", "--offset", "0"}).out, "ONE TWO");
   EXPECT_EQ(command({"detached", "wait", id}).code, 4);
   EXPECT_EQ(client.attach(id).read({.offset = 4}).bytes, "TWO");
+
+  const std::string doomed =
+      command({"run", "--sandbox", create(), "--detach", "-c", "sleep 100"}).out.substr(0, 32);
+  command({"kill", doomed});
+  const Finished waited = command({"detached", "wait", doomed});
+  EXPECT_EQ(waited.code, 125);
+  EXPECT_THAT(waited.err, HasSubstr("cancelled"));
 }
 
 }  // namespace
