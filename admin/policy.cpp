@@ -38,7 +38,7 @@ std::string words_for(const base::Who& who) {
     const group* found = ::getgrgid(gid);
     names.push_back(found != nullptr ? fmt::format("@{}({})", found->gr_name, gid) : fmt::format("@{}", gid));
   }
-  return names.empty() ? "nobody" : fmt::format("{}", fmt::join(names, ", "));
+  return names.empty() ? "no caller" : fmt::format("{}", fmt::join(names, ", "));
 }
 
 std::string words_for(const Texts& texts) {
@@ -47,6 +47,14 @@ std::string words_for(const Texts& texts) {
 
 std::string words_for(policy::Permission permission) {
   return std::string(policy::kPermissionNames.at(static_cast<std::size_t>(permission)));
+}
+
+std::string widest_network(const policy::Profile& profile) {
+  const Network ceiling = profile.network.ceiling.value();
+  if (ceiling == Network::kAllow) return "the allow-list (" + words_for(profile.allowed_hosts) + ")";
+  const bool native = std::ranges::count(profile.backends, Backend::kNative) > 0 && !profile.beyond_native();
+  if (!native || ceiling == Network::kHost) return std::string(name_of(ceiling));
+  return profile.backends.size() == 1 ? "host" : fmt::format("{}, but host on native", name_of(ceiling));
 }
 
 class Explanation {
@@ -162,8 +170,7 @@ int policy_check(const std::vector<std::string>& paths) {
           base::printable(fmt::format(
               "  {}: for {}; back ends {}; workspaces {}; execute {}; writes {}; network at most {}",
               profile.name, words_for(profile.callers), words_for(backends), words_for(profile.workspaces),
-              words_for(profile.execute), words_for(profile.writes),
-              name_of(profile.network.ceiling.value()))) +
+              words_for(profile.execute), words_for(profile.writes), widest_network(profile))) +
               "\n");
     }
   }

@@ -265,5 +265,20 @@ TEST_F(Profiles, CheckAndExplainNameTheLines) {
               ::testing::ContainsRegex("policy.toml:6: error.*memory.*policy.toml:7: error.*cpus"));
 }
 
+TEST(PolicyCheck, GivesTheWidestNetworkThatAProfileAllows) {
+  const TempDir folder;
+  const std::string file = folder.path() / "policy.toml";
+  for (const auto& [keys, words] : std::map<std::string, std::string>{
+           {"", "none"},
+           {"backends = 'native'", "host"},
+           {"backends = ['native', 'namespace']", "none, but host on native"},
+           {"backends = ['native', 'namespace']\nnetwork = 'none'", "none"},
+           {"network = { allow = ['a.test:1'] }", "the allow-list (a.test:1)"}}) {
+    write_text(file, "[profiles.p]\ncallers = 0\n" + keys);
+    EXPECT_THAT(run({{program(), "policy", "check", file}}).out,
+                HasSubstr("network at most " + words + "\n"));
+  }
+}
+
 }  // namespace
 }  // namespace pinfold::test
