@@ -30,7 +30,10 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/pinfold-config.cmake ${CMAKE_CURRENT_B
 
 install(DIRECTORY ../schema DESTINATION ${data_dir}/pinfold COMPONENT main)
 install(FILES ../README.md TYPE DOC COMPONENT main)
-install(DIRECTORY ../docs ../examples TYPE DOC COMPONENT main PATTERN __pycache__ EXCLUDE)
+# With what the docs link to, less the tests.
+install(DIRECTORY ../docs ../examples ../schema TYPE DOC COMPONENT main PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ../include TYPE DOC COMPONENT main FILES_MATCHING PATTERN *.hpp)
+install(FILES debian/pinfold.service debian/policy.toml DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging/debian COMPONENT main)
 
 find_program(python python3)
 if(python AND NOT CMAKE_CROSSCOMPILING AND NOT PINFOLD_SANITIZE)

@@ -1,4 +1,5 @@
 import gzip
+import re
 import subprocess
 
 import pytest
@@ -28,6 +29,17 @@ def test_a_moved_installation_runs_and_serves_an_outside_program(source, prefix,
     )
     output("ninja", "-C", home / "consumer")
     assert output(home / "consumer/consumer", env=env) == "pinfold\n"
+
+
+def test_the_installed_docs_have_all_that_they_link_to_but_the_tests(prefix):
+    links = [
+        (page, target)
+        for page in (prefix / "share/doc/pinfold").rglob("*.md")
+        for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())
+        if "tests/" not in target
+    ]
+    assert len(links) > 100
+    assert [link for link in links if not (link[0].parent / link[1]).exists()] == []
 
 
 def test_the_man_pages_and_the_completion_have_every_option(prefix):
