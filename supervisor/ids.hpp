@@ -12,6 +12,8 @@
 
 namespace pinfold::supervisor {
 
+inline constexpr std::size_t kIdLength = 32;
+
 /// 128 random bits as 32 lower-case hex digits.
 inline std::string random_id() {
   std::array<std::uint64_t, 2> bits{};

@@ -114,7 +114,8 @@ base::Fd clone_image(const Launch& launch, int users) {
   if (!base::exists_at(AT_FDCWD, path)) {
     throw Failure(Cause::kHost,
                   "the image is not at " + path +
-                      ": unpack a root file system there; `./dev image` makes pinfold-base:local");
+                      ": unpack a root file system there, or name another folder with --image-dir or "
+                      "PINFOLD_IMAGE_DIR; `./dev image` makes pinfold-base:local in build/images");
   }
   base::Fd tree = clone_tree(base::open_resolving(AT_FDCWD, path, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS,
                                                   "open, with no link, the image")

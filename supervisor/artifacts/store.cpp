@@ -22,7 +22,6 @@ using nlohmann::json;
 constexpr int kFormatVersion = 1;
 /// Bounds the time that a sweep takes.
 constexpr std::size_t kMaxArtifacts = 20'000;
-constexpr std::size_t kIdLength = 32;
 
 bool is_id(std::string_view text) {
   return text.size() == kIdLength && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;

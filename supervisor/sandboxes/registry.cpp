@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "base/shares.hpp"
+#include "supervisor/ids.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -43,8 +44,10 @@ void Registry::add(const std::string& id, Handle handle) {
 Handle Registry::find(std::uint32_t owner, const std::string& id) const {
   const auto found = handles_.find(id);
   if (found == handles_.end() || found->second.owner != owner) {
-    throw Error(ErrorCode::kNotFound,
-                fmt::format("you have no sandbox '{:.64}'; it may have been closed or have expired", id));
+    throw Error(
+        ErrorCode::kNotFound,
+        fmt::format("you have no sandbox '{:.64}'; {}", id,
+                    id.size() < kIdLength ? "give its whole id" : "it may have been closed or have expired"));
   }
   return found->second;
 }
