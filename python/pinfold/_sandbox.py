@@ -149,8 +149,12 @@ class AsyncSandbox(Commands):
         return self._make(close_on_disconnect=None).__await__()
 
     async def __aenter__(self) -> AsyncSandbox:
-        if self._tie_on_entry:
-            await self._session.call("sandbox.tie")
+        if self._tie_on_entry and os.getpid() == self._pid:
+            try:
+                await self._session.call("sandbox.tie")
+            except BaseException as error:
+                await self.__aexit__(type(error), error, None)  # Which the `with` will not call.
+                raise
         return await self._make(close_on_disconnect=True)
 
     async def _make(self, close_on_disconnect: bool | None) -> AsyncSandbox:

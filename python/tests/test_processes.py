@@ -74,6 +74,20 @@ def test_a_forked_child_connects_anew_and_leaves_its_parents_things_alone():
     assert output_of(python_argv(source)) == "from the child\n"
 
 
+def test_a_forked_child_that_enters_a_with_leaves_the_sandbox_to_its_parent():
+    source = """
+        import os, sys, pinfold
+        box = pinfold.Sandbox()
+        if os.fork() == 0:
+            with box:
+                sys.exit(box.exec("true").exit_code)
+        assert os.wait()[1] == 0
+        with box:
+            print(box.exec("sleep 0.2").ok)
+    """
+    assert output_of(python_argv(source)) == "True\n"
+
+
 @pytest.mark.parametrize("ending", ["exit", "kill"])
 def test_a_private_daemon_ends_with_its_program_though_a_forked_child_lives(folder, ending):
     source = f"""

@@ -62,7 +62,7 @@ def test_a_killed_program_leaves_only_what_it_meant_to(client, block):
             return (await PinfoldSandboxEnvironment.sample_init("task", None, {{}}))["default"].sandbox
 
         async def main():
-            async with pinfold.AsyncSandbox(close_on_disconnect=False) as kept:
+            with pinfold.Sandbox(close_on_disconnect=False) as kept:
                 {block}:
                     print(kept.id, box.id, flush=True)
                     os.kill(os.getpid(), 9)
