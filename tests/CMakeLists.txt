@@ -24,7 +24,11 @@ target_compile_definitions(pinfold-tests PRIVATE
                            PINFOLD_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" PINFOLD_PROBE="$<TARGET_FILE:probe>")
 target_precompile_headers(pinfold-tests PRIVATE <filesystem> <fmt/format.h> <gmock/gmock.h> <nlohmann/json.hpp>)
 add_dependencies(pinfold-tests pinfold probe codeact-examples)
-gtest_discover_tests(pinfold-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 180)
+set(seconds 180)
+if(PINFOLD_SANITIZE)
+  set(seconds 600) # Nothing is optimised there, and the large files take minutes.
+endif()
+gtest_discover_tests(pinfold-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT ${seconds})
 
 pinfold_has_heavy_headers(pinfold-tests)
 
