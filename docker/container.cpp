@@ -142,6 +142,7 @@ std::string Container::workspace_source(const Spec& spec) const {
     std::string real = base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(folder.get()));
     base::check_shareable(real);
     launcher::check_within_grant(spec.grant, real, true);
+    if (spec.request.lasting) launcher::check_holds_no_key(spec.grant, real);
     std::vector<std::string> special = setup_.shared.hidden_paths;
     std::ranges::copy(launcher::anchored(spec.grant, spec.grant.hidden_paths, real),
                       std::back_inserter(special));

@@ -64,10 +64,11 @@ inline void check_within_grant(const Grant& grant, const std::string& real_path,
 /// For a lasting sandbox: a mask falls off when its file is replaced on the host, as a key is at each
 /// rotation.
 inline void check_holds_no_key(const Grant& grant, const std::string& real_path) {
-  for (const std::string& file : grant.key_files) {
-    if (base::is_within(file, real_path)) {
+  for (const std::string& folder : grant.key_folders) {
+    if (base::is_within(folder, real_path)) {
       throw base::Failure(base::Cause::kDenied,
-                          "a lasting sandbox may not show the folder of a route's secret: move " + file);
+                          "a lasting sandbox may not show " + folder +
+                              ", which holds a route's secret or a link to it: move that");
     }
   }
 }

@@ -44,13 +44,13 @@ struct Grant {
   std::vector<std::string> read_only_paths;
   std::vector<std::string> hidden_paths;
   std::vector<std::string> protected_paths;
-  /// Routes' keys. They are among `hidden_paths` too.
-  std::vector<std::string> key_files;
+  /// Those that hold a route's key, or a link on the way to one.
+  std::vector<std::string> key_folders;
   bool read_only_workspace = false;
   static auto fields(auto& m) {
     return std::tie(m.profile, m.kind, m.callers, m.not_root, m.network, m.other_users, m.ceilings,
                     m.scratch_bytes, m.images, m.workspaces, m.read_only_paths, m.hidden_paths,
-                    m.protected_paths, m.key_files, m.read_only_workspace);
+                    m.protected_paths, m.key_folders, m.read_only_workspace);
   }
 };
 

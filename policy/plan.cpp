@@ -125,12 +125,15 @@ void plan_command(std::optional<double> sandbox_seconds, Plan& plan) {
   plan.timeout = combine_timeouts(profile.timeout_seconds, sandbox_seconds, plan.request.timeout_seconds);
 }
 
-Texts secret_files(const Policy& policy) {
-  Texts files;
+Texts secret_places(const Policy& policy) {
+  Texts places;
   for (const Profile& profile : policy.profiles) {
-    for (const Route& route : profile.routes) files.push_back(route.value_file);
+    for (const Route& route : profile.routes) {
+      places.push_back(route.value_file);
+      std::ranges::copy(route.value_folders, std::back_inserter(places));
+    }
   }
-  return files;
+  return places;
 }
 
 /// Throws unless `now` would allow the sandbox just as it was built.
@@ -154,7 +157,8 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
         after, [&](const std::string& path) { return std::ranges::count(before, path) == 0; });
   };
   if (adds(was.hidden_paths, is.hidden_paths)) deny(is, "hidden_paths", "hides more");
-  if (adds(secret_files(*sandbox.policy), secret_files(*now))) deny(is, "routes", "has a new secret to hide");
+  if (adds(secret_places(*sandbox.policy), secret_places(*now)))
+    deny(is, "routes", "has a new secret to hide");
   if (adds(was.protected_paths, is.protected_paths)) deny(is, "protected_paths", "protects more");
   if (again.limits.file_bytes && !had.file_bytes) deny(is, "file_size", "limits the size of files");
   if (is.writes == Permission::kDeny && was.writes != Permission::kDeny) deny(is, "writes", "denies writes");

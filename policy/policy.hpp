@@ -78,12 +78,15 @@ struct Route {
   std::string header = "Authorization";
   std::string prefix;
   std::string value_file;
+  /// The real folder of `value_file`, and of each link on the way to it. The monitor fills them in.
+  std::vector<std::string> value_folders;
   /// Empty: the system's certificates.
   std::string ca_file;
   /// Holds its local address.
   std::string variable;
   static auto fields(auto& m) {
-    return std::tie(m.name, m.host, m.port, m.path, m.header, m.prefix, m.value_file, m.ca_file, m.variable);
+    return std::tie(m.name, m.host, m.port, m.path, m.header, m.prefix, m.value_file, m.value_folders,
+                    m.ca_file, m.variable);
   }
 };
 

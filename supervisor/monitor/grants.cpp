@@ -27,12 +27,15 @@ launcher::Limits ceilings_of(const policy::Profile& profile, Backend backend,
 
 launcher::Grants grants_of(const policy::Policy& policy, const std::string& policy_path,
                            const launcher::HostReport& host) {
-  std::vector<std::string> keys;
-  for (const policy::Profile& profile : policy.profiles) {
-    for (const policy::Route& route : profile.routes) keys.push_back(real_path(route.value_file));
-  }
-  std::vector<std::string> secret = keys;
+  std::vector<std::string> secret;
+  std::vector<std::string> key_folders;
   if (!policy_path.empty()) secret.push_back(policy_path);
+  for (const policy::Profile& profile : policy.profiles) {
+    for (const policy::Route& route : profile.routes) {
+      secret.push_back(real_path(route.value_file));
+      std::ranges::copy(route.value_folders, std::back_inserter(key_folders));
+    }
+  }
   launcher::Grants grants;
   for (const policy::Profile& profile : policy.profiles) {
     for (const Backend backend : profile.backends) {
@@ -50,7 +53,7 @@ launcher::Grants grants_of(const policy::Policy& policy, const std::string& poli
                         .read_only_paths = profile.real_read_only_paths,
                         .hidden_paths = profile.hidden_paths,
                         .protected_paths = profile.protected_paths,
-                        .key_files = keys,
+                        .key_folders = key_folders,
                         .read_only_workspace = profile.writes == policy::Permission::kDeny});
       std::ranges::copy(secret, std::back_inserter(grants.back().hidden_paths));
     }

@@ -60,6 +60,27 @@ std::string exposure_of(const fs::path& path, int links = 0) {
   return "";
 }
 
+/// Adds the real folder of each link that the kernel would follow on the way to `path`.
+void add_link_folders(const fs::path& path, policy::Texts& folders) {
+  fs::path walked;
+  for (const fs::path& part : path) {
+    std::error_code no_link;
+    const fs::path target = fs::read_symlink(walked /= part, no_link);
+    if (no_link || folders.size() >= kMaxLinks) continue;
+    const fs::path folder = folders.emplace_back(real_path(walked.parent_path()));
+    add_link_folders(folder / target, folders);
+  }
+}
+
+void locate_keys(policy::Policy& policy) {
+  for (policy::Profile& profile : policy.profiles) {
+    for (policy::Route& route : profile.routes) {
+      add_link_folders(route.value_file, route.value_folders);
+      route.value_folders.push_back(fs::path(real_path(route.value_file)).parent_path());
+    }
+  }
+}
+
 }  // namespace
 
 std::string real_path(const std::string& path) {
@@ -86,7 +107,9 @@ PolicyFile read_policy_file(const std::string& path, std::uint32_t owner, bool r
   }
   const std::string text = base::read_all(file.get(), path, kMaxPolicyBytes);
   loaded.parsed = policy::parse_policy(text, this_host(owner));
-  if (loaded.parsed.policy) loaded.parsed.policy->hash = base::sha256_of(text);
+  if (!loaded.parsed.policy) return loaded;
+  loaded.parsed.policy->hash = base::sha256_of(text);
+  locate_keys(*loaded.parsed.policy);
   return loaded;
 }
 

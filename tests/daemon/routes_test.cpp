@@ -71,6 +71,29 @@ TEST_F(Routes, NoLastingSandboxCanSeeASecretReplaced) {
   EXPECT_THAT(exec_in(box, "true").dump(), HasSubstr("a new secret to hide"));
 }
 
+TEST_F(Routes, NoLastingSandboxSeesALinkOnTheWayToASecretOrWhereItLeadsLater) {
+  const TempDir between;
+  const fs::path key = keys.path() / "key";
+  fs::rename(key, keys.path() / "first");
+  fs::create_directory_symlink(keys.path(), between.path() / "back");
+  fs::create_symlink(between.path() / "back/first", key);
+  daemon->reload(routing_to(api, ""));
+  EXPECT_THAT(wire->call("sandbox.create", {{"workspace", between.path()}}),
+              refused("POLICY_DENIED", "a route's secret"));
+
+  const std::string box = create();
+  const auto rotate_to = [&](const fs::path& file, const std::string& comment) {
+    fs::copy_file(key, file);
+    fs::remove(key);
+    fs::create_symlink(file, key);
+    daemon->reload(routing_to(api, "") + comment);
+  };
+  rotate_to(keys.path() / "second", "# 2");
+  EXPECT_THAT(exec_in(box, "true"), has({{"exit_code", 0}}));
+  rotate_to(workspace / "third", "# 3");
+  EXPECT_THAT(exec_in(box, "cat third"), refused("POLICY_DENIED", "a new secret to hide"));
+}
+
 TEST_F(Routes, AConnectionEndsWithItsClient) {
   const std::string box = create();
   exec_in(box, "curl -s -m 1 -H 'Content-Length: 5' -X POST $PINFOLD_ROUTE_MY_API");
