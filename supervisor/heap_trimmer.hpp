@@ -25,7 +25,7 @@ class HeapTrimmer {
     timer_.at(loop::after(kQuietSeconds), [this, seen = calls_] {
       if (calls_ != seen) return trim_when_quiet();
       calls_ = 0;
-      ::malloc_trim(0);
+      (void)::malloc_trim(0);  // It tells only whether there was any to return.
     });
   }
 
