@@ -42,10 +42,11 @@ def check_nothing_left(daemon, docker):
 
 def at_rest(daemon):
     """Once the stock has expired, and with no artifacts, as the daemon keeps an index of those."""
+    until(lambda: children_of(daemon.parts["pinfold-launcher"]), "sandboxes are left")
+    assert not daemon.half_written_artifacts()  # Before the listing, which sweeps them away.
     with contextlib.closing(daemon.connect()) as client:
         for artifact in client.call("artifact.list")["artifacts"]:
             client.call("artifact.delete", artifact=artifact["id"])
-    until(lambda: children_of(daemon.parts["pinfold-launcher"]), "sandboxes are left")
     time.sleep(1.5)
     pids = daemon.parts.values()
     return {
