@@ -7,6 +7,7 @@ import pytest
 from support import PATIENCE, Daemon, python_argv, wait_until
 
 import pinfold
+from pinfold._session import Session
 
 
 def ids(client):
@@ -42,6 +43,22 @@ async def test_a_sandbox_ends_with_its_connection_only_if_asked(twins, client):
     wait_until(lambda: tied.id not in ids(client))
     with pinfold.Sandbox.attach(kept.id) as box:
         assert box.exec("true").ok
+
+
+def test_a_with_that_cannot_tie_its_sandbox_closes_it(client, monkeypatch):
+    box = pinfold.Sandbox(client=client)
+    call = Session.call
+
+    async def failing(self, method, **params):
+        if method == "sandbox.tie":
+            raise pinfold.InvalidRequestError("unknown method")
+        return await call(self, method, **params)
+
+    monkeypatch.setattr(Session, "call", failing)
+    assert box.id in ids(client)
+    with pytest.raises(pinfold.InvalidRequestError), box:
+        pass
+    assert box.id not in ids(client)
 
 
 @pytest.mark.parametrize(
