@@ -59,7 +59,13 @@ add_subdirectory(proxy)
 add_subdirectory(supervisor)
 add_subdirectory(client)
 add_subdirectory(admin)
-add_subdirectory(packaging)
+
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(packaging)
+else()
+  # What a parent project installs and packages is its own choice. It gets this as from find_package.
+  set(pinfold_PROGRAM_DIR ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} CACHE INTERNAL "For ClientOptions::program_dir")
+endif()
 
 if(PINFOLD_TESTS)
   enable_testing()

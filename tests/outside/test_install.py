@@ -9,6 +9,14 @@ def output(*words, **more):
     return subprocess.check_output(words, text=True, **more)
 
 
+def build_consumer(source, home, *options):
+    said = output(
+        "cmake", "-S", source / "tests/outside/consumer", "-B", home / "consumer", "-GNinja", *options
+    )
+    output("ninja", "-C", home / "consumer", "consumer")
+    return said
+
+
 @pytest.fixture
 def prefix(build, home):
     output("cmake", "--install", build, "--prefix", home / "first")
@@ -18,17 +26,20 @@ def prefix(build, home):
 def test_a_moved_installation_runs_and_serves_an_outside_program(source, prefix, home):
     env = {"PATH": f"{prefix}/bin:/usr/bin", "PINFOLD_STATE_DIR": str(home / "state")}
     assert output("pinfold", "run", "--", "hostname", env=env, cwd=home / "workspace") == "pinfold\n"
-    output(
-        "cmake",
-        "-S",
-        source / "tests/outside/consumer",
-        "-B",
-        home / "consumer",
-        "-GNinja",
-        f"-DCMAKE_PREFIX_PATH={prefix}",
-    )
-    output("ninja", "-C", home / "consumer")
+    said = build_consumer(source, home, f"-DCMAKE_PREFIX_PATH={prefix}")
+    assert f"Programs: {prefix}/libexec/pinfold\n" in said
     assert output(home / "consumer/consumer", env=env) == "pinfold\n"
+
+
+def test_a_parent_project_gets_the_library_and_keeps_its_own_packaging(source, build, home):
+    said = build_consumer(source, home, f"-DPINFOLD_SOURCE={source}", "-DCMAKE_BUILD_TYPE=Debug")
+    assert f"Programs: {home}/consumer/pinfold/bin\n" in said
+    assert list((home / "consumer").glob("CPack*")) == []
+    output("cmake", "--install", home / "consumer", "--prefix", home / "installed")
+    assert [path.name for path in (home / "installed").rglob("*")] == ["bin", "consumer"]
+    # The programs that are built already, as building them again takes minutes.
+    env = {"PINFOLD_PROGRAM_DIR": str(build / "bin"), "PINFOLD_STATE_DIR": str(home / "state")}
+    assert output(home / "installed/bin/consumer", env=env) == "pinfold\n"
 
 
 def test_the_installed_docs_have_all_that_they_link_to_but_the_tests(prefix):
