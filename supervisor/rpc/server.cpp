@@ -29,7 +29,7 @@ ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
                   .features = {"exec",      "namespace", "native", "docker",   "live_output", "stdin_open",
                                "artifacts", "sandboxes", "files",  "images",   "policy",      "approvals",
                                "audit",     "code",      "tools",  "contexts", "codeact",     "stock",
-                               "status",    "metrics",   "allow",  "tty",      "detach"},
+                               "status",    "metrics",   "allow",  "tty",      "detach",      "tie"},
                   .cgroup = setup.host.cgroup};
   for (const std::string& gap :
        {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap, setup.state_gap, confinement_gap}) {
