@@ -1,12 +1,5 @@
-// The proxy's own process: its confinement, its bounds, and whom it believes.
-#include <netinet/in.h>
-#include <sys/socket.h>
-
-#include "base/channel.hpp"
-#include "base/codec.hpp"
-#include "base/files.hpp"
+// The proxy's own process: its confinement and its bounds.
 #include "base/peer.hpp"
-#include "proxy/messages.hpp"
 #include "tests/support/daemon.hpp"
 #include "tests/support/origin.hpp"
 
@@ -134,54 +127,38 @@ return (before + dial(TUNNEL).recv(12)).decode())"));
   EXPECT_THAT(exec_in(box, ":"), refused("POLICY_DENIED", "has changed"));
 }
 
-TEST_F(Proxy, HoldsAFaultySupervisorToTheMonitorsGrants) {
-  const Origin other;
-  const auto [monitor, monitors_peer] = base::make_channel();
-  const auto [supervisor, supervisors_peer] = base::make_channel();
-  const Process proxy({.argv = {program("pinfold-proxy")}, .input_fd = monitors_peer.get()});
-  base::send_packet(monitor.get(), base::encode(proxy::Setup{}), {supervisors_peer.get()});
-  const proxy::Grants grants{
-      {.profile = "own", .callers = {.uids = {::geteuid()}}, .allow = {origin.address()}, .idle_ms = 30'000},
-      {.profile = "anothers", .callers = {.uids = {kBob}}, .any_list = true}};
-  base::send_packet(monitor.get(), "+", {base::memory_file(base::encode(grants)).get()});
-
-  const base::Fd listener(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t size = sizeof address;
-  ASSERT_EQ(::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
-  ASSERT_EQ(::listen(listener.get(), 4) +
-                ::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size),
-            0);
-  std::array<int, 2> pair{};
-  ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair.data()), 0);
-  const std::array client{base::Fd(pair[0]), base::Fd(pair[1])};
-  base::Fd reports;
-  const auto is_served = [&, to = supervisor.get()](const std::string& profile, int given_listener,
-                                                    int connection) {
-    auto [ours, theirs] = base::make_channel();
-    const base::Fd terms =
-        base::memory_file(base::encode(proxy::Serve{profile, {origin.address(), other.address()}}));
-    base::send_packet(to, "+", {theirs.get(), terms.get(), given_listener, connection});
-    reports = std::move(ours);
-    return std::holds_alternative<proxy::Serving>(
-        base::decode<proxy::Report>(base::receive_packet(reports.get()).bytes));
+TEST_F(Proxy, LongTransfersShareSixteenPipesAndGiveThemBack) {
+  NEEDS_ROOT();
+  write_text(origin.folder() / "large", noise(3'000'000));
+  fs::copy_file(origin.folder() / "large", workspace / "large");
+  exec("true");
+  const auto pipe_ends = [folder = fmt::format("/proc/{}/fd", daemon->helper("pinfold-proxy"))] {
+    return std::ranges::count_if(fs::directory_iterator(folder), [](const fs::directory_entry& entry) {
+      std::error_code closed;
+      return entry.is_fifo(closed);
+    });
   };
-  // A refusal that cannot be delivered must not hold up what follows it.
-  const auto [unread, full] = base::make_channel();
-  while (::send(full.get(), "+", 1, MSG_DONTWAIT) == 1) {
+  const auto at_rest = pipe_ends();
+  for (int round = 0; round < 2; ++round) {
+    const int running = start(python(R"(
+import http.client
+tunnels = [dial(TUNNEL) for _ in range(20)]
+whole = 0
+for tunnel in tunnels:
+    tunnel.recv(99)
+    tunnel.sendall(b"GET /large HTTP/1.1\r\n\r\n")
+    response = http.client.HTTPResponse(tunnel)
+    response.begin()
+    whole += response.read() == open("large", "rb").read()
+open("ready", "w").close()
+while os.path.exists("ready"): time.sleep(0.01)
+return whole)"));
+    await_ready();
+    EXPECT_EQ(pipe_ends() - at_rest, 2 * 16);
+    fs::remove(workspace / "ready");
+    EXPECT_THAT(wire->wait(running), has({{"result", 20}}));
+    ASSERT_TRUE(eventually([&] { return pipe_ends() == at_rest; }));
   }
-  base::send_packet(supervisor.get(), "+", {full.get()});
-  EXPECT_FALSE(is_served("anothers", listener.get(), client[0].get()));
-  EXPECT_FALSE(is_served("own", client[1].get(), client[0].get()));
-  EXPECT_FALSE(is_served("own", listener.get(), listener.get()));
-  ASSERT_TRUE(is_served("own", listener.get(), client[0].get()));
-  const auto fetch = [&](const Origin& server) {
-    return run({{"/usr/bin/curl", "-s", "-x", fmt::format("127.0.0.1:{}", ntohs(address.sin_port)),
-                 "http://" + server.address() + "/hello"}})
-        .out;
-  };
-  EXPECT_EQ(fetch(origin), "hello\n");
-  EXPECT_THAT(fetch(other), HasSubstr("not on the allow-list"));
 }
 
 }  // namespace

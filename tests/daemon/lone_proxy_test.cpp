@@ -1,0 +1,104 @@
+// The proxy with no daemon round it: the test plays the monitor and the supervisor.
+#include <netinet/in.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include "base/channel.hpp"
+#include "base/codec.hpp"
+#include "base/files.hpp"
+#include "proxy/messages.hpp"
+#include "tests/support/daemon.hpp"
+#include "tests/support/origin.hpp"
+
+namespace pinfold::test {
+namespace {
+
+class LoneProxy : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    auto [monitors_end, monitors_peer] = base::make_channel();
+    auto [supervisors_end, supervisors_peer] = base::make_channel();
+    monitor = std::move(monitors_end);
+    supervisor = std::move(supervisors_end);
+    process.emplace(Launch{.argv = {program("pinfold-proxy")}, .input_fd = monitors_peer.get()});
+    base::send_packet(monitor.get(), base::encode(proxy::Setup{}), {supervisors_peer.get()});
+    const proxy::Grants grants{{.profile = "own",
+                                .callers = {.uids = {::geteuid()}},
+                                .allow = {granted.address()},
+                                .idle_ms = 30'000},
+                               {.profile = "anothers", .callers = {.uids = {kBob}}, .any_list = true}};
+    base::send_packet(monitor.get(), "+", {base::memory_file(base::encode(grants)).get()});
+
+    socklen_t size = sizeof address;
+    ASSERT_EQ(::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
+    ASSERT_EQ(::listen(listener.get(), 4), 0);
+    ASSERT_EQ(::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size), 0);
+    std::array<int, 2> pair{};
+    ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair.data()), 0);
+    client = {base::Fd(pair[0]), base::Fd(pair[1])};
+  }
+
+  /// Asks for a sandbox that may reach both servers. It lasts while its channel is in `sandboxes`.
+  bool is_served(const std::string& profile, int given_listener, int connection) {
+    auto [ours, theirs] = base::make_channel();
+    const base::Fd terms =
+        base::memory_file(base::encode(proxy::Serve{profile, {granted.address(), other.address()}}));
+    base::send_packet(supervisor.get(), "+", {theirs.get(), terms.get(), given_listener, connection});
+    const auto report = base::decode<proxy::Report>(base::receive_packet(ours.get()).bytes);
+    if (const auto* declined = std::get_if<proxy::Declined>(&report)) {
+      refusal = declined->message;
+      return false;
+    }
+    sandboxes.push_back(std::move(ours));
+    return true;
+  }
+
+  Origin granted;
+  Origin other;
+  base::Fd monitor;
+  base::Fd supervisor;
+  std::optional<Process> process;
+  base::Fd listener{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  std::array<base::Fd, 2> client;
+  std::vector<base::Fd> sandboxes;
+  std::string refusal;
+};
+
+TEST_F(LoneProxy, HoldsAFaultySupervisorToTheMonitorsGrants) {
+  // A refusal that cannot be delivered must not hold up what follows it.
+  const auto [unread, full] = base::make_channel();
+  while (::send(full.get(), "+", 1, MSG_DONTWAIT) == 1) {
+  }
+  base::send_packet(supervisor.get(), "+", {full.get()});
+  EXPECT_FALSE(is_served("anothers", listener.get(), client[0].get()));
+  EXPECT_FALSE(is_served("own", client[1].get(), client[0].get()));
+  EXPECT_FALSE(is_served("own", listener.get(), listener.get()));
+  ASSERT_TRUE(is_served("own", listener.get(), client[0].get()));
+  const auto fetch = [&](const Origin& server) {
+    return run({{"/usr/bin/curl", "-s", "-x", fmt::format("127.0.0.1:{}", ntohs(address.sin_port)),
+                 "http://" + server.address() + "/hello"}})
+        .out;
+  };
+  EXPECT_EQ(fetch(granted), "hello\n");
+  EXPECT_THAT(fetch(other), HasSubstr("not on the allow-list"));
+}
+
+TEST_F(LoneProxy, RefusesASandboxPastItsBoundUntilOneEnds) {
+  constexpr std::size_t kBound = 8192;
+  rlimit files{};
+  NEEDS(::getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_max > (2 * kBound) + 100,
+        "two descriptors for each of 8,192 sandboxes");
+  files.rlim_cur = files.rlim_max;
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &files), 0);
+  const auto one_more = [&] { return is_served("own", listener.get(), client[0].get()); };
+  while (sandboxes.size() <= kBound && one_more()) {
+  }
+  EXPECT_EQ(sandboxes.size(), kBound);
+  EXPECT_THAT(refusal, HasSubstr("as many sandboxes as it can"));
+  sandboxes.pop_back();
+  EXPECT_TRUE(eventually(one_more));
+}
+
+}  // namespace
+}  // namespace pinfold::test
