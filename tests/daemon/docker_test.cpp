@@ -137,5 +137,31 @@ TEST_F(Docker, AUsersDaemonRunsTheContainerAsThatUser) {
   EXPECT_THAT(exec("chmod 700 locked"), refused("POLICY_DENIED", "no sandbox may see"));
 }
 
+TEST_F(Docker, AUsersDaemonShowsNoLastingContainerTheFolderOfAKeyThatIsAway) {
+  NEEDS_ROOT();
+  struct stat engine{};
+  NEEDS(::stat("/var/run/docker.sock", &engine) == 0 && engine.st_gid != 0,
+        "a group that may use the engine");
+  const TempDir outer;
+  const fs::path keys = outer.folder("keys", kAlice);
+  write_text(keys / "key", "s3cret");
+  set_owner(keys / "key", kAlice, kAlice, 0600);
+  serve({.uid = kAlice,
+         .groups = {engine.st_gid},
+         .policy = fmt::format(R"([profiles.p]
+callers = "$self"
+backends = "docker"
+execute = "allow"
+workspaces = "/"
+network = {{ allow = [] }}
+routes.api = {{ upstream = "https://127.0.0.2", value_file = "{}/key" }})",
+                               keys.native())},
+        "docker");
+  fs::remove(keys / "key");  // As in the middle of a rotation.
+  EXPECT_THAT(exec({{"command", "true"}, {"workspace", keys}}), has({{"exit_code", 0}}));
+  EXPECT_THAT(wire->call("sandbox.create", request({{"workspace", keys}})),
+              refused("POLICY_DENIED", "a route's secret"));
+}
+
 }  // namespace
 }  // namespace pinfold::test
