@@ -5,6 +5,7 @@
 #include "base/files.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
+#include "isolation/launcher/root.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -34,7 +35,8 @@ base::Fd mount_image(const Launch& launch, int folder, const std::string& image,
   // Put in the upper layer beforehand, these replace whatever the image has there, links included. The name
   // files are then ordinary files, which the sandbox's root can change.
   check(::mkdirat(folder, work.c_str(), 0700), "mkdir", work);
-  for (const char* path : {"", "/dev", "/etc", "/home", "/proc", "/sys", "/tmp", "/var", "/workspace"}) {
+  for (const char* path :
+       {"", "/dev", "/etc", "/home", kHome, "/proc", "/sys", "/tmp", "/var", "/var/tmp", kWorkspace}) {
     check(::mkdirat(folder, (upper + path).c_str(), 0755), "mkdir", path);
     give(upper + path);
   }

@@ -59,6 +59,7 @@ class NewRoot {
     mount(image, std::string(kStaging) + "/image");
     root_ = mount_image(launch_, open_under(root_.get(), kStaging).get(), "image", "scratch");
     attach(root_.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
+    mount_scratch("dev", 0755, 0, "/dev");  // What the image has there would be in the way of our devices.
   }
 
   void add_devices() {
@@ -75,21 +76,15 @@ class NewRoot {
   }
 
   void add_scratch() {
-    const uid_t user = (launch_.shared.privileged ? launch_.first_host_id : 0) + kSandboxId;
-    const auto add = [&](const char* name, mode_t mode, const char* path, std::uint64_t attributes = 0) {
-      check(::mkdirat(scratch_.get(), name, 0), "mkdir", path);
-      check(::fchmodat(scratch_.get(), name, mode, 0), "chmod", path);
-      // Programs that run as the sandbox's root distrust a shared folder that is another user's.
-      const uid_t owner = (mode & S_ISVTX) != 0 && launch_.shared.privileged ? launch_.first_host_id : user;
-      check(::fchownat(scratch_.get(), name, owner, owner, 0), "chown", path);
-      mount(clone_tree(scratch_.get(), name, attributes), path);
-    };
-    add("tmp", 01777, "/tmp");
-    add("var-tmp", 01777, "/var/tmp");
-    add("shm", 01777, "/dev/shm");
-    add("home", 0700, kHome);
-    if (!launch_.request.workspace)
-      add("workspace", 0755, kWorkspace, launch_.grant.read_only_workspace ? kReadOnly : 0);
+    // Programs that run as the sandbox's root distrust a shared folder that is another user's.
+    mount_scratch("tmp", 01777, 0, "/tmp");
+    mount_scratch("var-tmp", 01777, 0, "/var/tmp");
+    mount_scratch("shm", 01777, 0, "/dev/shm");
+    mount_scratch("home", 0700, kSandboxId, kHome);
+    if (!launch_.request.workspace) {
+      mount_scratch("workspace", 0755, kSandboxId, kWorkspace,
+                    launch_.grant.read_only_workspace ? kReadOnly : 0);
+    }
   }
 
   void add_read_only(const HostTree& host, bool in_workspace) {
@@ -201,6 +196,16 @@ class NewRoot {
   /// Attaches `tree`, first making a mount point of the right kind if there is none.
   void mount(const base::Fd& tree, const std::string& path) {
     attach(tree.get(), make_node(path, S_ISDIR(base::status_of(tree.get()).st_mode)).get(), path);
+  }
+
+  /// Mounts a new folder of the scratch space. `user` is the sandbox's id for its owner, if it has several.
+  void mount_scratch(const char* name, mode_t mode, uid_t user, const char* path,
+                     std::uint64_t attributes = 0) {
+    const uid_t owner = launch_.shared.privileged ? launch_.first_host_id + user : kSandboxId;
+    check(::mkdirat(scratch_.get(), name, 0), "mkdir", path);
+    check(::fchmodat(scratch_.get(), name, mode, 0), "chmod", path);
+    check(::fchownat(scratch_.get(), name, owner, owner, 0), "chown", path);
+    mount(clone_tree(scratch_.get(), name, attributes), path);
   }
 
   base::Fd stage_file(const std::string& content) {

@@ -117,5 +117,28 @@ TEST_F(Users, AUsersDaemonRunsAnImageAsItsOneUser) {
               refused("COMMAND_UNAVAILABLE", "as root"));
 }
 
+TEST_F(Users, WhatAnImageHasAtTheSandboxesOwnPlacesGivesWay) {
+  NEEDS_ROOT();
+  for (const uid_t owner : {uid_t{0}, kAlice}) {
+    const TempDir images;
+    const fs::path root = images.folder("exported", owner, 0755);
+    for (const char* folder : {"dev/fd", "dev/zero", "home", "var"}) fs::create_directories(root / folder);
+    for (const char* file : {"dev/console", "dev/ptmx", "dev/pts"}) write_text(root / file, "");
+    for (const char* link :
+         {"dev/null", "dev/shm", "dev/stdin", "home/sandbox", "tmp", "var/tmp", "workspace"})
+      fs::create_symlink("/nowhere", root / link);
+    serve({.uid = owner, .flags = {"--image-dir", images.path()}});
+    const std::string box = create({{"image", "exported"}});
+    for (const char* path :
+         {"/dev/shm/new", "/home/sandbox/new", "/tmp/new", "/var/tmp/new", "/workspace/new"}) {
+      EXPECT_THAT(wire->call("file.write", {{"sandbox", box}, {"path", path}, {"text", "x"}}),
+                  has({{"file_bytes", 1}}))
+          << path;
+    }
+    EXPECT_THAT(wire->call("file.read", {{"sandbox", box}, {"path", "/dev/console"}}),
+                has({{"os_error", "ENOENT"}}));
+  }
+}
+
 }  // namespace
 }  // namespace pinfold::test
