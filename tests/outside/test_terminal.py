@@ -49,19 +49,29 @@ def screen(pinfold, home, ask):
     screen.tmux("kill-server")
 
 
-def test_a_shell_has_job_control_ctrl_c_and_resizes(screen):
+# It starts no child: a Ctrl-Z between a shell's vfork and exec stops only the child, on any terminal.
+JOB = """
+import os, signal, time
+signal.signal(signal.SIGCONT, lambda *_: os.write(1, b"resumed\\n"))
+print("running")
+while True:
+    time.sleep(0.05)
+"""
+
+
+def test_a_shell_has_job_control_ctrl_c_and_resizes(screen, home):
+    (home / "workspace/job.py").write_text(JOB)
     screen.type("pinfold sandbox shell $(pinfold sandbox create); echo code $?", "Enter")
     screen.shows("sandbox@pinfold")
-    screen.type("sh -c 'echo sleep$((1))ng; sleep 100'", "Enter")
-    screen.shows("^sleep1ng")
+    screen.type("/usr/bin/python3 job.py", "Enter")
+    screen.shows("^running")
     screen.type("C-z")
     screen.shows("Stopped")
-    screen.type("fg >/dev/null", "Enter")
+    screen.type("fg", "Enter")
+    screen.shows("^resumed")
     screen.type("C-c")
-    screen.type(
-        "until [ \"$(stty size)\" = '20 70' ]; do sleep 0.1; done; echo resi$((0))zed; kill -9 %1; exit 5",
-        "Enter",
-    )
+    screen.shows(r"^KeyboardInterrupt\s+sandbox@pinfold")
+    screen.type("until [ \"$(stty size)\" = '20 70' ]; do sleep 0.1; done; exit 5", "Enter")
     screen.tmux("resize-window", "-x", "70", "-y", "20")
     screen.shows("^code 5")
     screen.is_restored()
