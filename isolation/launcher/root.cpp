@@ -209,7 +209,8 @@ class NewRoot {
   }
 
   base::Fd stage_file(const std::string& content) {
-    const std::string name = std::string(kStaging).substr(1) + "/" + std::to_string(++staged_);
+    // Not a bare number: an image copied from a running system has those here.
+    const std::string name = std::string(kStaging).substr(1) + "/staged-" + std::to_string(++staged_);
     base::write_all(base::open_at(root_.get(), name, O_WRONLY | O_CREAT | O_EXCL, 0644).get(), content, name);
     return clone_tree(root_.get(), name, kReadOnly);
   }

@@ -122,7 +122,8 @@ TEST_F(Users, WhatAnImageHasAtTheSandboxesOwnPlacesGivesWay) {
   for (const uid_t owner : {uid_t{0}, kAlice}) {
     const TempDir images;
     const fs::path root = images.folder("exported", owner, 0755);
-    for (const char* folder : {"dev/fd", "dev/zero", "home", "var"}) fs::create_directories(root / folder);
+    for (const char* folder : {"dev/fd", "dev/zero", "home", "proc/1", "var"})
+      fs::create_directories(root / folder);
     for (const char* file : {"dev/console", "dev/ptmx", "dev/pts"}) write_text(root / file, "");
     for (const char* link :
          {"dev/null", "dev/shm", "dev/stdin", "home/sandbox", "tmp", "var/tmp", "workspace"})
