@@ -86,6 +86,7 @@ TEST_F(Overview, ASandboxCanBeTiedToItsConnection) {
     Client client({.socket = daemon->socket()});
     client.create_sandbox({.close_on_disconnect = true});
     Wire other(connect_as(daemon->socket()));
+    EXPECT_THAT(other.call("server.info", Json::object())["features"], ::testing::Contains("tie"));
     EXPECT_EQ(other.call("sandbox.tie", {{"sandbox", create()}}), Json::object());
     EXPECT_THAT(other.call("sandbox.tie", other.call("sandbox.borrow", {{"sandbox", kept}})),
                 refused("INVALID_REQUEST", "borrowed"));
