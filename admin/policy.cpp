@@ -91,6 +91,8 @@ class Explanation {
     if (asked_.code)
       add("interpreter", *plan_.request.interpreter,
           fmt::format("interpreters.{}", name_of(*plan_.request.language)), asked_.interpreter.has_value());
+    if (asked_.command) add("shell", *plan_.request.shell, "shell", asked_.shell.has_value());
+    for (const Permit permit : plan_.request.permit) add("permit", name_of(permit), "permits", true);
     if (profile_.concurrency) add("concurrency", std::to_string(*profile_.concurrency), "concurrency");
   }
 

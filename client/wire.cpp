@@ -1,6 +1,11 @@
 #include "client/wire.hpp"
 
+#include <algorithm>
+#include <filesystem>
+
 #include "base/base64.hpp"
+#include "base/files.hpp"
+#include "base/locations.hpp"
 
 namespace pinfold::detail {
 namespace {
@@ -19,6 +24,23 @@ void put(Json& object, const char* key, const std::optional<T>& value) {
   }
 }
 
+/// The daemon knows the homes of accounts, and cannot know that $HOME names another.
+template <class Request>
+std::optional<std::string> shared_home(const Request& request) {
+  const auto named = base::environment_value("HOME");
+  if (!named || (!request.workspace && request.read_only_paths.empty())) return std::nullopt;
+  std::error_code unreachable;
+  const std::string home = std::filesystem::canonical(*named, unreachable);
+  if (unreachable) return std::nullopt;
+  const auto holds_it = [&](const std::string& path) {
+    const std::string folder = std::filesystem::canonical(path, unreachable);
+    return !unreachable && base::is_within(home, folder);
+  };
+  const bool shared =
+      holds_it(request.workspace.value_or("")) || std::ranges::any_of(request.read_only_paths, holds_it);
+  return shared ? std::optional(home) : std::nullopt;
+}
+
 template <class Request>
 void put_sandbox_keys(Json& json, const Request& request) {
   put(json, "backend", request.backend);
@@ -26,6 +48,8 @@ void put_sandbox_keys(Json& json, const Request& request) {
   put(json, "image", request.image);
   put(json, "workspace", request.workspace);
   if (!request.read_only_paths.empty()) json["read_only_paths"] = request.read_only_paths;
+  put(json, "home", request.home ? request.home : shared_home(request));
+  for (const Permit permit : request.permit) json["permit"].push_back(name_of(permit));
   put(json, "network", request.network);
   if (request.network == Network::kAllow || !request.allow_hosts.empty()) {
     if (request.network.value_or(Network::kAllow) != Network::kAllow)
@@ -140,6 +164,7 @@ StreamResult read_stream(const Json& json) {
 Json request_json(const ExecRequest& request) {
   Json json = shared_keys(request);
   put(json, "command", request.command);
+  put(json, "shell", request.shell);
   if (!request.argv.empty()) json["argv"] = request.argv;
   put(json, "code", request.code);
   put(json, "language", request.language);
@@ -199,6 +224,7 @@ Json request_json(const SandboxRequest& request) {
   put_sandbox_keys(json, request);
   put(json, "command_timeout_seconds", request.command_timeout_seconds);
   put(json, "idle_timeout_seconds", request.idle_timeout_seconds);
+  put(json, "shell", request.shell);
   if (request.close_on_disconnect) json["close_on_disconnect"] = true;
   return json;
 }
@@ -239,6 +265,13 @@ ApprovalRequest read_approval(const Json& params) {
   approval.content = bytes_in(params, "base64").value_or("");
   approval.json = params.dump(-1, ' ', true);
   read(params, "command", request.command);
+  read(params, "shell", request.shell);
+  for (const Json& name : member(params, "permit")) {
+    const auto permit = from_name<Permit>(name.get_ref<const std::string&>());
+    // An approver must not be shown less than what is asked for.
+    if (permit) request.permit.push_back(*permit);
+    if (!permit) approval.rule.append(", with the permit " + name.dump());
+  }
   read(params, "argv", request.argv);
   read(params, "code", request.code);
   read(params, "language", request.language);
@@ -293,6 +326,7 @@ ExecResult read_result(const Json& json) {
   read(json, "body", result.body);
   read(json, "artifact", result.artifact);
   read(json, "artifact_error", result.artifact_error);
+  read(json, "notices", result.notices);
   read(json, "limits_hit", result.limits_hit);
   read(json, "warnings", result.warnings);
   read(member(json, "usage"), "cpu_seconds", result.usage.cpu_seconds);

@@ -51,7 +51,9 @@ struct Program {
   /// If not empty, the command may write only to scratch space: Landlock holds it to that, with this filter.
   base::Filter deny_writes;
   std::optional<std::uint64_t> file_bytes;
-  static auto fields(auto& m) { return std::tie(m.argv, m.env, m.deny_writes, m.file_bytes); }
+  /// The first of these that can be run takes the place of `argv[0]`.
+  std::vector<std::string> preferred;
+  static auto fields(auto& m) { return std::tie(m.argv, m.env, m.deny_writes, m.file_bytes, m.preferred); }
 };
 
 struct Size {

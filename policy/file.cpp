@@ -23,6 +23,7 @@ void read_audit(TableReader& table, Audit& audit) {
     if (audit.rotate_bytes < kLeastRotateBytes)
       refuse_value(R"(must be at least 4 KiB: give a unit, as in "64MiB")");
   });
+  table.value("redact_common", [&](const Node& node) { audit.redact_common = flag_of(node); });
   table.list("redact", [&](const Node& node) { (void)Redactor({audit.redact.emplace_back(text_of(node))}); });
 }
 

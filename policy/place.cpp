@@ -148,6 +148,16 @@ void choose_paths(const Profile& profile, Plan& plan) {
   }
 }
 
+void check_permits(Plan& plan) {
+  std::vector<Permit>& permits = plan.request.permit;
+  std::ranges::sort(permits);
+  permits.erase(std::ranges::unique(permits).begin(), permits.end());
+  for (const Permit permit : permits) {
+    if (std::ranges::count(plan.profile->permits, permit) == 0)
+      deny(*plan.profile, "permits", fmt::format("does not allow the permit '{}'", name_of(permit)));
+  }
+}
+
 /// A control that the back end does not have is refused, not ignored.
 void check_supported(const Plan& plan) {
   const auto refuse = [&](std::string_view control) {
@@ -189,6 +199,7 @@ void choose_place(const HostGaps& gaps, Plan& plan) {
                 plan);  // The engine has cgroups of its own.
   choose_image(profile, plan);
   choose_paths(profile, plan);
+  check_permits(plan);
   plan.other_users =
       plan.image && std::ranges::count(profile.other_users, plan.backend) > 0 && gaps.other_users.empty();
   if (plan.request.user && !gaps.other_users.empty())

@@ -23,6 +23,10 @@ Plan plan_sandbox(const Shared& policy, const HostGaps& gaps, const Caller& call
   choose_place(gaps, plan);
   if (plan.backend == Backend::kNative && caller.uid == 0 && !profile.native_root)
     deny(profile, "native_root", "does not allow native commands as root");
+  if (plan.permits(Permit::kSetId) && caller.uid == 0) {
+    throw Error(ErrorCode::kPolicyDenied,
+                "the permit 'set_id' is not for root, whose new files would run as the workspace's owner");
+  }
   return plan;
 }
 
@@ -114,10 +118,26 @@ void choose_interpreter(const Profile& profile, Plan& plan) {
       within_ceiling("max_tool_calls", request.max_tool_calls, profile, "tool_calls", profile.tool_calls);
 }
 
-void plan_command(std::optional<double> sandbox_seconds, Plan& plan) {
+/// `of_sandbox` is the one that a lasting sandbox was made with.
+void choose_shell(const Profile& profile, const std::optional<std::string>& of_sandbox, Plan& plan) {
+  std::optional<std::string>& shell = plan.request.shell;
+  bool automatic = false;
+  for (const auto& named : {shell, of_sandbox, profile.shell}) {
+    if (named && named != kAutoShell) {
+      shell = named;
+      return;
+    }
+    automatic = automatic || named;
+  }
+  shell = automatic ? kAutoShell : kDefaultShell;
+}
+
+void plan_command(std::optional<double> sandbox_seconds, const std::optional<std::string>& sandbox_shell,
+                  Plan& plan) {
   const Profile& profile = *plan.profile;
   check_user(plan);
   if (plan.request.code) choose_interpreter(profile, plan);
+  if (plan.request.command) choose_shell(profile, sandbox_shell, plan);
   choose_permission(profile, plan);
   choose_environment(profile, plan);
   add_default_variables(profile, plan);
@@ -175,7 +195,7 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
 Plan decide(const Shared& policy, const HostGaps& gaps, const Caller& caller, ExecRequest request) {
   validate(request);
   Plan plan = plan_sandbox(policy, gaps, caller, std::move(request));
-  plan_command(std::nullopt, plan);
+  plan_command(std::nullopt, std::nullopt, plan);
   // Its one command is known, so init keeps no more than it needs.
   plan.other_users = plan.request.user.has_value();
   return plan;
@@ -183,7 +203,7 @@ Plan decide(const Shared& policy, const HostGaps& gaps, const Caller& caller, Ex
 
 Plan decide_sandbox(const Shared& policy, const HostGaps& gaps, const Caller& caller,
                     const SandboxRequest& request) {
-  ExecRequest place{.labels = request.labels};
+  ExecRequest place{.labels = request.labels, .shell = request.shell};
   place_of(place) = place_of(request);
   validate_place(place);
   validate_seconds("command_timeout_seconds", request.command_timeout_seconds);
@@ -221,6 +241,7 @@ Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandb
       {"profile", request.profile.has_value()},
       {"image", request.image.has_value()},
       {"workspace", request.workspace.has_value()},
+      {"home", request.home.has_value()},
       {"read_only_paths", !request.read_only_paths.empty()},
       {"network", request.network || !request.allow_hosts.empty()},
       {"limits",
@@ -230,16 +251,23 @@ Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandb
       throw Error(ErrorCode::kInvalidRequest,
                   fmt::format("{} cannot go with sandbox, which has its own", name));
   }
+  for (const Permit permit : request.permit) {
+    if (!sandbox.permits(permit))
+      throw Error(
+          ErrorCode::kInvalidRequest,
+          fmt::format("the sandbox was made without the permit '{}': create one with it", name_of(permit)));
+  }
   if (request.user && rights.borrowed)
     throw Error(ErrorCode::kPolicyDenied, "a borrowed handle cannot name a user");
   Plan plan = decide_use(policy, caller, sandbox);
   plan.request = std::move(request);
   plan.request.workspace = sandbox.request.workspace;
+  plan.request.permit = sandbox.request.permit;
   plan.request.read_only_paths = sandbox.request.read_only_paths;
   plan.request.labels.insert(sandbox.request.labels.begin(), sandbox.request.labels.end());
   if (!plan.request.cwd) plan.request.cwd = rights.cwd;
   if (rights.writes == Writes::kDeny) plan.writes = Writes::kDeny;
-  plan_command(rights.command_timeout_seconds, plan);
+  plan_command(rights.command_timeout_seconds, sandbox.request.shell, plan);
   return plan;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -57,6 +58,7 @@ struct Plan {
   std::vector<std::string> warnings;
 
   [[nodiscard]] Enforced enforced() const { return {network, limits, allow_hosts}; }
+  [[nodiscard]] bool permits(Permit permit) const { return std::ranges::count(request.permit, permit) > 0; }
   [[nodiscard]] Writes effective_writes() const {
     return profile->writes == Permission::kDeny ? Writes::kDeny : writes;
   }
@@ -65,7 +67,7 @@ struct Plan {
 /// The members that describe a sandbox, of an `ExecRequest` or a `SandboxRequest`.
 auto place_of(auto& request) {
   return std::tie(request.backend, request.profile, request.image, request.workspace, request.read_only_paths,
-                  request.network, request.allow_hosts, request.limits);
+                  request.network, request.allow_hosts, request.limits, request.permit, request.home);
 }
 
 /// What a handle on a lasting sandbox allows.

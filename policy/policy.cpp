@@ -72,6 +72,7 @@ Policy built_in_policy(std::uint32_t owner, bool docker_root) {
                   .workspaces = {"/"},
                   .images = {"*"},
                   .network = {Network::kNone, Network::kHost}};
+  for (const std::string_view name : kNames<Permit>) profile.permits.push_back(*from_name<Permit>(name));
   if (docker_root) profile.other_users.push_back(Backend::kDocker);
   profile.timeout_seconds.ceiling = profile.cpus.ceiling = std::nullopt;
   profile.memory_bytes.ceiling = profile.pids.ceiling = std::nullopt;

@@ -15,6 +15,8 @@ template <>
 inline constexpr auto pinfold::base::codec::kLastOf<pinfold::Backend> = pinfold::Backend::kDocker;
 template <>
 inline constexpr auto pinfold::base::codec::kLastOf<pinfold::Network> = pinfold::Network::kAllow;
+template <>
+inline constexpr auto pinfold::base::codec::kLastOf<pinfold::Permit> = pinfold::Permit::kModelKey;
 
 namespace pinfold::policy {
 
@@ -22,6 +24,9 @@ using base::Caller;
 using Texts = std::vector<std::string>;
 
 inline constexpr const char* kDefaultImage = "pinfold-base:local";
+inline constexpr const char* kDefaultShell = "/bin/sh";
+/// As a `shell`: the sandbox's or the profile's if one is named, else bash if it is there, else the default.
+inline constexpr const char* kAutoShell = "auto";
 
 /// From the least strict to the strictest.
 enum class Permission : std::uint8_t { kAllow, kConfirm, kDeny, kLast = kDeny };
@@ -98,8 +103,11 @@ struct Profile {
   /// Where a request with an image may name a `user`. On Docker that means the host's root.
   std::vector<Backend> other_users;
   bool native_root = false;
-  /// Only the built-in policy has this.
   bool confirm_native = false;
+  /// The safe defaults that a request may widen.
+  std::vector<Permit> permits;
+  /// Unset: /bin/sh, or what suits a request for `kAutoShell`.
+  std::optional<std::string> shell;
 
   Permission execute = Permission::kConfirm;
   Permission writes = Permission::kAllow;
@@ -151,9 +159,9 @@ struct Profile {
   std::vector<Named<std::uint32_t>> lines;
 
   static auto fields(auto& m) {
-    return std::tie(m.name, m.callers, m.backends, m.other_users, m.native_root, m.confirm_native, m.execute,
-                    m.writes, m.rules, m.tools, m.tool_calls, m.interpreters, m.preload, m.approvers,
-                    m.approval_seconds, m.workspaces, m.workspace_aliases, m.read_only_paths,
+    return std::tie(m.name, m.callers, m.backends, m.other_users, m.native_root, m.confirm_native, m.permits,
+                    m.shell, m.execute, m.writes, m.rules, m.tools, m.tool_calls, m.interpreters, m.preload,
+                    m.approvers, m.approval_seconds, m.workspaces, m.workspace_aliases, m.read_only_paths,
                     m.real_read_only_paths, m.hidden_paths, m.protected_paths, m.images, m.env, m.network,
                     m.default_hosts, m.allowed_hosts, m.network_idle_seconds, m.routes, m.timeout_seconds,
                     m.cpus, m.memory_bytes, m.pids, m.scratch_bytes, m.file_bytes, m.capture_bytes,
@@ -176,7 +184,9 @@ struct Audit {
   std::uint64_t rotate_bytes = 64 << 20;
   /// RE2 patterns.
   Texts redact;
-  static auto fields(auto& m) { return std::tie(m.sync_each, m.rotate_bytes, m.redact); }
+  /// Also redact the common forms of secrets.
+  bool redact_common = true;
+  static auto fields(auto& m) { return std::tie(m.sync_each, m.rotate_bytes, m.redact, m.redact_common); }
 };
 
 struct Policy {

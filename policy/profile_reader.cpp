@@ -132,6 +132,9 @@ class ProfileReader {
                                                                        : Backend::kDocker;
     });
     table_.value("native_root", [this](const Node& node) { profile_.native_root = flag_of(node); });
+    table_.value("confirm_native", [this](const Node& node) { profile_.confirm_native = flag_of(node); });
+    read_list(table_, "permits", profile_.permits, named_by<Permit>);
+    table_.value("shell", [this](const Node& node) { profile_.shell = path_of(text_of(node)); });
     read_list(table_, "images", profile_.images, pattern_of);
   }
 

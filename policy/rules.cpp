@@ -127,7 +127,13 @@ std::optional<Match> strictest_match(const std::vector<Rule>& rules, const ExecR
   for (const std::string& word : request.argv) bytes += word.size() + 1;
   Matcher matcher(rules, bytes);
   if (request.command) {
-    matcher.in_text(*request.command, 0);
+    const std::string shell = request.shell.value_or(kDefaultShell);
+    const bool readable = shell == kAutoShell || std::ranges::count(kShells, program_name(shell)) > 0;
+    if (readable) {
+      matcher.in_text(*request.command, 0);
+    } else {
+      matcher.in_command({std::nullopt}, 0);  // Text in another language could run anything.
+    }
   } else if (request.code) {
     matcher.in_command({request.interpreter}, 0);
   } else {

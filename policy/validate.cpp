@@ -62,6 +62,7 @@ void check_program(const ExecRequest& request) {
       1)
     invalid("give exactly one of command, argv and code");
   check_code(request);
+  if (request.shell && !request.command) invalid("shell goes only with command");
   if (request.command) check_text("command", *request.command);
   for (std::size_t index = 0; index < request.argv.size(); ++index) {
     check_text(fmt::format("argv[{}]", index), request.argv[index]);
@@ -80,6 +81,7 @@ void check_program(const ExecRequest& request) {
 void check_paths(const ExecRequest& request) {
   if (request.cwd) validate_path("cwd", *request.cwd);
   if (request.workspace) check_host_path("workspace", *request.workspace);
+  if (request.home) check_host_path("home", *request.home);
   std::size_t bytes = 0;
   for (const std::string& path : request.read_only_paths) {
     check_host_path("each of read_only_paths", path);
@@ -152,6 +154,8 @@ void validate_place(const ExecRequest& request) {
   if (request.profile) validate_path("profile", *request.profile);
   if (request.user) validate_path("user", *request.user);
   if (request.user == "") invalid("user is empty");
+  if (request.shell) validate_path("shell", *request.shell);
+  if (request.shell == "") invalid("shell is empty");
   if (request.image && !base::is_image_name(*request.image))
     invalid(fmt::format("'{:.100}' is not an image's name", *request.image));
 }

@@ -63,6 +63,7 @@ std::string describe(const ApprovalRequest& approval) {
   for (const auto& [name, value] : request.labels) rows.add("label", fmt::format("{}={}", name, value));
   rows.add("where", place_of(request));
   for (const std::string& host : request.allow_hosts) rows.add("may reach", host);
+  for (const Permit permit : request.permit) rows.add("PERMIT", name_of(permit));
   rows.add_if("sandbox", request.sandbox);
   rows.add_if("image", request.image);
   rows.add_if("user", request.user);
@@ -89,6 +90,7 @@ std::string describe(const ApprovalRequest& approval) {
     rows.add_if("run by", request.interpreter);
     rows.add("code", *request.code);
   } else {
+    if (request.shell != "/bin/sh") rows.add_if("run by", request.shell);
     rows.add(request.command ? "command" : "argv", request.command.value_or(base::shell_words(request.argv)));
   }
   return rows.text;

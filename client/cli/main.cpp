@@ -207,6 +207,7 @@ class CommandLine {
     add_yes(create);
     create.value("--timeout", "TIME", "The most that one command gets", sandbox_.command_timeout_seconds,
                  base::parse_seconds);
+    create.value("--shell", "PROGRAM", "Runs its commands' text [/bin/sh]", sandbox_.shell, as_is);
     create.value("--idle-timeout", "TIME", "Close it after this long unused [never]",
                  sandbox_.idle_timeout_seconds, base::parse_seconds);
     add(parent, "list", "List yours", [this] { return sandbox_list(daemon()); });

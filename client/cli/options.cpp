@@ -57,6 +57,8 @@ void add_sandbox_options(Command app, Request& request) {
             base::parse_size);
   app.value("--file-size", "SIZE", "The most that one file may hold [no limit]", limits.file_bytes,
             base::parse_size);
+  app.option("--permit", "NAME", "Widen a safe default, such as git or sockets; repeatable",
+             [&](const std::string& text) { request.permit.push_back(named<Permit>(text)); });
   app.option("--label", "NAME=VALUE", "Attach a label; repeatable",
              [&](const std::string& text) { set_pair(request.labels, text, nullptr); });
 }
@@ -65,11 +67,13 @@ template void add_sandbox_options(Command, ExecRequest&);
 template void add_sandbox_options(Command, SandboxRequest&);
 
 void add_exec_options(Command app, ExecRequest& request) {
-  app.option("-c,--command", "SCRIPT", "Run this /bin/sh text in place of a program",
+  app.option("-c,--command", "SCRIPT", "Run this shell text in place of a program",
              [&](const std::string& text) {
                if (request.command) throw base::Failure(base::Cause::kInvalid, "give only one script");
                request.command = text;
              });
+  app.value("--shell", "PROGRAM", "Runs the text of -c; auto is bash where there is one [/bin/sh]",
+            request.shell, as_is);
   app.value("--code", "SOURCE", "Run this Python or JavaScript in place of a program", request.code, as_is);
   app.value("--language", "NAME", "Of --code: python or javascript [python]", request.language,
             [](const std::string& name) {

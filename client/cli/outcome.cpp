@@ -39,6 +39,7 @@ void explain(const ExecResult& result, const std::string& program) {
     say(result.body.substr(0, result.body.find('\n')));
   }
   for (const NetworkRefusal& refusal : result.network_refusals) explain_refusal(refusal);
+  for (const std::string& notice : result.notices) say(notice);
   for (const std::string& limit : result.limits_hit)
     say(fmt::format("the {0} limit was hit (see --{0})", limit == "file_size" ? "file-size" : limit));
   for (const StreamResult* stream : {&result.stdout_stream, &result.stderr_stream}) {

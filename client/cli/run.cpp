@@ -89,7 +89,7 @@ sigset_t blocking(std::initializer_list<int> signals, sigset_t set = {}) {
 
 std::string program_of(const ExecRequest& request) {
   if (request.code) return request.interpreter.value_or("the interpreter");
-  return request.argv.empty() ? "/bin/sh" : request.argv[0];
+  return request.argv.empty() ? request.shell.value_or("the shell") : request.argv[0];
 }
 
 /// One line for all, as the limits usually share their cause.

@@ -97,7 +97,7 @@ class Server {
 int main(int argc, char** argv) {
   using namespace pinfold;
   ClientOptions where;
-  SandboxRequest request;
+  SandboxRequest request{.shell = "auto"};
   bool no_workspace = false;
   bool yes = false;
   const auto serve = [&] {
@@ -114,6 +114,8 @@ int main(int argc, char** argv) {
     cli::add_sandbox_options(app, request);
     app.value("--timeout", "TIME", "The most that one command gets", request.command_timeout_seconds,
               base::parse_seconds);
+    app.value("--shell", "PROGRAM", "Runs commands' text [bash where the sandbox has it]", request.shell,
+              cli::as_is);
     app.flag("--no-workspace", "Work in an empty scratch folder", no_workspace);
     app.flag("-y,--yes", "Confirm whatever the policy asks the caller about", yes);
     return nullptr;

@@ -38,7 +38,8 @@ struct CodeActRequest {
   std::optional<std::string> system_prompt{};
   std::map<Language, std::string> interpreters{};
   /// Where and how the code runs. Only its members from `sandbox` to `env` are used, and `max_tool_calls`,
-  /// `context`, `capture`, `body_limits` and `labels`. With no `sandbox`, one lasts for the loop.
+  /// `context`, `capture`, `body_limits`, `labels`, `permit` and `home`. With no `sandbox`, one lasts for the
+  /// loop.
   ExecRequest place{};
 };
 

@@ -20,6 +20,17 @@ enum class Language : std::uint8_t { kPython, kJavascript };
 
 enum class DeadlineSource : std::uint8_t { kPolicy, kSandbox, kRequest, kDeadlineUnix };
 
+/// Each widens one safe default. docs/defaults.md says what it gives up.
+enum class Permit : std::uint8_t {
+  kGit,
+  kSetId,
+  kSockets,
+  kCredentials,
+  kGroupFiles,
+  kToolsInPlace,
+  kModelKey
+};
+
 enum class Status : std::uint8_t {
   kUnrecognised,  ///< Sent by a newer daemon; `ExecResult::json` has its name.
   kExited,
@@ -77,6 +88,9 @@ constexpr auto names(Stream /*tag*/) { return list("stdout", "stderr"); }
 constexpr auto names(Writes /*tag*/) { return list("allow", "deny"); }
 constexpr auto names(Language /*tag*/) { return list("python", "javascript"); }
 constexpr auto names(DeadlineSource /*tag*/) { return list("policy", "sandbox", "request", "deadline_unix"); }
+constexpr auto names(Permit /*tag*/) {
+  return list("git", "set_id", "sockets", "credentials", "group_files", "tools_in_place", "model_key");
+}
 constexpr auto names(Status /*tag*/) {
   return list("unrecognised", "exited", "signalled", "start_failed", "timed_out", "out_of_memory",
               "cancelled", "environment_interrupted", "outcome_unknown");

@@ -52,7 +52,7 @@ struct Tool {
 };
 
 struct ExecRequest {
-  /// Exactly one of these three: text for /bin/sh, a program and its arguments, or source.
+  /// Exactly one of these three: text for the `shell`, a program and its arguments, or source.
   std::optional<std::string> command{};
   std::vector<std::string> argv{};
   std::optional<std::string> code{};
@@ -108,8 +108,15 @@ struct ExecRequest {
   bool merge_streams = false;
   /// Return the exact bytes beside the text.
   bool exact_bytes = false;
-
   std::map<std::string, std::string> labels{};
+
+  /// The program that runs `command`; or "auto", for bash where the sandbox has it. Unset: the sandbox's,
+  /// else the profile's, else /bin/sh.
+  std::optional<std::string> shell{};
+  /// The safe defaults to widen. With `sandbox`, only those that it was made with.
+  std::vector<Permit> permit{};
+  /// A folder to guard as a home, besides those of accounts. Unset: $HOME, if a shared folder holds that.
+  std::optional<std::string> home{};
 };
 
 /// For a lasting sandbox. The members up to `limits` mean what they do in `ExecRequest`.
@@ -129,6 +136,10 @@ struct SandboxRequest {
   std::map<std::string, std::string> labels{};
   /// Close it when the connection that made it closes, even by a crash.
   bool close_on_disconnect = false;
+  /// These three mean what they do in `ExecRequest`.
+  std::optional<std::string> shell{};
+  std::vector<Permit> permit{};
+  std::optional<std::string> home{};
 };
 
 /// A narrower handle on a sandbox. What is unset stays as the lender has it.

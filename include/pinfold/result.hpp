@@ -131,6 +131,8 @@ struct ExecResult {
   std::optional<ContextInfo> context;
   /// The result as it came over the wire, with any fields that this library does not know.
   std::string json;
+  /// What else the caller should know, such as a git hook that was moved aside. The body has these too.
+  std::vector<std::string> notices;
 };
 
 struct SandboxInfo {
@@ -161,7 +163,7 @@ struct CommandStatus {
 };
 
 struct SandboxStatus {
-  /// Without its labels and its allow-list.
+  /// Its labels and its allow-list are left out only if all sandboxes' together pass 8 MiB.
   SandboxInfo info;
   std::uint32_t caller_uid = 0;
 };

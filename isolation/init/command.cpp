@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <optional>
@@ -143,7 +144,10 @@ bool kill_descendants(int child_signals) { return Tree(0, child_signals).kill(kL
 
 Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const Context& context) {
   Stdio stdio = stdio_of(spawn, fds);
-  const auto program = base::decode<Program>(base::read_all(fds[0].get(), "the program"));
+  auto program = base::decode<Program>(base::read_all(fds[0].get(), "the program"));
+  const auto runs = [](const std::string& path) { return ::access(path.c_str(), X_OK) == 0; };
+  if (const auto found = std::ranges::find_if(program.preferred, runs); found != program.preferred.end())
+    program.argv.at(0) = *found;
   fds.clear();
   std::optional<TemporaryWorkspace> workspace;
   if (spawn.place.temporary_workspace) workspace.emplace();

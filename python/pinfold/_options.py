@@ -67,10 +67,13 @@ class _PlaceOptions(ApprovalOptions, total=False):
     read_only_paths: Sequence[StrPath] | None
     network: str | AllowList | None
     limits: Limits | None
+    permit: Sequence[str] | None
+    home: StrPath | None
     labels: Mapping[str, str] | None
 
 
 class SandboxOptions(_PlaceOptions, total=False):
+    shell: StrPath | None
     command_timeout_seconds: float | None
     idle_timeout_seconds: float | None
     close_on_disconnect: bool | None
@@ -98,6 +101,7 @@ class _ToolOptions(TypedDict, total=False):
 
 
 class DetachOptions(_RunOptions, total=False):
+    shell: StrPath | None
     argv: Sequence[StrPath] | None
     code: str | None
     language: str | None

@@ -143,6 +143,7 @@ class ExecResult(Record):
     enforced: Enforced
     network_refusals: list[NetworkRefusal]
     stock: str | None
+    notices: list[str]
     warnings: list[str]
     result: Any
     result_error: str | None
@@ -197,6 +198,8 @@ class Approval(Record):
     method: str | None
     caller: Any
     command: str | None
+    shell: str | None
+    permit: list[str] | None
     argv: list[str] | None
     code: str | None
     backend: str | None

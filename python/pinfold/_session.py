@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from base64 import b64decode
 from collections.abc import Mapping
 from pathlib import Path
@@ -39,6 +40,8 @@ class Session(NamedTuple):
             params["workspace"] = _absolute(params["workspace"])
         if isinstance(params.get("read_only_paths"), (list, tuple)):
             params["read_only_paths"] = [_absolute(path) for path in params["read_only_paths"]]
+        if home := params.get("home") or _shared_home(params):
+            params["home"] = _absolute(home)
         if method == "codeact.run":
             handlers["model"] = params.pop("model")
         if "tools" in params:
@@ -62,6 +65,18 @@ class Session(NamedTuple):
             whole += b64decode(reply["base64"])
             if reply["eof"] or len(whole) == max_bytes:
                 return bytes(whole)
+
+
+def _shared_home(params: Mapping[str, Any]) -> Path | None:
+    """The daemon knows the homes of accounts, and cannot know that $HOME names another."""
+    read_only = params.get("read_only_paths")
+    shared = [params.get("workspace"), *(read_only if isinstance(read_only, list) else [])]
+    if not any(shared) or not os.environ.get("HOME"):
+        return None
+    home = Path(os.path.realpath(os.environ["HOME"]))
+    # The daemon refuses a path with a NUL, and says so.
+    folders = (os.path.realpath(path) for path in shared if path and "\0" not in path)
+    return home if any(home.is_relative_to(folder) for folder in folders) else None
 
 
 def _absolute(path: Any) -> str:

@@ -46,6 +46,8 @@ Json plan_record(const policy::Caller& caller, const policy::Plan& plan) {
   record["writes"] = name_of(plan.effective_writes());
   put(record, "deadline_unix", request.deadline_unix);
   put(record, "command", request.command);
+  if (request.shell != policy::kDefaultShell) put(record, "shell", request.shell);
+  if (!request.permit.empty()) record["permit"] = permit_names(request.permit);
   if (!request.argv.empty()) record["argv"] = request.argv;
   put(record, "code", request.code);
   if (request.language) record["language"] = name_of(*request.language);
@@ -93,6 +95,7 @@ Json result_record(const ExecResult& result) {
     record["result"] = {{"bytes", result.result->size()}, {"sha256", base::sha256_of(*result.result)}};
   if (result.context) record["context_lost"] = result.context->lost;
   if (!result.limits_hit.empty()) record["limits_hit"] = result.limits_hit;
+  if (!result.notices.empty()) record["notices"] = result.notices;
   put(record["usage"], "cpu_seconds", result.usage.cpu_seconds);
   put(record["usage"], "peak_memory_bytes", result.usage.peak_memory_bytes);
   put_stream(record["stdout"], result.stdout_stream);
@@ -111,16 +114,16 @@ Json refusal_record(const policy::Caller& caller, const policy::Policy& policy, 
 }
 
 Json asked_record(const Json& params) {
-  constexpr auto kTexts =
-      detail::list("command", "code", "language", "interpreter", "context", "task", "backend", "profile",
-                   "image", "workspace", "network", "cwd", "user", "sandbox", "path", "artifact", "approval");
+  constexpr auto kTexts = detail::list("command", "shell", "code", "language", "interpreter", "context",
+                                       "task", "backend", "profile", "image", "workspace", "network", "cwd",
+                                       "user", "sandbox", "path", "artifact", "approval");
   Json record = Json::object();
   if (!params.is_object()) return record;
   for (const auto& [key, value] : params.get_ref<const Json::object_t&>()) {
     const bool flat =
         std::all_of(value.begin(), value.end(), [](const Json& part) { return part.is_string(); });
     if ((value.is_string() && std::ranges::count(kTexts, key) > 0) ||
-        (flat && (value.is_array() ? key == "argv" || key == "read_only_paths"
+        (flat && (value.is_array() ? key == "argv" || key == "read_only_paths" || key == "permit"
                                    : value.is_object() && key == "labels"))) {
       record[key] = value;
     } else if (key == "env" && value.is_object()) {

@@ -18,8 +18,15 @@ constexpr std::size_t kLongestInlineScript = 100'000;
 init::Program program_of(const policy::Plan& plan, const SpawnOptions& options, bool script_on_fd) {
   const ExecRequest& request = plan.request;
   init::Program program{.argv = request.argv, .file_bytes = plan.limits.file_bytes};
-  if (request.command)
-    program.argv = {"/bin/sh", "-c", "--", script_on_fd ? ". /dev/fd/3" : *request.command};
+  if (request.command) {
+    program.argv = {request.shell.value(), "-c", script_on_fd ? ". /dev/fd/3" : *request.command};
+    // Only where the text could pass for an option, as not every shell takes this.
+    if (program.argv[2].find_first_of("-+") == 0) program.argv.insert(program.argv.begin() + 2, "--");
+  }
+  if (request.shell == policy::kAutoShell) {
+    program.argv[0] = policy::kDefaultShell;
+    program.preferred = {"/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"};
+  }
   if (request.code) program.argv = interpreter_argv(*request.language, *request.interpreter, options.preload);
   for (const auto& [name, value] : request.env) program.env.push_back(fmt::format("{}={}", name, value));
   if (plan.writes == Writes::kDeny) program.deny_writes = options.deny_writes;

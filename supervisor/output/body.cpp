@@ -82,6 +82,7 @@ Body render_body(const ExecResult& result, const Captured& out, const Captured& 
   for (const auto& [host, port, reason] : result.network_refusals)
     body.summary += fmt::format("Network refused{}: {}.\n",
                                 host.empty() ? "" : fmt::format(" {}:{}", host, port), plain_text(reason));
+  for (const std::string& notice : result.notices) body.summary += fmt::format("Notice: {}\n", notice);
   add_stream(body, "stdout", result.stdout_stream, out);
   add_stream(body, "stderr", result.stderr_stream, err);
   if (result.result) body.output += fmt::format("result:\n{}\n", plain_text(*result.result));

@@ -37,7 +37,7 @@ Json stream_json(StreamResult stream) {
 }
 
 std::string sandbox_keys_and(std::string_view others) {
-  return fmt::format("backend profile image workspace read_only_paths network limits {}", others);
+  return fmt::format("backend profile image workspace read_only_paths network limits permit home {}", others);
 }
 
 template <class Request>
@@ -48,6 +48,14 @@ void read_sandbox_keys(Params& params, Request& request) {
   request.image = params.text("image");
   request.workspace = params.text("workspace");
   request.read_only_paths = params.texts("read_only_paths").value_or(std::vector<std::string>{});
+  request.home = params.text("home");
+  for (const std::string& name : params.texts("permit").value_or(std::vector<std::string>{})) {
+    const auto permit = from_name<Permit>(name);
+    if (!permit)
+      invalid(
+          fmt::format("permit must list some of {}, not '{:.40}'", fmt::join(kNames<Permit>, ", "), name));
+    request.permit.push_back(*permit);
+  }
   if (params.holds_object("network")) {
     const auto hosts = params.object("network", "allow").texts("allow");
     if (!hosts) invalid("network.allow is missing");
@@ -112,6 +120,12 @@ Json tool_names(const std::vector<Tool>& tools) {
   return names;
 }
 
+Json permit_names(const std::vector<Permit>& permits) {
+  Json names = Json::array();
+  for (const Permit permit : permits) names.push_back(name_of(permit));
+  return names;
+}
+
 Json enforced_json(const Enforced& enforced) {
   Json json = limits_json(enforced.limits);
   json["network"] = name_of(enforced.network);
@@ -120,12 +134,14 @@ Json enforced_json(const Enforced& enforced) {
 }
 
 SandboxRequest read_sandbox_params(Json object) {
-  Params params(std::move(object),
-                sandbox_keys_and("command_timeout_seconds idle_timeout_seconds close_on_disconnect labels"));
+  Params params(
+      std::move(object),
+      sandbox_keys_and("command_timeout_seconds idle_timeout_seconds close_on_disconnect labels shell"));
   SandboxRequest request;
   read_sandbox_keys(params, request);
   request.command_timeout_seconds = params.number("command_timeout_seconds");
   request.idle_timeout_seconds = params.number("idle_timeout_seconds");
+  request.shell = params.text("shell");
   request.close_on_disconnect = params.flag("close_on_disconnect");
   request.labels = params.texts_by_name("labels");
   return request;
@@ -155,12 +171,13 @@ TtySize read_tty_size(Params& params) {
 ExecParams read_exec_params(Json object) {
   Params params(std::move(object),
                 shared_keys_and(
-                    "command argv code language interpreter reset_context stdin stdin_base64 "
+                    "command shell argv code language interpreter reset_context stdin stdin_base64 "
                     "stdin_open tty tty_size timeout_seconds merge_streams exact_bytes live_output detach"));
   auto argv = params.texts("argv");
   if (argv && argv->empty()) invalid("argv is empty: it must name a program");
   ExecRequest request = read_shared_keys(params);
   request.command = params.text("command");
+  request.shell = params.text("shell");
   request.argv = std::move(argv).value_or(std::vector<std::string>{});
   request.code = params.text("code");
   if (const auto name = params.text("language")) {
@@ -220,6 +237,8 @@ Json approval_json(const policy::Plan& plan) {
   }
   return {{"rule", or_null(plan.confirm)},
           {"command", or_null(request.command)},
+          {"shell", or_null(request.shell)},
+          {"permit", permit_names(request.permit)},
           {"argv", request.argv.empty() ? Json() : Json(request.argv)},
           {"code", or_null(request.code)},
           {"language", request.language ? Json(name_of(*request.language)) : Json()},
@@ -278,6 +297,7 @@ Json result_json(ExecResult result) {
   json["network_refusals"] = Json::array();
   for (const auto& [host, port, reason] : result.network_refusals)
     json["network_refusals"].push_back({{"host", host}, {"port", port}, {"reason", reason}});
+  json["notices"] = result.notices;
   json["stock"] = or_null(result.stock);
   json["result_error"] = or_null(result.result_error);
   json["exception"] = json["context"] = nullptr;

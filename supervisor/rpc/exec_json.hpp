@@ -21,6 +21,7 @@ SandboxRequest read_sandbox_params(Json object);
 CodeActRequest read_codeact_params(Json object);
 Json codeact_json(const CodeActResult& result);
 Json tool_names(const std::vector<Tool>& tools);
+Json permit_names(const std::vector<Permit>& permits);
 
 /// The parameters of `approval.request`, less the ids.
 Json approval_json(const policy::Plan& plan);

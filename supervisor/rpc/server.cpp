@@ -24,13 +24,14 @@ constexpr std::size_t kStrangerRecordsAMinute = 60;
 constexpr double kDrainSeconds = 3;
 
 ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
-  ServerInfo info{.version = kVersion,
-                  .protocol = kProtocol,
-                  .features = {"exec",      "namespace", "native", "docker",   "live_output", "stdin_open",
-                               "artifacts", "sandboxes", "files",  "images",   "policy",      "approvals",
-                               "audit",     "code",      "tools",  "contexts", "codeact",     "stock",
-                               "status",    "metrics",   "allow",  "tty",      "detach",      "tie"},
-                  .cgroup = setup.host.cgroup};
+  ServerInfo info{
+      .version = kVersion,
+      .protocol = kProtocol,
+      .features = {"exec",      "namespace", "native",  "docker", "live_output", "stdin_open", "artifacts",
+                   "sandboxes", "files",     "images",  "policy", "approvals",   "audit",      "code",
+                   "tools",     "contexts",  "codeact", "stock",  "status",      "metrics",    "allow",
+                   "tty",       "detach",    "tie",     "shell",  "permit",      "more"},
+      .cgroup = setup.host.cgroup};
   for (const std::string& gap :
        {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap, setup.state_gap, confinement_gap}) {
     if (!gap.empty() && std::ranges::count(info.warnings, gap) == 0) info.warnings.push_back(gap);

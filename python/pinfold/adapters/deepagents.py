@@ -59,6 +59,7 @@ class PinfoldBackend(BaseSandbox):
         try:
             result = await sandbox.exec(
                 command,
+                shell="auto",
                 timeout_seconds=NO_TIMEOUT_SECONDS if timeout == 0 else timeout,
                 merge_streams=True,
                 capture=SMALL_CAPTURE,
