@@ -9,6 +9,7 @@
 #include "base/files.hpp"
 #include "base/units.hpp"
 #include "policy/network_reader.hpp"
+#include "policy/pasted_text.hpp"
 #include "policy/shell.hpp"
 #include "policy/who_reader.hpp"
 
@@ -55,7 +56,7 @@ Permission permission_of(const Node& node) {
 }
 
 std::string pattern_of(const Node& node) {
-  std::string pattern = text_of(node);
+  std::string pattern = as_typed(text_of(node));
   const std::size_t star = pattern.find('*', 1);
   if (pattern.empty() || (star != std::string::npos && star + 1 != pattern.size()) ||
       pattern.find_first_of("?[, \t=") != std::string::npos)
@@ -66,8 +67,8 @@ std::string pattern_of(const Node& node) {
 Texts prefix_of(const Node& node) {
   Texts prefix;
   if (node.is_array()) {
-    for (const Node& word : *node.as_array()) prefix.push_back(text_of(word));
-  } else if (const auto commands = commands_in(text_of(node)); commands.size() == 1) {
+    for (const Node& word : *node.as_array()) prefix.push_back(as_typed(text_of(word)));
+  } else if (const auto commands = commands_in(as_typed(text_of(node))); commands.size() == 1) {
     for (const Word& word : commands[0]) {
       if (!word)
         refuse_value(
@@ -77,6 +78,7 @@ Texts prefix_of(const Node& node) {
   }
   if (prefix.empty() || prefix[0].empty() || prefix[0].find(' ') != std::string::npos)
     refuse_value(R"(must be a program and its first arguments, as "git push" or ["git", "push"])");
+  std::ranges::for_each(prefix, refuse_long_dash);
   return prefix;
 }
 
@@ -209,6 +211,16 @@ class ProfileReader {
     return path;
   }
 
+  /// A file's name can really hold a no-break space, so a path is covered both as it stands and as it looks.
+  void read_covered(std::string_view key, Texts& paths,
+                    const std::function<std::string(const std::string&)>& read) {
+    table_.list(key, [&](const Node& node) {
+      const std::string text = text_of(node);
+      paths.push_back(read(as_typed(text)));
+      if (as_typed(text) != text) paths.push_back(read(text));
+    });
+  }
+
   void read_paths() {
     read_list(table_, "workspaces", profile_.workspaces, [this](const Node& node) {
       const std::string text = text_of(node);
@@ -225,8 +237,8 @@ class ProfileReader {
         refuse_value(fmt::format("may hold {} paths", base::kMaxReadOnlyPaths));
       return path;
     });
-    read_list(table_, "hidden_paths", profile_.hidden_paths, [this](const Node& node) {
-      std::string path = path_of(text_of(node));
+    read_covered("hidden_paths", profile_.hidden_paths, [this](const std::string& text) {
+      std::string path = path_of(text);
       if (!path.starts_with('/')) return path;
       if (base::is_within(path, "/workspace") && !host_.exists("/workspace"))
         refuse_value(
@@ -234,8 +246,8 @@ class ProfileReader {
       base::check_shareable(path);  // Nothing there is masked.
       return host_.real_path(path);
     });
-    read_list(table_, "protected_paths", profile_.protected_paths, [this](const Node& node) {
-      std::string path = path_of(text_of(node));
+    read_covered("protected_paths", profile_.protected_paths, [this](const std::string& text) {
+      std::string path = path_of(text);
       if (path.starts_with('/')) refuse_value(fmt::format("'{}' must be relative to the workspace", path));
       return path;
     });

@@ -27,7 +27,7 @@ Log::Log(base::Fd monitor, base::Fd lock, std::string daemon, std::string gap)
 }
 
 void Log::use(const policy::Audit& settings) {
-  redactor_ = policy::Redactor(settings.redact);
+  redactor_ = policy::Redactor(settings.redact, settings.redact_common);
   sync_each_ = settings.sync_each;
 }
 
@@ -40,7 +40,10 @@ std::string Log::text_of(Json members) const {
   };
   for (const auto& [key, value] : members.items()) {
     if (key == "argv" && value.is_array()) value = redactor_.redact(value.get<std::vector<std::string>>());
-    if (key == "labels") std::for_each(value.begin(), value.end(), redact);
+    if (key == "labels" && value.is_object()) {
+      for (const auto& label : value.items())
+        label.value() = redactor_.redact(label.key(), label.value().get_ref<const std::string&>());
+    }
 
     if (std::ranges::count(kRedacted, key) > 0) redact(value);
   }

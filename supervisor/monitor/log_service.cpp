@@ -56,6 +56,7 @@ base::Fd LogService::make_channel() {
 void LogService::policy_loaded(const policy::Policy& policy, const std::string& path) {
   nlohmann::json members{{"policy", policy.hash}, {"profiles", nlohmann::json::array()}};
   for (const policy::Profile& profile : policy.profiles) members["profiles"].push_back(profile.name);
+  if (!policy.audit.redact_common) members["redact_common"] = false;
   if (!path.empty()) members["path"] = path;
   custodian_.record("policy.load", members_of(members));
   rotate_bytes_ = policy.audit.rotate_bytes;
