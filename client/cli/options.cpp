@@ -1,8 +1,14 @@
 #include "client/cli/options.hpp"
 
+#include <pwd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <filesystem>
 
+#include "base/files.hpp"
 #include "base/hosts.hpp"
+#include "base/locations.hpp"
 #include "base/units.hpp"
 
 namespace pinfold::cli {
@@ -21,6 +27,16 @@ std::string real_folder(std::string_view path) {
   std::error_code unreachable;
   const std::string real = std::filesystem::canonical(path, unreachable);
   return unreachable ? absolute(path) : real;
+}
+
+/// The caller's, and that of whoever owns `folder`, as under sudo.
+std::vector<std::string> likely_homes(const std::string& folder) {
+  std::vector<std::string> homes{"/home", "/root", base::environment_value("HOME").value_or("")};
+  struct stat status{};
+  for (const uid_t uid : {::geteuid(), ::stat(folder.c_str(), &status) == 0 ? status.st_uid : 0}) {
+    if (const passwd* account = ::getpwuid(uid)) homes.emplace_back(account->pw_dir);
+  }
+  return homes;
 }
 
 }  // namespace
@@ -103,7 +119,15 @@ void check_program_given(const ExecRequest& request) {
 void choose_workspace(std::optional<std::string>& workspace, bool none) {
   if (workspace && none)
     throw Error(ErrorCode::kInvalidRequest, "give only one of --workspace and --no-workspace");
-  if (!workspace && !none) workspace = absolute(".");
+  if (workspace || none) return;
+  workspace = absolute(".");
+  for (const std::string& home : likely_homes(*workspace)) {
+    if (!home.starts_with('/') || !base::is_within(real_folder(home), *workspace)) continue;
+    throw Error(ErrorCode::kInvalidRequest,
+                "the current folder, " + *workspace +
+                    ", is a home or holds one, so it is not shared unasked. Change to "
+                    "a project's folder, or pass --workspace DIR or --no-workspace");
+  }
 }
 
 }  // namespace pinfold::cli

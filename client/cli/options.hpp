@@ -17,7 +17,8 @@ void add_exec_options(Command app, ExecRequest& request);
 /// Throws unless something to run was given.
 void check_program_given(const ExecRequest& request);
 
-/// The current folder, unless one was named or `none` is wanted.
+/// The current folder, unless one was named or `none` is wanted. Throws if that would share a home by
+/// accident.
 void choose_workspace(std::optional<std::string>& workspace, bool none);
 
 }  // namespace pinfold::cli
