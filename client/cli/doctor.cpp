@@ -30,6 +30,7 @@ class Doctor {
       examine_isolation();
       examine_workspace();
       examine_limits();
+      examine_artifacts();
     }
     if (runs(Backend::kNative)) {
       examine_limits();
@@ -49,18 +50,38 @@ class Doctor {
   bool probe(std::string_view control, std::string_view success, ExecRequest request, const Verdict& holds) {
     request.backend = backend_;
     if (!request.timeout_seconds) request.timeout_seconds = 20;
+    const std::string subject = fmt::format("{} {}", name_of(backend_), control);
     std::string fault;
     try {
-      // The user asked for these probes, and they are ours, so they need no further confirmation.
-      const ExecResult result = client_.exec(request, {.on_approval = [](const auto&) { return true; }});
+      const ExecResult result = run_unless_barred(request);
       if (!holds(result)) fault = "the probe gave: " + result.body.substr(0, 300);
     } catch (const Error& error) {
+      // What the policy does not allow is the operator's choice, and no fault of the host's.
+      if (error.code() == ErrorCode::kPolicyDenied) {
+        print("skip", subject, error.what());
+        return false;
+      }
       fault = error.what();
     }
-    print(fault.empty() ? "ok" : "FAIL", fmt::format("{} {}", name_of(backend_), control),
-          fault.empty() ? success : fault);
+    print(fault.empty() ? "ok" : "FAIL", subject, fault.empty() ? success : fault);
     healthy_ = healthy_ && fault.empty();
     return fault.empty();
+  }
+
+  /// The user asked for these probes, and they are ours, so they need no further confirmation. A profile's
+  /// approvers are not kept busy with them.
+  ExecResult run_unless_barred(const ExecRequest& request) {
+    try {
+      return client_.exec(request, {.on_approval = [](const auto&) { return true; },
+                                    .on_approval_pending =
+                                        [](const ApprovalRequest& approval) {
+                                          throw Error(ErrorCode::kPolicyDenied,
+                                                      approval.rule + ", by an approver");
+                                        }});
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kUserRejected) throw;
+      throw Error(ErrorCode::kPolicyDenied, error.what());
+    }
   }
 
   static Verdict prints(const std::string& text) {
@@ -124,9 +145,9 @@ class Doctor {
   /// Docker is optional, so its absence is only a warning.
   void examine_docker() {
     try {
-      client_.exec({.argv = {"true"}, .backend = Backend::kDocker});
+      run_unless_barred({.argv = {"true"}, .backend = Backend::kDocker});
     } catch (const Error& error) {
-      return print("warn", "docker", error.what());
+      return print(error.code() == ErrorCode::kPolicyDenied ? "skip" : "warn", "docker", error.what());
     }
     if (!runs(Backend::kDocker)) return;
     examine_isolation();

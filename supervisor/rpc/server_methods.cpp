@@ -33,14 +33,19 @@ void server_status(Session& session, Call call) {
   for (Execution* command : services.commands) {
     if (may_oversee(session, command->owner())) commands.push_back(command->status());
   }
+  constexpr std::size_t kMaxListedBytes = 8 << 20;  // The reply must fit a line.
+  std::size_t listed_bytes = 0;
   Json sandboxes = Json::array();
   for (const Handle* handle : services.sandboxes.all()) {
     if (!may_oversee(session, handle->owner)) continue;
     SandboxInfo info = handle->sandbox->info();
-    // Those of all sandboxes together might not fit a line.
-    info.labels.clear();
-    info.enforced.allow_hosts.clear();
-    sandboxes.emplace_back(sandbox_json(info))["caller_uid"] = handle->owner;
+    for (auto& [name, value] : info.labels) value = services.log.redactor().redact(name, value);
+    Json& entry = sandboxes.emplace_back(sandbox_json(info));
+    entry["caller_uid"] = handle->owner;
+    // Null, unlike an empty list, says that they were left out.
+    if ((listed_bytes += json_bytes(entry)) <= kMaxListedBytes) continue;
+    entry["labels"] = nullptr;
+    if (info.enforced.network == Network::kAllow) entry["enforced"]["allow"] = nullptr;
   }
   session.reply(call.id, {{"commands", std::move(commands)},
                           {"sandboxes", std::move(sandboxes)},
