@@ -8,6 +8,7 @@
 #include <map>
 
 #include "audit/reader.hpp"
+#include "audit/reserve.hpp"
 #include "base/base64.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -97,7 +98,27 @@ OpenFile Custodian::open_newest() {
 }
 
 void Custodian::catch_up(const Lock& held) {
-  if (!writer_.catch_up(held)) mend(held);
+  if (!writer_.catch_up(held)) return mend(held);
+  // Every writer leaves a closed file, and so the log goes on where readers look for it.
+  if (!base::leads_to(folder_.get(), file_name_, writer_.file())) start_next_file(held);
+}
+
+void Custodian::start_next_file(const Lock& held) {
+  writer_.append(held, kCheckpoint, "", "", &*key_);
+  writer_.append(held, kFileClosed, "", "");
+  release_reserve(writer_.file());
+  writer_.sync();
+  mend(held);
+}
+
+std::optional<std::string> Custodian::missing_from(int state_folder) const {
+  if (!base::leads_to(state_folder, kFolder, folder_.get())) return kFolder;
+  if (!base::exists_at(state_folder, kSecretKeyFile)) return kSecretKeyFile;
+  if (!base::leads_to(folder_.get(), kLockFile, writer_.lock_file()))
+    return std::string(kFolder) + "/" + kLockFile;
+  if (!base::leads_to(writers_.get(), daemon_, marker_.get()))
+    return std::string(kFolder) + "/" + kWritersFolder;
+  return std::nullopt;
 }
 
 void Custodian::mend(const Lock& held) {
@@ -133,6 +154,7 @@ void Custodian::mend(const Lock& held) {
     if (!writer_.catch_up(held))
       throw base::Failure(base::Cause::kHost, "the log's newest file cannot be continued");
   }
+  keep_reserve(writer_.file());
   if (torn_bytes > 0) writer_.append(held, "log.torn", "", R"("bytes":)" + std::to_string(torn_bytes));
 }
 
@@ -142,8 +164,11 @@ void Custodian::record(std::string_view type, std::string_view members) {
   writer_.append(held, type, "", members);
 }
 
-void Custodian::note_oldest_open(std::uint64_t seq) const {
+void Custodian::note_oldest_open(std::uint64_t seq) const try {
   base::write_file(writers_.get(), daemon_, file_name_for(seq).substr(0, 12) + "\n");
+} catch (const base::Failure& failure) {
+  // It only saves reading after a crash, so a full disk is no reason to stop.
+  if (failure.os_error() != ENOSPC && failure.os_error() != EDQUOT) throw;
 }
 
 void Custodian::close_calls_of(const std::string& daemon, int marker) {
@@ -196,12 +221,8 @@ void Custodian::sync(std::uint64_t rotate_bytes, std::optional<std::uint64_t> ol
   {
     const Lock held(writer_);
     catch_up(held);
-    if (writer_.file_bytes() >= rotate_bytes) {
-      writer_.append(held, kCheckpoint, "", "", &*key_);
-      writer_.append(held, kFileClosed, "", "");
-      writer_.sync();
-      mend(held);
-    }
+    if (writer_.file_bytes() >= rotate_bytes && has_room_for_another(writer_.file())) start_next_file(held);
+    keep_reserve(writer_.file());
   }
   writer_.sync();
   if (!std::exchange(marker_synced_, true)) check(::fsync(writers_.get()), "sync this daemon's marker");

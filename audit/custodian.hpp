@@ -25,6 +25,8 @@ class Custodian {
   OpenFile open_newest();
 
   void record(std::string_view type, std::string_view members);
+  /// The name of a part of the log that is no longer in that folder, and that cannot be made again.
+  [[nodiscard]] std::optional<std::string> missing_from(int state_folder) const;
   /// Closes what crashed daemons left open.
   void recover();
   /// Also starts a new file if this one has `rotate_bytes`. None of our calls from before `oldest_open` is
@@ -40,6 +42,7 @@ class Custodian {
 
   void load_key(int state_folder);
   void catch_up(const Lock& held);
+  void start_next_file(const Lock& held);
   void mend(const Lock& held);
   [[nodiscard]] OpenFile open_file(const std::string& name) const;
   void close_calls_of(const std::string& daemon, int marker);

@@ -44,6 +44,10 @@ class Writer {
               const Key* key = nullptr);
   void sync() const;
 
+  /// Whether the file has been touched other than by a write, as a rename does.
+  [[nodiscard]] bool may_have_moved() const;
+  [[nodiscard]] int file() const { return file_.append.get(); }
+  [[nodiscard]] int lock_file() const { return lock_.get(); }
   [[nodiscard]] const Head& head() const { return head_; }
   [[nodiscard]] const std::string& last_type() const { return last_type_; }
   [[nodiscard]] std::uint64_t file_bytes() const { return size_; }

@@ -16,7 +16,7 @@ struct SecretForm {
   std::string hints;
   std::string pattern;
   std::vector<std::string> split_hints = base::split(hints, ' ');
-  std::unique_ptr<re2::RE2> compiled{};
+  std::shared_ptr<const re2::RE2> compiled{};
 };
 
 std::vector<SecretForm> secret_forms() {
@@ -26,7 +26,8 @@ std::vector<SecretForm> secret_forms() {
       R"(|(?:api|access|account|secret|private|auth|license|encryption)[_-]?key)|[A-Z]_KEY))";
   const std::string name_hints = "pass secret token credentials pwd auth key";
   // A variable or a command in a value's place is no secret, and a reviewer needs to see it.
-  const std::string quoted = R"re(\\?"([^"\\$`\n](?:[^"\\$`\n]|\\[^\n]|\$+[^("$`\n])*)|'([^'\n]+))re";
+  const std::string quoted =
+      R"re(\\?"([^\s"\\$`;|&)](?:[^"\\$`\n]|\\[^\n]|\$+[^("$`\n])*)|'([^\s';|&)][^'\n]*))re";
   const std::string bare_letter = R"re([^\s"'`&;|<>()\\])re";
   const std::string bare = R"re(([^\s"'`&;|<>()\\$={\[-])re" + bare_letter + "*)";
   const std::string value = "(?:" + quoted + "|" + bare + ")";
@@ -74,7 +75,7 @@ std::vector<const re2::RE2*> common_secret_patterns(std::string_view text) {
   std::vector<const re2::RE2*> patterns;
   for (SecretForm& form : forms) {
     if (std::ranges::none_of(form.split_hints, is_there)) continue;
-    if (!form.compiled) form.compiled = std::make_unique<re2::RE2>(form.pattern, re2::RE2::Latin1);
+    if (!form.compiled) form.compiled = std::make_shared<re2::RE2>(form.pattern, re2::RE2::Latin1);
     patterns.push_back(form.compiled.get());
   }
   return patterns;

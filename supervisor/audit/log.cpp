@@ -78,13 +78,16 @@ std::optional<std::string> Log::note(std::string_view type, std::string_view id,
   }
 }
 
+bool Log::catch_up() try {
+  write_held();
+  return true;
+} catch (const base::Failure&) {
+  return false;
+}
+
 void Log::retry_later() {
   retry_.at(loop::after(1), [this] {
-    try {
-      write_held();
-    } catch (const base::Failure&) {
-      retry_later();
-    }
+    if (!catch_up()) retry_later();
   });
 }
 
@@ -106,6 +109,7 @@ bool Log::try_append(std::string_view type, std::string_view id, std::string_vie
 
 void Log::write(std::string_view type, std::string_view id, std::string_view members) {
   if (!gap_.empty()) throw base::Failure(base::Cause::kHost, gap_);
+  if (writer_.may_have_moved()) reopen();
   // More than once, as another daemon may close the file that we have just been given.
   for (int tries = 0; !try_append(type, id, members); ++tries) {
     if (tries == 8) throw base::Failure(base::Cause::kHost, "the log's newest file cannot be continued");

@@ -31,6 +31,8 @@ class Log {
   /// the cause is returned.
   std::optional<std::string> note(std::string_view type, std::string_view id, const Members& members);
 
+  /// Writes the records that are held. False if it still cannot.
+  bool catch_up();
   /// Before the process exits.
   void finish();
 
