@@ -52,7 +52,12 @@ Listener::Listener(std::string path) : path_(std::move(path)), socket_(new_socke
 
 Listener::~Listener() {
   struct stat ours{};
-  if (::fstat(file_.get(), &ours) == 0 && ours.st_nlink > 0) ::unlink(path_.c_str());
+  struct stat there{};
+  if (::fstat(file_.get(), &ours) == 0 && ::stat(path_.c_str(), &there) == 0 && ours.st_dev == there.st_dev &&
+      ours.st_ino == there.st_ino)
+    ::unlink(path_.c_str());
 }
+
+bool Listener::is_in_place() const { return base::leads_to(AT_FDCWD, path_, file_.get()); }
 
 }  // namespace pinfold::monitor

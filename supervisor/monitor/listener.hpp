@@ -19,6 +19,7 @@ class Listener {
 
   /// For the supervisor. The monitor keeps no copy.
   base::Fd take() { return std::move(socket_); }
+  [[nodiscard]] bool is_in_place() const;
 
  private:
   std::string path_;

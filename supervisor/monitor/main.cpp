@@ -30,6 +30,8 @@ namespace {
 
 /// For the supervisor to interrupt its commands and record their results.
 constexpr std::chrono::seconds kDrainTime(4);
+/// How often an idle daemon looks whether its socket and state are still in place.
+constexpr int kLookMs = 1000;
 
 struct LoadedPolicy {
   policy::Policy policy;
@@ -48,6 +50,13 @@ LoadedPolicy load_policy(const Options& options) {
   if (!file.parsed.policy)
     throw base::Failure(base::Cause::kInvalid, "the policy has errors: see `pinfold policy check`");
   return {std::move(*file.parsed.policy), file.real_path};
+}
+
+base::Fd open_program_for_all(const std::string& path) {
+  base::Fd program = base::open_at(AT_FDCWD, path, O_PATH);
+  if (::geteuid() == 0 && (~base::status_of(program.get()).st_mode & (S_IROTH | S_IXOTH)) != 0)
+    throw base::Failure(base::Cause::kHost, "a sandbox's user must be able to run it: chmod 755 " + path);
+  return program;
 }
 
 template <class Message>
@@ -72,8 +81,9 @@ class Monitor {
   }
 
   int run() {
-    while (wait(-1, true)) {
-    }
+    bool in_place = true;
+    // A private daemon has no socket, and so nobody to fail but through a request, which wakes it.
+    while (in_place && wait(listener_ ? kLookMs : -1, true)) in_place = is_in_place();
     supervisor_.hang_up();
     const auto end = std::chrono::steady_clock::now() + kDrainTime;
     while (std::chrono::steady_clock::now() < end && wait(100, false)) {
@@ -82,11 +92,21 @@ class Monitor {
     const bool supervisor_well = supervisor_.stop();
     const bool broker_well = broker_.stop();
     const bool launcher_well = launcher_.stop();
-    return proxy_.stop() && supervisor_well && broker_well && launcher_well ? 0 : 1;
+    return proxy_.stop() && supervisor_well && broker_well && launcher_well && in_place ? 0 : 1;
   }
 
  private:
   [[nodiscard]] uid_t supervisor_uid() const { return account_ ? account_->uid : ::geteuid(); }
+
+  /// A daemon that nobody can reach, or whose log nobody can find, must not go on as if all were well.
+  [[nodiscard]] bool is_in_place() const {
+    const auto missing =
+        listener_ && !listener_->is_in_place() ? options_.socket : missing_part(state_, options_.state_dir);
+    if (missing)
+      base::complain(*missing +
+                     " has been deleted, moved or replaced, so the daemon is stopping. Start it again");
+    return !missing;
+  }
 
   void set_up_sandbox_makers(const base::Fd& launchers_end, const base::Fd& brokers_end) {
     launcher::Setup shared{.socket_path = options_.socket,
@@ -97,11 +117,10 @@ class Monitor {
                            .supervisor_uid = supervisor_uid()};
     if (options_.is_private()) shared.daemon_pids.push_back(::getppid());
     const std::string init_path = base::own_program_dir() + "/pinfold-init";
-    const base::Fd init = base::open_at(AT_FDCWD, init_path, O_PATH);
-    if (::geteuid() == 0 && (~base::status_of(init.get()).st_mode & (S_IROTH | S_IXOTH)) != 0)
-      throw base::Failure(base::Cause::kHost,
-                          "a sandbox's user must be able to run init: chmod 755 " + init_path);
-    base::send_packet(launcher_.channel(), base::encode(shared), {launchers_end.get(), init.get()});
+    const base::Fd init = open_program_for_all(init_path);
+    const base::Fd guard = open_program_for_all(base::own_program_dir() + "/pinfold-guard");
+    base::send_packet(launcher_.channel(), base::encode(shared),
+                      {launchers_end.get(), init.get(), guard.get()});
     const base::Packet report = base::receive_packet(launcher_.channel());
     if (report.transfer != base::Transfer::kDone)
       throw base::Failure(base::Cause::kHost, "the launcher did not start");
@@ -122,9 +141,9 @@ class Monitor {
                             .host = host_,
                             .state_gap = state_.gap};
     const base::Fd clients = listener_ ? listener_->take() : base::Fd(STDIN_FILENO);
-    const base::Fd artifacts = std::move(state_.artifacts);
     const base::Fd to_proxy = proxy_.prepare({options_.socket, supervisor_uid()});
-    std::vector<int> fds{clients.get(), to_launcher.get(), to_broker.get(), artifacts.get(), to_proxy.get()};
+    std::vector<int> fds{clients.get(), to_launcher.get(), to_broker.get(), state_.artifacts.get(),
+                         to_proxy.get()};
     const base::Fd log_channel = state_.log ? state_.log->make_channel() : base::Fd();
     const base::Fd log_lock = state_.log ? state_.log->custodian().open_lock() : base::Fd();
     if (state_.log) {
@@ -180,7 +199,9 @@ class Monitor {
                                    if_serving(stop_signals_.get()),
                                    if_serving(launcher_.pidfd()),
                                    if_serving(broker_.pidfd())}};
-    ::poll(watched.data(), watched.size(), most_ms < 0 && log != nullptr ? log->patience_ms() : most_ms);
+    const int log_ms = log != nullptr ? log->patience_ms() : -1;
+    ::poll(watched.data(), watched.size(),
+           log_ms >= 0 && (most_ms < 0 || log_ms < most_ms) ? log_ms : most_ms);
     if (watched[0].revents != 0) log->answer();
     if (log != nullptr) log->tick();
     if (watched[1].revents != 0) {

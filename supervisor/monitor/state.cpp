@@ -77,6 +77,14 @@ State open_state(const Options& options, const std::optional<supervisor::Account
   }
 }
 
+std::optional<std::string> missing_part(const State& state, const std::string& path) {
+  if (!state.log) return std::nullopt;
+  if (!base::leads_to(AT_FDCWD, path, state.lock.get())) return path;
+  if (!base::leads_to(state.lock.get(), "artifacts", state.artifacts.get())) return path + "/artifacts";
+  const auto name = state.log->custodian().missing_from(state.lock.get());
+  return name ? std::optional(path + "/" + *name) : std::nullopt;
+}
+
 void make_folders(const std::string& path, mode_t mode) {
   const std::vector<std::string> names = base::split(path, '/');
   std::string made;

@@ -27,6 +27,9 @@ std::optional<supervisor::Account> supervisor_account();
 
 State open_state(const Options& options, const std::optional<supervisor::Account>& account);
 
+/// The path of a part of the state that has been deleted or moved since it was opened at `path`, if any has.
+std::optional<std::string> missing_part(const State& state, const std::string& path);
+
 /// `mkdir -p`, with `mode` for the last folder only.
 void make_folders(const std::string& path, mode_t mode);
 
