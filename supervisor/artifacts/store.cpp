@@ -30,10 +30,13 @@ bool is_id(std::string_view text) {
 }  // namespace
 
 ArtifactStore::Writer::Writer(ArtifactStore& store, std::uint32_t owner, std::string name,
-                              std::string media_type)
-    : store_(store), owner_(owner), artifact_{.name = std::move(name), .media_type = std::move(media_type)} {
+                              std::string media_type, bool automatic)
+    : store_(store),
+      owner_(owner),
+      automatic_(automatic),
+      artifact_{.name = std::move(name), .media_type = std::move(media_type)} {
   if (!store_.gap_.empty()) throw base::Failure(base::Cause::kHost, store_.gap_);
-  store_.require_room(owner_, 0);
+  store_.require_room(owner_, 0, automatic_);
   // The lock tells a sweep that the writer lives. Another daemon's sweep may get in before it is taken.
   do {
     artifact_.id = random_id();
@@ -48,7 +51,7 @@ ArtifactStore::Writer::~Writer() {
 }
 
 void ArtifactStore::Writer::append(std::string_view bytes) {
-  store_.require_room(owner_, bytes.size());
+  store_.require_room(owner_, bytes.size(), automatic_);
   while (!bytes.empty()) {
     const auto count = static_cast<std::size_t>(
         check(::write(file_.get(), bytes.data(), bytes.size()), "write the artifact"));
@@ -66,7 +69,8 @@ Artifact ArtifactStore::Writer::commit() {
   const json record{{"version", kFormatVersion},  {"owner_uid", owner_},
                     {"name", artifact_.name},     {"bytes", artifact_.bytes},
                     {"sha256", artifact_.sha256}, {"media_type", artifact_.media_type},
-                    {"created_unix", now},        {"expires_unix", artifact_.expires_unix}};
+                    {"created_unix", now},        {"expires_unix", artifact_.expires_unix},
+                    {"automatic", automatic_}};
   const int folder = store_.folder_.get();
   const std::string draft = artifact_.id + ".draft";
   base::write_all(base::open_at(folder, draft, O_WRONLY | O_CREAT | O_EXCL, 0600).get(), record.dump() + "\n",
@@ -74,7 +78,7 @@ Artifact ArtifactStore::Writer::commit() {
   check(::renameat(folder, draft.c_str(), folder, (artifact_.id + ".json").c_str()), "commit the artifact");
   committed_ = true;
   store_.shares_[owner_].pending_bytes -= artifact_.bytes;
-  store_.count({artifact_, owner_});
+  store_.count({artifact_, owner_, automatic_});
   return artifact_;
 }
 
@@ -98,7 +102,8 @@ std::optional<ArtifactStore::Record> ArtifactStore::load(const std::string& id) 
                    .name = record.at("name"),
                    .media_type = record.at("media_type"),
                    .expires_unix = record.at("expires_unix")},
-                  record.at("owner_uid")};
+                  record.at("owner_uid"),
+                  record.value("automatic", false)};
   } catch (const json::exception&) {
     return std::nullopt;
   }
@@ -148,6 +153,9 @@ void ArtifactStore::count(const Record& record) {
   records_[record.artifact.id] = record;
   shares_[record.owner].stored_bytes += record.artifact.bytes;
   ++shares_[record.owner].artifacts;
+  if (!record.automatic) return;
+  shares_[record.owner].automatic_bytes += record.artifact.bytes;
+  shares_[record.owner].automatic.emplace(record.artifact.expires_unix, record.artifact.id);
 }
 
 std::uint64_t ArtifactStore::used_bytes() const {
@@ -156,16 +164,34 @@ std::uint64_t ArtifactStore::used_bytes() const {
   return used;
 }
 
-bool ArtifactStore::has_room(std::uint32_t owner, std::uint64_t bytes) {
+bool ArtifactStore::has_room(std::uint32_t owner, std::uint64_t bytes, bool automatic,
+                             bool without_own_automatic) {
   const Share& own = shares_[owner];
-  return base::has_share(own.stored_bytes + own.pending_bytes, used_bytes(), quota_, bytes) &&
-         base::has_share(own.artifacts, records_.size(), kMaxArtifacts);
+  const std::uint64_t freed = without_own_automatic ? own.automatic_bytes : 0;
+  const std::size_t gone = without_own_automatic ? own.automatic.size() : 0;
+  std::uint64_t all_bytes = 0;
+  std::size_t all = 0;
+  for (const auto& [user, share] : shares_) {
+    all_bytes += share.automatic_bytes;
+    all += share.automatic.size();
+  }
+  // Automatic ones get half, so that nobody's can stand in the way of another's published file.
+  const bool within_half =
+      base::has_share(own.automatic_bytes - freed, all_bytes - freed, quota_ / 2, bytes) &&
+      base::has_share(own.automatic.size() - gone, all - gone, kMaxArtifacts / 2);
+  return (!automatic || within_half) &&
+         base::has_share(own.stored_bytes + own.pending_bytes - freed, used_bytes() - freed, quota_, bytes) &&
+         base::has_share(own.artifacts - gone, records_.size() - gone, kMaxArtifacts);
 }
 
-/// Nothing is evicted to make room: an artifact that was promised stays until it expires.
-void ArtifactStore::require_room(std::uint32_t owner, std::uint64_t bytes) {
-  if (!last_sweep_ || (!has_room(owner, bytes) && *last_sweep_ < loop::after(-1))) sweep();
-  if (has_room(owner, bytes)) return;
+/// An artifact that was asked for stays until it expires. The owner's automatic ones go, oldest first, if
+/// that makes the room.
+void ArtifactStore::require_room(std::uint32_t owner, std::uint64_t bytes, bool automatic) {
+  if (!last_sweep_ || (!has_room(owner, bytes, automatic, true) && *last_sweep_ < loop::after(-1))) sweep();
+  if (has_room(owner, bytes, automatic, true)) {
+    while (!has_room(owner, bytes, automatic)) erase(std::string(shares_[owner].automatic.begin()->second));
+    return;
+  }
   throw base::Failure(
       base::Cause::kHost,
       fmt::format(
@@ -181,6 +207,8 @@ void ArtifactStore::erase(const std::string& id) {
     Share& share = shares_[known.mapped().owner];
     share.stored_bytes -= known.mapped().artifact.bytes;
     --share.artifacts;
+    if (share.automatic.erase({known.mapped().artifact.expires_unix, id}) > 0)
+      share.automatic_bytes -= known.mapped().artifact.bytes;
   }
 }
 

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,7 +26,9 @@ class ArtifactStore {
   /// An artifact in the making, which nobody can see. Unless committed, it leaves nothing behind.
   class Writer {
    public:
-    Writer(ArtifactStore& store, std::uint32_t owner, std::string name, std::string media_type);
+    /// One that is `automatic` was not asked for, and gives way to its owner's later ones.
+    Writer(ArtifactStore& store, std::uint32_t owner, std::string name, std::string media_type,
+           bool automatic = false);
     Writer(const Writer&) = delete;
     Writer& operator=(const Writer&) = delete;
     ~Writer();
@@ -38,6 +41,7 @@ class ArtifactStore {
    private:
     ArtifactStore& store_;
     std::uint32_t owner_;
+    bool automatic_;
     Artifact artifact_;
     base::Fd file_;
     base::Sha256 hash_;
@@ -64,19 +68,23 @@ class ArtifactStore {
   struct Record {
     Artifact artifact;
     std::uint32_t owner = 0;
+    bool automatic = false;
   };
 
   struct Share {
     std::uint64_t stored_bytes = 0;
     std::uint64_t pending_bytes = 0;
     std::size_t artifacts = 0;
+    /// The part of those that is automatic; and their ids, oldest first.
+    std::uint64_t automatic_bytes = 0;
+    std::set<std::pair<double, std::string>> automatic{};
   };
 
   [[nodiscard]] std::optional<Record> load(const std::string& id) const;
   [[nodiscard]] Record find(std::uint32_t owner, const std::string& id) const;
   void count(const Record& record);
-  bool has_room(std::uint32_t owner, std::uint64_t bytes);
-  void require_room(std::uint32_t owner, std::uint64_t bytes);
+  bool has_room(std::uint32_t owner, std::uint64_t bytes, bool automatic, bool without_own_automatic = false);
+  void require_room(std::uint32_t owner, std::uint64_t bytes, bool automatic);
   void erase(const std::string& id);
   /// Recounts, and removes what has expired or was left by a crash.
   void sweep();
