@@ -1,6 +1,6 @@
 # The privileged programs link only the core files.
 set(core channel.cpp error.cpp files.cpp peer.cpp process.cpp)
-add_library(pinfold_base STATIC ${core} base64.cpp hosts.cpp locations.cpp units.cpp utf8.cpp)
+add_library(pinfold_base STATIC ${core} base64.cpp hosts.cpp json_text.cpp locations.cpp units.cpp utf8.cpp)
 target_include_directories(pinfold_base PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 
 # Apart, as loading libcrypto would slow the start of every program.

@@ -35,6 +35,13 @@ bool exists_at(int dir, const std::string& path) {
   return ::fstatat(dir, path.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
+bool leads_to(int dir, const std::string& path, int file) {
+  struct stat found{};
+  if (::fstatat(dir, path.c_str(), &found, 0) != 0) return errno != ENOENT && errno != ENOTDIR;
+  const struct stat open = status_of(file);
+  return found.st_dev == open.st_dev && found.st_ino == open.st_ino;
+}
+
 bool is_absent(const std::string& path) {
   return !exists_at(AT_FDCWD, path) && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP);
 }

@@ -18,6 +18,8 @@ Fd open_at(int dir, const std::string& path, int flags, mode_t mode = 0);
 Fd open_resolving(int dir, const std::string& path, int flags, std::uint64_t resolve, std::string_view step);
 struct stat status_of(int fd);
 bool exists_at(int dir, const std::string& path);
+/// False if `path` is gone, or is another file than the open one. True if it cannot be looked at.
+bool leads_to(int dir, const std::string& path, int file);
 /// Unlike `!exists_at`, false for a path that cannot be looked at.
 bool is_absent(const std::string& path);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,15 @@
 
 namespace pinfold::cli {
 
+struct ToolSetting {
+  /// The real path of what the model's code can write, and so no tool may run from.
+  std::optional<std::string> writable;
+  /// NAME=value.
+  std::vector<std::string> environment;
+};
+
 /// A command that is running is killed soon after `abandoned` becomes true.
-std::vector<Tool> read_tools_file(const std::string& path, const std::atomic<bool>& abandoned);
+std::vector<Tool> read_tools_file(const std::string& path, const ToolSetting& setting,
+                                  const std::atomic<bool>& abandoned);
 
 }  // namespace pinfold::cli

@@ -2,8 +2,10 @@
 #include <curl/curl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <filesystem>
 #include <thread>
 
 #include <fmt/format.h>
@@ -87,10 +89,7 @@ class CodeActLine {
     app.value("--retries", "N", "After a timeout, a lost connection, 408, 429 or 5xx [4]", endpoint_.retries,
               base::parse_count);
     app.option("--tools", "FILE", "Host commands that the code may call; repeatable",
-               [this](const std::string& path) {
-                 for (Tool& tool : read_tools_file(path, abandoned))
-                   request_.tools.push_back(std::move(tool));
-               });
+               [this](const std::string& path) { tools_files_.push_back(path); });
     app.flag("--react", "Send each outcome back to the model, until it gives an answer", request_.react);
     app.value("--max-steps", "N", "Turns of the model [20]", request_.max_steps, base::parse_count);
     app.value("--timeout", "TIME", "For each piece of code [8s]", request_.command_timeout_seconds,
@@ -130,6 +129,40 @@ class CodeActLine {
     if (deadline_seconds_) request_.deadline_unix = now.count() + *deadline_seconds_;
   }
 
+  /// The workspace of the sandbox that the code will run in.
+  std::optional<std::string> find_workspace(Client& client) const {
+    const ExecRequest& place = request_.place;
+    if (!place.sandbox) return place.workspace;
+    for (const SandboxInfo& info : client.list_sandboxes()) {
+      if (info.id == place.sandbox) return info.workspace;
+    }
+    throw Error(ErrorCode::kNotFound,
+                "with --tools, --sandbox must be the id of one of your sandboxes, and no borrowed handle");
+  }
+
+  void read_tools(Client& client) {
+    if (tools_files_.empty()) return;
+    const auto permits = [this](Permit permit) {
+      return std::ranges::count(request_.place.permit, permit) > 0;
+    };
+    const std::optional<std::string> workspace = find_workspace(client);
+    ToolSetting setting;
+    if (workspace && !permits(Permit::kToolsInPlace))
+      setting.writable = std::filesystem::weakly_canonical(*workspace);
+    // Also under any other name that holds it.
+    const auto key = base::environment_value(key_variable_.value_or("OPENAI_API_KEY").c_str());
+    for (char* const* entry = environ; *entry != nullptr; ++entry) {
+      const std::string_view variable = *entry;
+      const bool is_key = variable.substr(variable.find('=') + 1) == key;
+      if ((!is_key || permits(Permit::kModelKey)) && !variable.starts_with("PINFOLD_WORKSPACE="))
+        setting.environment.emplace_back(variable);
+    }
+    if (workspace) setting.environment.push_back("PINFOLD_WORKSPACE=" + *workspace);
+    for (const std::string& path : tools_files_) {
+      for (Tool& tool : read_tools_file(path, setting, abandoned)) request_.tools.push_back(std::move(tool));
+    }
+  }
+
   int run() {
     settle();
     if (::curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
@@ -141,6 +174,7 @@ class CodeActLine {
     if (json_)
       callbacks.on_event = [](const CodeActEvent& event) { write_fully(STDOUT_FILENO, event.json + "\n"); };
     Client client(where_);
+    read_tools(client);
     // Before the client waits for its threads.
     const std::shared_ptr<void> at_the_end(nullptr, [](void*) { abandoned = true; });
     CodeAct loop = client.start_codeact(
@@ -152,6 +186,7 @@ class CodeActLine {
   }
 
   [[nodiscard]] int report(const CodeActResult& result) const {
+    for (const std::string& warning : result.warnings) say("warning: " + warning);
     if (json_) {
       write_fully(STDOUT_FILENO, result.json + "\n");
     } else if (result.output && ::isatty(STDOUT_FILENO) == 1) {
@@ -169,6 +204,7 @@ class CodeActLine {
   ClientOptions where_;
   Endpoint endpoint_{base::environment_value("OPENAI_BASE_URL").value_or(""),
                      base::environment_value("OPENAI_MODEL").value_or("")};
+  std::vector<std::string> tools_files_;
   std::optional<std::string> key_variable_;
   std::optional<double> deadline_seconds_;
   bool no_workspace_ = false;

@@ -1,12 +1,23 @@
 #include "client/codeact/reply.hpp"
 
+#include <array>
+
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
+
+#include "base/files.hpp"
 
 namespace pinfold::cli {
 namespace {
 
 using nlohmann::json;
+
+constexpr auto kBadEndings = std::to_array<std::pair<const char*, const char*>>({
+    {"length max_tokens model_length", "was cut off at its limit of tokens"},
+    {"content_filter refusal safety recitation", "was stopped by its filter"},
+    {"tool_calls function_call", "calls a function of the endpoint's, in place of writing code"},
+    {"error abort cancelled insufficient_system_resource", "broke off"},
+});
 
 /// By reference, as copying a deep value would recurse.
 const json& found_at(const json& value, const char* pointer) {
@@ -29,9 +40,18 @@ std::string refusal_in_reply(long status, const std::string& body, const std::st
 
 std::string text_in_reply(long status, const std::string& body, const std::string& key) {
   const json reply = json::parse(body, nullptr, false);
-  // Half an object would pass for a plain-text answer.
-  if (found_at(reply, "/choices/0/finish_reason") == "length")
-    throw std::runtime_error("the model's reply was cut off at its limit of tokens");
+  // Some servers send an error with status 200.
+  if (!found_at(reply, "/error").is_null() || !found_at(reply, "/choices/0/error").is_null())
+    throw std::runtime_error(refusal_in_reply(status, body, key));
+  // Half a sentence would pass for an answer. Servers have many words for a proper end, so it is the others
+  // that are listed.
+  const json& reason = found_at(reply, "/choices/0/finish_reason");
+  for (const auto& [names, fault] : kBadEndings) {
+    for (const std::string& name : base::split(names, ' ')) {
+      if (reason == name)
+        throw std::runtime_error(fmt::format("the model's reply {} (finish_reason {})", fault, name));
+    }
+  }
   const json& content = found_at(reply, "/choices/0/message/content");
   if (content.is_string()) return content;
   if (!content.is_array())

@@ -75,6 +75,8 @@ struct CodeActResult {
   std::optional<std::string> error;
   /// As it came over the wire.
   std::string json;
+  /// Each default limit that this host cannot enforce, with the remedy.
+  std::vector<std::string> warnings;
 };
 
 }  // namespace pinfold

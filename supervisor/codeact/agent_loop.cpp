@@ -15,6 +15,9 @@ namespace {
 constexpr std::uint64_t kDefaultSteps = 20;
 constexpr std::uint64_t kMostSteps = 10'000;
 constexpr double kDefaultCodeSeconds = 8;
+constexpr const char* kNoAnswer =
+    "CODE_ERROR: the code ran, but gave no result and printed nothing, so there is no answer yet. Return or "
+    "print the answer, or give the final one; what the code did need not be done again.\n";
 
 std::string answer_in(const ExecResult& outcome) {
   if (!outcome.result) return outcome.stdout_stream.text;
@@ -30,6 +33,7 @@ AgentLoop::AgentLoop(Services& services, Requester& requester, CodeActRequest re
       plan_(decide()),
       step_{.loop = id(), .tools = compile_tools(request_.tools)} {
   result_.id = id();
+  result_.warnings = plan_.warnings;
   if (!request_.deadline_unix) return;
   task_end_ = loop::after(*request_.deadline_unix - loop::unix_now());
   deadline_.at(*task_end_, [this] { stop(Status::kTimedOut); });
@@ -178,6 +182,9 @@ loop::Task<void> AgentLoop::take_step() {
     Action action = action_in(*reply);
     if (action.kind == Action::Kind::kCode) {
       members = co_await run_code(std::move(action));
+    } else if (action.kind == Action::Kind::kBroken) {
+      members["feedback"] = action.text;
+      say("user", std::move(action.text));
     } else {
       result_.status = CodeActStatus::kCompleted;
       result_.output = std::move(action.text);
@@ -236,6 +243,10 @@ Json AgentLoop::take_outcome(ExecResult outcome) {
   if (!stopped() &&
       (outcome.status == Status::kEnvironmentInterrupted || outcome.status == Status::kOutcomeUnknown)) {
     end(CodeActStatus::kEnvironmentInterrupted, "the sandbox was stopped or lost");
+  } else if (succeeded && !request_.react &&
+             answer_in(outcome).find_first_not_of(" \t\r\n") == std::string::npos) {
+    members["feedback"] = kNoAnswer + outcome.body;
+    say("user", members["feedback"]);
   } else if (succeeded && !request_.react) {
     result_.status = CodeActStatus::kCompleted;
     result_.output = answer_in(outcome);

@@ -68,8 +68,11 @@ void CodeChannel::stop_listening() {
 }
 
 void CodeChannel::send(const Json& message) {
-  connection_.send(
-      message.dump(-1, ' ', false, Json::error_handler_t::replace).insert(0, 1, ' ').append("\n"));
+  send_text(message.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+void CodeChannel::send_text(std::string json) {
+  connection_.send(std::move(json.insert(0, 1, ' ').append("\n")));
 }
 
 bool CodeChannel::wants_lines() const {

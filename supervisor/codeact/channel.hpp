@@ -4,7 +4,7 @@
 //   to the loader     {"id": 0, "code", "tools", "context", "trailing"}   a piece of code to run
 //                     {"id": N, "result" or "error"}                      a tool's answer
 //   from the loader   {"id": N, "tool", "arguments"}
-//                     {"result"}, then {"done": {"exception", "stays", "busy"}}
+//                     {"result"}, then {"done": {"exception", "stays", "busy", "at"}}
 //
 // `stays` means that a context waits for more code, and `busy` that threads of this piece are still running.
 #pragma once
@@ -46,6 +46,7 @@ class CodeChannel final : public Connection::Handler {
   void resume() { connection_.resume(); }
   /// Each follows a space, which a loader can wait for without taking the message.
   void send(const Json& message);
+  void send_text(std::string json);
 
  private:
   [[nodiscard]] bool wants_lines() const override;

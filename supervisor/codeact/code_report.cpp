@@ -38,6 +38,7 @@ bool CodeReport::hear(const ParsedLine& message, std::string_view line) {
   if (const auto fields = done->find("exception"); fields != done->end() && fields->is_object())
     exception = exception_in(*fields);
   stays = done->value("stays", Json()) == true;
+  if (const Json time = done->value("at", Json()); time.is_number()) ended_at = time.get<double>();
   busy = done->value("busy", Json()) == true;
   return true;
 }

@@ -19,6 +19,9 @@ struct CodeReport {
   /// Threads that it started are still running.
   bool busy = false;
 
+  /// When it ended, in seconds on the monotonic clock.
+  std::optional<double> ended_at;
+
   /// Takes a message that is no tool call. Returns whether it says that the code is done.
   bool hear(const ParsedLine& message, std::string_view line);
 };

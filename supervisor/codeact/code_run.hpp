@@ -20,6 +20,7 @@ class CodeRun {
 
   [[nodiscard]] bool stays() const { return report_.stays; }
   [[nodiscard]] bool busy() const { return report_.busy; }
+  [[nodiscard]] std::optional<double> ended_at() const { return report_.ended_at; }
   [[nodiscard]] bool raised() const { return report_.exception.has_value(); }
   ToolCalls& tools() { return tools_; }
   void resume() {

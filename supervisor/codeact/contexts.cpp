@@ -66,6 +66,11 @@ std::shared_ptr<Context> Contexts::find_or_add(const std::string& handle, Langua
   return context;
 }
 
+std::size_t Contexts::count_alive() const {
+  return static_cast<std::size_t>(
+      std::ranges::count_if(contexts_, [](const auto& entry) { return entry.second->alive(); }));
+}
+
 void Contexts::forget_all_of(const std::string& handle) {
   std::erase_if(contexts_, [&](const auto& entry) { return std::get<0>(entry.first) == handle; });
 }

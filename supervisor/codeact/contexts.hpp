@@ -57,6 +57,7 @@ class Contexts {
  public:
   /// Each handle has its own, as a borrower must not run code with its lender's rights. Throws BUSY.
   std::shared_ptr<Context> find_or_add(const std::string& handle, Language language, const std::string& name);
+  [[nodiscard]] std::size_t count_alive() const;
   void forget_all_of(const std::string& handle);
 
  private:

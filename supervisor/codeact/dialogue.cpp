@@ -1,10 +1,14 @@
 #include "supervisor/codeact/dialogue.hpp"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <optional>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
+
+#include "base/json_text.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -23,14 +27,23 @@ void append_mended(std::string& object, char letter, bool in_string, bool escape
       in_string && control ? fmt::format("\\u{:04x}", static_cast<int>(letter)) : std::string(1, letter);
 }
 
+struct Candidate {
+  /// Mended.
+  std::string text;
+  /// How much of the reply it takes.
+  std::size_t length = 0;
+  bool closed = false;
+};
+
 /// From the brace that `text` starts with to its partner, or as far as that could be hoped for.
-std::string balanced_start(std::string_view text) {
-  std::string object;
+Candidate balanced_start(std::string_view text) {
+  Candidate object;
   bool in_string = false;
   bool escaped = false;
   int depth = 0;
   for (const char letter : text) {
-    append_mended(object, letter, in_string, escaped);
+    append_mended(object.text, letter, in_string, escaped);
+    ++object.length;
     if (letter == '"' && !escaped) in_string = !in_string;
     escaped = in_string && !escaped && letter == '\\';
     if (in_string) continue;
@@ -38,15 +51,34 @@ std::string balanced_start(std::string_view text) {
     if (letter == '}' || letter == ']') --depth;
     if (depth == 0 || depth > kMaxNesting) break;
   }
+  object.closed = depth == 0;
   return object;
 }
 
-std::optional<Action> action_of(const nlohmann::json& object) {
+Action broken(std::string_view fault) {
+  return {
+      Action::Kind::kBroken,
+      fmt::format(
+          R"(REPLY_ERROR: {}. Reply with one whole JSON object: {{"type":"code","language":"python","code":"..."}} or {{"type":"final","output":"..."}})",
+          fault)};
+}
+
+bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == std::string_view::npos; }
+
+std::optional<Action> action_of(const std::string& text) {
+  if (text.find("\"type\"") == std::string::npos) return std::nullopt;
+  const nlohmann::json object = nlohmann::json::parse(text, nullptr, false);
   if (!object.is_object()) return std::nullopt;
   const auto member = [&](const char* key) { return object.value(key, nlohmann::json()); };
   if (member("type") == "final" && object.contains("output")) {
     const nlohmann::json& output = object["output"];
-    return Action{.text = output.is_string() ? output.get<std::string>() : output.dump()};
+    if (output.is_null() || (output.is_string() && is_blank(output.get_ref<const std::string&>())))
+      return broken("the final output is empty");
+    if (output.is_string()) return Action{.text = output.get<std::string>()};
+    // As it was written, if parsing may have rounded an integer.
+    static const re2::RE2 kLongNumber(R"(\d{19})");
+    const std::string written(base::member_text(text, "output"));
+    return Action{.text = re2::RE2::PartialMatch(written, kLongNumber) ? written : output.dump()};
   }
   if (member("type") != "code" || !member("code").is_string()) return std::nullopt;
   const nlohmann::json named = member("language");
@@ -57,28 +89,77 @@ std::optional<Action> action_of(const nlohmann::json& object) {
   return Action{Action::Kind::kCode, member("code"), language};
 }
 
+/// Whether a model meant this for an object of the protocol, although it is none.
+bool breaks_off(const Candidate& object) {
+  static const re2::RE2 kTyped(
+      R"re(^\{\s*(?:"(?:language|code|output)"\s*:\s*"(?:[^"\\]|\\.)*"\s*,\s*)*["']type["']\s*:\s*["'](?:code|final)["'])re");
+  if (re2::RE2::PartialMatch(object.text, kTyped)) return true;
+  std::string start = object.text.substr(0, 64);
+  std::erase_if(
+      start, [](char letter) { return letter == ' ' || letter == '\t' || letter == '\r' || letter == '\n'; });
+  const auto begins = [&start](std::string_view form) {
+    return form.starts_with(start) || start.starts_with(form);
+  };
+  return !object.closed && start.size() > 1 &&
+         std::ranges::any_of(detail::list(R"({"type":"code")", R"({"type":"final")", R"({"language":")",
+                                          R"({"code":")", R"({"output":)"),
+                             begins);
+}
+
+/// Reads a reply from its start. A reasoning model's drafts are not its answer: they end at "</think>", whose
+/// opening may have been in the prompt. Inside an object of the protocol, that is only text.
+class ReplyReader {
+ public:
+  explicit ReplyReader(std::string_view reply) : reply_(reply), budget_((1 << 20) + (4 * reply.size())) {}
+
+  Action read() && {
+    for (std::size_t at = 0; (at = reply_.find_first_of("{<", at)) != std::string_view::npos;)
+      at += step(reply_.substr(at));
+    std::string_view said = reply_.substr(start_);
+    const std::string_view trimmed = said.substr(std::min(said.find_first_not_of(" \t\r\n"), said.size()));
+    if (start_ > 0) said = trimmed;
+    if (trimmed.starts_with("<think>")) return broken("it ended before its thoughts did");
+    if (first_) return std::move(*first_);
+    if (broke_off_ || trimmed == "{") return broken("its JSON object is cut off or malformed");
+    return trimmed.empty() ? broken("it was empty") : Action{.text = std::string(said)};
+  }
+
+ private:
+  /// Returns how much of `rest` it has dealt with.
+  std::size_t step(std::string_view rest) {
+    constexpr std::string_view kThoughtsEnd = "</think>";
+    if (rest.starts_with(kThoughtsEnd)) {
+      start_ = reply_.size() - rest.size() + kThoughtsEnd.size();
+      first_.reset();
+      broke_off_ = false;
+    }
+    const std::size_t next = rest.find_first_not_of(" \t\r\n", 1);
+    // Each stray brace can cost a reading to the end.
+    if (rest[0] != '{' || budget_ == 0 || next == std::string_view::npos ||
+        (rest[next] != '"' && rest[next] != '\''))
+      return 1;
+    const Candidate object = balanced_start(rest);
+    budget_ -= std::min(budget_, object.length);
+    std::optional<Action> action = action_of(object.text);
+    if (!action) {
+      broke_off_ = broke_off_ || breaks_off(object);
+      return 1;
+    }
+    if (!first_) first_ = std::move(action);
+    return object.length;
+  }
+
+  std::string_view reply_;
+  std::size_t budget_;
+  /// Where the thoughts end.
+  std::size_t start_ = 0;
+  std::optional<Action> first_;
+  bool broke_off_ = false;
+};
+
 }  // namespace
 
-Action action_in(std::string_view reply) {
-  // A reasoning model's drafts are not its answer.
-  constexpr std::string_view kThoughtsEnd = "</think>";
-  if (const std::size_t end = reply.find(kThoughtsEnd);
-      end != std::string_view::npos && reply.substr(reply.find_first_not_of(" \n")).starts_with("<think>")) {
-    reply.remove_prefix(end + kThoughtsEnd.size());
-    reply.remove_prefix(std::min(reply.find_first_not_of(" \n"), reply.size()));
-  }
-  std::size_t budget = (1 << 20) + (4 * reply.size());  // Each stray brace can cost a reading to the end.
-  for (std::size_t start = 0; budget > 0 && (start = reply.find('{', start)) != std::string_view::npos;
-       ++start) {
-    const std::size_t next = reply.find_first_not_of(" \t\r\n", start + 1);
-    if (next == std::string_view::npos || reply[next] != '"') continue;
-    const std::string object = balanced_start(reply.substr(start));
-    budget -= std::min(budget, object.size());
-    if (object.find("\"type\"") == std::string::npos) continue;
-    if (auto action = action_of(nlohmann::json::parse(object, nullptr, false))) return std::move(*action);
-  }
-  return {.text = std::string(reply)};
-}
+Action action_in(std::string_view reply) { return ReplyReader(reply).read(); }
 
 std::string default_prompt(const std::vector<Tool>& tools, bool react, bool variables_last,
                            double timeout_seconds) {

@@ -10,15 +10,16 @@
 namespace pinfold::supervisor {
 
 struct Action {
-  enum class Kind : std::uint8_t { kAnswer, kCode };
+  enum class Kind : std::uint8_t { kAnswer, kCode, kBroken };
   Kind kind = Kind::kAnswer;
-  /// The code or the answer.
+  /// The code; the answer; or what is wrong with the reply, for the model.
   std::string text;
   /// As the model wrote it, in lower case.
   std::string language;
 };
 
-/// The first object of the protocol in `reply`. With none, all of it is the answer.
+/// The first object of the protocol in `reply`, past any thoughts. With none, all of it is the answer, unless
+/// it is empty or began such an object.
 Action action_in(std::string_view reply);
 
 /// `tools` are those that the policy lets the code call.

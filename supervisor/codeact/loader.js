@@ -19,6 +19,7 @@
   for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
   // By how many columns each piece of code's first line was moved.
   const shifts = new Map();
+  const monotonic = process.hrtime.bigint;
   let lastId = 0;
   let job = null;
 
@@ -36,6 +37,18 @@
       throw new Error(`it has no ${typeof value === "number" ? value : value.constructor.name}`);
     }
     return value;
+  }
+
+  // An integer that a number would round becomes a BigInt. Only Node 21 shows a reviver its source, so it goes by way of a marked string.
+  function parseExactly(text) {
+    if (!/\d{16}/.test(text)) return JSON.parse(text);
+    const mark = `${Math.random()}:`;
+    let inString = false;
+    const marked = text.replace(/\\.|"|-?\d[\d.eE+-]*/g, (token) => {
+      if (token === '"') inString = !inString;
+      return !inString && /^-?\d{16,}$/.test(token) && !Number.isSafeInteger(Number(token)) ? `"${mark}${token}"` : token;
+    });
+    return JSON.parse(marked, (_key, value) => (typeof value === "string" && value.startsWith(mark) ? BigInt(value.slice(mark.length)) : value));
   }
 
   function send(message, then) {
@@ -214,7 +227,7 @@
     job.finished = true;
     const stays = job.context && !then;
     send({ result });
-    send({ done: { exception, stays } }, then);
+    send({ done: { exception, stays, at: Number(monotonic()) / 1e9 } }, then);
     if (stays) job = null;
     holdChannel();
   }
@@ -276,7 +289,7 @@
     const lines = text.split("\n");
     lines[0] = unread + lines[0];
     unread = lines.pop();
-    for (const message of lines.map((line) => JSON.parse(line))) {
+    for (const message of lines.map(parseExactly)) {
       if (message.id === 0) {
         run(message);
       } else {

@@ -18,6 +18,7 @@ import atexit
 import builtins
 import gc
 import os
+from time import monotonic
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -407,7 +408,7 @@ def run(message: "dict[str, Any]", count: int) -> None:
     if os.getpid() != channel.pid:
         raise leaving or SystemExit("exception" in done)  # The code forked, and this is its child.
     if message["context"] and not leaving:
-        done.update(stays=True, busy=_thread._count() > threads)
+        done.update(stays=True, busy=_thread._count() > threads, at=monotonic())
         flush()
     channel.send({"result": result})
     channel.send({"done": done})

@@ -1,6 +1,8 @@
 // Valijson knows draft 7 and recurses freely. It matches with std::regex, which a long string overflows,
 // compares values pair by pair, and ends a string at a NUL. So each schema is first rewritten: later drafts'
 // keywords into their older forms, and into every part a meter and our own check of those few keywords.
+// References are ours too, so that no value is checked twice against one part: alternatives that each descend
+// would otherwise multiply at every level.
 #include "supervisor/codeact/schema.hpp"
 
 #include <re2/re2.h>
@@ -13,6 +15,8 @@
 #include <fmt/ranges.h>
 
 #define VALIJSON_USE_EXCEPTIONS 1
+#include <map>
+#include <unordered_map>
 #include <valijson/adapters/nlohmann_json_adapter.hpp>
 #include <valijson/schema.hpp>
 #include <valijson/schema_parser.hpp>
@@ -45,8 +49,9 @@ T take(Json& part, const char* key, const T& otherwise) {
 
 class Meter {
  public:
-  void start() {
-    left_ = 300'000;
+  /// For a schema, or a value, with that much text.
+  void start(std::size_t bytes = 0) {
+    left_ = 300'000 + (4 * bytes);
     stack_ = depth();
   }
   void spend(std::size_t steps) {
@@ -86,11 +91,53 @@ void append_canonical(std::string& text, const Adapter& value) {
   text += ';';
 }
 
+/// A part that some `$ref` leads to.
+class Target {
+ public:
+  bool validate(const Adapter& value, const std::vector<std::string>& context,
+                valijson::ValidationResults* results, Meter& meter) {
+    std::string key;
+    append_canonical(key, value);
+    meter.spend(1 + (key.size() / 8));
+    const auto& typed = dynamic_cast<const valijson::adapters::NlohmannJsonAdapter&>(value);
+    auto known = verdicts_.find(key);
+    if (known == verdicts_.end()) {
+      const bool fits = valijson::Validator().validate(schema, typed, nullptr);
+      known = verdicts_.emplace(std::move(key), Verdict{fits}).first;
+    }
+    if (known->second.fits || results == nullptr || std::exchange(known->second.explained, true))
+      return known->second.fits;
+    valijson::ValidationResults inner;
+    valijson::Validator().validate(schema, typed, &inner);
+    for (const auto& error : inner) {
+      std::vector<std::string> place = context;
+      place.insert(place.end(), error.context.begin() + 1, error.context.end());
+      results->pushError(place, error.description);
+    }
+    return false;
+  }
+
+  void forget_verdicts() { verdicts_ = {}; }
+
+  valijson::Schema schema;
+
+ private:
+  struct Verdict {
+    bool fits = false;
+    bool explained = false;
+  };
+  std::unordered_map<std::string, Verdict> verdicts_;
+};
+
+/// By their references.
+using Targets = std::map<std::string, Target>;
+
 /// One part's keywords that Valijson is not given.
 class OwnKeywords {
  public:
-  OwnKeywords(Json& part, Meter& meter)
+  OwnKeywords(Json& part, Meter& meter, Targets& targets)
       : meter_(meter),
+        target_(part.contains("$ref") ? &targets[take(part, "$ref", std::string())] : nullptr),
         unique_(take(part, "uniqueItems", false)),
         least_(take(part, "minLength", 0.0)),
         most_(take(part, "maxLength", HUGE_VAL)),
@@ -124,6 +171,11 @@ class OwnKeywords {
     });
     return distinct ? "" : "Its items must all differ.";
   }
+  bool fits_target(const Adapter& value, const std::vector<std::string>& context,
+                   valijson::ValidationResults* results) const {
+    return target_ == nullptr || target_->validate(value, context, results, meter_);
+  }
+
   void note_use() const { meter_.spend(1); }
 
  private:
@@ -152,6 +204,7 @@ class OwnKeywords {
   }
 
   Meter& meter_;
+  Target* target_;
   bool unique_;
   double least_;
   double most_;
@@ -169,7 +222,7 @@ class OwnConstraint final : public valijson::constraints::PolyConstraint {
                 valijson::ValidationResults* results) const override {
     const std::string fault = keywords_->fault_in(target);
     if (!fault.empty() && results != nullptr) results->pushError(context, fault);
-    return fault.empty();
+    return fault.empty() && keywords_->fits_target(target, context, results);
   }
 
  private:
@@ -192,11 +245,12 @@ class OwnBuilder final : public valijson::ConstraintBuilder {
 
 class Rewriter {
  public:
-  Rewriter(Meter& meter, std::deque<OwnKeywords>& own) : meter_(meter), own_(own) {}
+  Rewriter(Meter& meter, std::deque<OwnKeywords>& own, Targets& targets)
+      : meter_(meter), own_(own), targets_(targets) {}
 
   void rewrite_whole(Json& schema) {
     rewrite(schema, Json::json_pointer());
-    for (const std::string& reference : references_) {
+    for (const auto& [reference, target] : targets_) {
       if (!parts_.contains(reference))
         throw std::runtime_error(
             fmt::format("the $ref '{:.200}' must lead to a part of the same schema, as \"#/$defs/name\" does",
@@ -235,18 +289,14 @@ class Rewriter {
     for (const std::string_view key : kAnnotations) part.erase(std::string(key));
     use_older_forms(part);
     rewrite_children(part, path);
-    // In this order, and before any other keyword: the meter must be read before a reference is followed.
-    Json& all = part["allOf"];
-    all.push_back({{kOwnKeyword, own_.size()}});
-    own_.emplace_back(part, meter_);
-    if (part.contains("$ref"))
-      all.push_back({{"$ref", references_.emplace_back(take(part, "$ref", std::string()))}});
+    part["allOf"].push_back({{kOwnKeyword, own_.size()}});
+    own_.emplace_back(part, meter_, targets_);
   }
 
   Meter& meter_;
   std::deque<OwnKeywords>& own_;
+  Targets& targets_;
   std::set<std::string> parts_;
-  std::vector<std::string> references_;
 };
 
 }  // namespace
@@ -254,34 +304,39 @@ class Rewriter {
 struct Schema::Compiled {
   Meter meter;
   std::deque<OwnKeywords> own;
+  Targets targets;
   valijson::Schema schema;
 };
 
 Schema::Schema(Json schema) : compiled_(std::make_shared<Compiled>()) {
   compiled_->meter.start();
   try {
-    Rewriter(compiled_->meter, compiled_->own).rewrite_whole(schema);
+    Rewriter(compiled_->meter, compiled_->own, compiled_->targets).rewrite_whole(schema);
   } catch (const Json::exception& error) {
     throw std::runtime_error(fmt::format("a keyword has a value of the wrong type: {}", error.what()));
   }
   valijson::SchemaParser parser;
   parser.addConstraintBuilder(kOwnKeyword, new OwnBuilder(compiled_->own));  // The parser deletes it.
   parser.populateSchema(valijson::adapters::NlohmannJsonAdapter(schema), compiled_->schema);
+  for (auto& [reference, target] : compiled_->targets)
+    parser.populateSchema(
+        valijson::adapters::NlohmannJsonAdapter(schema.at(Json::json_pointer(reference.substr(1)))),
+        target.schema);
 }
 
 std::optional<std::string> Schema::fault_in(const Json& value) const {
+  const std::size_t bytes = value.dump().size();
+  const std::shared_ptr<void> at_the_end(nullptr, [this](void*) {
+    for (auto& [reference, target] : compiled_->targets) target.forget_verdicts();
+  });
   const auto check = [&](valijson::ValidationResults* results) {
-    compiled_->meter.start();
+    compiled_->meter.start(bytes);
     return valijson::Validator().validate(compiled_->schema, valijson::adapters::NlohmannJsonAdapter(value),
                                           results);
   };
   valijson::ValidationResults results;
-  try {
-    if (check(nullptr)) return std::nullopt;
-    check(&results);
-  } catch (const std::exception& error) {
-    return error.what();
-  }
+  if (check(nullptr)) return std::nullopt;
+  check(&results);
   std::vector<std::string> faults;
   for (const auto& error : results) {
     // Those others only say that a part, already named, has failed.

@@ -14,7 +14,7 @@ class Schema {
   /// Throws `std::runtime_error` for a bad schema, or one with a keyword that would go unchecked.
   explicit Schema(Json schema);
 
-  /// What is wrong with `value`, if anything.
+  /// What is wrong with `value`, if anything. Throws `std::runtime_error` if finding out would take too long.
   [[nodiscard]] std::optional<std::string> fault_in(const Json& value) const;
 
  private:

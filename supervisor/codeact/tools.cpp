@@ -115,8 +115,14 @@ void ToolCalls::check_arguments(const Call& call, const ParsedLine& message) con
     throw Error(ErrorCode::kInvalidRequest,
                 "its arguments hold an integer beyond 64 bits: pass that as text");
   if (!call.arguments.is_object()) throw Error(ErrorCode::kInvalidRequest, "its arguments must be an object");
-  if (const auto fault = step_.tools->at(call.name).fault_in(call.arguments))
-    throw Error(ErrorCode::kInvalidRequest, "its arguments do not fit its schema: " + *fault);
+  std::optional<std::string> fault;
+  try {
+    fault = step_.tools->at(call.name).fault_in(call.arguments);
+  } catch (const std::runtime_error& error) {
+    throw Error(ErrorCode::kTooLarge,
+                fmt::format("its arguments could not be checked against its schema: {}", error.what()));
+  }
+  if (fault) throw Error(ErrorCode::kInvalidRequest, "its arguments do not fit its schema: " + *fault);
 }
 
 void ToolCalls::confirm(Place call, const policy::Profile& profile) {
@@ -179,14 +185,26 @@ void ToolCalls::send(Place call) {
 }
 
 void ToolCalls::answer(Place call, const Json& reply) {
-  const std::optional<std::string> failure = failure_in(reply);
+  std::optional<std::string> failure = failure_in(reply);
+  const auto exact = reply.find(kExactResult);
+  const bool huge = !failure && exact != reply.end() && exact->is_binary();
+  if (huge && exact->get_binary().empty())
+    failure = "its result has an integer that could not be passed on exactly";
+  std::string text = failure.value_or("");
+  if (!failure)
+    text = huge ? std::string(exact->get_binary().begin(), exact->get_binary().end())
+                : reply.at("result").dump();
   Json message;
   message["id"] = call->number;
-  message[failure ? "error" : "result"] = failure ? Json(*failure) : reply.at("result");
-  channel_.send(message);
+  if (failure) {
+    message["error"] = text;
+    channel_.send(message);
+  } else {
+    channel_.send_text(fmt::format(R"({{"id":{},"result":{}}})", call->number.dump(), text));
+    if (!step_.loop.empty()) message["result"] = huge ? Json(text) : reply.at("result");
+  }
   services_.log.note("tool.result", call->id, [&] {
     Json members = record(*call);
-    const std::string text = failure ? *failure : reply.at("result").dump();
     members["failed"] = failure.has_value();
     members["bytes"] = text.size();
     members["sha256"] = base::sha256_of(text);

@@ -1,0 +1,44 @@
+// Tools run on the host, so the model's code must not be able to change what they run or import. Where it can
+// write their folder, they run from a copy.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace pinfold::cli {
+
+class ToolFolder {
+ public:
+  /// `folder` holds the tools file. `writable` is the real path of what the code can write, if anything.
+  /// Throws if a copy is needed and would be too large.
+  ToolFolder(const std::filesystem::path& folder, std::optional<std::string> writable);
+  ToolFolder(const ToolFolder&) = delete;
+  ToolFolder& operator=(const ToolFolder&) = delete;
+  ~ToolFolder();
+
+  /// Where the tools run.
+  [[nodiscard]] const std::filesystem::path& path() const { return copy_.empty() ? folder_ : copy_; }
+  /// Search paths, such as PATH and PYTHONPATH, lead to the copy, and never to what the code can write.
+  [[nodiscard]] std::vector<std::string> safe_environment(std::vector<std::string> variables) const;
+  /// The same for a command's words, with its program looked up. Throws if one names a file that the code can
+  /// write.
+  [[nodiscard]] std::vector<std::string> safe_command(std::vector<std::string> words,
+                                                      const std::vector<std::string>& variables) const;
+
+ private:
+  [[nodiscard]] bool can_be_changed(const std::filesystem::path& path, int links = 0) const;
+  /// Nothing if the code can change it, and it is not in the copy.
+  [[nodiscard]] std::optional<std::string> safe_path(const std::string& text) const;
+  void make_copy();
+  void copy_entry(const std::filesystem::path& from, const std::filesystem::path& to);
+
+  std::filesystem::path folder_;
+  std::optional<std::string> writable_;
+  std::filesystem::path copy_;
+  std::uintmax_t bytes_ = 0;
+  std::size_t files_ = 0;
+};
+
+}  // namespace pinfold::cli
