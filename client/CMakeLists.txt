@@ -12,7 +12,8 @@ add_executable(pinfold cli/artifact.cpp cli/detached.cpp cli/doctor.cpp cli/main
                cli/run.cpp cli/sandbox.cpp cli/serve.cpp cli/status.cpp)
 target_link_libraries(pinfold PRIVATE pinfold_cli)
 pinfold_starts_fast(pinfold)
-add_executable(pinfold-codeact codeact/endpoint.cpp codeact/host_tools.cpp codeact/main.cpp codeact/reply.cpp)
+add_executable(pinfold-codeact codeact/endpoint.cpp codeact/host_tools.cpp codeact/main.cpp codeact/reply.cpp
+               codeact/tool_folder.cpp)
 target_link_libraries(pinfold-codeact PRIVATE pinfold_cli CURL::libcurl nlohmann_json::nlohmann_json)
 target_compile_options(pinfold-codeact PRIVATE $<$<CONFIG:Release>:-O1>)
 pinfold_has_heavy_headers(pinfold-codeact)

@@ -1,5 +1,7 @@
 #include "pinfold/client.hpp"
 
+#include <atomic>
+
 #include "base/base64.hpp"
 #include "client/link.hpp"
 
@@ -198,32 +200,44 @@ std::string Client::read_file(const std::string& sandbox, const std::string& pat
 
 void Client::write_file(const std::string& sandbox, const std::string& path,
                         const std::function<std::string()>& next_chunk, const WriteOptions& options) {
-  // The mode goes last, as it may forbid writing.
-  std::string chunk = next_chunk();
-  for (bool first = true; first || !chunk.empty(); first = false) {
-    std::string next = chunk.empty() ? "" : next_chunk();
-    WriteOptions part = options;
-    part.append = options.append || !first;
-    if (!next.empty()) part.mode.reset();
-    write_file(sandbox, path, chunk, part);
-    chunk = std::move(next);
+  static std::atomic<std::uint64_t> last_upload = 0;
+  const Json upload{{"sandbox", sandbox}, {"path", path}, {"upload", std::to_string(++last_upload)}};
+  std::uint64_t offset = 0;
+  const auto send = [&](std::string_view chunk, bool more) {
+    Json params = upload;
+    params.update({{"base64", base::to_base64(chunk)}, {"more", more}});
+    params.update(options.append && offset == 0 ? Json{{"append", true}} : Json{{"offset", offset}});
+    if (options.mode && !more) params["mode"] = *options.mode;
+    link_->wait(*link_->start(
+        "file.write", std::move(params),
+        {.on_approval = options.on_approval, .on_approval_pending = options.on_approval_pending}));
+    offset += chunk.size();
+  };
+  try {
+    std::string piece = next_chunk();
+    for (bool last = false; !last;) {
+      std::string next = piece.empty() ? "" : next_chunk();
+      last = next.empty();
+      std::string_view rest = piece;
+      for (; rest.size() > kChunkBytes; rest.remove_prefix(kChunkBytes))
+        send(rest.substr(0, kChunkBytes), true);
+      send(rest, !last);
+      piece = std::move(next);
+    }
+  } catch (...) {
+    link_->abandon_upload(upload);
+    throw;
   }
 }
 
 void Client::write_file(const std::string& sandbox, const std::string& path, std::string_view bytes,
                         const WriteOptions& options) {
-  for (bool first = true; first || !bytes.empty(); first = false) {
-    const std::string_view chunk = bytes.substr(0, kChunkBytes);
+  const auto next_chunk = [&bytes] {
+    std::string chunk(bytes.substr(0, kChunkBytes));
     bytes.remove_prefix(chunk.size());
-    Json params{{"sandbox", sandbox},
-                {"path", path},
-                {"base64", base::to_base64(chunk)},
-                {"append", options.append || !first}};
-    if (options.mode && bytes.empty()) params["mode"] = *options.mode;
-    link_->wait(*link_->start(
-        "file.write", std::move(params),
-        {.on_approval = options.on_approval, .on_approval_pending = options.on_approval_pending}));
-  }
+    return chunk;
+  };
+  write_file(sandbox, path, next_chunk, options);
 }
 
 Artifact Client::publish_artifact(const std::string& sandbox, const std::string& path,

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/json_text.hpp"
 #include "base/utf8.hpp"
 
 namespace pinfold::detail {
@@ -31,20 +32,21 @@ std::string valid_text(std::string_view bytes) {
   return text;
 }
 
-Json outcome_of(const Servants& servants, const Json& method, const Json& params) {
+/// As JSON text.
+std::string outcome_of(const Servants& servants, const Json& method, const Json& params) {
   if (method == "model.complete") {
     std::vector<Message> messages;
     for (const Json& message : params.at("messages"))
       messages.push_back({message.at("role"), message.at("content")});
-    return {{"text", valid_text(servants.model(messages))}};
+    return Json{{"text", valid_text(servants.model(messages))}}.dump();
   }
   const auto tool =
       std::ranges::find(servants.tools, params.at("name").get_ref<const std::string&>(), &Tool::name);
   if (tool == servants.tools.end() || !tool->call)
     throw std::runtime_error("the host has no function for this tool");
-  Json value = Json::parse(tool->call(params.at("arguments").dump()), nullptr, false);
-  if (value.is_discarded()) throw std::runtime_error("the host's function did not return JSON");
-  return value;
+  const std::string value = tool->call(params.at("arguments").dump());
+  if (!Json::accept(value)) throw std::runtime_error("the host's function did not return JSON");
+  return base::on_one_line(value);
 }
 
 }  // namespace
@@ -96,6 +98,13 @@ const Json& Link::wait(const Call& call) {
 bool Link::wait_for(const Call& call, std::chrono::seconds patience) {
   std::unique_lock lock(mutex_);
   return changed_.wait_for(lock, patience, [&] { return call.done; });
+}
+
+void Link::abandon_upload(Json upload) try {
+  upload["abort"] = true;
+  start("file.write", std::move(upload));
+} catch (const Error&) {
+  return;  // The connection is gone, and the chunks with it.
 }
 
 /// A failure is left for the reader to find, as the daemon may have said why before it closed.
@@ -185,8 +194,8 @@ void Link::serve(const Call& call, const Json& message) {
     reply["error"] = {{"code", kFailed}, {"message", valid_text(cause.substr(0, kMaxErrorBytes))}};
   };
   try {
-    Json value = outcome_of(call.servants, message.at("method"), message.at("params"));
-    reply["result"] = std::move(value);
+    const std::string value = outcome_of(call.servants, message.at("method"), message.at("params"));
+    return send(R"({"jsonrpc":"2.0","id":)" + reply["id"].dump() + R"(,"result":)" + value + "}\n");
   } catch (const std::exception& error) {
     fail(error.what());
   } catch (...) {

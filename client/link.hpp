@@ -47,6 +47,8 @@ class Link {
   /// False if it has no answer yet.
   bool wait_for(const Call& call, std::chrono::seconds patience);
   Json call(const char* method, Json params) { return wait(*start(method, std::move(params))); }
+  /// Has the daemon drop the chunks of a write that has failed. `upload` is the parameters that name it.
+  void abandon_upload(Json upload);
   /// Fails what is in flight, and waits for a private daemon to end.
   void close() noexcept;
 

@@ -215,6 +215,7 @@ CodeActResult read_codeact_result(const Json& json) {
   read(json, "status", result.status);
   read(json, "output", result.output);
   read(json, "steps", result.steps);
+  read(json, "warnings", result.warnings);
   read(json, "error", result.error);
   return result;
 }

@@ -1,5 +1,6 @@
 #include "client/mcp/tools.hpp"
 
+#include <atomic>
 #include <cmath>
 
 #include <fmt/format.h>
@@ -175,11 +176,23 @@ class ToolCall {
 
   void write_file(const Json& arguments) {
     const std::string_view content = arguments.at("content").get_ref<const std::string&>();
-    for (std::size_t at = 0; at == 0 || at < content.size(); at += kWriteBytes)
-      call("file.write", {{"path", arguments.at("path")},
-                          {"offset", at},
-                          {"base64", base::to_base64(content.substr(at, kWriteBytes))}});
+    static std::atomic<std::uint64_t> last_upload = 0;
+    Json params{{"path", arguments.at("path")}, {"upload", std::to_string(++last_upload)}};
+    Json written;
+    try {
+      for (std::size_t at = 0; at == 0 || at < content.size(); at += kWriteBytes) {
+        Json chunk{{"offset", at},
+                   {"base64", base::to_base64(content.substr(at, kWriteBytes))},
+                   {"more", at + kWriteBytes < content.size()}};
+        chunk.update(params);
+        written = call("file.write", std::move(chunk));
+      }
+    } catch (const Error&) {
+      bench_.abandon_upload(std::move(params));
+      throw;
+    }
     say(fmt::format("Wrote {} bytes.", content.size()));
+    for (const Json& notice : written["notices"]) say("Notice: " + notice.get<std::string>());
   }
 
   void publish(const Json& arguments) {

@@ -78,6 +78,12 @@ Json Workbench::in_sandbox(const char* method, Json params, Cancellation& cancel
   }
 }
 
+void Workbench::abandon_upload(Json upload) {
+  const std::scoped_lock lock(mutex_);
+  upload["sandbox"] = sandbox_;
+  if (link_) link_->abandon_upload(std::move(upload));
+}
+
 void Workbench::remember_command(const std::string& id) {
   const std::scoped_lock lock(mutex_);
   commands_.insert(id);

@@ -38,6 +38,8 @@ class Workbench {
   /// With the sandbox added to `params`. One that has gone is reported once, and then made anew.
   Json in_sandbox(const char* method, Json params, Cancellation& cancellation);
 
+  void abandon_upload(Json upload);
+
   // The user's other commands and artifacts are none of this host's business.
 
   void remember_command(const std::string& id);

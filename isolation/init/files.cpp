@@ -6,7 +6,10 @@
 
 #include <algorithm>
 
+#include "base/channel.hpp"
+#include "base/codec.hpp"
 #include "base/files.hpp"
+#include "isolation/init/draft.hpp"
 #include "isolation/init/user.hpp"
 #include "isolation/init/workspace.hpp"
 
@@ -40,12 +43,8 @@ base::Fd open_regular(const std::string& path, int flags, const std::string& bou
   };
   check_within(nearest_existing(path), bound, path);
   struct stat status{};
-  if (::stat(path.c_str(), &status) == 0) {
-    check_kind(status.st_mode);
-  } else if (bound != "/") {
-    flags |= O_NOFOLLOW;  // A dangling link would have the file made wherever it points.
-  }
-  base::Fd file = base::open_at(AT_FDCWD, path, flags | O_NONBLOCK | O_NOCTTY, 0666);
+  if (::stat(path.c_str(), &status) == 0) check_kind(status.st_mode);
+  base::Fd file = base::open_at(AT_FDCWD, path, flags | O_NONBLOCK | O_NOCTTY);
   check_kind(base::status_of(file.get()).st_mode);
   if (bound != "/") check_within(path_of(file.get()), bound, path);
   return file;
@@ -77,6 +76,36 @@ std::uint64_t size_of(const base::Fd& file) {
   return static_cast<std::uint64_t>(base::status_of(file.get()).st_size);
 }
 
+/// Where a file that does not exist would be made.
+std::string past_dangling_links(std::string path, const std::string& bound) {
+  constexpr int kMaxLinks = 40;
+  for (int links = 0; base::exists_at(AT_FDCWD, path); ++links) {
+    // Where there is a bound, a dangling link would have the file made wherever it points.
+    if (bound != "/" || links == kMaxLinks) throw Failure(ELOOP, "open", path);
+    const std::string target = base::read_link(AT_FDCWD, path);
+    path = target.starts_with('/') ? target : path.substr(0, path.rfind('/') + 1) + target;
+  }
+  return path;
+}
+
+Draft draft_for(const std::string& path, const std::string& bound) {
+  make_parents(path, bound);
+  check_within(nearest_existing(path), bound, path);
+  base::Fd existing;
+  if (::access(path.c_str(), F_OK) == 0 || errno != ENOENT) {
+    existing = open_regular(path, O_WRONLY, bound);
+    // A link could lead to this process's own memory.
+    struct statfs system{};
+    if (check(::fstatfs(existing.get(), &system), "statfs") == 0 && system.f_type == PROC_SUPER_MAGIC)
+      throw Failure(EACCES, "write", path);
+  }
+  const std::string real = existing ? path_of(existing.get()) : past_dangling_links(path, bound);
+  const std::size_t name = real.rfind('/') + 1;
+  base::Fd folder = base::open_at(AT_FDCWD, real.substr(0, name) + ".", O_PATH | O_DIRECTORY);
+  check_within(path_of(folder.get()), bound, path);
+  return {std::move(folder), real.substr(name), std::move(existing)};
+}
+
 }  // namespace
 
 Transferred read_file(const ReadFile& request, int pipe, const Context& context) try {
@@ -88,26 +117,26 @@ Transferred read_file(const ReadFile& request, int pipe, const Context& context)
   throw failure.blaming_caller();
 }
 
-Transferred write_file(const WriteFile& request, int source, const Context& context) try {
+Transferred write_file(int channel, const WriteFile& request, int source, const Context& context) try {
   // The keeper serves only this, and has every signal blocked, so a write past the limit just fails.
   if (request.file_bytes) {
     const rlimit limit{*request.file_bytes, *request.file_bytes};
     base::check(::setrlimit(RLIMIT_FSIZE, &limit), "setrlimit");
   }
-  const std::string bound = enter(request.place, false, context);
-  make_parents(request.path, bound);
-  const base::Fd file =
-      open_regular(request.path, O_WRONLY | O_CREAT | (request.offset ? 0 : O_APPEND), bound);
-  // A link could lead to this process's own memory.
-  struct statfs system{};
-  if (check(::fstatfs(file.get(), &system), "statfs") == 0 && system.f_type == PROC_SUPER_MAGIC)
-    throw Failure(EACCES, "write", request.path);
-  if (request.mode) check(::fchmod(file.get(), *request.mode), "chmod", request.path);
-  if (request.offset == 0U) check(::ftruncate(file.get(), 0), "truncate", request.path);
-  check(::lseek(file.get(), static_cast<off_t>(request.offset.value_or(0)), SEEK_SET), "seek in",
-        request.path);
-  copy(source, 0, UINT64_MAX, file.get(), request.path);
-  return {size_of(file), true};
+  Draft draft = draft_for(request.path, enter(request.place, false, context));
+  std::uint64_t bytes = draft.add(source);
+  std::optional<std::uint32_t> mode = request.mode;
+  for (bool more = request.more; more;) {
+    tell(channel, Transferred{bytes, false});
+    const base::Packet packet = base::receive_packet(channel);
+    const auto next = base::decode<Request>(packet.bytes);  // Throws if the upload was given up.
+    const auto* chunk = std::get_if<WriteFile>(&next);
+    base::codec::require(chunk != nullptr && packet.fds.size() == 1);
+    bytes = draft.add(packet.fds[0].get());
+    if (chunk->mode) mode = chunk->mode;
+    more = chunk->more;
+  }
+  return {draft.commit(request.offset, mode), true};
 } catch (const Failure& failure) {
   throw failure.blaming_caller();
 }

@@ -7,6 +7,7 @@
 namespace pinfold::init {
 
 Transferred read_file(const ReadFile& request, int pipe, const Context& context);
-Transferred write_file(const WriteFile& request, int source, const Context& context);
+/// With `more`, it answers that chunk and takes the next from `channel` itself.
+Transferred write_file(int channel, const WriteFile& request, int source, const Context& context);
 
 }  // namespace pinfold::init

@@ -97,6 +97,10 @@ for _kind in (Error, *Error.__subclasses__()):
     _kind.__module__ = "pinfold"
 
 
+class LimitWarning(RuntimeWarning):
+    """This host cannot enforce a default limit, so commands run without it."""
+
+
 def read_error(error: dict[str, Any]) -> Error:
     data = error.get("data") or {}
     return _BY_CODE.get(data.get("error_code"), Error)(error["message"], data)

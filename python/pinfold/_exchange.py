@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextvars
 import functools
 import time
+import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ._errors import Error, read_error
+from ._errors import Error, LimitWarning, read_error
 from ._link import NO_SUCH_METHOD, Call, Link
 from ._records import Approval, CodeActEvent, Output, Record
 from ._runner import Runner
@@ -72,6 +73,9 @@ class Exchange:
                 cancel()
         if "error" in message:
             raise read_error(message["error"])
+        if self.call.method in ("exec", "sandbox.create", "codeact.run"):
+            for warning in message["result"].get("warnings") or []:
+                warnings.warn(warning, LimitWarning, stacklevel=1)  # So that each is shown once.
         return message["result"]
 
     async def _await_ending(self) -> None:

@@ -6,7 +6,7 @@ import builtins
 from base64 import b64decode
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ._errors import CommandError
+from ._errors import CommandError, TooLargeError
 
 
 class Record:
@@ -68,6 +68,16 @@ class Stream(Record):
 
     @property
     def data(self) -> builtins.bytes | None:
+        """With `exact_bytes`: the whole stream. Raises `TooLargeError` if its middle was dropped."""
+        if self.dropped_bytes and "base64" in self.raw:
+            raise TooLargeError(
+                f"{self.dropped_bytes} of the stream's {self.bytes} bytes were dropped: raise `capture`, "
+                "use `on_output`, or take `head_data` and `tail_data`"
+            )
+        return self.head_data
+
+    @property
+    def head_data(self) -> builtins.bytes | None:
         """With `exact_bytes`: the whole stream, or its head if bytes were dropped."""
         return _decoded(self.raw.get("base64"))
 
@@ -244,6 +254,7 @@ class CodeActResult(Record):
     output: str | None
     result: Any
     steps: int
+    warnings: list[str]
     error: str | None
 
 

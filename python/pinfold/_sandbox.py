@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ._chunks import Chunks
@@ -111,18 +112,24 @@ class AsyncSandbox(Commands):
     async def write_file(
         self, path: StrPath, data: Content, *, append: bool = False, mode: int | None = None
     ) -> None:
-        """Writes text, bytes or what a binary file holds, and makes missing parents."""
+        """Writes text, bytes or what a binary file holds, all or nothing, and makes missing parents."""
         chunks = Chunks(data, self._session.runner)
-        chunk = await chunks.next()
-        while True:
-            following = await chunks.next() if chunk else ""
-            # The mode goes last, as it may forbid writing.
-            await self._session.call(
-                "file.write", path=path, base64=chunk, append=append, mode=None if following else mode
-            )
-            if not following:
-                return
-            chunk, append = following, True
+        upload = {"sandbox": self.id, "path": path, "upload": os.urandom(8).hex()}
+        link = self._session.connection.link()
+        try:
+            chunk, offset = await chunks.next(), 0
+            while True:
+                following = await chunks.next() if chunk else ""
+                where = {"append": True} if append and offset == 0 else {"offset": offset}
+                ending = {"more": True} if following else {"mode": mode}
+                reply = await self._session.call("file.write", base64=chunk, **upload, **where, **ending)
+                if not following:
+                    return
+                chunk, offset = following, reply["file_bytes"]
+        except BaseException:
+            with suppress(Error):  # If the connection is gone, so are the chunks.
+                link.send({"method": "file.write", "params": {**upload, "abort": True}})
+            raise
 
     async def publish_artifact(
         self, path: StrPath, *, name: str | None = None, media_type: str | None = None

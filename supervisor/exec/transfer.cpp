@@ -58,7 +58,7 @@ init::Transferred Transfer::outcome(const InitState& state, bool in_time) const 
 }
 
 loop::Task<init::Transferred> Transfer::read(init::ReadFile request, Sink sink) {
-  InitLink* const keeper = co_await get_keeper(handle_.sandbox, *plan_.profile, false);
+  InitLink* const keeper = co_await get_keeper(handle_.sandbox, *plan_.profile, Access::kReadsFile, nullptr);
   throw_if_stopped();
   request.place = place();
   auto ends = make_pipe();
@@ -89,19 +89,21 @@ loop::Task<init::Transferred> Transfer::read(init::ReadFile request, Sink sink) 
   co_return done;
 }
 
-loop::Task<init::Transferred> Transfer::write(init::WriteFile request, std::string bytes) {
+loop::Task<init::Transferred> Transfer::write(init::WriteFile request, std::string bytes, Chunk chunk) {
   Json details;
   details["bytes"] = bytes.size();
   details["sha256"] = base::sha256_of(bytes);
   details["offset"] = request.offset ? Json(*request.offset) : Json();
   if (request.mode) details["mode"] = *request.mode;
+  if (request.more) details["more"] = true;
   if (plan_.confirm) {
     Json shown = record(request.path, details);
     shown["method"] = "file.write";
     shown["base64"] = base::to_base64(bytes);
     co_await get_approval(plan_, [this] { return decide(); }, std::move(shown));
   }
-  InitLink* const keeper = co_await get_keeper(handle_.sandbox, *plan_.profile, true);
+  const std::function<base::Fd()> kept = [&chunk] { return chunk.take_keeper(); };
+  InitLink* const keeper = co_await get_keeper(handle_.sandbox, *plan_.profile, Access::kWritesFile, kept);
   throw_if_stopped();
   // Beforehand. If the write fails, a refusal with the same id follows.
   services_.log.require("file.write", id(), [&] { return record(request.path, details); });
@@ -111,7 +113,14 @@ loop::Task<init::Transferred> Transfer::write(init::WriteFile request, std::stri
   // Not cut short by a cancel: the chunk is being written, and the next must not overtake it.
   const bool in_time =
       co_await wakeup_.until([keeper] { return keeper->state().settled(); }, loop::after(kPatienceSeconds));
-  co_return outcome(keeper->state(), in_time);
+  co_await check_workspace();
+  const init::Transferred done = outcome(keeper->state(), in_time);
+  if (request.more) {
+    chunk.upload->keeper = keeper->copy_channel();
+    chunk.upload->bytes += bytes.size();
+    ++chunk.upload->chunks_written;
+  }
+  co_return done;
 }
 
 }  // namespace pinfold::supervisor

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "supervisor/exec/job.hpp"
+#include "supervisor/exec/uploads.hpp"
 
 namespace pinfold::supervisor {
 
@@ -17,7 +18,8 @@ class Transfer final : public Job {
 
   /// `sink` gets at most `request.max_bytes`, and may throw.
   loop::Task<init::Transferred> read(init::ReadFile request, Sink sink);
-  loop::Task<init::Transferred> write(init::WriteFile request, std::string bytes);
+  loop::Task<init::Transferred> write(init::WriteFile request, std::string bytes, Chunk chunk);
+  [[nodiscard]] const std::vector<std::string>& notices() const { return notices_; }
   /// Makes the record of what was read from `path`.
   void conclude_reading(std::string_view type, const std::string& path, Json members);
 

@@ -72,9 +72,11 @@ loop::Task<Json> read_chunk(Transfer& transfer, init::ReadFile request) {
   co_return result;
 }
 
-loop::Task<Json> write_chunk(Transfer& transfer, init::WriteFile request, std::string bytes) {
-  const init::Transferred done = co_await transfer.write(std::move(request), std::move(bytes));
+loop::Task<Json> write_chunk(Transfer& transfer, init::WriteFile request, std::string bytes, Chunk chunk) {
+  const init::Transferred done =
+      co_await transfer.write(std::move(request), std::move(bytes), std::move(chunk));
   Json result;
+  if (!transfer.notices().empty()) result["notices"] = transfer.notices();
   result["file_bytes"] = done.file_bytes;
   co_return result;
 }
@@ -102,12 +104,21 @@ void file_read(Session& session, Call call) {
 }
 
 void file_write(Session& session, Call call) {
-  Params params(std::move(call.params), "sandbox path base64 text offset append mode");
+  Params params(std::move(call.params), "sandbox path base64 text offset append mode more upload abort");
   const std::string sandbox = params.required_text("sandbox");
-  init::WriteFile request{.path = path_in(params), .offset = params.count("offset")};
+  init::WriteFile request{
+      .path = path_in(params), .offset = params.count("offset"), .more = params.flag("more")};
+  const auto name = params.text("upload");
+  const Uploads::Key key{sandbox.substr(0, kMaxNameBytes), request.path,
+                         name ? checked_label("upload", *name) : ""};
+  if (params.flag("abort")) {
+    session.uploads().abandon(key);
+    return session.reply(call.id, {{"file_bytes", 0}});
+  }
+  const Chunk chunk = session.uploads().admit(key, request.offset, request.more);
   const bool append = params.flag("append");
   if (append && request.offset) invalid("give only one of offset and append");
-  if (!append) request.offset = request.offset.value_or(0);
+  if (!append && chunk.number == 0) request.offset = request.offset.value_or(0);
   if (const auto mode = params.count("mode")) {
     if (*mode > 0777) invalid("mode must be permission bits, from 0 to 511: 0o755 is 493");
     request.mode = static_cast<std::uint32_t>(*mode);
@@ -115,8 +126,8 @@ void file_write(Session& session, Call call) {
   auto bytes = params.bytes("text", "base64");
   if (!bytes) invalid("give one of text and base64");  // A slip must not empty the file.
   Pending::start<Transfer>(
-      session, call, Live::kNo, [&](Transfer& job) { return write_chunk(job, request, std::move(*bytes)); },
-      sandbox, true);
+      session, call, Live::kNo,
+      [&](Transfer& job) { return write_chunk(job, request, std::move(*bytes), chunk); }, sandbox, true);
 }
 
 void artifact_publish(Session& session, Call call) {
