@@ -113,7 +113,7 @@ void Cgroup::make(const Limits& limits) const {
       hierarchy.version->limit_memory(group.get(), *limits.memory_bytes);
     }
     if (limits.pids && hierarchy.controllers.contains("pids")) {
-      base::write_file(group.get(), "pids.max", std::to_string(*limits.pids + 1));  // Init does not count.
+      base::write_file(group.get(), "pids.max", std::to_string(*limits.pids));
     }
   }
 }

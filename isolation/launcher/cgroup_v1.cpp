@@ -47,6 +47,8 @@ void open(int group, const Controllers& controllers, CgroupAccess& access) {
   count("memory", Counter::kPeakMemory, "memory.max_usage_in_bytes");
   count("memory", Counter::kMemoryEvents, "memory.oom_control");
   count("pids", Counter::kPidsEvents, "pids.events");
+  if (base::exists_at(group, "pids.peak"))
+    count("pids", Counter::kPeakPids, "pids.peak");  // Since Linux 6.1.
 }
 
 /// v1 cannot kill a group. A listed pid may pass to a stranger, so each is pinned and then looked for again.

@@ -52,6 +52,7 @@ void open(int group, const Controllers& /*controllers*/, CgroupAccess& access) {
   count(Counter::kPeakMemory, "memory.peak");  // Since Linux 5.19.
   count(Counter::kMemoryEvents, "memory.events");
   count(Counter::kPidsEvents, "pids.events");
+  count(Counter::kPeakPids, "pids.peak");
 }
 
 }  // namespace

@@ -47,6 +47,8 @@ void add_counters(Counters& counters, const std::vector<Counter>& kinds, std::sp
 Reading since(const Reading& before, Reading after) {
   after.oom_kills -= std::min(before.oom_kills, after.oom_kills);
   after.refused_forks -= std::min(before.refused_forks, after.refused_forks);
+  if (after.memory_overruns)
+    *after.memory_overruns -= std::min(before.memory_overruns.value_or(0), *after.memory_overruns);
   if (after.usage.cpu_seconds) *after.usage.cpu_seconds -= before.usage.cpu_seconds.value_or(0);
   return after;
 }
@@ -54,6 +56,8 @@ Reading since(const Reading& before, Reading after) {
 Reading read_counters(const Counters& counters) {
   Reading reading{.oom_kills = read(counters, Counter::kMemoryEvents, "oom_kill ").value_or(0),
                   .refused_forks = read(counters, Counter::kPidsEvents, "max ").value_or(0)};
+  if (reading.oom_kills > 0) reading.memory_overruns = read(counters, Counter::kMemoryEvents, "oom ");
+  if (reading.refused_forks > 0) reading.peak_pids = read(counters, Counter::kPeakPids);
   reading.usage.peak_memory_bytes = read(counters, Counter::kPeakMemory);
   if (const auto nanoseconds = read(counters, Counter::kCpuNanoseconds)) {
     reading.usage.cpu_seconds = static_cast<double>(*nanoseconds) / 1e9;

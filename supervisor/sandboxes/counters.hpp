@@ -17,13 +17,16 @@ struct Reading {
   Usage usage;
   std::uint64_t oom_kills = 0;
   std::uint64_t refused_forks = 0;
+  /// How often its own limit on memory was passed. Cgroup v1 does not say.
+  std::optional<std::uint64_t> memory_overruns;
+  std::optional<std::uint64_t> peak_pids;
 };
 
 /// Pairs them up, leaving out any that is not a cgroup's file: another kind could block when read.
 void add_counters(Counters& counters, const std::vector<init::Counter>& kinds, std::span<base::Fd> files);
 
 Reading read_counters(const Counters& counters);
-/// What was counted between the two. The peak is `after`'s.
+/// What was counted between the two. The peaks are `after`'s.
 Reading since(const Reading& before, Reading after);
 
 }  // namespace pinfold::supervisor
