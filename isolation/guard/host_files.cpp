@@ -1,0 +1,175 @@
+#include "isolation/guard/host_files.hpp"
+
+#include <dirent.h>
+#include <linux/openat2.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <cstdio>
+#include <ctime>
+#include <memory>
+
+#include <climits>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+
+namespace pinfold::guard {
+namespace {
+
+constexpr std::size_t kMaxEntries = 4096;
+/// Files' times move in steps of up to this.
+constexpr std::int64_t kTickNanoseconds = 20'000'000;
+
+std::int64_t nanoseconds_of(const statx_timestamp& time) {
+  return (time.tv_sec * 1'000'000'000) + time.tv_nsec;
+}
+
+std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+/// A name beside `name` that no command could have taken beforehand.
+std::string unguessable(const std::string& name, const char* mark) {
+  std::uint32_t number = 0;
+  base::check(::getrandom(&number, sizeof number, 0), "getrandom");
+  return name.substr(0, 200) + mark + std::to_string(number);
+}
+
+bool rename_to_new(int folder, const std::string& from, const std::string& to) {
+  if (::renameat2(folder, from.c_str(), folder, to.c_str(), RENAME_NOREPLACE) == 0) return true;
+  // NFS and others know no flags.
+  return errno == EINVAL && !base::exists_at(folder, to) &&
+         ::renameat(folder, from.c_str(), folder, to.c_str()) == 0;
+}
+
+}  // namespace
+
+HostFiles::HostFiles() : root_(base::open_at(AT_FDCWD, ".", O_PATH | O_DIRECTORY)) {}
+
+void HostFiles::find_workspace() {
+  std::array<char, PATH_MAX> path{};
+  if (::getcwd(path.data(), path.size()) != nullptr) {
+    workspace_ = path.data();
+  } else if (workspace_.empty()) {
+    throw base::Failure(errno, "find the workspace");
+  }
+}
+
+bool HostFiles::holds(const std::string& path) const { return base::is_within(path, workspace_); }
+
+std::string HostFiles::relative(const std::string& path) const {
+  return path == workspace_ ? "." : path.substr(workspace_.size() + 1);
+}
+
+base::Fd HostFiles::open_with(const std::string& path, int flags, bool insist) const {
+  flags |= O_NOFOLLOW | O_CLOEXEC;
+  if (!holds(path)) return base::Fd(::open(path.empty() ? "/" : path.c_str(), flags));
+  const open_how how{.flags = static_cast<unsigned>(flags), .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
+  base::Fd file(
+      static_cast<int>(::syscall(SYS_openat2, root_.get(), relative(path).c_str(), &how, sizeof how)));
+  if (file || errno != EACCES || !insist) return file;
+  open_up((flags & O_PATH) != 0 ? parent_of(path) : path);
+  return open_with(path, flags, false);
+}
+
+void HostFiles::open_up(const std::string& path, mode_t more) const {
+  if (!holds(path)) return;
+  for (std::size_t end = workspace_.size();; end = std::min(path.find('/', end + 1), path.size())) {
+    const bool at_root = end == workspace_.size();
+    const base::Fd opened = at_root ? base::Fd() : open_with(path.substr(0, end), O_PATH, false);
+    const int file = at_root ? root_.get() : opened.get();
+    struct stat found{};
+    if (::fstat(file, &found) != 0 || S_ISLNK(found.st_mode)) return;
+    const bool folder = S_ISDIR(found.st_mode);
+    const mode_t needed = S_IRUSR | (folder ? S_IXUSR : 0) | (end == path.size() ? more : 0);
+    if ((found.st_mode & needed) != needed)
+      ::chmod(("/proc/self/fd/" + std::to_string(file)).c_str(),
+              (found.st_mode & (folder ? ALLPERMS : ACCESSPERMS)) | needed);
+    if (end == path.size()) return;
+  }
+}
+
+std::optional<Status> HostFiles::status(const std::string& path, bool insist) const {
+  const base::Fd file = open_with(path, O_PATH, insist);
+  struct statx found{};
+  if (!file || ::statx(file.get(), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &found) != 0)
+    return std::nullopt;
+  const std::int64_t changed = nanoseconds_of(found.stx_ctime);
+  const std::int64_t born = (found.stx_mask & STATX_BTIME) != 0 ? nanoseconds_of(found.stx_btime) : changed;
+  Status status{.mode = found.stx_mode,
+                .identity = std::to_string(found.stx_dev_minor) + " " + std::to_string(found.stx_ino) + " " +
+                            std::to_string(born),
+                .size = found.stx_size};
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME, &now);
+  // A time of whole seconds comes from a file system that has no finer ones.
+  const std::int64_t tick = found.stx_ctime.tv_nsec == 0 ? 100 * kTickNanoseconds : kTickNanoseconds;
+  if ((now.tv_sec * 1'000'000'000) + now.tv_nsec > changed + tick)
+    status.version = status.identity + " " + std::to_string(changed);
+  return status;
+}
+
+base::Fd HostFiles::open(const std::string& path) const {
+  base::Fd file = open_with(path, O_RDONLY | O_NONBLOCK | O_NOCTTY, true);
+  return file && S_ISREG(base::status_of(file.get()).st_mode) ? std::move(file) : base::Fd();
+}
+
+std::optional<std::string> HostFiles::content(const std::string& path, const Status& status,
+                                              std::size_t most) const try {
+  if (S_ISLNK(status.mode)) return base::read_link(open_with(path, O_PATH, true).get(), "");
+  if (!S_ISREG(status.mode) || status.size > most) return std::nullopt;
+  const base::Fd file = open(path);
+  return file ? std::optional(base::read_all(file.get(), path, most)) : std::nullopt;
+} catch (const base::Failure&) {
+  return std::nullopt;  // It is being changed.
+}
+
+HostFiles::Listing HostFiles::list(const std::string& path, bool insist) const {
+  base::Fd folder = open_with(path, O_RDONLY | O_DIRECTORY, insist);
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(folder ? ::fdopendir(folder.get()) : nullptr, ::closedir);
+  if (!stream) return {};
+  (void)folder.release();
+  Listing listing;
+  std::size_t count = 0;
+  while (const dirent* entry = ::readdir(stream.get())) {
+    const std::string_view name = entry->d_name;
+    if (name == "." || name == "..") continue;
+    if (++count > kMaxEntries) {
+      listing.whole = false;
+      break;
+    }
+    (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN ? listing.folders : listing.others)
+        .emplace_back(name);
+  }
+  return listing;
+}
+
+std::optional<std::string> HostFiles::move_aside(const std::string& path) const {
+  if (!holds(parent_of(path))) return std::nullopt;
+  open_up(parent_of(path), S_IWUSR);
+  const base::Fd folder = open_with(parent_of(path), O_PATH | O_DIRECTORY, false);
+  const std::string aside = unguessable(name_of(path), ".pinfold-aside-");
+  if (!rename_to_new(folder.get(), name_of(path), aside)) return std::nullopt;
+  return parent_of(path) + "/" + aside;
+}
+
+void HostFiles::make(const std::string& path, mode_t mode, const std::string& content) const {
+  if (!holds(parent_of(path))) return;
+  const base::Fd folder = open_with(parent_of(path), O_PATH | O_DIRECTORY, false);
+  const std::string name = name_of(path);
+  if (S_ISDIR(mode)) return (void)::mkdirat(folder.get(), name.c_str(), mode & ACCESSPERMS);
+  if (S_ISLNK(mode)) {
+    [[maybe_unused]] const int made = ::symlinkat(content.c_str(), folder.get(), name.c_str());
+    return;
+  }
+  // Git dies at a pointer that it finds half written.
+  const std::string draft = unguessable(name, ".pinfold-draft-");
+  const base::Fd file(::openat(folder.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!file) return;
+  const bool whole =
+      ::write(file.get(), content.data(), content.size()) == static_cast<ssize_t>(content.size()) &&
+      ::fchmod(file.get(), mode & ACCESSPERMS) == 0;
+  if (!whole || !rename_to_new(folder.get(), draft, name)) ::unlinkat(folder.get(), draft.c_str(), 0);
+}
+
+}  // namespace pinfold::guard

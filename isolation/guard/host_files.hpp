@@ -1,0 +1,73 @@
+// The host's files, as the guard sees them. Paths are absolute and have no link in them. One in the workspace
+// is opened from there and through no link, so a command that is still running cannot redirect it.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/fd.hpp"
+
+namespace pinfold::guard {
+
+struct Status {
+  mode_t mode = 0;
+  /// Which file it is. An inode's number can be used again, so its birth counts too.
+  std::string identity;
+  /// Which file it is, and when it last changed. Empty if that was so lately that the next change might not
+  /// show.
+  std::string version;
+  std::uint64_t size = 0;
+};
+
+inline std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
+
+class HostFiles {
+ public:
+  /// The current folder is the workspace.
+  HostFiles();
+
+  /// The host may move the workspace at any time.
+  void find_workspace();
+  [[nodiscard]] const std::string& workspace() const { return workspace_; }
+  [[nodiscard]] bool holds(const std::string& path) const;
+  [[nodiscard]] std::string relative(const std::string& path) const;
+
+  // A command may have closed a file or a folder on the way to its owner, but not to a root who runs git.
+  // With `insist`, which is the default, that is opened up again.
+
+  /// Of a link itself. Nothing, with errno, if it cannot be had.
+  [[nodiscard]] std::optional<Status> status(const std::string& path, bool insist = true) const;
+  /// Empty unless it is a regular file.
+  [[nodiscard]] base::Fd open(const std::string& path) const;
+  /// A file's bytes or a link's target. Nothing if it is neither, or is longer than `most`.
+  [[nodiscard]] std::optional<std::string> content(const std::string& path, const Status& status,
+                                                   std::size_t most) const;
+
+  struct Listing {
+    std::vector<std::string> folders;
+    std::vector<std::string> others;
+    bool whole = true;
+  };
+  /// The names among its first few thousand entries.
+  [[nodiscard]] Listing list(const std::string& path, bool insist = true) const;
+
+  // These change only the workspace.
+
+  /// Returns its new path, or nothing.
+  [[nodiscard]] std::optional<std::string> move_aside(const std::string& path) const;
+  /// Makes a file, a link or a folder of that `mode`, whole or not at all, unless the name is taken.
+  void make(const std::string& path, mode_t mode, const std::string& content) const;
+
+ private:
+  [[nodiscard]] base::Fd open_with(const std::string& path, int flags, bool insist) const;
+  void open_up(const std::string& path, mode_t more = 0) const;
+
+  base::Fd root_;
+  std::string workspace_;
+};
+
+}  // namespace pinfold::guard

@@ -1,0 +1,176 @@
+#include "isolation/guard/ledger.hpp"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "base/files.hpp"
+
+namespace pinfold::guard {
+namespace {
+
+constexpr std::size_t kMaxContentBytes = 1 << 20;
+constexpr int kMaxLinks = 40;
+// A report must fit a packet. What is past these bounds is still checked and moved.
+constexpr std::size_t kMaxCovers = 1024;
+constexpr std::size_t kMaxCoverBytes = 40 << 10;
+constexpr std::size_t kMaxReported = 16;
+constexpr std::size_t kMaxReportedPathBytes = 400;
+
+std::string tail_of(const std::string& path) {
+  return path.substr(path.size() - std::min(path.size(), kMaxReportedPathBytes));
+}
+
+}  // namespace
+
+void Ledger::begin(const Inspect& request) {
+  request_ = request;
+  report_ = {};
+  report_bytes_ = 0;
+  if (request.wants_covers) to_cover_.clear();
+  if (request.trusted) known_.clear();
+}
+
+void Ledger::confirm_covers() {
+  for (auto& [path, identity] : std::exchange(to_cover_, {})) covered_[path] = std::move(identity);
+}
+
+std::optional<std::string> Ledger::follow(const std::string& base, const std::string& path,
+                                          std::optional<Care> care) {
+  std::string real = path.starts_with('/') ? "" : base;
+  std::vector<std::string> rest = base::split(path, '/');
+  std::ranges::reverse(rest);
+  for (int links = 0; !rest.empty();) {
+    const std::string name = std::move(rest.back());
+    rest.pop_back();
+    if (name == "..") real = parent_of(real);
+    if (name == "." || name == "..") continue;
+    const std::string folder = std::exchange(real, real + "/" + name);
+    // The workspace's own path has no link, and the guard's user may not be allowed to walk it.
+    const auto status = base::is_within(files_.workspace(), real) ? std::nullopt : files_.status(real);
+    if (!status || !S_ISLNK(status->mode)) continue;
+    const auto target = care ? file(real, *care) : files_.content(real, *status, kMaxContentBytes);
+    if (!target || ++links > kMaxLinks) return std::nullopt;
+    real = target->starts_with('/') ? "" : folder;
+    const std::vector<std::string> more = base::split(*target, '/');
+    rest.insert(rest.end(), more.rbegin(), more.rend());
+  }
+  return real;
+}
+
+Ledger::Entry Ledger::read(const std::string& path, const Status& status) const {
+  return {status.mode, files_.content(path, status, kMaxContentBytes), status.version};
+}
+
+bool Ledger::is_covered(const std::string& path) const {
+  for (std::string part = path; part != files_.workspace(); part = parent_of(part)) {
+    const auto found = covered_.find(files_.relative(part));
+    const auto status = found != covered_.end() ? files_.status(part) : std::nullopt;
+    if (status && status->identity == found->second) return true;
+  }
+  return false;
+}
+
+bool Ledger::is_hosts(const std::string& path, const Entry& entry) const {
+  if (trusted() || !files_.holds(path)) return true;
+  const auto found = known_.find(files_.relative(path));
+  if (found != known_.end()) {
+    const Entry& old = found->second;
+    // To make a hook executable is to add it.
+    const bool same_kind = ((old.mode ^ entry.mode) & (S_IFMT | S_IXUSR | S_IXGRP | S_IXOTH)) == 0;
+    if (same_kind && old.content == entry.content && (old.content || old.version == entry.version))
+      return true;
+  }
+  return is_covered(path);
+}
+
+void Ledger::accept(const std::string& path, const Entry& entry, Care care) {
+  if (!files_.holds(path)) return;
+  known_[files_.relative(path)] = entry;
+  if (care == Care::kCover) cover(path);
+}
+
+std::optional<std::string> Ledger::restore(const std::string& path, Care care) {
+  move_aside(path);
+  const auto old = known_.find(files_.relative(path));
+  if (old == known_.end() || !old->second.content) return std::nullopt;
+  files_.make(path, old->second.mode, *old->second.content);
+  if (care == Care::kCover) cover(path);
+  return old->second.content;
+}
+
+std::optional<std::string> Ledger::file(const std::string& path, Care care,
+                                        const std::function<bool(const std::string&)>& may_be) {
+  const auto status = files_.status(path);
+  if (!status) return std::nullopt;
+  const Entry entry = read(path, *status);
+  if (!is_hosts(path, entry) && !(may_be && entry.content && may_be(*entry.content))) {
+    const auto old = restore(path, care);
+    // What was a file must not pass for a link's target.
+    return old && ((known_.at(files_.relative(path)).mode ^ entry.mode) & S_IFMT) == 0 ? old : std::nullopt;
+  }
+  accept(path, entry, care);
+  return entry.content;
+}
+
+std::vector<Setting> Ledger::settings(const std::string& path, Care care,
+                                      const std::function<bool(const Setting&)>& may_add) {
+  const auto status = files_.status(path);
+  if (!status) return {};
+  Entry entry = read(path, *status);
+  Settings now = parse_settings(entry.content.value_or(""));
+  if (!is_hosts(path, entry)) {
+    if (!entry.content) return parse_settings(restore(path, care).value_or("")).list;
+    const auto old = known_.find(files_.relative(path));
+    std::set<std::string> before;
+    for (const Setting& setting :
+         parse_settings(old != known_.end() ? old->second.content.value_or("") : "").list)
+      before.insert(format_settings({setting}));
+    const std::size_t removed = std::erase_if(now.list, [&](const Setting& setting) {
+      return setting.can_run_a_program() && !before.contains(format_settings({setting})) && !may_add(setting);
+    });
+    if (removed > 0 || !now.whole) {
+      move_aside(path);
+      entry.content = format_settings(now.list);
+      files_.make(path, entry.mode, *entry.content);
+    }
+  }
+  accept(path, entry, care);
+  return now.list;
+}
+
+void Ledger::start_up_file(const std::string& path) {
+  const auto status = files_.holds(path) ? files_.status(path, false) : std::nullopt;
+  if (!status) return;
+  if (!trusted() && !known_.contains(files_.relative(path)) && !is_covered(path)) return move_aside(path);
+  accept(path, {.mode = status->mode}, Care::kCover);
+}
+
+void Ledger::cover_or_make(const std::string& path, mode_t mode, const std::string& content) {
+  if (!request_.wants_covers || !files_.holds(path)) return;
+  // Not for a spare, which may be built while its caller is removing the folder.
+  if (request_.in_use && !files_.status(path)) files_.make(path, mode, content);
+  cover(path);
+}
+
+void Ledger::cover(const std::string& path) {
+  if (!request_.wants_covers || path == files_.workspace() || is_covered(path)) return;
+  const std::string name = files_.relative(path);
+  for (std::string part = name; !part.empty();
+       part.resize(part.find('/') == std::string::npos ? 0 : part.rfind('/'))) {
+    if (to_cover_.contains(part)) return;
+  }
+  const auto status = files_.status(path);
+  if (!status || to_cover_.size() == kMaxCovers || report_bytes_ + name.size() > kMaxCoverBytes) return;
+  report_bytes_ += name.size();
+  to_cover_[name] = status->identity;
+  report_.covers.push_back(name);
+}
+
+void Ledger::move_aside(const std::string& path) {
+  const auto to = files_.move_aside(path);
+  if (++report_.moved_count <= kMaxReported)
+    report_.moved.push_back({tail_of(files_.relative(path)), to ? tail_of(files_.relative(*to)) : ""});
+}
+
+}  // namespace pinfold::guard

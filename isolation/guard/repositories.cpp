@@ -1,0 +1,371 @@
+#include "isolation/guard/repositories.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <climits>
+
+#include "base/files.hpp"
+
+namespace pinfold::guard {
+namespace {
+
+/// Those of githooks(5).
+constexpr std::array kHooks{"applypatch-msg",
+                            "commit-msg",
+                            "fsmonitor-watchman",
+                            "p4-changelist",
+                            "p4-post-changelist",
+                            "p4-pre-submit",
+                            "p4-prepare-changelist",
+                            "post-applypatch",
+                            "post-checkout",
+                            "post-commit",
+                            "post-index-change",
+                            "post-merge",
+                            "post-receive",
+                            "post-rewrite",
+                            "post-update",
+                            "pre-applypatch",
+                            "pre-auto-gc",
+                            "pre-commit",
+                            "pre-merge-commit",
+                            "pre-push",
+                            "pre-rebase",
+                            "pre-receive",
+                            "prepare-commit-msg",
+                            "proc-receive",
+                            "push-to-checkout",
+                            "reference-transaction",
+                            "sendemail-validate",
+                            "update"};
+
+/// A repository that no index names is looked for this far down, in so many folders.
+constexpr int kSearchDepth = 2;
+constexpr std::size_t kSearchFolders = 256;
+constexpr int kMaxDepth = 10;
+// What a command can add to the work of one inspection. An index that would go beyond that is moved aside.
+constexpr std::size_t kMaxNewRepositories = 512;
+constexpr std::size_t kMaxIndexBytes = 1 << 30;
+constexpr std::size_t kMaxSparseFolders = 8192;
+
+/// The path in a ".git", "commondir" or "gitdir" file.
+std::string path_in(std::string text, std::string_view prefix = "") {
+  text.erase(text.find_last_not_of("\r\n") + 1);
+  text.resize(std::min(text.size(), text.find('\0')));
+  return text.starts_with(prefix) ? text.substr(prefix.size()) : "";
+}
+
+/// Whether `git rebase --continue` would run nothing from this list.
+bool has_no_exec(const std::string& todo) {
+  return std::ranges::none_of(base::split(todo, '\n'), [](const std::string& line) {
+    const std::size_t start = std::min(line.find_first_not_of(" \t\r"), line.size());
+    const std::string word = line.substr(start, line.find_first_of(" \t\r", start) - start);
+    return word == "x" || word == "exec";
+  });
+}
+
+bool is_set(const std::vector<Setting>& settings, std::string_view section, std::string_view key) {
+  return std::ranges::any_of(
+      settings, [&](const Setting& setting) { return setting.is(section, key) && setting.is_true(); });
+}
+
+/// Git takes the kind of its ids from the repository's main config file alone.
+std::size_t id_bytes_in(const std::vector<Setting>& settings) {
+  std::size_t bytes = 20;
+  for (const Setting& setting : settings) {
+    if (setting.is("extensions", "objectformat") && !setting.subsection)
+      bytes = setting.value == "sha256" ? 32 : 20;
+  }
+  return bytes;
+}
+
+}  // namespace
+
+void Repositories::inspect() {
+  queued_.clear();
+  global_.clear();
+  index_budget_ = kMaxIndexBytes;
+  for (const std::string& path :
+       {std::string("/etc/gitconfig"), home_ + "/.config/git/config", home_ + "/.gitconfig"})
+    read_settings("", path, {.care = Care::kCover}, 0, global_);
+
+  if (ledger_.trusted()) {
+    baseline_.clear();
+    baseline_indexes_.clear();
+  }
+  folders_budget_ = baseline_.size() + kMaxNewRepositories;
+  for (const Repository& known : baseline_) {
+    add_git_dir(known.git_dir, known.work_tree, known.care);
+    if (!known.work_tree.empty()) add_work_tree(known.work_tree, known.care);
+  }
+  find_all();
+  std::erase_if(hosts_, [this](const auto& entry) { return !files_.status(entry.first, false); });
+}
+
+/// What the workspace's own repository leads to comes first, so that the search cannot use up its bounds.
+void Repositories::find_all() {
+  const auto drain = [this] {
+    for (; !queue_.empty(); queue_.pop_front()) inspect(queue_.front());
+  };
+  for (std::string folder = files_.workspace(); !add_work_tree(folder, Care::kCover) && !folder.empty();)
+    folder = parent_of(folder);
+  drain();
+  search(files_.workspace(), kSearchDepth, kSearchFolders, false);
+  drain();
+}
+
+bool Repositories::search(const std::string& top, int depth, std::size_t budget, bool thorough) {
+  bool whole = true;
+  for (std::deque<std::pair<std::string, int>> folders{{top, 0}}; !folders.empty(); folders.pop_front()) {
+    const auto& [folder, level] = folders.front();
+    // A covered folder cannot be removed, and deeper down builds keep clones of their own.
+    const Care care = !thorough && level <= 1 ? Care::kCover : Care::kCheck;
+    if (files_.status(folder + "/.git", thorough)) add_work_tree(folder, care);
+    // Git takes any folder with these for a bare repository.
+    if (files_.status(folder + "/HEAD", false) &&
+        (files_.status(folder + "/objects") || files_.status(folder + "/commondir")))
+      add_git_dir(folder, "", care);
+    const auto status = level < depth ? files_.status(folder, thorough) : std::nullopt;
+    if (!status) continue;
+    Cached<HostFiles::Listing>& listing = listings_[thorough ? "" : folder];
+    if (thorough || status->version.empty() || listing.version != status->version) {
+      listing = {status->version, files_.list(folder, thorough)};
+      listing.value.others.clear();
+      std::ranges::sort(listing.value.folders);
+    }
+    whole = whole && listing.value.whole && listing.value.folders.size() <= budget;
+    for (const std::string& name : listing.value.folders) {
+      if (name == ".git" || budget == 0) continue;
+      --budget;
+      folders.emplace_back(std::string(folder).append("/").append(name), level + 1);
+    }
+  }
+  if (listings_.size() > 4 * kSearchFolders) listings_.clear();
+  return whole;
+}
+
+bool Repositories::add_work_tree(const std::string& folder, Care care) {
+  const std::string dot_git = folder + "/.git";
+  if (!files_.status(dot_git)) return false;
+  const bool hosts = hosts_.try_emplace(dot_git, ledger_.trusted()).first->second;
+  if (!hosts) care = Care::kCheck;
+  auto git_dir = ledger_.follow(folder, ".git", care);
+  const auto status = git_dir ? files_.status(*git_dir) : std::nullopt;
+  if (status && !S_ISDIR(status->mode)) {
+    // A new one may lead nowhere, as one that was written in the sandbox does, or to a repository that is
+    // checked too.
+    const auto text = ledger_.file(*git_dir, care, [&](const std::string& content) {
+      const auto target = ledger_.follow(folder, path_in(content, "gitdir: "), std::nullopt);
+      return !hosts && target && (files_.holds(*target) || (!files_.status(*target) && errno == ENOENT));
+    });
+    git_dir = text ? ledger_.follow(folder, path_in(*text, "gitdir: "), care) : std::nullopt;
+  }
+  return git_dir && add_git_dir(*git_dir, folder, care);
+}
+
+bool Repositories::add_git_dir(const std::string& git_dir, const std::string& work_tree, Care care) {
+  if (!files_.status(git_dir + "/HEAD")) return false;
+  if (!queued_.emplace(git_dir, work_tree).second) return true;
+  // What a command made, it may also change and remove.
+  if (!hosts_.try_emplace(git_dir, ledger_.trusted()).first->second) care = Care::kCheck;
+  queue_.push_back({git_dir, work_tree, care});
+  if (ledger_.trusted()) baseline_.push_back(queue_.back());
+  return true;
+}
+
+/// A submodule's name may have slashes.
+void Repositories::add_modules(const std::string& folder, Care care, int depth) {
+  for (const std::string& name : files_.list(folder).folders) {
+    if (folders_budget_ == 0) return;
+    --folders_budget_;
+    const std::string path = std::string(folder).append("/").append(name);
+    if (!add_git_dir(path, "", care) && depth < kMaxDepth) add_modules(path, care, depth + 1);
+  }
+}
+
+void Repositories::add_linked_work_trees(const std::string& common_dir, Care care) {
+  for (const std::string& name : files_.list(common_dir + "/worktrees").folders) {
+    if (folders_budget_ == 0) return;
+    --folders_budget_;
+    const std::string git_dir = std::string(common_dir).append("/worktrees/").append(name);
+    if (files_.holds(git_dir)) add_git_dir(git_dir, "", care);
+    const auto status = files_.status(git_dir + "/gitdir");
+    const auto back = status ? files_.content(git_dir + "/gitdir", *status, PATH_MAX) : std::nullopt;
+    const auto dot_git = back ? ledger_.follow(git_dir, path_in(*back), std::nullopt) : std::nullopt;
+    if (dot_git && files_.holds(parent_of(*dot_git))) add_work_tree(parent_of(*dot_git), care);
+  }
+}
+
+void Repositories::inspect(const Repository& repository) {
+  const auto& [git_dir, work_tree, care] = repository;
+  const std::string common_dir = common_dir_of(repository);
+  std::vector<Setting> settings = global_;
+  const std::size_t id_bytes = id_bytes_in(read_settings(common_dir, "config", repository, 0, settings));
+  read_settings(git_dir, "config.worktree", repository, 0, settings);
+  if (care == Care::kCover) {
+    // A file that is missing cannot be covered, so a harmless one is made. But with any "commondir" git
+    // ignores the next two settings, which a submodule alone can do without.
+    const bool plain = git_dir.ends_with("/.git") ? !is_set(settings, "core", "worktree")
+                                                  : git_dir.find("/modules/") != std::string::npos;
+    if (plain && !is_set(settings, "core", "bare"))
+      ledger_.cover_or_make(git_dir + "/commondir", S_IFREG | 0644, "./\n");
+    if (is_set(settings, "extensions", "worktreeconfig"))
+      ledger_.cover_or_make(git_dir + "/config.worktree", S_IFREG | 0644);
+  }
+
+  inspect_hooks(common_dir, "hooks", care);
+  inspect_programs(settings, repository);
+  if (const auto todo = ledger_.follow(git_dir, "rebase-merge/git-rebase-todo", Care::kCheck))
+    ledger_.file(*todo, Care::kCheck, has_no_exec);
+
+  std::set<std::string> trees{work_tree};
+  for (const Setting& setting : settings) {
+    if (setting.is("core", "worktree") && setting.value)
+      trees.insert(ledger_.follow(git_dir, *setting.value, care).value_or(""));
+  }
+  for (const std::string& tree : trees) {
+    if (!tree.empty()) inspect_index(repository, tree, id_bytes);
+  }
+  if (files_.holds(git_dir)) add_modules(git_dir + "/modules", care, 0);
+  if (common_dir == git_dir) add_linked_work_trees(common_dir, care);
+}
+
+std::string Repositories::common_dir_of(const Repository& repository) {
+  const std::string& git_dir = repository.git_dir;
+  const auto path = ledger_.follow(git_dir, "commondir", repository.care);
+  // A new one must lead back to the repository whose worktree this is, or nowhere else.
+  const auto leads_back = [&](const std::string& content) {
+    const auto target = ledger_.follow(git_dir, path_in(content), std::nullopt);
+    return target &&
+           *target == (parent_of(git_dir).ends_with("/worktrees") ? parent_of(parent_of(git_dir)) : git_dir);
+  };
+  const auto text = path ? ledger_.file(*path, repository.care, leads_back) : std::nullopt;
+  return (text ? ledger_.follow(git_dir, path_in(*text), repository.care) : std::nullopt).value_or(git_dir);
+}
+
+/// Every include counts, whatever its condition.
+std::vector<Setting> Repositories::read_settings(const std::string& base, const std::string& path,
+                                                 const Repository& repository, int depth,
+                                                 std::vector<Setting>& into) {
+  const auto file = ledger_.follow(base, path, repository.care);
+  if (!file || depth > kMaxDepth) return {};
+  if (depth > 0 && repository.care == Care::kCover && !repository.git_dir.empty() &&
+      base::is_within(*file, repository.git_dir))
+    ledger_.cover_or_make(*file, S_IFREG | 0644);
+  // Git sets this for each new submodule. Anywhere else, a checkout would write the sandbox's files there.
+  const auto stays_within = [&](const Setting& setting) {
+    const auto tree = setting.is("core", "worktree") && setting.value
+                          ? ledger_.follow(repository.git_dir, *setting.value, std::nullopt)
+                          : std::nullopt;
+    return tree && files_.holds(*tree) && !base::is_within(*tree, repository.git_dir) &&
+           (*tree + "/").find("/.git/") == std::string::npos;
+  };
+  std::vector<Setting> own = ledger_.settings(*file, repository.care, stays_within);
+  for (const Setting& setting : own) {
+    into.push_back(setting);
+    if ((!setting.is("include", "path") && !setting.is("includeif", "path")) || !setting.value) continue;
+    // From the folder of the file as it was named, even if that is a link.
+    if (const auto folder = ledger_.follow(base, path.substr(0, path.rfind('/') + 1), std::nullopt))
+      read_settings(*folder, with_home(*setting.value), repository, depth + 1, into);
+  }
+  return own;
+}
+
+void Repositories::inspect_hooks(const std::string& base, const std::string& path, Care care) {
+  const auto folder = ledger_.follow(base, path, care);
+  if (!folder) return;
+  if (care == Care::kCover && *folder != base) ledger_.cover_or_make(*folder, S_IFDIR | 0777);
+  const HostFiles::Listing listing = files_.list(*folder);
+  for (const char* name : kHooks) {
+    if (listing.whole &&
+        std::ranges::count(listing.others, name) + std::ranges::count(listing.folders, name) == 0)
+      continue;
+    if (const auto hook = ledger_.follow(*folder, name, care)) ledger_.file(*hook, care);
+  }
+  // Husky's hooks only run their namesakes in the folder above.
+  if (folder->ends_with("/.husky/_")) inspect_hooks(parent_of(parent_of(*folder)), ".husky", care);
+}
+
+/// The host's own settings may name a folder of hooks in the workspace, or a script there.
+void Repositories::inspect_programs(const std::vector<Setting>& settings, const Repository& repository) {
+  const std::string& base = repository.work_tree.empty() ? repository.git_dir : repository.work_tree;
+  for (const Setting& setting : settings) {
+    if (!setting.value || !setting.can_run_a_program() || setting.is("core", "worktree")) continue;
+    if (setting.is("core", "hookspath")) {
+      // With no work tree, a relative path says nothing that the repository's own hooks do not.
+      if (!repository.work_tree.empty() || setting.value->find_first_of("/~") == 0)
+        inspect_hooks(base, with_home(*setting.value), repository.care);
+      continue;
+    }
+    if (setting.section.starts_with("include") || setting.section == "url") continue;
+    // The program, and the script that it may be given.
+    std::vector<std::string> words =
+        base::split(setting.value->substr(setting.value->starts_with('!') ? 1 : 0), ' ');
+    words.resize(std::min<std::size_t>(words.size(), 2));
+    for (std::string& word : words) {
+      std::erase_if(word, [](char letter) { return letter == '"' || letter == '\''; });
+      if (word.find_first_of("/.") == std::string::npos) continue;
+      const auto found = ledger_.follow(base, with_home(word), std::nullopt);
+      const auto status = found && files_.holds(*found) ? files_.status(*found) : std::nullopt;
+      const auto script = status && S_ISREG(status->mode)
+                              ? ledger_.follow(base, with_home(word), repository.care)
+                              : std::nullopt;
+      if (script) ledger_.file(*script, repository.care);
+    }
+  }
+}
+
+IndexFolders Repositories::index_at(const Repository& repository, const std::string& name,
+                                    const IndexOptions& options, bool& changed) {
+  const auto path = ledger_.follow(repository.git_dir, name, Care::kCheck);
+  const auto status = path ? files_.status(*path) : std::nullopt;
+  if (!status) return {};
+  const std::string version =
+      status->version.empty()
+          ? ""
+          : status->version + " " + std::to_string(options.id_bytes + (options.every_entry ? 1 : 0));
+  if (ledger_.trusted()) baseline_indexes_[*path] = version;
+  const auto known = baseline_indexes_.find(*path);
+  const bool hosts = ledger_.trusted() || !files_.holds(*path) ||
+                     (!version.empty() && known != baseline_indexes_.end() && known->second == version);
+  changed = changed || !hosts;
+  Cached<IndexFolders>& cached = indexes_[*path];
+  if (!version.empty() && cached.version == version) return cached.value;
+  const base::Fd file = files_.open(*path);
+  cached = {version, file ? read_index(file.get(), options, index_budget_) : IndexFolders{}};
+  return cached.value;
+}
+
+void Repositories::inspect_index(const Repository& repository, const std::string& work_tree,
+                                 std::size_t id_bytes) {
+  bool changed = false;
+  const IndexFolders own = index_at(repository, "index", {id_bytes}, changed);
+  const IndexFolders shared = own.shared.empty()
+                                  ? IndexFolders{}
+                                  : index_at(repository, own.shared, {id_bytes, own.renames_shared}, changed);
+  bool whole = own.whole && shared.whole;
+  const auto in_workspace = [&](const std::string& path) {
+    const auto folder = ledger_.follow(work_tree, path, std::nullopt);
+    return folder && files_.holds(*folder) && files_.status(*folder) ? folder : std::nullopt;
+  };
+  for (const IndexFolders* index : {&own, &shared}) {
+    for (const std::string& path : index->submodules) {
+      whole = whole && (!changed || queued_.size() < baseline_.size() + kMaxNewRepositories);
+      if (const auto folder = whole || !changed ? in_workspace(path) : std::nullopt)
+        add_work_tree(*folder, repository.care);
+    }
+    for (const std::string& path : index->sparse) {
+      if (const auto folder = whole || !changed ? in_workspace(path) : std::nullopt)
+        whole = search(*folder, INT_MAX, kMaxSparseFolders, true) && whole;
+    }
+  }
+  if (!whole && changed) ledger_.move_aside(repository.git_dir + "/index");
+}
+
+std::string Repositories::with_home(const std::string& path) const {
+  return path.starts_with("~/") ? home_ + path.substr(1) : path;
+}
+
+}  // namespace pinfold::guard

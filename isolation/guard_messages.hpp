@@ -1,0 +1,50 @@
+// What the supervisor and a workspace's guard say to each other.
+#pragma once
+
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "isolation/init_messages.hpp"
+
+namespace pinfold::guard {
+
+/// Before and after each command or file write. Answered by a `Report`.
+struct Inspect {
+  /// Nothing has run in the sandbox since the last time, so whatever has changed is the host's own doing.
+  bool trusted = false;
+  /// Something may run in the sandbox after this.
+  bool in_use = false;
+  /// Say which paths to make read-only.
+  bool wants_covers = false;
+  /// False with the permit for git: then only a home's start-up files are guarded.
+  bool git = true;
+  static auto fields(auto& m) { return std::tie(m.trusted, m.in_use, m.wants_covers, m.git); }
+};
+
+/// The last report's `covers` are in place.
+struct Covered {};
+
+using Request = std::variant<Inspect, Covered>;
+
+/// Paths are relative to the workspace.
+struct Moved {
+  std::string path;
+  /// Empty if it could not be moved.
+  std::string to;
+  static auto fields(auto& m) { return std::tie(m.path, m.to); }
+};
+
+struct Report {
+  std::vector<std::string> covers;
+  /// The first few, of `moved_count`.
+  std::vector<Moved> moved;
+  std::uint64_t moved_count = 0;
+  static auto fields(auto& m) { return std::tie(m.covers, m.moved, m.moved_count); }
+};
+
+/// In the order of `init::Event`, so that a guard which could not be started is reported as an init is.
+using Event = std::variant<Report, init::Failed>;
+
+}  // namespace pinfold::guard
