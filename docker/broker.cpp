@@ -41,8 +41,8 @@ void Broker::answer(base::Packet packet) {
       return changed_.notify_all();
     }
     const auto* create = std::get_if<launcher::Create>(&request.body);
-    if (create == nullptr || create->kind != launcher::Kind::kDocker || packet.fds.size() != 1 ||
-        containers_.contains(ticket)) {
+    if (create == nullptr || create->kind != launcher::Kind::kDocker || create->guard ||
+        packet.fds.size() != 1 || containers_.contains(ticket)) {
       throw Failure(Cause::kInvalid, "malformed request");
     }
     const base::Caller caller =

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <chrono>
+#include <filesystem>
 #include <mutex>
 #include <thread>
 
@@ -12,6 +13,7 @@
 #include "base/files.hpp"
 #include "docker/tar.hpp"
 #include "isolation/grants.hpp"
+#include "isolation/private_paths.hpp"
 
 namespace pinfold::docker {
 namespace {
@@ -48,6 +50,19 @@ std::string file_in_image(const Engine& engine, const std::string& container, co
   const std::scoped_lock lock(mutex);
   if (kept.size() == kMaxKept) kept.clear();
   return kept[image + path] = response.status == kNotFound ? "" : first_file_in(response.body);
+}
+
+/// The host's sockets in a user's workspace, each from the slash that follows the workspace's own path.
+std::vector<std::string> sockets_to_cover(const launcher::Create& request, const std::string& workspace) {
+  std::vector<std::string> found;
+  for (const std::string& path : launcher::sockets_in(request, {workspace, *request.workspace})) {
+    std::error_code gone;
+    const std::string real = std::filesystem::canonical(path, gone);
+    if (!gone && base::is_within(real, workspace) && std::filesystem::is_socket(real, gone) &&
+        std::ranges::count(found, real.substr(workspace.size())) == 0)
+      found.push_back(real.substr(workspace.size()));
+  }
+  return found;
 }
 
 /// The engine refuses while it is removing the container itself, and Podman with another status. So: until it
@@ -105,6 +120,7 @@ base::Fd Container::start(const launcher::Create& request, const launcher::Grant
     spec.gid = rootless ? 0 : caller.gid;
   }
   if (request.workspace) spec.workspace = workspace_source(spec);
+  if (request.workspace && !privileged) spec.sockets = sockets_to_cover(request, *spec.workspace);
 
   const base::Fd listener = listen();
   const Json config = container_config(spec);
@@ -125,9 +141,7 @@ base::Fd Container::start(const launcher::Create& request, const launcher::Grant
   base::Fd channel(check(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"));
   ::unlink(socket_.c_str());
   // Sent from here, so that a supervisor that is taken over cannot leave it out.
-  const bool forbid_set_id = request.workspace && (caller.uid == 0 || request.other_users);
-  base::send_packet(channel.get(), base::encode(init::Confine{forbid_set_id ? setup_.filters.without_set_id
-                                                                            : setup_.filters.usual}));
+  base::send_packet(channel.get(), base::encode(init::Confine{setup_.filters.usual}));
   return channel;
 }
 
@@ -145,6 +159,9 @@ std::string Container::workspace_source(const Spec& spec) const {
     if (spec.request.lasting) launcher::check_holds_no_key(spec.grant, real);
     std::vector<std::string> special = setup_.shared.hidden_paths;
     std::ranges::copy(launcher::anchored(spec.grant, spec.grant.hidden_paths, real),
+                      std::back_inserter(special));
+    std::ranges::copy(launcher::credentials_in(spec.grant, spec.request, real), std::back_inserter(special));
+    std::ranges::copy(launcher::start_up_files_in(spec.grant, spec.request, real),
                       std::back_inserter(special));
     if (!spec.grant.read_only_workspace) {
       for (const std::string& path : launcher::protected_around(spec.grant, real))

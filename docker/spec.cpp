@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "isolation/grants.hpp"
+
 namespace pinfold::docker {
 namespace {
 
 constexpr const char* kSocketInContainer = "/.pinfold/socket";
 
 /// `Mounts`, not `Binds`, which would create a source that is missing.
-Json bind(const std::string& source, const char* target, bool read_only) {
+Json bind_mount(const std::string& source, const std::string& target, bool read_only) {
   return {{"Type", "bind"}, {"Source", source}, {"Target", target}, {"ReadOnly", read_only}};
 }
 
@@ -57,7 +59,7 @@ Json host_config(const Spec& spec) {
       {"NanoCpus", std::min(limits.cpu_millis.value_or(0), spec.host_cpus * 1000) * 1'000'000},
       {"Memory", limits.memory_bytes.value_or(0)},
       {"MemorySwap", limits.memory_bytes.value_or(0)},
-      {"PidsLimit", limits.pids ? Json(*limits.pids + 1) : Json()},  // Init does not count.
+      {"PidsLimit", limits.pids ? Json(*limits.pids + request.init_threads()) : Json()},
       {"CapDrop", {"ALL"}},
       {"SecurityOpt", {"no-new-privileges"}},
       {"Init", false},
@@ -68,14 +70,16 @@ Json host_config(const Spec& spec) {
       {"Ulimits", Json::array({{{"Name", "core"}, {"Soft", 0}, {"Hard", 0}}})},
       {"Tmpfs", scratch_folders(spec)},
       {"Mounts",
-       {bind(spec.setup.init_path, base::kInitInContainer, true),
-        bind(spec.socket, kSocketInContainer, true)}},
+       {bind_mount(spec.setup.init_path, base::kInitInContainer, true),
+        bind_mount(spec.socket, kSocketInContainer, true)}},
   };
   if (spec.workspace)
-    config["Mounts"].push_back(bind(*spec.workspace, "/workspace", spec.grant.read_only_workspace));
+    config["Mounts"].push_back(bind_mount(*spec.workspace, "/workspace", spec.grant.read_only_workspace));
   // Before version 25 the engine leaves the mounts below writable. The launcher sees to those for root.
   if (spec.workspace && spec.grant.read_only_workspace && ::geteuid() != 0)
     config["Mounts"].back()["BindOptions"]["NonRecursive"] = true;
+  for (const std::string& path : spec.sockets)
+    config["Mounts"].push_back(bind_mount("/dev/null", "/workspace" + path, true));
   if (request.other_users) config["CapAdd"] = {"SETUID", "SETGID", "CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL"};
   if (!spec.setup.settings.runtime.empty()) config["Runtime"] = spec.setup.settings.runtime;
   // As in a namespace sandbox, an ordinary caller's groups grant and deny what they do outside.
@@ -92,6 +96,7 @@ Json container_config(const Spec& spec) {
   const std::string uid = std::to_string(spec.uid);
   Json entry_point{base::kInitInContainer, std::string("connect=") + kSocketInContainer};
   if (spec.request.other_users) entry_point.push_back("user=" + uid);
+  for (const std::string& option : launcher::init_options(spec.request)) entry_point.push_back(option);
   return {{"Image", spec.image.at("Id")},  // The one that was inspected, even if its tag has moved since.
           {"Entrypoint", entry_point},
           {"Cmd", Json::array()},

@@ -24,6 +24,8 @@ struct Spec {
   std::uint32_t gid = 0;
   /// On the host.
   std::optional<std::string> workspace;
+  /// In the workspace, and to be covered.
+  std::vector<std::string> sockets;
   std::string socket;
   std::uint64_t host_cpus = 0;
   /// As the engine describes it.

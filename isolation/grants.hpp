@@ -20,12 +20,30 @@ inline bool well_formed(const Create& request) {
   return (!limits.cpu_millis || base::kCpus.holds(static_cast<double>(*limits.cpu_millis) / 1000)) &&
          (!limits.memory_bytes || base::kMemoryBytes.holds(*limits.memory_bytes)) &&
          (!limits.pids || base::kPids.holds(*limits.pids)) && absolute(request.workspace.value_or("/")) &&
+         absolute(request.home.value_or("/")) && (!request.guard || request.workspace) &&
          request.read_only_paths.size() <= (request.kind == Kind::kNamespace ? base::kMaxReadOnlyPaths : 0) &&
          std::ranges::all_of(request.read_only_paths, absolute) &&
          (request.image ? base::is_image_name(*request.image)
                         : request.kind != Kind::kDocker && !request.other_users) &&
          (request.kind == Kind::kNative ? request.network && !request.image
                                         : base::kScratchBytes.holds(request.scratch_bytes));
+}
+
+inline bool permitted(const Grant& grant, const base::Caller& caller, const Create& request) {
+  const Permits& asked = request.permits;
+  const Permits& most = grant.permits;
+  // Otherwise a set-id file could belong to someone other than an ordinary caller.
+  const bool own_files = caller.uid != 0 && (request.kind != Kind::kDocker || !request.other_users);
+  return (!asked.set_id || (most.set_id && own_files)) && (!asked.sockets || most.sockets) &&
+         (!asked.credentials || most.credentials) && (!asked.group_files || most.group_files);
+}
+
+/// Init's arguments for the safe defaults that it holds itself.
+inline std::vector<std::string> init_options(const Create& request) {
+  std::vector<std::string> options;
+  if (request.kind != Kind::kNative && !request.permits.sockets) options.emplace_back("no_sockets");
+  if (request.guards_set_id()) options.emplace_back("no_set_id");
+  return options;
 }
 
 /// Paths are left for whoever opens them to check, with `check_within_grant`.
@@ -38,7 +56,7 @@ inline const Grant& find_grant(const Grants& grants, const base::Caller& caller,
   const auto found = std::ranges::find_if(grants, [&](const Grant& grant) {
     return grant.profile == request.profile && grant.kind == request.kind && grant.callers.includes(caller) &&
            (!grant.not_root || caller.uid != 0) && (grant.network || !request.network) &&
-           (grant.other_users || !request.other_users) &&
+           (grant.other_users || !request.other_users) && permitted(grant, caller, request) &&
            (!request.image || base::matches_any(*request.image, grant.images)) &&
            request.scratch_bytes <= grant.scratch_bytes &&
            within(request.limits.cpu_millis, grant.ceilings.cpu_millis) &&

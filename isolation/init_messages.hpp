@@ -62,6 +62,19 @@ struct Size {
   static auto fields(auto& m) { return std::tie(m.rows, m.columns); }
 };
 
+/// Init holds a command's deadline itself, so that it holds while the supervisor is busy or stalled. Each
+/// replaces the one before.
+struct Deadline {
+  /// From now. Unset: there is none, as for an interpreter that waits for its code.
+  std::optional<std::uint64_t> microseconds;
+  /// It begins a call in an interpreter that is running already, and the time that init reports starts anew.
+  bool restart = false;
+  /// At the deadline, first do as for `Interrupt`, and end the command only if no new deadline follows in the
+  /// grace.
+  bool interrupt = false;
+  static auto fields(auto& m) { return std::tie(m.microseconds, m.restart, m.interrupt); }
+};
+
 /// Descriptors: the `Program`; unless it has a terminal, stdout and stderr; then if flagged stdin, the
 /// script, which becomes 3, and the code's channel, which becomes 4.
 struct Spawn {
@@ -70,8 +83,9 @@ struct Spawn {
   bool has_script = false;
   bool has_channel = false;
   std::optional<Size> terminal;
+  Deadline deadline;
   static auto fields(auto& m) {
-    return std::tie(m.place, m.has_stdin, m.has_script, m.has_channel, m.terminal);
+    return std::tie(m.place, m.has_stdin, m.has_script, m.has_channel, m.terminal, m.deadline);
   }
 };
 
@@ -102,14 +116,16 @@ struct ReadFile {
   static auto fields(auto& m) { return std::tie(m.place, m.path, m.offset, m.max_bytes, m.workspace_only); }
 };
 
-/// Descriptor: a memfd with the bytes. At offset 0 the file is emptied first; with none they are appended.
+/// Descriptor: a memfd with the bytes. At offset 0 they replace the file; with none they are appended. With
+/// `more`, the file stays as it is, and the keeper takes further bytes on the same channel.
 struct WriteFile {
   Place place;
   std::string path;
   std::optional<std::uint64_t> offset;
   std::optional<std::uint32_t> mode;
   std::optional<std::uint64_t> file_bytes;
-  static auto fields(auto& m) { return std::tie(m.place, m.path, m.offset, m.mode, m.file_bytes); }
+  bool more = false;
+  static auto fields(auto& m) { return std::tie(m.place, m.path, m.offset, m.mode, m.file_bytes, m.more); }
 };
 
 /// Makes the sandbox a lasting one. Answered by `Halted`. Then come only the three requests below.
@@ -130,8 +146,8 @@ struct Halt {
   static auto fields(auto& m) { return std::tie(m.quit); }
 };
 
-using Request =
-    std::variant<Spawn, Stop, ReadFile, WriteFile, Last, Open, Drain, Halt, Interrupt, Signal, Listen>;
+using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, Last, Open, Drain, Halt, Interrupt, Signal,
+                             Listen, Deadline>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
 enum class Counter : std::uint8_t {
@@ -140,10 +156,11 @@ enum class Counter : std::uint8_t {
   kPeakMemory,      // memory.max_usage_in_bytes, memory.peak
   kMemoryEvents,    // memory.oom_control, memory.events
   kPidsEvents,      // pids.events
-  kLast = kPidsEvents,
+  kPeakPids,        // pids.peak
+  kLast = kPeakPids,
 };
 
-/// Descriptors: one for each counter. Only a container's init has any.
+/// Only a container's init has descriptors: one for each counter, and then its mount namespace.
 struct Ready {
   bool landlock = false;
   std::vector<Counter> counters;
@@ -173,15 +190,22 @@ struct StartFailed {
 struct Ended {
   /// As `waitpid` gives it. Means nothing if `stopped`.
   std::int32_t wait_status = 0;
-  /// The main process was still running when `Stop` came.
+  /// The main process was still running when `Stop` or its deadline came.
   bool stopped = false;
-  /// Every descendant that had to go is gone.
+  /// Every descendant that had to go is gone, or is stuck in the kernel and will run no more.
   bool clean = false;
   std::uint64_t nanoseconds = 0;
   /// Of the processes that have ended.
   std::uint64_t cpu_microseconds = 0;
+  /// It was the deadline that stopped it.
+  bool timed_out = false;
+  /// The most that any one of its ended processes held.
+  std::uint64_t peak_resident_bytes = 0;
+  /// In a lasting sandbox: how many of its processes stay.
+  std::uint64_t left_running = 0;
   static auto fields(auto& m) {
-    return std::tie(m.wait_status, m.stopped, m.clean, m.nanoseconds, m.cpu_microseconds);
+    return std::tie(m.wait_status, m.stopped, m.clean, m.nanoseconds, m.cpu_microseconds, m.timed_out,
+                    m.peak_resident_bytes, m.left_running);
   }
 };
 
@@ -193,7 +217,10 @@ struct Transferred {
 
 struct Halted {
   bool clean = false;
-  static auto fields(auto& m) { return std::tie(m.clean); }
+  /// Some killed process waits in the kernel, as on a frozen file system, so the sandbox cannot be removed
+  /// yet.
+  bool stuck = false;
+  static auto fields(auto& m) { return std::tie(m.clean, m.stuck); }
 };
 
 using Event = std::variant<Ready, Failed, Started, StartFailed, Ended, Transferred, Halted, Listening>;

@@ -28,6 +28,15 @@ struct Limits {
 
 enum class Kind : std::uint8_t { kNamespace, kNative, kDocker, kLast = kDocker };
 
+/// The safe defaults that are widened; in a grant, those that may be.
+struct Permits {
+  bool set_id = false;
+  bool sockets = false;
+  bool credentials = false;
+  bool group_files = false;
+  static auto fields(auto& m) { return std::tie(m.set_id, m.sockets, m.credentials, m.group_files); }
+};
+
 /// The most that one profile's callers may have on one back end, and what they get whether they ask or not.
 struct Grant {
   std::string profile;
@@ -47,17 +56,20 @@ struct Grant {
   /// Those that hold a route's key, or a link on the way to one.
   std::vector<std::string> key_folders;
   bool read_only_workspace = false;
+  Permits permits;
+  /// Those of the host's accounts.
+  std::vector<std::string> homes;
   static auto fields(auto& m) {
     return std::tie(m.profile, m.kind, m.callers, m.not_root, m.network, m.other_users, m.ceilings,
                     m.scratch_bytes, m.images, m.workspaces, m.read_only_paths, m.hidden_paths,
-                    m.protected_paths, m.key_folders, m.read_only_workspace);
+                    m.protected_paths, m.key_folders, m.read_only_workspace, m.permits, m.homes);
   }
 };
 
 /// Travels in a memfd, as it may be larger than a packet.
 using Grants = std::vector<Grant>;
 
-/// Descriptors: the channel to the supervisor, and init's program.
+/// Descriptors: the channel to the supervisor, init's program and the guard's.
 struct Setup {
   /// The daemon's socket. Empty for a private daemon, whose one connection has no name.
   std::string socket_path;
@@ -79,11 +91,11 @@ struct Setup {
 /// Seccomp allow-lists. What is not named gets ENOSYS, which programs take as an older kernel.
 struct Filters {
   base::Filter usual;
-  /// Also refuses every way to set the set-uid or set-gid bit.
-  base::Filter without_set_id;
   /// Also refuses the changes to files that Landlock lets through.
   base::Filter without_writes;
-  static auto fields(auto& m) { return std::tie(m.usual, m.without_set_id, m.without_writes); }
+  /// Allows only the few calls that a guard makes.
+  base::Filter guard;
+  static auto fields(auto& m) { return std::tie(m.usual, m.without_writes, m.guard); }
 };
 
 /// The answer to `Setup`. A gap says why that limit cannot be enforced here, and is empty if it can.
@@ -119,10 +131,20 @@ struct Create {
   /// It is for stock, and will be claimed.
   bool ahead = false;
   bool lasting = false;
+  Permits permits;
+  /// One more home. It can only add to what is hidden.
+  std::optional<std::string> home;
+  /// Start no sandbox, but the guard of this one's workspace. That ends with its channel, and needs no
+  /// `Release`.
+  bool guard = false;
   static auto fields(auto& m) {
     return std::tie(m.kind, m.workspace, m.read_only_paths, m.network, m.limits, m.scratch_bytes, m.image,
-                    m.other_users, m.profile, m.ahead, m.lasting);
+                    m.other_users, m.profile, m.ahead, m.lasting, m.permits, m.home, m.guard);
   }
+
+  /// Init then has a second thread, which like the first does not count against the limit on pids.
+  [[nodiscard]] bool guards_set_id() const { return kind != Kind::kNative && workspace && !permits.set_id; }
+  [[nodiscard]] std::uint64_t init_threads() const { return guards_set_id() ? 2 : 1; }
 };
 
 /// Kills what is left of the sandbox with this ticket. Answered when nothing is.
@@ -130,9 +152,19 @@ struct Release {};
 /// Whether the sandbox with this ticket, built ahead, is still what would be built now. Asked once.
 struct Claim {};
 
+/// Puts back each mask of a running sandbox that the host has taken off by replacing its file, and makes
+/// `paths` read-only there. Answered by `Claimed` if there is nothing to do. Else by `Created`, on whose
+/// channel comes `Ready` or `Failed`. Descriptor, the first time for a container: its mount namespace. Its
+/// workspace is then detached on the host.
+struct Cover {
+  /// Relative to the workspace.
+  std::vector<std::string> paths;
+  static auto fields(auto& m) { return std::tie(m.paths); }
+};
+
 struct Request {
   std::uint64_t ticket = 0;
-  std::variant<Identify, Create, Release, Claim> body;
+  std::variant<Identify, Create, Release, Claim, Cover> body;
   static auto fields(auto& m) { return std::tie(m.ticket, m.body); }
 };
 

@@ -23,9 +23,11 @@ Plan plan_sandbox(const Shared& policy, const HostGaps& gaps, const Caller& call
   choose_place(gaps, plan);
   if (plan.backend == Backend::kNative && caller.uid == 0 && !profile.native_root)
     deny(profile, "native_root", "does not allow native commands as root");
-  if (plan.permits(Permit::kSetId) && caller.uid == 0) {
-    throw Error(ErrorCode::kPolicyDenied,
-                "the permit 'set_id' is not for root, whose new files would run as the workspace's owner");
+  if (plan.permits(Permit::kSetId) &&
+      (caller.uid == 0 || (plan.backend == Backend::kDocker && plan.other_users))) {
+    throw Error(
+        ErrorCode::kPolicyDenied,
+        "the permit 'set_id' is not for root or a container's root, whose files would run as another user");
   }
   return plan;
 }

@@ -1,5 +1,5 @@
 # What is pure in the supervisor, for the tests to link too.
-add_library(pinfold_output STATIC output/body.cpp output/capture.cpp output/plain_text.cpp)
+add_library(pinfold_output STATIC output/body.cpp output/capture.cpp output/plain_text.cpp output/signs.cpp)
 target_link_libraries(pinfold_output PUBLIC pinfold_api pinfold_sha256 PRIVATE fmt::fmt-header-only)
 
 add_library(pinfold_codeact STATIC codeact/dialogue.cpp codeact/schema.cpp)
@@ -15,12 +15,12 @@ add_library(pinfold_supervisor OBJECT
   codeact/tools.cpp
   exec/approvals.cpp exec/confirmation.cpp exec/creation.cpp exec/detached.cpp
   exec/execution.cpp exec/job.cpp exec/output_pump.cpp exec/queue.cpp exec/report.cpp exec/spawn.cpp exec/stdin_feed.cpp
-  exec/transfer.cpp
+  exec/blame.cpp exec/transfer.cpp exec/uploads.cpp
   loop/loop.cpp
   rpc/connection.cpp rpc/detached_methods.cpp rpc/exec_json.cpp rpc/exec_methods.cpp rpc/file_methods.cpp rpc/json.cpp rpc/methods.cpp
   rpc/params.cpp rpc/pending.cpp rpc/sandbox_methods.cpp rpc/server.cpp rpc/server_methods.cpp rpc/session.cpp
   sandboxes/counters.cpp sandboxes/egress.cpp sandboxes/helper_link.cpp sandboxes/init_link.cpp sandboxes/lasting.cpp
-  sandboxes/registry.cpp sandboxes/sandbox.cpp sandboxes/stock.cpp
+  sandboxes/registry.cpp sandboxes/safeguards.cpp sandboxes/sandbox.cpp sandboxes/stock.cpp
   status/metrics.cpp
   confine.cpp serve.cpp)
 target_link_libraries(pinfold_supervisor PUBLIC pinfold_output pinfold_codeact pinfold_policy pinfold_audit Boost::headers

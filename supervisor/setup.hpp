@@ -2,6 +2,7 @@
 // `policy::Policy` in a memfd, and the channel's end means stop. The log has a channel of its own.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -29,6 +30,11 @@ struct Bounds {
 inline launcher::Kind kind_of(Backend backend) {
   if (backend == Backend::kNamespace) return launcher::Kind::kNamespace;
   return backend == Backend::kNative ? launcher::Kind::kNative : launcher::Kind::kDocker;
+}
+
+inline launcher::Permits permits_of(const std::vector<Permit>& list) {
+  const auto has = [&list](Permit permit) { return std::ranges::count(list, permit) > 0; };
+  return {has(Permit::kSetId), has(Permit::kSockets), has(Permit::kCredentials), has(Permit::kGroupFiles)};
 }
 
 struct Account {

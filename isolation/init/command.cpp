@@ -10,6 +10,8 @@
 #include <chrono>
 #include <optional>
 
+#include <climits>
+
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
@@ -28,21 +30,42 @@ using std::chrono::milliseconds;
 /// Follows the main process and all that descend from it.
 class Tree {
  public:
-  Tree(pid_t main, int child_signals) : main_(main), child_signals_(child_signals) {}
+  Tree(pid_t main, int child_signals, Clock::time_point start = Clock::now())
+      : main_(main), child_signals_(child_signals), start_(start) {}
 
-  /// Returns when the main process has ended or the supervisor has spoken.
-  void await_end(int channel) {
+  /// Returns when the main process has ended or the supervisor has spoken. False if the deadline came first.
+  bool await_end(int channel) {
     std::array<pollfd, 2> watched{{{child_signals_, POLLIN, 0}, {channel, POLLIN, 0}}};
     while (reap() && !status_ && watched[1].revents == 0) {
-      if (::poll(watched.data(), watched.size(), -1) < 0 && errno != EINTR) return;
+      const auto left = std::chrono::ceil<milliseconds>(deadline_ - Clock::now()).count();
+      if (::poll(watched.data(), watched.size(), static_cast<int>(std::clamp<long>(left, 0, INT_MAX))) < 0 &&
+          errno != EINTR)
+        return true;
+      // Orphans that keep ending must not put the deadline off.
+      if (left > 0 || watched[1].revents != 0 || !reap() || status_) continue;
+      if (!interrupts_ || interrupted_) return false;
+      interrupt();
+      deadline_ = Clock::now() + milliseconds(kGraceMs);
     }
+    return true;
+  }
+
+  void set_deadline(const Deadline& deadline) {
+    constexpr std::uint64_t kCentury = std::uint64_t{100} * 365 * 86400 * 1'000'000;
+    if (deadline.restart) start_ = Clock::now();
+    deadline_ = Clock::now() +
+                std::chrono::microseconds(std::min(deadline.microseconds.value_or(kCentury), kCentury));
+    interrupts_ = deadline.interrupt;
+    interrupted_ = false;
   }
 
   /// False if some other process would not go.
   bool interrupt() {
-    ::kill(main_, SIGINT);
+    // A second SIGINT for one deadline would break into the code's own clean-up.
+    if (!std::exchange(interrupted_, true)) ::kill(main_, SIGINT);
     const auto end = Clock::now() + milliseconds(kGraceMs);
-    while (signal_others(SIGKILL, main_) > 0) {
+    deadline_ = end + milliseconds(kGraceMs);
+    while (signal_others(SIGKILL, main_).alive > 0) {
       if (Clock::now() >= end) return false;
       await_child(Clock::now() + milliseconds(5));
       reap();
@@ -61,19 +84,28 @@ class Tree {
     }
   }
 
-  /// Kills again after each wait, as a process may have forked since the last look. False if some would not
-  /// go.
-  bool kill(int patience_ms) {
-    const auto end = Clock::now() + milliseconds(patience_ms);
+  /// Kills again after each wait, as a process may have forked since the last look.
+  Halted kill(int patience_ms) {
+    const auto start = Clock::now();
     while (reap()) {
-      if (Clock::now() >= end) return false;
+      if (Clock::now() >= start + milliseconds(kReapMs)) {
+        // A killed process that waits in the kernel, as on a frozen file system, never runs its program
+        // again.
+        const Census census = signal_others(SIGKILL, 0);
+        if (census.alive == census.stuck) return {.clean = true, .stuck = true};
+      }
+      if (Clock::now() >= start + milliseconds(patience_ms)) return {.clean = false};
       signal_descendants(SIGKILL);
       await_child(Clock::now() + milliseconds(20));
     }
-    return true;
+    return {.clean = true};
   }
 
+  /// How many processes are left. It is at least 1 while there is any child.
+  std::size_t count() { return reap() ? std::max<std::size_t>(signal_others(0, 0).alive, 1) : 0; }
+
   [[nodiscard]] std::optional<int> status() const { return status_; }
+  [[nodiscard]] std::chrono::nanoseconds age() const { return Clock::now() - start_; }
 
  private:
   /// Returns whether any child is left. A subreaper with no child has no descendant.
@@ -96,6 +128,10 @@ class Tree {
 
   pid_t main_;
   int child_signals_;
+  Clock::time_point start_;
+  Clock::time_point deadline_;
+  bool interrupts_ = false;
+  bool interrupted_ = false;
   std::optional<int> status_;
 };
 
@@ -104,6 +140,8 @@ bool obey(int channel, Tree& tree, const std::optional<Terminal>& terminal) noex
   const Request request = base::decode<Request>(base::receive_packet(channel).bytes);
   if (std::holds_alternative<Interrupt>(request)) {
     tell(channel, Halted{tree.interrupt()});
+  } else if (const auto* deadline = std::get_if<Deadline>(&request)) {
+    tree.set_deadline(*deadline);
   } else if (const auto* signal = std::get_if<Signal>(&request)) {
     tree.signal_group(terminal ? ::tcgetpgrp(terminal->master()) : 0, signal->number);
   } else {
@@ -131,16 +169,18 @@ Stdio stdio_of(const Spawn& spawn, std::vector<base::Fd>& fds) {
   return stdio;
 }
 
-std::uint64_t childrens_cpu_microseconds() {
+void add_childrens_usage(Ended& ended) {
   rusage usage{};
   ::getrusage(RUSAGE_CHILDREN, &usage);
-  return static_cast<std::uint64_t>(((usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1'000'000) +
-                                    usage.ru_utime.tv_usec + usage.ru_stime.tv_usec);
+  ended.cpu_microseconds =
+      static_cast<std::uint64_t>(((usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1'000'000) +
+                                 usage.ru_utime.tv_usec + usage.ru_stime.tv_usec);
+  ended.peak_resident_bytes = static_cast<std::uint64_t>(usage.ru_maxrss) * 1024;
 }
 
 }  // namespace
 
-bool kill_descendants(int child_signals) { return Tree(0, child_signals).kill(kLastingReapMs); }
+Halted kill_descendants(int child_signals) { return Tree(0, child_signals).kill(kLastingReapMs); }
 
 Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const Context& context) {
   Stdio stdio = stdio_of(spawn, fds);
@@ -169,20 +209,27 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   // The command is running: from here nothing throws, since `Failed` promises that nothing ran.
   tell(channel, Started{}, terminal ? std::vector{terminal->master()} : std::vector<int>());
 
-  Tree tree(spawned.pid, child_signals.get());
+  Tree tree(spawned.pid, child_signals.get(), start);
+  tree.set_deadline(spawn.deadline);
+  bool in_time = true;
   do {
-    tree.await_end(channel);
-  } while (!tree.status() && obey(channel, tree, terminal));
+    in_time = tree.await_end(channel);
+  } while (in_time && !tree.status() && obey(channel, tree, terminal));
+
   const std::optional<int> status = tree.status();
   if (!status) tree.terminate();
-  const std::chrono::nanoseconds duration = Clock::now() - start;
-  return Ended{
-      .wait_status = status.value_or(0),
-      .stopped = !status,
-      .clean = (context.lasting && status) ||
-               tree.kill(context.lasting ? kLastingReapMs : kReapMs),  // In a lasting sandbox, services stay.
-      .nanoseconds = static_cast<std::uint64_t>(duration.count()),
-      .cpu_microseconds = childrens_cpu_microseconds()};
+  Ended ended{.wait_status = status.value_or(0),
+              .stopped = !status,
+              .clean = true,
+              .nanoseconds = static_cast<std::uint64_t>(tree.age().count()),
+              .timed_out = !in_time};
+  if (context.lasting && status) {
+    ended.left_running = tree.count();  // In a lasting sandbox, services stay.
+  } else {
+    ended.clean = tree.kill(context.lasting ? kLastingReapMs : kReapMs).clean;
+  }
+  add_childrens_usage(ended);
+  return ended;
 }
 
 }  // namespace pinfold::init

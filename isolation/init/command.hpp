@@ -11,7 +11,7 @@ namespace pinfold::init {
 /// Makes this process the command's subreaper. Returns `StartFailed` or `Ended`; if it throws, nothing ran.
 Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const Context& context);
 
-/// Kills and reaps every descendant of this subreaper. False if some would not go.
-bool kill_descendants(int child_signals);
+/// Kills and reaps every descendant of this subreaper.
+Halted kill_descendants(int child_signals);
 
 }  // namespace pinfold::init

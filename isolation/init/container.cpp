@@ -16,10 +16,12 @@ constexpr auto kCounterFiles = std::to_array<std::pair<Counter, const char*>>({
     {Counter::kPeakMemory, "/sys/fs/cgroup/memory/memory.max_usage_in_bytes"},
     {Counter::kMemoryEvents, "/sys/fs/cgroup/memory/memory.oom_control"},
     {Counter::kPidsEvents, "/sys/fs/cgroup/pids/pids.events"},
+    {Counter::kPeakPids, "/sys/fs/cgroup/pids/pids.peak"},
     {Counter::kCpuStat, "/sys/fs/cgroup/cpu.stat"},
     {Counter::kPeakMemory, "/sys/fs/cgroup/memory.peak"},
     {Counter::kMemoryEvents, "/sys/fs/cgroup/memory.events"},
     {Counter::kPidsEvents, "/sys/fs/cgroup/pids.events"},
+    {Counter::kPeakPids, "/sys/fs/cgroup/pids.peak"},
 });
 
 }  // namespace
@@ -33,7 +35,6 @@ ContainerCounters join_from_container(const std::string& socket_path, int channe
   if (!base::load_filter(base::decode<Confine>(base::receive_packet(channel).bytes).filter)) {
     throw base::Failure(errno, "load the seccomp filter");
   }
-  ::umask(022);
   ContainerCounters counters;
   for (const auto& [kind, path] : kCounterFiles) {
     if (base::Fd file(::open(path, O_RDONLY | O_CLOEXEC)); file) {
@@ -41,6 +42,7 @@ ContainerCounters join_from_container(const std::string& socket_path, int channe
       counters.files.push_back(std::move(file));
     }
   }
+  counters.files.push_back(base::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY));
   return counters;
 }
 

@@ -11,6 +11,7 @@ namespace pinfold::init {
 
 struct ContainerCounters {
   std::vector<Counter> kinds;
+  /// One for each kind, and then the mount namespace, for the launcher to cover paths in.
   std::vector<base::Fd> files;
 };
 

@@ -20,6 +20,7 @@ struct Process {
   /// With the pid, names one process for good.
   std::string start_time;
   bool dead = false;
+  bool stuck = false;
 };
 
 pid_t to_pid(std::string_view text) {
@@ -34,7 +35,7 @@ std::optional<Process> look_up(pid_t pid) {
     // The process's name may hold anything, so count fields from the last bracket.
     const auto fields = base::split(std::string_view(stat).substr(stat.rfind(')') + 1), ' ');
     if (fields.size() < 20) return std::nullopt;
-    return Process{pid, to_pid(fields[1]), fields[19], fields[0] == "Z"};
+    return Process{pid, to_pid(fields[1]), fields[19], fields[0] == "Z", fields[0] == "D"};
   } catch (const base::Failure& failure) {
     if (failure.os_error() == EMFILE || failure.os_error() == ENFILE || failure.os_error() == ENOMEM) throw;
     return std::nullopt;
@@ -61,8 +62,8 @@ void signal_descendants(int signal) {
   signal_others(signal, 0);
 }
 
-std::size_t signal_others(int signal, pid_t spared) try {
-  std::size_t alive = 0;
+Census signal_others(int signal, pid_t spared) try {
+  Census census;
   auto children = processes_by_parent();
   for (std::vector<pid_t> parents{::getpid()}; !parents.empty();) {
     const pid_t parent = parents.back();
@@ -71,16 +72,19 @@ std::size_t signal_others(int signal, pid_t spared) try {
       const Process& seen = entry.mapped();
       parents.push_back(seen.pid);
       if (seen.pid == spared) continue;
-      if (!seen.dead) ++alive;
+      if (!seen.dead) ++census.alive;
+      if (seen.stuck) ++census.stuck;
       // The pid may have passed to a stranger since it was seen. Pin it, then look again.
       const base::Fd pinned = base::open_pidfd(seen.pid);
       const auto now = look_up(seen.pid);
       if (pinned && now && now->start_time == seen.start_time) base::signal_pidfd(pinned.get(), signal);
     }
   }
-  return alive;
+  return census;
 } catch (const base::Failure&) {
-  return 1;  // For all that is known. The tree is then reported as not clean, and is killed from outside.
+  return {
+      .alive =
+          1};  // For all that is known. The tree is then reported as not clean, and is killed from outside.
 }
 
 }  // namespace pinfold::init

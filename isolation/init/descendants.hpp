@@ -10,7 +10,13 @@ namespace pinfold::init {
 /// One that is forked meanwhile may be missed.
 void signal_descendants(int signal);
 
-/// The same for all but `spared`. Returns how many were alive.
-std::size_t signal_others(int signal, pid_t spared);
+struct Census {
+  std::size_t alive = 0;
+  /// Of those, how many are in a wait that no signal ends.
+  std::size_t stuck = 0;
+};
+
+/// The same for all but `spared`. Signal 0 only counts them.
+Census signal_others(int signal, pid_t spared);
 
 }  // namespace pinfold::init

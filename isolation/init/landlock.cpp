@@ -8,29 +8,25 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "isolation/init/workspace.hpp"
+#include "isolation/landlock.hpp"
 
 namespace pinfold::init {
-namespace {
 
-// Newer than the headers of the oldest kernel that we build for.
-constexpr std::uint64_t kRefer = 1 << 13;
-constexpr std::uint64_t kTruncate = 1 << 14;
-constexpr std::uint64_t kScopeSignal = 1 << 1;
-constexpr std::uint64_t kChanges = LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_REMOVE_DIR |
-                                   LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_MAKE_CHAR |
-                                   LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_MAKE_REG |
-                                   LANDLOCK_ACCESS_FS_MAKE_SOCK | LANDLOCK_ACCESS_FS_MAKE_FIFO |
-                                   LANDLOCK_ACCESS_FS_MAKE_BLOCK | LANDLOCK_ACCESS_FS_MAKE_SYM;
+using landlock::kScopeSignal;
+using landlock::kTruncate;
 
-long version() { return ::syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION); }
+bool has_landlock() { return landlock::version() >= 1; }
 
-}  // namespace
-
-bool has_landlock() { return version() >= 1; }
+void shut_out_host_sockets() {
+  if (!landlock::guards_sockets()) return;
+  // Any ruleset bars moving files between folders, unless it says otherwise.
+  landlock::restrict_self(landlock::kResolveUnix | landlock::kRefer, landlock::kRefer,
+                          base::open_at(AT_FDCWD, "/", O_PATH).get());
+}
 
 base::Fd scratch_only_ruleset() {
-  const long abi = base::check(version(), "use Landlock");
-  const std::uint64_t handled = kChanges | (abi >= 2 ? kRefer : 0) | (abi >= 3 ? kTruncate : 0);
+  const long abi = base::check(landlock::version(), "use Landlock");
+  const std::uint64_t handled = landlock::changes(abi);
   // {files, network, scope}. From version 6 it can also keep the command from signalling its keeper or the
   // services.
   const std::array<std::uint64_t, 3> attributes{handled, 0, abi >= 6 ? kScopeSignal : 0};

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -22,6 +23,7 @@ constexpr std::size_t kMaxDrained = 900;
 [[noreturn]] void in_keeper(int task, const Context& context) noexcept {
   // As its stdin, in the place of init's channel. It holds nothing else of init's.
   if (::dup2(task, STDIN_FILENO) < 0 || ::close_range(3, ~0U, 0) != 0) ::_exit(1);
+  ::umask(kUmask);
   base::Packet packet = base::receive_packet(STDIN_FILENO);
   if (packet.transfer == base::Transfer::kDone) {
     run_task(STDIN_FILENO, base::decode<Request>(packet.bytes), std::move(packet.fds), context);
@@ -50,7 +52,7 @@ class Resident {
     return watched[1].revents == 0 || answer();
   }
 
-  bool halt() {
+  Halted halt() {
     keepers_.clear();
     return kill_descendants(child_signals_.get());
   }
@@ -62,7 +64,7 @@ class Resident {
     const auto request = base::decode<Request>(packet.bytes);
     if (const auto* stop = std::get_if<Halt>(&request)) {
       if (stop->quit) return false;
-      tell(channel_, Halted{halt()});
+      tell(channel_, halt());
     } else if (packet.fds.size() == 1 && std::holds_alternative<Open>(request)) {
       start_keeper(packet.fds[0].get());
     } else if (packet.fds.size() == 1) {
@@ -112,9 +114,9 @@ void serve_lasting(int channel, const Last& last, Context& context) {
   tell(channel, Halted{true});
   while (resident.serve_once()) {
   }
-  const bool clean = resident.halt();
+  const Halted halted = resident.halt();
   workspace.reset();
-  tell(channel, Halted{clean});
+  tell(channel, halted);
 }
 
 }  // namespace pinfold::init

@@ -9,7 +9,9 @@
 // it could refuse. When the channel closes the daemon is gone, and init ends everything.
 
 #include <sys/prctl.h>
+#include <sys/stat.h>
 
+#include <algorithm>
 #include <exception>
 #include <span>
 
@@ -19,6 +21,7 @@
 #include "isolation/init/landlock.hpp"
 #include "isolation/init/lasting.hpp"
 #include "isolation/init/listener.hpp"
+#include "isolation/init/set_id.hpp"
 #include "isolation/init/task.hpp"
 
 namespace pinfold::init {
@@ -27,7 +30,8 @@ namespace {
 constexpr int kChannel = STDIN_FILENO;
 
 /// user=UID: init is the sandbox's root, and that is the user to run as. connect=PATH: init is in a
-/// container.
+/// container. no_sockets, no_set_id: keep commands from the host's sockets, and from making set-id files
+/// there.
 void serve(std::span<char*> arguments) {
   Context context;  // First: its OOM setting is out of reach once init is not dumpable.
   base::check(::prctl(PR_SET_DUMPABLE, 0), "make init non-dumpable");
@@ -38,6 +42,10 @@ void serve(std::span<char*> arguments) {
     if (argument.starts_with("user=")) context.own_user = argument.substr(5);
     if (argument.starts_with("connect=")) counters = join_from_container(argument.substr(8), kChannel);
   }
+  ::umask(0);
+  const auto given = [&](std::string_view word) { return std::ranges::count(arguments, word) > 0; };
+  if (given("no_sockets")) shut_out_host_sockets();
+  if (given("no_set_id")) guard_set_id_bits();
   std::vector<int> fds;
   fds.reserve(counters.files.size());
   for (const base::Fd& file : counters.files) fds.push_back(file.get());

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -96,6 +97,7 @@ int in_child(void* argument) {
     launch.os_error = errno;
     return 1;
   }
+  ::umask(kUmask);
   base::set_all_signals_blocked(false);
   // As a shell does: go on past what is missing or forbidden, and report "forbidden" only for a file that is
   // there.

@@ -9,6 +9,10 @@
 
 namespace pinfold::init {
 
+/// Of commands and file transfers. Init itself has none, as it also makes files for commands that have their
+/// own.
+inline constexpr mode_t kUmask = 022;
+
 /// Makes commands likelier victims of the OOM killer than init. A child cannot open its own setting before
 /// its exec, being as undumpable as init, so init raises its own around the spawn and the child inherits it.
 class OomBias {

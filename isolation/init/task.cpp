@@ -13,7 +13,8 @@ Event run(int channel, const Request& request, std::vector<base::Fd> fds, const 
     return run_command(channel, *spawn, std::move(fds), context);
   if (fds.size() != 1) throw base::Failure(EMFILE, "receive the task's descriptor");
   if (const auto* read = std::get_if<ReadFile>(&request)) return read_file(*read, fds[0].get(), context);
-  if (const auto* write = std::get_if<WriteFile>(&request)) return write_file(*write, fds[0].get(), context);
+  if (const auto* write = std::get_if<WriteFile>(&request))
+    return write_file(channel, *write, fds[0].get(), context);
   throw base::Failure(base::Cause::kInvalid, "that is no task");
 }
 

@@ -3,6 +3,7 @@
 #include <grp.h>
 #include <pwd.h>
 #include <sys/fsuid.h>
+#include <sys/syscall.h>
 
 #include <charconv>
 #include <cstdio>
@@ -61,7 +62,7 @@ void leave_roots_group() {
   std::vector<gid_t> groups(static_cast<std::size_t>(base::check(::getgroups(0, nullptr), "getgroups")));
   base::check(::getgroups(static_cast<int>(groups.size()), groups.data()), "getgroups");
   if (std::erase(groups, 0U) > 0)
-    base::check(::setgroups(groups.size(), groups.data()), "leave root's group");
+    base::check(::syscall(SYS_setgroups, groups.size(), groups.data()), "leave root's group");
 }
 
 }  // namespace
@@ -71,15 +72,17 @@ std::optional<User> act_as(const std::string& name, const std::optional<std::str
     if (!name.empty()) throw base::Failure(base::Cause::kDenied, "this sandbox has only its own user");
     return std::nullopt;
   }
+  // By the raw calls, which leave the ids of init's other thread as they are.
   Account account;
   if (name.empty()) {
     account.user.uid = account.gid = as_number(*own_user).value();
     leave_roots_group();
   } else {
     account = look_up(name);
-    base::check(::setgroups(account.groups.size(), account.groups.data()), "take the groups of", name);
+    base::check(::syscall(SYS_setgroups, account.groups.size(), account.groups.data()), "take the groups of",
+                name);
   }
-  base::check(::setresgid(account.gid, account.gid, account.gid), "take the group of", name);
+  base::check(::syscall(SYS_setresgid, account.gid, account.gid, account.gid), "take the group of", name);
   ::setfsuid(account.user.uid);
   if (static_cast<uid_t>(::setfsuid(~0U)) != account.user.uid)
     throw base::Failure(EINVAL, "take the uid of", name);

@@ -7,8 +7,10 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
+#include <functional>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
@@ -19,8 +21,10 @@
 #include "isolation/launcher/host_trees.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/network.hpp"
+#include "isolation/launcher/renewal.hpp"
 #include "isolation/launcher/root.hpp"
 #include "isolation/launcher/users.hpp"
+#include "isolation/private_paths.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -82,7 +86,6 @@ Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init) {
   const base::Fd users = privileged ? sandbox_user_namespace(proc.get(), launch.first_host_id) : base::Fd();
   HostTrees trees = clone_host_trees(launch, proc.get());
   if (launch.request.image) trees.image = clone_image(launch, users.get());
-  const bool forbid_set_id = trees.workspace_is_anothers;
 
   check(::unshare(CLONE_NEWIPC | CLONE_NEWUTS), "make the ipc and uts namespaces");
   set_hostname();
@@ -93,11 +96,9 @@ Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init) {
   check(::unshare(CLONE_NEWCGROUP), "make the cgroup namespace");
   const rlimit no_core{0, 0};
   check(::setrlimit(RLIMIT_CORE, &no_core), "setrlimit");
-  if (privileged) enter_user_namespace(users.get(), launch.caller);
+  if (privileged) enter_user_namespace(users.get(), launch.caller, group_shift_for(launch.request));
   drop_privileges(privileged, launch.request.other_users);
-  const Filters& filters = launch.shared.filters;
-  if (!base::load_filter(forbid_set_id ? filters.without_set_id : filters.usual))
-    throw Failure(errno, "load the seccomp filter");
+  if (!base::load_filter(launch.shared.filters.usual)) throw Failure(errno, "load the seccomp filter");
   if (::chdir(kWorkspace) != 0) throw Failure(errno, "enter the workspace").blaming_caller();
   return environment_of(kUserName, kHome);
 }
@@ -128,23 +129,56 @@ void attach_containers_workspace(const Launch& launch) {
   check(::mkdir(launch.mount_point.c_str(), 0700), "mkdir", launch.mount_point);
   attach(tree.get(), base::open_at(AT_FDCWD, launch.mount_point, O_PATH | O_NOFOLLOW).get(),
          launch.mount_point);
-  base::send_packet(launch.channel, base::encode(init::Event(init::Ready{})));
 }
 
-/// Init gets its channel as stdin and no other descriptor of ours.
-void exec_init(const Launch& launch, const base::Fd& init, Environment environment) {
+std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  return pointers;
+}
+
+/// The program gets its channel as stdin and no other descriptor of ours.
+void exec_program(const Launch& launch, const base::Fd& program, std::vector<std::string> argv,
+                  Environment environment) {
   const base::Fd null = base::open_at(AT_FDCWD, "/dev/null", O_RDWR);
   check(::dup2(launch.channel, STDIN_FILENO), "dup2");
   check(::dup2(null.get(), STDOUT_FILENO), "dup2");
   check(::dup2(null.get(), STDERR_FILENO), "dup2");
   check(::close_range(3, ~0U, CLOSE_RANGE_CLOEXEC), "close_range");
-  std::string name = "pinfold-init";
-  std::string user = "user=" + std::to_string(kSandboxId);
-  const std::array<char*, 3> argv{name.data(), launch.request.other_users ? user.data() : nullptr, nullptr};
-  std::vector<char*> envp;
-  for (std::string& entry : environment) envp.push_back(entry.data());
-  envp.push_back(nullptr);
-  check(::fexecve(init.get(), argv.data(), envp.data()), "start pinfold-init");
+  check(::fexecve(program.get(), pointers_to(argv).data(), pointers_to(environment).data()), "start",
+        argv[0]);
+}
+
+void become_init(const Launch& launch) {
+  if (launch.shared.privileged) leave_keyring();
+  base::Fd init;
+  Environment environment =
+      launch.request.kind == Kind::kNative ? enter_native(launch) : enter_namespace_sandbox(launch, init);
+  std::vector<std::string> argv = init_options(launch.request);
+  argv.insert(argv.begin(), "pinfold-init");
+  if (launch.request.other_users) argv.push_back("user=" + std::to_string(kSandboxId));
+  exec_program(launch, init ? init : launch.shared.init_program, std::move(argv), std::move(environment));
+}
+
+/// The guard stays on the host, where no command can reach it, with the ids that the sandbox has in its
+/// workspace.
+void become_guard(const Launch& launch) {
+  const base::Caller& caller = launch.caller;
+  const HostTree workspace = open_for_caller(launch, base::open_at(AT_FDCWD, "/proc", O_PATH).get(),
+                                             *launch.request.workspace, true);
+  std::vector<std::string> argv = start_up_files_in(launch.grant, launch.request, workspace.real_path);
+  argv.insert(argv.begin(), "pinfold-guard");
+  const passwd* const entry = ::getpwuid(caller.uid);
+  const std::string home = launch.request.home.value_or(entry != nullptr ? entry->pw_dir : "/");
+  if (::fchdir(workspace.tree.get()) != 0) throw Failure(errno, "enter the workspace").blaming_caller();
+  if (launch.shared.privileged) {
+    const struct stat owner = base::status_of(workspace.tree.get());
+    const base::Caller ids =
+        caller.uid == 0 ? base::Caller{.uid = owner.st_uid, .gid = owner.st_gid} : caller;
+    become_without_privilege(ids.uid, ids.gid, ids.groups);
+  }
+  if (!base::load_filter(launch.shared.filters.guard)) throw Failure(errno, "load the seccomp filter");
+  exec_program(launch, launch.shared.guard_program, std::move(argv), {"HOME=" + home});
 }
 
 Failure explained(const Failure& failure, const Launch& launch) {
@@ -156,19 +190,13 @@ Failure explained(const Failure& failure, const Launch& launch) {
 }
 
 /// Never returns or unwinds into the launcher, whose destructors would destroy other sandboxes' cgroups.
-[[noreturn]] void in_child(const Launch& launch) noexcept {
+[[noreturn]] void in_child(const Launch& launch, const std::function<void(const Launch&)>& work) noexcept {
   try {
     check(::setsid(), "setsid");
     ::umask(022);
-    if (launch.request.kind == Kind::kDocker) {
-      attach_containers_workspace(launch);
-      ::_exit(0);
-    }
-    if (launch.shared.privileged) leave_keyring();
-    base::Fd init;
-    Environment environment =
-        launch.request.kind == Kind::kNative ? enter_native(launch) : enter_namespace_sandbox(launch, init);
-    exec_init(launch, init ? init : launch.shared.init_program, std::move(environment));
+    work(launch);
+    base::send_packet(launch.channel, base::encode(init::Event(init::Ready{})));
+    ::_exit(0);
   } catch (const Failure& failure) {
     const init::Event report = init::Failed{failure.cause(), explained(failure, launch).what()};
     base::send_packet(launch.channel, base::encode(report));
@@ -178,7 +206,18 @@ Failure explained(const Failure& failure, const Launch& launch) {
 
 }  // namespace
 
+pid_t start_renewal(const Launch& launch, const Renewal& renewal) {
+  const pid_t pid = check(::fork(), "fork");
+  if (pid != 0) return pid;
+  in_child(launch, [&renewal](const Launch& own) { renew_covers(own, renewal); });
+}
+
 pid_t start_child(const Launch& launch) {
+  if (launch.request.guard) {
+    const pid_t guard = check(::fork(), "fork");
+    if (guard == 0) in_child(launch, become_guard);
+    return guard;
+  }
   clone_args how{.exit_signal = SIGCHLD};
   if (launch.request.kind != Kind::kNative)
     how.flags = CLONE_NEWPID | CLONE_NEWNS | (launch.shared.privileged ? 0 : CLONE_NEWUSER);
@@ -190,7 +229,8 @@ pid_t start_child(const Launch& launch) {
   } else {
     pid = ::syscall(SYS_clone, how.flags | SIGCHLD, 0, 0, 0, 0);  // Containers commonly bar clone3.
   }
-  if (pid == 0) in_child(launch);
+  if (pid == 0)
+    in_child(launch, launch.request.kind == Kind::kDocker ? attach_containers_workspace : become_init);
   if (pid < 0) throw explained(Failure(errno, "clone the sandbox's first process"), launch);
   return static_cast<pid_t>(pid);
 }

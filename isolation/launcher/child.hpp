@@ -20,6 +20,7 @@ struct Shared {
   uid_t uid = 0;
   gid_t gid = 0;
   base::Fd init_program;
+  base::Fd guard_program;
   Filters filters;
   std::vector<std::string> hidden_paths;
   std::string image_dir;
@@ -42,7 +43,12 @@ struct Launch {
   const std::string& mount_point;
 };
 
-/// Returns at once with the child's pid. The child becomes init, or sends `init::Failed` and exits.
+/// Returns at once with the child's pid. The child becomes init or a guard, or sends `init::Failed` and
+/// exits.
 pid_t start_child(const Launch& launch);
+
+struct Renewal;
+/// The same for a child that renews a running sandbox's covers, sends `init::Ready` and exits with 0.
+pid_t start_renewal(const Launch& launch, const Renewal& renewal);
 
 }  // namespace pinfold::launcher

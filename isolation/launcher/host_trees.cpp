@@ -9,8 +9,11 @@
 
 #include "base/files.hpp"
 #include "isolation/grants.hpp"
+#include "isolation/landlock.hpp"
 #include "isolation/launcher/mounts.hpp"
+#include "isolation/launcher/root.hpp"
 #include "isolation/launcher/users.hpp"
+#include "isolation/private_paths.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -21,30 +24,39 @@ using base::is_within;
 
 std::string real_path_of(int proc, int fd) { return base::read_link(proc, "self/fd/" + std::to_string(fd)); }
 
-/// What is hidden from a sandbox that is shown these folders. Outer paths first, less those that they cover.
-std::vector<Hidden> find_hidden(const Launch& launch, const std::vector<std::string>& shown) {
-  std::vector<std::string> paths = launch.shared.hidden_paths;
-  std::optional<ActingAs> acting;  // A sandbox may have made the links.
-  if (launch.shared.privileged) acting.emplace(launch.caller);
-  for (const std::string& folder : shown) {
-    for (const std::string& path : anchored(launch.grant, launch.grant.hidden_paths, folder)) {
-      paths.push_back(path);
-      // If it is a link, so is what it leads to.
-      if (std::array<char, PATH_MAX> real{}; ::realpath(path.c_str(), real.data()) != nullptr)
-        paths.emplace_back(real.data());
-    }
+std::optional<std::string> resolved(const std::string& path) {
+  std::array<char, PATH_MAX> real{};
+  return ::realpath(path.c_str(), real.data()) != nullptr ? std::optional<std::string>(real.data())
+                                                          : std::nullopt;
+}
+
+/// Of the policy, and of each home.
+std::vector<std::string> paths_to_hide(const Launch& launch, const std::string& folder) {
+  std::vector<std::string> paths;
+  for (const std::string& path : anchored(launch.grant, launch.grant.hidden_paths, folder)) {
+    paths.push_back(path);
+    if (const auto real = resolved(path)) paths.push_back(*real);  // If it is a link, so is what it leads to.
   }
-  acting.reset();
-  std::ranges::sort(paths);
-  std::vector<Hidden> found;
-  for (const std::string& path : paths) {
+  for (const std::string& path : credentials_in(launch.grant, launch.request, folder)) {
+    if (const auto real = resolved(path); real && !base::is_within(folder, *real)) paths.push_back(*real);
+  }
+  return paths;
+}
+
+std::vector<Hidden> find_sockets(const Launch& launch, std::vector<std::string> folders) {
+  if (!masks_sockets(launch.request)) return {};
+  folders.insert(folders.end(), kSystemFolders.begin(), kSystemFolders.end());
+  // A server may have bound its socket by way of the same link as the caller used.
+  folders.push_back(launch.request.workspace.value_or(""));
+  folders.insert(folders.end(), launch.request.read_only_paths.begin(), launch.request.read_only_paths.end());
+  std::vector<Hidden> sockets;
+  for (const std::string& path : sockets_in(launch.request, folders)) {
+    const auto real = resolved(path);
     struct stat status{};
-    // One that cannot be looked at stays, with no identity, and so refuses any tree that would hold it.
-    if (::lstat(path.c_str(), &status) != 0 && base::is_absent(path)) continue;
-    const auto covers = [&](const Hidden& outer) { return is_within(path, outer.real_path); };
-    if (std::ranges::none_of(found, covers)) found.push_back({path, status.st_dev, status.st_ino});
+    if (real && ::lstat(real->c_str(), &status) == 0 && S_ISSOCK(status.st_mode))
+      sockets.push_back({*real, status.st_dev, status.st_ino, true});
   }
-  return found;
+  return sockets;
 }
 
 void check_not_hidden(const std::string& real_path, const std::vector<Hidden>& hidden) {
@@ -56,14 +68,11 @@ void check_not_hidden(const std::string& real_path, const std::vector<Hidden>& h
 }
 
 HostTree clone_callers_tree(const Launch& launch, int proc, const std::string& path, bool is_workspace) {
-  std::optional<ActingAs> acting;
-  if (launch.shared.privileged) acting.emplace(launch.caller);
-  const base::Fd source = open_callers_path(path, is_workspace);
-  acting.reset();
-
-  HostTree host{.real_path = real_path_of(proc, source.get()), .given_path = path};
-  check_within_grant(launch.grant, host.real_path, is_workspace);
-  base::check_shareable(host.real_path);
+  HostTree host = open_for_caller(launch, proc, path, is_workspace);
+  const base::Fd source = std::move(host.tree);
+  if (S_ISSOCK(base::status_of(source.get()).st_mode) && !launch.request.permits.sockets)
+    throw Failure(Cause::kDenied,
+                  path + " is a socket, which a sandbox may reach only with the permit 'sockets'");
   if (launch.request.lasting) check_holds_no_key(launch.grant, host.real_path);
   const bool writable = is_workspace && !launch.grant.read_only_workspace &&
                         !base::is_within_any(host.real_path, protected_around(launch.grant, host.real_path));
@@ -74,10 +83,10 @@ HostTree clone_callers_tree(const Launch& launch, int proc, const std::string& p
   // Root could do anything, and gets the folder's owner instead.
   const struct stat owner = base::status_of(source.get());
   const bool root = launch.caller.uid == 0;
-  const base::Fd users =
-      mount_user_namespace(proc, root ? owner.st_uid : launch.caller.uid,
-                           root ? owner.st_gid : launch.caller.gid, launch.first_host_id + kSandboxId);
-  // A read-only path that cannot be mapped shows only what anyone in the caller's groups may read.
+  const base::Fd users = mount_user_namespace(
+      proc, root ? owner.st_uid : launch.caller.uid, root ? owner.st_gid : launch.caller.gid,
+      launch.first_host_id + kSandboxId, group_shift_for(launch.request));
+  // A read-only path that cannot be mapped shows only what anyone may read.
   if (!map_ids(host.tree.get(), users.get()) && is_workspace) {
     throw Failure(Cause::kHost,
                   std::string(Failure(errno, "id-map the workspace", path).what()) +
@@ -100,6 +109,48 @@ base::Fd open_callers_path(const std::string& path, bool is_workspace) {
   } catch (const Failure& failure) {
     throw failure.blaming_caller();
   }
+}
+
+HostTree open_for_caller(const Launch& launch, int proc, const std::string& path, bool is_workspace) {
+  std::optional<ActingAs> acting;
+  if (launch.shared.privileged) acting.emplace(launch.caller);
+  HostTree host{.tree = open_callers_path(path, is_workspace), .given_path = path};
+  acting.reset();
+  host.real_path = real_path_of(proc, host.tree.get());
+  check_within_grant(launch.grant, host.real_path, is_workspace);
+  base::check_shareable(host.real_path);
+  return host;
+}
+
+bool masks_sockets(const Create& request) {
+  // A container's runtime may have no Landlock, whatever the host has.
+  return !request.permits.sockets && (request.kind == Kind::kDocker || !landlock::guards_sockets());
+}
+
+std::vector<Hidden> find_hidden(const Launch& launch, std::vector<std::string> shown) {
+  std::vector<std::string> paths = launch.shared.hidden_paths;
+  std::optional<ActingAs> acting;  // A sandbox may have made the links.
+  if (launch.shared.privileged) acting.emplace(launch.caller);
+  const std::vector<Hidden> sockets = find_sockets(launch, shown);
+  shown.emplace_back();  // For the absolute paths, which the system folders may hold.
+  for (const std::string& folder : shown)
+    std::ranges::copy(paths_to_hide(launch, folder), std::back_inserter(paths));
+  acting.reset();
+
+  std::ranges::sort(paths);
+  std::vector<Hidden> found;
+  const auto add = [&found](const Hidden& inner) {
+    const auto covers = [&](const Hidden& outer) { return is_within(inner.real_path, outer.real_path); };
+    if (std::ranges::none_of(found, covers)) found.push_back(inner);
+  };
+  for (const std::string& path : paths) {
+    struct stat status{};
+    // One that cannot be looked at stays, with no identity, and so refuses any tree that would hold it.
+    if (::lstat(path.c_str(), &status) == 0 || !base::is_absent(path))
+      add({path, status.st_dev, status.st_ino});
+  }
+  std::ranges::for_each(sockets, add);
+  return found;
 }
 
 std::string image_path(const Shared& shared, std::string name) {
@@ -127,10 +178,9 @@ base::Fd clone_image(const Launch& launch, int users) {
 
 HostTrees clone_host_trees(const Launch& launch, int proc) {
   HostTrees trees;
-  std::vector<std::string> shown{""};  // For the absolute paths, which the system folders may hold.
+  std::vector<std::string> shown;
   if (launch.request.workspace) {
     trees.workspace = clone_callers_tree(launch, proc, *launch.request.workspace, true);
-    trees.workspace_is_anothers = launch.caller.uid == 0;
     shown.push_back(trees.workspace->real_path);
   }
   for (const std::string& path : launch.request.read_only_paths)

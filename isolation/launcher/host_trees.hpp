@@ -23,6 +23,8 @@ struct Hidden {
   std::string real_path;
   dev_t device = 0;
   ino_t inode = 0;
+  /// A socket may come and go at any moment, which is no reason to refuse a sandbox.
+  bool fleeting = false;
 };
 
 struct HostTrees {
@@ -32,13 +34,20 @@ struct HostTrees {
   /// Outer paths first.
   std::vector<HostTree> read_only;
   std::vector<Hidden> hidden;
-  /// Whether new workspace files get an owner who is not an ordinary caller: then none may be set-uid or
-  /// set-gid.
-  bool workspace_is_anothers = false;
 };
 
 /// With the current ids. Links are followed, but not /proc's, which lead to what this process has open.
 base::Fd open_callers_path(const std::string& path, bool is_workspace);
+
+/// The same with the caller's ids, and checked against the grant. Its `tree` is the path itself, not a copy.
+HostTree open_for_caller(const Launch& launch, int proc, const std::string& path, bool is_workspace);
+
+/// What is hidden from a sandbox that is shown these real paths. Outer paths first, less those that they
+/// cover.
+std::vector<Hidden> find_hidden(const Launch& launch, std::vector<std::string> shown);
+
+/// Whether the host's sockets need masks, as init cannot shut them out.
+bool masks_sockets(const Create& request);
 
 /// In the child, while the host's mounts are still there.
 HostTrees clone_host_trees(const Launch& launch, int proc);

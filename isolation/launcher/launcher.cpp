@@ -8,7 +8,9 @@
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
+#include "base/process.hpp"
 #include "isolation/grants.hpp"
+#include "isolation/launcher/renewal.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -16,25 +18,32 @@ namespace {
 using base::Cause;
 using base::Failure;
 
-/// Children other than inits are what a native command left when it killed its init.
-void kill_strays(const std::set<pid_t>& inits) {
+/// Children that we did not start are what a native command left when it killed its init.
+void kill_strays(const std::set<pid_t>& own) {
   const std::string list = "/proc/thread-self/children";
   if (!base::exists_at(AT_FDCWD, list)) return;
   for (const std::string& child : base::split(base::read_file(AT_FDCWD, list), ' ')) {
     // An unreaped child's pid cannot have passed to another process.
-    if (!inits.contains(std::stoi(child))) ::kill(std::stoi(child), SIGKILL);
+    if (!own.contains(std::stoi(child))) ::kill(std::stoi(child), SIGKILL);
   }
+}
+
+void detach_workspace(std::string& mount_point) {
+  if (mount_point.empty()) return;
+  ::umount2(mount_point.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
+  ::rmdir(std::exchange(mount_point, "").c_str());
 }
 
 }  // namespace
 
-Launcher::Launcher(Setup setup, int supervisor, base::Fd init_program)
+Launcher::Launcher(Setup setup, int supervisor, base::Fd init_program, base::Fd guard_program)
     : setup_(std::move(setup)),
       supervisor_(supervisor),
       shared_{.privileged = ::geteuid() == 0,
               .uid = ::geteuid(),
               .gid = ::getegid(),
               .init_program = std::move(init_program),
+              .guard_program = std::move(guard_program),
               .filters = compile_filters(),
               .hidden_paths = setup_.hidden_paths,
               .image_dir = setup_.image_dir,
@@ -60,6 +69,8 @@ void Launcher::answer_one() {
     request = base::decode<Request>(packet.bytes);
     if (std::holds_alternative<Release>(request.body)) return release(request.ticket);
     if (std::holds_alternative<Claim>(request.body)) return claim(request.ticket);
+    if (const auto* paths = std::get_if<Cover>(&request.body))
+      return cover(request.ticket, *paths, std::move(packet.fds));
     if (packet.fds.empty())
       throw Failure(Cause::kBusy, "no connection came along: the launcher is out of descriptors");
     if (packet.fds.size() != 1)
@@ -87,15 +98,24 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   connection.reset();
   if (sandboxes_.contains(ticket)) throw Failure(Cause::kInvalid, "the ticket is in use");
   const Grant& grant = find_grant(grants_, caller, request);
-  std::string survey = request.ahead ? surveyor_.survey(shared_, request, grant, caller) : "";
+  if (request.guard) return start_guard(ticket, request, grant, caller);
+  std::string survey = request.ahead || request.lasting ? try_survey(request, grant, caller) : "";
+  if (request.ahead && survey.empty())
+    throw Failure(Cause::kHost, "its paths cannot be checked without waiting");
   const bool container = request.kind == Kind::kDocker;
   if (container && (!shared_.privileged || !request.workspace || setup_.run_dir.empty())) {
     throw Failure(Cause::kInvalid, "there is no workspace to attach");
   }
 
+  Limits limits = container ? Limits{} : request.limits;
+  if (limits.pids) *limits.pids += request.init_threads();
   Sandbox sandbox{.id_block = free_id_block(),
-                  .cgroup = cgroups_.create(ticket, container ? Limits{} : request.limits),
-                  .mount_point = container ? workspace_mount(setup_.run_dir, caller.uid, grant, ticket) : ""};
+                  .cgroup = cgroups_.create(ticket, limits),
+                  .mount_point = container ? workspace_mount(setup_.run_dir, caller.uid, grant, ticket) : "",
+                  .request = request,
+                  .grant = grant,
+                  .caller = caller,
+                  .survey = std::move(survey)};
   const CgroupAccess access = sandbox.cgroup.open();
   const auto [ours, theirs] = base::make_channel();
   sandbox.init = start_child(
@@ -108,7 +128,7 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
        .channel = theirs.get(),
        .mount_point = sandbox.mount_point});
   sandboxes_.emplace(ticket, std::move(sandbox));
-  if (request.ahead) unclaimed_.emplace(ticket, Unclaimed{request, grant, caller, std::move(survey)});
+  if (request.ahead) unclaimed_.insert(ticket);
 
   Created created;
   std::vector<int> fds{ours.get()};
@@ -119,13 +139,54 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   reply({ticket, created}, fds);
 }
 
+void Launcher::start_guard(std::uint64_t ticket, const Create& request, const Grant& grant,
+                           const base::Caller& caller) {
+  if (guards_.size() >= 2 * std::size_t{kSandboxBlocks}) throw Failure(Cause::kBusy, "too many guards exist");
+  const auto [ours, theirs] = base::make_channel();
+  guards_.insert(start_child({shared_, request, grant, caller, 0, {}, theirs.get(), ""}));
+  reply({ticket, Created{}}, {ours.get()});
+}
+
+std::string Launcher::try_survey(const Create& request, const Grant& grant, const base::Caller& caller) try {
+  return surveyor_.survey(shared_, request, grant, caller);
+} catch (const Failure&) {
+  return "";
+}
+
 void Launcher::claim(std::uint64_t ticket) {
-  const auto entry = unclaimed_.extract(ticket);
-  const Unclaimed* const built = entry ? &entry.mapped() : nullptr;
-  if (built == nullptr ||
-      surveyor_.survey(shared_, built->request, built->grant, built->caller) != built->survey)
+  const Sandbox* const built = unclaimed_.erase(ticket) > 0 ? &sandboxes_.at(ticket) : nullptr;
+  if (built == nullptr || try_survey(built->request, built->grant, built->caller) != built->survey)
     throw Failure(Cause::kHost, "the sandbox is out of date");
   reply({ticket, Claimed{}});
+}
+
+void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<base::Fd> fds) {
+  const auto found = sandboxes_.find(ticket);
+  if (found == sandboxes_.end() || released_.contains(ticket) || found->second.request.kind == Kind::kNative)
+    throw Failure(Cause::kInvalid, "there is no such sandbox to cover paths in");
+  Sandbox& sandbox = found->second;
+  const bool container = sandbox.request.kind == Kind::kDocker;
+  if (container && fds.size() == 1 && !sandbox.container_mounts) {
+    sandbox.container_mounts = std::move(fds[0]);
+    detach_workspace(sandbox.mount_point);  // The container has its own copy now.
+  }
+  // A fresh sandbox's masks have just been made or checked, unless the engine took its time.
+  const bool may_be_stale = sandbox.request.lasting || container;
+  std::string survey = may_be_stale ? try_survey(sandbox.request, sandbox.grant, sandbox.caller) : "";
+  const bool stale = may_be_stale && (survey.empty() || survey != sandbox.survey);
+  if (!stale && request.paths.empty()) return reply({ticket, Claimed{}});
+
+  // An unreaped child's pid cannot have passed to another process.
+  const base::Fd init = container || sandbox.init == 0 ? base::Fd() : base::open_pidfd(sandbox.init);
+  const base::Fd& mounts = container ? sandbox.container_mounts : init;
+  if (!mounts) throw Failure(Cause::kHost, "the sandbox was lost");
+  if (sandbox.renewer != 0) ::kill(sandbox.renewer, SIGKILL);
+  const auto [ours, theirs] = base::make_channel();
+  sandbox.renewer =
+      start_renewal({shared_, sandbox.request, sandbox.grant, sandbox.caller, 0, {}, theirs.get(), ""},
+                    {mounts.get(), stale, request.paths});
+  sandbox.next_survey = std::move(survey);
+  reply({ticket, Created{}}, {ours.get()});
 }
 
 void Launcher::use(Grants grants) {
@@ -141,6 +202,7 @@ void Launcher::release(std::uint64_t ticket) {
     ::kill(found->second.init, SIGKILL);
     found->second.cgroup.unthrottle();
   }
+  if (found->second.renewer != 0) ::kill(found->second.renewer, SIGKILL);
   released_.insert(ticket);
 }
 
@@ -154,10 +216,7 @@ void Launcher::tidy() {
   std::erase_if(released_, [&](std::uint64_t ticket) {
     Sandbox& sandbox = sandboxes_.at(ticket);
     if (sandbox.init != 0 || !sandbox.cgroup.destroy()) return false;
-    if (!sandbox.mount_point.empty()) {
-      ::umount2(sandbox.mount_point.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
-      ::rmdir(sandbox.mount_point.c_str());
-    }
+    detach_workspace(sandbox.mount_point);
     sandboxes_.erase(ticket);
     reply({ticket, Released{}});
     return true;
@@ -168,14 +227,20 @@ void Launcher::reap() {
   bool orphans_possible = false;
   int status = 0;
   for (pid_t child = 0; (child = ::waitpid(-1, &status, WNOHANG)) > 0;) {
-    const auto found =
-        std::ranges::find(sandboxes_, child, [](const auto& entry) { return entry.second.init; });
-    if (found != sandboxes_.end()) found->second.init = 0;
+    if (guards_.erase(child) > 0) continue;
+    const auto found = std::ranges::find_if(sandboxes_, [child](const auto& entry) {
+      return entry.second.init == child || entry.second.renewer == child;
+    });
+    if (found != sandboxes_.end()) {
+      Sandbox& sandbox = found->second;
+      if (sandbox.renewer == child && status == 0) sandbox.survey = std::move(sandbox.next_survey);
+      (sandbox.renewer == child ? sandbox.renewer : sandbox.init) = 0;
+    }
     orphans_possible = orphans_possible || found == sandboxes_.end() || status != 0;
   }
   strays_possible_ = strays_possible_ || orphans_possible;
   try {
-    if (strays_possible_) kill_strays(inits());
+    if (strays_possible_) kill_strays(own_children());
     strays_possible_ = false;
   } catch (const Failure&) {
     return;  // Out of descriptors. It is tried again shortly.
@@ -197,10 +262,11 @@ std::uint32_t Launcher::free_id_block() {
   return last_id_block_;
 }
 
-std::set<pid_t> Launcher::inits() const {
-  std::set<pid_t> pids;
+std::set<pid_t> Launcher::own_children() const {
+  std::set<pid_t> pids = guards_;
   for (const auto& [ticket, sandbox] : sandboxes_) {
     if (sandbox.init != 0) pids.insert(sandbox.init);
+    if (sandbox.renewer != 0) pids.insert(sandbox.renewer);
   }
   return pids;
 }

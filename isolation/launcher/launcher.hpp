@@ -18,14 +18,15 @@ namespace pinfold::launcher {
 
 class Launcher {
  public:
-  Launcher(Setup setup, int supervisor, base::Fd init_program);
+  Launcher(Setup setup, int supervisor, base::Fd init_program, base::Fd guard_program);
 
   [[nodiscard]] HostReport report() const;
   [[nodiscard]] bool connected() const { return connected_; }
   /// Whether a released sandbox, or a stray process, is not yet gone.
   [[nodiscard]] bool destroying() const { return !released_.empty() || strays_possible_; }
 
-  [[nodiscard]] std::set<pid_t> inits() const;
+  /// Inits, guards and the children that renew covers.
+  [[nodiscard]] std::set<pid_t> own_children() const;
 
   void answer_one();
   /// Reaps children, and finishes destroying what can be.
@@ -36,23 +37,32 @@ class Launcher {
   void use(Grants grants);
 
  private:
-  struct Unclaimed {
-    Create request;
-    const Grant& grant;
-    base::Caller caller;
-    std::string survey;
-  };
   struct Sandbox {
     /// 0 once reaped.
     pid_t init = 0;
     std::uint32_t id_block = 0;
     Cgroup cgroup;
-    /// Of a container's workspace.
+    /// Of a container's workspace, while that is attached on the host.
     std::string mount_point;
+    // What it was built from. The grant is a copy, as a reload may come.
+    Create request;
+    Grant grant;
+    base::Caller caller;
+    /// The host's files as they were before its masks were last made. Empty if that is not known.
+    std::string survey;
+    /// The child that is renewing its covers, or 0; and what becomes `survey` if that succeeds.
+    pid_t renewer = 0;
+    std::string next_survey{};
+    base::Fd container_mounts{};
   };
 
   void identify(std::uint64_t ticket, int connection);
   void create(std::uint64_t ticket, const Create& request, base::Fd connection);
+  void start_guard(std::uint64_t ticket, const Create& request, const Grant& grant,
+                   const base::Caller& caller);
+  void cover(std::uint64_t ticket, const Cover& request, std::vector<base::Fd> fds);
+  /// Empty if the host's files cannot be looked at without waiting.
+  std::string try_survey(const Create& request, const Grant& grant, const base::Caller& caller);
   void release(std::uint64_t ticket);
   void claim(std::uint64_t ticket);
   void reply(const Reply& message, const std::vector<int>& fds = {});
@@ -70,7 +80,8 @@ class Launcher {
   std::map<std::uint64_t, Sandbox> sandboxes_;
   std::set<std::uint64_t> released_;
   Grants grants_;
-  std::map<std::uint64_t, Unclaimed> unclaimed_;
+  std::set<std::uint64_t> unclaimed_;
+  std::set<pid_t> guards_;
   Surveyor surveyor_;
   std::uint32_t last_id_block_;
 };

@@ -1,9 +1,10 @@
 // pinfold-launcher: the privileged part of Pinfold.
 //
-// It does four things for the supervisor, which it does not trust: it says who is at the other end of a
-// connection, it makes a sandbox for that caller, it says whether one that was made ahead is still right, and
-// it destroys one. It never sees a command, a byte of output or any JSON. What a caller may have comes from
-// the monitor, and who the caller is comes from the kernel.
+// It does five things for the supervisor, which it does not trust: it says who is at the other end of a
+// connection, it makes a sandbox or its guard for that caller, it says whether one that was made ahead is
+// still right, it covers paths in one that runs, and it destroys one. It never sees a command, a byte of
+// output or any JSON. What a caller may have comes from the monitor, and who the caller is comes from the
+// kernel.
 //
 // It has one thread, so it can fork freely, and it never waits for a caller's file system or for a child:
 // whatever can block is done in the child, which goes on to become the sandbox's init or reports its failure
@@ -41,13 +42,14 @@ void serve() {
   const base::Fd child_signals = base::watch_signals({SIGCHLD});
 
   base::Packet packet = base::receive_packet(kMonitor);
-  base::codec::require(packet.fds.size() == 2);
+  base::codec::require(packet.fds.size() == 3);
   const base::Fd supervisor = std::move(packet.fds[0]);
   // A supervisor that stops reading is given up on, so that it cannot keep sandboxes alive.
   const timeval patience{.tv_sec = 30};
   base::check(::setsockopt(supervisor.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience),
               "setsockopt");
-  Launcher launcher(base::decode<Setup>(packet.bytes), supervisor.get(), std::move(packet.fds[1]));
+  Launcher launcher(base::decode<Setup>(packet.bytes), supervisor.get(), std::move(packet.fds[1]),
+                    std::move(packet.fds[2]));
   base::send_packet(kMonitor, base::encode(launcher.report()));
 
   std::array<pollfd, 3> watched{
@@ -74,7 +76,7 @@ void serve() {
     }
   };
   // The supervisor is going too, and then each init ends its command in good order. Kill only what is left.
-  tidy_while([&] { return !launcher.inits().empty(); });
+  tidy_while([&] { return !launcher.own_children().empty(); });
   launcher.release_all();
   tidy_while([&] { return launcher.destroying(); });
 }

@@ -63,7 +63,11 @@ void make_read_only(int mount) {
   check(set_attributes(mount, 0, {.attr_set = kReadOnly}), "make a mount read-only");
 }
 
-bool is_mount_point(int folder) { return mount_id(folder, "") != mount_id(folder, ".."); }
+bool is_mount_point(int file) {
+  struct statx status{};
+  check(::statx(file, "", AT_EMPTY_PATH, 0, &status), "statx");
+  return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+}
 
 base::Fd find_under(int root, const std::string& path) {
   const open_how how{.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,

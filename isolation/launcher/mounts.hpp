@@ -30,7 +30,7 @@ base::Fd clone_tree(int dir, const std::string& path, std::uint64_t attributes);
 bool map_ids(int tree, int user_namespace);
 /// For this mount alone.
 void make_read_only(int mount);
-bool is_mount_point(int folder);
+bool is_mount_point(int file);
 
 /// Opens `path` under `root`, following no link: a last part that is a link is itself what is opened.
 base::Fd open_under(int root, const std::string& path);

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/files.hpp"
-#include "isolation/grants.hpp"
+#include "isolation/launcher/covers.hpp"
 #include "isolation/launcher/image.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
@@ -19,7 +19,6 @@ constexpr std::array kDevices{"/dev/null",   "/dev/zero",    "/dev/full",
 constexpr std::array kScratchFolders{"/tmp", "/var/tmp", "/dev/shm", kHome};
 /// Holds the sources of small mounts. It is covered before the sandbox starts.
 constexpr const char* kStaging = "/proc";
-constexpr int kMaxPinned = 1024;
 
 std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
 std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
@@ -30,9 +29,11 @@ class NewRoot {
  public:
   NewRoot(const Launch& launch, std::vector<Hidden> hidden)
       : launch_(launch),
-        hidden_(std::move(hidden)),
         root_(new_file_system("tmpfs", {{"source", base::kRootSource}, {"mode", "755"}, {"size", "1m"}},
-                              kNoSuid | kNoDev)) {
+                              kNoSuid | kNoDev)),
+        covers_(
+            root_, std::move(hidden),
+            [this](mode_t type, const std::string& content) { return stage(type, content); }, false) {
     // Over "/": absolute paths go on meaning the host's, as lookups start beneath the new mount.
     attach(root_.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
     for (const char* folder : {kStaging, "/run"}) make_node(folder, true);
@@ -115,20 +116,13 @@ class NewRoot {
 
   /// The sandbox's own users and hosts, in place of the host's.
   void add_names() {
-    for (const auto& [path, content] : name_files(launch_, "", "")) cover(path, content);
+    for (const auto& [path, content] : name_files(launch_, "", "")) covers_.replace(path, content);
   }
 
   /// After every step that makes a mount point, so that none is ever made in the workspace.
   void add_workspace(const HostTree& host) {
     share(host.tree, host.real_path, kWorkspace);
-    const Grant& grant = launch_.grant;
-    const auto from_above = anchored(grant, grant.protected_paths, parent_of(host.real_path));
-    for (const std::string& path : protected_around(grant, host.real_path)) {
-      if (!base::is_within(path, host.real_path)) continue;
-      // If it starts above the workspace, then the workspace is as much of it as exists.
-      if (!protect_nearest(path.substr(host.real_path.size())) && std::ranges::count(from_above, path) > 0)
-        protect("");
-    }
+    covers_.protect_workspace(launch_.grant, host.real_path);
   }
 
   [[nodiscard]] base::Fd clone_workspace() const {
@@ -136,33 +130,10 @@ class NewRoot {
   }
 
   /// A read-only path that is also part of the workspace must be read-only there too.
-  void protect(const std::string& rest) {
-    const base::Fd target = open_pinned(kWorkspace, rest);
-    attach(clone_tree(target.get(), "", kReadOnly).get(), target.get(), rest);
-  }
-
-  /// Protects as much of `path` as exists, so that the rest cannot be made: all of .git if it has no hooks,
-  /// or is a worktree's file. If none of it does, nothing is: a mount point would stay in the workspace.
-  bool protect_nearest(const std::string& path) {
-    std::string rest;
-    for (const std::string& name : base::split(path, '/')) {
-      const base::Fd found =
-          find_under(root_.get(), std::string(kWorkspace).append(rest).append("/").append(name));
-      if (!found) break;
-      rest.append("/").append(name);
-      const mode_t mode = base::status_of(found.get()).st_mode;
-      if (S_ISLNK(mode))
-        throw base::Failure(
-            base::Cause::kDenied,
-            "the policy protects " + path + " in the workspace, which cannot be done through a link");
-      if (!S_ISDIR(mode)) break;
-    }
-    if (!rest.empty()) protect(rest);
-    return !rest.empty();
-  }
+  void protect(const std::string& rest) { covers_.protect(rest); }
 
   void finish(int proc) {
-    const base::Fd empty = stage_file("");
+    const base::Fd empty = stage(S_IFREG, "");
     attach(proc, open_under(root_.get(), kStaging).get(), kStaging);
     // This would list the keys of a user's own session.
     if (const base::Fd keys = find_under(proc, "keys")) attach(empty.get(), keys.get(), "/proc/keys");
@@ -208,60 +179,23 @@ class NewRoot {
     mount(clone_tree(scratch_.get(), name, attributes), path);
   }
 
-  base::Fd stage_file(const std::string& content) {
+  base::Fd stage(mode_t type, const std::string& content) {
     // Not a bare number: an image copied from a running system has those here.
-    const std::string name = std::string(kStaging).substr(1) + "/staged-" + std::to_string(++staged_);
-    base::write_all(base::open_at(root_.get(), name, O_WRONLY | O_CREAT | O_EXCL, 0644).get(), content, name);
-    return clone_tree(root_.get(), name, kReadOnly);
-  }
-
-  void cover(const std::string& path, const std::string& content) {
-    if (const base::Fd file = find_under(root_.get(), path))
-      attach(stage_file(content).get(), file.get(), path);
+    return stage_file(root_.get(), std::string(kStaging).substr(1) + "/staged-" + std::to_string(++staged_),
+                      type, content);
   }
 
   /// Mounts at `path` what is `real_path` on the host, and masks whatever is hidden within it.
   void share(const base::Fd& tree, const std::string& real_path, const std::string& path) {
     mount(tree, path);
-    for (const Hidden& hidden : hidden_) {
-      if (base::is_within(hidden.real_path, real_path))
-        mask(hidden, path, hidden.real_path.substr(real_path.size()));
-    }
-  }
-
-  /// Opens `path` + `rest`, making each folder on the way a mount point, which cannot be renamed. Otherwise a
-  /// command could move one, and the next sandbox would mask or protect the wrong place.
-  base::Fd open_pinned(std::string path, const std::string& rest) {
-    const std::string whole = path + rest;
-    for (const std::string& name : base::split(parent_of(rest), '/')) {
-      path.append("/").append(name);
-      const base::Fd folder = open_under(root_.get(), path);
-      if (is_mount_point(folder.get())) continue;  // Pinning it again would copy every mount below it.
-      if (++pinned_ > kMaxPinned)
-        throw base::Failure(base::Cause::kInvalid, "the paths to cover lie too deep");
-      attach(clone_tree(folder.get(), "", 0).get(), folder.get(), path);
-    }
-    return open_under(root_.get(), whole);
-  }
-
-  void mask(const Hidden& hidden, const std::string& path, const std::string& rest) {
-    const base::Fd target = open_pinned(path, rest);
-    const struct stat found = base::status_of(target.get());
-    if (found.st_dev != hidden.device || found.st_ino != hidden.inode) {
-      throw base::Failure(base::Cause::kHost, hidden.real_path + " moved while the sandbox was being built");
-    }
-    const base::Fd blank = S_ISDIR(found.st_mode)
-                               ? new_file_system("tmpfs", {{"mode", "555"}}, kReadOnly | kNoSuid | kNoDev)
-                               : stage_file("");
-    attach(blank.get(), target.get(), path);
+    covers_.hide_within(real_path, path);
   }
 
   const Launch& launch_;
-  std::vector<Hidden> hidden_;
   base::Fd root_;
+  Covers covers_;
   base::Fd scratch_;
   int staged_ = 0;
-  int pinned_ = 0;
 };
 
 }  // namespace

@@ -78,6 +78,19 @@ constexpr std::string_view kAllowed =
     "semop semtimedop sendmmsg sendmsg sendto setsockopt shmat shmctl shmdt shmget shutdown socket "
     "socketpair";
 
+/// A guard reads what commands wrote, outside their sandbox. It has no socket, and can start or signal
+/// nothing.
+constexpr std::string_view kForGuard =
+    // From the filter to the guard's first line.
+    "arch_prctl close_range dup2 dup3 execveat prctl prlimit64 rseq set_robust_list set_tid_address uname "
+    "landlock_add_rule landlock_create_ruleset landlock_restrict_self "
+    // Memory, time and its channel.
+    "alarm brk clock_gettime clock_nanosleep exit_group futex getrandom madvise mmap mprotect mremap munmap "
+    "recvmsg rt_sigprocmask sendmsg setitimer "
+    // Files.
+    "chmod close fchmod fchmodat fcntl fstat getcwd getdents64 mkdirat newfstatat openat openat2 pread64 "
+    "readlink readlinkat renameat renameat2 statx symlinkat unlinkat write";
+
 /// These get EPERM, as they would for any user without privilege, so that programs report them sensibly.
 constexpr std::string_view kForbidden =
     "add_key bpf chroot fsconfig fsmount fsopen fspick keyctl mount mount_setattr move_mount open_tree "
@@ -127,9 +140,10 @@ void append_search(Filter& filter, std::span<const Span> spans, std::size_t exit
 /// instead.
 class Rules {
  public:
-  Rules() : context_(::seccomp_init(SCMP_ACT_ALLOW), ::seccomp_release) {
+  explicit Rules(std::string_view allowed = kAllowed)
+      : context_(::seccomp_init(SCMP_ACT_ALLOW), ::seccomp_release) {
     if (!context_) throw base::Failure(ENOMEM, "seccomp_init");
-    for (const int number : numbers_of(kAllowed)) exits_[number] = Exit::kAllow;
+    for (const int number : numbers_of(allowed)) exits_[number] = Exit::kAllow;
   }
 
   /// With no `conditions`, always. With some, a call that is not on the allow-list stays unknown.
@@ -204,20 +218,6 @@ void refuse_escapes(Rules& rules) {
                {{0, SCMP_CMP_EQ, AF_NETLINK, 0}, {2, SCMP_CMP_NE, NETLINK_ROUTE, 0}});
 }
 
-/// A nosuid mount does not stop the bit being set, and on the host the file would run as its owner.
-void refuse_set_id(Rules& rules) {
-  for (const scmp_datum_t bit : {scmp_datum_t{S_ISUID}, scmp_datum_t{S_ISGID}}) {
-    rules.refuse("chmod fchmod creat mknod", EPERM, {has_bits(1, bit)});
-    rules.refuse("fchmodat fchmodat2 mknodat", EPERM, {has_bits(2, bit)});
-    // The mode is junk unless a file is being made.
-    for (const scmp_datum_t making : {scmp_datum_t{O_CREAT}, scmp_datum_t{O_TMPFILE & ~O_DIRECTORY}}) {
-      rules.refuse("open", EPERM, {has_bits(1, making), has_bits(2, bit)});
-      rules.refuse("openat", EPERM, {has_bits(2, making), has_bits(3, bit)});
-    }
-  }
-  rules.refuse("openat2", ENOSYS);  // Its mode is behind a pointer.
-}
-
 /// What Landlock does not cover. A filter sees no paths, so these are refused for every file.
 void refuse_changes(Rules& rules) {
   rules.refuse(
@@ -242,12 +242,11 @@ Filters compile_filters() {
   Rules rules;
   refuse_escapes(rules);
   Filters filters{.usual = rules.compile()};
-  refuse_set_id(rules);
-  filters.without_set_id = rules.compile();
   Rules reader;
   refuse_escapes(reader);
   refuse_changes(reader);
   filters.without_writes = reader.compile();
+  filters.guard = Rules(kForGuard).compile();
   return filters;
 }
 

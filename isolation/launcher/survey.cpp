@@ -11,6 +11,7 @@
 #include "isolation/launcher/host_trees.hpp"
 #include "isolation/launcher/root.hpp"
 #include "isolation/launcher/users.hpp"
+#include "isolation/private_paths.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -71,6 +72,12 @@ void note_steps(std::string& notes, const std::string& folder, const std::string
   note_cached(notes, path);
 }
 
+/// All that a sandbox has read or looked up in its image before a command runs there.
+void note_image(std::string& notes, const std::string& image) {
+  for (const char* path : {"", "/etc", "/etc/passwd", "/etc/group", "/home", "/var"})
+    note_cached(notes, image + path, O_NOFOLLOW);
+}
+
 /// The lines of the mount table that lie above or below a folder that is shown.
 void note_mounts(std::string& notes, const std::vector<std::string>& mounts,
                  const std::vector<std::string>& shown) {
@@ -116,10 +123,18 @@ std::string Surveyor::survey(const Shared& shared, const Create& request, const 
       // A link that is not shown itself may lead to something that is.
       if (const base::Fd target = note_cached(notes, path)) covered.push_back(place_of(target));
     }
+    std::ranges::copy(credentials_in(grant, request, folder), std::back_inserter(covered));
   }
+  covered.insert(covered.end(), shown.begin() + (request.workspace ? 1 : 0), shown.end());
   if (request.workspace) std::ranges::copy(protected_around(grant, shown[0]), std::back_inserter(covered));
-  if (request.image) note_cached(notes, shown.emplace_back(image_path(shared, *request.image)));
+  if (request.image && request.kind == Kind::kNamespace)
+    note_image(notes, shown.emplace_back(image_path(shared, *request.image)));
   shown.insert(shown.end(), kSystemFolders.begin(), kSystemFolders.end());
+  if (masks_sockets(request)) {
+    std::vector<std::string> folders = shown;
+    folders.push_back(request.workspace.value_or(""));
+    for (const std::string& path : sockets_in(request, folders)) note_cached(notes, path);
+  }
   for (const std::string& folder : shown) {
     for (const std::string& path : covered) {
       if (base::is_within(path, folder)) note_steps(notes, folder, path);

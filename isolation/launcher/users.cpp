@@ -27,11 +27,11 @@ std::string extent(uid_t inside, uid_t outside, uid_t count) {
 
 /// The kernel lets nobody write to a file whose owner or group has no mapping, so the others are mapped as
 /// well.
-std::string all_but(uid_t swapped, uid_t host_id) {
+std::string all_but(uid_t swapped, uid_t host_id, uid_t shift = 0) {
   if (swapped >= base::kFirstOwnId)
     throw base::Failure(base::Cause::kDenied, "the folder belongs to a sandbox's id");
-  return extent(0, 0, swapped) + extent(swapped, host_id, 1) +
-         extent(swapped + 1, swapped + 1, base::kFirstOwnId - swapped - 1);
+  return extent(0, shift, swapped) + extent(swapped, host_id, 1) +
+         extent(swapped + 1, shift + swapped + 1, base::kFirstOwnId - swapped - 1);
 }
 
 /// A namespace needs a process to be born with, but that process may be dead, so long as it is not reaped.
@@ -63,22 +63,31 @@ void map_own_user(uid_t uid, gid_t gid) {
   base::write_file(AT_FDCWD, "/proc/self/gid_map", extent(kSandboxId, gid, 1));
 }
 
+gid_t group_shift_for(const Create& request) {
+  // All ordinary gids fit above this, where hosts have no files.
+  constexpr gid_t kShift = 0x8000'0000;
+  return request.kind == Kind::kNamespace && !request.permits.group_files ? kShift : 0;
+}
+
 base::Fd sandbox_user_namespace(int proc, uid_t first_host_id) {
   // 65534 is left out, so that the host's files, which show as that id, belong to nobody inside.
   const std::string map = extent(0, first_host_id, 65534);
   return make_user_namespace(proc, map, map);
 }
 
-base::Fd mount_user_namespace(int proc, uid_t uid, gid_t gid, uid_t host_id) {
-  return make_user_namespace(proc, all_but(uid, host_id), all_but(gid, host_id));
+base::Fd mount_user_namespace(int proc, uid_t uid, gid_t gid, uid_t host_id, gid_t group_shift) {
+  return make_user_namespace(proc, all_but(uid, host_id), all_but(gid, host_id, group_shift));
 }
 
-void enter_user_namespace(int users, const base::Caller& caller) {
+void enter_user_namespace(int users, const base::Caller& caller, gid_t group_shift) {
   std::vector<gid_t> groups;
   if (caller.uid != 0) {
     groups = caller.groups;
     groups.push_back(caller.gid);
   }
+  if (group_shift != 0)
+    std::erase_if(groups, [](gid_t gid) { return gid >= base::kFirstOwnId; });  // No mount maps those.
+  for (gid_t& gid : groups) gid += group_shift;
   check(::setgroups(groups.size(), groups.data()), "setgroups");
   check(::setns(users, CLONE_NEWUSER), "enter the user namespace");
 }
@@ -105,6 +114,15 @@ void drop_privileges(bool change_ids, bool other_users) {
   if (::geteuid() != id || (!other_users && (::setuid(0) == 0 || ::setgid(0) == 0))) {
     throw base::Failure(base::Cause::kHost, "root could be regained after dropping it");
   }
+}
+
+void become_without_privilege(uid_t uid, gid_t gid, const std::vector<gid_t>& groups) {
+  // With none left in the bounding set, even uid 0 has no capability after its exec.
+  for (cap_value_t capability = 0; capability < ::cap_max_bits(); ++capability)
+    check(::prctl(PR_CAPBSET_DROP, capability), "drop from the bounding set");
+  base::become_user(uid, gid, groups);
+  const std::unique_ptr<void, int (*)(void*)> none(::cap_init(), ::cap_free);
+  check(::cap_set_proc(static_cast<cap_t>(none.get())), "drop capabilities");
 }
 
 ActingAs::ActingAs(const base::Caller& caller) {

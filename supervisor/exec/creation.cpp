@@ -23,6 +23,8 @@ loop::Task<SandboxInfo> Creation::run() {
   sandbox_ =
       std::make_unique<Lasting>(services_.helpers, services_.log, id(), plan_, requester_.connection());
   co_await sandbox_->build(services_.helpers, requester_, [this] { return stopped(); });
+  co_await secure(sandbox_->safeguards(), true);
+  co_await check_workspace();
   throw_if_stopped();
   enrol();
   co_return sandbox_->info();

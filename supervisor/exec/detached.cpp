@@ -37,6 +37,10 @@ loop::Task<void> Detached::run(std::shared_ptr<Detached> self) {
     self->result_bytes_ = json_bytes(self->result);
   } catch (const std::exception&) {
     self->error = current_refusal();
+    if (auto& withheld = self->execution_->withheld) {
+      self->result = result_json(std::move(*withheld));
+      self->result_bytes_ = json_bytes(self->result);
+    }
     Json asked;
     asked["method"] = "exec";
     if (!self->execution_->concluded()) self->note_refusal(self->id_, *self->error, asked);

@@ -28,7 +28,8 @@ class Detached final : public Requester {
   /// Null once it is over.
   [[nodiscard]] Execution* execution() const { return execution_.get(); }
   [[nodiscard]] bool begun() const { return starter_ == nullptr; }
-  /// Once it is over, one of these is set.
+  /// Once it is over, one of these is set; or both, for a result that is withheld until the log has its
+  /// record.
   Json result;
   std::optional<Error> error;
   /// Called at each change.

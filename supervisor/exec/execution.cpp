@@ -7,6 +7,7 @@
 #include "base/utf8.hpp"
 #include "supervisor/audit/records.hpp"
 #include "supervisor/errors.hpp"
+#include "supervisor/exec/blame.hpp"
 #include "supervisor/ids.hpp"
 
 namespace pinfold::supervisor {
@@ -20,6 +21,13 @@ constexpr double kStopSeconds = (init::kGraceMs + init::kReapMs + 250) / 1000.0;
 constexpr double kDestroySeconds = 5;
 /// A command that takes longer has its sandbox replaced in stock while it runs.
 constexpr double kRefillSeconds = 0.02;
+
+/// The supervisor interrupts a context itself, as only it hears that the code is done. Init does so this much
+/// later.
+constexpr double kContextMarginSeconds = 0.25;
+constexpr const char* kGitIsReadOnly =
+    "Git's settings and hooks in the workspace are read-only, as the host's git would run what they name. "
+    "For one command use `git -c NAME=VALUE`; to change or remove them, use the permit 'git' (--permit git).";
 
 double seconds_of(Clock::duration span) { return std::chrono::duration<double>(span).count(); }
 
@@ -72,6 +80,7 @@ Task<ExecResult> Execution::run() {
     awaiting_approval_ = false;
   }
   request_ = {};
+  timeout_seconds_ = plan_.timeout.seconds;
   if (!asks || !stopped()) {
     services_.log.require(audit::kExecStart, id(), [this] {
       Json record = plan_record(requester_.caller(), plan_);
@@ -83,9 +92,11 @@ Task<ExecResult> Execution::run() {
   if (plan_.request.context) {
     init = co_await get_context();
   } else if (lasting_) {
-    init = co_await get_keeper(lasting_, *plan_.profile, false);
+    init = co_await get_keeper(lasting_, *plan_.profile, Access::kRuns, nullptr);
   } else {
     init = co_await get_fresh_sandbox();
+    if (init != nullptr) co_await secure(fresh_->sandbox.safeguards(), true);
+    if (stopped()) init = nullptr;
     if (init != nullptr && plan_.network == Network::kAllow) {
       egress_ =
           std::make_unique<Egress>(services_.log, plan_, origin_record(requester_.caller(), "exec", id()),
@@ -101,13 +112,19 @@ Task<ExecResult> Execution::run() {
     if (egress() != nullptr) observed_.network_refusals = egress()->refusals_since(refused);
   } else {
     observed_.stopped_as = stopped_as_;
-    observed_.deadline_source =
-        stopped_as_ == Status::kTimedOut ? DeadlineSource::kDeadlineUnix : plan_.timeout.source;
+    observed_.deadline_source = stopped_as_ == Status::kTimedOut && task_end_ && *task_end_ <= Clock::now()
+                                    ? DeadlineSource::kDeadlineUnix
+                                    : plan_.timeout.source;
   }
   stdin_.abandon();
   OutputPump::Output out = stdout_.finish();
   OutputPump::Output err = stderr_.finish();
+  observed_.signs = out.signs.with(err.signs);
   if (lasting_) leave_sandbox(out, err);
+  if (observed_.signs.refused_write && observed_.signs.names_git &&
+      (lasting_ ? lasting_->safeguards() : fresh_->sandbox.safeguards())->guards_git())
+    notices_.emplace_back(kGitIsReadOnly);
+  co_await check_workspace();
   if (requester_.behind()) fresh_.reset();
   co_await await_client();
   co_return report(std::move(out), std::move(err));
@@ -118,6 +135,9 @@ void Execution::leave_sandbox(OutputPump::Output& out, OutputPump::Output& err) 
     (*context_)->outputs = {std::move(out.still_open), std::move(err.still_open)};
   if (context_info_ && context_info_->lost) (*context_)->forget();
   context_.reset();
+  if (observed_.init.ended && observed_.init.ended->left_running > 0) lasting_->note_services();
+  lasting_->safeguards()->set_services(lasting_->has_services() || lasting_->contexts().count_alive() > 0);
+  if (memory_hit(plan_, observed_) != Hit::kNone) ++lasting_->explained_kills();
   lasting_->drain(std::move(out.still_open));
   lasting_->drain(std::move(err.still_open));
 }
@@ -126,12 +146,18 @@ ExecResult Execution::report(OutputPump::Output out, OutputPump::Output err) {
   ExecResult result = judge(plan_, observed_);
   result.id = id();
   result.context = context_info_;
+  result.notices.insert(result.notices.end(), notices_.begin(), notices_.end());
   if (code_) code_->add_to(result);
   add_output(result, std::move(out), std::move(err), plan_, services_.artifacts, requester_.caller().uid);
   services_.tally.add(result);
-  conclude(
-      audit::kExecResult, [&result] { return result_record(result); }, ErrorCode::kCommandOutcomeUnknown,
-      result.started ? "the command ran" : "the command did not run");
+  try {
+    conclude(
+        audit::kExecResult, [&result] { return result_record(result); }, ErrorCode::kCommandOutcomeUnknown,
+        result.started ? "the command ran" : "the command did not run");
+  } catch (const Error&) {
+    withheld = std::move(result);
+    throw;
+  }
   return result;
 }
 
@@ -213,7 +239,9 @@ Task<InitLink*> Execution::get_context() {
       [this] { wakeup_.notify(); });
   co_await wait_for([&context] { return context.first(); }, loop::kForever);
   co_await get_turn(*plan_.profile);
+  co_await secure(lasting_->safeguards(), true);
   if (stopped()) co_return nullptr;
+
   const std::uint64_t generation = lasting_->revive();
   if (context->alive() && request.reset_context) {
     context->keeper->send(init::Stop{});
@@ -230,17 +258,54 @@ Task<InitLink*> Execution::get_context() {
   co_return &*context->keeper;
 }
 
-Task<void> Execution::await_end(std::function<bool()> over, Clock::time_point start) {
+policy::Deadline Execution::deadline() {
+  return policy::earliest({plan_.timeout.seconds + credit_, plan_.timeout.source},
+                          task_end_ ? std::optional(seconds_of(*task_end_ - start_)) : std::nullopt);
+}
+
+init::Deadline Execution::deadline_for_init(bool restart) {
+  const double left =
+      deadline().seconds - seconds_of(Clock::now() - start_) + (context_ ? kContextMarginSeconds : 0);
+  return {.microseconds = static_cast<std::uint64_t>(std::clamp(left, 0.0, loop::kForever) * 1e6),
+          .restart = restart,
+          .interrupt = context_ && plan_.request.language == Language::kPython};
+}
+
+Task<void> Execution::await_end(InitLink& init, std::function<bool()> over) {
   const auto credit = [this] { return code_ ? code_->tools().approval_seconds() : 0.0; };
-  for (double given = -1; given != credit() && !stopped() && !over();) {
-    given = credit();
-    const policy::Deadline deadline =
-        policy::earliest({plan_.timeout.seconds + given, plan_.timeout.source},
-                         task_end_ ? std::optional(seconds_of(*task_end_ - start)) : std::nullopt);
-    observed_.deadline_source = deadline.source;
-    co_await wakeup_.until([&] { return stopped() || over() || credit() != given; },
-                           loop::after(deadline.seconds - seconds_of(Clock::now() - start)));
-  }
+  do {
+    if (credit() != credit_) {
+      credit_ = credit();
+      init.send(deadline_for_init(false));
+    }
+    observed_.deadline_source = deadline().source;
+    co_await wakeup_.until([&] { return stopped() || over() || credit() != credit_; },
+                           loop::after(deadline().seconds - seconds_of(Clock::now() - start_)));
+  } while (credit() != credit_ && !stopped() && !over());
+}
+
+bool Execution::is_alone() {
+  const std::size_t own = context_ && (*context_)->alive() ? 1 : 0;
+  return !lasting_ ||
+         (member_->alone() && !lasting_->has_services() && lasting_->contexts().count_alive() == own);
+}
+
+/// The supervisor may hear late that the code is done, so the time is the code's own word. It can gain
+/// nothing by that, as init ends it soon after the deadline anyway.
+void Execution::end_in_context(InitLink& keeper, bool stays, bool stopped) {
+  const double said = code_->ended_at().value_or(0) - seconds_of(start_.time_since_epoch());
+  const bool knows_when = code_->stays() && said >= 0 && said <= observed_.seconds;
+  if (knows_when) observed_.seconds = said;
+  const bool late = knows_when && said > deadline().seconds;
+  if (late && !observed_.stopped_as) observed_.stopped_as = Status::kTimedOut;
+  // Init may have ended a context whose code was done, for want of word from the supervisor.
+  const bool done = stays || (knows_when && observed_.init.ended && observed_.init.ended->timed_out);
+  const bool in_time =
+      knows_when && !late && observed_.stopped_as.value_or(Status::kTimedOut) == Status::kTimedOut;
+  observed_.in_context(done, code_->raised(), late || (stopped && !in_time));
+  if (!stays) return;
+  context_info_->lost = false;
+  keeper.send(init::Deadline{});
 }
 
 Task<bool> Execution::interrupt(InitLink& keeper) {
@@ -257,17 +322,19 @@ Task<bool> Execution::interrupt(InitLink& keeper) {
 Task<void> Execution::run_on(InitLink& init) {
   if (lasting_) observed_.generation = lasting_->revive();
   const Reading before = fresh_ && fresh_->baseline ? *fresh_->baseline : read_counters();
+  const std::uint64_t explained = lasting_ ? lasting_->explained_kills() : 0;
+  observed_.alone = is_alone();
+  start_ = Clock::now();
   dispatch(init);
   running_on_ = &init;
-  const Clock::time_point start = Clock::now();
   const std::function<bool()> settled = [&init] { return init.state().settled(); };
   const std::function<bool()> over = [this, &init] {
     return init.state().settled() || (context_ && init.state().started && code_->stays());
   };
   const std::function<bool()> begun = [&init] { return init.state().started || init.state().settled(); };
-  co_await await_end(begun, start);
+  co_await await_end(init, begun);
   notice_start(init);
-  co_await await_end(over, start);
+  co_await await_end(init, over);
   const bool ended_itself = over();
   bool context_stays = ended_itself && !settled();
   if (!ended_itself) {
@@ -285,10 +352,11 @@ Task<void> Execution::run_on(InitLink& init) {
   observed_.init = init.state();
   observed_.stopped_as = stopped_as_;
   observed_.halted = member_ && member_->interrupted();
-  observed_.seconds = seconds_of(Clock::now() - start);
+  observed_.seconds = seconds_of(Clock::now() - start_);
   observed_.reading = since(before, read_counters());
-  if (context_) observed_.in_context(context_stays, code_->raised(), !ended_itself);
-  if (context_stays) context_info_->lost = false;
+  observed_.alone = observed_.alone && (!member_ || member_->alone());
+  if (lasting_) observed_.others_kills = lasting_->explained_kills() - explained;
+  if (context_) end_in_context(init, context_stays, !ended_itself);
   if (const auto& failed = observed_.init.failed) throw refusal(failed->cause, failed->message);
   if (const auto& ended = observed_.init.ended; !observed_.init.start_failed && !(ended && ended->clean))
     co_await end_by_force();
@@ -351,6 +419,7 @@ void Execution::dispatch(InitLink& init) {
   } else if (plan_.request.code) {
     channel = &channel_.emplace();
   }
+  if (pipes) init.send(deadline_for_init(true));  // Before the code, which starts as soon as it is sent.
   if (channel != nullptr)
     code_.emplace(services_, requester_, plan_, id(), step_, *channel, [this] { wakeup_.notify(); });
   if (!pipes)
@@ -358,7 +427,8 @@ void Execution::dispatch(InitLink& init) {
                      {.lasting = lasting_ != nullptr,
                       .deny_writes = services_.deny_writes,
                       .channel = channel,
-                      .tty_size = tty_size_});
+                      .tty_size = tty_size_,
+                      .deadline = deadline_for_init(false)});
   // If a keeper could not be forked, its channel is closed already, and holds the reason.
   if (!pipes && !lasting_)
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost before the command");

@@ -31,6 +31,8 @@ class Execution final : public Job {
   bool signal(int number);
   /// Throws unless it has a terminal.
   void resize(TtySize size);
+  /// After `run` has thrown: the result, if it was only withheld as the log could not take its record.
+  std::optional<ExecResult> withheld;
   /// Its line in `server.status`.
   Json status();
 
@@ -50,8 +52,16 @@ class Execution final : public Job {
   void notice_start(InitLink& init);
   Egress* egress() { return lasting_ ? lasting_->egress() : egress_.get(); }
 
+  /// With the time that its tools have waited for approval.
+  policy::Deadline deadline();
+  /// The same, for init to hold. With `restart`, this call begins in a process that is running already.
+  init::Deadline deadline_for_init(bool restart);
   /// Until `over`, a stop or the deadline.
-  loop::Task<void> await_end(std::function<bool()> over, loop::Clock::time_point start);
+  loop::Task<void> await_end(InitLink& init, std::function<bool()> over);
+  /// Takes the end of code in a context.
+  void end_in_context(InitLink& keeper, bool stays, bool stopped);
+  /// Whether nothing else is running in its lasting sandbox.
+  bool is_alone();
   /// Whether the code could be ended without ending its context.
   loop::Task<bool> interrupt(InitLink& keeper);
   /// Keeps the pipes for the context's next call, or has init drain them.
@@ -72,6 +82,8 @@ class Execution final : public Job {
   std::unique_ptr<Egress> egress_;
   /// From its dispatch to its end.
   InitLink* running_on_ = nullptr;
+  loop::Clock::time_point start_;
+  double credit_ = 0;
   bool start_noticed_ = false;
   bool resized_since_dispatch_ = false;
   TtySize tty_size_ = request_.tty_size.value_or(TtySize{});

@@ -15,6 +15,7 @@ using loop::Clock;
 using loop::Task;
 
 constexpr double kKeeperSeconds = 30;
+constexpr double kSecureSeconds = 30;
 
 /// What an answer is about, less the words of the rule, which hold a line number.
 std::pair<Json, std::optional<base::Who>> substance_of(const policy::Plan& plan) {
@@ -31,6 +32,13 @@ Job::Job(Services& services, Requester& requester, bool needs_room)
       place_(services.queue, requester.caller().uid, requester.load(), requester.request_bytes(),
              needs_room) {
   services.heap.count_call();
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if the loop itself fails, and then the daemon should end.
+Job::~Job() {
+  if (!use_) return;
+  use_.reset();
+  safeguards_->check([] {});
 }
 
 void Job::stop(Status status) {
@@ -110,11 +118,50 @@ Task<base::Fd> Job::open_keeper(Lasting& sandbox) {
   co_return channel;
 }
 
+Task<bool> Job::await_round(std::shared_ptr<Safeguards::Round> round, double seconds, bool until_stopped) {
+  round->on_change = [this] { wakeup_.notify(); };
+  const std::function<bool()> over = [&] { return round->done || safeguards_->waited_seconds() >= seconds; };
+  if (until_stopped) {
+    co_await wait_for(over, loop::kForever);
+  } else {
+    co_await wakeup_.until(over, loop::after(loop::kForever));
+  }
+  round->on_change = [] {};
+  notices_.insert(notices_.end(), round->notices.begin(), round->notices.end());
+  co_return round->done;
+}
+
+Task<void> Job::secure(std::shared_ptr<Safeguards> safeguards, bool changes) {
+  if (stopped()) co_return;
+  safeguards_ = std::move(safeguards);
+  if (changes) use_.emplace(safeguards_);
+  const auto round = safeguards_->prepare(changes, [] {});
+  const bool answered = co_await await_round(
+      round, std::clamp(timeout_seconds_, Safeguards::kCheckSeconds, kSecureSeconds), true);
+  if (!answered && timeout_seconds_ <= kSecureSeconds) stop(Status::kTimedOut);
+  if (stopped()) co_return;
+  if (!answered)
+    throw Error(ErrorCode::kCommandUnavailable, "the workspace does not answer; is its file system hanging?");
+  if (round->error) throw Error(*round->error);
+}
+
+Task<void> Job::check_workspace() {
+  if (!use_) co_return;
+  use_.reset();
+  const auto round = safeguards_->check([] {});
+  const bool answered = co_await await_round(round, Safeguards::kCheckSeconds, false);
+  if (!answered || round->error)
+    notices_.push_back(fmt::format("The workspace could not be checked for git hooks and settings ({}).",
+                                   answered ? round->error->what() : "it does not answer"));
+}
+
 Task<InitLink*> Job::get_keeper(std::shared_ptr<Lasting> sandbox, const policy::Profile& profile,
-                                bool writes_file) {
-  co_await join(sandbox, writes_file);
+                                Access access, std::function<base::Fd()> kept) {
+  co_await join(sandbox, access == Access::kWritesFile);
   co_await get_turn(profile);
-  base::Fd channel = co_await open_keeper(*sandbox);
+  co_await secure(sandbox->safeguards(), access != Access::kReadsFile);
+  base::Fd channel = kept && !stopped() ? kept() : base::Fd();
+  if (!channel) channel = co_await open_keeper(*sandbox);
   co_return stopped() ? nullptr : &keeper_.emplace(std::move(channel), true, [this] { wakeup_.notify(); });
 }
 

@@ -21,7 +21,7 @@ class Job {
   Job(Services& services, Requester& requester, bool needs_room = true);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
-  virtual ~Job() = default;
+  virtual ~Job();
 
   /// Ends the call with this status, unless it has another by then.
   virtual void stop(Status status);
@@ -49,9 +49,15 @@ class Job {
   /// Becomes a member of `sandbox`.
   loop::Task<void> join(std::shared_ptr<Lasting> sandbox, bool writes_file);
   loop::Task<base::Fd> open_keeper(Lasting& sandbox);
-  /// Joins, waits for a turn, and gets a keeper. Null if stopped.
+  enum class Access : std::uint8_t { kReadsFile, kWritesFile, kRuns };
+  /// Joins, waits for a turn, secures the sandbox and gets a keeper: a new one, unless `kept` then gives
+  /// one's channel. Null if stopped.
   loop::Task<InitLink*> get_keeper(std::shared_ptr<Lasting> sandbox, const policy::Profile& profile,
-                                   bool writes_file);
+                                   Access access, std::function<base::Fd()> kept);
+  /// Has the sandbox's covers renewed. After a task that `changes` files, call `check_workspace`.
+  loop::Task<void> secure(std::shared_ptr<Safeguards> safeguards, bool changes);
+  /// Not cut short by a stop: nothing that the host would run may be left when the reply is sent.
+  loop::Task<void> check_workspace();
   /// Makes the last record. Throws if it cannot be written now, as no reply may come before its record.
   void conclude(std::string_view type, const Log::Members& members, ErrorCode otherwise,
                 std::string_view outcome);
@@ -75,11 +81,19 @@ class Job {
   std::optional<Status> stopped_as_;
   /// `deadline_unix`, fixed on arrival so that a change of the wall clock does not move it.
   std::optional<loop::Clock::time_point> task_end_;
+  /// A command's own. If the workspace does not answer for that long, it has timed out.
+  double timeout_seconds_ = loop::kForever;
+  std::vector<std::string> notices_;
   std::optional<Lasting::Member> member_;
 
  private:
   loop::Task<void> ask(const policy::Plan& plan, Json details);
 
+  /// False if it has waited that long for an answer.
+  loop::Task<bool> await_round(std::shared_ptr<Safeguards::Round> round, double seconds, bool until_stopped);
+
+  std::shared_ptr<Safeguards> safeguards_;
+  std::optional<Safeguards::Use> use_;
   Queue::Place place_;
   std::string id_ = random_id();
   bool concluded_ = false;

@@ -45,6 +45,7 @@ std::size_t OutputPump::read_once() {
   if (count <= 0) return 0;
   const std::string_view bytes(buffer.data(), static_cast<std::size_t>(count));
   capture_.append(bytes);
+  signs_.look_at(bytes);
   // Fewer turns for the writer and for us. Not at once, as pipes' pages count against a quota.
   if (bytes.size() == buffer.size() && !std::exchange(widened_, true))
     ::fcntl(pipe_.fd(), F_SETPIPE_SZ, kFloodPipeBytes);
@@ -89,7 +90,7 @@ OutputPump::Output OutputPump::finish() {
     left = count == 0 ? 0 : left - static_cast<int>(count);
   }
   requester_.output(stream_, {});
-  Output output{.captured = std::move(capture_).finish()};
+  Output output{.captured = std::move(capture_).finish(), .signs = signs_};
   pollfd state{pipe_.fd(), 0, 0};
   if (pipe_ && ::poll(&state, 1, 0) == 0) output.still_open = pipe_.release();
   pipe_.close();

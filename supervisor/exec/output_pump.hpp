@@ -8,6 +8,7 @@
 #include "supervisor/exec/requester.hpp"
 #include "supervisor/loop/loop.hpp"
 #include "supervisor/output/capture.hpp"
+#include "supervisor/output/signs.hpp"
 
 namespace pinfold::supervisor {
 
@@ -19,6 +20,7 @@ class OutputPump {
     std::optional<std::string> artifact_error;
     /// The pipe, if some process still holds its other end.
     base::Fd still_open;
+    Signs signs;
   };
 
   OutputPump(Stream stream, const policy::Plan& plan, Requester& requester, ArtifactStore& store);
@@ -44,6 +46,7 @@ class OutputPump {
   loop::Watch pipe_;
   bool widened_ = false;
   Capture capture_{0, 0};
+  Signs signs_;
   std::optional<ArtifactStore::Writer> saved_;
   std::optional<std::string> save_error_;
 };

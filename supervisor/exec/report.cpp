@@ -7,15 +7,15 @@
 #include <fmt/format.h>
 
 #include "base/utf8.hpp"
+#include "supervisor/exec/blame.hpp"
 #include "supervisor/output/body.hpp"
 
 namespace pinfold::supervisor {
 namespace {
 
 /// The first cause wins: a command that ended by itself keeps its own status, even if its deadline came next.
-void set_status(ExecResult& result, const Observed& observed) {
+void set_status(ExecResult& result, const Observed& observed, bool oom) {
   const InitState& init = observed.init;
-  const bool oom = observed.reading.oom_kills > 0;
   // A halt may reach the command a moment before its keeper, which then reports the kill.
   const bool by_halt = observed.halted && init.ended && init.ended->wait_status == SIGKILL;
   if (init.start_failed) {
@@ -33,6 +33,8 @@ void set_status(ExecResult& result, const Observed& observed) {
       result.status = Status::kSignalled;
       result.signal = WTERMSIG(status);
     }
+  } else if (init.ended && init.ended->timed_out) {
+    result.status = Status::kTimedOut;
   } else if (observed.stopped_as) {
     result.status = *observed.stopped_as;
   } else if (oom) {
@@ -69,7 +71,10 @@ std::optional<ErrorCode> error_code_of(const ExecResult& result) {
 
 void Observed::in_context(bool stays, bool raised, bool stopped) {
   shared_process = true;
-  if (stays) init.ended = {.wait_status = W_EXITCODE(raised ? 1 : 0, 0), .clean = true};
+  if (stays)
+    init.ended = {.wait_status = W_EXITCODE(raised ? 1 : 0, 0),
+                  .clean = true,
+                  .nanoseconds = static_cast<std::uint64_t>(seconds * 1e9)};
   if (init.ended) init.ended->stopped = init.ended->stopped || stopped;
 }
 
@@ -80,7 +85,7 @@ ExecResult judge(const policy::Plan& plan, const Observed& observed) {
       .backend = plan.backend,
       .generation = observed.generation,
       .started = observed.dispatched && !observed.init.start_failed,
-      .duration_seconds = measured ? static_cast<double>(ended->nanoseconds) / 1e9 : observed.seconds,
+      .duration_seconds = ended ? static_cast<double>(ended->nanoseconds) / 1e9 : observed.seconds,
       .deadline_source = observed.deadline_source,
       .usage = observed.reading.usage,
       .network_refusals = observed.network_refusals,
@@ -93,10 +98,20 @@ ExecResult judge(const policy::Plan& plan, const Observed& observed) {
                                        ? std::optional(static_cast<double>(ended->cpu_microseconds) / 1e6)
                                        : std::nullopt};
   }
-  set_status(result, observed);
+  const Hit memory = memory_hit(plan, observed);
+  const Hit pids = pids_hit(plan, observed);
+  set_status(result, observed, memory != Hit::kNone);
   result.error_code = error_code_of(result);
-  if (observed.reading.oom_kills > 0) result.limits_hit.emplace_back("memory");
-  if (observed.reading.refused_forks > 0) result.limits_hit.emplace_back("pids");
+  if (memory == Hit::kOwnLimit) result.limits_hit.emplace_back("memory");
+  if (memory == Hit::kOuterLimit)
+    result.notices.emplace_back(
+        "A process was killed as the host, or an outer limit on the daemon, ran out of memory. The sandbox's "
+        "own limit was not reached.");
+  if (pids == Hit::kOwnLimit) result.limits_hit.emplace_back("pids");
+  if (pids == Hit::kOuterLimit)
+    result.notices.emplace_back(
+        "A process could not be started, as an outer limit on the daemon had no pids left. The sandbox's own "
+        "limit was not reached.");
   if (result.signal == SIGXFSZ && plan.limits.file_bytes) result.limits_hit.emplace_back("file_size");
   return result;
 }
@@ -123,7 +138,7 @@ void add_output(ExecResult& result, OutputPump::Output out, OutputPump::Output e
   result.body = body.whole();
   if (base::count_chars(result.body) <= plan.max_chars) return;
   try {
-    ArtifactStore::Writer writer(store, owner, "body", "text/plain; charset=utf-8");
+    ArtifactStore::Writer writer(store, owner, "body", "text/plain; charset=utf-8", true);
     writer.append(result.body);
     result.artifact = writer.commit();
   } catch (const base::Failure& failure) {

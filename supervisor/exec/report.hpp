@@ -26,7 +26,12 @@ struct Observed {
   /// By the supervisor's clock, for when init never says.
   double seconds = 0;
   Reading reading;
-  /// Init's figures are of an interpreter's whole life, not of this call.
+  /// Nothing else was running in its sandbox, so all that the kernel counted there is its own.
+  bool alone = true;
+  /// Of the kills in `reading`, how many other commands have answered for.
+  std::uint64_t others_kills = 0;
+  Signs signs;
+  /// Init's CPU time is of an interpreter's whole life, not of this call.
   bool shared_process = false;
   std::optional<std::string> stock;
   std::vector<NetworkRefusal> network_refusals;

@@ -45,7 +45,8 @@ std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, const Sp
                 .temporary_workspace = native && !request.workspace && !options.lasting},
       .has_stdin = !request.tty && (request.stdin_data || request.stdin_open),
       .has_script = request.code || (request.command && request.command->size() > kLongestInlineScript),
-      .has_channel = request.code.has_value()};
+      .has_channel = request.code.has_value(),
+      .deadline = options.deadline};
   Pipes ours;
   std::vector<base::Fd> theirs;
   std::vector<int> fds;

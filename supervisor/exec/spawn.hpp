@@ -23,6 +23,7 @@ struct SpawnOptions {
   /// For code.
   CodeChannel* channel = nullptr;
   TtySize tty_size{};
+  init::Deadline deadline{};
   /// Set for an interpreter that is started ahead: what it should import meanwhile.
   std::optional<policy::Texts> preload{};
 };

@@ -1,7 +1,12 @@
 #include "supervisor/monitor/grants.hpp"
 
+#include <pwd.h>
+
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
+#include <memory>
+#include <set>
 
 #include "base/locations.hpp"
 #include "supervisor/monitor/policy_file.hpp"
@@ -23,6 +28,29 @@ launcher::Limits ceilings_of(const policy::Profile& profile, Backend backend,
   return ceilings;
 }
 
+/// Of root, of the people in /etc/passwd, and of each user whom the policy names. A directory service is not
+/// asked for all of its own.
+std::vector<std::string> homes_of_accounts(const policy::Policy& policy) {
+  constexpr uid_t kFirstPerson = 1000;
+  std::set<std::string> homes;
+  const auto add = [&homes](const passwd* account) {
+    if (account != nullptr && account->pw_dir != nullptr && account->pw_dir[0] == '/')
+      homes.insert(account->pw_dir);
+  };
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen("/etc/passwd", "re"), std::fclose);
+  for (const passwd* account = nullptr; file && (account = ::fgetpwent(file.get())) != nullptr;) {
+    if (account->pw_uid == 0 || account->pw_uid >= kFirstPerson) add(account);
+  }
+  for (const policy::Profile& profile : policy.profiles) {
+    for (const uid_t uid : profile.callers.uids) add(::getpwuid(uid));
+  }
+  std::vector<std::string> real;
+  for (const std::string& home : homes) {
+    if (home != "/") real.push_back(real_path(home));
+  }
+  return real;
+}
+
 }  // namespace
 
 launcher::Grants grants_of(const policy::Policy& policy, const std::string& policy_path,
@@ -36,6 +64,7 @@ launcher::Grants grants_of(const policy::Policy& policy, const std::string& poli
       std::ranges::copy(route.value_folders, std::back_inserter(key_folders));
     }
   }
+  const std::vector<std::string> homes = homes_of_accounts(policy);
   launcher::Grants grants;
   for (const policy::Profile& profile : policy.profiles) {
     for (const Backend backend : profile.backends) {
@@ -54,7 +83,9 @@ launcher::Grants grants_of(const policy::Policy& policy, const std::string& poli
                         .hidden_paths = profile.hidden_paths,
                         .protected_paths = profile.protected_paths,
                         .key_folders = key_folders,
-                        .read_only_workspace = profile.writes == policy::Permission::kDeny});
+                        .read_only_workspace = profile.writes == policy::Permission::kDeny,
+                        .permits = supervisor::permits_of(profile.permits),
+                        .homes = homes});
       std::ranges::copy(secret, std::back_inserter(grants.back().hidden_paths));
     }
   }

@@ -58,6 +58,7 @@ class Watching : public Job {
 
   loop::Task<Json> wait(double seconds) {
     co_await await([this] { return command_->execution() == nullptr; }, seconds);
+    if (command_->error && !command_->result.is_null() && services_.log.catch_up()) command_->error.reset();
     if (command_->error) throw Error(*command_->error);
     Json reply;
     reply["result"] = command_->result;

@@ -224,6 +224,7 @@ Json codeact_json(const CodeActResult& result) {
           {"output", or_null(result.output)},
           {"result", Json::parse(result.result.value_or("null"))},
           {"steps", result.steps},
+          {"warnings", result.warnings},
           {"error", or_null(result.error)}};
 }
 

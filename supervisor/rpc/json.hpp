@@ -20,6 +20,10 @@ inline constexpr int kNoSuchMethod = -32601;
 inline constexpr int kBadParams = -32602;
 inline constexpr int kRefused = -32000;
 
+/// A member that is added to a reply whose result has a huge integer: that result's text, as a binary value,
+/// which no client can send.
+inline constexpr const char* kExactResult = "exact_result";
+
 struct ParsedLine {
   /// After an error, as much as was read before it.
   Json value;

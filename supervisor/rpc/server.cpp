@@ -39,14 +39,16 @@ ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
   return info;
 }
 
-/// A connection through the proxy gets its last record, with its byte counts, when its sandbox closes.
+/// A connection through the proxy gets its last record, with its byte counts, when its sandbox closes. So
+/// does what a service left in its workspace.
 loop::Task<void> stop_once_recorded(const Registry& sandboxes) {
-  std::vector<std::shared_ptr<Lasting>> networked;
+  std::vector<std::shared_ptr<Lasting>> unfinished;
   for (const Handle* handle : sandboxes.all()) {
-    if (handle->sandbox->egress() != nullptr) networked.push_back(handle->sandbox);
+    if (handle->sandbox->egress() != nullptr || handle->sandbox->safeguards()->needs_check())
+      unfinished.push_back(handle->sandbox);
   }
-  for (const auto& sandbox : networked) sandbox->begin_close();
-  for (const auto& sandbox : networked) co_await sandbox->await_stop(false);
+  for (const auto& sandbox : unfinished) sandbox->begin_close();
+  for (const auto& sandbox : unfinished) co_await sandbox->await_stop(false);
   loop::stop();
 }
 
@@ -60,7 +62,8 @@ Server::Server(const Setup& setup, const std::string& confinement_gap, Log& log,
                 .bounds = setup.bounds,
                 .deny_writes = setup.host.filters.without_writes,
                 .log = log,
-                .helpers{.launcher{std::move(launcher), [this] { shut_down(); }},
+                .helpers{.log = log,
+                         .launcher{std::move(launcher), [this] { shut_down(); }},
                          .broker{std::move(broker), [this] { shut_down(); }},
                          .proxy = loop::Watch(std::move(proxy)),
                          .privileged = setup.account.has_value()},

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/json_text.hpp"
 #include "supervisor/audit/records.hpp"
 #include "supervisor/errors.hpp"
 #include "supervisor/exec/job.hpp"
@@ -68,6 +69,10 @@ void Session::on_line(std::string_view line) {
   if (turned_away_) {
     send(error_line(id, *turned_away_));
     return on_end_of_input();
+  }
+  if (!parsed.error && parsed.huge_integer && parsed.value.contains("result")) {
+    const std::string_view text = base::member_text(line, "result");
+    parsed.value[kExactResult] = Json::binary({text.begin(), text.end()});
   }
   if (!parsed.error) return handle(std::move(parsed.value), id, line.size());
   if (fail_question(parsed.value, id, *parsed.error) && !parsed.malformed) return;

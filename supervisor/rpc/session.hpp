@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "supervisor/exec/uploads.hpp"
 #include "supervisor/rpc/connection.hpp"
 #include "supervisor/rpc/json.hpp"
 #include "supervisor/services.hpp"
@@ -56,6 +57,7 @@ class Session final : public Connection::Handler, public std::enable_shared_from
   void remove_call(const Json& id);
   /// Has a lasting sandbox closed when this connection is.
   void tie(const std::string& sandbox);
+  Uploads& uploads() { return uploads_; }
   /// Bytes that have been received and not yet written.
   std::size_t& held_stdin() { return held_stdin_; }
 
@@ -85,6 +87,7 @@ class Session final : public Connection::Handler, public std::enable_shared_from
   std::map<Json, Job*> calls_;
   std::map<std::uint64_t, ReplyHandler> questions_;
   std::vector<std::string> tied_;
+  Uploads uploads_;
   std::uint64_t last_question_ = 0;
   std::size_t held_stdin_ = 0;
   bool input_ended_ = false;

@@ -42,7 +42,11 @@ class HelperLink {
   std::multimap<std::uint64_t, Handler> handlers_;
 };
 
+class Log;
+
 struct Helpers {
+  /// For what the helpers report.
+  Log& log;
   HelperLink launcher;
   HelperLink broker;
   /// It answers on a channel of each sandbox's own.

@@ -1,5 +1,7 @@
 #include "supervisor/sandboxes/init_link.hpp"
 
+#include <fcntl.h>
+
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 
@@ -21,6 +23,10 @@ bool InitLink::send(const init::Request& request, const std::vector<int>& fds) {
   } catch (const base::Failure&) {
     return false;
   }
+}
+
+base::Fd InitLink::copy_channel() const {
+  return base::Fd(base::check(::fcntl(channel_.fd(), F_DUPFD_CLOEXEC, 0), "keep the keeper's channel"));
 }
 
 void InitLink::watch_for_room() { channel_.when(loop::Event::kWritable, on_change_); }
@@ -46,10 +52,12 @@ bool InitLink::accept(base::Packet packet) {
     if (std::exchange(state_.ready, true)) return false;
     state_.landlock = ready->landlock;
     add_counters(counters_, ready->counters, packet.fds);
+    if (packet.fds.size() == ready->counters.size() + 1) descriptor_ = std::move(packet.fds.back());
     return true;
   }
   if (const auto* halted = std::get_if<init::Halted>(&event)) {
     state_.halted_cleanly = state_.halted_cleanly && halted->clean;
+    state_.stuck = halted->stuck;
     return state_.halts_owed-- > 0;
   }
   if (state_.started) {

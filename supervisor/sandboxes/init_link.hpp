@@ -25,6 +25,8 @@ struct InitState {
   /// How many of the halts that were asked for are still to be confirmed, and whether all so far were clean.
   int halts_owed = 0;
   bool halted_cleanly = true;
+  /// At the last halt, some killed process was waiting in the kernel.
+  bool stuck = false;
   bool closed = false;
 
   /// Nothing more will be said.
@@ -41,8 +43,10 @@ class InitLink {
   [[nodiscard]] const InitState& state() const { return state_; }
   /// Those of the sandbox's cgroup.
   Counters& counters() { return counters_; }
-  /// What came with `Listening` or `Started`, once.
+  /// What came with a container's `Ready`, or with `Listening` or `Started`, once.
   base::Fd take_descriptor() { return std::move(descriptor_); }
+  /// A second descriptor of the channel, for a keeper that serves a later call too.
+  [[nodiscard]] base::Fd copy_channel() const;
   /// False if init certainly did not get it.
   bool send(const init::Request& request, const std::vector<int>& fds = {});
   /// Calls `on_change` when a send that failed may be worth another try.

@@ -13,6 +13,8 @@ namespace pinfold::supervisor {
 namespace {
 
 constexpr double kRemovalSeconds = 60;
+/// If a process is stuck in the kernel. The launcher goes on trying.
+constexpr double kStuckRemovalSeconds = 1;
 constexpr std::uint64_t kRoomyPids = 64;
 
 }  // namespace
@@ -24,6 +26,7 @@ Lasting::Member::Member(std::shared_ptr<Lasting> sandbox, const void* writer, lo
       admitted_(!sandbox_->stopping_) {
   sandbox_->check_usable();
   sandbox_->members_.push_back(this);
+  for (Member* member : {this, sandbox_->members_.front()}) member->alone_ = sandbox_->members_.size() == 1;
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if the loop itself fails, and then the daemon should end.
@@ -61,8 +64,7 @@ loop::Task<void> Lasting::build(Helpers& helpers, Requester& requester, std::fun
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost as it started");
   init_ = &init;
   // These would count every command and service together.
-  for (const auto shared :
-       {init::Counter::kCpuNanoseconds, init::Counter::kCpuStat, init::Counter::kPeakMemory})
+  for (const auto shared : {init::Counter::kCpuNanoseconds, init::Counter::kCpuStat})
     init.counters().erase(shared);
 }
 
@@ -189,8 +191,22 @@ loop::Task<void> Lasting::kill_all(bool quit) {
     if (!quit && !lost_) tell("sandbox.lost", "its processes could not be ended");
     lost_ = true;
     sandbox_.destroy();
-    co_await wakeup_.until([this] { return sandbox_.destroyed(); }, loop::after(kRemovalSeconds));
+    co_await wakeup_.until([this] { return sandbox_.destroyed(); },
+                           loop::after(init.stuck ? kStuckRemovalSeconds : kRemovalSeconds));
   }
+  has_services_ = false;
+  co_await check_workspace();
+}
+
+loop::Task<void> Lasting::check_workspace() {
+  Safeguards& safeguards = *sandbox_.safeguards();
+  safeguards.set_services(false);
+  const auto round = safeguards.check([weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->wakeup_.notify();
+  });
+  co_await wakeup_.until(
+      [&] { return round->done || safeguards.waited_seconds() >= Safeguards::kCheckSeconds; },
+      loop::after(loop::kForever));
 }
 
 loop::Task<void> Lasting::halt(std::shared_ptr<Lasting> self) {
@@ -206,7 +222,10 @@ loop::Task<void> Lasting::halt(std::shared_ptr<Lasting> self) {
                               loop::after(loop::kForever));
     again = it.closing_ != quit;
   }
-  if (it.lost_) it.sandbox_.destroy();
+  if (it.lost_) {
+    it.sandbox_.destroy();
+    it.safeguards()->close();
+  }
   it.stopping_ = false;
   it.stopped_ = true;
   ++it.stops_;

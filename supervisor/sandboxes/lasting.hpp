@@ -35,6 +35,8 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
     /// A connection's file writes go one at a time, in the order sent, so that chunks need not wait for each
     /// other's replies.
     [[nodiscard]] bool first_writer() const;
+    /// No other call has been in the sandbox at the same time.
+    [[nodiscard]] bool alone() const { return alone_; }
 
    private:
     friend class Lasting;
@@ -43,6 +45,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
     loop::Callback on_change_;
     bool admitted_;
     bool interrupted_ = false;
+    bool alone_ = true;
   };
 
   Lasting(Helpers& helpers, Log& log, std::string id, policy::Plan plan, int connection);
@@ -76,6 +79,12 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
 
   /// Null unless it has an allow-list.
   Egress* egress() { return egress_ ? &*egress_ : nullptr; }
+  [[nodiscard]] const std::shared_ptr<Safeguards>& safeguards() const { return sandbox_.safeguards(); }
+  /// A command has left processes running. That stands until the next stop.
+  void note_services() { has_services_ = true; }
+  [[nodiscard]] bool has_services() const { return has_services_; }
+  /// How many of the kernel's kills for memory have been laid to some command.
+  std::uint64_t& explained_kills() { return explained_kills_; }
   Contexts& contexts() { return contexts_; }
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] const policy::Plan& plan() const { return plan_; }
@@ -88,6 +97,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
  private:
   static loop::Task<void> halt(std::shared_ptr<Lasting> self);
   loop::Task<void> kill_all(bool quit);
+  loop::Task<void> check_workspace();
   void on_change();
   void restart_idle_timer();
   void flush_drains();
@@ -108,6 +118,8 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   std::uint64_t generation_ = 1;
   /// How many stops have run to their end.
   std::uint64_t stops_ = 0;
+  std::uint64_t explained_kills_ = 0;
+  bool has_services_ = false;
   bool stopping_ = false;
   bool killed_ = false;
   bool stopped_ = false;

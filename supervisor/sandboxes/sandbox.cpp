@@ -18,7 +18,9 @@ launcher::Create create_message(const policy::Plan& plan) {
                           .image = plan.image,
                           .other_users = plan.other_users,
                           .profile = plan.profile->name,
-                          .lasting = plan.lasting};
+                          .lasting = plan.lasting,
+                          .permits = permits_of(plan.request.permit),
+                          .home = plan.request.home};
   if (plan.limits.cpus) create.limits.cpu_millis = std::llround(*plan.limits.cpus * 1000);
   return create;
 }
@@ -28,6 +30,7 @@ Sandbox::Sandbox(Helpers& helpers, const policy::Plan& plan, int connection, loo
     : helpers_(helpers),
       ticket_(++helpers.last_ticket),
       request_(create_message(plan)),
+      safeguards_(std::make_shared<Safeguards>(helpers, plan, ticket_, request_)),
       on_change_(std::move(on_change)) {
   request_.ahead = ahead;
   const bool container = plan.backend == Backend::kDocker;
@@ -35,6 +38,7 @@ Sandbox::Sandbox(Helpers& helpers, const policy::Plan& plan, int connection, loo
     connection_ = base::Fd(base::check(::fcntl(connection, F_DUPFD_CLOEXEC, 0), "keep the connection"));
   }
   create(container && !connection_ ? helpers.broker : helpers.launcher, connection);
+  safeguards_->start(connection);
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if the loop itself fails, and then the daemon should end.
@@ -64,9 +68,17 @@ void Sandbox::on_created(const launcher::Reply& reply, std::vector<base::Fd> fds
     attacher_.emplace(std::move(fds[0]), false, [this] { on_attached(); });
     return;
   }
-  init_.emplace(std::move(fds[0]), false, on_change_);
+  init_.emplace(std::move(fds[0]), false, [this] { on_init(); });
   add_counters(init_->counters(), created->counters, std::span(fds).subspan(1));
-  if (attacher_) release(helpers_.launcher);  // The container has its own copy of the mount now.
+}
+
+void Sandbox::on_init() {
+  if (request_.kind == launcher::Kind::kDocker && init_->state().ready &&
+      !std::exchange(has_container_mounts_, true)) {
+    base::Fd mounts = init_->take_descriptor();
+    if (attacher_) safeguards_->set_container_mounts(std::move(mounts));
+  }
+  on_change_();
 }
 
 void Sandbox::on_attached() {

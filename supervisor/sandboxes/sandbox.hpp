@@ -9,6 +9,7 @@
 #include "supervisor/sandboxes/counters.hpp"
 #include "supervisor/sandboxes/helper_link.hpp"
 #include "supervisor/sandboxes/init_link.hpp"
+#include "supervisor/sandboxes/safeguards.hpp"
 
 namespace pinfold::supervisor {
 
@@ -36,6 +37,7 @@ class Sandbox {
   InitLink& init();
   [[nodiscard]] Reading read() { return init_ ? read_counters(init_->counters()) : Reading{}; }
 
+  [[nodiscard]] const std::shared_ptr<Safeguards>& safeguards() const { return safeguards_; }
   /// Has every process in it killed from outside. Read the counters first.
   void destroy();
   [[nodiscard]] bool destroyed() const { return destroying_ && releases_owed_ == 0; }
@@ -44,11 +46,13 @@ class Sandbox {
   void create(HelperLink& helper, int connection);
   void release(HelperLink& helper);
   void on_created(const launcher::Reply& reply, std::vector<base::Fd> fds);
+  void on_init();
   void on_attached();
 
   Helpers& helpers_;
   std::uint64_t ticket_;
   launcher::Create request_;
+  std::shared_ptr<Safeguards> safeguards_;
   loop::Callback on_change_;
   /// Lets a reply that outlives us find out.
   std::shared_ptr<Sandbox*> self_ = std::make_shared<Sandbox*>(this);
@@ -59,6 +63,7 @@ class Sandbox {
   std::vector<HelperLink*> holders_;
   std::optional<launcher::Refused> refused_;
   std::optional<InitLink> init_;
+  bool has_container_mounts_ = false;
   bool destroying_ = false;
   bool claiming_ = false;
   int releases_owed_ = 0;

@@ -22,7 +22,9 @@ bool may_start_ahead(const policy::Plan& plan) {
   static const policy::Texts kSteering{"PATH",     "HOME",       "PYTHON*", "NODE*",  "LD_*",
                                        "OPENSSL*", "GCONV_PATH", "LOCPATH", "BASH_*", "PYENV*"};
   const ExecRequest& request = plan.request;
-  if (!request.code || request.cwd || request.tty || plan.network == Network::kAllow) return false;
+  // An image's files may be changed while it waits.
+  if (!request.code || plan.image || request.cwd || request.tty || plan.network == Network::kAllow)
+    return false;
   const std::string& interpreter = *request.interpreter;
   const auto outside = [](const std::string& path) {
     return path.starts_with('/') && path.find("/workspace") == std::string::npos;
@@ -67,7 +69,9 @@ std::shared_ptr<const policy::Plan> pattern_of(const policy::Plan& plan) {
                       .read_only_paths = request.read_only_paths,
                       .user = request.user,
                       .stdin_open = request.stdin_data || request.stdin_open,
-                      .merge_streams = request.merge_streams};
+                      .merge_streams = request.merge_streams,
+                      .permit = request.permit,
+                      .home = request.home};
   if (may_start_ahead(plan)) pattern->request.env = request.env;
   return pattern;
 }
@@ -85,6 +89,7 @@ Fresh::Fresh(Helpers& helpers, const std::shared_ptr<const policy::Plan>& plan, 
           [this, plan, preload = std::move(preload)] {
             if (!channel && !baseline && !sandbox.building() && !sandbox.spoilt()) {
               preload ? start_interpreter(*plan, *preload) : (void)baseline.emplace(sandbox.read());
+              sandbox.safeguards()->prepare(true, [] {});
             }
             on_change();
           },
@@ -105,7 +110,7 @@ Stock::Stock(Helpers& helpers, const Bounds& bounds)
 std::optional<Fresh::Kind> Stock::kind_for(const policy::Plan& plan, const policy::Caller& caller) const {
   if (most_ == 0 || plan.backend != Backend::kNamespace || plan.policy != policy_) return std::nullopt;
   Fresh::Kind kind{
-      base::encode(create_message(plan)) +
+      base::encode(create_message(plan)) + base::encode(plan.request.permit) +
       base::encode(policy::Caller{.uid = caller.uid, .gid = caller.gid, .groups = caller.groups})};
   if (may_start_ahead(plan)) {
     const ExecRequest& request = plan.request;

@@ -23,4 +23,4 @@ PKG_CONFIG_SYSROOT_DIR=$libraries PKG_CONFIG_LIBDIR=$libraries/usr/lib/aarch64-l
   cmake -S "$here" -B "$build" -G Ninja --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_LIBRARY_PATH="$libraries/usr/lib/aarch64-linux-gnu"
 ninja -C "$build" -j "$(nproc)"
-for program in pinfold-launcher pinfold-init; do readelf -h "$build/isolation/$program" | grep 'Machine: *AArch64'; done
+for program in pinfold-launcher pinfold-init pinfold-guard; do readelf -h "$build/isolation/$program" | grep 'Machine: *AArch64'; done

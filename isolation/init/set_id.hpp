@@ -1,0 +1,14 @@
+// Keeps commands from making a set-uid or set-gid file on the host. A nosuid mount does not stop the bit
+// being set, and outside the file would run as its owner.
+//
+// A filter sees a mode, but no path or kind of file, so alone it would also break set-gid folders, packages
+// and openat2. It therefore sends those rare calls to a thread of init's that is outside the filter.
+#pragma once
+
+namespace pinfold::init {
+
+/// Holds for the calling thread and all that it starts. Where no listener can be had, those calls are
+/// refused.
+void guard_set_id_bits();
+
+}  // namespace pinfold::init

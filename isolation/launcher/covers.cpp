@@ -1,0 +1,120 @@
+#include "isolation/launcher/covers.hpp"
+
+#include <sys/statvfs.h>
+
+#include <algorithm>
+
+#include "base/files.hpp"
+#include "isolation/grants.hpp"
+#include "isolation/launcher/mounts.hpp"
+#include "isolation/launcher/root.hpp"
+
+namespace pinfold::launcher {
+namespace {
+
+constexpr int kMaxPinned = 2048;
+
+std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
+
+bool is_read_only(int file) {
+  struct statvfs system{};
+  return ::fstatvfs(file, &system) == 0 && (system.f_flag & ST_RDONLY) != 0;
+}
+
+}  // namespace
+
+Covers::Covers(const base::Fd& root, std::vector<Hidden> hidden, Stage stage, bool running)
+    : root_(root), hidden_(std::move(hidden)), stage_(std::move(stage)), running_(running) {}
+
+void Covers::hide_within(const std::string& real_path, const std::string& path) {
+  for (const Hidden& hidden : hidden_) {
+    if (!base::is_within(hidden.real_path, real_path)) continue;
+    try {
+      mask(hidden, path, hidden.real_path.substr(real_path.size()));
+    } catch (const base::Failure& failure) {
+      if (failure.os_error() != ENOENT || !(running_ || hidden.fleeting)) throw;
+    }
+  }
+}
+
+void Covers::replace(const std::string& path, const std::string& content) {
+  const base::Fd file = find_under(root_.get(), path);
+  if (file && !(running_ && is_mount_point(file.get())))
+    attach(stage_(S_IFREG, content).get(), file.get(), path);
+}
+
+void Covers::protect_workspace(const Grant& grant, const std::string& real_path) {
+  const auto from_above = anchored(grant, grant.protected_paths, parent_of(real_path));
+  for (const std::string& path : protected_around(grant, real_path)) {
+    if (!base::is_within(path, real_path)) continue;
+    // If it starts above the workspace, then the workspace is as much of it as exists.
+    if (!protect_nearest(path.substr(real_path.size())) && std::ranges::count(from_above, path) > 0)
+      protect("");
+  }
+}
+
+void Covers::protect(const std::string& rest) try {
+  const base::Fd target = open_pinned(kWorkspace, rest);
+  if (running_ && is_read_only(target.get())) return;
+  attach(clone_tree(target.get(), "", kReadOnly).get(), target.get(), rest);
+} catch (const base::Failure& failure) {
+  if (failure.os_error() != ENOENT || !running_) throw;
+}
+
+/// Protects as much of `path` as exists, so that the rest cannot be made: all of .git if it has no hooks,
+/// or is a worktree's file. If none of it does, nothing is: a mount point would stay in the workspace.
+bool Covers::protect_nearest(const std::string& path) {
+  std::string rest;
+  for (const std::string& name : base::split(path, '/')) {
+    const base::Fd found =
+        find_under(root_.get(), std::string(kWorkspace).append(rest).append("/").append(name));
+    if (!found) break;
+    rest.append("/").append(name);
+    const mode_t mode = base::status_of(found.get()).st_mode;
+    if (S_ISLNK(mode))
+      throw base::Failure(base::Cause::kDenied, "the policy protects " + path +
+                                                    " in the workspace, which cannot be done through a link");
+    if (!S_ISDIR(mode)) break;
+  }
+  if (!rest.empty()) protect(rest);
+  return !rest.empty();
+}
+
+/// Opens `path` + `rest`, making each folder on the way a mount point, which cannot be renamed. Otherwise a
+/// command could move one, and the next sandbox would mask or protect the wrong place.
+base::Fd Covers::open_pinned(std::string path, const std::string& rest) {
+  const std::string whole = path + rest;
+  for (const std::string& name : base::split(parent_of(rest), '/')) {
+    path.append("/").append(name);
+    const base::Fd folder = open_under(root_.get(), path);
+    if (is_mount_point(folder.get())) continue;  // Pinning it again would copy every mount below it.
+    if (++pinned_ > kMaxPinned) throw base::Failure(base::Cause::kInvalid, "the paths to cover lie too deep");
+    attach(clone_tree(folder.get(), "", 0).get(), folder.get(), path);
+  }
+  return open_under(root_.get(), whole);
+}
+
+void Covers::mask(const Hidden& hidden, const std::string& path, const std::string& rest) {
+  // A process that is in a folder from before that was pinned does not see what is mounted through the pin.
+  // So in a running sandbox the mask goes on first, and each pin then copies it.
+  const base::Fd target = running_ ? open_under(root_.get(), path + rest) : open_pinned(path, rest);
+  const struct stat found = base::status_of(target.get());
+  if (found.st_dev != hidden.device || found.st_ino != hidden.inode) {
+    if (running_ && is_mount_point(target.get())) return;  // That is its mask.
+    if (!running_ && !hidden.fleeting)
+      throw base::Failure(base::Cause::kHost, hidden.real_path + " moved while the sandbox was being built");
+  }
+  const base::Fd blank = S_ISDIR(found.st_mode)
+                             ? new_file_system("tmpfs", {{"mode", "555"}}, kReadOnly | kNoSuid | kNoDev)
+                             : stage_(S_ISSOCK(found.st_mode) ? S_IFSOCK : S_IFREG, "");
+  attach(blank.get(), target.get(), path);
+  if (running_) open_pinned(path, rest);
+}
+
+base::Fd stage_file(int dir, const std::string& name, mode_t type, const std::string& content) {
+  base::check(::mknodat(dir, name.c_str(), type | 0644, 0), "make", name);
+  if (!content.empty()) base::write_file(dir, name, content);
+  return clone_tree(dir, name, kReadOnly);
+}
+
+}  // namespace pinfold::launcher

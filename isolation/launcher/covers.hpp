@@ -1,0 +1,46 @@
+// Mounts that hide a shared path or make it read-only, in a sandbox that is being built or one that runs.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/fd.hpp"
+#include "isolation/launcher/host_trees.hpp"
+
+namespace pinfold::launcher {
+
+/// Paths here are as the sandbox sees them. No step follows a link, so a shared folder cannot redirect one.
+class Covers {
+ public:
+  /// Gives a read-only tree of one new file of that type, S_IFREG or S_IFSOCK, with that content.
+  using Stage = std::function<base::Fd(mode_t type, const std::string& content)>;
+
+  /// In a sandbox that is `running`, what is covered already or has gone is passed over.
+  Covers(const base::Fd& root, std::vector<Hidden> hidden, Stage stage, bool running);
+
+  /// Masks whatever is hidden within `real_path` on the host, which is mounted at `path`.
+  void hide_within(const std::string& real_path, const std::string& path);
+  /// The sandbox's own file in place of the host's, if that exists.
+  void replace(const std::string& path, const std::string& content);
+  /// The policy's paths, in a workspace that is `real_path` on the host.
+  void protect_workspace(const Grant& grant, const std::string& real_path);
+  /// Makes the workspace's `rest`, which starts with a slash or is empty, read-only. It may be a link.
+  void protect(const std::string& rest);
+
+ private:
+  bool protect_nearest(const std::string& path);
+  base::Fd open_pinned(std::string path, const std::string& rest);
+  void mask(const Hidden& hidden, const std::string& path, const std::string& rest);
+
+  const base::Fd& root_;
+  std::vector<Hidden> hidden_;
+  Stage stage_;
+  bool running_;
+  int pinned_ = 0;
+};
+
+/// Makes the file for `Covers::Stage` at `name` under `dir`, which must be attached.
+base::Fd stage_file(int dir, const std::string& name, mode_t type, const std::string& content);
+
+}  // namespace pinfold::launcher

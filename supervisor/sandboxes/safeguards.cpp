@@ -1,0 +1,208 @@
+#include "supervisor/sandboxes/safeguards.hpp"
+
+#include <fmt/format.h>
+
+#include "base/channel.hpp"
+#include "base/codec.hpp"
+#include "base/utf8.hpp"
+#include "supervisor/audit/log.hpp"
+#include "supervisor/errors.hpp"
+#include "supervisor/ids.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+constexpr double kTickSeconds = 0.5;
+
+std::vector<std::string> notices_of(const guard::Report& report) {
+  std::vector<std::string> notices;
+  notices.reserve(report.moved.size() + 1);
+  for (const auto& [path, to] : report.moved) {
+    notices.push_back(fmt::format(
+        "{} could make the host run a program, {}.", base::printable(path),
+        to.empty()
+            ? "and COULD NOT BE MOVED ASIDE: look at it before you use git there"
+            : fmt::format(
+                  "so it was moved aside, to {}; only its harmless settings or the host's own version stay. "
+                  "To keep such a change, use the permit 'git', or for a home's files 'credentials'",
+                  base::printable(to))));
+  }
+  if (report.moved_count > report.moved.size())
+    notices.push_back(fmt::format("So were {} more files, each to NAME.pinfold-aside-N.",
+                                  report.moved_count - report.moved.size()));
+  return notices;
+}
+
+Error refusal_in(const launcher::Reply& reply) {
+  const auto* refused = std::get_if<launcher::Refused>(&reply.body);
+  return refused != nullptr ? refusal(refused->cause, refused->message)
+                            : Error(ErrorCode::kBusy, "the daemon is out of descriptors");
+}
+
+}  // namespace
+
+Safeguards::Safeguards(Helpers& helpers, const policy::Plan& plan, std::uint64_t ticket,
+                       launcher::Create request)
+    : helpers_(helpers),
+      ticket_(ticket),
+      request_(std::move(request)),
+      git_(!plan.permits(Permit::kGit)),
+      guarded_(plan.backend != Backend::kNative && request_.workspace &&
+               plan.effective_writes() == Writes::kAllow && (git_ || !plan.permits(Permit::kCredentials))),
+      can_cover_(plan.backend == Backend::kNamespace ||
+                 (plan.backend == Backend::kDocker && helpers.privileged && request_.workspace)) {}
+
+void Safeguards::start(int connection) {
+  if (!guarded_) return;
+  launcher::Create request = request_;
+  request.guard = true;
+  helpers_.launcher.ask({++helpers_.last_ticket, request}, connection,
+                        [weak = weak_from_this()](const launcher::Reply& reply, std::vector<base::Fd> fds) {
+                          if (const auto self = weak.lock()) self->on_guard_started(reply, std::move(fds));
+                        });
+}
+
+void Safeguards::close() {
+  container_mounts_.reset();
+  lose_guard({ErrorCode::kCommandUnavailable, "the sandbox has been closed"});
+}
+
+void Safeguards::on_guard_started(const launcher::Reply& reply, std::vector<base::Fd> fds) {
+  if (guard_error_) return;
+  if (fds.size() != 1) return lose_guard(refusal_in(reply));
+  guard_ = loop::Watch(std::move(fds[0]));
+  guard_.when(loop::Event::kReadable, [this] { receive(); });
+  if (step_ == Step::kAwaitingGuard) step_ = Step::kIdle;
+  advance();
+}
+
+std::shared_ptr<Safeguards::Round> Safeguards::prepare(bool inspect, loop::Callback on_change) {
+  return enqueue({.inspects = inspect && guarded_, .covers = can_cover_, .on_change = std::move(on_change)});
+}
+
+std::shared_ptr<Safeguards::Round> Safeguards::check(loop::Callback on_change) {
+  return enqueue({.inspects = needs_check(), .on_change = std::move(on_change)});
+}
+
+std::shared_ptr<Safeguards::Round> Safeguards::enqueue(Round round) {
+  round.done = !round.inspects && !round.covers;
+  auto queued = std::make_shared<Round>(std::move(round));
+  if (!queued->done) rounds_.push_back(queued);
+  advance();
+  return queued;
+}
+
+void Safeguards::advance() {
+  if (step_ != Step::kIdle || rounds_.empty()) return;
+  ticks_ = 0;
+  ticker_.at(loop::after(kTickSeconds), [this] { tick(); });
+  const Round& round = *rounds_.front();
+  if (!round.inspects) return cover({});
+  if (guard_error_) return finish(guard_error_);
+  step_ = guard_ ? Step::kInspecting : Step::kAwaitingGuard;
+  if (!guard_) return;
+  const bool in_use = users_ > 0 || services_;
+  // If the guard has gone, its channel holds the reason.
+  try {
+    base::send_packet(guard_.fd(),
+                      base::encode(guard::Request(guard::Inspect{quiet_, in_use, round.covers, git_})));
+  } catch (const base::Failure&) {
+    return finish(current_refusal());
+  }
+  quiet_ = !in_use;
+}
+
+void Safeguards::tick() {
+  ++ticks_;
+  ticker_.at(loop::after(kTickSeconds), [this] { tick(); });
+  for (const auto& round : rounds_) round->on_change();
+}
+
+double Safeguards::waited_seconds() const { return ticks_ * kTickSeconds; }
+
+/// The guard reads what commands wrote, so it is believed no further than init is.
+void Safeguards::receive() {
+  const auto self = shared_from_this();
+  guard::Event event;
+  try {
+    const base::Packet packet = base::receive_packet(guard_.fd());
+    guard_.when(loop::Event::kReadable, [this] { receive(); });
+    if (packet.transfer == base::Transfer::kWouldBlock) return;
+    event = base::decode<guard::Event>(packet.bytes);
+  } catch (const base::Failure&) {
+    event = init::Failed{.message = "the workspace's guard has ended: close the sandbox, and create another"};
+  }
+  if (const auto* failed = std::get_if<init::Failed>(&event))
+    return lose_guard(refusal(failed->cause, failed->message));
+  if (step_ == Step::kInspecting) on_report(std::get<guard::Report>(event));
+}
+
+void Safeguards::on_report(const guard::Report& report) {
+  Round& round = *rounds_.front();
+  round.notices = notices_of(report);
+  if (report.moved_count > 0) {
+    helpers_.log.note("workspace.moved_aside", random_id(), [&] {
+      Json record{{"workspace", *request_.workspace}, {"count", report.moved_count}};
+      for (const auto& [path, to] : report.moved)
+        record["moved"].push_back({{"path", path}, {"to", to.empty() ? Json() : Json(to)}});
+      return record;
+    });
+  }
+  if (!round.covers) return finish();
+  cover(report.covers);
+}
+
+void Safeguards::lose_guard(const Error& error) {
+  guard_.close();
+  if (!guard_error_) guard_error_ = error;
+  if (step_ == Step::kAwaitingGuard || step_ == Step::kInspecting) finish(guard_error_);
+}
+
+void Safeguards::cover(const std::vector<std::string>& paths) {
+  if (paths.empty() && !request_.lasting && !container_mounts_) return finish();
+  step_ = Step::kCovering;
+  const base::Fd mounts = std::move(container_mounts_);
+  helpers_.launcher.ask({ticket_, launcher::Cover{paths}}, mounts.get(),
+                        [weak = weak_from_this()](const launcher::Reply& reply, std::vector<base::Fd> fds) {
+                          if (const auto self = weak.lock()) self->on_cover_reply(reply, std::move(fds));
+                        });
+}
+
+void Safeguards::on_cover_reply(const launcher::Reply& reply, std::vector<base::Fd> fds) {
+  if (std::holds_alternative<launcher::Claimed>(reply.body)) return finish();
+  if (fds.size() != 1) return finish(refusal_in(reply));
+  // By way of the loop, as the link cannot be destroyed from within its own call.
+  renewal_ = std::make_unique<InitLink>(std::move(fds[0]), false, [weak = weak_from_this()] {
+    loop::post([weak] {
+      if (const auto self = weak.lock()) self->on_renewal();
+    });
+  });
+}
+
+void Safeguards::on_renewal() {
+  if (!renewal_ || !(renewal_->state().ready || renewal_->state().settled())) return;
+  const InitState state = std::exchange(renewal_, nullptr)->state();
+  if (state.failed) return finish(refusal(state.failed->cause, state.failed->message));
+  if (!state.ready)
+    return finish(Error(ErrorCode::kCommandUnavailable, "the sandbox's paths could not be covered"));
+  try {
+    if (rounds_.front()->inspects && guard_)
+      base::send_packet(guard_.fd(), base::encode(guard::Request(guard::Covered{})));
+  } catch (const base::Failure&) {
+    return finish(current_refusal());
+  }
+  finish();
+}
+
+void Safeguards::finish(std::optional<Error> error) {
+  const std::shared_ptr<Round> round = std::move(rounds_.front());
+  rounds_.pop_front();
+  step_ = Step::kIdle;
+  ticker_ = {};
+  round->error = std::move(error);
+  round->done = true;
+  round->on_change();
+  advance();
+}
+
+}  // namespace pinfold::supervisor

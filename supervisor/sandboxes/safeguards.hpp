@@ -1,0 +1,107 @@
+// What is done around each task to keep a sandbox from the host. Before it, the launcher puts back the masks
+// that have come off, and makes read-only what the workspace's guard names. After it, the guard moves aside
+// whatever the host would run.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "isolation/guard_messages.hpp"
+#include "pinfold/error.hpp"
+#include "policy/plan.hpp"
+#include "supervisor/sandboxes/helper_link.hpp"
+#include "supervisor/sandboxes/init_link.hpp"
+
+namespace pinfold::supervisor {
+
+class Safeguards : public std::enable_shared_from_this<Safeguards> {
+ public:
+  /// How long a result or a stop waits for a guard that does not answer, as on a frozen file system.
+  static constexpr double kCheckSeconds = 8;
+
+  /// One round with the guard and the launcher. Rounds take turns, and each runs to its end whether or not
+  /// anybody waits.
+  struct Round {
+    bool inspects = false;
+    bool covers = false;
+    /// Called when it is done, and now and then until it is.
+    loop::Callback on_change;
+    bool done = false;
+    std::optional<Error> error{};
+    /// What was moved aside, in words for the caller.
+    std::vector<std::string> notices{};
+  };
+
+  /// A task that may change the workspace, from before it starts until it is over.
+  class Use {
+   public:
+    explicit Use(std::shared_ptr<Safeguards> safeguards) : safeguards_(std::move(safeguards)) {
+      ++safeguards_->users_;
+    }
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+    ~Use() { --safeguards_->users_; }
+
+   private:
+    std::shared_ptr<Safeguards> safeguards_;
+  };
+
+  /// `ticket` and `request` are the sandbox's.
+  Safeguards(Helpers& helpers, const policy::Plan& plan, std::uint64_t ticket, launcher::Create request);
+  /// Has the guard started, if this sandbox needs one.
+  void start(int connection);
+  /// Lets the guard end.
+  void close();
+  void set_container_mounts(base::Fd mounts) { container_mounts_ = std::move(mounts); }
+
+  // These need a sandbox that is built. A task that only reads needs no inspection.
+  std::shared_ptr<Round> prepare(bool inspect, loop::Callback on_change);
+  std::shared_ptr<Round> check(loop::Callback on_change);
+
+  /// Whether processes may be running that belong to no task.
+  void set_services(bool possible) { services_ = possible; }
+  /// Whether something may have changed the workspace since it was last inspected.
+  [[nodiscard]] bool needs_check() const { return guarded_ && !quiet_; }
+  [[nodiscard]] bool guards_git() const { return guarded_ && git_; }
+  /// How long the present round has waited. Time in which the supervisor was stalled does not count.
+  [[nodiscard]] double waited_seconds() const;
+
+ private:
+  std::shared_ptr<Round> enqueue(Round round);
+  void advance();
+  void tick();
+  void on_guard_started(const launcher::Reply& reply, std::vector<base::Fd> fds);
+  void receive();
+  void on_report(const guard::Report& report);
+  void lose_guard(const Error& error);
+  void cover(const std::vector<std::string>& paths);
+  void on_cover_reply(const launcher::Reply& reply, std::vector<base::Fd> fds);
+  void on_renewal();
+  void finish(std::optional<Error> error = {});
+
+  Helpers& helpers_;
+  std::uint64_t ticket_;
+  launcher::Create request_;
+  bool git_;
+  bool guarded_;
+  /// A user's daemon cannot mount in a container.
+  bool can_cover_;
+  base::Fd container_mounts_;
+  loop::Watch guard_;
+  std::optional<Error> guard_error_;
+  std::unique_ptr<InitLink> renewal_;
+
+  std::deque<std::shared_ptr<Round>> rounds_;
+  enum class Step : std::uint8_t { kIdle, kAwaitingGuard, kInspecting, kCovering } step_ = Step::kIdle;
+  loop::Timer ticker_;
+  int ticks_ = 0;
+  std::size_t users_ = 0;
+  bool services_ = false;
+  /// Nothing has run since the last inspection began.
+  bool quiet_ = true;
+};
+
+}  // namespace pinfold::supervisor
