@@ -12,7 +12,7 @@ add_executable(probe probe.cpp)
 set_target_properties(probe PROPERTIES PINFOLD_STATIC ON RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 file(GLOB sources CONFIGURE_DEPENDS behaviour/*.cpp daemon/*.cpp support/*.cpp unit/*.cpp)
-add_executable(pinfold-tests ${sources})
+add_executable(pinfold-tests ${sources} ../isolation/guard/git_settings.cpp)
 set_target_properties(pinfold-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(pinfold-tests PRIVATE pinfold_client pinfold_output pinfold_policy_file pinfold_audit pinfold_codeact pinfold_proxy Boost::headers GTest::gmock_main
                       fmt::fmt-header-only nlohmann_json::nlohmann_json rapidcheck pinfold_boost_process)
@@ -48,6 +48,8 @@ if(NOT PINFOLD_SANITIZE)
   add_pytests(Outside outside-env ${CMAKE_CURRENT_SOURCE_DIR}/outside)
 
   set(on_v2 "On/Limits.*:On/Endings.*Kill*:On/Endings.TheMain*:On/Endings.Stopping*:On/Stock.AFresh*:On/Stock.AWorkspace*")
+  # Its kernel is older too, so sockets are masked there and not kept away by Landlock.
+  string(APPEND on_v2 ":On/Blame.Only*:OuterLimits.*:On/HostSockets.*:On/SetId.*:On/Git.Nothing*")
   add_test(NAME CgroupV2.InAVirtualMachine
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/vm/run.sh ${PROJECT_BINARY_DIR}
                    ${PROJECT_SOURCE_DIR}/build/images/pinfold-base:local "${on_v2}:Native.ACommandThat*:*ClockStep*-*/docker")

@@ -7,18 +7,21 @@
 
 #include <array>
 #include <cstdio>
-#include <ctime>
 #include <memory>
 
 #include <climits>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "isolation/guard/presence.hpp"
 
 namespace pinfold::guard {
 namespace {
 
 constexpr std::size_t kMaxEntries = 4096;
+/// In bytes of paths that are looked up, each with a fixed charge: a few seconds' worth.
+constexpr std::size_t kMaxWork = 50'000'000;
+constexpr std::size_t kLookUpWork = 100;
 /// Files' times move in steps of up to this.
 constexpr std::int64_t kTickNanoseconds = 20'000'000;
 
@@ -61,8 +64,11 @@ std::string HostFiles::relative(const std::string& path) const {
   return path == workspace_ ? "." : path.substr(workspace_.size() + 1);
 }
 
+bool HostFiles::overworked() const { return work_ > kMaxWork; }
+
 base::Fd HostFiles::open_with(const std::string& path, int flags, bool insist) const {
   flags |= O_NOFOLLOW | O_CLOEXEC;
+  work_ += kLookUpWork + path.size();
   if (!holds(path)) return base::Fd(::open(path.empty() ? "/" : path.c_str(), flags));
   const open_how how{.flags = static_cast<unsigned>(flags), .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
   base::Fd file(
@@ -99,12 +105,12 @@ std::optional<Status> HostFiles::status(const std::string& path, bool insist) co
   Status status{.mode = found.stx_mode,
                 .identity = std::to_string(found.stx_dev_minor) + " " + std::to_string(found.stx_ino) + " " +
                             std::to_string(born),
-                .size = found.stx_size};
-  timespec now{};
-  ::clock_gettime(CLOCK_REALTIME, &now);
+                .size = found.stx_size,
+                .linked = S_ISREG(found.stx_mode) && found.stx_nlink > 1};
   // A time of whole seconds comes from a file system that has no finer ones.
   const std::int64_t tick = found.stx_ctime.tv_nsec == 0 ? 100 * kTickNanoseconds : kTickNanoseconds;
-  if ((now.tv_sec * 1'000'000'000) + now.tv_nsec > changed + tick)
+  status.changed_before = changed + tick;
+  if (nanoseconds_now() > status.changed_before)
     status.version = status.identity + " " + std::to_string(changed);
   return status;
 }
@@ -153,7 +159,7 @@ std::optional<std::string> HostFiles::move_aside(const std::string& path) const 
   return parent_of(path) + "/" + aside;
 }
 
-void HostFiles::make(const std::string& path, mode_t mode, const std::string& content) const {
+void HostFiles::make(const std::string& path, mode_t mode, const std::string& content, bool replace) const {
   if (!holds(parent_of(path))) return;
   const base::Fd folder = open_with(parent_of(path), O_PATH | O_DIRECTORY, false);
   const std::string name = name_of(path);
@@ -169,7 +175,15 @@ void HostFiles::make(const std::string& path, mode_t mode, const std::string& co
   const bool whole =
       ::write(file.get(), content.data(), content.size()) == static_cast<ssize_t>(content.size()) &&
       ::fchmod(file.get(), mode & ACCESSPERMS) == 0;
-  if (!whole || !rename_to_new(folder.get(), draft, name)) ::unlinkat(folder.get(), draft.c_str(), 0);
+  const bool placed =
+      whole && (replace ? ::renameat(folder.get(), draft.c_str(), folder.get(), name.c_str()) == 0
+                        : rename_to_new(folder.get(), draft, name));
+  if (!placed) ::unlinkat(folder.get(), draft.c_str(), 0);
+}
+
+void HostFiles::remove(const std::string& path) const {
+  if (!holds(parent_of(path))) return;
+  ::unlinkat(open_with(parent_of(path), O_PATH | O_DIRECTORY, false).get(), name_of(path).c_str(), 0);
 }
 
 }  // namespace pinfold::guard

@@ -21,6 +21,10 @@ struct Status {
   /// show.
   std::string version;
   std::uint64_t size = 0;
+  /// It was last changed before this time, in nanoseconds.
+  std::int64_t changed_before = 0;
+  /// A file with another name too, by which a command could write past a cover.
+  bool linked = false;
 };
 
 inline std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
@@ -35,6 +39,10 @@ class HostFiles {
   [[nodiscard]] const std::string& workspace() const { return workspace_; }
   [[nodiscard]] bool holds(const std::string& path) const;
   [[nodiscard]] std::string relative(const std::string& path) const;
+
+  /// A command could lay out paths that take minutes to follow, so each inspection's work is counted.
+  void reset_work() { work_ = 0; }
+  [[nodiscard]] bool overworked() const;
 
   // A command may have closed a file or a folder on the way to its owner, but not to a root who runs git.
   // With `insist`, which is the default, that is opened up again.
@@ -59,8 +67,10 @@ class HostFiles {
 
   /// Returns its new path, or nothing.
   [[nodiscard]] std::optional<std::string> move_aside(const std::string& path) const;
-  /// Makes a file, a link or a folder of that `mode`, whole or not at all, unless the name is taken.
-  void make(const std::string& path, mode_t mode, const std::string& content) const;
+  /// Makes a file, a link or a folder of that `mode`, whole or not at all. Only with `replace`, and only a
+  /// file, takes the place of another.
+  void make(const std::string& path, mode_t mode, const std::string& content, bool replace = false) const;
+  void remove(const std::string& path) const;
 
  private:
   [[nodiscard]] base::Fd open_with(const std::string& path, int flags, bool insist) const;
@@ -68,6 +78,7 @@ class HostFiles {
 
   base::Fd root_;
   std::string workspace_;
+  mutable std::size_t work_ = 0;
 };
 
 }  // namespace pinfold::guard

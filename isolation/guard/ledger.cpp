@@ -11,6 +11,8 @@ namespace {
 
 constexpr std::size_t kMaxContentBytes = 1 << 20;
 constexpr int kMaxLinks = 40;
+constexpr int kMaxLookUps = 4096;
+constexpr int kMaxLookUpsIfOverworked = 32;
 // A report must fit a packet. What is past these bounds is still checked and moved.
 constexpr std::size_t kMaxCovers = 1024;
 constexpr std::size_t kMaxCoverBytes = 40 << 10;
@@ -29,9 +31,24 @@ void Ledger::begin(const Inspect& request) {
   report_bytes_ = 0;
   if (request.wants_covers) to_cover_.clear();
   if (request.trusted) known_.clear();
+  if (request.in_use) presence_.enter();
+  others_since_ = presence_.others_since();
+}
+
+/// What another sandbox may have written is for its guard to judge. It may stay as it is, but once that guard
+/// has moved it aside, a command here must not bring it back as the host's.
+Report Ledger::finish() {
+  others_since_ = std::min(others_since_, presence_.others_since());
+  for (auto& [path, entry] : known_) {
+    if (!entry.vetted && entry.changed_before > others_since_) entry.content.reset();
+    entry.vetted = entry.content.has_value();
+  }
+  if (!request_.in_use) presence_.leave();
+  return std::move(report_);
 }
 
 void Ledger::confirm_covers() {
+  if (!trusted()) return;
   for (auto& [path, identity] : std::exchange(to_cover_, {})) covered_[path] = std::move(identity);
 }
 
@@ -40,17 +57,22 @@ std::optional<std::string> Ledger::follow(const std::string& base, const std::st
   std::string real = path.starts_with('/') ? "" : base;
   std::vector<std::string> rest = base::split(path, '/');
   std::ranges::reverse(rest);
+  int look_ups = 0;
   for (int links = 0; !rest.empty();) {
     const std::string name = std::move(rest.back());
     rest.pop_back();
     if (name == "..") real = parent_of(real);
     if (name == "." || name == "..") continue;
     const std::string folder = std::exchange(real, real + "/" + name);
+    // There, links lead somewhere else for each process.
+    if (real == "/proc" || ++look_ups > (overworked() ? kMaxLookUpsIfOverworked : kMaxLookUps))
+      return std::nullopt;
     // The workspace's own path has no link, and the guard's user may not be allowed to walk it.
     const auto status = base::is_within(files_.workspace(), real) ? std::nullopt : files_.status(real);
     if (!status || !S_ISLNK(status->mode)) continue;
     const auto target = care ? file(real, *care) : files_.content(real, *status, kMaxContentBytes);
-    if (!target || ++links > kMaxLinks) return std::nullopt;
+    // By these names, /proc shows wherever else it is mounted.
+    if (!target || ++links > kMaxLinks || name == "self" || name == "thread-self") return std::nullopt;
     real = target->starts_with('/') ? "" : folder;
     const std::vector<std::string> more = base::split(*target, '/');
     rest.insert(rest.end(), more.rbegin(), more.rend());
@@ -59,7 +81,8 @@ std::optional<std::string> Ledger::follow(const std::string& base, const std::st
 }
 
 Ledger::Entry Ledger::read(const std::string& path, const Status& status) const {
-  return {status.mode, files_.content(path, status, kMaxContentBytes), status.version};
+  return {status.mode, files_.content(path, status, kMaxContentBytes), status.version, status.changed_before,
+          status.linked};
 }
 
 bool Ledger::is_covered(const std::string& path) const {
@@ -71,22 +94,27 @@ bool Ledger::is_covered(const std::string& path) const {
   return false;
 }
 
-bool Ledger::is_hosts(const std::string& path, const Entry& entry) const {
+bool Ledger::is_hosts(const std::string& path, Entry& entry) const {
   if (trusted() || !files_.holds(path)) return true;
   const auto found = known_.find(files_.relative(path));
   if (found != known_.end()) {
     const Entry& old = found->second;
     // To make a hook executable is to add it.
     const bool same_kind = ((old.mode ^ entry.mode) & (S_IFMT | S_IXUSR | S_IXGRP | S_IXOTH)) == 0;
-    if (same_kind && old.content == entry.content && (old.content || old.version == entry.version))
-      return true;
+    entry.vetted = same_kind && old.content && old.content == entry.content;
+    if (entry.vetted || (same_kind && !old.version.empty() && old.version == entry.version)) return true;
+    if (old.linked) return false;
   }
-  return is_covered(path);
+  return !entry.linked && is_covered(path);
 }
 
-void Ledger::accept(const std::string& path, const Entry& entry, Care care) {
+void Ledger::accept(const std::string& path, Entry entry, Care care) {
   if (!files_.holds(path)) return;
-  known_[files_.relative(path)] = entry;
+  Entry& known = known_[files_.relative(path)];
+  // A command has given it a second name, and that is left with a file of its own.
+  if (!trusted() && entry.linked && !known.linked && entry.content)
+    files_.make(path, entry.mode, *entry.content, true);
+  known = std::move(entry);
   if (care == Care::kCover) cover(path);
 }
 
@@ -103,7 +131,7 @@ std::optional<std::string> Ledger::file(const std::string& path, Care care,
                                         const std::function<bool(const std::string&)>& may_be) {
   const auto status = files_.status(path);
   if (!status) return std::nullopt;
-  const Entry entry = read(path, *status);
+  Entry entry = read(path, *status);
   if (!is_hosts(path, entry) && !(may_be && entry.content && may_be(*entry.content))) {
     const auto old = restore(path, care);
     // What was a file must not pass for a link's target.
@@ -127,8 +155,10 @@ std::vector<Setting> Ledger::settings(const std::string& path, Care care,
          parse_settings(old != known_.end() ? old->second.content.value_or("") : "").list)
       before.insert(format_settings({setting}));
     const std::size_t removed = std::erase_if(now.list, [&](const Setting& setting) {
-      return setting.can_run_a_program() && !before.contains(format_settings({setting})) && !may_add(setting);
+      return setting.can_run_a_program() && !before.contains(format_settings({setting})) &&
+             (overworked() || !may_add(setting));
     });
+    entry.vetted = true;
     if (removed > 0 || !now.whole) {
       move_aside(path);
       entry.content = format_settings(now.list);
@@ -140,7 +170,7 @@ std::vector<Setting> Ledger::settings(const std::string& path, Care care,
 }
 
 void Ledger::start_up_file(const std::string& path) {
-  const auto status = files_.holds(path) ? files_.status(path, false) : std::nullopt;
+  const auto status = files_.holds(path) ? files_.status(path) : std::nullopt;
   if (!status) return;
   if (!trusted() && !known_.contains(files_.relative(path)) && !is_covered(path)) return move_aside(path);
   accept(path, {.mode = status->mode}, Care::kCover);
@@ -151,6 +181,12 @@ void Ledger::cover_or_make(const std::string& path, mode_t mode, const std::stri
   // Not for a spare, which may be built while its caller is removing the folder.
   if (request_.in_use && !files_.status(path)) files_.make(path, mode, content);
   cover(path);
+}
+
+void Ledger::take_back(const std::string& path, const std::string& content) {
+  if (request_.in_use || trusted() || presence_.others_since() != Presence::kNever) return;
+  const auto status = files_.status(path);
+  if (status && files_.content(path, *status, content.size()) == content) files_.remove(path);
 }
 
 void Ledger::cover(const std::string& path) {

@@ -11,6 +11,7 @@
 
 #include "isolation/guard/git_settings.hpp"
 #include "isolation/guard/host_files.hpp"
+#include "isolation/guard/presence.hpp"
 #include "isolation/guard_messages.hpp"
 
 namespace pinfold::guard {
@@ -28,13 +29,16 @@ class Ledger {
 
   // One inspection is `begin`, the calls for each file, and `finish`.
   void begin(const Inspect& request);
-  Report finish() { return std::move(report_); }
+  Report finish();
   /// The covers of the last report are in place.
   void confirm_covers();
   [[nodiscard]] bool trusted() const { return request_.trusted; }
+  /// What a command has added takes too long to check.
+  [[nodiscard]] bool overworked() const { return !trusted() && files_.overworked(); }
 
   /// The real path of `path`, which counts from `base` if it is relative; it need not exist. Each link in the
-  /// workspace on the way is checked, if `care` is given. Nothing if one had to go.
+  /// workspace on the way is checked, if `care` is given. Nothing if one had to go, or if
+  /// the path could lead elsewhere for the host's git.
   std::optional<std::string> follow(const std::string& base, const std::string& path,
                                     std::optional<Care> care);
 
@@ -52,31 +56,42 @@ class Ledger {
 
   /// Has `path` covered. If it is missing it is first made, with that mode and content.
   void cover_or_make(const std::string& path, mode_t mode, const std::string& content = "");
+  /// Removes a file that `cover_or_make` made with this content, if no sandbox is using the workspace.
+  void take_back(const std::string& path, const std::string& content);
   void move_aside(const std::string& path);
 
  private:
   struct Entry {
     mode_t mode = 0;
-    /// Unset if it is too long to keep, or is neither a file nor a link. Then `version` stands for it.
+    /// Unset if it is too long to keep, is neither a file nor a link, or may be another sandbox's work. Then
+    /// `version` stands for it.
     std::optional<std::string> content;
     std::string version;
+    std::int64_t changed_before = 0;
+    bool linked = false;
+    /// It holds nothing that could run but what the host was known to have there.
+    bool vetted = false;
   };
 
   [[nodiscard]] Entry read(const std::string& path, const Status& status) const;
   [[nodiscard]] bool is_covered(const std::string& path) const;
-  [[nodiscard]] bool is_hosts(const std::string& path, const Entry& entry) const;
-  void accept(const std::string& path, const Entry& entry, Care care);
+  /// Sets `vetted` if it is so by its content.
+  [[nodiscard]] bool is_hosts(const std::string& path, Entry& entry) const;
+  void accept(const std::string& path, Entry entry, Care care);
   /// Moves it aside, and puts back what the host had there. Returns that.
   std::optional<std::string> restore(const std::string& path, Care care);
   void cover(const std::string& path);
 
   const HostFiles& files_;
+  Presence presence_;
+  std::int64_t others_since_ = Presence::kNever;
   Inspect request_;
   Report report_;
   std::size_t report_bytes_ = 0;
   // By their paths relative to the workspace.
   std::map<std::string, Entry> known_;
-  /// The identity of each covered file. If the host has replaced one, its cover has come off.
+  /// The identity of each file that was covered while nothing ran, so that nothing holds it open. If the host
+  /// has replaced one, its cover has come off.
   std::map<std::string, std::string> covered_;
   std::map<std::string, std::string> to_cover_;
 };

@@ -61,11 +61,14 @@ class Guard {
   Report inspect(const Inspect& request) {
     ::alarm(kLongestInspectionSeconds);
     files_.find_workspace();
+    files_.reset_work();
     ledger_.begin(request);
     for (const std::string& path : start_up_files_) {
-      if (!files_.status(files_.workspace() + "/" + path.substr(0, path.find('/')), false)) continue;
-      if (const auto real = ledger_.follow(files_.workspace(), path, Care::kCover))
-        ledger_.start_up_file(*real);
+      const auto real = ledger_.follow(files_.workspace(), path, Care::kCover);
+      if (!real) continue;
+      ledger_.start_up_file(*real);
+      // If the host made this one later, to move it aside would take its keys out from under their mask.
+      if (real->ends_with("/.ssh")) ledger_.cover_or_make(*real, S_IFDIR | 0700);
     }
     if (request.git) repositories_.inspect();
     ::alarm(0);

@@ -50,6 +50,9 @@ constexpr std::size_t kMaxNewRepositories = 512;
 constexpr std::size_t kMaxIndexBytes = 1 << 30;
 constexpr std::size_t kMaxSparseFolders = 8192;
 
+/// A "commondir" that changes nothing.
+constexpr const char* kItself = "./\n";
+
 /// The path in a ".git", "commondir" or "gitdir" file.
 std::string path_in(std::string text, std::string_view prefix = "") {
   text.erase(text.find_last_not_of("\r\n") + 1);
@@ -64,6 +67,16 @@ bool has_no_exec(const std::string& todo) {
     const std::string word = line.substr(start, line.find_first_of(" \t\r", start) - start);
     return word == "x" || word == "exec";
   });
+}
+
+/// Git runs "git-merge-" and the name, which with a slash is a path.
+bool is_plain_strategy(const std::string& name) { return name.find('/') == std::string::npos; }
+
+bool has_plain_strategy(const std::string& options) {
+  const Settings settings = parse_settings(options);
+  return settings.whole && std::ranges::all_of(settings.list, [](const Setting& setting) {
+           return setting.key != "strategy" || is_plain_strategy(setting.value.value_or(""));
+         });
 }
 
 bool is_set(const std::vector<Setting>& settings, std::string_view section, std::string_view key) {
@@ -136,6 +149,7 @@ bool Repositories::search(const std::string& top, int depth, std::size_t budget,
       std::ranges::sort(listing.value.folders);
     }
     whole = whole && listing.value.whole && listing.value.folders.size() <= budget;
+    if (ledger_.overworked()) return false;
     for (const std::string& name : listing.value.folders) {
       if (name == ".git" || budget == 0) continue;
       --budget;
@@ -166,7 +180,10 @@ bool Repositories::add_work_tree(const std::string& folder, Care care) {
 }
 
 bool Repositories::add_git_dir(const std::string& git_dir, const std::string& work_tree, Care care) {
-  if (!files_.status(git_dir + "/HEAD")) return false;
+  // A command may have put HEAD away, so that the next one finds the rest uncovered.
+  if (!files_.status(git_dir + "/HEAD") &&
+      !(git_dir.ends_with("/.git") && files_.status(git_dir + "/config")))
+    return false;
   if (!queued_.emplace(git_dir, work_tree).second) return true;
   // What a command made, it may also change and remove.
   if (!hosts_.try_emplace(git_dir, ledger_.trusted()).first->second) care = Care::kCheck;
@@ -200,25 +217,16 @@ void Repositories::add_linked_work_trees(const std::string& common_dir, Care car
 
 void Repositories::inspect(const Repository& repository) {
   const auto& [git_dir, work_tree, care] = repository;
+  // Without its HEAD, it is no repository to git.
+  if (ledger_.overworked() && !hosts_[git_dir]) return ledger_.move_aside(git_dir + "/HEAD");
   const std::string common_dir = common_dir_of(repository);
   std::vector<Setting> settings = global_;
   const std::size_t id_bytes = id_bytes_in(read_settings(common_dir, "config", repository, 0, settings));
   read_settings(git_dir, "config.worktree", repository, 0, settings);
-  if (care == Care::kCover) {
-    // A file that is missing cannot be covered, so a harmless one is made. But with any "commondir" git
-    // ignores the next two settings, which a submodule alone can do without.
-    const bool plain = git_dir.ends_with("/.git") ? !is_set(settings, "core", "worktree")
-                                                  : git_dir.find("/modules/") != std::string::npos;
-    if (plain && !is_set(settings, "core", "bare"))
-      ledger_.cover_or_make(git_dir + "/commondir", S_IFREG | 0644, "./\n");
-    if (is_set(settings, "extensions", "worktreeconfig"))
-      ledger_.cover_or_make(git_dir + "/config.worktree", S_IFREG | 0644);
-  }
-
+  if (care == Care::kCover) cover_missing_files(git_dir, settings);
   inspect_hooks(common_dir, "hooks", care);
   inspect_programs(settings, repository);
-  if (const auto todo = ledger_.follow(git_dir, "rebase-merge/git-rebase-todo", Care::kCheck))
-    ledger_.file(*todo, Care::kCheck, has_no_exec);
+  inspect_unfinished_work(git_dir);
 
   std::set<std::string> trees{work_tree};
   for (const Setting& setting : settings) {
@@ -230,6 +238,29 @@ void Repositories::inspect(const Repository& repository) {
   }
   if (files_.holds(git_dir)) add_modules(git_dir + "/modules", care, 0);
   if (common_dir == git_dir) add_linked_work_trees(common_dir, care);
+}
+
+/// A file that is missing cannot be covered, so a harmless one is made.
+void Repositories::cover_missing_files(const std::string& git_dir, const std::vector<Setting>& settings) {
+  // With any "commondir" git ignores core.bare and core.worktree. A submodule can do without those for a
+  // while, unless its git folder is named from elsewhere.
+  const bool submodule = !git_dir.ends_with("/.git") && git_dir.find("/modules/") != std::string::npos;
+  const bool plain = git_dir.ends_with("/.git") && !is_set(settings, "core", "worktree");
+  if ((plain || submodule) && !is_set(settings, "core", "bare"))
+    ledger_.cover_or_make(git_dir + "/commondir", S_IFREG | 0644, kItself);
+  if (submodule) ledger_.take_back(git_dir + "/commondir", kItself);
+  if (is_set(settings, "extensions", "worktreeconfig"))
+    ledger_.cover_or_make(git_dir + "/config.worktree", S_IFREG | 0644);
+}
+
+/// What `--continue` would run, of a rebase or a cherry-pick that was left half done.
+void Repositories::inspect_unfinished_work(const std::string& git_dir) {
+  for (const auto& [name, is_harmless] : {std::pair("rebase-merge/git-rebase-todo", &has_no_exec),
+                                          {"rebase-merge/strategy", &is_plain_strategy},
+                                          {"sequencer/opts", &has_plain_strategy}}) {
+    if (const auto path = ledger_.follow(git_dir, name, Care::kCheck))
+      ledger_.file(*path, Care::kCheck, is_harmless);
+  }
 }
 
 std::string Repositories::common_dir_of(const Repository& repository) {
@@ -267,7 +298,7 @@ std::vector<Setting> Repositories::read_settings(const std::string& base, const 
     into.push_back(setting);
     if ((!setting.is("include", "path") && !setting.is("includeif", "path")) || !setting.value) continue;
     // From the folder of the file as it was named, even if that is a link.
-    if (const auto folder = ledger_.follow(base, path.substr(0, path.rfind('/') + 1), std::nullopt))
+    if (const auto folder = ledger_.follow(base, path.substr(0, path.rfind('/') + 1), Care::kCheck))
       read_settings(*folder, with_home(*setting.value), repository, depth + 1, into);
   }
   return own;
@@ -348,11 +379,13 @@ void Repositories::inspect_index(const Repository& repository, const std::string
   bool whole = own.whole && shared.whole;
   const auto in_workspace = [&](const std::string& path) {
     const auto folder = ledger_.follow(work_tree, path, std::nullopt);
+    whole = whole && (folder || !ledger_.overworked());
     return folder && files_.holds(*folder) && files_.status(*folder) ? folder : std::nullopt;
   };
   for (const IndexFolders* index : {&own, &shared}) {
     for (const std::string& path : index->submodules) {
-      whole = whole && (!changed || queued_.size() < baseline_.size() + kMaxNewRepositories);
+      whole = whole && (!changed ||
+                        (queued_.size() < baseline_.size() + kMaxNewRepositories && !ledger_.overworked()));
       if (const auto folder = whole || !changed ? in_workspace(path) : std::nullopt)
         add_work_tree(*folder, repository.care);
     }

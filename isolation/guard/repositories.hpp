@@ -45,6 +45,8 @@ class Repositories {
   void add_linked_work_trees(const std::string& common_dir, Care care);
 
   void inspect(const Repository& repository);
+  void cover_missing_files(const std::string& git_dir, const std::vector<Setting>& settings);
+  void inspect_unfinished_work(const std::string& git_dir);
   std::string common_dir_of(const Repository& repository);
   /// Adds the settings of that file and of all that it includes to `into`. Returns the file's own.
   std::vector<Setting> read_settings(const std::string& base, const std::string& path,

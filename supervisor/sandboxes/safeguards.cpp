@@ -13,6 +13,9 @@ namespace pinfold::supervisor {
 namespace {
 
 constexpr double kTickSeconds = 0.5;
+/// How often what services wrote is checked, while no task runs.
+constexpr double kWatchSeconds = 2;
+constexpr std::size_t kMaxUntold = 16;
 
 std::vector<std::string> notices_of(const guard::Report& report) {
   std::vector<std::string> notices;
@@ -118,6 +121,14 @@ void Safeguards::tick() {
   for (const auto& round : rounds_) round->on_change();
 }
 
+void Safeguards::watch_services() {
+  if (!guarded_ || guard_error_ || !services_) return;
+  watcher_.at(loop::after(kWatchSeconds), [this] {
+    if (services_ && users_ == 0 && rounds_.empty())
+      enqueue({.inspects = true, .on_change = [] {}, .by_timer = true});
+  });
+}
+
 double Safeguards::waited_seconds() const { return ticks_ * kTickSeconds; }
 
 /// The guard reads what commands wrote, so it is believed no further than init is.
@@ -140,6 +151,9 @@ void Safeguards::receive() {
 void Safeguards::on_report(const guard::Report& report) {
   Round& round = *rounds_.front();
   round.notices = notices_of(report);
+  if (untold_.size() < kMaxUntold || !round.by_timer)
+    untold_.insert(untold_.end(), round.notices.begin(), round.notices.end());
+  if (!round.by_timer) round.notices = std::exchange(untold_, {});
   if (report.moved_count > 0) {
     helpers_.log.note("workspace.moved_aside", random_id(), [&] {
       Json record{{"workspace", *request_.workspace}, {"count", report.moved_count}};
@@ -202,6 +216,7 @@ void Safeguards::finish(std::optional<Error> error) {
   round->error = std::move(error);
   round->done = true;
   round->on_change();
+  watch_services();
   advance();
 }
 

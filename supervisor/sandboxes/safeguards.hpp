@@ -20,7 +20,7 @@ namespace pinfold::supervisor {
 class Safeguards : public std::enable_shared_from_this<Safeguards> {
  public:
   /// How long a result or a stop waits for a guard that does not answer, as on a frozen file system.
-  static constexpr double kCheckSeconds = 8;
+  static constexpr double kCheckSeconds = 5;
 
   /// One round with the guard and the launcher. Rounds take turns, and each runs to its end whether or not
   /// anybody waits.
@@ -29,6 +29,8 @@ class Safeguards : public std::enable_shared_from_this<Safeguards> {
     bool covers = false;
     /// Called when it is done, and now and then until it is.
     loop::Callback on_change;
+    /// Nobody waits for it, so its notices go to the next round.
+    bool by_timer = false;
     bool done = false;
     std::optional<Error> error{};
     /// What was moved aside, in words for the caller.
@@ -73,6 +75,7 @@ class Safeguards : public std::enable_shared_from_this<Safeguards> {
   std::shared_ptr<Round> enqueue(Round round);
   void advance();
   void tick();
+  void watch_services();
   void on_guard_started(const launcher::Reply& reply, std::vector<base::Fd> fds);
   void receive();
   void on_report(const guard::Report& report);
@@ -97,6 +100,8 @@ class Safeguards : public std::enable_shared_from_this<Safeguards> {
   std::deque<std::shared_ptr<Round>> rounds_;
   enum class Step : std::uint8_t { kIdle, kAwaitingGuard, kInspecting, kCovering } step_ = Step::kIdle;
   loop::Timer ticker_;
+  loop::Timer watcher_;
+  std::vector<std::string> untold_;
   int ticks_ = 0;
   std::size_t users_ = 0;
   bool services_ = false;

@@ -26,6 +26,7 @@ extern const Target kLog;
 extern const Target kPolicy;
 extern const Target kHttp;
 extern const Target kMcp;
+extern const Target kGit;
 
 /// Throws if there is none.
 const Target& target_named(std::string_view name);
