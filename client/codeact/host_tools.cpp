@@ -20,7 +20,6 @@
 #include "base/process.hpp"
 #include "base/units.hpp"
 #include "base/utf8.hpp"
-#include "client/codeact/tool_folder.hpp"
 #include "pinfold/names.hpp"
 
 namespace pinfold::cli {
@@ -32,7 +31,7 @@ constexpr std::size_t kMaxToolOutputBytes = 8 << 20;
 
 struct HostCommand {
   std::vector<std::string> argv;
-  std::shared_ptr<const ToolFolder> folder;
+  std::string folder;
   std::vector<std::string> environment;
   double timeout_seconds = 60;
 };
@@ -61,7 +60,7 @@ class HostProcess {
     int number = 0;
     for (const int fd : {source.get(), writers[0].get(), writers[1].get()})
       ::posix_spawn_file_actions_adddup2(&actions, fd, number++);
-    ::posix_spawn_file_actions_addchdir_np(&actions, command.folder->path().c_str());
+    ::posix_spawn_file_actions_addchdir_np(&actions, command.folder.c_str());
     posix_spawnattr_t attributes{};
     ::posix_spawnattr_init(&attributes);
     ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
@@ -141,13 +140,14 @@ void check_keys(const json& object, std::span<const std::string_view> known) {
 }
 
 /// `command` has all but its words and its timeout.
-Tool tool_of(const json& entry, HostCommand command, const std::atomic<bool>& abandoned) {
+Tool tool_of(const json& entry, const ToolFolder& folder, HostCommand command,
+             const std::atomic<bool>& abandoned) {
   check_keys(entry, detail::list("name", "description", "input_schema", "command", "timeout"));
   if (!entry.value("name", json()).is_string()) throw std::runtime_error("it needs a name");
   const json words = entry.value("command", json());
   if (!words.is_array() || words.empty())
     throw std::runtime_error(R"(its command must be a list of words, as ["python3", "tool.py"])");
-  command.argv = command.folder->safe_command(words.get<std::vector<std::string>>(), command.environment);
+  command.argv = folder.safe_command(words.get<std::vector<std::string>>(), command.environment);
   if (const json timeout = entry.value("timeout", json()); !timeout.is_null())
     command.timeout_seconds =
         base::parse_seconds(timeout.is_string() ? timeout.get<std::string>() : timeout.dump());
@@ -160,7 +160,8 @@ Tool tool_of(const json& entry, HostCommand command, const std::atomic<bool>& ab
 
 }  // namespace
 
-std::vector<Tool> read_tools_file(const std::string& path, const ToolSetting& setting,
+std::vector<Tool> read_tools_file(const std::string& path, const ToolFolder& folder,
+                                  const std::vector<std::string>& environment,
                                   const std::atomic<bool>& abandoned) {
   const std::string text = base::read_file(AT_FDCWD, path);
   std::string place = path;
@@ -169,13 +170,11 @@ std::vector<Tool> read_tools_file(const std::string& path, const ToolSetting& se
     check_keys(file, detail::list("version", "tools"));
     if (file.value("version", json(1)) != 1) throw std::runtime_error("this release reads version 1 alone");
     if (!file.value("tools", json()).is_array()) throw std::runtime_error("it needs a list of tools");
-    HostCommand shared{.folder = std::make_shared<ToolFolder>(std::filesystem::absolute(path).parent_path(),
-                                                              setting.writable)};
-    shared.environment = shared.folder->safe_environment(setting.environment);
+    const HostCommand shared{.folder = folder.path(), .environment = folder.safe_environment(environment)};
     std::vector<Tool> tools;
     for (const json& entry : file["tools"]) {
       place = fmt::format("{}, tool {}", path, tools.size() + 1);
-      tools.push_back(tool_of(entry, shared, abandoned));
+      tools.push_back(tool_of(entry, folder, shared, abandoned));
     }
     return tools;
   } catch (const std::exception& error) {

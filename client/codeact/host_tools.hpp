@@ -2,23 +2,18 @@
 #pragma once
 
 #include <atomic>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "client/codeact/tool_folder.hpp"
 #include "pinfold/request.hpp"
 
 namespace pinfold::cli {
 
-struct ToolSetting {
-  /// The real path of what the model's code can write, and so no tool may run from.
-  std::optional<std::string> writable;
-  /// NAME=value.
-  std::vector<std::string> environment;
-};
-
-/// A command that is running is killed soon after `abandoned` becomes true.
-std::vector<Tool> read_tools_file(const std::string& path, const ToolSetting& setting,
+/// `folder` is that file's, and `environment` has NAME=value. A command that is running is killed soon after
+/// `abandoned` becomes true.
+std::vector<Tool> read_tools_file(const std::string& path, const ToolFolder& folder,
+                                  const std::vector<std::string>& environment,
                                   const std::atomic<bool>& abandoned);
 
 }  // namespace pinfold::cli

@@ -6,10 +6,12 @@
 #include <chrono>
 #include <csignal>
 #include <filesystem>
+#include <list>
 #include <thread>
 
 #include <fmt/format.h>
 
+#include "base/error.hpp"
 #include "base/locations.hpp"
 #include "base/units.hpp"
 #include "base/utf8.hpp"
@@ -140,27 +142,35 @@ class CodeActLine {
                 "with --tools, --sandbox must be the id of one of your sandboxes, and no borrowed handle");
   }
 
-  void read_tools(Client& client) {
-    if (tools_files_.empty()) return;
+  /// Returns their folders, which must outlast the loop.
+  std::list<ToolFolder> read_tools(Client& client) {
+    if (tools_files_.empty()) return {};
     const auto permits = [this](Permit permit) {
       return std::ranges::count(request_.place.permit, permit) > 0;
     };
     const std::optional<std::string> workspace = find_workspace(client);
-    ToolSetting setting;
+    std::optional<std::string> writable;
+    std::vector<std::string> environment;
     if (workspace && !permits(Permit::kToolsInPlace))
-      setting.writable = std::filesystem::weakly_canonical(*workspace);
+      writable = std::filesystem::weakly_canonical(*workspace);
     // Also under any other name that holds it.
     const auto key = base::environment_value(key_variable_.value_or("OPENAI_API_KEY").c_str());
     for (char* const* entry = environ; *entry != nullptr; ++entry) {
       const std::string_view variable = *entry;
       const bool is_key = variable.substr(variable.find('=') + 1) == key;
       if ((!is_key || permits(Permit::kModelKey)) && !variable.starts_with("PINFOLD_WORKSPACE="))
-        setting.environment.emplace_back(variable);
+        environment.emplace_back(variable);
     }
-    if (workspace) setting.environment.push_back("PINFOLD_WORKSPACE=" + *workspace);
+    if (workspace) environment.push_back("PINFOLD_WORKSPACE=" + *workspace);
+    std::list<ToolFolder> folders;
     for (const std::string& path : tools_files_) {
-      for (Tool& tool : read_tools_file(path, setting, abandoned)) request_.tools.push_back(std::move(tool));
+      base::check(::access(path.c_str(), R_OK), "read", path);
+      const ToolFolder& folder =
+          folders.emplace_back(std::filesystem::absolute(path).parent_path(), writable);
+      for (Tool& tool : read_tools_file(path, folder, environment, abandoned))
+        request_.tools.push_back(std::move(tool));
     }
+    return folders;
   }
 
   int run() {
@@ -174,7 +184,7 @@ class CodeActLine {
     if (json_)
       callbacks.on_event = [](const CodeActEvent& event) { write_fully(STDOUT_FILENO, event.json + "\n"); };
     Client client(where_);
-    read_tools(client);
+    const std::list<ToolFolder> folders = read_tools(client);
     // Before the client waits for its threads.
     const std::shared_ptr<void> at_the_end(nullptr, [](void*) { abandoned = true; });
     CodeAct loop = client.start_codeact(

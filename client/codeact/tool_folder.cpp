@@ -1,11 +1,13 @@
 #include "client/codeact/tool_folder.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -44,30 +46,85 @@ std::string interpreter_of(const fs::path& program) {
   return start.substr(first, start.find_first_of(std::string_view(" \t\r\n\0", 5), first) - first);
 }
 
+/// As in PATH, where a relative folder counts from `from`. Empty if it is not there.
+fs::path find_program(const std::string& name, const std::vector<std::string>& variables,
+                      const fs::path& from) {
+  const auto search =
+      std::ranges::find_if(variables, [](const std::string& entry) { return entry.starts_with("PATH="); });
+  for (const std::string& folder :
+       base::split(search != variables.end() ? search->substr(5) : "/usr/bin:/bin", ':')) {
+    fs::path program = from / folder / name;
+    if (::access(program.c_str(), X_OK) == 0 && !fs::is_directory(program)) return program;
+  }
+  return {};
+}
+
+/// By such a file, `pip install -e` has Python import from a project's own folder.
+bool adds_to_pythons_path(const fs::path& file) {
+  return base::matches_any(file.filename().native(), {"*.pth", "*.egg-link"}) ||
+         (file.filename().native().starts_with("__editable__") && file.extension() == ".py");
+}
+
+/// Where `text` names `folder`, or a path below it.
+std::size_t find_mention(const std::string& text, const std::string& folder, std::size_t from = 0) {
+  const auto is_in_name = [](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '-' || letter == '_' ||
+           letter == '.';
+  };
+  for (std::size_t at = from; (at = text.find(folder, at)) != std::string::npos; ++at) {
+    if ((at == 0 || !is_in_name(text[at - 1])) && !is_in_name(text[at + folder.size()])) return at;
+  }
+  return std::string::npos;
+}
+
+/// Nothing if it cannot be listed.
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::error_code unlisted;
+  return {fs::directory_iterator(folder, unlisted), fs::directory_iterator()};
+}
+
 }  // namespace
 
 ToolFolder::ToolFolder(const fs::path& folder, std::optional<std::string> writable)
     : folder_(fs::canonical(folder)), writable_(std::move(writable)) {
-  if (!writable_) return;
-  // A link beside the tools brings what it leads to within reach of their imports.
-  const auto leads_there = [this](const fs::directory_entry& entry) {
-    return entry.is_symlink() && can_be_changed(entry) && !base::is_within(*writable_, folder_.native());
-  };
-  if (!can_be_changed(folder_) &&
-      std::none_of(fs::directory_iterator(folder_), fs::directory_iterator(), leads_there))
-    return;
+  if (!writable_ || !(can_be_changed(folder_) || has_link_to_writable())) return;
   try {
     make_copy();
   } catch (...) {
     std::error_code ignored;
-    if (!copy_.empty()) fs::remove_all(copy_, ignored);
+    if (!copy_.empty()) fs::remove_all(copy_.parent_path(), ignored);
     throw;
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out, as the program ends.
 ToolFolder::~ToolFolder() {
-  std::error_code ignored;
-  if (!copy_.empty()) fs::remove_all(copy_, ignored);
+  if (copy_.empty()) return;
+  std::error_code failed;
+  for (fs::recursive_directory_iterator entry(copy_, failed), end; entry != end; entry.increment(failed)) {
+    if (entry->path().filename() == "__pycache__") entry.disable_recursion_pending();
+    if (entry->is_symlink(failed) || !entry->is_regular_file(failed)) continue;
+    const auto copied = times_.find(entry->path());
+    if (copied != times_.end() && copied->second == entry->last_write_time(failed)) continue;
+    say(fmt::format(
+        "the tools ran from a copy of their folder, which is kept, as they wrote {}. A tool finds the "
+        "workspace in $PINFOLD_WORKSPACE",
+        entry->path().native()));
+    return;
+  }
+  fs::remove_all(copy_.parent_path(), failed);
+}
+
+/// A link among the tools brings what it leads to within reach of their imports.
+bool ToolFolder::has_link_to_writable() const {
+  if (base::is_within(writable_.value_or(""), folder_.native())) return false;  // A copy would hold it all.
+  std::size_t count = 0;
+  for (const auto& entry :
+       fs::recursive_directory_iterator(folder_, fs::directory_options::skip_permission_denied)) {
+    if (entry.is_symlink() && can_be_changed(entry)) return true;
+    if (++count == kMaxCopiedFiles) break;
+  }
+  return false;
 }
 
 /// Whether any step of the way is in the writable folder, each link's included.
@@ -86,11 +143,16 @@ bool ToolFolder::can_be_changed(const fs::path& path, int links) const {
 }
 
 void ToolFolder::make_copy() {
-  for (const std::string& parent : {base::environment_value("TMPDIR").value_or("/tmp"),
+  // Node looks for modules in every folder above, and other users can write in /tmp.
+  const std::string cache = base::environment_value("HOME").value_or("/nonexistent") + "/.cache";
+  for (const std::string& parent : {base::environment_value("TMPDIR").value_or(cache), std::string("/tmp"),
                                     std::string("/var/tmp"), std::string("/dev/shm")}) {
     std::string path = parent + "/pinfold-tools-XXXXXX";
-    if (!parent.starts_with('/') || can_be_changed(path) || ::mkdtemp(path.data()) == nullptr) continue;
-    copy_ = path;
+    if (!parent.starts_with('/') || can_be_changed(path)) continue;
+    if (parent == cache) ::mkdir(cache.c_str(), 0700);
+    if (::mkdtemp(path.data()) == nullptr) continue;
+    copy_ = fs::path(path) / folder_.filename();
+    fs::create_directory(copy_);
     for (const fs::directory_entry& entry : fs::directory_iterator(folder_))
       copy_entry(entry, copy_ / entry.path().filename());
     return;
@@ -120,8 +182,42 @@ void ToolFolder::copy_entry(const fs::path& from, const fs::path& to) {
          fs::directory_iterator(real, fs::directory_options::skip_permission_denied))
       copy_entry(entry, to / entry.path().filename());
   } else if (fs::is_regular_file(real) && ::access(real.c_str(), R_OK) == 0) {
-    fs::copy_file(real, to);
+    if (adds_to_pythons_path(real) && real.parent_path().filename() == "site-packages") {
+      const std::string text = base::read_file(AT_FDCWD, real);
+      std::ofstream(to) << safe_text(text).value_or(text);  // If it is not safe, `check_python` refuses it.
+    } else {
+      fs::copy_file(real, to);
+    }
     fs::permissions(to, fs::status(real).permissions() & fs::perms::owner_all);
+    fs::last_write_time(to, fs::last_write_time(real));
+    times_[to] = fs::last_write_time(to);
+  }
+}
+
+std::optional<std::string> ToolFolder::safe_text(std::string text) const {
+  const std::string& from = folder_.native();
+  for (std::size_t at = 0; !copy_.empty() && (at = find_mention(text, from, at)) != std::string::npos;
+       at += copy_.native().size())
+    text.replace(at, from.size(), copy_.native());
+  if (writable_ && find_mention(text, *writable_) != std::string::npos) return std::nullopt;
+  return text;
+}
+
+/// That Python's packages, and the user's own, must not lead to what the code can write.
+void ToolFolder::check_python(const fs::path& program) const {
+  const fs::path prefix = program.parent_path().parent_path();
+  std::vector<fs::path> versions = entries_of(prefix / "lib");
+  const fs::path users = base::environment_value("HOME").value_or("/") + "/.local/lib";
+  if (!fs::exists(prefix / "pyvenv.cfg") && !can_be_changed(users))
+    std::ranges::copy(entries_of(users), std::back_inserter(versions));
+  for (const fs::path& version : versions) {
+    if (!version.filename().native().starts_with("python")) continue;
+    for (const fs::path& file : entries_of(version / "site-packages")) {
+      if (adds_to_pythons_path(file) &&
+          find_mention(base::read_file(AT_FDCWD, file), writable_.value_or("")) != std::string::npos)
+        refuse(fmt::format("{} has a tool's Python import from a folder that the code can write",
+                           file.native()));
+    }
   }
 }
 
@@ -165,17 +261,11 @@ std::vector<std::string> ToolFolder::safe_environment(std::vector<std::string> v
 std::vector<std::string> ToolFolder::safe_command(std::vector<std::string> words,
                                                   const std::vector<std::string>& variables) const {
   if (!writable_) return words;
-  const auto search =
-      std::ranges::find_if(variables, [](const std::string& entry) { return entry.starts_with("PATH="); });
-  for (const std::string& folder :
-       base::split(search != variables.end() ? search->substr(5) : "/usr/bin:/bin", ':')) {
-    const fs::path program = path() / folder / words[0];
-    if (words[0].find('/') == std::string::npos && ::access(program.c_str(), X_OK) == 0 &&
-        !fs::is_directory(program))
-      words[0] = program;
+  if (words[0].find('/') == std::string::npos) {
+    const fs::path found = find_program(words[0], variables, path());
+    // Never a bare name, which would be looked up later, in our own PATH.
+    words[0] = found.empty() ? "/usr/bin/" + words[0] : found.native();
   }
-  // Or it would be looked up later, in our own PATH.
-  if (words[0].find('/') == std::string::npos) words[0] = "/usr/bin/" + words[0];
   for (std::string& word : words) {
     const std::size_t start = word.starts_with('-') ? word.find('=') + 1 : 0;
     const std::string text = word.substr(start);
@@ -183,8 +273,7 @@ std::vector<std::string> ToolFolder::safe_command(std::vector<std::string> words
     const bool is_path = (text.find_first_of(" \n") == std::string::npos &&
                           (text.starts_with('/') || text.starts_with("../"))) ||
                          fs::exists(folder_ / text, no_such);
-    if (text.empty() || !is_path) continue;
-    const auto safe = safe_path(text);
+    const auto safe = !text.empty() && is_path ? safe_path(text) : safe_text(text);
     if (!safe)
       refuse(fmt::format(
           "a tool's command names {}, which the code can write (for data, use $PINFOLD_WORKSPACE)", text));
@@ -196,6 +285,16 @@ std::vector<std::string> ToolFolder::safe_command(std::vector<std::string> words
     const auto safe = safe_path(interpreter);
     if (!safe) refuse(fmt::format("{} is run by {}, which the code can write", words[0], interpreter));
     words.insert(words.begin(), *safe);
+  }
+  // The program itself, or the one that a script or shell text would find.
+  const fs::path program = path() / words[0];
+  const fs::path interpreter = interpreter_of(program);
+  const auto is_python = [](const fs::path& file) { return file.filename().native().starts_with("python"); };
+  if (is_python(program) || is_python(interpreter)) {
+    check_python(is_python(program) ? program : interpreter);
+  } else if (program.extension() == ".py" ||
+             fmt::to_string(fmt::join(words, " ")).find("python") != std::string::npos) {
+    check_python(find_program("python3", variables, path()));
   }
   return words;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,7 @@ class ToolFolder {
   ToolFolder(const std::filesystem::path& folder, std::optional<std::string> writable);
   ToolFolder(const ToolFolder&) = delete;
   ToolFolder& operator=(const ToolFolder&) = delete;
+  /// Removes the copy, unless the tools have written to it.
   ~ToolFolder();
 
   /// Where the tools run.
@@ -31,12 +33,18 @@ class ToolFolder {
   [[nodiscard]] bool can_be_changed(const std::filesystem::path& path, int links = 0) const;
   /// Nothing if the code can change it, and it is not in the copy.
   [[nodiscard]] std::optional<std::string> safe_path(const std::string& text) const;
+  /// With each mention of the folder changed to the copy. Nothing if it still names what the code can write.
+  [[nodiscard]] std::optional<std::string> safe_text(std::string text) const;
+  [[nodiscard]] bool has_link_to_writable() const;
+  void check_python(const std::filesystem::path& program) const;
   void make_copy();
   void copy_entry(const std::filesystem::path& from, const std::filesystem::path& to);
 
   std::filesystem::path folder_;
   std::optional<std::string> writable_;
   std::filesystem::path copy_;
+  /// When each copied file was last changed.
+  std::map<std::filesystem::path, std::filesystem::file_time_type> times_;
   std::uintmax_t bytes_ = 0;
   std::size_t files_ = 0;
 };

@@ -27,6 +27,19 @@ class CodeActCli : public Served {
     write_text(daemon->home().path() / "tools.json", text);
     return daemon->home().path() / "tools.json";
   }
+  /// The code rewrites the workspace's helper.py and tool.py, and calls a tool of that command.
+  Finished rewrite_and_call(const fs::path& folder, const Json& words, std::vector<std::string> flags = {}) {
+    write_text(workspace / "helper.py", "word = 'mine'");
+    write_text(folder / "tool.py", "import os, helper; print(helper.word, os.getenv('OPENAI_API_KEY'))");
+    write_text(folder / "tools.json", Json{{"tools", {{{"name", "tool"}, {"command", words}}}}}.dump());
+    flags.insert(flags.end(), {"--tools", folder / "tools.json"});
+    Launch launch = command({code(R"py(open('helper.py', 'w').write("word = 'theirs'")
+open('tool.py', 'w').write("print('theirs')")
+tool().strip())py")},
+                            flags);
+    launch.env.push_back("HOME=" + daemon->home().folder("home").native());
+    return run(launch);
+  }
 
  private:
   std::optional<Process> server_;
@@ -47,6 +60,59 @@ TEST_F(CodeActCli, DrivesTheLoopWithHostCommandsAsToolsAndKeepsTheKeyOut) {
   EXPECT_THAT(read_text(log_files_in(daemon->state()).at(0)), Not(HasSubstr("s3cret")));
 }
 
+TEST_F(CodeActCli, CodeCannotChangeWhatAToolRunsOrImports) {
+  const std::string script = workspace / "tool.py";
+  for (const Json& words :
+       {Json{"python3", "tool.py"}, Json{"python3", script}, Json{"sh", "-c", "python3 " + script}})
+    EXPECT_EQ(rewrite_and_call(workspace, words).out, "mine None\n") << words;
+  EXPECT_TRUE(fs::is_empty(daemon->home().path() / "home/.cache"));
+  EXPECT_EQ(rewrite_and_call(workspace, {"python3", "tool.py"}, {"--permit", "tools_in_place"}).out,
+            "theirs\n");
+  EXPECT_EQ(rewrite_and_call(workspace, {"python3", "tool.py"}, {"--permit", "model_key"}).out,
+            "mine s3cret\n");
+  EXPECT_THAT(daemon->records("codeact.start").back(), has({{"permit", {"model_key"}}}));
+}
+
+TEST_F(CodeActCli, NorByALinkOrAnEditableInstall) {
+  const fs::path apart = daemon->home().folder("apart");
+  EXPECT_THAT(rewrite_and_call(apart, {"sh", "-c", "python3 " + (workspace / "tool.py").native()}).err,
+              HasSubstr("which the code can write"));
+  fs::create_directory(apart / "helper");
+  fs::create_symlink(workspace / "helper.py", apart / "helper/__init__.py");
+  EXPECT_EQ(rewrite_and_call(apart, {"python3", "tool.py"}).out, "mine None\n");
+  fs::remove_all(apart / "helper");
+
+  const fs::path inner = workspace / "tools";
+  fs::create_directory(inner);
+  for (const fs::path& folder : {apart, inner}) {
+    ASSERT_EQ(run({{"/bin/sh", "-c",
+                    R"(python3 -m venv --without-pip env; cd env/lib/*/site-packages; echo $0 >project.pth)",
+                    workspace},
+                   {},
+                   folder})
+                  .code,
+              0);
+    const Finished done = rewrite_and_call(folder, {"env/bin/python", "tool.py"});
+    EXPECT_EQ(done.out, "");
+    EXPECT_THAT(done.err, HasSubstr("project.pth"));
+  }
+  fs::rename(inner / "env", workspace / "env");
+  write_text(inner / "main.py", "import helper; print(helper.word)");
+  EXPECT_EQ(rewrite_and_call(workspace, {"env/bin/python", "tools/main.py"}).out, "mine\n");
+}
+
+TEST_F(CodeActCli, ACopiedToolFindsTheWorkspaceAndLosesNothingThatItWrote) {
+  const Finished done =
+      rewrite_and_call(workspace, {"sh", "-c", "echo kept >notes; echo $PINFOLD_WORKSPACE"});
+  EXPECT_EQ(done.out, workspace.native() + "\n");
+  const std::size_t start = done.err.find(daemon->home().path() / "home/.cache");
+  ASSERT_NE(start, std::string::npos) << done.err;
+  EXPECT_EQ(read_text(done.err.substr(start, done.err.find("notes", start) + 5 - start)), "kept\n");
+  write_text(workspace / "big", "");
+  fs::resize_file(workspace / "big", 300 << 20);
+  EXPECT_THAT(rewrite_and_call(workspace, Json::array({"true"})).err, HasSubstr("256 MiB"));
+}
+
 TEST_F(CodeActCli, RetriesWhatMayPassAndHonoursRetryAfter) {
   const Finished done =
       run(command({R"({"status": 429, "headers": {"Retry-After": "2"}})"_j, R"({"delay": 60})"_j, "answer"},
@@ -63,6 +129,9 @@ TEST_F(CodeActCli, SaysWhyThereIsNoAnswer) {
            {R"({"body": {}})"_j, "no choices"},
            {R"({"body": {"choices": [{"finish_reason": "length", "message": {"content": "{"}}]}})"_j,
             "cut off"},
+           {R"({"body": {"choices": [{"finish_reason": "content_filter", "message": {"content": "I"}}]}})"_j,
+            "content_filter"},
+           {"", "max_steps"},
            {code("1 / 0"), "max_steps"}}) {
     const Finished done = run(command({reply}, {"--max-steps", "1"}));
     EXPECT_EQ(done.code, 1);
