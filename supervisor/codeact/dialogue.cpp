@@ -92,8 +92,11 @@ std::optional<Action> action_of(const std::string& text) {
 /// Whether a model meant this for an object of the protocol, although it is none.
 bool breaks_off(const Candidate& object) {
   static const re2::RE2 kTyped(
-      R"re(^\{\s*(?:"(?:language|code|output)"\s*:\s*"(?:[^"\\]|\\.)*"\s*,\s*)*["']type["']\s*:\s*["'](?:code|final)["'])re");
-  if (re2::RE2::PartialMatch(object.text, kTyped)) return true;
+      R"re(^\{\s*(?:"\w+"\s*:\s*(?:"(?:[^"\\]|\\.)*"|[\w.]+)\s*,\s*)*["']type["']\s*:\s*["'](?:code|final)["'])re");
+  static const re2::RE2 kUntyped(
+      R"re(^\{\s*"(?:type|language)"\s*:\s*"(?i:python|javascript|py|js)"\s*,\s*"code"\s*:)re");
+  if (re2::RE2::PartialMatch(object.text, kTyped) || re2::RE2::PartialMatch(object.text, kUntyped))
+    return true;
   std::string start = object.text.substr(0, 64);
   std::erase_if(
       start, [](char letter) { return letter == ' ' || letter == '\t' || letter == '\r' || letter == '\n'; });
@@ -118,26 +121,47 @@ class ReplyReader {
     std::string_view said = reply_.substr(start_);
     const std::string_view trimmed = said.substr(std::min(said.find_first_not_of(" \t\r\n"), said.size()));
     if (start_ > 0) said = trimmed;
-    if (trimmed.starts_with("<think>")) return broken("it ended before its thoughts did");
+    static const re2::RE2 kEndsAsItOpens(R"re((?:^\{|```(?i:json)\s*\{?|(?:```|\n)\s*\n\{|:\s*\{)\s*$)re");
     if (first_) return std::move(*first_);
-    if (broke_off_ || trimmed == "{") return broken("its JSON object is cut off or malformed");
+    if (thinking_) return broken("it ended before its thoughts did");
+    if (broke_off_ ||
+        re2::RE2::PartialMatch(re2::StringPiece(trimmed.data(), trimmed.size()), kEndsAsItOpens))
+      return broken("its JSON object is cut off or malformed");
     return trimmed.empty() ? broken("it was empty") : Action{.text = std::string(said)};
   }
 
  private:
-  /// Returns how much of `rest` it has dealt with.
-  std::size_t step(std::string_view rest) {
-    constexpr std::string_view kThoughtsEnd = "</think>";
-    if (rest.starts_with(kThoughtsEnd)) {
-      start_ = reply_.size() - rest.size() + kThoughtsEnd.size();
+  /// Whether the tag between these is only spoken of: it is in quotes, or in the middle of a sentence.
+  static bool is_mentioned(std::string_view before, std::string_view after) {
+    if (before.size() < 2 || after.size() < 2) return false;
+    if (std::string_view("`'\"").find(after[0]) != std::string_view::npos) return before.back() == after[0];
+    const auto is_small = [](char letter) { return letter >= 'a' && letter <= 'z'; };
+    return before.back() == ' ' && is_small(before[before.size() - 2]) && after[0] == ' ' &&
+           is_small(after[1]);
+  }
+
+  void read_tag(std::string_view rest) {
+    const std::string_view before = reply_.substr(0, reply_.size() - rest.size());
+    for (const std::string_view tag : {"<think>", "<thinking>"}) {
+      if (!rest.starts_with(tag)) continue;
+      const std::size_t last = before.find_last_not_of(" \t\r");
+      thinking_ = thinking_ || last == std::string_view::npos || before[last] == '\n';
+    }
+    for (const std::string_view tag : {"</think>", "</thinking>"}) {
+      if (!rest.starts_with(tag) || (!thinking_ && is_mentioned(before, rest.substr(tag.size())))) continue;
+      start_ = before.size() + tag.size();
       first_.reset();
       broke_off_ = false;
+      thinking_ = false;
     }
+  }
+
+  /// Returns how much of `rest` it has dealt with.
+  std::size_t step(std::string_view rest) {
+    if (rest[0] == '<') return read_tag(rest), 1;
     const std::size_t next = rest.find_first_not_of(" \t\r\n", 1);
     // Each stray brace can cost a reading to the end.
-    if (rest[0] != '{' || budget_ == 0 || next == std::string_view::npos ||
-        (rest[next] != '"' && rest[next] != '\''))
-      return 1;
+    if (budget_ == 0 || next == std::string_view::npos || (rest[next] != '"' && rest[next] != '\'')) return 1;
     const Candidate object = balanced_start(rest);
     budget_ -= std::min(budget_, object.length);
     std::optional<Action> action = action_of(object.text);
@@ -145,7 +169,7 @@ class ReplyReader {
       broke_off_ = broke_off_ || breaks_off(object);
       return 1;
     }
-    if (!first_) first_ = std::move(action);
+    if (!first_ && !thinking_) first_ = std::move(action);
     return object.length;
   }
 
@@ -155,6 +179,7 @@ class ReplyReader {
   std::size_t start_ = 0;
   std::optional<Action> first_;
   bool broke_off_ = false;
+  bool thinking_ = false;
 };
 
 }  // namespace

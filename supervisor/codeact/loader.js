@@ -252,6 +252,9 @@
 
   async function run(message) {
     const count = ++run.count;
+    if (count === 1 && preloaded.some(([file, version]) => versionOf(file) !== version)) {
+      for (const [file] of preloaded) delete Module._cache[file];
+    }
     const own = (job = message);
     job.file = `${process.cwd()}/${count === 1 ? "[code]" : `[code ${count}]`}`;
     job.code = job.code.replace(/^\uFEFF/, "").replace(/^#!/, "//");
@@ -309,4 +312,7 @@
       // The code gets the error if it asks for this module.
     }
   }
+  // If a module is upgraded while this waits, they are all loaded again.
+  const versionOf = (file) => require("fs").statSync(file, { throwIfNoEntry: false })?.ctimeMs;
+  const preloaded = Object.keys(Module._cache).map((file) => [file, versionOf(file)]);
 });

@@ -9,14 +9,15 @@
 
 #include <cmath>
 #include <deque>
+#include <map>
 #include <set>
+#include <span>
+#include <unordered_map>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #define VALIJSON_USE_EXCEPTIONS 1
-#include <map>
-#include <unordered_map>
 #include <valijson/adapters/nlohmann_json_adapter.hpp>
 #include <valijson/schema.hpp>
 #include <valijson/schema_parser.hpp>
@@ -29,15 +30,15 @@ namespace pinfold::supervisor {
 namespace {
 
 using valijson::adapters::Adapter;
+using valijson::adapters::NlohmannJsonAdapter;
 
 constexpr const char* kOwnKeyword = "pinfold";
 constexpr auto kUnsupported = detail::list("patternProperties", "unevaluatedItems", "unevaluatedProperties",
                                            "minContains", "maxContains", "$dynamicRef", "$recursiveRef");
 /// They assert nothing, and Valijson would act on them.
 constexpr auto kAnnotations = detail::list("id", "$id", "title", "description", "format", kOwnKeyword);
-constexpr auto kHoldOneOrAList =
-    detail::list("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "items", "additionalItems",
-                 "contains", "additionalProperties", "propertyNames");
+constexpr auto kHoldOneOrAList = detail::list("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "items",
+                                              "additionalItems", "additionalProperties", "propertyNames");
 constexpr auto kHoldByName = detail::list("properties", "$defs", "definitions", "dependencies");
 
 template <class T>
@@ -51,14 +52,19 @@ class Meter {
  public:
   /// For a schema, or a value, with that much text.
   void start(std::size_t bytes = 0) {
-    left_ = 300'000 + (4 * bytes);
+    left_ = 300'000 + (8 * bytes);
     stack_ = depth();
+    place.clear();
   }
   void spend(std::size_t steps) {
     if (steps > left_ || stack_ - depth() > (1 << 20))
       throw std::runtime_error("checking it takes too many steps, or goes round in a circle");
     left_ -= steps;
   }
+  [[nodiscard]] std::size_t left() const { return left_; }
+
+  /// Where the value lies that is being checked against a reference. Valijson counts from there.
+  std::string place;
 
  private:
   static std::intptr_t depth() { return reinterpret_cast<std::intptr_t>(__builtin_frame_address(0)); }
@@ -96,37 +102,54 @@ class Target {
  public:
   bool validate(const Adapter& value, const std::vector<std::string>& context,
                 valijson::ValidationResults* results, Meter& meter) {
-    std::string key;
-    append_canonical(key, value);
-    meter.spend(1 + (key.size() / 8));
-    const auto& typed = dynamic_cast<const valijson::adapters::NlohmannJsonAdapter&>(value);
-    auto known = verdicts_.find(key);
-    if (known == verdicts_.end()) {
-      const bool fits = valijson::Validator().validate(schema, typed, nullptr);
-      known = verdicts_.emplace(std::move(key), Verdict{fits}).first;
-    }
-    if (known->second.fits || results == nullptr || std::exchange(known->second.explained, true))
-      return known->second.fits;
-    valijson::ValidationResults inner;
-    valijson::Validator().validate(schema, typed, &inner);
-    for (const auto& error : inner) {
-      std::vector<std::string> place = context;
-      place.insert(place.end(), error.context.begin() + 1, error.context.end());
-      results->pushError(place, error.description);
-    }
-    return false;
+    const auto* typed = dynamic_cast<const NlohmannJsonAdapter*>(&value);
+    // A property's name has no place of its own.
+    if (typed == nullptr)
+      return valijson::Validator().validate(schema, NlohmannJsonAdapter(Json(value.asString())), nullptr);
+    const std::size_t outer = meter.place.size();
+    for (const std::string& step : std::span(context).subspan(1))
+      meter.place.append(std::to_string(step.size())).append(step);
+    meter.spend(1 + (meter.place.size() / 64));
+    const bool fits = verdict_on(*typed, meter);
+    if (!fits && results != nullptr && explained_.insert(meter.place).second)
+      explain(*typed, context, *results);
+    meter.place.resize(outer);
+    return fits;
   }
 
-  void forget_verdicts() { verdicts_ = {}; }
+  void forget_verdicts() {
+    verdicts_ = {};
+    explained_ = {};
+  }
 
   valijson::Schema schema;
 
  private:
-  struct Verdict {
-    bool fits = false;
-    bool explained = false;
-  };
-  std::unordered_map<std::string, Verdict> verdicts_;
+  /// A check of fewer steps is done again, to save the memory.
+  static constexpr std::size_t kStepsWorthKeeping = 32;
+
+  bool verdict_on(const NlohmannJsonAdapter& value, Meter& meter) {
+    if (const auto known = verdicts_.find(meter.place); known != verdicts_.end()) return known->second;
+    const std::size_t before = meter.left();
+    const bool fits = valijson::Validator().validate(schema, value, nullptr);
+    if (before - meter.left() >= kStepsWorthKeeping) verdicts_.emplace(meter.place, fits);
+    return fits;
+  }
+
+  void explain(const NlohmannJsonAdapter& value, const std::vector<std::string>& context,
+               valijson::ValidationResults& results) const {
+    valijson::ValidationResults inner;
+    valijson::Validator().validate(schema, value, &inner);
+    for (const auto& error : inner) {
+      std::vector<std::string> place = context;
+      place.insert(place.end(), error.context.begin() + 1, error.context.end());
+      results.pushError(place, error.description);
+    }
+  }
+
+  // By the value's place.
+  std::unordered_map<std::string, bool> verdicts_;
+  std::set<std::string> explained_;
 };
 
 /// By their references.
@@ -189,8 +212,7 @@ class OwnKeywords {
   void add_choice(const Json& values) {
     auto& allowed =
         choices_.emplace_back(std::set<std::string>(), values.dump(-1, ' ', true).substr(0, 250)).first;
-    for (const Json& value : values)
-      allowed.insert(canonical(valijson::adapters::NlohmannJsonAdapter(value)));
+    for (const Json& value : values) allowed.insert(canonical(NlohmannJsonAdapter(value)));
   }
 
   [[nodiscard]] std::string fault_in_text(const std::string& text) const {
@@ -264,6 +286,11 @@ class Rewriter {
       if (part.contains("items")) part["additionalItems"] = take(part, "items", Json());
       part["items"] = take(part, "prefixItems", Json());
     }
+    // Under "contains", Valijson would not say which item it is at.
+    if (part.contains("contains")) {
+      const Json none{{"type", "array"}, {"items", {{"not", take(part, "contains", Json())}}}};
+      part["allOf"].push_back({{"not", none}});
+    }
     for (const char* key : {"dependentRequired", "dependentSchemas"}) {
       if (part.contains(key)) part["dependencies"].update(take(part, key, Json()));
     }
@@ -317,11 +344,10 @@ Schema::Schema(Json schema) : compiled_(std::make_shared<Compiled>()) {
   }
   valijson::SchemaParser parser;
   parser.addConstraintBuilder(kOwnKeyword, new OwnBuilder(compiled_->own));  // The parser deletes it.
-  parser.populateSchema(valijson::adapters::NlohmannJsonAdapter(schema), compiled_->schema);
+  parser.populateSchema(NlohmannJsonAdapter(schema), compiled_->schema);
   for (auto& [reference, target] : compiled_->targets)
-    parser.populateSchema(
-        valijson::adapters::NlohmannJsonAdapter(schema.at(Json::json_pointer(reference.substr(1)))),
-        target.schema);
+    parser.populateSchema(NlohmannJsonAdapter(schema.at(Json::json_pointer(reference.substr(1)))),
+                          target.schema);
 }
 
 std::optional<std::string> Schema::fault_in(const Json& value) const {
@@ -331,12 +357,15 @@ std::optional<std::string> Schema::fault_in(const Json& value) const {
   });
   const auto check = [&](valijson::ValidationResults* results) {
     compiled_->meter.start(bytes);
-    return valijson::Validator().validate(compiled_->schema, valijson::adapters::NlohmannJsonAdapter(value),
-                                          results);
+    return valijson::Validator().validate(compiled_->schema, NlohmannJsonAdapter(value), results);
   };
   valijson::ValidationResults results;
   if (check(nullptr)) return std::nullopt;
-  check(&results);
+  try {
+    check(&results);
+  } catch (const std::runtime_error&) {
+    results.pushError({""}, "There is more, which takes too long to list.");
+  }
   std::vector<std::string> faults;
   for (const auto& error : results) {
     // Those others only say that a part, already named, has failed.
@@ -346,7 +375,8 @@ std::optional<std::string> Schema::fault_in(const Json& value) const {
     if (faults.size() < 5)
       faults.push_back(fmt::format("{:.200}{}{:.300}", place, place.empty() ? "" : ": ", error.description));
   }
-  return fmt::format("{}", fmt::join(faults, " "));
+  // Valijson says nothing of "propertyNames".
+  return faults.empty() ? "A property's name is not allowed." : fmt::format("{}", fmt::join(faults, " "));
 }
 
 }  // namespace pinfold::supervisor

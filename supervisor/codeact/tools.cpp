@@ -1,5 +1,7 @@
 #include "supervisor/codeact/tools.hpp"
 
+#include <cmath>
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -19,6 +21,20 @@ constexpr std::size_t kMaxCallsAtOnce = 64;
 /// Longer arguments are recorded by their hash alone. A cut could leave half a secret that no pattern
 /// matches.
 constexpr std::size_t kRecordedArgumentBytes = 16 << 10;
+
+/// Returns whether there was any.
+bool make_whole_numbers_integers(Json& value) {
+  constexpr double kLargestExact = 0x1p53;
+  bool any = false;
+  if (value.is_structured()) {
+    for (Json& part : value) any = make_whole_numbers_integers(part) || any;
+  } else if (value.is_number_float()) {
+    const double number = value.get<double>();
+    any = std::abs(number) <= kLargestExact && std::trunc(number) == number;
+    if (any) value = static_cast<std::int64_t>(number);
+  }
+  return any;
+}
 
 }  // namespace
 
@@ -107,7 +123,7 @@ const policy::Profile* ToolCalls::check_allowed(const Call& call) const {
   return permission == policy::Permission::kConfirm ? &profile : nullptr;
 }
 
-void ToolCalls::check_arguments(const Call& call, const ParsedLine& message) const {
+void ToolCalls::check_arguments(Call& call, const ParsedLine& message) const {
   if (message.error)
     throw Error(message.error->code(),
                 fmt::format("its arguments cannot be sent: {}", message.error->what()));
@@ -117,7 +133,10 @@ void ToolCalls::check_arguments(const Call& call, const ParsedLine& message) con
   if (!call.arguments.is_object()) throw Error(ErrorCode::kInvalidRequest, "its arguments must be an object");
   std::optional<std::string> fault;
   try {
-    fault = step_.tools->at(call.name).fault_in(call.arguments);
+    const Schema& schema = step_.tools->at(call.name);
+    fault = schema.fault_in(call.arguments);
+    // To JSON Schema 2.0 is an integer. A tool that asks for one then gets one.
+    if (fault && make_whole_numbers_integers(call.arguments)) fault = schema.fault_in(call.arguments);
   } catch (const std::runtime_error& error) {
     throw Error(ErrorCode::kTooLarge,
                 fmt::format("its arguments could not be checked against its schema: {}", error.what()));

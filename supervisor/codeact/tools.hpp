@@ -62,7 +62,7 @@ class ToolCalls {
 
   /// By today's policy. Returns the profile if that wants the call confirmed.
   [[nodiscard]] const policy::Profile* check_allowed(const Call& call) const;
-  void check_arguments(const Call& call, const ParsedLine& message) const;
+  void check_arguments(Call& call, const ParsedLine& message) const;
   void confirm(Place call, const policy::Profile& profile);
   void end_confirmation(Call& call);
   void send(Place call);

@@ -70,6 +70,16 @@ TEST_F(Loop, WithoutReactTheResultElseTheOutputIsTheAnswer) {
   EXPECT_EQ(loop({"Just {words}."})["output"], "Just {words}.");
 }
 
+TEST_F(Loop, ABrokenReplyAndCodeThatYieldsNothingGoBackForRepair) {
+  for (const std::string& reply : {std::string(R"({"type": "code", "code": "print()"), std::string(),
+                                   code("x = 1"), code("open('drafted', 'w')") + "</think>"}) {
+    EXPECT_THAT(loop({reply, code("42")}), has({{"output", "42"}, {"steps", 2}})) << reply;
+    EXPECT_THAT(feedback(), ::testing::ContainsRegex("^(REPLY|CODE)_ERROR: "));
+    EXPECT_THAT(loop({reply}, {{"max_steps", 1}}), has({{"status", "max_steps"}, {"output", nullptr}}));
+  }
+  EXPECT_FALSE(fs::exists(workspace / "drafted"));
+}
+
 TEST_F(Loop, ThePromptHasTheProtocolAndTheToolsUnlessItIsReplaced) {
   loop({"a"}, {{"instructions", "Be brief."}});
   EXPECT_THAT(

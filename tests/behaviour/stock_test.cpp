@@ -182,6 +182,21 @@ TEST_P(Stock, APreloadedModuleGivesWayToTheWorkspacesAndNothingThereRunsAhead) {
   EXPECT_EQ(read_text(workspace / "runs"), "xxxxxxxxx");
 }
 
+TEST_P(Stock, APreloadedNodeModuleThatWasUpgradedIsLoadedAgain) {
+  (void)daemon->home().folder("node", daemon->uid());
+  // Node finds global modules near its own file.
+  on_host(R"(mkdir -p node/bin node/lib/node; cp $(command -v node) node/bin
+ln -s node node/lib/nodejs; echo 'module.exports = 1' >node/lib/node/version.js)");
+  daemon->reload(text_with(R"(read_only_paths = "%home%/node"
+interpreters.javascript = "%home%/node/bin/node"
+preload.javascript = "version")"));
+  const Json code{{"code", "return require('version')"}, {"language", "js"}, {"workspace", nullptr}};
+  prime(code, "interpreter");
+  ::usleep(500'000);
+  on_host("echo 'module.exports = 2' >node/lib/node/version.js");
+  EXPECT_EQ(exec(code)["result"], 2);
+}
+
 using SharedStock = Stock;
 ON_HOSTS(SharedStock, Host{"namespace"});
 

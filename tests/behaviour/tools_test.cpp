@@ -22,6 +22,19 @@ TEST_P(Tools, TakeArgumentsInEveryFormAndAnyName) {
   EXPECT_EQ(value_of(exec({{"code", "return len(echo(a='x' * 900000)['a'])"}, {"tools", tools}})), 900000);
 }
 
+TEST_P(Tools, AHugeIntegerArrivesExactlyAndAWholeNumberIsAnInteger) {
+  tools = R"([{"name": "echo", "input_schema": {"properties": {"n": {"type": "integer"}}}}])"_j;
+  EXPECT_EQ(value_of(py("return repr(echo(n=2.0)['n'])")), "2");
+  wire->serve = [this](const Json&) {
+    wire->send(R"({"jsonrpc":"2.0","id":)" + wire->last_question.dump() +
+               R"(,"result":{"a":[18446744073709551617,0.5]}})"
+               "\n");
+    return Json();
+  };
+  EXPECT_EQ(value_of(py("return repr(echo()['a'])")), "[18446744073709551617, 0.5]");
+  EXPECT_EQ(value_of(js("return String((await echo({})).a)")), "18446744073709551617,0.5");
+}
+
 TEST_P(Tools, CallsAtOnceGetTheirOwnRepliesInAnyOrder) {
   std::vector<std::pair<Json, Json>> held;
   wire->serve = [&](const Json& call) {
