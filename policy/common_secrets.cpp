@@ -22,12 +22,17 @@ struct SecretForm {
 std::vector<SecretForm> secret_forms() {
   // How a secret's name ends. "max_tokens" and "--password-file" end otherwise, and so stay readable.
   const std::string name =
-      R"((?:(?i:password|passwd|passphrase|secret|token|credentials|[_-](?:pass|pwd|auth))"
-      R"(|(?:api|access|account|secret|private|auth|license|encryption)[_-]?key)|[A-Z]_KEY))";
+      R"((?:(?i:password|passwd|passphrase|secret|token|credentials|[_"'-](?:pass|pwd|auth))"
+      R"(|(?:api|access|account|secret|private|auth|license|encryption)[_-]?key)|[A-Z]_KEY|\bPASS))"
+      R"((?i:_?\d+|_(?:base|prod|production|dev|test|staging|value|old|new))?)";
   const std::string name_hints = "pass secret token credentials pwd auth key";
-  // A variable or a command in a value's place is no secret, and a reviewer needs to see it.
+  // A variable or a command in a value's place is no secret, and a reviewer needs to see it. The quote may be
+  // one that closes, so a value with a space in it ends where another command or a call could begin.
   const std::string quoted =
-      R"re(\\?"([^\s"\\$`;|&)](?:[^"\\$`\n]|\\[^\n]|\$+[^("$`\n])*)|'([^\s';|&)][^'\n]*))re";
+      R"re(\\?"([^\s"\\$`;|&),](?:[^\s"\\$`]|\\\S|\$+[^\s("$`])*)"|'([^\s';|&),][^\s']*)')re"
+      R"re(|\\?"([^\s"\\$`;|&),][^"\\$`\n;|&()]*)|'([^\s';|&),][^'\n;|&()]*))re";
+  // The rest of one command, which may go on after a backslash.
+  const std::string arguments = R"re((?:[^\n|;&]|\\\r?\n)*?\s)re";
   const std::string bare_letter = R"re([^\s"'`&;|<>()\\])re";
   const std::string bare = R"re(([^\s"'`&;|<>()\\$={\[-])re" + bare_letter + "*)";
   const std::string value = "(?:" + quoted + "|" + bare + ")";
@@ -36,7 +41,7 @@ std::vector<SecretForm> secret_forms() {
   return {
       // Headers.
       {"authorization",
-       R"re((?i)authorization\\?["']?[ \t]*[:=,][ \t]*\\?["']?(?:bearer |basic |token |apikey |negotiate )? *([\w.~+/=:-]{7,}))re"},
+       R"re((?i)authorization\\?["']?[ \t]*[:=,][ \t]*\\?["']?(?:[a-z-]{3,16} +([\w.~+/=:-]{7,})|([\w.~+/=:-]{10,})))re"},
       {"bearer", R"re((?i)\bbearer +([\w.~+/=-]{12,}))re"},
       {"cookie", R"re((?i)(?:\bcookie: *|--cookie[ =]["']?)([^\s"'`;$]+(?:; ?[^\s"'`;$=]+=[^\s"'`;$]*)*))re"},
       // URLs: a password, a token in the user's place, and a signature.
@@ -46,20 +51,26 @@ std::vector<SecretForm> secret_forms() {
       {name_hints, name + R"re(\\?["']?\]?[ \t]*[:=][ \t]*(?:)re" + escaped + "|" + quoted + ")"},
       {name_hints, name + "(?:=" + bare + R"re(|: *([\w.~+/=@!#%^*-]{7,})| += *([\w+/=-]{16,})))re"},
       {name_hints, R"re((?:^|\s)-[\w-]*)re" + name + R"re([ \t]+)re" + value},
+      {"_key", R"re(_key\\?["']?[ \t]*[:=][ \t]*\\?["']?([A-Za-z]*\d[\w+/=-]{19,}|[A-Za-z0-9+/=-]{24,}))re"},
       {"aws_ _authtoken",
        R"re((?i)(?:aws_secret_access_key|aws_session_token|_authtoken) +([\w.~+/=-]{12,}))re"},
       // Short flags, which mean a password only to some programs.
       {"curl",
-       R"re(\bcurl\b[^\n|;&]*?\s(?:-[a-zA-Z]*u|--user|--proxy-user)[ =]?["']?[^\s:"']*:([^\s"'`$][^\s"'`]*))re"},
-      {"mysql mariadb", R"re(\b(?:mysql|mariadb)[^\n|;&]*?\s-p)re" + value},
-      {"sshpass login", R"re(\b(?:sshpass|login\b[^\n|;&]*?)\s-p ?)re" + value},
-      {"redis-cli", R"re(\bredis-cli\b[^\n|;&]*?\s-a )re" + value},
+       R"re(\bcurl\b)re" + arguments +
+           R"re((?:-[a-zA-Z]*u|--user|--proxy-user)[ =]?["']?(?:[^\s:"']*:([^\s"'`$][^\s"'`]*)|([\w-]{16,}):))re"},
+      {"curl", R"re(\bcurl\b)re" + arguments + R"re(-b ?["']?[\w.-]+=)re" + bare},
+      {"mysql mariadb", R"re(\b(?:mysql|mariadb))re" + arguments + "-p" + value},
+      {"sshpass login", R"re(\b(?:sshpass\s|login\b)re" + arguments + ")-p ?" + value},
+      {"redis-cli", R"re(\bredis-cli\b)re" + arguments + "-a " + value},
+      {"--password-stdin --with-token sudo", R"re(\becho +(?:-n +)?)re" + value + R"re( *\| *(?:sudo -S|)re" +
+                                                 arguments + "--(?:password-stdin|with-token))"},
       // Tokens that say what they are.
       {"ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- sk- k_live_ k_test_ xox hf_ npm_ pypi-a aiza ya29.",
        R"re(\b(?:gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_live_|[sr]k_test_|xox[abeprs]-|pypi-A|AIza|ya29\.)([\w-]{16,})|\b(?:hf|npm)_([A-Za-z0-9]{30,}))re"},
       {"akia asia", R"re(\b(?:AKIA|ASIA)([A-Z0-9]{16})\b)re"},
       {"eyj", R"re(\beyJ([\w-]{8,}\.[\w-]{8,}\.[\w-]*))re"},
-      {"key-----", R"re(BEGIN [A-Z ]*PRIVATE KEY-----([A-Za-z0-9+/=\s\\]+))re"},
+      {"key-----",
+       R"re(BEGIN [A-Z ]*PRIVATE KEY-----((?:(?:\s|\\[nr])*[A-Za-z0-9+/=]{16,})*)(?:(?:\s|\\[nr])*([A-Za-z0-9+/=]+)(?:\s|\\[nr])*-----END)?)re"},
   };
 }
 

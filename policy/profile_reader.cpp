@@ -67,7 +67,12 @@ std::string pattern_of(const Node& node) {
 Texts prefix_of(const Node& node) {
   Texts prefix;
   if (node.is_array()) {
-    for (const Node& word : *node.as_array()) prefix.push_back(as_typed(text_of(word)));
+    for (const Node& word : *node.as_array()) {
+      // A space that was typed is meant. One that came with pasting is not.
+      const std::string typed = as_typed(text_of(word));
+      const bool pasted = std::ranges::count(typed, ' ') > std::ranges::count(text_of(word), ' ');
+      std::ranges::copy(pasted ? base::split(typed, ' ') : Texts{typed}, std::back_inserter(prefix));
+    }
   } else if (const auto commands = commands_in(as_typed(text_of(node))); commands.size() == 1) {
     for (const Word& word : commands[0]) {
       if (!word)

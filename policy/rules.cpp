@@ -121,15 +121,17 @@ class Matcher {
 
 }  // namespace
 
+bool is_like_sh(const std::string& shell) {
+  return shell == kAutoShell || std::ranges::count(kShells, program_name(shell)) > 0;
+}
+
 std::optional<Match> strictest_match(const std::vector<Rule>& rules, const ExecRequest& request) {
   if (rules.empty()) return std::nullopt;
   std::size_t bytes = request.command ? request.command->size() : 0;
   for (const std::string& word : request.argv) bytes += word.size() + 1;
   Matcher matcher(rules, bytes);
   if (request.command) {
-    const std::string shell = request.shell.value_or(kDefaultShell);
-    const bool readable = shell == kAutoShell || std::ranges::count(kShells, program_name(shell)) > 0;
-    if (readable) {
+    if (is_like_sh(request.shell.value_or(kDefaultShell))) {
       matcher.in_text(*request.command, 0);
     } else {
       matcher.in_command({std::nullopt}, 0);  // Text in another language could run anything.

@@ -15,6 +15,9 @@ struct Match {
   bool certain = false;
 };
 
+/// Whether that `shell` reads its text and its options as /bin/sh does.
+bool is_like_sh(const std::string& shell);
+
 /// The strictest rule that the request's program matches, or could.
 std::optional<Match> strictest_match(const std::vector<Rule>& rules, const ExecRequest& request);
 

@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "base/files.hpp"
+#include "policy/rules.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -20,8 +21,8 @@ init::Program program_of(const policy::Plan& plan, const SpawnOptions& options, 
   init::Program program{.argv = request.argv, .file_bytes = plan.limits.file_bytes};
   if (request.command) {
     program.argv = {request.shell.value(), "-c", script_on_fd ? ". /dev/fd/3" : *request.command};
-    // Only where the text could pass for an option, as not every shell takes this.
-    if (program.argv[2].find_first_of("-+") == 0) program.argv.insert(program.argv.begin() + 2, "--");
+    if (policy::is_like_sh(*request.shell) && program.argv[2].find_first_of("-+") == 0)
+      program.argv.insert(program.argv.begin() + 2, "--");
   }
   if (request.shell == policy::kAutoShell) {
     program.argv[0] = policy::kDefaultShell;
@@ -44,7 +45,8 @@ std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, const Sp
                 .native = native,
                 .temporary_workspace = native && !request.workspace && !options.lasting},
       .has_stdin = !request.tty && (request.stdin_data || request.stdin_open),
-      .has_script = request.code || (request.command && request.command->size() > kLongestInlineScript),
+      .has_script = request.code || (request.command && request.command->size() > kLongestInlineScript &&
+                                     policy::is_like_sh(*request.shell)),
       .has_channel = request.code.has_value(),
       .deadline = options.deadline};
   Pipes ours;

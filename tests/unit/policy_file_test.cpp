@@ -132,6 +132,32 @@ TEST(PolicyFile, TheExamplesLoadTheSameHoweverTheyAreSaved) {
   }
 }
 
+TEST(PolicyFile, ARuleThatWasPastedIsReadAsIfTyped) {
+  for (const char* prefix : {"\"git\u00A0push\"", "\"\u200Bgit\u202F push\"", "[\"git\", \"push\u00A0\"]"}) {
+    const policy::Profile profile =
+        profile_of(fmt::format("rules = [{{ prefix = {}, action = \"deny\" }}]", prefix));
+    EXPECT_THAT(profile.rules.at(0).prefix, ElementsAre("git", "push")) << prefix;
+  }
+  EXPECT_THAT(problems_in(with_keys("rules = [{ prefix = \"rm \u2013rf\", action = \"deny\" }]")),
+              ElementsAre(HasSubstr("error 3")));
+}
+
+TEST(PolicyFile, NoShippedProfileGivesUpIsolationUnasked) {
+  for (const char* name : {"examples/policies/laptop", "examples/policies/shared-host",
+                           "examples/policies/grader", "packaging/debian/policy"}) {
+    const policy::Policy shipped =
+        parse_on_paper(read_text(fmt::format(PINFOLD_SOURCE_DIR "/{}.toml", name))).policy.value();
+    for (const policy::Profile& profile : shipped.profiles) {
+      const bool asks = profile.execute == policy::Permission::kConfirm;
+      const bool native = std::ranges::count(profile.backends, Backend::kNative) > 0;
+      EXPECT_TRUE(!native || asks || profile.confirm_native) << name << profile.name;
+      EXPECT_TRUE(profile.network.ceiling != Network::kHost || asks) << name << profile.name;
+      EXPECT_TRUE(native || profile.hidden_paths == shipped.profiles.at(0).hidden_paths)
+          << name << profile.name;
+    }
+  }
+}
+
 TEST(Redactor, ReplacesMatchesOrOnlyTheirGroups) {
   const policy::Redactor redactor({R"(--password (\S+))", "sk-[a-z]+", "ab+c"});
   EXPECT_EQ(redactor.redact("x --password hunter2 sk-one sk-two y"),
