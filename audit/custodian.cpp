@@ -114,6 +114,7 @@ void Custodian::start_next_file(const Lock& held) {
 std::optional<std::string> Custodian::missing_from(int state_folder) const {
   if (!base::leads_to(state_folder, kFolder, folder_.get())) return kFolder;
   if (!base::exists_at(state_folder, kSecretKeyFile)) return kSecretKeyFile;
+  if (!base::exists_at(folder_.get(), kPublicKeyFile)) return std::string(kFolder) + "/" + kPublicKeyFile;
   if (!base::leads_to(folder_.get(), kLockFile, writer_.lock_file()))
     return std::string(kFolder) + "/" + kLockFile;
   if (!base::leads_to(writers_.get(), daemon_, marker_.get()))

@@ -63,7 +63,8 @@ void Writer::append(const Lock& /*held*/, std::string_view type, std::string_vie
 bool Writer::may_have_moved() const {
   if (!file_.append) return false;
   const struct stat status = base::status_of(file_.append.get());
-  return status.st_ctim.tv_sec != status.st_mtim.tv_sec || status.st_ctim.tv_nsec != status.st_mtim.tv_nsec;
+  return status.st_nlink == 0 || status.st_ctim.tv_sec != status.st_mtim.tv_sec ||
+         status.st_ctim.tv_nsec != status.st_mtim.tv_nsec;
 }
 
 void Writer::sync() const { base::check(::fdatasync(file_.append.get()), "sync the log"); }

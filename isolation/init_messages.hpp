@@ -201,11 +201,13 @@ struct Ended {
   bool timed_out = false;
   /// The most that any one of its ended processes held.
   std::uint64_t peak_resident_bytes = 0;
+  /// All that they took, one after the other or at once.
+  std::uint64_t touched_bytes = 0;
   /// In a lasting sandbox: how many of its processes stay.
   std::uint64_t left_running = 0;
   static auto fields(auto& m) {
     return std::tie(m.wait_status, m.stopped, m.clean, m.nanoseconds, m.cpu_microseconds, m.timed_out,
-                    m.peak_resident_bytes, m.left_running);
+                    m.peak_resident_bytes, m.touched_bytes, m.left_running);
   }
 };
 

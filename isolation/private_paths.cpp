@@ -128,6 +128,11 @@ std::vector<std::string> in_homes(const Grant& grant, const Create& request, con
 
 }  // namespace
 
+bool is_credential_store(const std::string& home, const std::string& path) {
+  return std::ranges::any_of(kCredentials,
+                             [&](const char* name) { return base::is_within(path, home + "/" + name); });
+}
+
 std::vector<std::string> credentials_in(const Grant& grant, const Create& request,
                                         const std::string& folder) {
   return in_homes(grant, request, folder, kCredentials);

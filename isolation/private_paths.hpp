@@ -9,6 +9,9 @@
 
 namespace pinfold::launcher {
 
+/// Whether `path` is one of that home's well-known stores of keys and tokens, or lies in one.
+bool is_credential_store(const std::string& home, const std::string& path);
+
 // Each gives host paths below `folder`, which may not exist; and none if the request has the permit.
 
 /// The well-known stores of keys and tokens of each home.

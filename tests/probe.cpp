@@ -42,9 +42,8 @@ long getpid_by_other_abi() {
 #endif
 }
 
-long open_by_openat2() {
-  const open_how how{.flags = O_RDONLY};
-  return ::syscall(SYS_openat2, AT_FDCWD, ".", &how, sizeof how);
+long open_by_openat2(const char* path, const open_how& how) {
+  return ::syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
 }
 
 int plain_file() { return ::open("plain", O_CREAT | O_WRONLY, 0644); }
@@ -97,7 +96,11 @@ int main(int argc, char** argv) {
       {"tmpfile-setuid", []() -> long { return ::open(".", O_TMPFILE | O_WRONLY, 04755); }},
       {"creat-setuid", []() -> long { return ::creat("created", 04755); }},
       {"mknod-setuid", []() -> long { return ::mknod("node", S_IFREG | 04755, 0); }},
-      {"openat2", open_by_openat2},
+      {"openat2", [] { return open_by_openat2(".", {.flags = O_RDONLY}); }},
+      {"openat2-path", [] { return open_by_openat2(".", {.flags = O_PATH | O_DIRECTORY}); }},
+      {"openat2-beneath", [] { return open_by_openat2("..", {.resolve = RESOLVE_BENEATH}); }},
+      {"openat2-create", [] { return open_by_openat2("by-openat2", {.flags = O_CREAT, .mode = 0666}); }},
+      {"openat2-setuid", [] { return open_by_openat2("set-by-openat2", {.flags = O_CREAT, .mode = 04755}); }},
   };
   if (argc != 2 || !probes.contains(argv[1])) return 2;
   return std::puts(probes.at(argv[1])() >= 0 ? "ok" : ::strerrorname_np(errno)) < 0 ? 1 : 0;

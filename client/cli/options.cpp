@@ -6,10 +6,13 @@
 
 #include <filesystem>
 
+#include <fmt/format.h>
+
 #include "base/files.hpp"
 #include "base/hosts.hpp"
 #include "base/locations.hpp"
 #include "base/units.hpp"
+#include "isolation/private_paths.hpp"
 
 namespace pinfold::cli {
 namespace {
@@ -122,11 +125,14 @@ void choose_workspace(std::optional<std::string>& workspace, bool none) {
   if (workspace || none) return;
   workspace = absolute(".");
   for (const std::string& home : likely_homes(*workspace)) {
-    if (!home.starts_with('/') || !base::is_within(real_folder(home), *workspace)) continue;
-    throw Error(ErrorCode::kInvalidRequest,
-                "the current folder, " + *workspace +
-                    ", is a home or holds one, so it is not shared unasked. Change to "
-                    "a project's folder, or pass --workspace DIR or --no-workspace");
+    if (!home.starts_with('/')) continue;
+    const bool has_keys = launcher::is_credential_store(real_folder(home), *workspace);
+    if (!has_keys && !base::is_within(real_folder(home), *workspace)) continue;
+    throw Error(
+        ErrorCode::kInvalidRequest,
+        fmt::format("the current folder, {}, {}, so it is not shared unasked. Change to a project's folder, "
+                    "or pass --workspace DIR or --no-workspace",
+                    *workspace, has_keys ? "holds credentials" : "is a home or holds one"));
   }
 }
 

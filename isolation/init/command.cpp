@@ -176,6 +176,7 @@ void add_childrens_usage(Ended& ended) {
       static_cast<std::uint64_t>(((usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1'000'000) +
                                  usage.ru_utime.tv_usec + usage.ru_stime.tv_usec);
   ended.peak_resident_bytes = static_cast<std::uint64_t>(usage.ru_maxrss) * 1024;
+  ended.touched_bytes = static_cast<std::uint64_t>(usage.ru_minflt * ::getpagesize());
 }
 
 }  // namespace

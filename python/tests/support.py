@@ -178,4 +178,4 @@ def need_image(backend="namespace"):
 
 def need_root():
     if os.geteuid() != 0:
-        pytest.skip("`user` needs a daemon that root started")
+        pytest.skip("needs root")

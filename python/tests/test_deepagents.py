@@ -15,6 +15,10 @@ def test_the_model_is_told_of_a_timeout(box):
     assert PinfoldBackend(box).execute("echo out; echo error >&2", timeout=0).output == "out\nerror\n"
 
 
+def test_commands_are_read_by_bash(box):
+    assert PinfoldBackend(box).execute("false &>/dev/null && echo PASSED").exit_code == 1
+
+
 def test_output_and_downloads_are_bounded(box):
     backend = PinfoldBackend(box, max_output_bytes=4, max_file_bytes=4)
     assert not backend.execute("printf abcd | tee /tmp/fits").truncated

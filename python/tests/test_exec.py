@@ -2,12 +2,14 @@ import hashlib
 import io
 import os
 import pickle
+import shutil
+import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, is_sleeping, need_image, wait_until
+from support import PATIENCE, PROGRAMS, is_sleeping, need_image, need_root, wait_until
 
 import pinfold
 
@@ -92,9 +94,30 @@ def test_exact_bytes_come_back_in_the_result_and_live(client):
     pieces = []
     stream = client.exec("cat", stdin=data, exact_bytes=True, on_output=pieces.append).stdout
     assert b"".join(piece.data for piece in pieces) == data
-    assert data.startswith(stream.data)
+    with pytest.raises(pinfold.TooLargeError, match="head_data"):
+        _ = stream.data
+    assert data.startswith(stream.head_data)
     assert data.endswith(stream.tail_data)
-    assert len(stream.data) + stream.dropped_bytes + len(stream.tail_data) == len(data)
+    assert len(stream.head_data) + stream.dropped_bytes + len(stream.tail_data) == len(data)
+
+
+def test_a_dropped_default_limit_is_a_warning(folder):
+    need_root()
+    shutil.copytree(PROGRAMS, folder / "bin")
+    shutil.copytree(Path(pinfold.__file__).parent, folder / "pinfold")
+    os.chown(folder, 61001, 61001)  # This user has no cgroup.
+    program = "import pinfold; pinfold.run('true'); pinfold.run('true'); pinfold.Sandbox()"
+    env = {"PINFOLD_PROGRAM_DIR": str(folder / "bin"), "PINFOLD_STATE_DIR": str(folder / "state")}
+    done = subprocess.run(
+        ["/usr/bin/python3", "-c", program],
+        cwd=folder,
+        env=env,
+        user=61001,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert done.stderr.count("LimitWarning: the default memory") == 1, done.stderr
 
 
 def test_output_comes_while_the_command_runs(client):

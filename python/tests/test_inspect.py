@@ -79,6 +79,18 @@ async def test_files_as_a_user_are_exact_and_fail_by_errno():
             await environment.write_file("/root", "text", user="root")
 
 
+async def test_a_failed_write_as_a_user_leaves_the_old_content():
+    need_root()
+    need_image()
+    async with pinfold.AsyncSandbox(image=IMAGE, limits={"scratch_bytes": 1 << 20}) as box:
+        environment = PinfoldSandboxEnvironment(box)
+        for content in ("older", "old"):
+            await environment.write_file("/tmp/file", content, user="root")
+        with pytest.raises(OSError, match="No space"):
+            await environment.write_file("/tmp/file", bytes(2 << 20), user="root")
+        assert (await environment.exec(["sh", "-c", "ls -A /tmp; cat /tmp/file"])).stdout == "file\nold"
+
+
 async def test_a_rules_denial_is_a_permission_error(guided_box):
     environment = PinfoldSandboxEnvironment(for_asyncio(guided_box))
     with pytest.raises(PermissionError, match="pull request"):

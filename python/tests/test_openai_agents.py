@@ -30,6 +30,11 @@ async def test_commands_run_in_turn_past_a_failure(box):
     ]
 
 
+async def test_commands_are_read_by_bash(box):
+    [seen] = await what_the_model_sees(box, "false &>/dev/null && echo PASSED")
+    assert (seen["stdout"], seen["outcome"]["exit_code"]) == ("", 1)
+
+
 async def test_a_timeout_ends_the_call(box):
     [seen] = await what_the_model_sees(box, "sleep 600", "touch after", timeout_ms=100)
     assert seen["outcome"] == {"type": "timeout"}

@@ -78,3 +78,23 @@ def test_a_borrowed_handle_is_narrower_and_closes_alone(box):
 def test_a_context_keeps_variables(box):
     assert box.exec(code="count = 41", context="main").context.fresh
     assert box.exec(code="return count + 1", context="main").result == 42
+
+
+def test_a_write_whose_source_fails_leaves_the_old_content(box):
+    class Failing(io.BytesIO):
+        def read(self, size=-1):
+            if self.tell() > 1 << 20:
+                raise OSError("the source broke off")
+            return super().read(size)
+
+    box.write_file("file", "old")
+    with pytest.raises(OSError, match="broke off"):
+        box.write_file("file", Failing(bytes(3 << 20)))
+    assert box.read_file("file") == b"old"
+
+
+def test_a_home_is_shared_without_its_keys(client, folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder))
+    (folder / ".netrc").write_text("key")
+    assert client.exec("cat .netrc", workspace=folder).stdout.text == ""
+    assert client.exec("cat .netrc", workspace=folder, permit=["credentials"]).stdout.text == "key"

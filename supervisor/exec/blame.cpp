@@ -27,8 +27,14 @@ bool was_the_victim(const policy::Plan& plan, const Observed& observed) {
 
 Hit memory_hit(const policy::Plan& plan, const Observed& observed) {
   const Reading& reading = observed.reading;
-  if (reading.oom_kills == 0 || !(observed.alone || was_the_victim(plan, observed))) return Hit::kNone;
   const auto& limit = plan.limits.memory_bytes;
+  if (reading.oom_kills == 0) return Hit::kNone;
+  if (!observed.alone && !was_the_victim(plan, observed)) {
+    // Many small processes, as of a parallel build, can fill a sandbox too.
+    const auto& ended = observed.init.ended;
+    const bool took_much = ended && limit && ended->touched_bytes >= *limit / 2;
+    return took_much && reading.oom_kills > observed.others_kills ? Hit::kPerhaps : Hit::kNone;
+  }
   if (!limit) return Hit::kOuterLimit;
   const bool own = reading.memory_overruns
                        ? *reading.memory_overruns > 0

@@ -10,6 +10,8 @@ enum class Hit : std::uint8_t {
   /// Nothing shows that a process of this command's met such a limit.
   kNone,
   kOwnLimit,
+  /// A process in its sandbox met one, and it may have been this command's.
+  kPerhaps,
   /// A limit on the daemon, or the host's own.
   kOuterLimit,
 };

@@ -137,7 +137,8 @@ void Execution::leave_sandbox(OutputPump::Output& out, OutputPump::Output& err) 
   context_.reset();
   if (observed_.init.ended && observed_.init.ended->left_running > 0) lasting_->note_services();
   lasting_->safeguards()->set_services(lasting_->has_services() || lasting_->contexts().count_alive() > 0);
-  if (memory_hit(plan_, observed_) != Hit::kNone) ++lasting_->explained_kills();
+  const Hit memory = memory_hit(plan_, observed_);
+  if (memory == Hit::kOwnLimit || memory == Hit::kOuterLimit) ++lasting_->explained_kills();
   lasting_->drain(std::move(out.still_open));
   lasting_->drain(std::move(err.still_open));
 }

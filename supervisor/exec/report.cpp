@@ -100,9 +100,14 @@ ExecResult judge(const policy::Plan& plan, const Observed& observed) {
   }
   const Hit memory = memory_hit(plan, observed);
   const Hit pids = pids_hit(plan, observed);
-  set_status(result, observed, memory != Hit::kNone);
+  set_status(result, observed, memory == Hit::kOwnLimit || memory == Hit::kOuterLimit);
   result.error_code = error_code_of(result);
   if (memory == Hit::kOwnLimit) result.limits_hit.emplace_back("memory");
+  if (memory == Hit::kPerhaps)
+    result.notices.emplace_back(
+        "A process in this sandbox was killed for want of memory meanwhile. It may have been this command's, "
+        "or a "
+        "service's or another command's.");
   if (memory == Hit::kOuterLimit)
     result.notices.emplace_back(
         "A process was killed as the host, or an outer limit on the daemon, ran out of memory. The sandbox's "

@@ -35,7 +35,7 @@ struct Chunk {
 
 class Uploads {
  public:
-  /// The sandbox, the path, and the caller's own name for the upload or "".
+  /// Digests of the sandbox, the path, and the caller's own name for the upload, or "" for none.
   using Key = std::tuple<std::string, std::string, std::string>;
 
   /// Call it as each write arrives, before anything else can refuse that: a later chunk must find that one is

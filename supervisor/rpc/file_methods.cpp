@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/base64.hpp"
+#include "base/sha256.hpp"
 #include "policy/validate.hpp"
 #include "supervisor/exec/transfer.hpp"
 #include "supervisor/rpc/exec_json.hpp"
@@ -104,18 +105,31 @@ void file_read(Session& session, Call call) {
 }
 
 void file_write(Session& session, Call call) {
+  // Before anything is checked, so that the chunks after a refused one find it missing.
+  const auto given = [&call](const char* key) {
+    return call.params.is_object() ? call.params.value(key, Json()) : Json();
+  };
+  const auto name_in = [&given](const char* key) { return base::sha256_of(given(key).dump()); };
+  const bool named = !given("upload").is_null();
+  const Uploads::Key key{name_in("sandbox"), name_in("path"), named ? name_in("upload") : ""};
+  if (given("abort") == true) {
+    session.uploads().abandon(key);
+    return session.reply(call.id, {{"file_bytes", 0}});
+  }
+  const Json offset = given("offset");
+  const Chunk chunk = session.uploads().admit(key,
+                                              offset.is_number() && offset >= 0 && offset < 0x1p63
+                                                  ? std::optional(offset.get<std::uint64_t>())
+                                                  : std::nullopt,
+                                              !given("more").is_null() && given("more") != false);
+
   Params params(std::move(call.params), "sandbox path base64 text offset append mode more upload abort");
   const std::string sandbox = params.required_text("sandbox");
   init::WriteFile request{
       .path = path_in(params), .offset = params.count("offset"), .more = params.flag("more")};
-  const auto name = params.text("upload");
-  const Uploads::Key key{sandbox.substr(0, kMaxNameBytes), request.path,
-                         name ? checked_label("upload", *name) : ""};
-  if (params.flag("abort")) {
-    session.uploads().abandon(key);
-    return session.reply(call.id, {{"file_bytes", 0}});
-  }
-  const Chunk chunk = session.uploads().admit(key, request.offset, request.more);
+  // Only their types are left to check.
+  (void)params.text("upload");
+  (void)params.flag("abort");
   const bool append = params.flag("append");
   if (append && request.offset) invalid("give only one of offset and append");
   if (!append && chunk.number == 0) request.offset = request.offset.value_or(0);

@@ -29,6 +29,40 @@ ON_EVERY_BACKEND(Files);
 using LargeFiles = Files;
 ON_HOSTS(LargeFiles, Host{"namespace"}, Host{"docker"}, Host{"native"});
 
+TEST_P(Files, AFailedWriteLeavesTheOldContent) {
+  write("f", "old");
+  fs::create_hard_link(workspace / "f", workspace / "linked");
+  write("g", "old");
+  box = create({{"limits", {{"file_bytes", 4096}}}});
+  for (const char* name : {"f", "g"}) {
+    EXPECT_THAT(write(name, std::string(5000, 'x')), has({{"os_error", "EFBIG"}}));
+    EXPECT_THAT(on("file.write", name, {{"text", std::string(5000, 'x')}, {"append", true}}),
+                has({{"os_error", "EFBIG"}}));
+    on("file.write", name, {{"text", std::string(3000, 'x')}, {"more", true}});
+    EXPECT_THAT(on("file.write", name, {{"text", std::string(3000, 'x')}, {"offset", 3000}}),
+                has({{"os_error", "EFBIG"}}));
+    EXPECT_EQ(read_text(workspace / name), "old");
+  }
+  write("f", "new");
+  EXPECT_EQ(read_text(workspace / "linked"), "new");
+  EXPECT_EQ(out(exec_in(box, "ls -A")), "f\ng\nlinked\n");
+}
+
+TEST_P(Files, ChunksReplaceAFileAllAtOnceOrNotAtAll) {
+  on("file.write", "f", {{"text", "old"}, {"mode", 0750}});
+  on("file.write", "f", {{"text", "1"}, {"more", true}});
+  EXPECT_THAT(on("file.write", "f", {{"txet", "2"}, {"more", true}}), refused("INVALID_REQUEST"));
+  EXPECT_THAT(on("file.write", "f", {{"text", "3"}, {"append", true}}),
+              refused("INVALID_REQUEST", "earlier chunk"));
+  daemon->connect().call("file.write", {{"sandbox", box}, {"path", "f"}, {"text", "left"}, {"more", true}});
+  on("file.write", "f", {{"text", "1"}, {"more", true}});
+  on("file.write", "f", {{"text", "2"}, {"offset", 1}, {"more", true}});
+  EXPECT_EQ(read_text(workspace / "f"), "old");
+  EXPECT_THAT(on("file.write", "f", {{"text", "3"}, {"offset", 2}}), has({{"file_bytes", 3}}));
+  EXPECT_EQ(read_text(workspace / "f"), "123");
+  EXPECT_EQ(fs::status(workspace / "f").permissions(), fs::perms(0750));
+}
+
 TEST_P(Files, AreWrittenWithTheirParentsAsTheSandboxesUser) {
   EXPECT_THAT(on("file.write", "a/b c/run", {{"text", "#!/bin/sh\necho ran"}, {"mode", 0755}}),
               has({{"file_bytes", 18}}));

@@ -117,6 +117,22 @@ TEST_F(Users, AUsersDaemonRunsAnImageAsItsOneUser) {
               refused("COMMAND_UNAVAILABLE", "as root"));
 }
 
+TEST_F(Users, AChangedImageIsNotServedStaleFromTheStock) {
+  NEEDS_ROOT();
+  const TempDir images;
+  const fs::path root = images.folder("tiny", 0, 0755);
+  fs::create_directory(root / "etc");
+  write_text(root / "etc/passwd", "root:x:0:0::/:\n");
+  serve({.flags = {"--image-dir", images.path()}});
+  const auto as = [&](const char* user) {
+    return exec({{"argv", {"/absent"}}, {"image", "tiny"}, {"user", user}});
+  };
+  ASSERT_TRUE(eventually([&] { return as("root")["stock"] == "sandbox"; }));
+  ::usleep(100'000);
+  write_text(root / "etc/passwd", "root:x:0:0::/:\nann:x:7:7::/:\n");
+  EXPECT_FALSE(as("ann").contains("refused"));
+}
+
 TEST_F(Users, WhatAnImageHasAtTheSandboxesOwnPlacesGivesWay) {
   NEEDS_ROOT();
   for (const uid_t owner : {uid_t{0}, kAlice}) {

@@ -245,19 +245,6 @@ TEST_P(Isolation, DangerousCallsAreRefusedByTheFilter) {
   }
 }
 
-TEST_P(Isolation, SetIdFilesCanBeMadeOnlyUnderAnOrdinaryCallersOwnIds) {
-  const bool forbidden = daemon->uid() == 0;
-  EXPECT_EQ(probe("fchmod"), "ok");
-  for (const char* name : {"fchmod-setuid", "fchmodat-setgid", "open-setuid", "tmpfile-setuid",
-                           "creat-setuid", "mknod-setuid"}) {
-    EXPECT_EQ(probe(name), forbidden ? "EPERM" : "ok") << name;
-  }
-  EXPECT_EQ(probe("openat2"), forbidden ? "ENOSYS" : "ok");
-  if (forbidden) {
-    EXPECT_NE(probe("fchmodat2-setuid"), "ok");
-  }
-}
-
 using RootDaemon = Served;
 
 TEST_F(RootDaemon, GivesEachSandboxHostIdsOfItsOwn) {

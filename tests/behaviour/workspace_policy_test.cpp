@@ -36,6 +36,21 @@ TEST_P(Masks, HiddenPathsShowAsEmptyAndCannotBeMovedIntoView) {
   EXPECT_THAT(exec({{"command", "cat k"}, {"workspace", workspace / "keys"}}), refused("POLICY_DENIED"));
 }
 
+TEST_P(Masks, AHiddenFileThatTheHostReplacesOrAddsIsHiddenFromLaterCommands) {
+  use("hidden_paths = [\".env\", \"keys/later\"]");
+  const std::string box = create();
+  for (int round = 0; round < 2; ++round) {
+    for (const char* name : {".env", "keys/later"}) {
+      write_text(workspace / "draft", "secret");
+      fs::rename(workspace / "draft", workspace / name);
+    }
+    if (round == 1) {
+      EXPECT_THAT(wire->call("file.read", {{"sandbox", box}, {"path", ".env"}}), has({{"base64", ""}}));
+    }
+    EXPECT_EQ(out(exec_in(box, "cat .env keys/later plain")), "d\n");
+  }
+}
+
 TEST_P(Masks, ProtectedPathsCanBeReadButNotChangedOrReplaced) {
   use("protected_paths = [\".git/hooks\"]");
   EXPECT_EQ(out(exec("echo x >.git/hooks/h; touch .git/hooks/new; mv .git/hooks .git/old; mv .git old; rm -r "

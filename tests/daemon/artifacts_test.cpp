@@ -81,21 +81,33 @@ TEST_F(Artifacts, LeftHalfWrittenAreSweptButOnesInTheMakingAreNot) {
   EXPECT_EQ(wire->read_artifact(wire->wait(id)["stdout"]["artifact"]), "kept\n");
 }
 
-TEST_F(Artifacts, PastTheQuotaTheResultStillArrivesAndNothingIsEvicted) {
-  serve({.flags = {"--artifact-quota", "150K"}});
+TEST_F(Artifacts, LongBodiesGiveWayToEachOtherAndToWhatIsPublished) {
+  serve({.flags = {"--artifact-quota", "500K"}});
+  const std::string box = create();
+  const auto publish = [&](const char* size) {
+    exec_in(box, std::string("head -c ") + size + " /dev/zero >file");
+    return wire->call("artifact.publish", {{"sandbox", box}, {"path", "file"}});
+  };
   const Json first = exec("seq 20000")["artifact"];
-  const Json second = exec("seq 20000");
-  EXPECT_THAT(second, has({{"exit_code", 0}, {"artifact", nullptr}}));
-  EXPECT_THAT(second["artifact_error"].get<std::string>(), HasSubstr("quota"));
-  EXPECT_THAT(second["body"].get<std::string>(),
+  for (int round = 0; round < 6; ++round) EXPECT_TRUE(exec("seq 20000")["artifact"].is_object());
+  EXPECT_THAT(read(first["id"]), refused("NOT_FOUND"));
+  const Json published = publish("420K");
+  ASSERT_TRUE(published.contains("id")) << published;
+
+  // Nothing that was asked for gives way, and the result still arrives.
+  const Json crowded = exec("seq 20000");
+  EXPECT_THAT(crowded, has({{"exit_code", 0}, {"artifact", nullptr}}));
+  EXPECT_THAT(crowded["artifact_error"].get<std::string>(), HasSubstr("quota"));
+  EXPECT_THAT(crowded["body"].get<std::string>(),
               ::testing::AllOf(HasSubstr("could not be saved"), HasSubstr("\n20000\n")));
-  EXPECT_EQ(list(), Json::array({first}));
-  wire->call("artifact.delete", {{"artifact", first["id"]}});
+  EXPECT_TRUE(publish("200K").contains("refused"));
+  EXPECT_EQ(list(), Json::array({published}));
+  wire->call("artifact.delete", {{"artifact", published["id"]}});
   EXPECT_TRUE(exec("seq 20000")["artifact"].is_object());
 }
 
 TEST_F(Artifacts, ThatCannotBeWrittenDoNotCostTheResult) {
-  fs::remove(stored(""));
+  fs::permissions(stored(""), fs::perms(0500));
   const Json result = exec({{"command", "seq 20000"}, {"capture", {{"save_bytes", 1 << 20}}}});
   EXPECT_THAT(result, has({{"exit_code", 0}, {"artifact", nullptr}, {"stdout", {{"artifact", nullptr}}}}));
   EXPECT_TRUE(result["artifact_error"].is_string() && result["stdout"]["artifact_error"].is_string());

@@ -178,6 +178,29 @@ TEST_F(Cli, DoctorPassesOnAWorkingHost) {
   EXPECT_THAT(done.out, ::testing::ContainsRegex("ok +native cpus"));
 }
 
+TEST_F(Cli, DoctorSkipsWhatThePolicyDoesNotAllow) {
+  NEEDS(pinfold({"run", "--pids", "9", "--", "true"}).code == 0, "cgroups that the daemon can use");
+  const Daemon daemon({.policy = "[profiles.p]\ncallers = \"$self\"\nexecute = \"allow\""});
+  const Finished done = pinfold({"doctor", "--socket", daemon.socket()});
+  EXPECT_EQ(done.code, 0) << done.out;
+  EXPECT_THAT(done.out, ::testing::ContainsRegex("ok +namespace exec.*skip +native"));
+}
+
+TEST_F(Cli, AHomeIsSharedOnlyOnPurposeAndThenWithoutItsKeys) {
+  fs::create_directories(here / "me/.ssh");
+  write_text(here / "me/.ssh/id", "key");
+  write_text(here / "me/notes", "notes");
+  const std::string at_home = "export HOME=$PWD/me; ";
+  for (const char* script : {"cd me; $0 run -- cat notes", "$0 run -- cat me/notes",
+                             "cd me/.ssh; $0 run -- cat id", "cd me; $0 mcp", "cd me; $0 sandbox create"}) {
+    const Finished done = shell(at_home + script);
+    EXPECT_EQ(done.code, 125) << script;
+    EXPECT_THAT(done.err, HasSubstr("--workspace")) << script;
+  }
+  EXPECT_EQ(shell(at_home + "$0 run --workspace ~ -- cat .ssh/id notes").out, "notes");
+  EXPECT_EQ(shell(at_home + "$0 run --no-workspace --ro ~ -- cat ~/.ssh/id ~/notes").out, "notes");
+}
+
 TEST_F(Cli, HasAVersionAndHelpWithExamples) {
   EXPECT_THAT(pinfold({"--version"}).out, ::testing::MatchesRegex("pinfold [0-9]+\\.[0-9]+\\.[0-9]+\n"));
   EXPECT_THAT(pinfold({"--help"}).out, HasSubstr("Examples:"));

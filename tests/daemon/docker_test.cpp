@@ -26,7 +26,7 @@ TEST_F(Docker, TheEngineHoldsTheContainerToThePlan) {
                                             {"NanoCpus", 500'000'000},
                                             {"Memory", 64 << 20},
                                             {"MemorySwap", 64 << 20},
-                                            {"PidsLimit", 41},
+                                            {"PidsLimit", 42},
                                             {"CapDrop", {"ALL"}},
                                             {"CapAdd", nullptr},
                                             {"Privileged", false},

@@ -44,7 +44,9 @@ class Launcher : public ::testing::Test {
       base::send_packet(monitor_.get(), base::encode(whole), {supervisors_peer.get()});
     } else {
       const base::Fd init = base::open_at(AT_FDCWD, program("pinfold-init"), O_PATH);
-      base::send_packet(monitor_.get(), base::encode(setup), {supervisors_peer.get(), init.get()});
+      const base::Fd guard = base::open_at(AT_FDCWD, program("pinfold-guard"), O_PATH);
+      base::send_packet(monitor_.get(), base::encode(setup),
+                        {supervisors_peer.get(), init.get(), guard.get()});
       has_pids_limit =
           base::decode<launcher::HostReport>(base::receive_packet(monitor_.get()).bytes).pids_gap.empty();
     }

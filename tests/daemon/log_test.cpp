@@ -138,6 +138,58 @@ TEST_F(Log, NothingRunsAndNoResultLeavesWhileItCannotBeWritten) {
   expect_intact();
 }
 
+TEST_F(Log, AWithheldDetachedResultComesOnceThereIsRoom) {
+  const Json job =
+      exec_in(create(), {{"command", "until [ -e go ]; do sleep 0.01; done; echo done"}, {"detach", true}});
+  limit_file_size(fs::file_size(log_files_in(daemon->state()).back()));
+  write_text(workspace / "go", "");
+  EXPECT_THAT(wire->call("exec.wait", {{"execution", job["id"]}}), refused("COMMAND_OUTCOME_UNKNOWN"));
+  limit_file_size(RLIM_INFINITY);
+  EXPECT_EQ(out(wire->call("exec.wait", {{"execution", job["id"]}}).at("result")), "done\n");
+  EXPECT_THAT(daemon->records("exec.result"), ElementsAre(has({{"id", job["id"]}})));
+}
+
+TEST_F(Log, AFileThatWasDeletedOrMovedIsMadeAgain) {
+  for (const bool moved : {false, true}) {
+    exec("true");
+    const fs::path newest = log_files_in(daemon->state()).back();
+    ::usleep(moved ? 50'000 : 0);  // Within one tick of the clock, a move shows only at the next checkpoint.
+    if (moved) fs::rename(newest, daemon->home().path() / "moved");
+    fs::remove(newest);
+    EXPECT_EQ(out(exec("echo recorded")), "recorded\n");
+    EXPECT_THAT(daemon->records("exec.start"), ElementsAre(has({{"command", "echo recorded"}})));
+  }
+}
+
+TEST_F(Log, TheDaemonEndsSayingWhyIfItsStateOrSocketGoes) {
+  for (const char* part :
+       {"var/state", "var/state/audit", "var/state/audit.key", "var/state/artifacts", "run/socket"}) {
+    serve();
+    fs::rename(daemon->socket().parent_path().parent_path() / part, daemon->home().path() / "moved");
+    ASSERT_TRUE(eventually([&] { return daemon->take_complaints().find(part) != std::string::npos; }))
+        << part;
+    EXPECT_EQ(daemon->wait(), 1);
+  }
+}
+
+TEST_F(Log, CommonSecretsAreKeptOutOfItAndOfStatusWithNoSettings) {
+  const std::string box = create({{"labels", {{"team", "blue"}, {"api_key", "made-up-value-1"}}}});
+  const int id = start_in(box, "touch ready; DB_PASSWORD=made-up-value-2 " + unique_sleep());
+  await_ready();
+  const Json status = wire->call("server.status", Json::object());
+  EXPECT_THAT(status["sandboxes"].at(0), has({{"labels", {{"team", "blue"}}}}));
+  wire->call("cancel", {{"request", id}});
+  wire->wait(id);
+  exec({{"argv", {"true", "--token", "made-up-value-3"}}});
+  for (const std::string& text : {whole_text(), status.dump(), daemon->audit({"export"}).out})
+    EXPECT_THAT(text, ::testing::AllOf(HasSubstr("DB_PASSWORD=[redacted] sleep"), Not(HasSubstr("made-up"))));
+
+  serve({.policy = with_audit("redact_common = false")});
+  exec("DB_PASSWORD=made-up-value true");
+  EXPECT_THAT(whole_text(), HasSubstr("made-up-value"));
+  EXPECT_THAT(daemon->records("policy.load").at(0), has({{"redact_common", false}}));
+}
+
 TEST_F(Log, AfterACrashTheChainGoesOnAndOpenCommandsAreUnknown) {
   const std::string sleeper = unique_sleep();
   exec("true");

@@ -57,6 +57,11 @@ async def test_the_tools_share_one_sandbox_over_the_current_folder(host, home):
     )
 
 
+async def test_commands_are_read_by_bash(host):
+    result = await host.call_tool("exec_command", {"command": "false &>/dev/null && echo PASSED"})
+    assert result.is_error and "PASSED" not in text(result)
+
+
 async def test_a_failure_is_a_tool_error_that_says_why(host):
     for tool, arguments, cause in [
         ("exec_command", {"command": "echo oops >&2; exit 3"}, "code 3.*oops"),

@@ -34,7 +34,19 @@ __all__ = ["PinfoldConfig", "PinfoldSandboxEnvironment"]
 # PATH, which another user may be able to write to.
 _PINNED = "export PATH=/usr/bin:/bin LC_ALL=C; "
 _READ = _PINNED + 'head -c "$1" -- "$2"'
-_WRITE = _PINNED + 'mkdir -p -- "$1" && tee -- "$2" >/dev/null'
+# A file is replaced by a finished draft where that keeps its owner, so a failure leaves it as it was.
+_WRITE = (
+    _PINNED
+    + """mkdir -p -- "$1" || exit
+if [ -f "$2" ] && [ ! -L "$2" ] && [ -w "$2" ] && [ -w "$1" ] && { [ -O "$2" ] || [ "$(id -u)" = 0 ]; }; then
+  draft=$(mktemp -- "$1/.pinfold-draft-XXXXXX") || exit
+  trap 'rm -f -- "$draft"' EXIT
+  cp -p -- "$2" "$draft" && tee -- "$draft" >/dev/null || exit
+  mv -f -- "$draft" "$2" 2>/dev/null || tee -- "$2" <"$draft" >/dev/null
+else
+  tee -- "$2" >/dev/null
+fi"""
+)
 # These refusals have no error code of their own.
 _ABOUT_THE_USER = re.compile(r"^user |(not allow|cannot name a|has no|only its own) user\b")
 _ERRNO_BY_TEXT = {os.strerror(number): number for number in errno.errorcode}

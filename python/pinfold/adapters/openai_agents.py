@@ -30,7 +30,10 @@ class PinfoldShellExecutor:
     async def _run(self, command: str, timeout_ms: int | None, call_id: str) -> ShellCommandOutput:
         try:
             result = await for_asyncio(self.sandbox).exec(
-                command, shell="auto", timeout_seconds=timeout_ms / 1000 if timeout_ms else None, labels={"call": call_id}
+                command,
+                shell="auto",
+                timeout_seconds=timeout_ms / 1000 if timeout_ms else None,
+                labels={"call": call_id},
             )
         except Error as error:
             if not is_for_the_model(error):
