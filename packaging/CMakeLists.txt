@@ -29,7 +29,7 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/pinfold-config.cmake ${CMAKE_CURRENT_B
         DESTINATION ${config_dir} COMPONENT main)
 
 install(DIRECTORY ../schema DESTINATION ${data_dir}/pinfold COMPONENT main)
-install(FILES ../README.md TYPE DOC COMPONENT main)
+install(FILES ../README.md ../CHANGELOG.md TYPE DOC COMPONENT main)
 # With what the docs link to, less the tests.
 install(DIRECTORY ../docs ../examples ../schema TYPE DOC COMPONENT main PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY ../include TYPE DOC COMPONENT main FILES_MATCHING PATTERN *.hpp)
