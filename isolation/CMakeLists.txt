@@ -18,7 +18,7 @@ pinfold_static_program(pinfold-init
 
 pinfold_static_program(pinfold-guard
   guard/git_index.cpp guard/git_settings.cpp guard/host_files.cpp guard/ledger.cpp guard/main.cpp
-  guard/presence.cpp guard/repositories.cpp)
+  guard/presence.cpp guard/repositories.cpp guard/repository_files.cpp)
 
 # For the Docker broker and the command line too.
 add_library(pinfold_private_paths STATIC private_paths.cpp)

@@ -13,6 +13,9 @@
 
 namespace pinfold::guard {
 
+/// The path in a ".git", "commondir" or "gitdir" file.
+std::string path_in(std::string text, std::string_view prefix = "");
+
 class Repositories {
  public:
   /// `home` has the caller's own git settings.
