@@ -44,8 +44,8 @@ add_library(pinfold_policy_loader STATIC monitor/policy_file.cpp)
 target_link_libraries(pinfold_policy_loader PUBLIC pinfold_policy_file PRIVATE pinfold_sha256)
 
 add_executable(pinfold-monitor monitor/grants.cpp monitor/helper.cpp monitor/listener.cpp monitor/log_service.cpp
-               monitor/main.cpp monitor/notice.cpp monitor/options.cpp monitor/proxy_host.cpp
-               monitor/run_dir.cpp monitor/scope.cpp monitor/state.cpp)
+               monitor/main.cpp monitor/notice.cpp monitor/options.cpp monitor/place_watch.cpp
+               monitor/proxy_host.cpp monitor/run_dir.cpp monitor/scope.cpp monitor/state.cpp)
 target_link_libraries(pinfold-monitor PRIVATE pinfold_policy_loader pinfold_audit pinfold_boost_process
                       nlohmann_json::nlohmann_json)
 pinfold_starts_fast(pinfold-monitor)

@@ -52,6 +52,6 @@ if(NOT PINFOLD_SANITIZE)
   string(APPEND on_v2 ":On/Blame.Only*:OuterLimits.*:On/HostSockets.*:On/SetId.*:On/Git.Nothing*")
   add_test(NAME CgroupV2.InAVirtualMachine
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/vm/run.sh ${PROJECT_BINARY_DIR}
-                   ${PROJECT_SOURCE_DIR}/build/images/pinfold-base:local "${on_v2}:Native.ACommandThat*:*ClockStep*-*/docker")
+                   ${PROJECT_SOURCE_DIR}/build/images/pinfold-base:local "${on_v2}:Native.ACommandThat*:*ClockStep*-*/docker:*_image")
   set_tests_properties(CgroupV2.InAVirtualMachine PROPERTIES RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 1200)
 endif()

@@ -106,7 +106,7 @@ void Covers::mask(const Hidden& hidden, const std::string& path, const std::stri
   }
   const base::Fd blank = S_ISDIR(found.st_mode)
                              ? new_file_system("tmpfs", {{"mode", "555"}}, kReadOnly | kNoSuid | kNoDev)
-                             : stage_(S_ISSOCK(found.st_mode) ? S_IFSOCK : S_IFREG, "");
+                             : stage_(hidden.fleeting && S_ISSOCK(found.st_mode) ? S_IFSOCK : S_IFREG, "");
   attach(blank.get(), target.get(), path);
   if (running_) open_pinned(path, rest);
 }

@@ -75,7 +75,8 @@ class Exchange:
             raise read_error(message["error"])
         if self.call.method in ("exec", "sandbox.create", "codeact.run"):
             for warning in message["result"].get("warnings") or []:
-                warnings.warn(warning, LimitWarning, stacklevel=1)  # So that each is shown once.
+                # From this one place, so that each is shown once.
+                warnings.warn(warning, LimitWarning, stacklevel=1)
         return message["result"]
 
     async def _await_ending(self) -> None:

@@ -117,7 +117,7 @@ def test_a_dropped_default_limit_is_a_warning(folder):
         text=True,
         check=True,
     )
-    assert done.stderr.count("LimitWarning: the default memory") == 1, done.stderr
+    assert done.stderr.count("LimitWarning: limits.memory_bytes") == 1, done.stderr
 
 
 def test_output_comes_while_the_command_runs(client):

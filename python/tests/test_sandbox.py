@@ -82,10 +82,10 @@ def test_a_context_keeps_variables(box):
 
 def test_a_write_whose_source_fails_leaves_the_old_content(box):
     class Failing(io.BytesIO):
-        def read(self, size=-1):
+        def read1(self, size=-1):
             if self.tell() > 1 << 20:
                 raise OSError("the source broke off")
-            return super().read(size)
+            return super().read1(size)
 
     box.write_file("file", "old")
     with pytest.raises(OSError, match="broke off"):

@@ -9,7 +9,9 @@
 #include <chrono>
 #include <csignal>
 #include <exception>
+#include <filesystem>
 
+#include "audit/reader.hpp"
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
@@ -19,6 +21,7 @@
 #include "supervisor/monitor/helper.hpp"
 #include "supervisor/monitor/listener.hpp"
 #include "supervisor/monitor/notice.hpp"
+#include "supervisor/monitor/place_watch.hpp"
 #include "supervisor/monitor/policy_file.hpp"
 #include "supervisor/monitor/proxy_host.hpp"
 #include "supervisor/monitor/run_dir.hpp"
@@ -30,7 +33,7 @@ namespace {
 
 /// For the supervisor to interrupt its commands and record their results.
 constexpr std::chrono::seconds kDrainTime(4);
-/// How often an idle daemon looks whether its socket and state are still in place.
+/// How often a daemon that cannot watch its socket and state looks whether they are still in place.
 constexpr int kLookMs = 1000;
 
 struct LoadedPolicy {
@@ -81,9 +84,12 @@ class Monitor {
   }
 
   int run() {
-    bool in_place = true;
     // A private daemon has no socket, and so nobody to fail but through a request, which wakes it.
-    while (in_place && wait(listener_ ? kLookMs : -1, true)) in_place = is_in_place();
+    if (listener_)
+      places_ = watch_places({std::filesystem::absolute(options_.socket).parent_path(), options_.state_dir,
+                              options_.state_dir + "/" + audit::kFolder});
+    bool in_place = is_in_place();
+    while (in_place && wait(listener_ && !places_ ? kLookMs : -1, true)) in_place = is_in_place();
     supervisor_.hang_up();
     const auto end = std::chrono::steady_clock::now() + kDrainTime;
     while (std::chrono::steady_clock::now() < end && wait(100, false)) {
@@ -192,9 +198,10 @@ class Monitor {
   bool wait(int most_ms, bool serving) {
     const auto if_serving = [serving](int fd) { return pollfd{serving ? fd : -1, POLLIN, 0}; };
     LogService* const log = state_.log.get();
-    std::array<pollfd, 7> watched{{{log != nullptr ? log->channel() : -1, POLLIN, 0},
+    std::array<pollfd, 8> watched{{{log != nullptr ? log->channel() : -1, POLLIN, 0},
                                    if_serving(reload_signal_.get()),
                                    if_serving(proxy_.watched()),
+                                   if_serving(places_.get()),
                                    {supervisor_.pidfd(), POLLIN, 0},
                                    if_serving(stop_signals_.get()),
                                    if_serving(launcher_.pidfd()),
@@ -209,7 +216,8 @@ class Monitor {
       reload();
     }
     if (watched[2].revents != 0 && !proxy_.tend()) return false;
-    return std::all_of(watched.begin() + 3, watched.end(),
+    if (watched[3].revents != 0) drain_watch(places_.get());
+    return std::all_of(watched.begin() + 4, watched.end(),
                        [](const pollfd& end) { return end.revents == 0; });
   }
 
@@ -219,6 +227,7 @@ class Monitor {
   const std::optional<supervisor::Account> account_ = supervisor_account();
   State state_;
   std::unique_ptr<Listener> listener_;
+  base::Fd places_;
   RunDir run_dir_;
   Helper launcher_{"pinfold-launcher"};
   Helper broker_{"pinfold-docker"};

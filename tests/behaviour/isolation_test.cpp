@@ -196,7 +196,7 @@ TEST_P(Isolation, ACallerInsideASandboxIsRefusedByAnyDaemonThatItReaches) {
 import socket
 s = socket.socket(socket.AF_UNIX); s.connect("socket")
 s.sendall(b'{"jsonrpc":"2.0","id":1,"method":"server.info"}\n'); print(s.makefile().readline()))"};
-  EXPECT_THAT(out(exec({{"argv", argv}})), HasSubstr("inside a sandbox"));
+  EXPECT_THAT(out(exec({{"argv", argv}, {"permit", {"sockets"}}})), HasSubstr("inside a sandbox"));
   EXPECT_THAT(out(exec({{"argv", argv}, {"backend", "native"}, {"image", nullptr}})), HasSubstr("features"));
 }
 

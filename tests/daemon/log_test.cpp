@@ -162,8 +162,8 @@ TEST_F(Log, AFileThatWasDeletedOrMovedIsMadeAgain) {
 }
 
 TEST_F(Log, TheDaemonEndsSayingWhyIfItsStateOrSocketGoes) {
-  for (const char* part :
-       {"var/state", "var/state/audit", "var/state/audit.key", "var/state/artifacts", "run/socket"}) {
+  for (const char* part : {"var/state", "var/state/audit/public.key", "var/state/audit",
+                           "var/state/audit.key", "var/state/artifacts", "run/socket"}) {
     serve();
     fs::rename(daemon->socket().parent_path().parent_path() / part, daemon->home().path() / "moved");
     ASSERT_TRUE(eventually([&] { return daemon->take_complaints().find(part) != std::string::npos; }))
