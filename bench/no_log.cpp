@@ -11,6 +11,7 @@ std::optional<std::string> Log::note(std::string_view /*type*/, std::string_view
                                      const Members& /*members*/) {
   return std::nullopt;
 }
+bool Log::catch_up() { return true; }
 void Log::finish() {}
 
 }  // namespace pinfold::supervisor

@@ -185,7 +185,7 @@ void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<bas
   sandbox.renewer =
       start_renewal({shared_, sandbox.request, sandbox.grant, sandbox.caller, 0, {}, theirs.get(), ""},
                     {mounts.get(), stale, request.paths});
-  sandbox.next_survey = std::move(survey);
+  sandbox.next_survey = may_be_stale ? std::move(survey) : sandbox.survey;
   reply({ticket, Created{}}, {ours.get()});
 }
 

@@ -131,6 +131,14 @@ git config core.fsmonitor "$TRAP"; hook .git/hooks/post-index-change)"));
   EXPECT_THAT(daemon->records("workspace.moved_aside"), ::testing::ElementsAre(has({{"count", 2}})));
 }
 
+TEST_P(GitOnce, ASandboxFromStockIsCoveredEvenIfTheHostReplacedAFileSinceTheBuild) {
+  ASSERT_TRUE(eventually([&] { return exec(":")["stock"] == "sandbox"; }));
+  ::usleep(100'000);
+  on_host("git config user.name a");
+  EXPECT_THAT(exec("git config user.name b || touch .git/hooks/new"),
+              has({{"exit_code", 1}, {"stock", "sandbox"}}));
+}
+
 TEST_P(GitOnce, EachFormOfIndexIsRead) {
   int number = 0;
   for (const char* form :
