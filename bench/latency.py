@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import shutil
+import subprocess
 from pathlib import Path
 
 import peers
@@ -85,6 +86,23 @@ def lasting(programs: Path, rounds: int) -> list[bool]:
             met.append(floor("the Engine's exec API / lasting container", theirs / contained, 20))
         show_cpu(jobs)
     return met
+
+
+def guard(programs: Path, rounds: int) -> list[bool]:
+    """What looking after git's files costs, in a repository with this project's folders."""
+    with serving(programs / "pinfold") as daemon:
+        workspace = str(daemon.folder("workspace"))
+        subprocess.run(["git", "clone", "-q", Path(__file__).parents[1], workspace], check=True)
+        jobs: Jobs = {}
+        for title, permit in (("guarded", []), ("unguarded", ["git", "credentials"])):
+            box = daemon.call("sandbox.create", workspace=workspace, permit=permit)["sandbox"]
+            run = functools.partial(daemon.run, argv=["/bin/true"])
+            jobs[f"git workspace, fresh, {title}"] = functools.partial(
+                run, workspace=workspace, permit=permit
+            )
+            jobs[f"git workspace, lasting, {title}"] = functools.partial(run, sandbox=box)
+        medians(jobs, rounds, PAUSE)
+    return []
 
 
 def code(programs: Path, rounds: int) -> list[bool]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import shutil
 import subprocess
 import tempfile
@@ -48,14 +47,16 @@ def verification(programs: Path, _rounds: int) -> list[bool]:
         subprocess.run([programs.parent / "bench/fill-log", state, "1000000"], check=True)
         size = sum(file.stat().st_size for file in Path(state, "audit").glob("*.jsonl"))
         print(f"\n{size >> 20} MiB of log", flush=True)
+        # A child's peak starts at its parent's, so a small process stands between.
+        peak = Path(state, "peak")
         start = time.perf_counter()
-        _, status, usage = os.wait4(
-            os.posix_spawn(pinfold, [pinfold, "audit", "verify", "--state-dir", state], {}), 0
+        subprocess.run(
+            ["/usr/bin/time", "-f", "%M", "-o", peak, pinfold, "audit", "verify", "--state-dir", state],
+            check=True,
         )
         seconds = time.perf_counter() - start
-    if status != 0:
-        raise RuntimeError("the log did not verify")
+        peak_kib = int(peak.read_text())
     return [
         target("seconds to verify a million records", seconds, 20),
-        target("MiB to verify them, at most", usage.ru_maxrss / 1024, 64),
+        target("MiB to verify them, at most", peak_kib / 1024, 64),
     ]

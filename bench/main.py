@@ -20,6 +20,7 @@ from tools import tool_calls
 PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
     "fresh": latency.fresh,
     "lasting": latency.lasting,
+    "guard": latency.guard,
     "code": latency.code,
     "tools": tool_calls,
     "sustained": load.sustained,
