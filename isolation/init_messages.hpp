@@ -146,8 +146,11 @@ struct Halt {
   static auto fields(auto& m) { return std::tie(m.quit); }
 };
 
+/// Whether a lasting sandbox has any process besides init. Answered by `Halted`, although nothing is ended.
+struct AskIfEmpty {};
+
 using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, Last, Open, Drain, Halt, Interrupt, Signal,
-                             Listen, Deadline>;
+                             Listen, Deadline, AskIfEmpty>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
 enum class Counter : std::uint8_t {
@@ -222,7 +225,9 @@ struct Halted {
   /// Some killed process waits in the kernel, as on a frozen file system, so the sandbox cannot be removed
   /// yet.
   bool stuck = false;
-  static auto fields(auto& m) { return std::tie(m.clean, m.stuck); }
+  /// The answer to `AskIfEmpty`.
+  bool empty = false;
+  static auto fields(auto& m) { return std::tie(m.clean, m.stuck, m.empty); }
 };
 
 using Event = std::variant<Ready, Failed, Started, StartFailed, Ended, Transferred, Halted, Listening>;

@@ -65,6 +65,12 @@ class Resident {
     if (const auto* stop = std::get_if<Halt>(&request)) {
       if (stop->quit) return false;
       tell(channel_, halt());
+    } else if (std::holds_alternative<AskIfEmpty>(request)) {
+      // A subreaper with no child has no descendant.
+      siginfo_t child{};
+      const bool empty =
+          ::waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0 && errno == ECHILD;
+      tell(channel_, Halted{.clean = true, .empty = empty});
     } else if (packet.fds.size() == 1 && std::holds_alternative<Open>(request)) {
       start_keeper(packet.fds[0].get());
     } else if (packet.fds.size() == 1) {

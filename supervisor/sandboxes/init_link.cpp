@@ -17,7 +17,7 @@ bool InitLink::send(const init::Request& request, const std::vector<int>& fds) {
     if (!channel_ || base::send_packet(channel_.fd(), base::encode(request), fds) != base::Transfer::kDone)
       return false;
     if (std::holds_alternative<init::Halt>(request) || std::holds_alternative<init::Last>(request) ||
-        std::holds_alternative<init::Interrupt>(request))
+        std::holds_alternative<init::Interrupt>(request) || std::holds_alternative<init::AskIfEmpty>(request))
       ++state_.halts_owed;
     return true;
   } catch (const base::Failure&) {
@@ -58,6 +58,7 @@ bool InitLink::accept(base::Packet packet) {
   if (const auto* halted = std::get_if<init::Halted>(&event)) {
     state_.halted_cleanly = state_.halted_cleanly && halted->clean;
     state_.stuck = halted->stuck;
+    state_.empty = halted->empty;
     return state_.halts_owed-- > 0;
   }
   if (state_.started) {

@@ -27,6 +27,8 @@ struct InitState {
   bool halted_cleanly = true;
   /// At the last halt, some killed process was waiting in the kernel.
   bool stuck = false;
+  /// What it last answered to `AskIfEmpty`.
+  bool empty = false;
   bool closed = false;
 
   /// Nothing more will be said.

@@ -15,6 +15,7 @@ namespace {
 constexpr double kRemovalSeconds = 60;
 /// If a process is stuck in the kernel. The launcher goes on trying.
 constexpr double kStuckRemovalSeconds = 1;
+constexpr double kServicesSeconds = 1;
 constexpr std::uint64_t kRoomyPids = 64;
 
 }  // namespace
@@ -26,6 +27,7 @@ Lasting::Member::Member(std::shared_ptr<Lasting> sandbox, const void* writer, lo
       admitted_(!sandbox_->stopping_) {
   sandbox_->check_usable();
   sandbox_->members_.push_back(this);
+  sandbox_->asked_if_empty_ = false;
   for (Member* member : {this, sandbox_->members_.front()}) member->alone_ = sandbox_->members_.size() == 1;
 }
 
@@ -34,6 +36,7 @@ Lasting::Member::~Member() {
   sandbox_->members_.remove(this);
   sandbox_->restart_idle_timer();
   sandbox_->prepare_keeper();
+  sandbox_->watch_services();
   if (writer_ != nullptr || sandbox_->stopping_) sandbox_->notify();
 }
 
@@ -84,8 +87,27 @@ void Lasting::on_change() {
     lost_ = true;
     begin_stop(std::nullopt);
   }
+  if (asked_if_empty_ && init_->state().halts_owed == 0) {
+    asked_if_empty_ = false;
+    if (init_->state().empty) {
+      has_services_ = false;
+      safeguards()->set_services(false);
+    }
+  }
   flush_drains();
   notify();
+}
+
+/// While services may run, the host's own changes to the workspace cannot be told from theirs, nor a
+/// command's use of a limit. So it is worth knowing when they have ended.
+void Lasting::watch_services() {
+  if (!has_services_) return;
+  services_timer_.at(loop::after(kServicesSeconds), [this] {
+    if (!members_.empty() || stopping_ || lost_) return;
+    spare_keeper_.reset();
+    if (init_->state().halts_owed == 0) asked_if_empty_ = init_->send(init::AskIfEmpty{});
+    watch_services();
+  });
 }
 
 void Lasting::expire_after(double idle_seconds, loop::Callback on_idle) {

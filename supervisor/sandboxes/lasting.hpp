@@ -80,7 +80,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   /// Null unless it has an allow-list.
   Egress* egress() { return egress_ ? &*egress_ : nullptr; }
   [[nodiscard]] const std::shared_ptr<Safeguards>& safeguards() const { return sandbox_.safeguards(); }
-  /// A command has left processes running. That stands until the next stop.
+  /// A command has left processes running. That stands until the sandbox is stopped, or found empty.
   void note_services() { has_services_ = true; }
   [[nodiscard]] bool has_services() const { return has_services_; }
   /// How many of the kernel's kills for memory have been laid to some command.
@@ -99,6 +99,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   loop::Task<void> kill_all(bool quit);
   loop::Task<void> check_workspace();
   void on_change();
+  void watch_services();
   void restart_idle_timer();
   void flush_drains();
   void prepare_keeper();
@@ -120,6 +121,9 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   std::uint64_t stops_ = 0;
   std::uint64_t explained_kills_ = 0;
   bool has_services_ = false;
+  /// Init was asked whether they have ended, and no call has come since.
+  bool asked_if_empty_ = false;
+  loop::Timer services_timer_;
   bool stopping_ = false;
   bool killed_ = false;
   bool stopped_ = false;

@@ -122,9 +122,9 @@ void Safeguards::tick() {
 }
 
 void Safeguards::watch_services() {
-  if (!guarded_ || guard_error_ || !services_) return;
+  if (!needs_check() || guard_error_ || users_ > 0) return;
   watcher_.at(loop::after(kWatchSeconds), [this] {
-    if (services_ && users_ == 0 && rounds_.empty())
+    if (needs_check() && !guard_error_ && users_ == 0 && rounds_.empty())
       enqueue({.inspects = true, .on_change = [] {}, .by_timer = true});
   });
 }

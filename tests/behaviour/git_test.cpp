@@ -248,6 +248,19 @@ TEST_P(GitOnce, WhatAServicePlantsIsFoundWithNoFurtherCommand) {
   EXPECT_THAT(exec_in(box, ":")["body"], HasSubstr("sub/.git/config"));
 }
 
+TEST_P(GitOnce, OnceItsServicesHaveEndedTheHostsChangesAreItsOwnAgain) {
+  const std::string box = create();
+  exec_in(box, "sleep 0.5 &");
+  int round = 0;
+  EXPECT_TRUE(eventually([&] {
+    ::sleep(4);  // Time with no call, in which the sandbox is found empty.
+    const std::string alias = "alias.mine" + std::to_string(++round);
+    on_host("git config " + alias + " '!:'");
+    exec_in(box, ":");
+    return try_on_host("git config " + alias).code == 0;
+  }));
+}
+
 TEST_P(GitOnce, TheHostsGitIsAfterwardsAsItWas) {
   add_submodule_and_worktree();
   const std::string questions =
