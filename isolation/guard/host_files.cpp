@@ -85,7 +85,7 @@ void HostFiles::open_up(const std::string& path, mode_t more) const {
     const base::Fd opened = at_root ? base::Fd() : open_with(path.substr(0, end), O_PATH, false);
     const int file = at_root ? root_.get() : opened.get();
     struct stat found{};
-    if (::fstat(file, &found) != 0 || S_ISLNK(found.st_mode)) return;
+    if (file < 0 || ::fstat(file, &found) != 0 || S_ISLNK(found.st_mode)) return;
     const bool folder = S_ISDIR(found.st_mode);
     const mode_t needed = S_IRUSR | (folder ? S_IXUSR : 0) | (end == path.size() ? more : 0);
     if ((found.st_mode & needed) != needed)
@@ -162,6 +162,7 @@ std::optional<std::string> HostFiles::move_aside(const std::string& path) const 
 void HostFiles::make(const std::string& path, mode_t mode, const std::string& content, bool replace) const {
   if (!holds(parent_of(path))) return;
   const base::Fd folder = open_with(parent_of(path), O_PATH | O_DIRECTORY, false);
+  if (!folder) return;
   const std::string name = name_of(path);
   if (S_ISDIR(mode)) return (void)::mkdirat(folder.get(), name.c_str(), mode & ACCESSPERMS);
   if (S_ISLNK(mode)) {
@@ -183,7 +184,8 @@ void HostFiles::make(const std::string& path, mode_t mode, const std::string& co
 
 void HostFiles::remove(const std::string& path) const {
   if (!holds(parent_of(path))) return;
-  ::unlinkat(open_with(parent_of(path), O_PATH | O_DIRECTORY, false).get(), name_of(path).c_str(), 0);
+  const base::Fd folder = open_with(parent_of(path), O_PATH | O_DIRECTORY, false);
+  if (folder) ::unlinkat(folder.get(), name_of(path).c_str(), 0);
 }
 
 }  // namespace pinfold::guard

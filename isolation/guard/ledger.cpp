@@ -63,7 +63,8 @@ std::optional<std::string> Ledger::follow(const std::string& base, const std::st
     rest.pop_back();
     if (name == "..") real = parent_of(real);
     if (name == "." || name == "..") continue;
-    const std::string folder = std::exchange(real, real + "/" + name);
+    const std::string folder = real;
+    real.append("/").append(name);
     // There, links lead somewhere else for each process.
     if (real == "/proc" || ++look_ups > (overworked() ? kMaxLookUpsIfOverworked : kMaxLookUps))
       return std::nullopt;

@@ -94,6 +94,7 @@ void confine() {
 }  // namespace
 }  // namespace pinfold::guard
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out in the report of a failure.
 int main(int argc, char** argv) {
   using namespace pinfold;
   try {

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include <ctime>
+#include <chrono>
 
 namespace pinfold::guard {
 namespace {
@@ -13,9 +13,7 @@ constexpr int kMaxLocksRead = 256;
 }  // namespace
 
 std::int64_t nanoseconds_now() {
-  timespec now{};
-  ::clock_gettime(CLOCK_REALTIME, &now);
-  return (now.tv_sec * 1'000'000'000) + now.tv_nsec;
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 Presence::Presence() : folder_(::open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {}

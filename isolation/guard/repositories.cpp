@@ -70,12 +70,7 @@ bool Repositories::search(const std::string& top, int depth, std::size_t budget,
   for (std::deque<std::pair<std::string, int>> folders{{top, 0}}; !folders.empty(); folders.pop_front()) {
     const auto& [folder, level] = folders.front();
     // A covered folder cannot be removed, and deeper down builds keep clones of their own.
-    const Care care = !thorough && level <= 1 ? Care::kCover : Care::kCheck;
-    if (files_.status(folder + "/.git", thorough)) add_work_tree(folder, care);
-    // Git takes any folder with these for a bare repository.
-    if (files_.status(folder + "/HEAD", false) &&
-        (files_.status(folder + "/objects") || files_.status(folder + "/commondir")))
-      add_git_dir(folder, "", care);
+    add_any_at(folder, !thorough && level <= 1 ? Care::kCover : Care::kCheck, thorough);
     const auto status = level < depth ? files_.status(folder, thorough) : std::nullopt;
     if (!status) continue;
     Cached<HostFiles::Listing>& listing = listings_[thorough ? "" : folder];
@@ -94,6 +89,14 @@ bool Repositories::search(const std::string& top, int depth, std::size_t budget,
   }
   if (listings_.size() > 4 * kSearchFolders) listings_.clear();
   return whole;
+}
+
+void Repositories::add_any_at(const std::string& folder, Care care, bool insist) {
+  if (files_.status(folder + "/.git", insist)) add_work_tree(folder, care);
+  // Git takes any folder with these for a bare repository.
+  if (files_.status(folder + "/HEAD", false) &&
+      (files_.status(folder + "/objects") || files_.status(folder + "/commondir")))
+    add_git_dir(folder, "", care);
 }
 
 bool Repositories::add_work_tree(const std::string& folder, Care care) {

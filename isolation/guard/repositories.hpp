@@ -41,6 +41,7 @@ class Repositories {
   void find_all();
   /// Looks for repositories down to `depth` folders below. False if there were more folders than `budget`.
   bool search(const std::string& top, int depth, std::size_t budget, bool thorough);
+  void add_any_at(const std::string& folder, Care care, bool insist);
   /// False if `folder` has no ".git".
   bool add_work_tree(const std::string& folder, Care care);
   bool add_git_dir(const std::string& git_dir, const std::string& work_tree, Care care);
@@ -56,6 +57,8 @@ class Repositories {
                                      const Repository& repository, int depth, std::vector<Setting>& into);
   void inspect_hooks(const std::string& base, const std::string& path, Care care);
   void inspect_programs(const std::vector<Setting>& settings, const Repository& repository);
+  /// The program of a command, and the script that it may be given.
+  void inspect_command(const std::string& base, const std::string& command, Care care);
   void inspect_index(const Repository& repository, const std::string& work_tree, std::size_t id_bytes);
   /// Sets `changed` unless the file is as the host left it.
   IndexFolders index_at(const Repository& repository, const std::string& name, const IndexOptions& options,

@@ -165,21 +165,22 @@ void Repositories::inspect_programs(const std::vector<Setting>& settings, const 
         inspect_hooks(base, with_home(*setting.value), repository.care);
       continue;
     }
-    if (setting.section.starts_with("include") || setting.section == "url") continue;
-    // The program, and the script that it may be given.
-    std::vector<std::string> words =
-        base::split(setting.value->substr(setting.value->starts_with('!') ? 1 : 0), ' ');
-    words.resize(std::min<std::size_t>(words.size(), 2));
-    for (std::string& word : words) {
-      std::erase_if(word, [](char letter) { return letter == '"' || letter == '\''; });
-      if (word.find_first_of("/.") == std::string::npos) continue;
-      const auto found = ledger_.follow(base, with_home(word), std::nullopt);
-      const auto status = found && files_.holds(*found) ? files_.status(*found) : std::nullopt;
-      const auto script = status && S_ISREG(status->mode)
-                              ? ledger_.follow(base, with_home(word), repository.care)
-                              : std::nullopt;
-      if (script) ledger_.file(*script, repository.care);
-    }
+    if (!setting.section.starts_with("include") && setting.section != "url")
+      inspect_command(base, *setting.value, repository.care);
+  }
+}
+
+void Repositories::inspect_command(const std::string& base, const std::string& command, Care care) {
+  std::vector<std::string> words = base::split(command.substr(command.starts_with('!') ? 1 : 0), ' ');
+  words.resize(std::min<std::size_t>(words.size(), 2));
+  for (std::string& word : words) {
+    std::erase_if(word, [](char letter) { return letter == '"' || letter == '\''; });
+    if (word.find_first_of("/.") == std::string::npos) continue;
+    const auto found = ledger_.follow(base, with_home(word), std::nullopt);
+    const auto status = found && files_.holds(*found) ? files_.status(*found) : std::nullopt;
+    const auto script =
+        status && S_ISREG(status->mode) ? ledger_.follow(base, with_home(word), care) : std::nullopt;
+    if (script) ledger_.file(*script, care);
   }
 }
 

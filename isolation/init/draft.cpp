@@ -52,8 +52,10 @@ bool has_own_attributes(int file) {
 Draft::Draft(base::Fd folder, std::string name, base::Fd existing)
     : folder_(std::move(folder)), name_(std::move(name)), existing_(std::move(existing)) {
   const mode_t mode = existing_ ? 0600 : 0666;
-  file_ = base::Fd(::openat(folder_.get(), ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
-  if (!file_ && errno == EOPNOTSUPP) {
+  const int unnamed = ::openat(folder_.get(), ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+  if (unnamed >= 0) {
+    file_ = base::Fd(unnamed);
+  } else if (errno == EOPNOTSUPP) {
     const std::string own_name = unused_name();
     file_ = base::Fd(::openat(folder_.get(), own_name.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode));
     if (file_) own_name_ = own_name;

@@ -83,7 +83,7 @@ std::string past_dangling_links(std::string path, const std::string& bound) {
     // Where there is a bound, a dangling link would have the file made wherever it points.
     if (bound != "/" || links == kMaxLinks) throw Failure(ELOOP, "open", path);
     const std::string target = base::read_link(AT_FDCWD, path);
-    path = target.starts_with('/') ? target : path.substr(0, path.rfind('/') + 1) + target;
+    path.replace(target.starts_with('/') ? 0 : path.rfind('/') + 1, std::string::npos, target);
   }
   return path;
 }

@@ -53,7 +53,8 @@ class ProxiedCall {
   bool attach() {
     process_ = base::Fd(::open(("/proc/" + std::to_string(call_.pid)).c_str(), O_PATH | O_CLOEXEC));
     // Only now is it certain that the pid has not passed to another process.
-    if (::ioctl(listener_, SECCOMP_IOCTL_NOTIF_ID_VALID, &call_.id) != 0 || !take_ids()) return false;
+    if (!process_ || ::ioctl(listener_, SECCOMP_IOCTL_NOTIF_ID_VALID, &call_.id) != 0 || !take_ids())
+      return false;
     memory_ = base::Fd(::openat(process_.get(), "mem", O_RDONLY | O_CLOEXEC));
     return static_cast<bool>(memory_);
   }

@@ -92,6 +92,16 @@ void note_mounts(std::string& notes, const std::vector<std::string>& mounts,
   }
 }
 
+void add_hidden_in(const std::string& folder, const Grant& grant, std::vector<std::string>& covered,
+                   std::string& notes) {
+  for (const std::string& path : anchored(grant, grant.hidden_paths, folder)) {
+    if (!base::is_within_any(path, grant.workspaces)) continue;
+    covered.push_back(path);
+    // A link that is not shown itself may lead to something that is.
+    if (const base::Fd target = note_cached(notes, path)) covered.push_back(place_of(target));
+  }
+}
+
 }  // namespace
 
 const std::vector<std::string>& Surveyor::mounts() {
@@ -117,12 +127,7 @@ std::string Surveyor::survey(const Shared& shared, const Create& request, const 
   std::vector<std::string> covered = shared.hidden_paths;
   std::ranges::copy(anchored(grant, grant.hidden_paths, ""), std::back_inserter(covered));
   for (const std::string& folder : shown) {
-    for (const std::string& path : anchored(grant, grant.hidden_paths, folder)) {
-      if (!base::is_within_any(path, grant.workspaces)) continue;
-      covered.push_back(path);
-      // A link that is not shown itself may lead to something that is.
-      if (const base::Fd target = note_cached(notes, path)) covered.push_back(place_of(target));
-    }
+    add_hidden_in(folder, grant, covered, notes);
     std::ranges::copy(credentials_in(grant, request, folder), std::back_inserter(covered));
   }
   covered.insert(covered.end(), shown.begin() + (request.workspace ? 1 : 0), shown.end());

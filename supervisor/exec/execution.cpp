@@ -95,15 +95,8 @@ Task<ExecResult> Execution::run() {
     init = co_await get_keeper(lasting_, *plan_.profile, Access::kRuns, nullptr);
   } else {
     init = co_await get_fresh_sandbox();
-    if (init != nullptr) co_await secure(fresh_->sandbox.safeguards(), true);
+    if (init != nullptr) co_await equip_fresh_sandbox(*init);
     if (stopped()) init = nullptr;
-    if (init != nullptr && plan_.network == Network::kAllow) {
-      egress_ =
-          std::make_unique<Egress>(services_.log, plan_, origin_record(requester_.caller(), "exec", id()),
-                                   [this] { wakeup_.notify(); });
-      co_await egress_->start(services_.helpers, *init, requester_.connection(), wakeup_);
-      if (stopped()) init = nullptr;
-    }
   }
   if (init != nullptr) {
     const std::uint64_t refused = egress() != nullptr ? egress()->refused() : 0;
@@ -128,6 +121,14 @@ Task<ExecResult> Execution::run() {
   if (requester_.behind()) fresh_.reset();
   co_await await_client();
   co_return report(std::move(out), std::move(err));
+}
+
+Task<void> Execution::equip_fresh_sandbox(InitLink& init) {
+  co_await secure(fresh_->sandbox.safeguards(), true);
+  if (stopped() || plan_.network != Network::kAllow) co_return;
+  egress_ = std::make_unique<Egress>(services_.log, plan_, origin_record(requester_.caller(), "exec", id()),
+                                     [this] { wakeup_.notify(); });
+  co_await egress_->start(services_.helpers, init, requester_.connection(), wakeup_);
 }
 
 void Execution::leave_sandbox(OutputPump::Output& out, OutputPump::Output& err) {

@@ -64,6 +64,8 @@ class Execution final : public Job {
   bool is_alone();
   /// Whether the code could be ended without ending its context.
   loop::Task<bool> interrupt(InitLink& keeper);
+  /// Its covers, and its way to the proxy.
+  loop::Task<void> equip_fresh_sandbox(InitLink& init);
   /// Keeps the pipes for the context's next call, or has init drain them.
   void leave_sandbox(OutputPump::Output& out, OutputPump::Output& err);
   /// For when init could not end the command's processes.

@@ -42,8 +42,9 @@ void server_status(Session& session, Call call) {
     for (auto& [name, value] : info.labels) value = services.log.redactor().redact(name, value);
     Json& entry = sandboxes.emplace_back(sandbox_json(info));
     entry["caller_uid"] = handle->owner;
+    listed_bytes += json_bytes(entry);
+    if (listed_bytes <= kMaxListedBytes) continue;
     // Null, unlike an empty list, says that they were left out.
-    if ((listed_bytes += json_bytes(entry)) <= kMaxListedBytes) continue;
     entry["labels"] = nullptr;
     if (info.enforced.network == Network::kAllow) entry["enforced"]["allow"] = nullptr;
   }

@@ -117,7 +117,8 @@ def test_the_policys_schema_has_the_keys_that_the_program_reads(source, policy_s
     reader = (source / "policy/profile_reader.cpp").read_text()
     reader += (source / "policy/network_reader.cpp").read_text().partition("void read_network")[2]
     keys = re.findall(
-        r'(?:table_\.(?:value|list)\(|\n  table\.value\(|read_list\(table_, |read_covered\(|read_limit(?:<\w+>)?\()"(\w+)"',
+        r"(?:table_\.(?:value|list)\(|\n  table\.value\(|read_list\(table_, "
+        r'|read_covered\(|read_limit(?:<\w+>)?\()"(\w+)"',
         reader,
     )
     assert set(keys) == set(policy_schema["$defs"]["profile"]["properties"])

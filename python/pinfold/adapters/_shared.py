@@ -39,7 +39,7 @@ def exit_code_of(result: ExecResult) -> int:
 
 
 def with_ending(text: str, result: ExecResult) -> str:
-    """Adds the status line, notices and the network's refusals, where an exit code would not tell a model enough."""
+    """Adds the status line, notices and the network's refusals, where an exit code would not be enough."""
     lines = [] if result.status in ("exited", "signalled") else [result.body.partition("\n")[0]]
     lines += [f"Notice: {notice}" for notice in result.notices or []]
     # Not after a success, whose output may be parsed: a refusal can be another process's.
