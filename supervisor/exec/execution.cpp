@@ -114,9 +114,7 @@ Task<ExecResult> Execution::run() {
   OutputPump::Output err = stderr_.finish();
   observed_.signs = out.signs.with(err.signs);
   if (lasting_) leave_sandbox(out, err);
-  if (observed_.signs.refused_write && observed_.signs.names_git &&
-      (lasting_ ? lasting_->safeguards() : fresh_->sandbox.safeguards())->guards_git())
-    notices_.emplace_back(kGitIsReadOnly);
+  explain_read_only_git();
   co_await check_workspace();
   if (requester_.behind()) fresh_.reset();
   co_await await_client();
@@ -129,6 +127,12 @@ Task<void> Execution::equip_fresh_sandbox(InitLink& init) {
   egress_ = std::make_unique<Egress>(services_.log, plan_, origin_record(requester_.caller(), "exec", id()),
                                      [this] { wakeup_.notify(); });
   co_await egress_->start(services_.helpers, init, requester_.connection(), wakeup_);
+}
+
+void Execution::explain_read_only_git() {
+  if (!observed_.signs.refused_write || !observed_.signs.names_git) return;
+  if ((lasting_ ? lasting_->safeguards() : fresh_->sandbox.safeguards())->guards_git())
+    notices_.emplace_back(kGitIsReadOnly);
 }
 
 void Execution::leave_sandbox(OutputPump::Output& out, OutputPump::Output& err) {

@@ -66,6 +66,8 @@ class Execution final : public Job {
   loop::Task<bool> interrupt(InitLink& keeper);
   /// Its covers, and its way to the proxy.
   loop::Task<void> equip_fresh_sandbox(InitLink& init);
+  /// Adds a notice if the output shows that git met its read-only files.
+  void explain_read_only_git();
   /// Keeps the pipes for the context's next call, or has init drain them.
   void leave_sandbox(OutputPump::Output& out, OutputPump::Output& err);
   /// For when init could not end the command's processes.
