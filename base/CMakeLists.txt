@@ -1,7 +1,8 @@
+pinfold_may_include(base)
+
 # The privileged programs link only the core files.
 set(core channel.cpp error.cpp files.cpp peer.cpp process.cpp)
 add_library(pinfold_base STATIC ${core} base64.cpp hosts.cpp json_text.cpp locations.cpp units.cpp utf8.cpp)
-target_include_directories(pinfold_base PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 
 # Apart, as loading libcrypto would slow the start of every program.
 add_library(pinfold_sha256 STATIC sha256.cpp)
@@ -12,7 +13,6 @@ target_link_libraries(pinfold_confinement PUBLIC pinfold_base PkgConfig::seccomp
 
 if(PINFOLD_SANITIZE)
   add_library(pinfold_base_static STATIC ${core})
-  target_include_directories(pinfold_base_static PUBLIC ${PROJECT_SOURCE_DIR})
   set_target_properties(pinfold_base_static PROPERTIES PINFOLD_STATIC ON)
 else()
   add_library(pinfold_base_static ALIAS pinfold_base)

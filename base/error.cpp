@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <system_error>
 
 namespace pinfold::base {
 namespace {
@@ -34,7 +35,21 @@ Failure Failure::blaming_caller() const {
   return blamed;
 }
 
-void complain(std::string_view message) noexcept {
+Fault current_fault() {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return {failure.cause(), failure.what(), failure.os_error()};
+  } catch (const std::bad_alloc&) {
+    return {Cause::kBusy, "the daemon is out of memory", ENOMEM};
+  } catch (const std::system_error& error) {
+    return {Cause::kHost, error.what()};
+  } catch (const std::exception& error) {
+    return {Cause::kInternal, std::string("an internal error, which is a bug in Pinfold: ") + error.what()};
+  }
+}
+
+void log_error(std::string_view message) noexcept {
   (void)std::fprintf(stderr, "%s: %.*s\n", program_invocation_short_name, static_cast<int>(message.size()),
                      message.data());
 }

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 namespace pinfold::base {
 
@@ -17,7 +18,17 @@ enum class Cause : std::uint8_t {
   kNotFound,
   kOutsideWorkspace,
   kBusy,
-  kLast = kBusy
+  /// A bug of Pinfold's own.
+  kInternal,
+  kLast = kInternal
+};
+
+/// A `Failure` on its way from one of Pinfold's processes to another.
+struct Fault {
+  Cause cause = Cause::kHost;
+  std::string message;
+  std::int32_t os_error = 0;
+  static auto fields(auto& m) { return std::tie(m.cause, m.message, m.os_error); }
 };
 
 class Failure : public std::runtime_error {
@@ -38,6 +49,9 @@ class Failure : public std::runtime_error {
   int os_error_ = 0;
 };
 
+/// Describes the exception that is being handled. Anything but a `Failure` or a lack of resources is a bug.
+Fault current_fault();
+
 /// Passes on the result of a system call, or throws its errno.
 template <class Result>
 Result check(Result result, std::string_view step, std::string_view path = {}) {
@@ -46,6 +60,6 @@ Result check(Result result, std::string_view step, std::string_view path = {}) {
 }
 
 /// Writes "program: message" to stderr.
-void complain(std::string_view message) noexcept;
+void log_error(std::string_view message) noexcept;
 
 }  // namespace pinfold::base

@@ -60,3 +60,18 @@ function(pinfold_embed target)
   endforeach()
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
 endfunction()
+
+# Lets the targets of the current CMake folder include headers from these source folders, and from no others. The
+# source root is on no include path, so an include against the order of the layers fails to build.
+function(pinfold_may_include)
+  set(view ${CMAKE_CURRENT_BINARY_DIR}/may_include)
+  file(REMOVE_RECURSE ${view})
+  foreach(folder ${ARGN})
+    get_filename_component(parent ${view}/${folder} DIRECTORY)
+    file(MAKE_DIRECTORY ${parent})
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${view}/${folder} SYMBOLIC)
+  endforeach()
+  set_property(DIRECTORY PROPERTY INCLUDE_DIRECTORIES ${view})
+  set_property(DIRECTORY PROPERTY COMPILE_OPTIONS ${pinfold_options} -ffile-prefix-map=${view}/=)
+endfunction()
+get_directory_property(pinfold_options COMPILE_OPTIONS)

@@ -1,3 +1,5 @@
+pinfold_may_include(base docker isolation)
+
 add_executable(pinfold-docker broker.cpp container.cpp engine.cpp main.cpp spec.cpp tar.cpp)
 target_link_libraries(pinfold-docker PRIVATE pinfold_private_paths CURL::libcurl PkgConfig::cap Threads::Threads
                       nlohmann_json::nlohmann_json)

@@ -54,9 +54,9 @@ void Broker::answer(base::Packet packet) {
     std::thread(&Broker::keep, this, ticket, *create, grant, caller).detach();
     containers_[ticket] = false;
   } catch (const Failure& failure) {
-    reply({request.ticket, launcher::Refused{failure.cause(), failure.what()}});
+    reply({request.ticket, base::Fault{failure.cause(), failure.what()}});
   } catch (const std::system_error& error) {
-    reply({request.ticket, launcher::Refused{Cause::kBusy, error.what()}});
+    reply({request.ticket, base::Fault{Cause::kBusy, error.what()}});
   }
 }
 
@@ -71,11 +71,10 @@ void Broker::keep(std::uint64_t ticket, const launcher::Create& request, const l
       const base::Fd channel = container.start(request, grant, caller);
       reply({ticket, launcher::Created{}}, {channel.get()});
     } catch (const Failure& failure) {
-      reply({ticket, launcher::Refused{failure.cause(), failure.what()}});
+      reply({ticket, base::Fault{failure.cause(), failure.what()}});
     } catch (const std::exception& error) {
-      reply({ticket,
-             launcher::Refused{Cause::kHost,
-                               std::string("the Docker engine could not be understood: ") + error.what()}});
+      reply({ticket, base::Fault{Cause::kHost,
+                                 std::string("the Docker engine could not be understood: ") + error.what()}});
     }
     starting_.release();
     std::unique_lock lock(mutex_);

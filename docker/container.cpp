@@ -90,7 +90,7 @@ Container::~Container() {
   try {
     if (may_exist_) remove_container(Engine(setup_.settings), name_, setup_.settings.timeout_ms);
   } catch (const std::exception& error) {
-    base::complain(std::string("container ") + name_ + " may be left until the next start: " + error.what());
+    base::log_error(std::string("container ") + name_ + " may be left until the next start: " + error.what());
   }
 }
 

@@ -56,7 +56,7 @@ int main() {
   try {
     pinfold::docker::serve();
   } catch (const std::exception& error) {
-    pinfold::base::complain(error.what());
+    pinfold::base::log_error(error.what());
     ::_exit(1);
   }
 }

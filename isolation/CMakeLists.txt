@@ -1,3 +1,5 @@
+pinfold_may_include(base isolation)
+
 # The headers in this folder are all that the supervisor may see of the helpers.
 
 # A program that is linked statically: init as it runs in any image, and the guard so that it starts quickly.

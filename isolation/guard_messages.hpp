@@ -45,6 +45,6 @@ struct Report {
 };
 
 /// In the order of `init::Event`, so that a guard which could not be started is reported as an init is.
-using Event = std::variant<Report, init::Failed>;
+using Event = std::variant<Report, base::Fault>;
 
 }  // namespace pinfold::guard

@@ -2,7 +2,7 @@
 // sandbox.
 //
 // A task is one command or one file transfer. A fresh sandbox runs its one task on its own channel. A lasting
-// one gets a new channel for each, and forks a keeper to serve it in the same way.
+// one gets a new channel for each, and forks a reaper to serve it in the same way.
 #pragma once
 
 #include <cstdint>
@@ -117,7 +117,7 @@ struct ReadFile {
 };
 
 /// Descriptor: a memfd with the bytes. At offset 0 they replace the file; with none they are appended. With
-/// `more`, the file stays as it is, and the keeper takes further bytes on the same channel.
+/// `more`, the file stays as it is, and the reaper takes further bytes on the same channel.
 struct WriteFile {
   Place place;
   std::string path;
@@ -168,15 +168,6 @@ struct Ready {
   bool landlock = false;
   std::vector<Counter> counters;
   static auto fields(auto& m) { return std::tie(m.landlock, m.counters); }
-};
-
-/// The sandbox could not be built, a command's place in it is wrong, or a transfer failed. No command was
-/// run.
-struct Failed {
-  base::Cause cause = base::Cause::kHost;
-  std::string message;
-  std::int32_t os_error = 0;
-  static auto fields(auto& m) { return std::tie(m.cause, m.message, m.os_error); }
 };
 
 /// Descriptor: the master of its terminal, if it has one.
@@ -230,6 +221,8 @@ struct Halted {
   static auto fields(auto& m) { return std::tie(m.clean, m.stuck, m.empty); }
 };
 
-using Event = std::variant<Ready, Failed, Started, StartFailed, Ended, Transferred, Halted, Listening>;
+/// A `Fault` says that the sandbox could not be built, that a command's user or folder is wrong, or that a
+/// transfer failed. No command was run.
+using Event = std::variant<Ready, base::Fault, Started, StartFailed, Ended, Transferred, Halted, Listening>;
 
 }  // namespace pinfold::init

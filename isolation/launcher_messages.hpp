@@ -154,7 +154,7 @@ struct Claim {};
 
 /// Puts back each mask of a running sandbox that the host has taken off by replacing its file, and makes
 /// `paths` read-only there. Answered by `Claimed` if there is nothing to do. Else by `Created`, on whose
-/// channel comes `Ready` or `Failed`. Descriptor, the first time for a container: its mount namespace. Its
+/// channel comes `Ready` or `Fault`. Descriptor, the first time for a container: its mount namespace. Its
 /// workspace is then detached on the host.
 struct Cover {
   /// Relative to the workspace.
@@ -182,15 +182,9 @@ struct Released {};
 
 struct Claimed {};
 
-struct Refused {
-  base::Cause cause = base::Cause::kHost;
-  std::string message;
-  static auto fields(auto& m) { return std::tie(m.cause, m.message); }
-};
-
 struct Reply {
   std::uint64_t ticket = 0;
-  std::variant<Identity, Created, Released, Refused, Claimed> body;
+  std::variant<Identity, Created, Released, base::Fault, Claimed> body;
   static auto fields(auto& m) { return std::tie(m.ticket, m.body); }
 };
 

@@ -28,10 +28,11 @@ write_basic_package_version_file(pinfold-config-version.cmake COMPATIBILITY AnyN
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/pinfold-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/pinfold-config-version.cmake
         DESTINATION ${config_dir} COMPONENT main)
 
-install(DIRECTORY ../schema DESTINATION ${data_dir}/pinfold COMPONENT main)
+install(DIRECTORY ../protocol/schema DESTINATION ${data_dir}/pinfold COMPONENT main)
 install(FILES ../README.md ../CHANGELOG.md TYPE DOC COMPONENT main)
 # With what the docs link to, less the tests.
-install(DIRECTORY ../docs ../examples ../schema TYPE DOC COMPONENT main PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ../docs TYPE DOC COMPONENT main PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ../protocol/schema DESTINATION ${CMAKE_INSTALL_DOCDIR}/protocol COMPONENT main)
 install(DIRECTORY ../include TYPE DOC COMPONENT main FILES_MATCHING PATTERN *.hpp)
 install(FILES debian/pinfold.service debian/policy.toml DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging/debian COMPONENT main)
 

@@ -1,3 +1,5 @@
+pinfold_may_include(audit base isolation monitor policy protocol supervisor)
+
 # What is pure in the supervisor, for the tests to link too.
 add_library(pinfold_output STATIC output/body.cpp output/capture.cpp output/plain_text.cpp output/signs.cpp)
 target_link_libraries(pinfold_output PUBLIC pinfold_api pinfold_sha256 PRIVATE fmt::fmt-header-only)
@@ -39,18 +41,6 @@ add_executable(pinfold-supervisor main.cpp)
 target_link_libraries(pinfold-supervisor PRIVATE pinfold_supervisor pinfold_log)
 pinfold_starts_fast(pinfold-supervisor)
 
-# For `pinfold policy` too, which must read a file just as the daemon would.
-add_library(pinfold_policy_loader STATIC monitor/policy_file.cpp)
-target_link_libraries(pinfold_policy_loader PUBLIC pinfold_policy_file PRIVATE pinfold_sha256)
-
-add_executable(pinfold-monitor monitor/grants.cpp monitor/helper.cpp monitor/listener.cpp monitor/log_service.cpp
-               monitor/main.cpp monitor/notice.cpp monitor/options.cpp monitor/place_watch.cpp
-               monitor/proxy_host.cpp monitor/run_dir.cpp monitor/scope.cpp monitor/state.cpp)
-target_link_libraries(pinfold-monitor PRIVATE pinfold_policy_loader pinfold_audit pinfold_boost_process
-                      nlohmann_json::nlohmann_json)
-pinfold_starts_fast(pinfold-monitor)
-
 pinfold_has_heavy_headers(pinfold_output)
 pinfold_has_heavy_headers(pinfold_codeact)
 pinfold_has_heavy_headers(pinfold_supervisor)
-pinfold_has_heavy_headers(pinfold-monitor)

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "supervisor/setup.hpp"
+#include "monitor/supervisor_messages.hpp"
 
 namespace pinfold::supervisor {
 

@@ -12,7 +12,8 @@ namespace pinfold::supervisor {
 inline Error refusal(base::Cause cause, const std::string& message, int os_error = 0) {
   constexpr std::array kCodes{ErrorCode::kCommandUnavailable,   ErrorCode::kInvalidRequest,
                               ErrorCode::kPolicyDenied,         ErrorCode::kNotFound,
-                              ErrorCode::kPathOutsideWorkspace, ErrorCode::kBusy};
+                              ErrorCode::kPathOutsideWorkspace, ErrorCode::kBusy,
+                              ErrorCode::kInternalError};
   static_assert(kCodes.size() == static_cast<std::size_t>(base::Cause::kLast) + 1,
                 "one for each cause, in order");
   return {kCodes.at(static_cast<std::size_t>(cause)), message, os_error};

@@ -13,7 +13,7 @@ int main() {
   try {
     pinfold::supervisor::serve();
   } catch (const std::exception& error) {
-    pinfold::base::complain(error.what());
+    pinfold::base::log_error(error.what());
     ::_exit(1);
   }
 }

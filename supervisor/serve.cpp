@@ -8,9 +8,9 @@
 #include "base/files.hpp"
 #include "base/process.hpp"
 #include "base/sha256.hpp"
+#include "monitor/supervisor_messages.hpp"
 #include "supervisor/confine.hpp"
 #include "supervisor/rpc/server.hpp"
-#include "supervisor/setup.hpp"
 
 namespace pinfold::supervisor {
 namespace {

@@ -1,3 +1,5 @@
+pinfold_may_include(audit base clients docker isolation monitor policy protocol supervisor tests)
+
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)

@@ -73,6 +73,8 @@ enum class ErrorCode : std::uint8_t {
   kCommandCancelled,
   kCommandEnvironmentInterrupted,
   kCommandOutcomeUnknown,
+  /// A bug of Pinfold's own.
+  kInternalError,
 };
 
 namespace detail {
@@ -103,7 +105,7 @@ constexpr auto names(ErrorCode /*tag*/) {
   return list("UNRECOGNISED", "INVALID_REQUEST", "POLICY_DENIED", "USER_REJECTED", "PATH_OUTSIDE_WORKSPACE",
               "COMMAND_UNAVAILABLE", "NOT_FOUND", "BUSY", "TOO_LARGE", "COMMAND_FAILED", "COMMAND_TIMEOUT",
               "COMMAND_OUT_OF_MEMORY", "COMMAND_CANCELLED", "COMMAND_ENVIRONMENT_INTERRUPTED",
-              "COMMAND_OUTCOME_UNKNOWN");
+              "COMMAND_OUTCOME_UNKNOWN", "INTERNAL_ERROR");
 }
 
 }  // namespace detail

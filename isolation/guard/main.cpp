@@ -102,7 +102,7 @@ int main(int argc, char** argv) {
     guard::Guard(std::span(argv + 1, argv + argc), std::getenv("HOME")).serve();
     return 0;
   } catch (const std::exception& error) {
-    const std::string report = base::encode(guard::Event(init::Failed{.message = error.what()}));
+    const std::string report = base::encode(guard::Event(base::Fault{.message = error.what()}));
     return ::write(guard::kChannel, report.data(), report.size()) < 0 ? 2 : 1;
   }
 }

@@ -207,7 +207,7 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   const Spawned spawned = spawn_program(program, std::move(stdio), user, ruleset.get(),
                                         context.lasting ? nullptr : &context.oom_bias);
   if (spawned.os_error != 0) return StartFailed{spawned.os_error};
-  // The command is running: from here nothing throws, since `Failed` promises that nothing ran.
+  // The command is running: from here nothing throws, since `Fault` promises that nothing ran.
   tell(channel, Started{}, terminal ? std::vector{terminal->master()} : std::vector<int>());
 
   Tree tree(spawned.pid, child_signals.get(), start);

@@ -118,7 +118,7 @@ Transferred read_file(const ReadFile& request, int pipe, const Context& context)
 }
 
 Transferred write_file(int channel, const WriteFile& request, int source, const Context& context) try {
-  // The keeper serves only this, and has every signal blocked, so a write past the limit just fails.
+  // The reaper serves only this, and has every signal blocked, so a write past the limit just fails.
   if (request.file_bytes) {
     const rlimit limit{*request.file_bytes, *request.file_bytes};
     base::check(::setrlimit(RLIMIT_FSIZE, &limit), "setrlimit");

@@ -27,7 +27,7 @@ void shut_out_host_sockets() {
 base::Fd scratch_only_ruleset() {
   const long abi = base::check(landlock::version(), "use Landlock");
   const std::uint64_t handled = landlock::changes(abi);
-  // {files, network, scope}. From version 6 it can also keep the command from signalling its keeper or the
+  // {files, network, scope}. From version 6 it can also keep the command from signalling its reaper or the
   // services.
   const std::array<std::uint64_t, 3> attributes{handled, 0, abi >= 6 ? kScopeSignal : 0};
   base::Fd ruleset(static_cast<int>(

@@ -20,7 +20,7 @@ namespace {
 /// Keeps well within the usual limit of 1,024 descriptors. Past it, the oldest service's output is closed.
 constexpr std::size_t kMaxDrained = 900;
 
-[[noreturn]] void in_keeper(int task, const Context& context) noexcept {
+[[noreturn]] void in_reaper(int task, const Context& context) noexcept {
   // As its stdin, in the place of init's channel. It holds nothing else of init's.
   if (::dup2(task, STDIN_FILENO) < 0 || ::close_range(3, ~0U, 0) != 0) ::_exit(1);
   ::umask(kUmask);
@@ -53,7 +53,7 @@ class Resident {
   }
 
   Halted halt() {
-    keepers_.clear();
+    reapers_.clear();
     return kill_descendants(child_signals_.get());
   }
 
@@ -72,7 +72,7 @@ class Resident {
           ::waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0 && errno == ECHILD;
       tell(channel_, Halted{.clean = true, .empty = empty});
     } else if (packet.fds.size() == 1 && std::holds_alternative<Open>(request)) {
-      start_keeper(packet.fds[0].get());
+      start_reaper(packet.fds[0].get());
     } else if (packet.fds.size() == 1) {
       if (drained_.size() == kMaxDrained) drained_.erase(drained_.begin());
       drained_.push_back(std::move(packet.fds[0]));
@@ -80,14 +80,14 @@ class Resident {
     return true;
   }
 
-  void start_keeper(int task) {
+  void start_reaper(int task) {
     context_.oom_bias.raise();
-    const pid_t keeper = ::fork();
+    const pid_t reaper = ::fork();
     const int os_error = errno;
-    if (keeper == 0) in_keeper(task, context_);
+    if (reaper == 0) in_reaper(task, context_);
     context_.oom_bias.restore();
-    if (keeper < 0) return tell(task, StartFailed{os_error});
-    keepers_.insert(keeper);
+    if (reaper < 0) return tell(task, StartFailed{os_error});
+    reapers_.insert(reaper);
   }
 
   void reap() {
@@ -95,8 +95,8 @@ class Resident {
     int status = 0;
     for (pid_t child = 0; (child = ::waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
       if (WIFSTOPPED(status)) {
-        if (keepers_.contains(child)) ::kill(child, SIGCONT);
-      } else if (keepers_.erase(child) > 0 && status != 0) {
+        if (reapers_.contains(child)) ::kill(child, SIGCONT);
+      } else if (reapers_.erase(child) > 0 && status != 0) {
         halt();  // That command's processes can no longer be told from the others.
       }
     }
@@ -105,7 +105,7 @@ class Resident {
   int channel_;
   const Context& context_;
   base::Fd child_signals_ = base::watch_signals({SIGCHLD});
-  std::set<pid_t> keepers_;
+  std::set<pid_t> reapers_;
   std::vector<base::Fd> drained_;
 };
 

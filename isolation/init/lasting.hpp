@@ -1,7 +1,7 @@
 // Init in a lasting sandbox.
 //
-// Each task gets a keeper: a fork of init that is the subreaper of that one command, and so can end its whole
-// tree and nothing else. When the command exits by itself the keeper just leaves, and its services pass to
+// Each task gets a reaper: a fork of init that is the subreaper of that one command, and so can end its whole
+// tree and nothing else. When the command exits by itself the reaper just leaves, and its services pass to
 // init.
 #pragma once
 

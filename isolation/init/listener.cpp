@@ -16,7 +16,7 @@ void offer_listener(int channel, std::uint16_t port) try {
   base::check(::listen(listener.get(), 1024), "listen");
   tell(channel, Listening{}, {listener.get()});
 } catch (const base::Failure& failure) {
-  tell(channel, Failed{failure.cause(), failure.what(), failure.os_error()});
+  tell(channel, base::Fault{failure.cause(), failure.what(), failure.os_error()});
 }
 
 }  // namespace pinfold::init

@@ -75,7 +75,7 @@ int main(int argc, char** argv) {
     pinfold::init::serve(std::span(argv + 1, argv + argc));
     return 0;
   } catch (const std::exception& error) {
-    pinfold::base::complain(error.what());
+    pinfold::base::log_error(error.what());
     return 1;
   }
 }

@@ -123,7 +123,7 @@ OomBias::OomBias()
 void OomBias::raise() const { base::write_all(file_.get(), "1000", "oom_score_adj"); }
 
 void OomBias::restore() const noexcept {
-  if (::write(file_.get(), own_.data(), own_.size()) < 0) base::complain("cannot restore oom_score_adj");
+  if (::write(file_.get(), own_.data(), own_.size()) < 0) base::log_error("cannot restore oom_score_adj");
 }
 
 Spawned spawn_program(const Program& program, Stdio stdio, const std::optional<User>& user, int ruleset,

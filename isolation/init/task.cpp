@@ -24,7 +24,7 @@ void tell(int channel, const Event& event, const std::vector<int>& fds) {
   try {
     base::send_packet(channel, base::encode(event), fds);
   } catch (const base::Failure& failure) {
-    base::complain(failure.what());  // The supervisor's own deadline covers a message that never comes.
+    base::log_error(failure.what());  // The supervisor's own deadline covers a message that never comes.
   }
 }
 
@@ -32,7 +32,7 @@ void run_task(int channel, const Request& request, std::vector<base::Fd> fds, co
   try {
     tell(channel, run(channel, request, std::move(fds), context));
   } catch (const base::Failure& failure) {
-    tell(channel, Failed{failure.cause(), failure.what(), failure.os_error()});
+    tell(channel, base::Fault{failure.cause(), failure.what(), failure.os_error()});
   }
 }
 

@@ -15,13 +15,13 @@ struct Context {
   OomBias oom_bias;
   /// Set if init is the sandbox's root: the uid that a task has unless it names a user.
   std::optional<std::string> own_user;
-  /// This process is a keeper in a lasting sandbox.
+  /// This process is a reaper in a lasting sandbox.
   bool lasting = false;
 };
 
 void tell(int channel, const Event& event, const std::vector<int>& fds = {});
 
-/// Sends exactly one of `Failed`, `StartFailed`, `Ended` and `Transferred`.
+/// Sends exactly one of `Fault`, `StartFailed`, `Ended` and `Transferred`.
 void run_task(int channel, const Request& request, std::vector<base::Fd> fds, const Context& context);
 
 }  // namespace pinfold::init

@@ -67,7 +67,7 @@ TemporaryWorkspace::~TemporaryWorkspace() {
   try {
     remove_tree(base::open_at(AT_FDCWD, "/tmp", O_PATH).get(), path_.substr(path_.rfind('/') + 1));
   } catch (const base::Failure& failure) {
-    base::complain(failure.what());
+    base::log_error(failure.what());
   }
 }
 

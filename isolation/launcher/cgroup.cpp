@@ -62,7 +62,7 @@ bool destroy_group(const CgroupVersion& version, int parent, const std::string& 
       if (base::exists_at(group.get(), entry + "/cgroup.procs")) destroy_group(version, group.get(), entry);
     }
   } catch (const base::Failure& failure) {
-    base::complain(failure.what());
+    base::log_error(failure.what());
   }
   return ::unlinkat(parent, name.c_str(), AT_REMOVEDIR) == 0;
 }
@@ -132,7 +132,7 @@ void Cgroup::unthrottle() const noexcept {
     try {
       hierarchy.version->unlimit_cpu(open_group(hierarchy.parent.get(), name_).get());
     } catch (const base::Failure& failure) {
-      base::complain(failure.what());
+      base::log_error(failure.what());
     }
   }
 }

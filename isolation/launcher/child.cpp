@@ -198,7 +198,7 @@ Failure explained(const Failure& failure, const Launch& launch) {
     base::send_packet(launch.channel, base::encode(init::Event(init::Ready{})));
     ::_exit(0);
   } catch (const Failure& failure) {
-    const init::Event report = init::Failed{failure.cause(), explained(failure, launch).what()};
+    const init::Event report = base::Fault{failure.cause(), explained(failure, launch).what()};
     base::send_packet(launch.channel, base::encode(report));
   }
   ::_exit(1);

@@ -43,7 +43,7 @@ struct Launch {
   const std::string& mount_point;
 };
 
-/// Returns at once with the child's pid. The child becomes init or a guard, or sends `init::Failed` and
+/// Returns at once with the child's pid. The child becomes init or a guard, or sends `base::Fault` and
 /// exits.
 pid_t start_child(const Launch& launch);
 

@@ -78,7 +78,7 @@ void Launcher::answer_one() {
     if (std::holds_alternative<Identify>(request.body)) return identify(request.ticket, packet.fds[0].get());
     create(request.ticket, std::get<Create>(request.body), std::move(packet.fds[0]));
   } catch (const Failure& failure) {
-    reply({request.ticket, Refused{failure.cause(), failure.what()}});
+    reply({request.ticket, base::Fault{failure.cause(), failure.what()}});
   }
 }
 

@@ -89,7 +89,7 @@ int main() {
     pinfold::launcher::serve();
     return 0;
   } catch (const std::exception& error) {
-    pinfold::base::complain(error.what());
+    pinfold::base::log_error(error.what());
     return 1;
   }
 }

@@ -239,7 +239,7 @@ void ArtifactStore::sweep_at(loop::Clock::time_point time) {
     try {
       sweep();
     } catch (const base::Failure& failure) {
-      base::complain(failure.what());
+      base::log_error(failure.what());
     }
     sweep_at(loop::after(std::clamp(expiry_seconds_ / 2, 0.5, 600.0)));
   });

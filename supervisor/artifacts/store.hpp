@@ -15,9 +15,9 @@
 
 #include "base/fd.hpp"
 #include "base/sha256.hpp"
+#include "monitor/supervisor_messages.hpp"
 #include "pinfold/result.hpp"
 #include "supervisor/loop/loop.hpp"
-#include "supervisor/setup.hpp"
 
 namespace pinfold::supervisor {
 

@@ -5,9 +5,9 @@
 
 #include <fmt/format.h>
 
+#include "audit/members.hpp"
 #include "base/channel.hpp"
-#include "supervisor/audit/members.hpp"
-#include "supervisor/setup.hpp"
+#include "monitor/supervisor_messages.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -165,7 +165,7 @@ void Log::finish() {
   try {
     write_held();
   } catch (const base::Failure& failure) {
-    base::complain(fmt::format("{} records are lost: {}", held_.size() + dropped_, failure.what()));
+    base::log_error(fmt::format("{} records are lost: {}", held_.size() + dropped_, failure.what()));
   }
   if (open_.empty()) tell_monitor(true);
 }

@@ -38,18 +38,18 @@ void Context::check_fits(const policy::Plan& plan) const {
   }
 }
 
-void Context::begin(base::Fd keepers_channel, const policy::Plan& plan, std::uint64_t life) {
+void Context::begin(base::Fd reapers_channel, const policy::Plan& plan, std::uint64_t life) {
   forget();
   settings_ = settings_of(plan);
   generation = life;
   channel.emplace();
-  keeper.emplace(std::move(keepers_channel), true, [this] {
+  reaper.emplace(std::move(reapers_channel), true, [this] {
     if (in_use()) users_.front()->on_change_();
   });
 }
 
 void Context::forget() {
-  keeper.reset();
+  reaper.reset();
   channel.reset();
   outputs = {};
 }

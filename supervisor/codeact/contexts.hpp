@@ -19,7 +19,7 @@ class Context {
   /// The sole use of a context, for one call.
   class Use {
    public:
-    /// `on_change` is called when it may be this call's turn, and then whenever its keeper says something.
+    /// `on_change` is called when it may be this call's turn, and then whenever its reaper says something.
     Use(std::shared_ptr<Context> context, loop::Callback on_change);
     Use(const Use&) = delete;
     Use& operator=(const Use&) = delete;
@@ -33,15 +33,15 @@ class Context {
     loop::Callback on_change_;
   };
 
-  [[nodiscard]] bool alive() const { return keeper && keeper->state().started && !keeper->state().settled(); }
+  [[nodiscard]] bool alive() const { return reaper && reaper->state().started && !reaper->state().settled(); }
   [[nodiscard]] bool in_use() const { return !users_.empty(); }
   /// Throws unless a call with this plan would have started it as it is.
   void check_fits(const policy::Plan& plan) const;
-  void begin(base::Fd keepers_channel, const policy::Plan& plan, std::uint64_t life);
-  /// Its keeper then ends it, if it has not ended.
+  void begin(base::Fd reapers_channel, const policy::Plan& plan, std::uint64_t life);
+  /// Its reaper then ends it, if it has not ended.
   void forget();
 
-  std::optional<InitLink> keeper;
+  std::optional<InitLink> reaper;
   std::optional<CodeChannel> channel;
   /// Its stdout and stderr, between calls. What it writes then comes with the next call.
   std::array<base::Fd, 2> outputs;

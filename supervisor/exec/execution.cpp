@@ -92,7 +92,7 @@ Task<ExecResult> Execution::run() {
   if (plan_.request.context) {
     init = co_await get_context();
   } else if (lasting_) {
-    init = co_await get_keeper(lasting_, *plan_.profile, Access::kRuns, nullptr);
+    init = co_await get_reaper(lasting_, *plan_.profile, Access::kRuns, nullptr);
   } else {
     init = co_await get_fresh_sandbox();
     if (init != nullptr) co_await equip_fresh_sandbox(*init);
@@ -250,18 +250,18 @@ Task<InitLink*> Execution::get_context() {
 
   const std::uint64_t generation = lasting_->revive();
   if (context->alive() && request.reset_context) {
-    context->keeper->send(init::Stop{});
+    context->reaper->send(init::Stop{});
     co_await wait_for([&context] { return !context->alive(); }, lasting_->patience());
   }
   const bool fresh = request.reset_context || !context->alive() || context->generation != generation;
   if (fresh) {
-    base::Fd keeper = co_await open_keeper(*lasting_);
+    base::Fd reaper = co_await open_reaper(*lasting_);
     if (stopped()) co_return nullptr;
-    context->begin(std::move(keeper), plan_, generation);
+    context->begin(std::move(reaper), plan_, generation);
   }
   context->check_fits(plan_);
   context_info_ = {.name = *request.context, .fresh = fresh, .lost = true};
-  co_return &*context->keeper;
+  co_return &*context->reaper;
 }
 
 policy::Deadline Execution::deadline() {
@@ -298,7 +298,7 @@ bool Execution::is_alone() {
 
 /// The supervisor may hear late that the code is done, so the time is the code's own word. It can gain
 /// nothing by that, as init ends it soon after the deadline anyway.
-void Execution::end_in_context(InitLink& keeper, bool stays, bool stopped) {
+void Execution::end_in_context(InitLink& reaper, bool stays, bool stopped) {
   const double said = code_->ended_at().value_or(0) - seconds_of(start_.time_since_epoch());
   const bool knows_when = code_->stays() && said >= 0 && said <= observed_.seconds;
   if (knows_when) observed_.seconds = said;
@@ -311,15 +311,15 @@ void Execution::end_in_context(InitLink& keeper, bool stays, bool stopped) {
   observed_.in_context(done, code_->raised(), late || (stopped && !in_time));
   if (!stays) return;
   context_info_->lost = false;
-  keeper.send(init::Deadline{});
+  reaper.send(init::Deadline{});
 }
 
-Task<bool> Execution::interrupt(InitLink& keeper) {
+Task<bool> Execution::interrupt(InitLink& reaper) {
   // Node cannot be made to give up code that is waiting.
   if (!context_ || plan_.request.language != Language::kPython || member_->interrupted() ||
-      !keeper.send(init::Interrupt{}))
+      !reaper.send(init::Interrupt{}))
     co_return false;
-  const InitState& state = keeper.state();
+  const InitState& state = reaper.state();
   const std::function<bool()> idle = [this, &state] { return code_->stays() && state.halts_owed == 0; };
   co_await wakeup_.until([&] { return idle() || state.settled(); }, loop::after(init::kGraceMs / 1000.0));
   co_return idle() && !state.settled() && state.halted_cleanly && !code_->busy();
@@ -435,7 +435,7 @@ void Execution::dispatch(InitLink& init) {
                       .channel = channel,
                       .tty_size = tty_size_,
                       .deadline = deadline_for_init(false)});
-  // If a keeper could not be forked, its channel is closed already, and holds the reason.
+  // If a reaper could not be forked, its channel is closed already, and holds the reason.
   if (!pipes && !lasting_)
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost before the command");
   observed_.dispatched = pipes.has_value();

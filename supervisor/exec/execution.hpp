@@ -1,4 +1,4 @@
-// One `exec` call, from its plan to its result. Written once, against a channel to init or to a keeper, for
+// One `exec` call, from its plan to its result. Written once, against a channel to init or to a reaper, for
 // every back end and for fresh and lasting sandboxes alike.
 #pragma once
 
@@ -44,7 +44,7 @@ class Execution final : public Job {
   /// Null if stopped.
   loop::Task<InitLink*> get_fresh_sandbox();
   loop::Task<void> await_built();
-  /// The keeper of the request's context, which is started unless it is running. Null if stopped.
+  /// The reaper of the request's context, which is started unless it is running. Null if stopped.
   loop::Task<InitLink*> get_context();
   loop::Task<void> run_on(InitLink& init);
   void dispatch(InitLink& init);
@@ -59,11 +59,11 @@ class Execution final : public Job {
   /// Until `over`, a stop or the deadline.
   loop::Task<void> await_end(InitLink& init, std::function<bool()> over);
   /// Takes the end of code in a context.
-  void end_in_context(InitLink& keeper, bool stays, bool stopped);
+  void end_in_context(InitLink& reaper, bool stays, bool stopped);
   /// Whether nothing else is running in its lasting sandbox.
   bool is_alone();
   /// Whether the code could be ended without ending its context.
-  loop::Task<bool> interrupt(InitLink& keeper);
+  loop::Task<bool> interrupt(InitLink& reaper);
   /// Its covers, and its way to the proxy.
   loop::Task<void> equip_fresh_sandbox(InitLink& init);
   /// Adds a notice if the output shows that git met its read-only files.

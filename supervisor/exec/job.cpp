@@ -14,7 +14,7 @@ namespace {
 using loop::Clock;
 using loop::Task;
 
-constexpr double kKeeperSeconds = 30;
+constexpr double kReaperSeconds = 30;
 constexpr double kSecureSeconds = 30;
 
 /// What an answer is about, less the words of the rule, which hold a line number.
@@ -109,10 +109,10 @@ Task<void> Job::join(std::shared_ptr<Lasting> sandbox, bool writes_file) {
       loop::kForever);
 }
 
-Task<base::Fd> Job::open_keeper(Lasting& sandbox) {
+Task<base::Fd> Job::open_reaper(Lasting& sandbox) {
   base::Fd channel;
   const bool in_time =
-      co_await wait_for([&] { return static_cast<bool>(channel = sandbox.open_task()); }, kKeeperSeconds);
+      co_await wait_for([&] { return static_cast<bool>(channel = sandbox.open_task()); }, kReaperSeconds);
   if (!in_time)
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox's init takes no requests: stop it or close it");
   co_return channel;
@@ -155,14 +155,14 @@ Task<void> Job::check_workspace() {
                                    answered ? round->error->what() : "it does not answer"));
 }
 
-Task<InitLink*> Job::get_keeper(std::shared_ptr<Lasting> sandbox, const policy::Profile& profile,
+Task<InitLink*> Job::get_reaper(std::shared_ptr<Lasting> sandbox, const policy::Profile& profile,
                                 Access access, std::function<base::Fd()> kept) {
   co_await join(sandbox, access == Access::kWritesFile);
   co_await get_turn(profile);
   co_await secure(sandbox->safeguards(), access != Access::kReadsFile);
   base::Fd channel = kept && !stopped() ? kept() : base::Fd();
-  if (!channel) channel = co_await open_keeper(*sandbox);
-  co_return stopped() ? nullptr : &keeper_.emplace(std::move(channel), true, [this] { wakeup_.notify(); });
+  if (!channel) channel = co_await open_reaper(*sandbox);
+  co_return stopped() ? nullptr : &reaper_.emplace(std::move(channel), true, [this] { wakeup_.notify(); });
 }
 
 Task<void> Job::await_client() {

@@ -48,11 +48,11 @@ class Job {
   loop::Task<void> get_turn(const policy::Profile& profile);
   /// Becomes a member of `sandbox`.
   loop::Task<void> join(std::shared_ptr<Lasting> sandbox, bool writes_file);
-  loop::Task<base::Fd> open_keeper(Lasting& sandbox);
+  loop::Task<base::Fd> open_reaper(Lasting& sandbox);
   enum class Access : std::uint8_t { kReadsFile, kWritesFile, kRuns };
-  /// Joins, waits for a turn, secures the sandbox and gets a keeper: a new one, unless `kept` then gives
+  /// Joins, waits for a turn, secures the sandbox and gets a reaper: a new one, unless `kept` then gives
   /// one's channel. Null if stopped.
-  loop::Task<InitLink*> get_keeper(std::shared_ptr<Lasting> sandbox, const policy::Profile& profile,
+  loop::Task<InitLink*> get_reaper(std::shared_ptr<Lasting> sandbox, const policy::Profile& profile,
                                    Access access, std::function<base::Fd()> kept);
   /// Has the sandbox's covers renewed. After a task that `changes` files, call `check_workspace`.
   loop::Task<void> secure(std::shared_ptr<Safeguards> safeguards, bool changes);
@@ -99,7 +99,7 @@ class Job {
   bool concluded_ = false;
   /// When the approval that it has expires.
   std::optional<loop::Clock::time_point> approved_until_;
-  std::optional<InitLink> keeper_;
+  std::optional<InitLink> reaper_;
 };
 
 }  // namespace pinfold::supervisor

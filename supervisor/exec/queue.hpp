@@ -6,8 +6,8 @@
 #include <list>
 #include <map>
 
+#include "monitor/supervisor_messages.hpp"
 #include "supervisor/loop/loop.hpp"
-#include "supervisor/setup.hpp"
 
 namespace pinfold::supervisor {
 

@@ -16,7 +16,7 @@ namespace {
 /// The first cause wins: a command that ended by itself keeps its own status, even if its deadline came next.
 void set_status(ExecResult& result, const Observed& observed, bool oom) {
   const InitState& init = observed.init;
-  // A halt may reach the command a moment before its keeper, which then reports the kill.
+  // A halt may reach the command a moment before its reaper, which then reports the kill.
   const bool by_halt = observed.halted && init.ended && init.ended->wait_status == SIGKILL;
   if (init.start_failed) {
     const char* name = ::strerrorname_np(init.start_failed->os_error);

@@ -58,12 +58,12 @@ init::Transferred Transfer::outcome(const InitState& state, bool in_time) const 
 }
 
 loop::Task<init::Transferred> Transfer::read(init::ReadFile request, Sink sink) {
-  InitLink* const keeper = co_await get_keeper(handle_.sandbox, *plan_.profile, Access::kReadsFile, nullptr);
+  InitLink* const reaper = co_await get_reaper(handle_.sandbox, *plan_.profile, Access::kReadsFile, nullptr);
   throw_if_stopped();
   request.place = place();
   auto ends = make_pipe();
   loop::Watch pipe(std::move(ends.first));
-  keeper->send(request, {ends.second.get()});
+  reaper->send(request, {ends.second.get()});
   ends.second.reset();
 
   std::string buffer(64 << 10, '\0');
@@ -82,9 +82,9 @@ loop::Task<init::Transferred> Transfer::read(init::ReadFile request, Sink sink) 
     left -= static_cast<std::uint64_t>(count);
   }
   pipe.close();
-  if (in_time) in_time = co_await wait_for([keeper] { return keeper->state().settled(); }, kPatienceSeconds);
-  throw_if_stopped();  // Even if the keeper finished: what it sent may not all have been read.
-  const init::Transferred done = outcome(keeper->state(), in_time);
+  if (in_time) in_time = co_await wait_for([reaper] { return reaper->state().settled(); }, kPatienceSeconds);
+  throw_if_stopped();  // Even if the reaper finished: what it sent may not all have been read.
+  const init::Transferred done = outcome(reaper->state(), in_time);
   co_await await_client();
   co_return done;
 }
@@ -102,21 +102,21 @@ loop::Task<init::Transferred> Transfer::write(init::WriteFile request, std::stri
     shown["base64"] = base::to_base64(bytes);
     co_await get_approval(plan_, [this] { return decide(); }, std::move(shown));
   }
-  const std::function<base::Fd()> kept = [&chunk] { return chunk.take_keeper(); };
-  InitLink* const keeper = co_await get_keeper(handle_.sandbox, *plan_.profile, Access::kWritesFile, kept);
+  const std::function<base::Fd()> kept = [&chunk] { return chunk.take_reaper(); };
+  InitLink* const reaper = co_await get_reaper(handle_.sandbox, *plan_.profile, Access::kWritesFile, kept);
   throw_if_stopped();
   // Beforehand. If the write fails, a refusal with the same id follows.
   services_.log.require("file.write", id(), [&] { return record(request.path, details); });
   request.place = place();
   request.file_bytes = plan_.limits.file_bytes;
-  keeper->send(request, {base::memory_file(bytes).get()});
+  reaper->send(request, {base::memory_file(bytes).get()});
   // Not cut short by a cancel: the chunk is being written, and the next must not overtake it.
   const bool in_time =
-      co_await wakeup_.until([keeper] { return keeper->state().settled(); }, loop::after(kPatienceSeconds));
+      co_await wakeup_.until([reaper] { return reaper->state().settled(); }, loop::after(kPatienceSeconds));
   co_await check_workspace();
-  const init::Transferred done = outcome(keeper->state(), in_time);
+  const init::Transferred done = outcome(reaper->state(), in_time);
   if (request.more) {
-    chunk.upload->keeper = keeper->copy_channel();
+    chunk.upload->reaper = reaper->copy_channel();
     chunk.upload->bytes += bytes.size();
     ++chunk.upload->chunks_written;
   }

@@ -1,4 +1,4 @@
-// One file's way into or out of a lasting sandbox. A keeper does the opening and the copying.
+// One file's way into or out of a lasting sandbox. A reaper does the opening and the copying.
 #pragma once
 
 #include <functional>

@@ -11,17 +11,17 @@ constexpr std::size_t kMaxUploads = 256;
 
 }  // namespace
 
-base::Fd Chunk::take_keeper() const {
+base::Fd Chunk::take_reaper() const {
   if (number == 0) return {};
-  base::Fd keeper = std::move(upload->keeper);
-  if (upload->chunks_written != number || !keeper)
+  base::Fd reaper = std::move(upload->reaper);
+  if (upload->chunks_written != number || !reaper)
     throw Error(ErrorCode::kInvalidRequest,
                 "an earlier chunk of this write failed, so the file is unchanged: start again at offset 0");
   if (offset && offset != upload->bytes)
     throw Error(
         ErrorCode::kInvalidRequest,
         fmt::format("the next chunk's offset is {}, not {}; the file is unchanged", upload->bytes, *offset));
-  return keeper;
+  return reaper;
 }
 
 Chunk Uploads::admit(const Key& key, std::optional<std::uint64_t> offset, bool more) {

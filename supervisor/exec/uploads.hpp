@@ -1,4 +1,4 @@
-// One connection's file writes that come in several chunks. A keeper holds each one's bytes apart, and drops
+// One connection's file writes that come in several chunks. A reaper holds each one's bytes apart, and drops
 // them when its channel closes.
 #pragma once
 
@@ -17,7 +17,7 @@ struct Upload {
   std::uint64_t chunks_arrived = 0;
   std::uint64_t chunks_written = 0;
   std::uint64_t bytes = 0;
-  base::Fd keeper;
+  base::Fd reaper;
 };
 
 /// One `file.write`'s place in its upload.
@@ -28,9 +28,9 @@ struct Chunk {
   /// Where the caller says that it goes.
   std::optional<std::uint64_t> offset;
 
-  /// The channel of the keeper that has the chunks before; empty for the first. Throws if one of those
+  /// The channel of the reaper that has the chunks before; empty for the first. Throws if one of those
   /// failed.
-  [[nodiscard]] base::Fd take_keeper() const;
+  [[nodiscard]] base::Fd take_reaper() const;
 };
 
 class Uploads {

@@ -112,7 +112,7 @@ void Server::on_identified(std::uint64_t number, const launcher::Reply& reply) {
   const auto found = sessions_.find(number);
   if (found == sessions_.end()) return;
   Session& session = *found->second;
-  if (const auto* refused = std::get_if<launcher::Refused>(&reply.body)) {
+  if (const auto* refused = std::get_if<base::Fault>(&reply.body)) {
     turn_away(session, refusal(refused->cause, refused->message), nullptr);
   } else if (const auto& caller = std::get<launcher::Identity>(reply.body);
              !services_.policy->admits(caller)) {

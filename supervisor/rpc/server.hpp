@@ -7,8 +7,8 @@
 #include <set>
 #include <string>
 
+#include "monitor/supervisor_messages.hpp"
 #include "supervisor/services.hpp"
-#include "supervisor/setup.hpp"
 
 namespace pinfold::supervisor {
 

@@ -68,7 +68,7 @@ void Egress::receive(std::size_t most) try {
     if (packet.transfer == base::Transfer::kClosed) return channel_.close();
     const auto report = base::decode<proxy::Report>(packet.bytes);
     serving_ = serving_ || std::holds_alternative<proxy::Serving>(report);
-    if (const auto* declined = std::get_if<proxy::Declined>(&report)) declined_ = *declined;
+    if (const auto* declined = std::get_if<base::Fault>(&report)) declined_ = *declined;
     if (const auto* traffic = std::get_if<proxy::Traffic>(&report)) record(*traffic);
   }
 } catch (const base::Failure&) {

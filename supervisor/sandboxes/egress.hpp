@@ -4,7 +4,7 @@
 #include <deque>
 #include <map>
 
-#include "proxy/messages.hpp"
+#include "isolation/proxy/messages.hpp"
 #include "supervisor/audit/log.hpp"
 #include "supervisor/loop/task.hpp"
 #include "supervisor/sandboxes/sandbox.hpp"
@@ -40,7 +40,7 @@ class Egress {
   loop::Callback on_change_;
   loop::Watch channel_;
   bool serving_ = false;
-  std::optional<proxy::Declined> declined_;
+  std::optional<base::Fault> declined_;
   /// The id in the log of each open connection.
   std::map<std::uint64_t, std::string> open_;
   std::uint64_t refused_ = 0;

@@ -10,7 +10,7 @@ namespace {
 
 void refuse_later(std::uint64_t ticket, HelperLink::Handler handler, const std::string& message) {
   loop::post([ticket, handler = std::move(handler), message] {
-    handler({ticket, launcher::Refused{base::Cause::kHost, message}}, {});
+    handler({ticket, base::Fault{base::Cause::kHost, message}}, {});
   });
 }
 

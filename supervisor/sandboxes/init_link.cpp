@@ -26,7 +26,7 @@ bool InitLink::send(const init::Request& request, const std::vector<int>& fds) {
 }
 
 base::Fd InitLink::copy_channel() const {
-  return base::Fd(base::check(::fcntl(channel_.fd(), F_DUPFD_CLOEXEC, 0), "keep the keeper's channel"));
+  return base::Fd(base::check(::fcntl(channel_.fd(), F_DUPFD_CLOEXEC, 0), "keep the reaper's channel"));
 }
 
 void InitLink::watch_for_room() { channel_.when(loop::Event::kWritable, on_change_); }
@@ -68,7 +68,7 @@ bool InitLink::accept(base::Packet packet) {
   if (packet.fds.size() == 1) descriptor_ = std::move(packet.fds[0]);
   if (std::holds_alternative<init::Listening>(event))
     return state_.ready && !std::exchange(state_.listening, true);
-  if (const auto* failed = std::get_if<init::Failed>(&event)) state_.failed = *failed;
+  if (const auto* failed = std::get_if<base::Fault>(&event)) state_.failed = *failed;
   if (const auto* failed = std::get_if<init::StartFailed>(&event)) state_.start_failed = *failed;
   if (const auto* done = std::get_if<init::Transferred>(&event)) state_.transferred = *done;
   state_.started = state_.ready && std::holds_alternative<init::Started>(event);

@@ -18,7 +18,7 @@ struct InitState {
   bool landlock = false;
   bool listening = false;
   bool started = false;
-  std::optional<init::Failed> failed;
+  std::optional<base::Fault> failed;
   std::optional<init::StartFailed> start_failed;
   std::optional<init::Ended> ended;
   std::optional<init::Transferred> transferred;
@@ -37,7 +37,7 @@ struct InitState {
 
 class InitLink {
  public:
-  /// A keeper's channel is `ready` from the start.
+  /// A reaper's channel is `ready` from the start.
   InitLink(base::Fd channel, bool ready, loop::Callback on_change);
   InitLink(const InitLink&) = delete;
   InitLink& operator=(const InitLink&) = delete;
@@ -47,7 +47,7 @@ class InitLink {
   Counters& counters() { return counters_; }
   /// What came with a container's `Ready`, or with `Listening` or `Started`, once.
   base::Fd take_descriptor() { return std::move(descriptor_); }
-  /// A second descriptor of the channel, for a keeper that serves a later call too.
+  /// A second descriptor of the channel, for a reaper that serves a later call too.
   [[nodiscard]] base::Fd copy_channel() const;
   /// False if init certainly did not get it.
   bool send(const init::Request& request, const std::vector<int>& fds = {});

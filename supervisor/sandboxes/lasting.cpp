@@ -35,7 +35,7 @@ Lasting::Member::Member(std::shared_ptr<Lasting> sandbox, const void* writer, lo
 Lasting::Member::~Member() {
   sandbox_->members_.remove(this);
   sandbox_->restart_idle_timer();
-  sandbox_->prepare_keeper();
+  sandbox_->prepare_reaper();
   sandbox_->watch_services();
   if (writer_ != nullptr || sandbox_->stopping_) sandbox_->notify();
 }
@@ -104,7 +104,7 @@ void Lasting::watch_services() {
   if (!has_services_) return;
   services_timer_.at(loop::after(kServicesSeconds), [this] {
     if (!members_.empty() || stopping_ || lost_) return;
-    spare_keeper_.reset();
+    spare_reaper_.reset();
     if (init_->state().halts_owed == 0) asked_if_empty_ = init_->send(init::AskIfEmpty{});
     watch_services();
   });
@@ -139,22 +139,22 @@ void Lasting::check_usable() const {
 
 base::Fd Lasting::open_task() {
   check_usable();
-  base::Fd spare = std::move(spare_keeper_);
+  base::Fd spare = std::move(spare_reaper_);
   pollfd gone{spare.get(), POLLIN, 0};
-  return spare && ::poll(&gone, 1, 0) == 0 ? std::move(spare) : fork_keeper();
+  return spare && ::poll(&gone, 1, 0) == 0 ? std::move(spare) : fork_reaper();
 }
 
 /// Off the next call's path. Not under a tight limit on pids, where one more process would be felt.
-void Lasting::prepare_keeper() {
-  if (spare_keeper_ || stopping_ || lost_ || plan_.limits.pids.value_or(kRoomyPids) < kRoomyPids) return;
+void Lasting::prepare_reaper() {
+  if (spare_reaper_ || stopping_ || lost_ || plan_.limits.pids.value_or(kRoomyPids) < kRoomyPids) return;
   try {
-    spare_keeper_ = fork_keeper();
+    spare_reaper_ = fork_reaper();
   } catch (const base::Failure&) {
     return;  // Out of descriptors, which the next call will report if it still is so.
   }
 }
 
-base::Fd Lasting::fork_keeper() {
+base::Fd Lasting::fork_reaper() {
   auto [ours, theirs] = base::make_channel();
   if (init_->send(init::Open{}, {theirs.get()})) return std::move(ours);
   init_->watch_for_room();
@@ -188,7 +188,7 @@ void Lasting::begin_stop(std::optional<std::uint64_t> generation) {
   for (Member* member : members_) member->interrupted_ = true;
   if (!std::exchange(stopping_, true)) {
     killed_ = false;
-    spare_keeper_.reset();
+    spare_reaper_.reset();
     loop::spawn(halt(shared_from_this()));
   }
   notify();

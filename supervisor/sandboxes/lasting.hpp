@@ -58,7 +58,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
 
   /// Throws unless it can take a task.
   void check_usable() const;
-  /// A channel to a new keeper. Empty if init has no room for the request now; members hear when it may have.
+  /// A channel to a new reaper. Empty if init has no room for the request now; members hear when it may have.
   base::Fd open_task();
   /// Called for each command: after a stop, it starts the next life. Returns the generation.
   std::uint64_t revive();
@@ -89,7 +89,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] const policy::Plan& plan() const { return plan_; }
   [[nodiscard]] SandboxInfo info() const;
-  /// Seconds for init or a keeper to finish killing. They share the CPU quota with what they kill, so it can
+  /// Seconds for init or a reaper to finish killing. They share the CPU quota with what they kill, so it can
   /// be slow.
   [[nodiscard]] double patience() const;
   [[nodiscard]] bool has_landlock() const { return init_ != nullptr && init_->state().landlock; }
@@ -102,8 +102,8 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   void watch_services();
   void restart_idle_timer();
   void flush_drains();
-  void prepare_keeper();
-  base::Fd fork_keeper();
+  void prepare_reaper();
+  base::Fd fork_reaper();
 
   Log& log_;
   std::string id_;
@@ -115,7 +115,7 @@ class Lasting : public std::enable_shared_from_this<Lasting> {
   std::list<Member*> members_;
   Contexts contexts_;
   std::vector<base::Fd> to_drain_;
-  base::Fd spare_keeper_;
+  base::Fd spare_reaper_;
   std::uint64_t generation_ = 1;
   /// How many stops have run to their end.
   std::uint64_t stops_ = 0;

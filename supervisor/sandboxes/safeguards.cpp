@@ -37,7 +37,7 @@ std::vector<std::string> notices_of(const guard::Report& report) {
 }
 
 Error refusal_in(const launcher::Reply& reply) {
-  const auto* refused = std::get_if<launcher::Refused>(&reply.body);
+  const auto* refused = std::get_if<base::Fault>(&reply.body);
   return refused != nullptr ? refusal(refused->cause, refused->message)
                             : Error(ErrorCode::kBusy, "the daemon is out of descriptors");
 }
@@ -141,9 +141,9 @@ void Safeguards::receive() {
     if (packet.transfer == base::Transfer::kWouldBlock) return;
     event = base::decode<guard::Event>(packet.bytes);
   } catch (const base::Failure&) {
-    event = init::Failed{.message = "the workspace's guard has ended: close the sandbox, and create another"};
+    event = base::Fault{.message = "the workspace's guard has ended: close the sandbox, and create another"};
   }
-  if (const auto* failed = std::get_if<init::Failed>(&event))
+  if (const auto* failed = std::get_if<base::Fault>(&event))
     return lose_guard(refusal(failed->cause, failed->message));
   if (step_ == Step::kInspecting) on_report(std::get<guard::Report>(event));
 }

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
+#include "monitor/supervisor_messages.hpp"
 #include "supervisor/errors.hpp"
-#include "supervisor/setup.hpp"
 
 namespace pinfold::supervisor {
 launcher::Create create_message(const policy::Plan& plan) {
@@ -58,9 +58,9 @@ void Sandbox::create(HelperLink& helper, int connection) {
 void Sandbox::on_created(const launcher::Reply& reply, std::vector<base::Fd> fds) {
   const auto* created = std::get_if<launcher::Created>(&reply.body);
   if (created == nullptr || fds.size() != created->counters.size() + 1) {
-    const auto* refused = std::get_if<launcher::Refused>(&reply.body);
-    refused_ = refused != nullptr ? *refused
-                                  : launcher::Refused{base::Cause::kBusy, "the daemon is out of descriptors"};
+    const auto* refused = std::get_if<base::Fault>(&reply.body);
+    refused_ =
+        refused != nullptr ? *refused : base::Fault{base::Cause::kBusy, "the daemon is out of descriptors"};
     connection_.reset();
     return on_change_();
   }
@@ -86,8 +86,8 @@ void Sandbox::on_attached() {
   if (!connection_ || !(state.ready || state.settled())) return;
   const base::Fd connection = std::move(connection_);
   if (state.ready) return create(helpers_.broker, connection.get());
-  refused_ = state.failed ? launcher::Refused{state.failed->cause, state.failed->message}
-                          : launcher::Refused{base::Cause::kHost, "the workspace could not be attached"};
+  refused_ = state.failed ? base::Fault{state.failed->cause, state.failed->message}
+                          : base::Fault{base::Cause::kHost, "the workspace could not be attached"};
   on_change_();
 }
 
@@ -98,7 +98,7 @@ void Sandbox::claim() {
                           const auto self = weak.lock();
                           if (!self) return;
                           (*self)->claiming_ = false;
-                          if (const auto* refused = std::get_if<launcher::Refused>(&reply.body))
+                          if (const auto* refused = std::get_if<base::Fault>(&reply.body))
                             (*self)->refused_ = *refused;
                           (*self)->on_change_();
                         });

@@ -61,7 +61,7 @@ class Sandbox {
   std::optional<InitLink> attacher_;
   /// The helpers that have been asked to create, and not yet to release.
   std::vector<HelperLink*> holders_;
-  std::optional<launcher::Refused> refused_;
+  std::optional<base::Fault> refused_;
   std::optional<InitLink> init_;
   bool has_container_mounts_ = false;
   bool destroying_ = false;

@@ -8,9 +8,9 @@
 #include <optional>
 #include <string>
 
+#include "monitor/supervisor_messages.hpp"
 #include "supervisor/exec/spawn.hpp"
 #include "supervisor/sandboxes/sandbox.hpp"
-#include "supervisor/setup.hpp"
 
 namespace pinfold::supervisor {
 

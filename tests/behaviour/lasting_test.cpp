@@ -139,8 +139,8 @@ TEST_P(Lasting, CloseInterruptsAndCanBeRepeated) {
   EXPECT_TRUE(listed().empty());
 }
 
-// The command's parent is its own keeper.
-TEST_P(Lasting, ACommandThatKillsItsKeeperStopsTheSandbox) {
+// The command's parent is its own reaper.
+TEST_P(Lasting, ACommandThatKillsItsReaperStopsTheSandbox) {
   start_service();
   const std::string stray = unique_sleep();
   EXPECT_THAT(in(fmt::format("setsid {0} & sleep 0.1; kill -KILL $PPID; {0}", stray)),

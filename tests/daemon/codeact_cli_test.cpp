@@ -49,7 +49,7 @@ TEST_F(CodeActCli, DrivesTheLoopWithHostCommandsAsToolsAndKeepsTheKeyOut) {
   const Finished done = run(
       command({code("queryWeather(location='Mars')"),
                code("import os; [queryWeather(location='Oslo'), 'OPENAI_API_KEY' in os.environ] # \x1b[2J")},
-              {"--tools", PINFOLD_SOURCE_DIR "/examples/codeact/tools.json"}));
+              {"--tools", PINFOLD_SOURCE_DIR "/docs/examples/codeact/tools.json"}));
   EXPECT_EQ(done.code, 0) << done.err;
   EXPECT_EQ(done.out, "[{\"celsius\":9},false]\n");
   EXPECT_THAT(done.err,

@@ -84,7 +84,7 @@ class Launcher : public ::testing::Test {
 
   static std::optional<Cause> refusal_in(const base::Packet& packet) {
     const auto reply = base::decode<launcher::Reply>(packet.bytes);
-    const auto* refused = std::get_if<launcher::Refused>(&reply.body);
+    const auto* refused = std::get_if<base::Fault>(&reply.body);
     return refused != nullptr ? std::optional(refused->cause) : std::nullopt;
   }
 
@@ -93,7 +93,7 @@ class Launcher : public ::testing::Test {
     const base::Packet created = create(request, accept_from(kAlice, {kTeam}).get());
     const int channel = created.fds.at(0).get();
     const auto first = base::decode<init::Event>(base::receive_packet(channel).bytes);
-    if (const auto* failed = std::get_if<init::Failed>(&first)) return failed->message;
+    if (const auto* failed = std::get_if<base::Fault>(&first)) return failed->message;
     write_text(home.path() / "program", base::encode(init::Program{.argv = {"sh", "-c", script}}));
     const base::Fd plan = base::open_at(AT_FDCWD, home.path() / "program", O_RDONLY);
     const base::Fd output = base::open_at(AT_FDCWD, home.path() / "output", O_RDWR | O_CREAT | O_TRUNC, 0600);

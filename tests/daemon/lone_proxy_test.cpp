@@ -6,7 +6,7 @@
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
-#include "proxy/messages.hpp"
+#include "isolation/proxy/messages.hpp"
 #include "tests/support/daemon.hpp"
 #include "tests/support/origin.hpp"
 
@@ -45,7 +45,7 @@ class LoneProxy : public ::testing::Test {
         base::memory_file(base::encode(proxy::Serve{profile, {granted.address(), other.address()}}));
     base::send_packet(supervisor.get(), "+", {theirs.get(), terms.get(), given_listener, connection});
     const auto report = base::decode<proxy::Report>(base::receive_packet(ours.get()).bytes);
-    if (const auto* declined = std::get_if<proxy::Declined>(&report)) {
+    if (const auto* declined = std::get_if<base::Fault>(&report)) {
       refusal = declined->message;
       return false;
     }

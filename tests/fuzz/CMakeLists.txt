@@ -1,7 +1,7 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 add_library(pinfold_fuzz OBJECT body.cpp channel.cpp git.cpp http.cpp log.cpp mcp.cpp messages.cpp policy.cpp
-            replies.cpp target.cpp wire.cpp ../../client/mcp/protocol.cpp ../../client/codeact/reply.cpp
+            replies.cpp target.cpp wire.cpp ../../clients/mcp/protocol.cpp ../../clients/cli/codeact/reply.cpp
             ../../docker/tar.cpp ../../isolation/guard/git_index.cpp ../../isolation/guard/git_settings.cpp)
 target_link_libraries(pinfold_fuzz PUBLIC pinfold_supervisor pinfold_policy_file pinfold_proxy pinfold_review)
 target_compile_definitions(pinfold_fuzz PRIVATE PINFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

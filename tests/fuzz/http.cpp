@@ -1,7 +1,7 @@
 // What a sandbox says to the proxy, and a server's answer.
-#include "proxy/http.hpp"
+#include "isolation/proxy/http.hpp"
 
-#include "proxy/addresses.hpp"
+#include "isolation/proxy/addresses.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace pinfold::fuzz {

@@ -1,8 +1,8 @@
 // A log that anyone may have written: mending, verifying and every way of showing it.
 #include <filesystem>
 
-#include "admin/formats.hpp"
-#include "admin/report.hpp"
+#include "audit/review/formats.hpp"
+#include "audit/review/report.hpp"
 #include "audit/verify.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"

@@ -1,6 +1,6 @@
 // An MCP host's lines.
 #include "base/files.hpp"
-#include "client/mcp/protocol.hpp"
+#include "clients/mcp/protocol.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace pinfold::fuzz {

@@ -1,15 +1,15 @@
 // What the monitor, the supervisor, the launcher, the broker and init hear from each other; and the archive
 // that the broker gets from the engine. The first byte says which.
-#include "proxy/messages.hpp"
+#include "isolation/proxy/messages.hpp"
 
 #include <array>
 
 #include "docker/setup.hpp"
 #include "docker/tar.hpp"
 #include "isolation/grants.hpp"
+#include "monitor/supervisor_messages.hpp"
 #include "policy/policy.hpp"
 #include "supervisor/sandboxes/init_link.hpp"
-#include "supervisor/setup.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace pinfold::fuzz {
@@ -93,7 +93,7 @@ std::vector<std::string> message_seeds() {
       docker::make_archive({{"etc/passwd", "root:x:0:0::/:\n"}}),
       encode(launcher::Reply{2, base::Caller{.groups = {1, 2}, .program = "p"}}),
       encode(init::Request(init::WriteFile{.place = {"u", "c"}, .path = "p", .offset = 1, .mode = 0644})),
-      encode(init::Event(init::Failed{base::Cause::kBusy, "m", 2})),
+      encode(init::Event(base::Fault{base::Cause::kBusy, "m", 2})),
       encode(init::Program{{"a", "b"}, {"A=1"}, {1, 2}, 4096}),
       encode(supervisor::LogRequest(supervisor::Written{3, true})),
       encode(launcher::Grants(1)),

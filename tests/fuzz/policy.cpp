@@ -36,7 +36,8 @@ routes.r = { upstream = "https://a.b:1/c/", value_file = "/k", header = "K", pre
                                  " é = 1",
                                  "a = {b = 1, =}"};
   for (const std::string name : {"grader", "laptop", "shared-host"})
-    seeds.push_back(base::read_file(AT_FDCWD, PINFOLD_SOURCE_DIR "/examples/policies/" + name + ".toml"));
+    seeds.push_back(
+        base::read_file(AT_FDCWD, PINFOLD_SOURCE_DIR "/docs/examples/policies/" + name + ".toml"));
   return seeds;
 }
 

@@ -1,7 +1,7 @@
 // A chat endpoint's reply, and the action in what the model said.
 #include <stdexcept>
 
-#include "client/codeact/reply.hpp"
+#include "clients/cli/codeact/reply.hpp"
 #include "supervisor/codeact/dialogue.hpp"
 #include "tests/fuzz/target.hpp"
 

@@ -1,5 +1,5 @@
 // A client's line, as far as the plan and what is recorded and answered.
-#include "supervisor/audit/members.hpp"
+#include "audit/members.hpp"
 #include "supervisor/audit/records.hpp"
 #include "supervisor/codeact/tools.hpp"
 #include "supervisor/rpc/exec_json.hpp"

@@ -34,7 +34,7 @@ def closed(schema):
 
 
 def test_real_traffic_fits_the_protocols_schema(source, build, home):
-    schema = json.loads((source / "schema/protocol.json").read_text())
+    schema = json.loads((source / "protocol/schema/protocol.json").read_text())
     Draft202012Validator.check_schema(schema)
     definitions = closed(schema["$defs"])
 
@@ -68,7 +68,7 @@ def test_real_traffic_fits_the_protocols_schema(source, build, home):
 
 
 def test_the_schema_has_the_parameters_that_the_daemon_knows(source, home, ask):
-    definitions = json.loads((source / "schema/protocol.json").read_text())["$defs"]
+    definitions = json.loads((source / "protocol/schema/protocol.json").read_text())["$defs"]
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(str(home / "socket"))
         replies = connection.makefile()
@@ -85,13 +85,13 @@ def test_the_schema_has_the_parameters_that_the_daemon_knows(source, home, ask):
 
 @pytest.fixture
 def policy_schema(source):
-    schema = json.loads((source / "schema/policy.json").read_text())
+    schema = json.loads((source / "protocol/schema/policy.json").read_text())
     Draft202012Validator.check_schema(schema)
     return schema
 
 
 def test_the_shipped_policies_fit_the_policys_schema(source, pinfold, policy_schema):
-    files = [*source.glob("examples/policies/*.toml"), source / "packaging/debian/policy.toml"]
+    files = [*source.glob("docs/examples/policies/*.toml"), source / "packaging/debian/policy.toml"]
     assert len(files) >= 4
     for file in files:
         Draft202012Validator(policy_schema).validate(tomllib.loads(file.read_text()))

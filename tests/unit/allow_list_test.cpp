@@ -2,10 +2,10 @@
 #include <gmock/gmock.h>
 
 #include "base/hosts.hpp"
+#include "isolation/proxy/addresses.hpp"
+#include "isolation/proxy/http.hpp"
 #include "pinfold/error.hpp"
 #include "policy/plan.hpp"
-#include "proxy/addresses.hpp"
-#include "proxy/http.hpp"
 #include "tests/support/policy.hpp"
 
 namespace pinfold::test {

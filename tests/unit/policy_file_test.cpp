@@ -124,7 +124,8 @@ TEST(PolicyFile, TheExamplesLoadTheSameHoweverTheyAreSaved) {
     return base::encode(parse_on_paper(text).policy.value());
   };
   for (const char* name : {"laptop", "shared-host", "grader"}) {
-    const std::string text = read_text(fmt::format(PINFOLD_SOURCE_DIR "/examples/policies/{}.toml", name));
+    const std::string text =
+        read_text(fmt::format(PINFOLD_SOURCE_DIR "/docs/examples/policies/{}.toml", name));
     std::string windows;
     for (const char letter : text) windows.append(letter == '\n' ? " \t\r" : "").push_back(letter);
     for (const std::string& variant : {"\xEF\xBB\xBF" + text, windows, text.substr(0, text.size() - 1)})
@@ -143,8 +144,8 @@ TEST(PolicyFile, ARuleThatWasPastedIsReadAsIfTyped) {
 }
 
 TEST(PolicyFile, NoShippedProfileGivesUpIsolationUnasked) {
-  for (const char* name : {"examples/policies/laptop", "examples/policies/shared-host",
-                           "examples/policies/grader", "packaging/debian/policy"}) {
+  for (const char* name : {"docs/examples/policies/laptop", "examples/policies/shared-host",
+                           "docs/examples/policies/grader", "packaging/debian/policy"}) {
     const policy::Policy shipped =
         parse_on_paper(read_text(fmt::format(PINFOLD_SOURCE_DIR "/{}.toml", name))).policy.value();
     for (const policy::Profile& profile : shipped.profiles) {

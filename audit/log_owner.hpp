@@ -1,0 +1,62 @@
+// The monitor's part in the log: all that the supervisor, which can only append, must not be able to do. It
+// makes and mends the files, syncs, signs, and closes the calls of daemons that crashed.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "audit/key.hpp"
+#include "audit/writer.hpp"
+
+namespace pinfold::audit {
+
+class LogOwner {
+ public:
+  /// Makes what is missing of the log and its key in that state folder.
+  explicit LogOwner(int state_folder);
+
+  [[nodiscard]] const std::string& daemon() const { return daemon_; }
+  /// For the supervisor: the lock to append under; and a hold on our marker, so that its calls are not closed
+  /// by another daemon while it lives.
+  [[nodiscard]] base::Fd open_lock() const;
+  [[nodiscard]] int marker() const { return marker_.get(); }
+  /// Mended, and ready for a record.
+  OpenFile open_newest();
+
+  void record(std::string_view type, std::string_view members);
+  /// The name of a part of the log that is no longer in that folder, and that cannot be made again.
+  [[nodiscard]] std::optional<std::string> missing_from(int state_folder) const;
+  /// Closes what crashed daemons left open.
+  void recover();
+  /// Also starts a new file if this one has `rotate_bytes`. None of our calls from before `oldest_open` is
+  /// open.
+  void sync(std::uint64_t rotate_bytes, std::optional<std::uint64_t> oldest_open = {});
+  /// Unless the last record is one.
+  void checkpoint();
+  /// At the end. With `calls_may_be_open`, it looks for them.
+  void finish(std::uint64_t rotate_bytes, bool calls_may_be_open);
+
+ private:
+  using Lock = Writer::Lock;
+
+  void load_key(int state_folder);
+  void catch_up(const Lock& held);
+  void start_next_file(const Lock& held);
+  void mend(const Lock& held);
+  [[nodiscard]] OpenFile open_file(const std::string& name) const;
+  void close_calls_of(const std::string& daemon, int marker);
+  void note_oldest_open(std::uint64_t seq) const;
+
+  base::Fd folder_;
+  base::Fd writers_;
+  std::string daemon_;
+  Writer writer_;
+  std::optional<Key> key_;
+  std::string file_name_;
+  /// A file in `writers_` that exists until all our calls are closed, and is locked while we live.
+  base::Fd marker_;
+  bool marker_synced_ = false;
+};
+
+}  // namespace pinfold::audit

@@ -1,0 +1,119 @@
+#include "audit/review/formats.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "audit/review/ocsf.hpp"
+#include "base/error.hpp"
+#include "base/utf8.hpp"
+#include "pinfold/names.hpp"
+
+namespace pinfold::admin {
+namespace {
+
+constexpr std::size_t kSubjectChars = 120;
+constexpr std::string_view kTableRow = "{:<20}  {:<12}  {:<12}  {:<9}  {:<24}  {:<12}  {}\n";
+constexpr auto kColumns =
+    detail::list("time", "id", "type", "caller.uid", "caller.pid", "caller.program", "profile", "backend",
+                 "sandbox", "image", "workspace", "cwd", "command", "status", "exit_code", "error_code",
+                 "message", "limits_hit", "decision", "approver.uid", "duration_seconds", "timeout_seconds",
+                 "enforced.network", "enforced.cpus", "enforced.memory_bytes", "enforced.pids",
+                 "usage.cpu_seconds", "usage.peak_memory_bytes", "labels", "policy");
+
+std::string no_header() { return ""; }
+
+std::string table_header() {
+  return fmt::format(kTableRow, "TIME", "ID", "CALLER", "BACKEND", "OUTCOME", "APPROVER", "WHAT");
+}
+
+std::string table_row(const Json& entry) {
+  const auto cell = [](const std::string& text) { return text.empty() ? "-" : base::printable(text); };
+  const std::string subject = subject_of(entry);
+  const std::string_view start = base::first_chars(subject, kSubjectChars);
+  return fmt::format(
+      kTableRow, cell(text_in(entry, "time").substr(0, 19) + "Z"), cell(text_in(entry, "id").substr(0, 12)),
+      cell(person_in(entry, "caller")), cell(text_in(entry, "backend")), cell(outcome_of(entry)),
+      cell(approver_of(entry)),
+      base::printable(start) +
+          (start.size() < subject.size() ? fmt::format(" [+{} bytes]", subject.size() - start.size()) : ""));
+}
+
+std::string json_line(const Json& entry) { return entry.dump(-1, ' ', true) + "\n"; }
+
+std::string csv_header() { return fmt::format("{}\r\n", fmt::join(kColumns, ",")); }
+
+std::string csv_cell(const std::string& value) {
+  std::string text = base::printable(value);
+  // A spreadsheet would take these for the start of a formula, and may split cells at a semicolon.
+  const std::size_t first = text.find_first_not_of(' ');
+  if (first != std::string::npos && std::string_view("=+-@").find(text[first]) != std::string_view::npos)
+    text.insert(0, 1, '\'');
+  if (text.find_first_of("\",; ") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + "\"";
+}
+
+std::string csv_row(const Json& entry) {
+  std::vector<std::string> cells;
+  for (const std::string_view column : kColumns) {
+    const std::size_t dot = column.find('.');
+    const Json& parent =
+        dot == std::string_view::npos ? entry : member(entry, std::string(column.substr(0, dot)).c_str());
+    cells.push_back(csv_cell(column == "command"
+                                 ? subject_of(entry)
+                                 : text_in(parent, std::string(column.substr(dot + 1)).c_str())));
+  }
+  return fmt::format("{}\r\n", fmt::join(cells, ","));
+}
+
+constexpr auto kFormats = std::to_array<Format>({{"table", table_header, table_row},
+                                                 {"json", no_header, json_line},
+                                                 {"csv", csv_header, csv_row},
+                                                 {"ocsf", no_header, ocsf_lines}});
+
+void add_details(std::vector<std::pair<std::string, std::string>>& details, const std::string& name,
+                 const Json& value) {
+  if (!value.is_object())
+    return (void)details.emplace_back(name, value.is_string() ? value.get<std::string>() : value.dump());
+  for (const auto& item : value.items())
+    add_details(details, fmt::format("{}.{}", name, item.key()), item.value());
+}
+
+}  // namespace
+
+const Format& format_named(std::string_view name) {
+  const auto* const found = std::ranges::find(kFormats, name, &Format::name);
+  if (found == kFormats.end())
+    throw base::Failure(base::Cause::kInvalid,
+                        fmt::format("'{}' is not one of table, json, csv, ocsf", name));
+  return *found;
+}
+
+std::string outcome_of(const Json& entry) {
+  std::string outcome = text_in(entry, "status");
+  for (const char* key : {"exit_code", "signal", "os_error", outcome == "refused" ? "error_code" : ""}) {
+    if (entry.contains(key)) outcome.append(" ").append(text_in(entry, key));
+  }
+  for (const Json& limit : member(entry, "limits_hit"))
+    outcome += fmt::format(" ({})", limit.is_string() ? limit.get<std::string>() : "");
+  return outcome;
+}
+
+std::vector<std::pair<std::string, std::string>> details_of(const Json& entry) {
+  constexpr auto kFirst =
+      detail::list("id", "type", "time", "caller", "command", "argv", "code", "path", "status", "exit_code",
+                   "error_code", "message", "limits_hit", "rule", "decision", "approver", "reason", "profile",
+                   "backend", "sandbox", "workspace", "cwd", "enforced");
+  std::vector<std::pair<std::string, std::string>> details;
+  for (const std::string_view key : kFirst) {
+    if (entry.contains(key)) add_details(details, std::string(key), entry[key]);
+  }
+  for (const auto& item : entry.items()) {
+    if (std::ranges::count(kFirst, item.key()) == 0) add_details(details, item.key(), item.value());
+  }
+  return details;
+}
+
+}  // namespace pinfold::admin

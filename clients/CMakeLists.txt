@@ -1,0 +1,37 @@
+pinfold_may_include(base clients isolation protocol)
+
+add_library(pinfold_client STATIC cpp/client.cpp cpp/dial.cpp cpp/link.cpp cpp/wire.cpp)
+add_library(pinfold::client ALIAS pinfold_client)
+target_link_libraries(pinfold_client PUBLIC pinfold_api PRIVATE pinfold_base Threads::Threads
+                      $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+
+# What the programs behind the `pinfold` command share.
+add_library(pinfold_cli STATIC cli/approve.cpp cli/options.cpp cli/parser.cpp cli/terminal.cpp)
+target_link_libraries(pinfold_cli PUBLIC pinfold_client pinfold_base fmt::fmt-header-only
+                      PRIVATE pinfold_private_paths CLI11::CLI11)
+target_compile_options(pinfold_cli PRIVATE $<$<CONFIG:Release>:-O1>) # Halves CLI11's time in the compiler.
+
+add_executable(pinfold cli/artifact.cpp cli/detached.cpp cli/doctor.cpp cli/main.cpp cli/outcome.cpp cli/raw_mode.cpp
+               cli/run.cpp cli/sandbox.cpp cli/serve.cpp cli/status.cpp)
+target_link_libraries(pinfold PRIVATE pinfold_cli)
+pinfold_starts_fast(pinfold)
+add_executable(pinfold-codeact cli/codeact/endpoint.cpp cli/codeact/host_tools.cpp cli/codeact/main.cpp cli/codeact/reply.cpp
+               cli/codeact/tool_folder.cpp)
+target_link_libraries(pinfold-codeact PRIVATE pinfold_cli CURL::libcurl nlohmann_json::nlohmann_json)
+target_compile_options(pinfold-codeact PRIVATE $<$<CONFIG:Release>:-O1>)
+pinfold_has_heavy_headers(pinfold-codeact)
+
+add_executable(pinfold-mcp mcp/main.cpp mcp/protocol.cpp mcp/resources.cpp mcp/tools.cpp mcp/workbench.cpp)
+target_link_libraries(pinfold-mcp PRIVATE pinfold_cli nlohmann_json::nlohmann_json)
+target_compile_options(pinfold-mcp PRIVATE $<$<CONFIG:Release>:-O1>)
+pinfold_embed(pinfold-mcp mcp/tools.json)
+pinfold_starts_fast(pinfold-mcp)
+pinfold_has_heavy_headers(pinfold-mcp)
+
+# It is of no use without the daemon's programs beside it.
+add_dependencies(pinfold ${pinfold_helpers})
+
+pinfold_has_heavy_headers(pinfold_client)
+pinfold_has_heavy_headers(pinfold)
+set_target_properties(pinfold PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+pinfold_has_heavy_headers(pinfold_cli)

@@ -1,0 +1,140 @@
+#include <fcntl.h>
+
+#include <algorithm>
+#include <ctime>
+
+#include <fmt/format.h>
+
+#include "base/fd.hpp"
+#include "base/units.hpp"
+#include "base/utf8.hpp"
+#include "clients/cli/commands.hpp"
+#include "clients/cli/terminal.hpp"
+
+namespace pinfold::cli {
+namespace {
+
+/// Longer input is shown by its start, and said to be longer.
+constexpr std::size_t kShownBytes = 4096;
+
+class Rows {
+ public:
+  /// A newline shows as "\n" and then breaks the line, unlike those two characters themselves.
+  void add(std::string_view name, std::string_view value) {
+    do {
+      const std::string_view line = value.substr(0, std::min(value.find('\n'), value.size()) + 1);
+      text += fmt::format("  {:<10} {} {}\n", name, name.empty() ? '|' : ' ', base::printable(line));
+      value.remove_prefix(line.size());
+      name = "";
+    } while (!value.empty());
+  }
+
+  void add_if(std::string_view name, const std::optional<std::string>& value) {
+    if (value) add(name, *value);
+  }
+
+  void add_bytes(std::string_view name, std::string_view bytes) {
+    add(name, bytes.substr(0, kShownBytes));
+    if (bytes.size() > kShownBytes)
+      add("NOT SHOWN", fmt::format("{} more bytes of that", bytes.size() - kShownBytes));
+  }
+
+  std::string text;
+};
+
+std::string place_of(const ExecRequest& request) {
+  std::string place = fmt::format(
+      "{}, profile {}, network {}",
+      request.backend == Backend::kNative ? "native (NOT ISOLATED)"
+                                          : name_of(request.backend.value_or(Backend::kNamespace)),
+      request.profile.value_or(""), name_of(request.network.value_or(Network::kNone)));
+  const Limits& limits = request.limits;
+  if (limits.cpus) place += fmt::format(", {} CPUs", *limits.cpus);
+  if (limits.memory_bytes) place += fmt::format(", {}", base::format_size(*limits.memory_bytes));
+  if (limits.pids) place += fmt::format(", {} pids", *limits.pids);
+  return place + fmt::format(", {} s", request.timeout_seconds.value_or(0));
+}
+
+/// What would run comes last, so that nothing else can push it off the screen.
+std::string describe(const ApprovalRequest& approval) {
+  const ExecRequest& request = approval.request;
+  Rows rows;
+  rows.add("rule", approval.rule);
+  for (const auto& [name, value] : request.labels) rows.add("label", fmt::format("{}={}", name, value));
+  rows.add("where", place_of(request));
+  for (const std::string& host : request.allow_hosts) rows.add("may reach", host);
+  for (const Permit permit : request.permit) rows.add("PERMIT", name_of(permit));
+  rows.add_if("sandbox", request.sandbox);
+  rows.add_if("image", request.image);
+  rows.add_if("user", request.user);
+  rows.add("workspace", request.workspace.value_or("(an empty one)"));
+  for (const std::string& path : request.read_only_paths) rows.add("read-only", path);
+  rows.add_if("cwd", request.cwd);
+  for (const auto& [name, value] : request.env)
+    rows.add("env", fmt::format("{}={}", name, base::shell_words({value})));
+  if (request.stdin_data) rows.add_bytes("stdin", *request.stdin_data);
+  if (request.stdin_open) rows.add("stdin", "open: the caller can send more, unseen, once it runs");
+  if (approval.method == "file.write") {
+    rows.add_bytes("content", approval.content);
+    if (approval.mode) rows.add("mode", fmt::format("{:o}", *approval.mode));
+    rows.add(approval.offset ? "write" : "append to", approval.path);
+    if (approval.offset > 0U) rows.add("at offset", std::to_string(*approval.offset));
+  } else if (approval.method == "sandbox.create") {
+    rows.add("create", "a lasting sandbox, through which the workspace's files can be read and written");
+  } else if (approval.method == "tool.call") {
+    rows.add("arguments", approval.arguments);
+    rows.add("host tool", approval.tool);
+  } else if (request.code) {
+    for (const Tool& tool : request.tools) rows.add("may call", tool.name);
+    rows.add_if("context", request.context);
+    rows.add_if("run by", request.interpreter);
+    rows.add("code", *request.code);
+  } else {
+    if (request.shell != "/bin/sh") rows.add_if("run by", request.shell);
+    rows.add(request.command ? "command" : "argv", request.command.value_or(base::shell_words(request.argv)));
+  }
+  return rows.text;
+}
+
+}  // namespace
+
+int approvals_list(const ClientOptions& where, bool json) {
+  const std::vector<ApprovalRequest> waiting = Client(where).list_approvals();
+  if (waiting.empty() && !json) say("no call waits for you");
+  const auto now = static_cast<double>(std::time(nullptr));
+  for (const ApprovalRequest& approval : waiting) {
+    write_fully(STDOUT_FILENO,
+                json ? approval.json + "\n"
+                     : fmt::format("{}  from uid {} ({}), expires in {:.0f} s\n{}\n", approval.approval,
+                                   approval.caller_uid, base::printable(approval.caller_program),
+                                   approval.expires_unix - now, describe(approval)));
+  }
+  return 0;
+}
+
+ExecCallbacks approval_callbacks(bool yes) {
+  return {.on_approval = [yes](const ApprovalRequest& approval) { return yes || ask_on_terminal(approval); },
+          .on_approval_pending =
+              [](const ApprovalRequest& approval) {
+                say(fmt::format("{}. Waiting for an approver to run: pinfold approvals approve {}",
+                                approval.rule, approval.approval));
+              }};
+}
+
+bool ask_on_terminal(const ApprovalRequest& approval) {
+  // Not stdin, which is the command's. And only if stderr is a terminal: otherwise nobody may be watching.
+  const base::Fd terminal(::isatty(STDERR_FILENO) == 1 ? ::open("/dev/tty", O_RDWR | O_CLOEXEC) : -1);
+  if (!terminal) {
+    say("there is no terminal to ask on; pass --yes to confirm");
+    return false;
+  }
+  write_fully(terminal.get(),
+              "pinfold: this needs your approval\n" + describe(approval) + "Go ahead? [y/N] ");
+  std::string answer;
+  for (char letter = 0; ::read(terminal.get(), &letter, 1) == 1 && letter != '\n';) {
+    if (letter != ' ') answer.push_back(static_cast<char>(std::tolower(static_cast<unsigned char>(letter))));
+  }
+  return answer == "y" || answer == "yes";
+}
+
+}  // namespace pinfold::cli

@@ -1,0 +1,235 @@
+// pinfold-codeact: what `pinfold codeact` becomes. The model's key and the tools stay in this process.
+#include <curl/curl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <filesystem>
+#include <list>
+#include <thread>
+
+#include <fmt/format.h>
+
+#include "base/error.hpp"
+#include "base/locations.hpp"
+#include "base/units.hpp"
+#include "base/utf8.hpp"
+#include "clients/cli/codeact/endpoint.hpp"
+#include "clients/cli/codeact/host_tools.hpp"
+#include "clients/cli/commands.hpp"
+#include "clients/cli/options.hpp"
+#include "clients/cli/terminal.hpp"
+
+namespace pinfold::cli {
+namespace {
+
+constexpr const char* kCodeActExamples = R"(Examples:
+  export OPENAI_BASE_URL=http://localhost:8000/v1 OPENAI_MODEL=NAME OPENAI_API_KEY=KEY
+  pinfold codeact 'Sum the second column of data.csv'
+  pinfold codeact --react --tools examples/codeact/tools.json 'Which is warmest: Beijing, Oslo or Lima?'
+The answer goes to stdout, and the steps to stderr. Exits with 1 if there is no answer, 124 at the deadline, and
+125 for Pinfold's own refusal or failure.)";
+
+/// Read by threads that may outlive `run`.
+std::atomic<bool> abandoned = false;
+std::atomic<int> own_signal = 0;
+
+/// Every line is marked, so that none can pass for one of ours.
+void show(std::string_view title, std::string_view text, int fd = STDERR_FILENO,
+          std::string_view mark = "  | ") {
+  std::string shown = title.empty() ? "" : base::printable(title) + "\n";
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    shown.append(mark).append(base::printable(line)).append("\n");
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+  }
+  write_fully(fd, shown);
+}
+
+void show_event(const CodeActEvent& event) {
+  const std::string_view start = base::first_chars(event.text, 200);
+  if (event.type == "code") show(fmt::format("step {}: code", event.step), event.text);
+  if (event.type == "step.end" && !event.text.empty())
+    show(fmt::format("step {}: outcome", event.step), event.text);
+  if (event.type.starts_with("tool."))
+    show(fmt::format("  {} {} {}{}", event.tool, event.type == "tool.call" ? "<-" : "->", start,
+                     start.size() < event.text.size() ? "..." : ""),
+         "");
+}
+
+/// The first signal cancels, so that the tools' commands are ended too. A second just leaves.
+void cancel_on(sigset_t signals, CodeAct loop) {
+  int signal = 0;
+  ::sigwait(&signals, &signal);
+  own_signal = signal;
+  abandoned = true;
+  try {
+    loop.cancel();
+    const timespec patience{.tv_sec = 4};
+    ::sigtimedwait(&signals, nullptr, &patience);
+  } catch (const Error&) {
+    return;  // The connection is gone, which the main thread reports.
+  }
+  ::_exit(128 + signal);
+}
+
+class CodeActLine {
+ public:
+  void define(Command root) {
+    Command app = root.add(
+        "codeact", "Have a model do a task by writing code that calls your tools", [this] { return run(); },
+        kCodeActExamples);
+    app.argument("task", "What to do", request_.task);
+    app.value("--base-url", "URL", "Of an OpenAI-compatible endpoint [$OPENAI_BASE_URL]", endpoint_.base_url,
+              as_is);
+    app.value("--model", "NAME", "[$OPENAI_MODEL]", endpoint_.model, as_is);
+    app.value("--key-variable", "NAME", "The variable that holds the key [OPENAI_API_KEY]", key_variable_,
+              as_is);
+    app.value("--model-timeout", "TIME", "For each request to the model [2m]", endpoint_.timeout_seconds,
+              base::parse_seconds);
+    app.value("--retries", "N", "After a timeout, a lost connection, 408, 429 or 5xx [4]", endpoint_.retries,
+              base::parse_count);
+    app.option("--tools", "FILE", "Host commands that the code may call; repeatable",
+               [this](const std::string& path) { tools_files_.push_back(path); });
+    app.flag("--react", "Send each outcome back to the model, until it gives an answer", request_.react);
+    app.value("--max-steps", "N", "Turns of the model [20]", request_.max_steps, base::parse_count);
+    app.value("--timeout", "TIME", "For each piece of code [8s]", request_.command_timeout_seconds,
+              base::parse_seconds);
+    app.value("--deadline", "TIME", "For the whole task [none]", deadline_seconds_, base::parse_seconds);
+    app.value("--instructions", "TEXT", "Added to the prompt", request_.instructions, as_is);
+    app.option("--python", "PROGRAM", "The interpreter, such as a venv's",
+               [this](const std::string& program) { request_.interpreters[Language::kPython] = program; });
+    app.option("--node", "PROGRAM", "The same for JavaScript", [this](const std::string& program) {
+      request_.interpreters[Language::kJavascript] = program;
+    });
+    add_place_options(app, request_.place);
+    app.value("--sandbox", "ID", "Run in this lasting sandbox", request_.place.sandbox, as_is);
+    app.value("--context", "NAME", "Keep variables from step to step", request_.place.context, as_is);
+    app.flag("--no-workspace", "Start in an empty scratch folder", no_workspace_);
+    app.flag("-y,--yes", "Confirm without asking", yes_);
+    app.flag("-q,--quiet", "Do not show the steps", quiet_);
+    app.flag("--json", "Print each event and then the result, as a JSON object a line", json_);
+    add_client_options(app, where_);
+  }
+
+ private:
+  void settle() {
+    if (!endpoint_.base_url.starts_with("http://") && !endpoint_.base_url.starts_with("https://"))
+      throw Error(ErrorCode::kInvalidRequest,
+                  "give the endpoint's http:// or https:// address by --base-url or OPENAI_BASE_URL");
+    if (endpoint_.model.empty())
+      throw Error(ErrorCode::kInvalidRequest, "name the model by --model or OPENAI_MODEL");
+    const auto key = base::environment_value(key_variable_.value_or("OPENAI_API_KEY").c_str());
+    if (key_variable_ && !key) throw Error(ErrorCode::kInvalidRequest, *key_variable_ + " is not set");
+    if (key) endpoint_.key = key->substr(0, key->find_last_not_of(" \r\n") + 1);
+    if (base::printable(endpoint_.key) != endpoint_.key)
+      throw Error(ErrorCode::kInvalidRequest, "the key holds a control character");
+    if (!request_.place.sandbox) choose_workspace(request_.place.workspace, no_workspace_);
+    where_.private_daemon = !request_.place.sandbox;
+    const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+    if (deadline_seconds_) request_.deadline_unix = now.count() + *deadline_seconds_;
+  }
+
+  /// The workspace of the sandbox that the code will run in.
+  std::optional<std::string> find_workspace(Client& client) const {
+    const ExecRequest& place = request_.place;
+    if (!place.sandbox) return place.workspace;
+    for (const SandboxInfo& info : client.list_sandboxes()) {
+      if (info.id == place.sandbox) return info.workspace;
+    }
+    throw Error(ErrorCode::kNotFound,
+                "with --tools, --sandbox must be the id of one of your sandboxes, and no borrowed handle");
+  }
+
+  /// Returns their folders, which must outlast the loop.
+  std::list<ToolFolder> read_tools(Client& client) {
+    if (tools_files_.empty()) return {};
+    const auto permits = [this](Permit permit) {
+      return std::ranges::count(request_.place.permit, permit) > 0;
+    };
+    const std::optional<std::string> workspace = find_workspace(client);
+    std::optional<std::string> writable;
+    std::vector<std::string> environment;
+    if (workspace && !permits(Permit::kToolsInPlace))
+      writable = std::filesystem::weakly_canonical(*workspace);
+    // Also under any other name that holds it.
+    const auto key = base::environment_value(key_variable_.value_or("OPENAI_API_KEY").c_str());
+    for (char* const* entry = environ; *entry != nullptr; ++entry) {
+      const std::string_view variable = *entry;
+      const bool is_key = variable.substr(variable.find('=') + 1) == key;
+      if ((!is_key || permits(Permit::kModelKey)) && !variable.starts_with("PINFOLD_WORKSPACE="))
+        environment.emplace_back(variable);
+    }
+    if (workspace) environment.push_back("PINFOLD_WORKSPACE=" + *workspace);
+    std::list<ToolFolder> folders;
+    for (const std::string& path : tools_files_) {
+      base::check(::access(path.c_str(), R_OK), "read", path);
+      const ToolFolder& folder =
+          folders.emplace_back(std::filesystem::absolute(path).parent_path(), writable);
+      for (Tool& tool : read_tools_file(path, folder, environment, abandoned))
+        request_.tools.push_back(std::move(tool));
+    }
+    return folders;
+  }
+
+  int run() {
+    settle();
+    if (::curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+      throw std::runtime_error("libcurl did not start");
+    const sigset_t signals = take_over_signals();
+    const ExecCallbacks approvals = approval_callbacks(yes_);
+    CodeActCallbacks callbacks{quiet_ ? nullptr : show_event, approvals.on_approval,
+                               approvals.on_approval_pending};
+    if (json_)
+      callbacks.on_event = [](const CodeActEvent& event) { write_fully(STDOUT_FILENO, event.json + "\n"); };
+    Client client(where_);
+    const std::list<ToolFolder> folders = read_tools(client);
+    // Before the client waits for its threads.
+    const std::shared_ptr<void> at_the_end(nullptr, [](void*) { abandoned = true; });
+    CodeAct loop = client.start_codeact(
+        request_,
+        [this](const std::vector<Message>& messages) { return complete(endpoint_, messages, abandoned); },
+        callbacks);
+    std::thread(cancel_on, signals, loop).detach();
+    return report(loop.wait());
+  }
+
+  [[nodiscard]] int report(const CodeActResult& result) const {
+    for (const std::string& warning : result.warnings) say("warning: " + warning);
+    if (json_) {
+      write_fully(STDOUT_FILENO, result.json + "\n");
+    } else if (result.output && ::isatty(STDOUT_FILENO) == 1) {
+      show("", *result.output, STDOUT_FILENO, "");
+    } else if (result.output) {
+      write_fully(STDOUT_FILENO, *result.output + (result.output->ends_with('\n') ? "" : "\n"));
+    }
+    if (result.status == CodeActStatus::kCompleted) return 0;
+    say(fmt::format("{}: {}", name_of(result.status), result.error.value_or("")));
+    if (own_signal != 0) return 128 + own_signal;
+    return result.status == CodeActStatus::kTimedOut ? 124 : 1;
+  }
+
+  CodeActRequest request_;
+  ClientOptions where_;
+  Endpoint endpoint_{base::environment_value("OPENAI_BASE_URL").value_or(""),
+                     base::environment_value("OPENAI_MODEL").value_or("")};
+  std::vector<std::string> tools_files_;
+  std::optional<std::string> key_variable_;
+  std::optional<double> deadline_seconds_;
+  bool no_workspace_ = false;
+  bool yes_ = false;
+  bool quiet_ = false;
+  bool json_ = false;
+};
+
+}  // namespace
+}  // namespace pinfold::cli
+
+int main(int argc, char** argv) {
+  pinfold::cli::CodeActLine line;
+  return pinfold::cli::run_program({argv + 1, argv + argc}, [&line](pinfold::cli::Command root) {
+    line.define(root);
+    return nullptr;
+  });
+}

@@ -1,0 +1,238 @@
+#include "clients/mcp/tools.hpp"
+
+#include <atomic>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include "base/base64.hpp"
+#include "base/utf8.hpp"
+#include "clients/mcp/resources.hpp"
+
+namespace pinfold::mcp {
+namespace {
+
+constexpr std::size_t kPageBytes = 40'000;
+constexpr std::size_t kMaxImageBytes = 4 << 20;
+constexpr std::size_t kWriteBytes = 4 << 20;
+
+/// By name, less what all schemas share.
+const Json& catalogue() {
+  static const Json kTools = Json::parse(
+#include "tools.json.inc"
+  );
+  return kTools;
+}
+
+bool has_type(const Json& value, const Json& type) {
+  if (type == "string") return value.is_string();
+  if (type == "boolean") return value.is_boolean();
+  if (!value.is_number()) return false;
+  const auto number = value.get<double>();
+  return type == "number" || (number >= 0 && number <= 0x1p53 && number == std::floor(number));
+}
+
+/// A null counts as left out. What passes goes to the daemon, so nothing unknown may.
+Json checked(const Json& schema, const Json& given) {
+  const auto refuse = [](const std::string& cause) { throw Error(ErrorCode::kInvalidRequest, cause); };
+  if (!given.is_object() && !given.is_null()) refuse("arguments must be an object");
+  Json arguments = Json::object();
+  for (const auto& [name, value] : given.items()) {
+    const auto property = schema.at("properties").find(name);
+    if (property == schema.at("properties").end()) refuse(fmt::format("unknown argument '{}'", name));
+    if (value.is_null()) continue;
+    if (!has_type(value, property->at("type")))
+      refuse(fmt::format("{} must be of type {}{}", name, property->at("type").get<std::string>(),
+                         property->contains("minimum") ? ", from 0 up" : ""));
+    arguments[name] = value;
+  }
+  for (const Json& name : schema.at("required")) {
+    if (!arguments.contains(name)) refuse(name.get<std::string>() + " is missing");
+  }
+  return arguments;
+}
+
+const char* image_type(std::string_view bytes) {
+  if (bytes.starts_with("\x89PNG\r\n")) return "image/png";
+  if (bytes.starts_with("\xFF\xD8\xFF")) return "image/jpeg";
+  return bytes.starts_with("GIF87a") || bytes.starts_with("GIF89a") ? "image/gif" : nullptr;
+}
+
+class ToolCall {
+ public:
+  ToolCall(Workbench& bench, const Request& request, Cancellation& cancellation)
+      : bench_(bench), cancellation_(cancellation), takes_links_(request.version >= "2025-06-18") {}
+
+  Json run(const std::string& name, const Json& given) {
+    static const std::map<std::string, void (ToolCall::*)(const Json&)> kActions{
+        {"exec_command", &ToolCall::exec},           {"run_python", &ToolCall::exec},
+        {"start_command", &ToolCall::start_command}, {"read_command", &ToolCall::read_command},
+        {"write_command", &ToolCall::write_command}, {"kill_command", &ToolCall::kill_command},
+        {"read_file", &ToolCall::read_file},         {"write_file", &ToolCall::write_file},
+        {"publish_artifact", &ToolCall::publish},    {"read_artifact", &ToolCall::read_artifact}};
+    try {
+      (this->*kActions.at(name))(checked(catalogue().at(name).at("inputSchema"), given));
+    } catch (const Error& error) {
+      failed_ = true;
+      say(fmt::format("{}: {}", name_of(error.code()), error.what()));
+    }
+    return {{"content", std::move(content_)}, {"isError", failed_}};
+  }
+
+ private:
+  Json call(const char* method, Json params) {
+    return bench_.in_sandbox(method, std::move(params), cancellation_);
+  }
+
+  void say(const std::string& text) { content_.push_back({{"type", "text"}, {"text", text}}); }
+
+  void offer(const Json& artifact) {
+    bench_.remember(artifact);
+    if (takes_links_) content_.emplace_back(resource_for(artifact))["type"] = "resource_link";
+  }
+
+  /// Ends between characters, and says where the next page starts.
+  void show_page(std::string_view bytes, std::uint64_t offset, std::uint64_t total) {
+    const bool more = offset + bytes.size() < total;
+    if (more) bytes.remove_suffix(base::unfinished_suffix(bytes));
+    std::string text;
+    const bool lossy = base::append_valid_utf8(text, bytes);
+    say(text);
+    if (lossy) say("[Bytes that are not UTF-8 were replaced, so do not write this text back.]");
+    if (more)
+      say(fmt::format("[Bytes {0} to {1} of {2}. For more, pass offset {1}.]", offset, offset + bytes.size(),
+                      total));
+  }
+
+  void exec(const Json& arguments) {
+    const Json result = call("exec", arguments);
+    failed_ = !result.at("error_code").is_null();
+    say(result.at("body"));
+    if (const Json& artifact = result.at("artifact"); artifact.is_object()) {
+      say(fmt::format("[To page through all of it, call read_artifact with artifact {}.]",
+                      artifact.at("id").dump()));
+      offer(artifact);
+    }
+  }
+
+  void start_command(const Json& arguments) {
+    Json params{{"detach", true}, {"stdin_open", true}, {"merge_streams", true}, {"timeout_seconds", 3600}};
+    params.update(arguments);
+    const std::string id = call("exec", params).at("id");
+    bench_.remember_command(id);
+    say(fmt::format("Started as execution {}.", id));
+  }
+
+  void read_command(const Json& arguments) {
+    Json params{{"plain_text", true}, {"max_bytes", kPageBytes}, {"offset", 0}};
+    params.update(arguments);
+    const Json chunk = bench_.on_command("exec.read", params, cancellation_);
+    if (chunk.at("offset") != params["offset"])
+      say(fmt::format("[What came before byte {} is no longer kept.]", chunk.at("offset").dump()));
+    say(chunk.at("text"));
+    if (chunk.at("eof") != true)
+      return say(fmt::format("[For more, pass offset {}.]", chunk.at("next_offset").dump()));
+    const Json result =
+        bench_.on_command("exec.wait", {{"execution", arguments.at("execution")}}, cancellation_)
+            .at("result");
+    failed_ = !result.at("error_code").is_null();
+    const std::string body = result.at("body");
+    say(body.substr(0, std::min(body.find("\nstdout:\n"), body.find("\nPreview:"))));
+  }
+
+  void write_command(const Json& arguments) {
+    const std::optional<bool> written = bench_.write_to_command(arguments);
+    if (!written) return say("It is not reading now. The text is queued for it, so do not send it again.");
+    failed_ = !*written;
+    say(failed_ ? "It has ended, or has closed its stdin." : "Written.");
+  }
+
+  void kill_command(const Json& arguments) {
+    const bool running = bench_.on_command("cancel", arguments, cancellation_).at("cancelled");
+    if (running) bench_.on_command("exec.wait", arguments, cancellation_);
+    say(running ? "Ended." : "It had ended already.");
+  }
+
+  void read_file(const Json& arguments) {
+    const auto offset = arguments.value("offset", std::uint64_t{0});
+    const auto read = [&](std::uint64_t from, std::size_t most) {
+      return call("file.read", {{"path", arguments.at("path")}, {"offset", from}, {"max_bytes", most}});
+    };
+    Json chunk = read(offset, kPageBytes);
+    std::string bytes = detail::read_bytes(chunk.at("base64"));
+    const char* type = offset == 0 ? image_type(bytes) : nullptr;
+    // The size of a file in /proc is given as 0.
+    const std::uint64_t least = offset + bytes.size() + (chunk.at("eof") == true ? 0 : 1);
+    if (type == nullptr)
+      return show_page(bytes, offset, std::max(chunk.at("file_bytes").get<std::uint64_t>(), least));
+    while (chunk.at("eof") != true) {
+      if (bytes.size() > kMaxImageBytes)
+        throw Error(ErrorCode::kTooLarge, "an image may take 4 MiB: scale it down");
+      chunk = read(bytes.size(), kMaxImageBytes);
+      bytes += detail::read_bytes(chunk.at("base64"));
+    }
+    content_.push_back({{"type", "image"}, {"mimeType", type}, {"data", base::to_base64(bytes)}});
+  }
+
+  void write_file(const Json& arguments) {
+    const std::string_view content = arguments.at("content").get_ref<const std::string&>();
+    static std::atomic<std::uint64_t> last_upload = 0;
+    Json params{{"path", arguments.at("path")}, {"upload", std::to_string(++last_upload)}};
+    Json written;
+    try {
+      for (std::size_t at = 0; at == 0 || at < content.size(); at += kWriteBytes) {
+        Json chunk{{"offset", at},
+                   {"base64", base::to_base64(content.substr(at, kWriteBytes))},
+                   {"more", at + kWriteBytes < content.size()}};
+        chunk.update(params);
+        written = call("file.write", std::move(chunk));
+      }
+    } catch (const Error&) {
+      bench_.abandon_upload(std::move(params));
+      throw;
+    }
+    say(fmt::format("Wrote {} bytes.", content.size()));
+    for (const Json& notice : written["notices"]) say("Notice: " + notice.get<std::string>());
+  }
+
+  void publish(const Json& arguments) {
+    const Json artifact = call("artifact.publish", arguments);
+    say(fmt::format("Published {} bytes as {}.", artifact.at("bytes").dump(),
+                    resource_for(artifact).at("uri").get<std::string>()));
+    offer(artifact);
+  }
+
+  void read_artifact(const Json& arguments) {
+    std::string id = arguments.at("artifact");
+    id.erase(0, id.rfind('/') + 1);  // Its address will do too.
+    const auto offset = arguments.value("offset", std::uint64_t{0});
+    show_page(bench_.read_artifact(id, offset, kPageBytes), offset, bench_.artifact(id).at("bytes"));
+  }
+
+  Workbench& bench_;
+  Cancellation& cancellation_;
+  bool takes_links_;
+  Json content_ = Json::array();
+  bool failed_ = false;
+};
+
+}  // namespace
+
+Json list_tools() {
+  Json tools = Json::array();
+  for (const auto& [name, described] : catalogue().items()) {
+    Json& tool = tools.emplace_back(described);
+    tool["name"] = name;
+    tool["inputSchema"].update({{"type", "object"}, {"additionalProperties", false}});
+  }
+  return {{"tools", std::move(tools)}};
+}
+
+Json call_tool(Workbench& bench, const Request& request, Cancellation& cancellation) {
+  const Json name = request.params.value("name", Json());
+  if (!name.is_string() || !catalogue().contains(name))
+    throw Fault(kInvalidParams, "unknown tool " + name.dump());
+  return ToolCall(bench, request, cancellation).run(name, request.params.value("arguments", Json()));
+}
+
+}  // namespace pinfold::mcp

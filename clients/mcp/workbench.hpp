@@ -1,0 +1,73 @@
+// The one sandbox that an MCP host works in, and the artifacts made there. For any thread.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "clients/cpp/link.hpp"
+
+namespace pinfold::mcp {
+
+using Json = nlohmann::json;
+
+/// Lets one request's calls to the daemon be cancelled from another thread.
+class Cancellation {
+ public:
+  void cancel();
+  [[nodiscard]] bool cancelled();
+  /// Starts a call that `cancel` reaches, and waits for it.
+  Json call(const std::shared_ptr<detail::Link>& link, const char* method, Json params,
+            ExecCallbacks callbacks);
+
+ private:
+  std::mutex mutex_;
+  bool cancelled_ = false;
+  std::shared_ptr<detail::Link> link_;
+  std::uint64_t call_ = 0;
+};
+
+class Workbench {
+ public:
+  /// Nothing is started before the first call, so that a failure reaches the model as that call's error.
+  Workbench(ClientOptions where, SandboxRequest request, bool approve_all);
+
+  /// With the sandbox added to `params`. One that has gone is reported once, and then made anew.
+  Json in_sandbox(const char* method, Json params, Cancellation& cancellation);
+
+  void abandon_upload(Json upload);
+
+  // The user's other commands and artifacts are none of this host's business.
+
+  void remember_command(const std::string& id);
+  /// `params` names the detached command as its "execution".
+  Json on_command(const char* method, Json params, Cancellation& cancellation);
+  /// `exec.stdin`'s "written", or nothing if the command has not taken it all within a few seconds.
+  std::optional<bool> write_to_command(Json params);
+  void remember(const Json& artifact);
+  std::vector<Json> artifacts();
+  /// Throws NOT_FOUND.
+  Json artifact(const std::string& id);
+  /// Up to `most` bytes from `offset`.
+  std::string read_artifact(const std::string& id, std::uint64_t offset, std::size_t most);
+
+ private:
+  std::pair<std::shared_ptr<detail::Link>, std::string> open();
+  /// Throws NOT_FOUND unless the command that `params` names was started here.
+  std::shared_ptr<detail::Link> link_to_command(const Json& params);
+  static bool has_gone(detail::Link& link, const std::string& sandbox);
+
+  ClientOptions where_;
+  SandboxRequest request_;
+  ExecCallbacks callbacks_;
+  std::mutex mutex_;
+  std::shared_ptr<detail::Link> link_;
+  std::string sandbox_;
+  std::map<std::string, Json> artifacts_;
+  std::set<std::string> commands_;
+};
+
+}  // namespace pinfold::mcp

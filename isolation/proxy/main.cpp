@@ -1,0 +1,55 @@
+// pinfold-proxy: the only way out of a sandbox that has an allow-list, and the only holder of routes' secrets
+// but for the monitor, which starts it when it is first needed.
+//
+// A sandbox's init makes a listener on its own loopback, and that is passed here. Each connection to it names
+// one server. If that is allowed, the proxy connects from the host's network and carries bytes both ways.
+// Like the launcher it does not trust the supervisor: what a caller may reach comes from the monitor, and who
+// the caller is comes from the kernel.
+
+#include <poll.h>
+
+#include <array>
+
+#include "base/codec.hpp"
+#include "base/files.hpp"
+#include "base/process.hpp"
+#include "isolation/proxy/confine.hpp"
+#include "isolation/proxy/service.hpp"
+
+namespace pinfold::proxy {
+namespace {
+
+[[noreturn]] void serve() {
+  constexpr int kMonitor = STDIN_FILENO;
+  base::check(::close_range(3, ~0U, 0), "close inherited descriptors");
+  base::set_all_signals_blocked(true);
+  confine();
+  const base::Packet first = base::receive_packet(kMonitor);
+  base::codec::require(first.fds.size() == 1);
+  static Service service(base::decode<Setup>(first.bytes));
+  std::array<pollfd, 2> watched{{{kMonitor, POLLIN, 0}, {first.fds[0].get(), POLLIN, 0}}};
+  ::poll(watched.data(), 1, -1);  // For the first grants: a request is waiting already.
+  while (::poll(watched.data(), watched.size(), -1) > 0) {
+    const bool from_monitor = watched[0].revents != 0;  // First, as a request may need new grants.
+    base::Packet packet = base::receive_packet(watched[from_monitor ? 0 : 1].fd);
+    if (packet.transfer != base::Transfer::kDone) break;
+    if (from_monitor) {
+      service.use(base::decode<Grants>(base::read_all(packet.fds.at(0).get(), "the grants")));
+    } else {
+      service.answer(std::move(packet));
+    }
+  }
+  ::_exit(0);
+}
+
+}  // namespace
+}  // namespace pinfold::proxy
+
+int main() {
+  try {
+    pinfold::proxy::serve();
+  } catch (const std::exception& error) {
+    pinfold::base::log_error(error.what());
+    ::_exit(1);
+  }
+}

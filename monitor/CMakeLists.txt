@@ -1,0 +1,13 @@
+pinfold_may_include(audit base docker isolation monitor policy protocol)
+
+# For `pinfold policy` too, which must read a file just as the daemon would.
+add_library(pinfold_policy_loader STATIC policy_file.cpp)
+target_link_libraries(pinfold_policy_loader PUBLIC pinfold_policy_file PRIVATE pinfold_sha256)
+
+add_executable(pinfold-monitor grants.cpp helper.cpp listener.cpp log_service.cpp
+               main.cpp notice.cpp options.cpp place_watch.cpp
+               proxy_host.cpp run_dir.cpp scope.cpp state.cpp)
+target_link_libraries(pinfold-monitor PRIVATE pinfold_policy_loader pinfold_audit pinfold_boost_process
+                      nlohmann_json::nlohmann_json)
+pinfold_starts_fast(pinfold-monitor)
+pinfold_has_heavy_headers(pinfold-monitor)

@@ -1,0 +1,114 @@
+#include "monitor/grants.hpp"
+
+#include <pwd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <memory>
+#include <set>
+
+#include "base/locations.hpp"
+#include "monitor/policy_file.hpp"
+#include "monitor/run_dir.hpp"
+
+namespace pinfold::monitor {
+namespace {
+
+launcher::Limits ceilings_of(const policy::Profile& profile, Backend backend,
+                             const launcher::HostReport& host) {
+  // A limit that the file does not name is dropped where it cannot be enforced, so it cannot be insisted on.
+  const auto ceiling = [&](const auto& limit, const std::string& gap) {
+    return limit.named || gap.empty() || backend == Backend::kDocker ? limit.ceiling : std::nullopt;
+  };
+  launcher::Limits ceilings{.memory_bytes = ceiling(profile.memory_bytes, host.memory_gap),
+                            .pids = ceiling(profile.pids, host.pids_gap)};
+  if (const auto cpus = ceiling(profile.cpus, host.cpus_gap))
+    ceilings.cpu_millis = std::llround(*cpus * 1000);
+  return ceilings;
+}
+
+/// Of root, of the people in /etc/passwd, and of each user whom the policy names. A directory service is not
+/// asked for all of its own.
+std::vector<std::string> homes_of_accounts(const policy::Policy& policy) {
+  constexpr uid_t kFirstPerson = 1000;
+  std::set<std::string> homes;
+  const auto add = [&homes](const passwd* account) {
+    if (account != nullptr && account->pw_dir != nullptr && account->pw_dir[0] == '/')
+      homes.insert(account->pw_dir);
+  };
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen("/etc/passwd", "re"), std::fclose);
+  for (const passwd* account = nullptr; file && (account = ::fgetpwent(file.get())) != nullptr;) {
+    if (account->pw_uid == 0 || account->pw_uid >= kFirstPerson) add(account);
+  }
+  for (const policy::Profile& profile : policy.profiles) {
+    for (const uid_t uid : profile.callers.uids) add(::getpwuid(uid));
+  }
+  std::vector<std::string> real;
+  for (const std::string& home : homes) {
+    if (home != "/") real.push_back(real_path(home));
+  }
+  return real;
+}
+
+}  // namespace
+
+launcher::Grants grants_of(const policy::Policy& policy, const std::string& policy_path,
+                           const launcher::HostReport& host) {
+  std::vector<std::string> secret;
+  std::vector<std::string> key_folders;
+  if (!policy_path.empty()) secret.push_back(policy_path);
+  for (const policy::Profile& profile : policy.profiles) {
+    for (const policy::Route& route : profile.routes) {
+      secret.push_back(real_path(route.value_file));
+      std::ranges::copy(route.value_folders, std::back_inserter(key_folders));
+    }
+  }
+  const std::vector<std::string> homes = homes_of_accounts(policy);
+  launcher::Grants grants;
+  for (const policy::Profile& profile : policy.profiles) {
+    for (const Backend backend : profile.backends) {
+      if (backend == Backend::kNative && profile.beyond_native()) continue;
+      grants.push_back({.profile = profile.name,
+                        .kind = supervisor::kind_of(backend),
+                        .callers = profile.callers,
+                        .not_root = backend == Backend::kNative && !profile.native_root,
+                        .network = profile.allows_network(backend),
+                        .other_users = std::ranges::count(profile.other_users, backend) > 0,
+                        .ceilings = ceilings_of(profile, backend, host),
+                        .scratch_bytes = profile.scratch_bytes.ceiling.value_or(UINT64_MAX),
+                        .images = profile.images,
+                        .workspaces = profile.workspaces,
+                        .read_only_paths = profile.real_read_only_paths,
+                        .hidden_paths = profile.hidden_paths,
+                        .protected_paths = profile.protected_paths,
+                        .key_folders = key_folders,
+                        .read_only_workspace = profile.writes == policy::Permission::kDeny,
+                        .permits = supervisor::permits_of(profile.permits),
+                        .homes = homes});
+      std::ranges::copy(secret, std::back_inserter(grants.back().hidden_paths));
+    }
+  }
+  return grants;
+}
+
+std::vector<std::string> hidden_paths(const Options& options, const std::string& image_dir) {
+  std::vector<std::string> paths{options.socket,
+                                 options.state_dir,
+                                 base::kSystemSocket,
+                                 base::default_socket().value_or(""),
+                                 base::default_state_dir().value_or(""),
+                                 base::environment_value("PINFOLD_SOCKET").value_or(""),
+                                 kRootRunDirs,
+                                 image_dir};
+  for (const auto& sockets : {options.docker.sockets, default_engine_sockets()})
+    paths.insert(paths.end(), sockets.begin(), sockets.end());
+  std::erase_if(paths, [](const std::string& path) { return !path.starts_with('/'); });
+  // Resolved now, before any sandbox could change a link on the way.
+  for (std::string& path : paths) path = real_path(path);
+  std::ranges::sort(paths);
+  paths.erase(std::ranges::unique(paths).begin(), paths.end());
+  return paths;
+}
+
+}  // namespace pinfold::monitor

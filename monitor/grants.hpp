@@ -1,0 +1,20 @@
+// The launcher's and the broker's share of the policy.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "isolation/launcher_messages.hpp"
+#include "monitor/options.hpp"
+#include "policy/policy.hpp"
+
+namespace pinfold::monitor {
+
+/// `policy_path`, unless empty, and every route's secret are hidden from every sandbox.
+launcher::Grants grants_of(const policy::Policy& policy, const std::string& policy_path,
+                           const launcher::HostReport& host);
+
+/// This daemon's socket, state and images, and the usual places of other daemons' and of the Docker Engine's.
+std::vector<std::string> hidden_paths(const Options& options, const std::string& image_dir);
+
+}  // namespace pinfold::monitor

@@ -1,0 +1,78 @@
+#include "monitor/helper.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/process/v2/process.hpp>
+#include <boost/process/v2/stdio.hpp>
+
+#include "base/channel.hpp"
+#include "base/error.hpp"
+#include "base/locations.hpp"
+#include "base/process.hpp"
+
+namespace pinfold::monitor {
+namespace {
+
+namespace process = boost::process::v2;
+
+constexpr int kStopMs = 5000;
+
+/// No environment, and a session of its own, so that Ctrl-C at the terminal reaches only the monitor.
+struct Detached {
+  template <class Launcher>
+  boost::system::error_code on_exec_setup(Launcher& launcher, const process::filesystem::path& /*program*/,
+                                          const char* const*& /*argv*/) const {
+    static constexpr std::array<const char*, 1> kEmpty{nullptr};
+    launcher.env = kEmpty.data();
+    return ::setsid() < 0 || ::chdir("/") < 0
+               ? boost::system::error_code(errno, boost::system::system_category())
+               : boost::system::error_code();
+  }
+};
+
+}  // namespace
+
+struct Helper::Process {
+  boost::asio::io_context context{1};
+  process::process child{context};
+};
+
+Helper::Helper(const std::string& name) : name_(name), process_(std::make_unique<Process>()) {
+  auto [ours, theirs] = base::make_channel();
+  const std::string program = base::own_program_dir() + "/" + name;
+  try {
+    process_->child = process::process(process_->context.get_executor(), program, std::vector<std::string>{},
+                                       process::process_stdio{theirs.get(), nullptr, {}}, Detached{});
+  } catch (const boost::system::system_error& error) {
+    throw base::Failure(error.code().value(), "start", program);
+  }
+  channel_ = std::move(ours);
+  pidfd_ = base::open_pidfd(pid());
+  base::check(pidfd_.get(), "pidfd_open");
+}
+
+Helper::~Helper() { stop(); }
+
+pid_t Helper::pid() const { return process_->child.id(); }
+
+void Helper::hang_up() const { ::shutdown(channel_.get(), SHUT_RDWR); }
+
+bool Helper::stop() noexcept {
+  if (!channel_) return true;
+  channel_.reset();
+  pollfd exited{pidfd_.get(), POLLIN, 0};
+  if (::poll(&exited, 1, kStopMs) <= 0) base::signal_pidfd(pidfd_.get(), SIGKILL);
+  boost::system::error_code error;
+  process_->child.wait(error);
+  const int status = process_->child.native_exit_code();
+  if (WIFSIGNALED(status))
+    base::log_error(name_ + " was killed by signal " + std::to_string(WTERMSIG(status)));
+  return !error && status == 0;
+}
+
+}  // namespace pinfold::monitor
