@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include "base/files.hpp"
@@ -16,7 +17,9 @@ struct SecretForm {
   std::string hints;
   std::string pattern;
   std::vector<std::string> split_hints = base::split(hints, ' ');
+  /// It is compiled when first needed, by whichever thread that is.
   std::shared_ptr<const re2::RE2> compiled{};
+  std::shared_ptr<std::once_flag> compiling = std::make_shared<std::once_flag>();
 };
 
 std::vector<SecretForm> secret_forms() {
@@ -86,7 +89,7 @@ std::vector<const re2::RE2*> common_secret_patterns(std::string_view text) {
   std::vector<const re2::RE2*> patterns;
   for (SecretForm& form : forms) {
     if (std::ranges::none_of(form.split_hints, is_there)) continue;
-    if (!form.compiled) form.compiled = std::make_shared<re2::RE2>(form.pattern, re2::RE2::Latin1);
+    std::call_once(*form.compiling, [&form] { form.compiled = std::make_shared<re2::RE2>(form.pattern, re2::RE2::Latin1); });
     patterns.push_back(form.compiled.get());
   }
   return patterns;

@@ -21,7 +21,7 @@ void choose_backend(const Profile& profile, Plan& plan) {
   plan.backend = plan.request.backend.value_or(docker ? Backend::kDocker : Backend::kNamespace);
   if (std::ranges::count(profile.backends, plan.backend) == 0)
     deny(profile, "backends", fmt::format("does not allow the {} back end", name_of(plan.backend)));
-  if (plan.backend != Backend::kNative) return;
+  if (plan.traits().isolates) return;
   if (const auto key = profile.beyond_native())
     deny(profile, *key, "sets what the native back end cannot enforce: use the namespace back end");
   if (profile.confirm_native) {
@@ -50,11 +50,11 @@ void choose_network(const Profile& profile, Plan& plan) {
   if (request.network == Network::kAllow || !request.allow_hosts.empty())
     return choose_hosts(profile, request.allow_hosts, plan);
   if (!request.network && profile.network.default_value == Network::kAllow &&
-      plan.backend != Backend::kNative)
+      plan.traits().isolates)
     return choose_hosts(profile, profile.default_hosts, plan);
-  const Network offered = plan.backend == Backend::kDocker ? Network::kBridge : Network::kHost;
+  const Network offered = plan.traits().open_network;
   const Network usual = profile.network.default_value;
-  const bool by_default = plan.backend == Backend::kNative || usual == Network::kHost || usual == offered;
+  const bool by_default = !plan.traits().isolates || usual == Network::kHost || usual == offered;
   plan.network = plan.request.network.value_or(by_default ? offered : Network::kNone);
   if (plan.network == Network::kNone) return;
   if (!profile.allows_network(plan.backend))
@@ -71,25 +71,25 @@ void choose_network(const Profile& profile, Plan& plan) {
 
 template <class T>
 std::optional<T> choose_limit(std::string_view name, std::string_view key, const std::optional<T>& asked,
-                              const Limit<T>& rule, const std::string& gap, Plan& plan) {
+                              const Limit<T>& rule, const std::string& unavailable, Plan& plan) {
   const T value = within_ceiling(name, asked, *plan.profile, key, rule);
-  if (gap.empty()) return value;
+  if (unavailable.empty()) return value;
   if (asked || rule.named)
-    throw Error(ErrorCode::kCommandUnavailable, fmt::format("{} cannot be enforced: {}", name, gap));
-  plan.warnings.push_back(fmt::format("{} is not enforced: {}", name, gap));
+    throw Error(ErrorCode::kCommandUnavailable, fmt::format("{} cannot be enforced: {}", name, unavailable));
+  plan.warnings.push_back(fmt::format("{} is not enforced: {}", name, unavailable));
   return std::nullopt;
 }
 
-void choose_limits(const Profile& profile, const HostGaps& gaps, Plan& plan) {
+void choose_limits(const Profile& profile, const Unavailable& unavailable, Plan& plan) {
   const Limits& asked = plan.request.limits;
-  plan.limits.cpus = choose_limit("limits.cpus", "cpus", asked.cpus, profile.cpus, gaps.cpus, plan);
+  plan.limits.cpus = choose_limit("limits.cpus", "cpus", asked.cpus, profile.cpus, unavailable.cpus, plan);
   plan.limits.memory_bytes = choose_limit("limits.memory_bytes", "memory", asked.memory_bytes,
-                                          profile.memory_bytes, gaps.memory, plan);
-  plan.limits.pids = choose_limit("limits.pids", "pids", asked.pids, profile.pids, gaps.pids, plan);
+                                          profile.memory_bytes, unavailable.memory, plan);
+  plan.limits.pids = choose_limit("limits.pids", "pids", asked.pids, profile.pids, unavailable.pids, plan);
   const std::uint64_t file_bytes =
       within_ceiling("limits.file_bytes", asked.file_bytes, profile, "file_size", profile.file_bytes);
   if (file_bytes != UINT64_MAX) plan.limits.file_bytes = file_bytes;
-  if (plan.backend == Backend::kNative) return;
+  if (!plan.traits().isolates) return;
 
   // Scratch pages count against the memory limit, and cannot be reclaimed.
   const std::uint64_t memory = plan.limits.memory_bytes.value_or(profile.memory_bytes.default_value);
@@ -106,7 +106,7 @@ void choose_limits(const Profile& profile, const HostGaps& gaps, Plan& plan) {
 
 void choose_image(const Profile& profile, Plan& plan) {
   plan.image = plan.request.image;
-  if (!plan.image && plan.backend == Backend::kDocker) {
+  if (!plan.image && plan.traits().is_container) {
     const auto first = std::ranges::find_if(profile.images, base::is_image_name);
     plan.image = first != profile.images.end() ? *first : kDefaultImage;
   }
@@ -138,7 +138,7 @@ void choose_paths(const Profile& profile, Plan& plan) {
     if (!shown(path) && !may_lie_within(path, {&profile.workspaces, &profile.workspace_aliases}))
       deny(profile, "read_only_paths", fmt::format("does not allow the read-only path {}", path));
   }
-  if (plan.backend != Backend::kNamespace) return;
+  if (!plan.traits().has_read_only_paths) return;
   std::erase_if(request.read_only_paths, shown);
   request.read_only_paths.insert(request.read_only_paths.end(), profile.read_only_paths.begin(),
                                  profile.read_only_paths.end());
@@ -165,8 +165,8 @@ void check_supported(const Plan& plan) {
                 fmt::format("the {} back end cannot give {}: use the namespace back end",
                             name_of(plan.backend), control));
   };
-  if (plan.backend != Backend::kNamespace && !plan.request.read_only_paths.empty()) refuse("read_only_paths");
-  if (plan.backend != Backend::kNative) return;
+  if (!plan.traits().has_read_only_paths && !plan.request.read_only_paths.empty()) refuse("read_only_paths");
+  if (plan.traits().isolates) return;
   if (plan.network != Network::kHost) refuse(fmt::format("network '{}'", name_of(plan.network)));
   if (plan.request.limits.scratch_bytes) refuse("limits.scratch_bytes");
   if (plan.image) refuse("an image");
@@ -191,20 +191,19 @@ T within_ceiling(std::string_view name, const std::optional<T>& asked, const Pro
 template std::uint64_t within_ceiling(std::string_view, const std::optional<std::uint64_t>&, const Profile&,
                                       std::string_view, const Limit<std::uint64_t>&);
 
-void choose_place(const HostGaps& gaps, Plan& plan) {
+void choose_place(const Unavailable& unavailable, Plan& plan) {
   const Profile& profile = *plan.profile;
   choose_backend(profile, plan);
   choose_network(profile, plan);
-  choose_limits(profile, plan.backend == Backend::kDocker ? HostGaps{} : gaps,
-                plan);  // The engine has cgroups of its own.
+  choose_limits(profile, plan.traits().has_own_cgroups ? Unavailable{} : unavailable, plan);
   choose_image(profile, plan);
   choose_paths(profile, plan);
   check_permits(plan);
   plan.other_users =
-      plan.image && std::ranges::count(profile.other_users, plan.backend) > 0 && gaps.other_users.empty();
-  if (plan.request.user && !gaps.other_users.empty())
-    throw Error(ErrorCode::kCommandUnavailable, gaps.other_users);
-  if (plan.backend == Backend::kNative && profile.writes == Permission::kDeny) plan.writes = Writes::kDeny;
+      plan.image && std::ranges::count(profile.other_users, plan.backend) > 0 && unavailable.other_users.empty();
+  if (plan.request.user && !unavailable.other_users.empty())
+    throw Error(ErrorCode::kCommandUnavailable, unavailable.other_users);
+  if (!plan.traits().isolates && profile.writes == Permission::kDeny) plan.writes = Writes::kDeny;
   check_supported(plan);
 }
 

@@ -8,7 +8,7 @@
 namespace pinfold::policy {
 
 /// Fills those in from `plan.request` and `plan.profile`, or throws.
-void choose_place(const HostGaps& gaps, Plan& plan);
+void choose_place(const Unavailable& unavailable, Plan& plan);
 
 /// Throws POLICY_DENIED: "profile 'x' (key, line N) `what`".
 [[noreturn]] void deny(const Profile& profile, std::string_view key, std::string_view what);

@@ -10,6 +10,7 @@
 #include "policy/place.hpp"
 #include "policy/rules.hpp"
 #include "policy/validate.hpp"
+#include "protocol/views.hpp"
 
 namespace pinfold::policy {
 namespace {
@@ -17,18 +18,30 @@ namespace {
 /// More could not be sent: a result is one line.
 constexpr std::uint64_t kMaxCaptureBytes = 16 << 20;
 
-Plan plan_sandbox(const Shared& policy, const HostGaps& gaps, const Caller& caller, ExecRequest request) {
+/// Writes the choices into the request, so that a walk over its fields shows what will happen.
+void fill_in(Plan& plan) {
+  ExecRequest& request = plan.request;
+  request.profile = plan.profile->name;
+  request.backend = plan.backend;
+  request.image = plan.image;
+  request.network = plan.network;
+  request.allow_hosts = plan.allow_hosts;
+  request.limits = plan.limits;
+}
+
+Plan plan_sandbox(const Shared& policy, const Unavailable& unavailable, const Caller& caller, ExecRequest request) {
   const Profile& profile = policy->profile_for(caller, request.profile);
-  Plan plan{.request = std::move(request), .policy = policy, .profile = &profile};
-  choose_place(gaps, plan);
-  if (plan.backend == Backend::kNative && caller.uid == 0 && !profile.native_root)
+  Plan plan{{.policy = policy, .profile = &profile}, std::move(request)};
+  choose_place(unavailable, plan);
+  if (!plan.traits().isolates && caller.uid == 0 && !profile.native_root)
     deny(profile, "native_root", "does not allow native commands as root");
   if (plan.permits(Permit::kSetId) &&
-      (caller.uid == 0 || (plan.backend == Backend::kDocker && plan.other_users))) {
+      (caller.uid == 0 || (plan.traits().is_container && plan.other_users))) {
     throw Error(
         ErrorCode::kPolicyDenied,
         "the permit 'set_id' is not for root or a container's root, whose files would run as another user");
   }
+  fill_in(plan);
   return plan;
 }
 
@@ -89,7 +102,7 @@ void check_user(const Plan& plan) {
   deny(
       *plan.profile, "other_users",
       fmt::format("does not allow user on the {} back end{}", name_of(plan.backend),
-                  plan.backend == Backend::kDocker
+                  plan.traits().is_container
                       ? ", where root is the host's: see --allow-docker-root, or other_users in a policy file"
                       : ""));
 }
@@ -145,6 +158,7 @@ void plan_command(std::optional<double> sandbox_seconds, const std::optional<std
   add_default_variables(profile, plan);
   choose_output(profile, plan);
   plan.timeout = combine_timeouts(profile.timeout_seconds, sandbox_seconds, plan.request.timeout_seconds);
+  plan.request.timeout_seconds = plan.timeout.seconds;
 }
 
 Texts secret_places(const Policy& policy) {
@@ -160,18 +174,11 @@ Texts secret_places(const Policy& policy) {
 
 /// Throws unless `now` would allow the sandbox just as it was built.
 void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sandbox) {
-  ExecRequest as_built = sandbox.request;
-  as_built.profile = sandbox.profile->name;
-  as_built.backend = sandbox.backend;
-  as_built.image = sandbox.image;
-  as_built.network = sandbox.network;
-  as_built.allow_hosts = sandbox.allow_hosts;
-  as_built.limits = sandbox.limits;
   const Limits& had = sandbox.limits;
-  const std::string gap = "the sandbox was built without it";
+  const std::string reason = "the sandbox was built without it";
   const Plan again =
-      plan_sandbox(now, {had.cpus ? "" : gap, had.memory_bytes ? "" : gap, had.pids ? "" : gap}, caller,
-                   std::move(as_built));
+      plan_sandbox(now, {had.cpus ? "" : reason, had.memory_bytes ? "" : reason, had.pids ? "" : reason}, caller,
+                   sandbox.request);
   const Profile& was = *sandbox.profile;
   const Profile& is = *again.profile;
   const auto adds = [](const Texts& before, const Texts& after) {
@@ -194,26 +201,27 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
 
 }  // namespace
 
-Plan decide(const Shared& policy, const HostGaps& gaps, const Caller& caller, ExecRequest request) {
+Plan decide(const Shared& policy, const Unavailable& unavailable, const Caller& caller, ExecRequest request) {
   validate(request);
-  Plan plan = plan_sandbox(policy, gaps, caller, std::move(request));
+  Plan plan = plan_sandbox(policy, unavailable, caller, std::move(request));
   plan_command(std::nullopt, std::nullopt, plan);
   // Its one command is known, so init keeps no more than it needs.
   plan.other_users = plan.request.user.has_value();
   return plan;
 }
 
-Plan decide_sandbox(const Shared& policy, const HostGaps& gaps, const Caller& caller,
+Plan decide_sandbox(const Shared& policy, const Unavailable& unavailable, const Caller& caller,
                     const SandboxRequest& request) {
   ExecRequest place{.labels = request.labels, .shell = request.shell};
-  place_of(place) = place_of(request);
+  protocol::copy_sandbox_fields(request, place);
   validate_place(place);
   validate_seconds("command_timeout_seconds", request.command_timeout_seconds);
   validate_seconds("idle_timeout_seconds", request.idle_timeout_seconds);
-  Plan plan = plan_sandbox(policy, gaps, caller, std::move(place));
+  Plan plan = plan_sandbox(policy, unavailable, caller, std::move(place));
   plan.lasting = true;
   plan.timeout =
       combine_timeouts(plan.profile->timeout_seconds, request.command_timeout_seconds, std::nullopt);
+  plan.request.timeout_seconds = plan.timeout.seconds;
   return plan;
 }
 
@@ -237,23 +245,11 @@ Plan decide_use(const Shared& policy, const Caller& caller, const Plan& sandbox)
 Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
                    ExecRequest request) {
   validate(request);
-  const Limits& limits = request.limits;
-  const std::initializer_list<std::pair<const char*, bool>> fixed{
-      {"backend", request.backend.has_value()},
-      {"profile", request.profile.has_value()},
-      {"image", request.image.has_value()},
-      {"workspace", request.workspace.has_value()},
-      {"home", request.home.has_value()},
-      {"read_only_paths", !request.read_only_paths.empty()},
-      {"network", request.network || !request.allow_hosts.empty()},
-      {"limits",
-       limits.cpus || limits.memory_bytes || limits.pids || limits.scratch_bytes || limits.file_bytes}};
-  for (const auto& [name, given] : fixed) {
-    if (given)
-      throw Error(ErrorCode::kInvalidRequest,
-                  fmt::format("{} cannot go with sandbox, which has its own", name));
-  }
-  for (const Permit permit : request.permit) {
+  // It may name permits again, as long as the sandbox has them.
+  const std::vector<Permit> permits = std::exchange(request.permit, {});
+  if (const auto name = protocol::first_given(request, protocol::Scope::kSandbox))
+    throw Error(ErrorCode::kInvalidRequest, fmt::format("{} cannot go with sandbox, which has its own", *name));
+  for (const Permit permit : permits) {
     if (!sandbox.permits(permit))
       throw Error(
           ErrorCode::kInvalidRequest,
@@ -263,9 +259,7 @@ Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandb
     throw Error(ErrorCode::kPolicyDenied, "a borrowed handle cannot name a user");
   Plan plan = decide_use(policy, caller, sandbox);
   plan.request = std::move(request);
-  plan.request.workspace = sandbox.request.workspace;
-  plan.request.permit = sandbox.request.permit;
-  plan.request.read_only_paths = sandbox.request.read_only_paths;
+  protocol::copy_scope(sandbox.request, plan.request, protocol::Scope::kSandbox);
   plan.request.labels.insert(sandbox.request.labels.begin(), sandbox.request.labels.end());
   if (!plan.request.cwd) plan.request.cwd = rights.cwd;
   if (rights.writes == Writes::kDeny) plan.writes = Writes::kDeny;

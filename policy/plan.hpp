@@ -9,13 +9,14 @@
 
 #include "pinfold/request.hpp"
 #include "pinfold/result.hpp"
+#include "policy/backends.hpp"
 #include "policy/deadline.hpp"
 #include "policy/policy.hpp"
 
 namespace pinfold::policy {
 
 /// For each control, why this host cannot enforce it and the remedy. Empty where it can.
-struct HostGaps {
+struct Unavailable {
   std::string cpus;
   std::string memory;
   std::string pids;
@@ -25,11 +26,8 @@ struct HostGaps {
 /// A plan keeps the policy that made it, which a reload may have replaced since.
 using Shared = std::shared_ptr<const Policy>;
 
-/// Everything that is decided about a call before it runs.
-struct Plan {
-  /// What to run, with the profile's variables, read-only paths and interpreter added. The members below
-  /// override their namesakes here.
-  ExecRequest request;
+/// What the policy has decided about a call.
+struct Choices {
   Shared policy;
   /// One of `policy`'s.
   const Profile* profile = nullptr;
@@ -54,21 +52,23 @@ struct Plan {
   std::uint64_t max_tool_calls = 0;
   /// Set if it must be confirmed first: the rule that says so.
   std::optional<std::string> confirm;
-  /// Default limits that were dropped because of a gap in the host.
+  /// Default limits that were dropped because this host cannot enforce them.
   std::vector<std::string> warnings;
 
   [[nodiscard]] Enforced enforced() const { return {network, limits, allow_hosts}; }
-  [[nodiscard]] bool permits(Permit permit) const { return std::ranges::count(request.permit, permit) > 0; }
+  [[nodiscard]] const BackendTraits& traits() const { return traits_of(backend); }
   [[nodiscard]] Writes effective_writes() const {
     return profile->writes == Permission::kDeny ? Writes::kDeny : writes;
   }
 };
 
-/// The members that describe a sandbox, of an `ExecRequest` or a `SandboxRequest`.
-auto place_of(auto& request) {
-  return std::tie(request.backend, request.profile, request.image, request.workspace, request.read_only_paths,
-                  request.network, request.allow_hosts, request.limits, request.permit, request.home);
-}
+/// Everything that is known about a call before it runs.
+struct Plan : Choices {
+  /// What to run, with the choices filled in, and the profile's variables and read-only paths added.
+  ExecRequest request;
+
+  [[nodiscard]] bool permits(Permit permit) const { return std::ranges::count(request.permit, permit) > 0; }
+};
 
 /// What a handle on a lasting sandbox allows.
 struct Rights {
@@ -79,10 +79,10 @@ struct Rights {
 };
 
 /// The plan for this caller's request, or a refusal as a thrown `pinfold::Error`.
-Plan decide(const Shared& policy, const HostGaps& gaps, const Caller& caller, ExecRequest request);
+Plan decide(const Shared& policy, const Unavailable& unavailable, const Caller& caller, ExecRequest request);
 
 /// The same for a lasting sandbox. Its plan has no program.
-Plan decide_sandbox(const Shared& policy, const HostGaps& gaps, const Caller& caller,
+Plan decide_sandbox(const Shared& policy, const Unavailable& unavailable, const Caller& caller,
                     const SandboxRequest& request);
 /// The same for a command in the lasting sandbox whose plan is `sandbox`.
 Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,

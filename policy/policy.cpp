@@ -6,6 +6,7 @@
 
 #include "base/files.hpp"
 #include "pinfold/error.hpp"
+#include "policy/backends.hpp"
 
 namespace pinfold::policy {
 
@@ -22,9 +23,9 @@ std::string Profile::cite(std::string_view key) const {
 
 bool Profile::allows_network(Backend backend) const {
   // To list the native back end is to allow the host's network there, unless the file says otherwise.
-  if (backend == Backend::kNative && !network.named) return true;
+  if (!traits_of(backend).isolates && !network.named) return true;
   return network.ceiling == Network::kHost ||
-         (network.ceiling == Network::kBridge && backend == Backend::kDocker);
+         network.ceiling == traits_of(backend).open_network;
 }
 
 std::optional<std::string> Profile::beyond_native() const {

@@ -4,6 +4,7 @@
 #include <array>
 #include <list>
 
+#include "pinfold/error.hpp"
 #include "supervisor/loop/task.hpp"
 
 // After task.hpp, which mends a missing include of theirs.
@@ -105,27 +106,68 @@ void spawn(Task<void> task) {
   });
 }
 
-struct Wakeup::State {
-  std::list<asio::steady_timer> sleepers;
-};
-
-Wakeup::Wakeup() : state_(std::make_unique<State>()) {}
-
-Wakeup::~Wakeup() = default;
-
-void Wakeup::notify() {
-  for (asio::steady_timer& timer : state_->sleepers) timer.cancel();
+Subscription Signal::subscribe(Callback callback) const {
+  auto subscription = std::make_shared<const Callback>(std::move(callback));
+  std::erase_if(subscribers_, [](const auto& subscriber) { return subscriber.expired(); });
+  subscribers_.push_back(subscription);
+  return subscription;
 }
 
-Task<bool> Wakeup::until(std::function<bool()> condition, Clock::time_point limit) {
-  while (!condition()) {
-    if (Clock::now() >= limit) co_return false;
-    const auto timer = state_->sleepers.emplace(state_->sleepers.end(), context(), limit);
-    error_code cancelled;
-    co_await timer->async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
-    state_->sleepers.erase(timer);
+void Signal::notify() const {
+  // It goes through a copy, as a subscriber may add to the list or destroy it.
+  for (const auto& subscriber : std::vector(subscribers_)) {
+    if (const auto callback = subscriber.lock()) (*callback)();
   }
+}
+
+Task<bool> until(Signals signals, Condition condition, Clock::time_point limit) {
+  if (condition()) co_return true;
+  asio::steady_timer timer(context(), limit);
+  std::vector<Subscription> subscriptions;
+  subscriptions.reserve(signals.all().size());
+  for (const Signal* signal : signals.all()) subscriptions.push_back(signal->subscribe([&timer] { timer.cancel(); }));
+  do {
+    if (Clock::now() >= limit) co_return false;
+    error_code cancelled;
+    co_await timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+  } while (!condition());
   co_return true;
+}
+
+Task<void> yield() { co_await asio::post(context(), asio::use_awaitable); }
+
+Cancellation::Cancellation(const Cancellation* whole) {
+  if (whole == nullptr) return;
+  status_ = whole->status_;
+  whole_ = whole->changed.subscribe([this, whole] { request(*whole->status_); });
+}
+
+void Cancellation::request(Status status) {
+  if (requested()) return;
+  status_ = status;
+  changed.notify();
+}
+
+void Cancellation::throw_if_requested() const {
+  if (status_ == Status::kCancelled) throw Error(ErrorCode::kCommandCancelled, "the call was cancelled");
+  if (requested()) throw Error(ErrorCode::kCommandEnvironmentInterrupted, "the sandbox was stopped or lost");
+}
+
+Task<bool> Cancellation::wait(Signals signals, Condition condition, double seconds) {
+  const Clock::time_point never = Clock::time_point::max();
+  const Clock::time_point last = deadline.value_or(never);
+  const bool in_time = co_await until(signals | changed, [&] { return requested() || condition(); }, std::min(last, seconds < kForever ? after(seconds) : never));
+  if (deadline && Clock::now() >= last) request(Status::kTimedOut);
+  co_return in_time || requested();
+}
+
+Turnstile::Place::~Place() {
+  line_->places_.remove(this);
+  if (!line_->empty()) line_->places_.front()->is_first_.notify();
+}
+
+Task<void> Turnstile::Place::reach_front(Cancellation& cancel) {
+  co_await cancel.wait(is_first_, [this] { return line_->places_.front() == this; });
 }
 
 }  // namespace pinfold::supervisor::loop

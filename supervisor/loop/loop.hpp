@@ -1,11 +1,11 @@
-// The process's one event loop. Asio stays behind this header, which keeps builds quick and gives one rule
-// that Asio does not: a callback never runs once the object that it was given to is destroyed.
+// The process's one event loop. Asio stays behind this header, which keeps builds quick and gives one rule that Asio does not: whoever asks for a callback holds a `Watch`, a `Timer` or a `Subscription`, and the callback never runs once that is destroyed.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "base/fd.hpp"
 
@@ -16,13 +16,32 @@ using Callback = std::function<void()>;
 
 void run();
 void stop();
-/// Runs `callback` soon, and not from within the caller.
+/// Runs `callback` soon, and not from within the caller. It must own all that it uses.
 void post(Callback callback);
 
 /// Now plus `seconds`, which may be negative or huge.
 Clock::time_point after(double seconds);
 inline constexpr double kForever = 1e12;
 double unix_now();
+inline double seconds_of(Clock::duration span) { return std::chrono::duration<double>(span).count(); }
+
+/// Keeps a callback wanted for as long as it is held.
+using Subscription = std::shared_ptr<const void>;
+
+/// Says that its owner has changed. A coroutine waits for that with `until`. Either side may be destroyed first.
+class Signal {
+ public:
+  Signal() = default;
+  Signal(const Signal&) = delete;
+  Signal& operator=(const Signal&) = delete;
+
+  [[nodiscard]] Subscription subscribe(Callback callback) const;
+  /// Calls each subscriber from within this call. A subscriber may destroy the signal.
+  void notify() const;
+
+ private:
+  mutable std::vector<std::weak_ptr<const Callback>> subscribers_;
+};
 
 enum class Event : std::uint8_t { kReadable, kWritable, kHungUp };
 
@@ -37,7 +56,7 @@ class Watch {
 
   explicit operator bool() const { return state_ != nullptr; }
   [[nodiscard]] int fd() const;
-  /// Calls back once, perhaps spuriously. Does nothing if closed, or already waiting for that event.
+  /// Calls back once, perhaps spuriously. It does nothing if it is closed, or already waits for that event.
   void when(Event event, Callback callback);
   /// Gives the descriptor back, still non-blocking.
   base::Fd release();

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/base64.hpp"
-#include "supervisor/ids.hpp"
+#include "supervisor/store/ids.hpp"
 #include "supervisor/rpc/detached_methods.hpp"
 #include "supervisor/rpc/exec_json.hpp"
 #include "supervisor/rpc/exec_methods.hpp"

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "supervisor/rpc/json.hpp"
+#include "supervisor/loop/json.hpp"
 
 namespace pinfold::supervisor {
 

@@ -8,9 +8,9 @@
 
 #include "base/shares.hpp"
 #include "pinfold/version.hpp"
-#include "supervisor/audit/records.hpp"
-#include "supervisor/errors.hpp"
-#include "supervisor/ids.hpp"
+#include "supervisor/store/records.hpp"
+#include "supervisor/loop/errors.hpp"
+#include "supervisor/store/ids.hpp"
 #include "supervisor/rpc/session.hpp"
 
 namespace pinfold::supervisor {

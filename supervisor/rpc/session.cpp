@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include "base/json_text.hpp"
-#include "supervisor/audit/records.hpp"
-#include "supervisor/errors.hpp"
-#include "supervisor/exec/job.hpp"
-#include "supervisor/ids.hpp"
+#include "supervisor/store/records.hpp"
+#include "supervisor/loop/errors.hpp"
+#include "supervisor/calls/job.hpp"
+#include "supervisor/store/ids.hpp"
 #include "supervisor/rpc/methods.hpp"
 
 namespace pinfold::supervisor {

@@ -8,9 +8,9 @@
 #include <optional>
 #include <string>
 
-#include "supervisor/exec/uploads.hpp"
+#include "supervisor/calls/uploads.hpp"
 #include "supervisor/rpc/connection.hpp"
-#include "supervisor/rpc/json.hpp"
+#include "supervisor/loop/json.hpp"
 #include "supervisor/services.hpp"
 
 namespace pinfold::supervisor {

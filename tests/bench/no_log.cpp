@@ -1,17 +1,22 @@
 // A log that records nothing, for the benchmark's baseline. The product has no way to turn its log off.
-#include "supervisor/audit/log.hpp"
+#include <memory>
+#include <string>
+
+#include "supervisor/store/log.hpp"
 
 namespace pinfold::supervisor {
+namespace {
 
-Log::Log(base::Fd monitor, base::Fd lock, std::string daemon, std::string gap)
-    : monitor_(std::move(monitor)), writer_(std::move(lock), std::move(daemon)), gap_(std::move(gap)) {}
-void Log::use(const policy::Audit& /*settings*/) {}
-void Log::require(std::string_view /*type*/, std::string_view /*id*/, const Members& /*members*/) {}
-std::optional<std::string> Log::note(std::string_view /*type*/, std::string_view /*id*/,
-                                     const Members& /*members*/) {
-  return std::nullopt;
-}
-bool Log::catch_up() { return true; }
-void Log::finish() {}
+class NoLog final : public Log {
+ public:
+  NoLog() { keeps_records_ = false; }
+
+ private:
+  void add(std::shared_ptr<Entry> /*entry*/) override {}
+};
+
+}  // namespace
+
+std::unique_ptr<Log> open_log(base::Fd /*monitor*/, base::Fd /*lock*/, std::string /*daemon*/) { return std::make_unique<NoLog>(); }
 
 }  // namespace pinfold::supervisor

@@ -1,10 +1,10 @@
 // A command's output, from its capture to the preview. The first four bytes are the limits.
-#include "supervisor/output/body.hpp"
+#include "supervisor/run/body.hpp"
 
 #include <algorithm>
 
 #include "base/utf8.hpp"
-#include "supervisor/output/plain_text.hpp"
+#include "supervisor/run/plain_text.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace pinfold::fuzz {

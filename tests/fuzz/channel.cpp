@@ -1,9 +1,9 @@
 // What code writes to the tool channel. The first line is the tool's schema.
-#include "supervisor/codeact/channel.hpp"
+#include "supervisor/code/channel.hpp"
 
 #include "base/files.hpp"
-#include "supervisor/codeact/code_report.hpp"
-#include "supervisor/codeact/tools.hpp"
+#include "supervisor/code/code_report.hpp"
+#include "supervisor/code/tools.hpp"
 #include "supervisor/rpc/exec_json.hpp"
 #include "tests/fuzz/target.hpp"
 

@@ -9,7 +9,7 @@
 #include "isolation/grants.hpp"
 #include "monitor/supervisor_messages.hpp"
 #include "policy/policy.hpp"
-#include "supervisor/sandboxes/init_link.hpp"
+#include "supervisor/sandbox/init_link.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace pinfold::fuzz {

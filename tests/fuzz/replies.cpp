@@ -2,7 +2,7 @@
 #include <stdexcept>
 
 #include "clients/cli/codeact/reply.hpp"
-#include "supervisor/codeact/dialogue.hpp"
+#include "supervisor/code/dialogue.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace pinfold::fuzz {

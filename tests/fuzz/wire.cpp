@@ -1,7 +1,7 @@
 // A client's line, as far as the plan and what is recorded and answered.
 #include "audit/members.hpp"
-#include "supervisor/audit/records.hpp"
-#include "supervisor/codeact/tools.hpp"
+#include "supervisor/store/records.hpp"
+#include "supervisor/code/tools.hpp"
 #include "supervisor/rpc/exec_json.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/policy.hpp"

@@ -1,4 +1,4 @@
-#include "supervisor/output/capture.hpp"
+#include "supervisor/run/capture.hpp"
 
 #include <nlohmann/json.hpp>
 

@@ -1,7 +1,7 @@
 #include <numeric>
 
-#include "supervisor/codeact/dialogue.hpp"
-#include "supervisor/codeact/schema.hpp"
+#include "supervisor/code/dialogue.hpp"
+#include "supervisor/code/schema.hpp"
 #include "tests/support/code.hpp"
 
 namespace pinfold::test {

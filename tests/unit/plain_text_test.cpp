@@ -1,4 +1,4 @@
-#include "supervisor/output/plain_text.hpp"
+#include "supervisor/run/plain_text.hpp"
 
 #include <gtest/gtest.h>
 

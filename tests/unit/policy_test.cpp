@@ -14,7 +14,7 @@ class Decide : public ::testing::Test {
  protected:
   policy::Plan plan(ExecRequest request, std::uint32_t uid = 7) {
     request.command = "true";
-    return policy::decide(std::make_shared<policy::Policy>(rules), gaps, {.uid = uid}, std::move(request));
+    return policy::decide(std::make_shared<policy::Policy>(rules), unavailable, {.uid = uid}, std::move(request));
   }
 
   std::string refusal(const ExecRequest& request, std::uint32_t uid = 7) {
@@ -27,7 +27,7 @@ class Decide : public ::testing::Test {
   }
 
   policy::Policy rules = policy::built_in_policy(7);
-  policy::HostGaps gaps;
+  policy::Unavailable unavailable;
 };
 
 TEST(Deadline, IsTheEarliestOfItsSourcesAndSaysWhich) {
@@ -83,7 +83,7 @@ TEST_F(Decide, RefusesALimitAboveItsCeilingButCutsATimeout) {
 }
 
 TEST_F(Decide, DropsOnlyADefaultLimitThatTheHostCannotEnforce) {
-  gaps.memory = "no cgroup";
+  unavailable.memory = "no cgroup";
   EXPECT_FALSE(plan({}).limits.memory_bytes);
   EXPECT_THAT(plan({}).warnings, ::testing::ElementsAre(HasSubstr("no cgroup")));
   EXPECT_THAT(refusal({.limits = {.memory_bytes = 1 << 30}}), HasSubstr("COMMAND_UNAVAILABLE"));

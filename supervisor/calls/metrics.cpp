@@ -1,0 +1,73 @@
+#include "supervisor/calls/metrics.hpp"
+
+#include <fmt/format.h>
+
+namespace pinfold::supervisor {
+namespace {
+
+class Exposition {
+ public:
+  void family(std::string_view name, std::string_view type, std::string_view help) {
+    name_ = name;
+    text += fmt::format("# HELP pinfold_{0} {1}\n# TYPE pinfold_{0} {2}\n", name, help, type);
+  }
+  /// `rest` is what follows the family's name: a suffix, labels or nothing.
+  void sample(std::string_view rest, auto value) {
+    text += fmt::format("pinfold_{}{} {}\n", name_, rest, value);
+  }
+  void single(std::string_view name, std::string_view help, auto value) {
+    family(name, name.ends_with("_total") ? "counter" : "gauge", help);
+    sample("", value);
+  }
+
+  std::string text;
+
+ private:
+  std::string_view name_;
+};
+
+void add_commands(Exposition& page, const Tally& tally) {
+  std::uint64_t count = 0;
+  page.family("commands_total", "counter", "Commands that have ended.");
+  for (const auto& [kind, commands] : tally.commands) {
+    page.sample(fmt::format(R"({{backend="{}",status="{}"}})", name_of(kind.first), name_of(kind.second)),
+                commands);
+    count += commands;
+  }
+  page.family("command_duration_seconds", "histogram", "From a command's spawn to its end.");
+  for (std::size_t index = 0; index < tally.within.size(); ++index)
+    page.sample(fmt::format(R"(_bucket{{le="{}"}})", Tally::kBucketSeconds[index]), tally.within[index]);
+  page.sample(R"(_bucket{le="+Inf"})", count);
+  page.sample("_sum", tally.seconds);
+  page.sample("_count", count);
+  page.single("command_cpu_seconds_total", "CPU time of those whose use is known.", tally.cpu_seconds);
+  page.single("command_output_bytes_total", "Written to stdout and stderr.", tally.output_bytes);
+  page.single("commands_from_stock_total", "Commands whose sandbox was built ahead.", tally.from_stock);
+  page.family("limits_hit_total", "counter", "Commands that hit a limit.");
+  for (const auto& [limit, commands] : tally.limits_hit)
+    page.sample(fmt::format(R"({{limit="{}"}})", limit), commands);
+}
+
+}  // namespace
+
+std::string metrics_text(const Services& services) {
+  Exposition page;
+  page.family("info", "gauge", "The release, and the SHA-256 of the policy in force.");
+  page.sample(fmt::format(R"({{version="{}",policy="{}"}})", services.info.version, services.info.policy), 1);
+  page.single("start_time_seconds", "When the daemon started.", services.tally.start_unix);
+  add_commands(page, services.tally);
+  page.family("refusals_total", "counter", "Calls and connections that were refused.");
+  for (const auto& [code, count] : services.tally.refusals)
+    page.sample(fmt::format(R"({{error_code="{}"}})", name_of(code)), count);
+  page.single("calls_running", "Commands and transfers that have a turn.", services.queue.running());
+  page.single("calls_running_max", "As --max-running.", services.bounds.max_running);
+  page.single("calls_queued", "Calls that wait for a turn.", services.queue.waiting());
+  page.single("calls_queued_max", "As --max-queued.", services.bounds.max_queued);
+  page.single("sandboxes", "Lasting sandboxes.", services.sandboxes.count());
+  page.single("stock_sandboxes", "Sandboxes that are built ahead.", services.stock.count());
+  page.single("artifact_bytes", "In the artifact store.", services.artifacts.used_bytes());
+  page.single("artifact_bytes_max", "As --artifact-quota.", services.bounds.artifact_quota_bytes);
+  return std::move(page.text);
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,61 @@
+// The channel to an interpreter's loader: a JSON message a line, on the interpreter's descriptor 4. The code can write there too, so what it says is believed only about the code itself.
+//
+//   to the loader     {"id": 0, "code", "tools", "context", "trailing"}   a piece of code to run
+//                     {"id": N, "result" or "error"}                      a tool's answer
+//   from the loader   {"id": N, "tool", "arguments"}
+//                     {"result"}, then {"done": {"exception", "stays", "busy", "at"}}
+//
+// `stays` means that a context waits for more code, and `busy` that threads of this piece are still running.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "supervisor/loop/json.hpp"
+#include "supervisor/loop/line_socket.hpp"
+#include "pinfold/result.hpp"
+
+namespace pinfold::supervisor {
+
+class CodeChannel {
+ public:
+  explicit CodeChannel(std::uint32_t owner);
+
+  /// The loader's end can be taken once.
+  base::Fd take_other_end() { return std::move(other_end_); }
+  /// `render` makes the message's JSON text, as for `LineSocket::send`.
+  void send(std::size_t bytes, std::function<std::string()> render);
+  /// Whether the code has left so much unread that it should not be heard either.
+  [[nodiscard]] bool congested() const;
+
+  loop::LineSocket& socket() { return socket_; }
+
+ private:
+  base::Fd other_end_;
+  loop::LineSocket socket_;
+};
+
+/// A line from the loader, with an error if it was too long.
+ParsedLine parse_message(const loop::Line& line);
+
+/// What a piece of code says of its own end. It can say anything.
+struct CodeReport {
+  /// JSON text.
+  std::optional<std::string> result;
+  std::optional<std::string> result_error;
+  std::optional<Exception> exception;
+  /// It has ended, and its context waits for more.
+  bool stays = false;
+  /// Threads that it started are still running.
+  bool busy = false;
+  /// When it ended, in seconds on the monotonic clock.
+  std::optional<double> ended_at;
+
+  /// Takes a message that is no tool call.
+  void take(const ParsedLine& message, std::string_view line);
+};
+
+}  // namespace pinfold::supervisor

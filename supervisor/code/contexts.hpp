@@ -1,0 +1,43 @@
+// Running `code` in a context: an interpreter that lasts between calls, in one lasting sandbox.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "supervisor/code/interpreter.hpp"
+
+namespace pinfold::supervisor {
+
+struct Context;
+
+class ContextProgram final : public CodeProgram {
+ public:
+  using CodeProgram::CodeProgram;
+  ContextProgram(const ContextProgram&) = delete;
+  ContextProgram& operator=(const ContextProgram&) = delete;
+  ~ContextProgram() override = default;
+
+  loop::Task<void> await_turn(Lease& lease) override;
+  loop::Task<InitLink*> prepare(Lease& lease) override;
+  [[nodiscard]] bool is_resident() const override { return running_.has_value(); }
+  std::optional<Pipes> start(InitLink& init, const SpawnOptions& options, std::array<OutputPump, 2>& pumps) override;
+  [[nodiscard]] bool done() const override { return report_.stays; }
+  [[nodiscard]] init::Deadline deadline_for_init(double seconds) const override;
+  loop::Task<bool> interrupt(InitLink& reaper) override;
+  loop::Task<void> finish(Observed& observed, bool kept) override;
+  void leave(std::array<base::Fd, 2>& pipes) override;
+  void add_to(ExecResult& result) override;
+
+ private:
+  std::shared_ptr<Context> context_;
+  /// A context serves one call at a time.
+  std::optional<loop::Turnstile::Place> place_;
+  /// It is set once the code has been sent.
+  std::optional<ContextInfo> info_;
+  loop::Clock::time_point start_;
+  std::uint64_t dropped_between_calls_ = 0;
+};
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,50 @@
+// Running `code`: an interpreter with our loader, which is started for the call or was started ahead by the pool.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "supervisor/code/tools.hpp"
+#include "supervisor/run/program.hpp"
+
+namespace pinfold::supervisor {
+
+class CodeProgram : public Program {
+ public:
+  /// `exec` is the command's id, and `step` has its tools.
+  CodeProgram(const policy::Plan& plan, const base::Filter& deny_writes, loop::Effort effort, ToolHost host, std::string exec, Step step, loop::Cancellation& cancel)
+      : Program(plan, deny_writes, effort), cancel_(cancel), host_(std::move(host)), exec_(std::move(exec)), step_(std::move(step)) {}
+
+  loop::Task<std::optional<Warmup>> warmup() override;
+  loop::Task<InitLink*> prepare(Lease& lease) override;
+  std::optional<Pipes> start(InitLink& init, const SpawnOptions& options, std::array<OutputPump, 2>& pumps) override;
+  [[nodiscard]] double extra_seconds() const override { return tools_ ? tools_->approval_seconds() : 0; }
+  loop::Task<void> finish(Observed& observed, bool kept) override;
+  void add_to(ExecResult& result) override;
+
+ protected:
+  /// Makes the first message; and unless the interpreter is running, what starts it.
+  loop::Task<void> prepare_code();
+
+  loop::Cancellation& cancel_;
+  std::shared_ptr<CodeChannel> channel_;
+  /// Those of an interpreter that is running already.
+  std::optional<Pipes> running_;
+  CodeReport report_;
+
+ private:
+  loop::Task<void> listen();
+  loop::Task<void> take(loop::Line line);
+
+  ToolHost host_;
+  std::string exec_;
+  Step step_;
+  std::string first_message_;
+  std::optional<ToolCalls> tools_;
+  loop::Cancellation stop_listening_;
+  bool listening_ = false;
+};
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,250 @@
+#include "supervisor/run/run.hpp"
+
+#include <exception>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <utility>
+
+#include "base/codec.hpp"
+#include "base/files.hpp"
+#include "base/utf8.hpp"
+#include "supervisor/loop/errors.hpp"
+#include "supervisor/run/body.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+constexpr const char* kGitIsReadOnly =
+    "Git's settings and hooks in the workspace are read-only, as the host's git would run what they name. "
+    "For one command use `git -c NAME=VALUE`; to change or remove them, use the permit 'git' (--permit git).";
+
+/// Any other kind of file could block when it is read.
+bool is_terminal_master(int fd) {
+  constexpr unsigned kPtmxMajor = 5;
+  constexpr unsigned kPtmxMinor = 2;
+  const struct stat status = base::status_of(fd);
+  return S_ISCHR(status.st_mode) && status.st_rdev == makedev(kPtmxMajor, kPtmxMinor);
+}
+
+Body add_streams(Outcome& outcome, const policy::Plan& plan) {
+  ExecResult& result = outcome.result;
+  const ExecRequest& request = plan.request;
+  Captured out = std::move(outcome.outputs[0].capture).finish();
+  Captured err = std::move(outcome.outputs[1].capture).finish();
+  fit_in_one_line(out, err, request.exact_bytes, plan.max_chars, result.result ? 3 * result.result->size() : 0);
+  const auto stream_of = [&request](const Captured& captured, const Output& output) {
+    StreamResult stream = to_stream_result(captured, request.exact_bytes);
+    stream.artifact = output.artifact;
+    stream.artifact_error = output.artifact_error;
+    return stream;
+  };
+  result.stdout_stream = stream_of(out, outcome.outputs[0]);
+  result.stderr_stream = stream_of(err, outcome.outputs[1]);
+  Body body = render_body(result, out, err);
+  if (request.code && result.status == Status::kStartFailed) {
+    body.summary += fmt::format("The {} interpreter, {}, is missing from this sandbox or cannot be run. Nothing is installed automatically.\n", name_of(*request.language), base::printable(*request.interpreter));
+  }
+  return body;
+}
+
+void save_body(ExecResult& result, ArtifactStore& store, std::uint32_t owner) {
+  try {
+    ArtifactStore::Writer writer(store, owner, "body", "text/plain; charset=utf-8", true);
+    writer.append(result.body);
+    result.artifact = writer.commit();
+  } catch (const base::Failure& failure) {
+    result.artifact_error = failure.what();
+  }
+}
+
+}  // namespace
+
+Controls::Controls(const ExecRequest& request, const loop::Cancellation& cancel) : cancel_(cancel), stdin_(cancel), stdin_open_(request.stdin_open) {
+  if (request.tty) tty_size_ = request.tty_size.value_or(TtySize{});
+  if (!stdin_open_) stdin_.close();
+}
+
+bool Controls::signal(int number) { return running_on_ != nullptr && !cancel_.requested() && running_on_->send(init::Signal{number}); }
+
+void Controls::resize(TtySize size) {
+  if (!tty_size_) invalid("that command has no tty");
+  tty_size_ = size;
+  if (screen_ == nullptr) return;
+  resized_ = true;
+  screen_->resize(size);
+}
+
+Run::Run(const policy::Plan& plan, Program& program, Controls& controls, Requester& requester, loop::Cancellation& cancel, ArtifactStore& store)
+    : plan_(plan), program_(program), controls_(controls), requester_(requester), cancel_(cancel),
+      pumps_{OutputPump(Stream::kStdout, plan, requester, store), OutputPump(Stream::kStderr, plan, requester, store)} {}
+
+Run::~Run() { controls_.stdin_.abandon(); }
+
+loop::Task<Outcome> Run::run(Lease* lease) {
+  InitLink* init = nullptr;
+  if (!cancel_.requested()) init = co_await program_.prepare(*lease);
+  if (init != nullptr && !cancel_.requested()) {
+    co_await run_on(*lease, *init);
+  } else {
+    observed_.cancelled_as = cancel_.status();
+    const bool task_is_over = cancel_.status() == Status::kTimedOut && cancel_.deadline && *cancel_.deadline <= loop::Clock::now();
+    observed_.deadline.source = task_is_over ? DeadlineSource::kDeadlineUnix : plan_.timeout.source;
+  }
+  controls_.stdin_.abandon();
+  std::array pipes{pumps_[0].detach(), pumps_[1].detach()};
+  observed_.signs = pumps_[0].signs().with(pumps_[1].signs());
+
+  Outcome outcome{classify(plan_, observed_)};
+  if (lease != nullptr) {
+    leave(*lease, std::move(pipes));
+    co_await lease->check_workspace();
+    outcome.result.notices.insert(outcome.result.notices.end(), lease->notices.begin(), lease->notices.end());
+    if (lease->from_stock) outcome.result.stock = observed_.shared_process ? "interpreter" : "sandbox";
+  }
+  program_.add_to(outcome.result);
+  outcome.outputs[0] = co_await pumps_[0].finish();
+  outcome.outputs[1] = co_await pumps_[1].finish();
+  co_return outcome;
+}
+
+loop::Task<void> Run::run_on(Lease& lease, InitLink& init) {
+  Sandbox& sandbox = lease.sandbox();
+  Egress* const egress = sandbox.egress();
+  observed_.generation = sandbox.revive();
+  const Reading before = sandbox.baseline ? *sandbox.baseline : sandbox.backing().read();
+  const std::uint64_t explained_before = sandbox.explained_kills;
+  const std::uint64_t refused_before = egress != nullptr ? egress->refused() : 0;
+  const bool alone_at_start = lease.alone(program_.is_resident() ? 1 : 0);
+
+  std::exception_ptr failure;
+  bool kept = false;
+  try {
+    kept = co_await start_and_await_end(lease, init);
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  controls_.running_on_ = nullptr;
+  controls_.screen_ = nullptr;
+
+  observed_.init = init.state();
+  observed_.cancelled_as = cancel_.status();
+  observed_.deadline = deadline();
+  observed_.halted = lease.interrupted();
+  observed_.seconds = elapsed();
+  observed_.reading = since(before, sandbox.backing().read());
+  observed_.alone = alone_at_start && lease.only_call();
+  observed_.others_kills = sandbox.explained_kills - explained_before;
+  co_await program_.finish(observed_, kept);
+  if (failure) std::rethrow_exception(failure);
+
+  const InitState& said = observed_.init;
+  if (said.failed) throw refusal(*said.failed);
+  if (!said.start_failed && !(said.ended && said.ended->clean)) co_await lease.end_by_force();
+  if (egress == nullptr) co_return;
+  if (!sandbox.lasting()) co_await egress->finish();
+  observed_.network_refusals = egress->refusals_since(refused_before);
+}
+
+loop::Task<bool> Run::start_and_await_end(Lease& lease, InitLink& init) {
+  const InitState& said = init.state();
+  const loop::Condition over = [&] { return said.settled() || (said.started && program_.done()); };
+  dispatch(lease, init);
+  co_await await(init, [&said] { return said.started || said.settled(); });
+  notice_start(init);
+  co_await await(init, over);
+  if (over()) co_return !said.settled();
+
+  observed_.cut_short = true;
+  cancel_.request(Status::kTimedOut);
+  // When the whole sandbox is being stopped, it is killed without ceremony.
+  if (!lease.interrupted()) {
+    const bool kept = co_await program_.interrupt(init);
+    if (kept) co_return true;
+    init.send(init::Stop{});
+  }
+  co_await loop::until(init.changed, [&said] { return said.settled(); }, loop::after(lease.sandbox().kill_seconds()));
+  notice_start(init);
+  co_return false;
+}
+
+void Run::dispatch(Lease& lease, InitLink& init) {
+  start_ = loop::Clock::now();
+  std::optional<Pipes> pipes = program_.start(init, {controls_.tty_size_.value_or(TtySize{}), program_.deadline_for_init(deadline().seconds)}, pumps_);
+  // A reaper that could not be forked has closed its channel already, and the reason is there to be read.
+  if (!pipes && !lease.sandbox().lasting()) throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost before the command");
+  observed_.dispatched = pipes.has_value();
+  controls_.running_on_ = &init;
+  controls_.screen_ = pumps_.data();
+  if (!pipes) return;
+  if (pipes->output) pumps_[0].attach(std::move(pipes->output));
+  if (pipes->errors) pumps_[1].attach(std::move(pipes->errors));
+  if (pipes->input) controls_.stdin_.attach(std::move(pipes->input), first_input());
+}
+
+/// Once init has said that the command runs, this takes any terminal that came with that.
+void Run::notice_start(InitLink& init) {
+  if (!init.state().started || std::exchange(start_noticed_, true)) return;
+  requester_.on_started();
+  if (!plan_.request.tty) return;
+  try {
+    base::Fd master = init.take_descriptor();
+    base::codec::require(is_terminal_master(master.get()));
+    base::Fd keyboard(base::check(::fcntl(master.get(), F_DUPFD_CLOEXEC, 0), "dup"));
+    pumps_[0].attach(std::move(master));
+    if (controls_.resized_) pumps_[0].resize(*controls_.tty_size_);
+    if (plan_.request.stdin_data || plan_.request.stdin_open) controls_.stdin_.attach(std::move(keyboard), first_input(), true);
+  } catch (const base::Failure&) {
+    cancel_.request(Status::kEnvironmentInterrupted);
+  }
+}
+
+policy::Deadline Run::deadline() const {
+  return policy::earliest({plan_.timeout.seconds + extra_seconds_, plan_.timeout.source}, cancel_.deadline ? std::optional(loop::seconds_of(*cancel_.deadline - start_)) : std::nullopt);
+}
+
+loop::Task<void> Run::await(InitLink& init, loop::Condition over) {
+  const auto moved = [this] { return program_.extra_seconds() != extra_seconds_; };
+  const loop::Condition ended = [&] { return cancel_.requested() || over(); };
+  do {
+    if (moved()) {
+      extra_seconds_ = program_.extra_seconds();
+      init.send(program_.deadline_for_init(deadline().seconds - elapsed()));
+    }
+    co_await loop::until(init.changed | program_.changed | cancel_.changed, [&] { return ended() || moved(); }, loop::after(deadline().seconds - elapsed()));
+  } while (moved() && !ended());
+}
+
+void Run::leave(Lease& lease, std::array<base::Fd, 2> pipes) {
+  Sandbox& sandbox = lease.sandbox();
+  program_.leave(pipes);
+  lease.leave_behind(observed_.init.ended && observed_.init.ended->left_running > 0, std::move(pipes));
+  if (answers_for_a_kill(plan_, observed_)) ++sandbox.explained_kills;
+  if (observed_.signs.refused_write && observed_.signs.names_git && sandbox.safeguards().guards_git()) lease.notices.emplace_back(kGitIsReadOnly);
+}
+
+std::size_t bytes_to_render(const Outcome& outcome) {
+  return outcome.outputs[0].capture.kept_bytes() + outcome.outputs[1].capture.kept_bytes() + (outcome.result.result ? outcome.result.result->size() : 0);
+}
+
+loop::Task<ExecResult> render(Outcome outcome, const policy::Plan& plan, ArtifactStore& store, std::uint32_t owner) {
+  ExecResult& result = outcome.result;
+  std::optional<Body> too_long;
+  const loop::Effort effort{owner, bytes_to_render(outcome)};
+  co_await loop::offload(effort, [&] {
+    Body body = add_streams(outcome, plan);
+    outcome.outputs = {};
+    result.body = body.whole();
+    if (base::count_chars(result.body) > plan.max_chars) too_long = std::move(body);
+  });
+  if (too_long) {
+    co_await loop::offload(loop::Effort::blocking(owner), [&] {
+      save_body(result, store, owner);
+      result.body = preview(*std::exchange(too_long, std::nullopt), plan.preview_chars, result);
+    });
+  }
+  co_return std::move(result);
+}
+
+}  // namespace pinfold::supervisor

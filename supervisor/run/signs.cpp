@@ -1,0 +1,28 @@
+#include "supervisor/run/signs.hpp"
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace pinfold::supervisor {
+namespace {
+
+constexpr std::size_t kLookedAtBytes = 2048;
+
+bool has_any(std::string_view text, std::initializer_list<std::string_view> phrases) {
+  return std::ranges::any_of(
+      phrases, [text](std::string_view phrase) { return text.find(phrase) != std::string_view::npos; });
+}
+
+}  // namespace
+
+void Signs::look_at(std::string_view piece) {
+  piece.remove_prefix(piece.size() - std::min(piece.size(), kLookedAtBytes));
+  // Programs write one message in several pieces, so each half counts by itself.
+  names_git = names_git || has_any(piece, {".git", ".husky", "config file"});
+  refused_write = refused_write || has_any(piece, {"Read-only file system", "esource busy"});
+  refused_fork =
+      refused_fork || has_any(piece, {"Cannot fork", "can't fork", "Resource temporarily unavailable",
+                                      "EAGAIN", "start new thread", "create native thread"});
+}
+
+}  // namespace pinfold::supervisor

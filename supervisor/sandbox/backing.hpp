@@ -1,0 +1,80 @@
+// What a back end makes for a sandbox: a channel to a running init. Everything else is written once, against that channel.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "policy/plan.hpp"
+#include "supervisor/sandbox/helper_link.hpp"
+#include "supervisor/sandbox/init_link.hpp"
+
+namespace pinfold::supervisor {
+
+/// What the helpers are asked to build for `plan`.
+launcher::Create create_message(const policy::Plan& plan);
+
+class Backing {
+ public:
+  /// Asks the back end for one, on behalf of whoever is at the other end of `connection`.
+  static std::unique_ptr<Backing> build(Helpers& helpers, launcher::Create request, int connection);
+
+  Backing(const Backing&) = delete;
+  Backing& operator=(const Backing&) = delete;
+  virtual ~Backing();
+
+  /// Asks the launcher whether one that was built ahead is still right. It is `building` until that is known.
+  void claim();
+  [[nodiscard]] bool building() const { return !spoilt() && (claiming_ || !init_ || !init_->state().ready); }
+  /// Whether `init` would throw, or has nothing more to say.
+  [[nodiscard]] bool spoilt() const { return fault_ || (init_ && init_->state().settled()); }
+  /// Once it is built, this returns init, or throws the reason why there is none.
+  InitLink& init();
+  [[nodiscard]] Reading read() { return init_ ? read_counters(init_->counters()) : Reading{}; }
+
+  /// Whether the launcher can make paths read-only in it while it runs.
+  [[nodiscard]] virtual bool can_cover() const = 0;
+  /// Its mount namespace, the first time, if the launcher did not make that and so must be given it.
+  virtual base::Fd take_mounts() { return {}; }
+
+  /// Has every process in it killed from outside. Read the counters first.
+  void destroy();
+  [[nodiscard]] bool destroyed() const { return destroying_ && releases_owed_ == 0; }
+
+  [[nodiscard]] std::uint64_t ticket() const { return ticket_; }
+  [[nodiscard]] const launcher::Create& request() const { return request_; }
+
+  loop::Signal changed;
+
+ protected:
+  using OnCreated = std::function<void(const launcher::Created&, std::vector<base::Fd>)>;
+
+  Backing(Helpers& helpers, launcher::Create request) : helpers_(helpers), ticket_(++helpers.last_ticket), request_(std::move(request)) {}
+
+  /// Asks `helper` for its part, which `destroy` later has it release.
+  void create(HelperLink& helper, int connection, OnCreated on_created);
+  /// Asks `helper` for the part that runs init.
+  void create_init(HelperLink& helper, int connection);
+  virtual void on_ready(InitLink& /*init*/) {}
+  void fail(base::Fault fault);
+  [[nodiscard]] bool destroying() const { return destroying_; }
+
+  Helpers& helpers_;
+
+ private:
+  std::uint64_t ticket_;
+  launcher::Create request_;
+  /// The helpers that have been asked to create, and not yet to release.
+  std::vector<HelperLink*> holders_;
+  std::optional<base::Fault> fault_;
+  std::optional<InitLink> init_;
+  std::vector<loop::Subscription> subscriptions_;
+  bool ready_ = false;
+  bool claiming_ = false;
+  bool destroying_ = false;
+  int releases_owed_ = 0;
+};
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,70 @@
+#include "supervisor/sandbox/counters.hpp"
+
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
+#include <charconv>
+#include <optional>
+
+#include "base/files.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+using init::Counter;
+
+/// The number after `key` on the first line that starts with it.
+std::optional<std::uint64_t> read(const Counters& counters, Counter counter, std::string_view key = "") {
+  const auto found = counters.find(counter);
+  if (found == counters.end()) return std::nullopt;
+  try {
+    for (const std::string& line :
+         base::split(base::read_all(found->second.get(), "a cgroup's counter"), '\n')) {
+      std::uint64_t value = 0;
+      if (line.starts_with(key) &&
+          std::from_chars(line.data() + key.size(), line.data() + line.size(), value).ec == std::errc{}) {
+        return value;
+      }
+    }
+  } catch (const base::Failure&) {
+    return std::nullopt;  // The group is gone, as the daemon is stopping.
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void add_counters(Counters& counters, const std::vector<Counter>& kinds, std::span<base::Fd> files) {
+  for (std::size_t index = 0; index < std::min(kinds.size(), files.size()); ++index) {
+    struct statfs system{};
+    if (::fstatfs(files[index].get(), &system) == 0 &&
+        (system.f_type == CGROUP_SUPER_MAGIC || system.f_type == CGROUP2_SUPER_MAGIC)) {
+      counters.emplace(kinds[index], std::move(files[index]));
+    }
+  }
+}
+
+Reading since(const Reading& before, Reading after) {
+  after.oom_kills -= std::min(before.oom_kills, after.oom_kills);
+  after.refused_forks -= std::min(before.refused_forks, after.refused_forks);
+  if (after.memory_overruns)
+    *after.memory_overruns -= std::min(before.memory_overruns.value_or(0), *after.memory_overruns);
+  if (after.usage.cpu_seconds) *after.usage.cpu_seconds -= before.usage.cpu_seconds.value_or(0);
+  return after;
+}
+
+Reading read_counters(const Counters& counters) {
+  Reading reading{.oom_kills = read(counters, Counter::kMemoryEvents, "oom_kill ").value_or(0),
+                  .refused_forks = read(counters, Counter::kPidsEvents, "max ").value_or(0)};
+  if (reading.oom_kills > 0) reading.memory_overruns = read(counters, Counter::kMemoryEvents, "oom ");
+  if (reading.refused_forks > 0) reading.peak_pids = read(counters, Counter::kPeakPids);
+  reading.usage.peak_memory_bytes = read(counters, Counter::kPeakMemory);
+  if (const auto nanoseconds = read(counters, Counter::kCpuNanoseconds)) {
+    reading.usage.cpu_seconds = static_cast<double>(*nanoseconds) / 1e9;
+  } else if (const auto microseconds = read(counters, Counter::kCpuStat, "usage_usec ")) {
+    reading.usage.cpu_seconds = static_cast<double>(*microseconds) / 1e6;
+  }
+  return reading;
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,59 @@
+// The supervisor's end of its channel to the launcher, or to the Docker broker.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "isolation/launcher_messages.hpp"
+#include "supervisor/loop/loop.hpp"
+
+namespace pinfold::supervisor {
+
+class HelperLink {
+ public:
+  using Handler = std::function<void(const launcher::Reply&, std::vector<base::Fd>)>;
+
+  explicit HelperLink(base::Fd channel);
+
+  /// `handler` is called at most once, and never from within this call. It gets a fault if the helper is lost. The request goes out even if the subscription is dropped. `attached` goes along, unless it is -1.
+  loop::Subscription ask(const launcher::Request& request, int attached, Handler handler);
+
+  loop::Signal lost;
+
+ private:
+  struct Outgoing {
+    std::string bytes;
+    base::Fd attached;
+  };
+
+  void flush();
+  void receive();
+  void lose();
+
+  loop::Watch channel_;
+  std::deque<Outgoing> outbox_;
+  loop::Timer retry_;
+  /// Replies with one ticket come in the order of their requests.
+  std::multimap<std::uint64_t, std::weak_ptr<const Handler>> handlers_;
+};
+
+/// The daemon's other processes.
+struct Helpers {
+  HelperLink launcher;
+  HelperLink broker;
+  /// It answers on a channel of each sandbox's own.
+  loop::Watch proxy;
+  /// The daemon was started as root.
+  bool privileged = false;
+  std::uint64_t last_ticket = 0;
+};
+
+/// The fault in a reply that should have brought descriptors, and has not.
+base::Fault fault_in(const launcher::Reply& reply);
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,91 @@
+#include "supervisor/sandbox/init_link.hpp"
+
+#include <fcntl.h>
+
+#include "base/channel.hpp"
+#include "base/codec.hpp"
+
+namespace pinfold::supervisor {
+
+InitLink::InitLink(base::Fd channel, bool ready)
+    : channel_(std::move(channel)), state_{.ready = ready} {
+  channel_.when(loop::Event::kReadable, [this] { receive(); });
+}
+
+bool InitLink::send(const init::Request& request, const std::vector<int>& fds) {
+  try {
+    if (!channel_ || base::send_packet(channel_.fd(), base::encode(request), fds) != base::Transfer::kDone)
+      return false;
+    if (std::holds_alternative<init::Halt>(request) || std::holds_alternative<init::Last>(request) ||
+        std::holds_alternative<init::Interrupt>(request) || std::holds_alternative<init::AskIfEmpty>(request))
+      ++state_.halts_owed;
+    return true;
+  } catch (const base::Failure&) {
+    return false;
+  }
+}
+
+base::Fd InitLink::copy_channel() const {
+  return base::Fd(base::check(::fcntl(channel_.fd(), F_DUPFD_CLOEXEC, 0), "keep the reaper's channel"));
+}
+
+void InitLink::watch_for_room() {
+  channel_.when(loop::Event::kWritable, [this] {
+    ++times_writable_;
+    changed.notify();
+  });
+}
+
+loop::Task<void> InitLink::await_room(loop::Clock::time_point limit, loop::Cancellation* cancel) {
+  const std::uint64_t before = times_writable_;
+  watch_for_room();
+  loop::Cancellation never;
+  loop::Cancellation& waiter = cancel != nullptr ? *cancel : never;
+  co_await waiter.wait(changed, [&] { return times_writable_ != before || state_.settled(); }, loop::seconds_of(limit - loop::Clock::now()));
+}
+
+void InitLink::receive() {
+  while (!state_.settled()) {
+    try {
+      base::Packet packet = base::receive_packet(channel_.fd());
+      if (packet.transfer == base::Transfer::kWouldBlock) break;
+      state_.closed = packet.transfer == base::Transfer::kClosed || !accept(std::move(packet));
+    } catch (const base::Failure&) {
+      state_.closed = true;
+    }
+  }
+  if (state_.closed) channel_.close();
+  if (!state_.settled()) channel_.when(loop::Event::kReadable, [this] { receive(); });
+  changed.notify();
+}
+
+bool InitLink::accept(base::Packet packet) {
+  const auto event = base::decode<init::Event>(packet.bytes);
+  if (const auto* ready = std::get_if<init::Ready>(&event)) {
+    if (std::exchange(state_.ready, true)) return false;
+    state_.landlock = ready->landlock;
+    add_counters(counters_, ready->counters, packet.fds);
+    if (packet.fds.size() == ready->counters.size() + 1) descriptor_ = std::move(packet.fds.back());
+    return true;
+  }
+  if (const auto* halted = std::get_if<init::Halted>(&event)) {
+    state_.halted_cleanly = state_.halted_cleanly && halted->clean;
+    state_.stuck = halted->stuck;
+    state_.empty = halted->empty;
+    return state_.halts_owed-- > 0;
+  }
+  if (state_.started) {
+    if (const auto* ended = std::get_if<init::Ended>(&event)) state_.ended = *ended;
+    return state_.ended.has_value();
+  }
+  if (packet.fds.size() == 1) descriptor_ = std::move(packet.fds[0]);
+  if (std::holds_alternative<init::Listening>(event))
+    return state_.ready && !std::exchange(state_.listening, true);
+  if (const auto* failed = std::get_if<base::Fault>(&event)) state_.failed = *failed;
+  if (const auto* failed = std::get_if<init::StartFailed>(&event)) state_.start_failed = *failed;
+  if (const auto* done = std::get_if<init::Transferred>(&event)) state_.transferred = *done;
+  state_.started = state_.ready && std::holds_alternative<init::Started>(event);
+  return state_.started || state_.settled();
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,114 @@
+#include "supervisor/sandbox/lease.hpp"
+
+#include <algorithm>
+#include <fmt/format.h>
+
+
+namespace pinfold::supervisor {
+namespace {
+
+constexpr double kReaperSeconds = 30;
+constexpr double kSecureSeconds = 30;
+constexpr double kDestroySeconds = 5;
+
+}  // namespace
+
+Lease::Lease(std::shared_ptr<Sandbox> sandbox, loop::Cancellation& cancel) : sandbox_(std::move(sandbox)), cancel_(cancel) {
+  sandbox_->check_usable();
+  sandbox_->leases_.push_back(this);
+  sandbox_->asked_if_empty_ = false;
+  for (Lease* lease : {this, sandbox_->leases_.front()}) lease->only_call_ = sandbox_->leases_.size() == 1;
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if the loop itself fails, and then the daemon should end.
+Lease::~Lease() {
+  if (changing_) {
+    changing_.reset();
+    sandbox_->safeguards().check();
+  }
+  reaper_.reset();
+  sandbox_->leases_.remove(this);
+  sandbox_->on_lease_ended();
+  if (give_back) give_back(std::move(sandbox_));
+}
+
+void Lease::interrupt() {
+  interrupted_ = true;
+  cancel_.request(Status::kEnvironmentInterrupted);
+}
+
+bool Lease::alone(std::size_t own_residents) const { return only_call_ && !sandbox_->has_services_ && residents_alive() == own_residents; }
+
+loop::Task<void> Lease::await_admission() {
+  co_await cancel_.wait(sandbox_->changed, [this] { return !sandbox_->stopping(); });
+}
+
+void Lease::take_notices(const Safeguards::Round& round) { notices.insert(notices.end(), round.notices.begin(), round.notices.end()); }
+
+loop::Task<void> Lease::secure(bool changes, double timeout_seconds) {
+  if (cancel_.requested()) co_return;
+  Safeguards& safeguards = sandbox_->safeguards();
+  if (changes) changing_.emplace(safeguards);
+  const auto round = safeguards.prepare(changes);
+  const double seconds = std::clamp(timeout_seconds, Safeguards::kCheckSeconds, kSecureSeconds);
+  co_await cancel_.wait(safeguards.changed, [&] { return safeguards.is_over(*round, seconds); });
+  take_notices(*round);
+  if (!round->done && timeout_seconds <= kSecureSeconds) cancel_.request(Status::kTimedOut);
+  if (cancel_.requested()) co_return;
+  if (!round->done) throw Error(ErrorCode::kCommandUnavailable, "the workspace does not answer; is its file system hanging?");
+  if (round->error) throw Error(*round->error);
+}
+
+loop::Task<void> Lease::check_workspace() {
+  if (!changing_) co_return;
+  changing_.reset();
+  Safeguards& safeguards = sandbox_->safeguards();
+  const auto round = safeguards.check();
+  co_await loop::until(safeguards.changed, [&] { return safeguards.is_over(*round, Safeguards::kCheckSeconds); });
+  take_notices(*round);
+  if (!round->done || round->error)
+    notices.push_back(fmt::format("The workspace could not be checked for git hooks and settings ({}).", round->done ? round->error->what() : "it does not answer"));
+}
+
+loop::Task<base::Fd> Lease::open_reaper() {
+  const loop::Clock::time_point limit = loop::after(kReaperSeconds);
+  while (!cancel_.requested()) {
+    if (base::Fd channel = sandbox_->take_reaper()) co_return channel;
+    if (loop::Clock::now() >= limit) throw Error(ErrorCode::kCommandUnavailable, "the sandbox's init takes no requests: stop it or close it");
+    co_await sandbox_->init_->await_room(limit, &cancel_);
+  }
+  co_return base::Fd();
+}
+
+loop::Task<InitLink*> Lease::open_task(base::Fd kept) {
+  if (sandbox_->lasting() && !kept) kept = co_await open_reaper();
+  if (cancel_.requested()) co_return nullptr;
+  co_return kept ? &reaper_.emplace(std::move(kept), true) : sandbox_->init_;
+}
+
+loop::Task<void> Lease::end_by_force() {
+  if (!sandbox_->lasting()) {
+    Backing& backing = sandbox_->backing();
+    backing.destroy();
+    co_await loop::until(backing.changed, [&backing] { return backing.destroyed(); }, loop::after(kDestroySeconds));
+    co_return;
+  }
+  if (!interrupted_) {
+    sandbox_->record_event("sandbox.stop", "a command's processes could not be ended alone");
+    sandbox_->begin_stop();
+  }
+  co_await sandbox_->await_stop(false);
+}
+
+void Lease::leave_behind(bool processes, std::array<base::Fd, 2> pipes) {
+  Sandbox& sandbox = *sandbox_;
+  if (!sandbox.lasting()) return;
+  sandbox.has_services_ = sandbox.has_services_ || processes;
+  sandbox.safeguards().set_services(sandbox.has_services_ || residents_alive() > 0);
+  for (base::Fd& pipe : pipes) {
+    if (pipe && !sandbox.stopping()) sandbox.to_drain_.push_back(std::move(pipe));
+  }
+  sandbox.flush_drains();
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,88 @@
+// Where fresh sandboxes come from. For kinds of request that recur, the pool keeps stock: sandboxes that are built ahead, some with an interpreter started. Each is used once, by the caller that it was built for, and for a request that would have had just that built.
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "monitor/supervisor_messages.hpp"
+#include "supervisor/sandbox/lease.hpp"
+
+namespace pinfold::supervisor {
+
+/// A process that can be started in a sandbox before its request comes.
+struct Warmup {
+  /// It is equal for requests that would start the same process.
+  std::string key;
+  /// Starts it, as the sandbox's `residents`.
+  std::function<void(Sandbox&)> start;
+};
+
+class Pool {
+ public:
+  /// What a call needs.
+  struct Order {
+    std::shared_ptr<const policy::Plan> plan;
+    const policy::Caller& caller;
+    /// Gives the caller's connection, or -1 once that is closed. It is used for as long as the lease lasts.
+    std::function<int()> connection;
+    std::optional<Warmup> warmup{};
+  };
+
+  Pool(Helpers& helpers, Log& log, const Bounds& bounds);
+
+  /// A sandbox that is built, or has failed to be, unless `cancel` is requested first.
+  loop::Task<std::unique_ptr<Lease>> lease(const Order& order, loop::Cancellation& cancel);
+
+  /// Drops the stock. From now on, only what is planned under `policy` is stocked.
+  void reset(policy::Shared policy);
+  [[nodiscard]] std::size_t count() const;
+
+ private:
+  struct Spare {
+    std::shared_ptr<Sandbox> sandbox;
+    loop::Subscription until_built{};
+  };
+  /// The stock of one kind.
+  struct Shelf {
+    std::shared_ptr<const policy::Plan> pattern;
+    std::optional<Warmup> warmup;
+    std::deque<Spare> spares;
+    std::size_t wanted = 0;
+    loop::Clock::time_point used;
+  };
+  struct Retired {
+    std::shared_ptr<Sandbox> sandbox;
+    std::string kind;
+    base::Fd connection;
+  };
+
+  /// It is empty for an order that is never served from stock.
+  [[nodiscard]] std::string kind_of_order(const Order& order) const;
+  /// The oldest of that kind, with its claim under way; or null. Either way it counts as demand.
+  std::shared_ptr<Sandbox> take(const std::string& kind, const Order& order);
+  std::unique_ptr<Lease> lend(std::shared_ptr<Sandbox> sandbox, const std::string& kind, const Order& order, loop::Cancellation& cancel);
+  void retire(std::shared_ptr<Sandbox> used, const std::string& kind, int connection);
+  void refill(const std::string& kind, int connection);
+  Spare build_ahead(const Shelf& shelf, int connection);
+  /// Takes from kinds that were used longer ago. Returns false if there is none.
+  bool make_room(const Shelf& shelf);
+  void expire();
+
+  Helpers& helpers_;
+  Log& log_;
+  std::size_t most_;
+  std::chrono::milliseconds expiry_;
+  policy::Shared policy_;
+  std::map<std::string, Shelf> shelves_;
+  loop::Timer timer_;
+  std::vector<Retired> retired_;
+  loop::Timer retirement_;
+};
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,194 @@
+#include "supervisor/sandbox/safeguards.hpp"
+
+#include <fmt/format.h>
+
+#include "base/channel.hpp"
+#include "base/codec.hpp"
+#include "base/utf8.hpp"
+#include "supervisor/store/log.hpp"
+#include "supervisor/loop/errors.hpp"
+#include "supervisor/store/ids.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+constexpr double kTickSeconds = 0.5;
+/// How often what services wrote is checked, while no task runs.
+constexpr double kWatchSeconds = 2;
+constexpr std::size_t kMaxUntold = 16;
+
+std::vector<std::string> notices_of(const guard::Report& report) {
+  std::vector<std::string> notices;
+  notices.reserve(report.moved.size() + 1);
+  for (const auto& [path, to] : report.moved) {
+    notices.push_back(fmt::format(
+        "{} could make the host run a program, {}.", base::printable(path),
+        to.empty()
+            ? "and COULD NOT BE MOVED ASIDE: look at it before you use git there"
+            : fmt::format(
+                  "so it was moved aside, to {}; only its harmless settings or the host's own version stay. "
+                  "To keep such a change, use the permit 'git', or for a home's files 'credentials'",
+                  base::printable(to))));
+  }
+  if (report.moved_count > report.moved.size())
+    notices.push_back(fmt::format("So were {} more files, each to NAME.pinfold-aside-N.",
+                                  report.moved_count - report.moved.size()));
+  return notices;
+}
+
+}  // namespace
+
+Safeguards::Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, Backing& backing, int connection)
+    : helpers_(helpers), log_(log), backing_(backing), git_(!plan.permits(Permit::kGit)),
+      guarded_(plan.traits().isolates && plan.request.workspace && plan.effective_writes() == Writes::kAllow && (git_ || !plan.permits(Permit::kCredentials))) {
+  if (!guarded_) return;
+  launcher::Create request = backing.request();
+  request.guard = true;
+  starting_guard_ = helpers.launcher.ask({++helpers.last_ticket, request}, connection, [this](const launcher::Reply& reply, std::vector<base::Fd> fds) { on_guard_started(reply, std::move(fds)); });
+}
+
+void Safeguards::close() {
+  backing_.take_mounts();
+  lose_guard({ErrorCode::kCommandUnavailable, "the sandbox has been closed"});
+}
+
+void Safeguards::on_guard_started(const launcher::Reply& reply, std::vector<base::Fd> fds) {
+  if (guard_error_) return;
+  if (fds.size() != 1) return lose_guard(refusal(fault_in(reply)));
+  guard_ = loop::Watch(std::move(fds[0]));
+  guard_.when(loop::Event::kReadable, [this] { receive(); });
+  if (step_ == Step::kAwaitingGuard) step_ = Step::kIdle;
+  advance();
+}
+
+std::shared_ptr<Safeguards::Round> Safeguards::prepare(bool inspect) {
+  return enqueue({.inspects = inspect && guarded_, .covers = backing_.can_cover()});
+}
+
+std::shared_ptr<Safeguards::Round> Safeguards::check() {
+  return enqueue({.inspects = needs_check()});
+}
+
+std::shared_ptr<Safeguards::Round> Safeguards::enqueue(Round round) {
+  round.done = !round.inspects && !round.covers;
+  auto queued = std::make_shared<Round>(std::move(round));
+  if (!queued->done) rounds_.push_back(queued);
+  advance();
+  return queued;
+}
+
+void Safeguards::advance() {
+  if (step_ != Step::kIdle || rounds_.empty()) return;
+  ticks_ = 0;
+  ticker_.at(loop::after(kTickSeconds), [this] { tick(); });
+  const Round& round = *rounds_.front();
+  if (!round.inspects) return cover({});
+  if (guard_error_) return finish(guard_error_);
+  step_ = guard_ ? Step::kInspecting : Step::kAwaitingGuard;
+  if (!guard_) return;
+  const bool in_use = users_ > 0 || services_;
+  // If the guard has gone, its channel holds the reason.
+  try {
+    base::send_packet(guard_.fd(),
+                      base::encode(guard::Request(guard::Inspect{quiet_, in_use, round.covers, git_})));
+  } catch (const base::Failure&) {
+    return finish(current_refusal());
+  }
+  quiet_ = !in_use;
+}
+
+void Safeguards::tick() {
+  ++ticks_;
+  ticker_.at(loop::after(kTickSeconds), [this] { tick(); });
+  changed.notify();
+}
+
+void Safeguards::watch_services() {
+  if (!needs_check() || guard_error_ || users_ > 0) return;
+  watcher_.at(loop::after(kWatchSeconds), [this] {
+    if (needs_check() && !guard_error_ && users_ == 0 && rounds_.empty())
+      enqueue({.inspects = true, .by_timer = true});
+  });
+}
+
+bool Safeguards::is_over(const Round& round, double seconds) const { return round.done || ticks_ * kTickSeconds >= seconds; }
+
+/// The guard reads what commands wrote, so it is believed no further than init is.
+void Safeguards::receive() {
+  guard::Event event;
+  try {
+    const base::Packet packet = base::receive_packet(guard_.fd());
+    guard_.when(loop::Event::kReadable, [this] { receive(); });
+    if (packet.transfer == base::Transfer::kWouldBlock) return;
+    event = base::decode<guard::Event>(packet.bytes);
+  } catch (const base::Failure&) {
+    event = base::Fault{.message = "the workspace's guard has ended: close the sandbox, and create another"};
+  }
+  if (const auto* failed = std::get_if<base::Fault>(&event))
+    return lose_guard(refusal(*failed));
+  if (step_ == Step::kInspecting) on_report(std::get<guard::Report>(event));
+}
+
+void Safeguards::on_report(const guard::Report& report) {
+  Round& round = *rounds_.front();
+  round.notices = notices_of(report);
+  if (untold_.size() < kMaxUntold || !round.by_timer)
+    untold_.insert(untold_.end(), round.notices.begin(), round.notices.end());
+  if (!round.by_timer) round.notices = std::exchange(untold_, {});
+  if (report.moved_count > 0) {
+    Json record{{"workspace", *backing_.request().workspace}, {"count", report.moved_count}};
+    for (const auto& [path, to] : report.moved) record["moved"].push_back({{"path", path}, {"to", to.empty() ? Json() : Json(to)}});
+    log_.note("workspace.moved_aside", random_id(), std::move(record));
+  }
+  if (!round.covers) return finish();
+  cover(report.covers);
+}
+
+void Safeguards::lose_guard(const Error& error) {
+  guard_.close();
+  if (!guard_error_) guard_error_ = error;
+  if (step_ == Step::kAwaitingGuard || step_ == Step::kInspecting) finish(guard_error_);
+}
+
+void Safeguards::cover(const std::vector<std::string>& paths) {
+  const base::Fd mounts = backing_.take_mounts();
+  if (paths.empty() && !backing_.request().lasting && !mounts) return finish();
+  step_ = Step::kCovering;
+  covering_ = helpers_.launcher.ask({backing_.ticket(), launcher::Cover{paths}}, mounts.get(), [this](const launcher::Reply& reply, std::vector<base::Fd> fds) { on_cover_reply(reply, std::move(fds)); });
+}
+
+void Safeguards::on_cover_reply(const launcher::Reply& reply, std::vector<base::Fd> fds) {
+  if (std::holds_alternative<launcher::Claimed>(reply.body)) return finish();
+  if (fds.size() != 1) return finish(refusal(fault_in(reply)));
+  renewal_ = std::make_unique<InitLink>(std::move(fds[0]), false);
+  covering_ = renewal_->changed.subscribe([this] { on_renewal(); });
+}
+
+void Safeguards::on_renewal() {
+  if (!renewal_ || !(renewal_->state().ready || renewal_->state().settled())) return;
+  const InitState state = std::exchange(renewal_, nullptr)->state();
+  if (state.failed) return finish(refusal(*state.failed));
+  if (!state.ready)
+    return finish(Error(ErrorCode::kCommandUnavailable, "the sandbox's paths could not be covered"));
+  try {
+    if (rounds_.front()->inspects && guard_)
+      base::send_packet(guard_.fd(), base::encode(guard::Request(guard::Covered{})));
+  } catch (const base::Failure&) {
+    return finish(current_refusal());
+  }
+  finish();
+}
+
+void Safeguards::finish(std::optional<Error> error) {
+  const std::shared_ptr<Round> round = std::move(rounds_.front());
+  rounds_.pop_front();
+  step_ = Step::kIdle;
+  ticker_ = {};
+  round->error = std::move(error);
+  round->done = true;
+  changed.notify();
+  watch_services();
+  advance();
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,108 @@
+// What is done around each task to keep a sandbox from the host. Before it, the launcher puts back the masks
+// that have come off, and makes read-only what the workspace's guard names. After it, the guard moves aside
+// whatever the host would run.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "isolation/guard_messages.hpp"
+#include "pinfold/error.hpp"
+#include "policy/plan.hpp"
+#include "supervisor/sandbox/backing.hpp"
+#include "supervisor/store/log.hpp"
+
+namespace pinfold::supervisor {
+
+class Safeguards {
+ public:
+  /// How long a result or a stop waits for a guard that does not answer, as on a frozen file system.
+  static constexpr double kCheckSeconds = 5;
+
+  /// One round with the guard and the launcher. Rounds take turns, and each runs to its end whether or not
+  /// anybody waits.
+  struct Round {
+    bool inspects = false;
+    bool covers = false;
+    /// Nobody waits for it, so its notices go to the next round.
+    bool by_timer = false;
+    bool done = false;
+    std::optional<Error> error{};
+    /// What was moved aside, in words for the caller.
+    std::vector<std::string> notices{};
+  };
+
+  /// A task that may change the workspace, from before it starts until it is over.
+  class Use {
+   public:
+    explicit Use(Safeguards& safeguards) : safeguards_(safeguards) { ++safeguards_.users_; }
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+    ~Use() { --safeguards_.users_; }
+
+   private:
+    Safeguards& safeguards_;
+  };
+
+  /// Has the guard started, if this sandbox needs one.
+  Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, Backing& backing, int connection);
+  /// Lets the guard end.
+  void close();
+
+  // These need a sandbox that is built. A task that only reads needs no inspection.
+  std::shared_ptr<Round> prepare(bool inspect);
+  std::shared_ptr<Round> check();
+
+  /// Whether processes may be running that belong to no task.
+  void set_services(bool possible) { services_ = possible; }
+  /// Whether something may have changed the workspace since it was last inspected.
+  [[nodiscard]] bool needs_check() const { return guarded_ && !quiet_; }
+  [[nodiscard]] bool guards_git() const { return guarded_ && git_; }
+  /// Whether `round` is done, or the one under way has waited that long. Time in which the supervisor was stalled does not count.
+  [[nodiscard]] bool is_over(const Round& round, double seconds) const;
+
+  /// It is notified when a round is done, and now and then until it is.
+  loop::Signal changed;
+
+ private:
+  std::shared_ptr<Round> enqueue(Round round);
+  void advance();
+  void tick();
+  void watch_services();
+  void on_guard_started(const launcher::Reply& reply, std::vector<base::Fd> fds);
+  void receive();
+  void on_report(const guard::Report& report);
+  void lose_guard(const Error& error);
+  void cover(const std::vector<std::string>& paths);
+  void on_cover_reply(const launcher::Reply& reply, std::vector<base::Fd> fds);
+  void on_renewal();
+  void finish(std::optional<Error> error = {});
+
+  Helpers& helpers_;
+  Log& log_;
+  Backing& backing_;
+  bool git_;
+  bool guarded_;
+  loop::Subscription starting_guard_;
+  /// For the request to cover, and then for the process that does it.
+  loop::Subscription covering_;
+  loop::Watch guard_;
+  std::optional<Error> guard_error_;
+  std::unique_ptr<InitLink> renewal_;
+
+  std::deque<std::shared_ptr<Round>> rounds_;
+  enum class Step : std::uint8_t { kIdle, kAwaitingGuard, kInspecting, kCovering } step_ = Step::kIdle;
+  loop::Timer ticker_;
+  loop::Timer watcher_;
+  std::vector<std::string> untold_;
+  int ticks_ = 0;
+  std::size_t users_ = 0;
+  bool services_ = false;
+  /// Nothing has run since the last inspection began.
+  bool quiet_ = true;
+};
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,55 @@
+#include "supervisor/store/records.hpp"
+
+
+#include "audit/record.hpp"
+#include "base/sha256.hpp"
+#include "protocol/codec.hpp"
+#include "protocol/views.hpp"
+
+namespace pinfold::supervisor {
+
+Json caller_json(const policy::Caller& caller) {
+  Json json;
+  json["uid"] = caller.uid;
+  json["gid"] = caller.gid;
+  json["pid"] = caller.pid;
+  json["program"] = caller.program.empty() ? Json() : Json(caller.program);
+  return json;
+}
+
+Json call_record(const policy::Caller& caller, const policy::Policy& policy, Json members) {
+  members["caller"] = caller_json(caller);
+  members["policy"] = policy.hash;
+  return members;
+}
+
+Json plan_record(const policy::Caller& caller, const policy::Plan& plan) {
+  Json record = call_record(caller, *plan.policy, protocol::for_log(plan.request));
+  record["enforced"] = protocol::to_json(plan.enforced());
+  record["writes"] = name_of(plan.effective_writes());
+  return record;
+}
+
+Json sandbox_record(const std::string& sandbox, const std::string& handle) {
+  Json record;
+  record["sandbox"] = sandbox;
+  if (handle != sandbox) record["handle"] = handle;
+  return record;
+}
+
+Json result_record(const ExecResult& result) {
+  Json record = protocol::for_log(result);
+  if (result.result) record["result"] = {{"bytes", result.result->size()}, {"sha256", base::sha256_of(*result.result)}};
+  return record;
+}
+
+loop::Task<void> Refusals::record(std::string id, const policy::Caller& caller, Error error, Json asked) {
+  count(error.code());
+  asked = call_record(caller, *policy_, std::move(asked));
+  asked["error_code"] = name_of(error.code());
+  asked["message"] = error.what();
+  const loop::Effort effort{caller.uid, rough_bytes(asked)};
+  co_await log_.record(audit::kRefusal, std::move(id), [&asked] { return std::move(asked); }, effort);
+}
+
+}  // namespace pinfold::supervisor
