@@ -49,8 +49,13 @@ endif()
 set(pinfold_helpers pinfold-admin pinfold-codeact pinfold-docker pinfold-guard pinfold-init pinfold-launcher
                     pinfold-mcp pinfold-monitor pinfold-proxy pinfold-supervisor)
 
+if(PINFOLD_TESTS)
+  enable_testing()
+endif()
+
 add_subdirectory(include)
 add_subdirectory(base)
+add_subdirectory(protocol)
 add_subdirectory(policy)
 add_subdirectory(audit)
 add_subdirectory(isolation)
@@ -69,7 +74,6 @@ else()
 endif()
 
 if(PINFOLD_TESTS)
-  enable_testing()
   add_subdirectory(docs/examples examples)
   add_subdirectory(tests)
   add_subdirectory(tests/bench bench EXCLUDE_FROM_ALL)

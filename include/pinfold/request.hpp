@@ -12,6 +12,8 @@
 
 namespace pinfold {
 
+// BEGIN GENERATED structs: edit protocol/protocol.toml, and run protocol/generate.py.
+// clang-format off
 struct Limits {
   std::optional<double> cpus{};
   std::optional<std::uint64_t> memory_bytes{};
@@ -42,7 +44,7 @@ struct TtySize {
 
 /// A function on the host that `code` can call.
 struct Tool {
-  std::string name;
+  std::string name{};
   std::string description{};
   /// JSON Schema, as text. Empty: any object.
   std::string input_schema{};
@@ -52,66 +54,75 @@ struct Tool {
 };
 
 struct ExecRequest {
-  /// Exactly one of these three: text for the `shell`, a program and its arguments, or source.
+  /// Text for the `shell`, of any length. Give exactly one of `command`, `argv` and `code`.
   std::optional<std::string> command{};
+  /// A program and its arguments.
   std::vector<std::string> argv{};
+  /// Source, for an interpreter.
   std::optional<std::string> code{};
-
-  // These go with `code`.
-  /// Unset: Python.
+  /// With `code`: `python` or `javascript`. Unset: `python`.
   std::optional<Language> language{};
-  /// A program in the sandbox, such as a venv's Python.
+  /// With `code`: a program in the sandbox, such as a venv's Python. Unset: the profile's.
   std::optional<std::string> interpreter{};
+  /// With `code`: the functions on the host that it can call.
   std::vector<Tool> tools{};
+  /// With `code`: how often it may call them. Unset: the profile's.
   std::optional<std::uint64_t> max_tool_calls{};
-  /// In a lasting sandbox: an interpreter of this name, whose variables last between calls.
+  /// With `code`, in a lasting sandbox: an interpreter of this name, whose variables last between calls.
   std::optional<std::string> context{};
   /// End that interpreter first, and start anew.
   bool reset_context = false;
-
-  /// Run in this lasting sandbox. The members from here to `limits` describe a fresh one, and must then be
-  /// unset.
+  /// Run in this lasting sandbox. The fields from `backend` to `limits`, and `home`, describe a fresh one,
+  /// and are then refused. Unset: a fresh one.
   std::optional<std::string> sandbox{};
+  /// `namespace`, `docker` or `native`. Unset: `namespace`.
   std::optional<Backend> backend{};
+  /// One of the policy's. Unset: the caller's first.
   std::optional<std::string> profile{};
   /// A Docker image; for the namespace back end, a root file system of that name in the daemon's image
-  /// folder.
+  /// folder. Unset: the host's system folders; docker: `pinfold-base:local`.
   std::optional<std::string> image{};
   /// An absolute path on the host. Unset: an empty scratch folder.
   std::optional<std::string> workspace{};
-  /// Absolute host paths that appear, read-only, at the same place in the sandbox.
+  /// Up to 64 absolute host paths, shown read-only at the same place.
   std::vector<std::string> read_only_paths{};
+  /// `kBridge` is for Docker only. Unset: `none`; native: `host`.
   std::optional<Network> network{};
   /// Such as "example.org:443" or "*.example.org". Any entry implies `Network::kAllow`.
   std::vector<std::string> allow_hosts{};
+  /// `cpus` (from 0.01), `memory_bytes` (from 4 MiB), `pids`, `scratch_bytes`, `file_bytes`. Unset: 2, 1 GiB,
+  /// 512, half the memory, none.
   Limits limits{};
-
-  /// With an image: a name or uid in it. Unset: the sandbox's own user.
+  /// With an image: a user in it, by name or uid. Unset: `sandbox`.
   std::optional<std::string> user{};
+  /// Relative to the workspace. Native must stay inside it. Unset: the workspace.
   std::optional<std::string> cwd{};
+  /// Variables, laid over the base environment.
   std::map<std::string, std::string> env{};
-  /// Any bytes. Unset, and without `stdin_open`: /dev/null.
+  /// Any bytes. Unset: `/dev/null`, unless `stdin_open`.
   std::optional<std::string> stdin_data{};
   /// Keep stdin open for `Execution::write_stdin`.
   bool stdin_open = false;
   /// Give it a new pseudo-terminal for all three streams. What that shows comes as stdout.
   bool tty = false;
-  /// Unset: 24 by 80.
+  /// With `tty`: its `rows` and `columns`. Unset: 24 by 80.
   std::optional<TtySize> tty_size{};
-
+  /// Counted from the spawn, so waiting in the queue or for approval spends none. Unset: 120.
   std::optional<double> timeout_seconds{};
+  /// The end of the caller's whole task, in seconds. It also bounds that waiting.
   std::optional<double> deadline_unix{};
-
+  /// How much output is kept: `head_bytes`, `tail_bytes`, `save_bytes`. Unset: 256 KiB, 256 KiB, 0.
   CaptureLimits capture{};
+  /// How long the body may be: `max_chars`, `preview_chars`. Unset: 50,000, 8,000.
   BodyLimits body_limits{};
   /// Send stderr to stdout, in the order written.
   bool merge_streams = false;
   /// Return the exact bytes beside the text.
   bool exact_bytes = false;
+  /// Strings by name, 16 KiB in all. They are for the log, and shown with a request for approval.
   std::map<std::string, std::string> labels{};
-
-  /// The program that runs `command`; or "auto", for bash where the sandbox has it. Unset: the sandbox's,
-  /// else the profile's, else /bin/sh.
+  /// The program that runs `command`. `auto` is the sandbox's or the profile's if one is named, else bash if
+  /// it is there, else `/bin/sh`. Unset: the sandbox's; the profile's; `/bin/sh`.
   std::optional<std::string> shell{};
   /// The safe defaults to widen. With `sandbox`, only those that it was made with.
   std::vector<Permit> permit{};
@@ -119,26 +130,39 @@ struct ExecRequest {
   std::optional<std::string> home{};
 };
 
-/// For a lasting sandbox. The members up to `limits` mean what they do in `ExecRequest`.
+/// For a lasting sandbox.
 struct SandboxRequest {
+  /// `namespace`, `docker` or `native`. Unset: `namespace`.
   std::optional<Backend> backend{};
+  /// One of the policy's. Unset: the caller's first.
   std::optional<std::string> profile{};
+  /// A Docker image; for the namespace back end, a root file system of that name in the daemon's image
+  /// folder. Unset: the host's system folders; docker: `pinfold-base:local`.
   std::optional<std::string> image{};
+  /// An absolute path on the host. Unset: an empty scratch folder.
   std::optional<std::string> workspace{};
+  /// Up to 64 absolute host paths, shown read-only at the same place.
   std::vector<std::string> read_only_paths{};
+  /// `kBridge` is for Docker only. Unset: `none`; native: `host`.
   std::optional<Network> network{};
+  /// Such as "example.org:443" or "*.example.org". Any entry implies `Network::kAllow`.
   std::vector<std::string> allow_hosts{};
+  /// `cpus` (from 0.01), `memory_bytes` (from 4 MiB), `pids`, `scratch_bytes`, `file_bytes`. Unset: 2, 1 GiB,
+  /// 512, half the memory, none.
   Limits limits{};
   /// Both the default and the most that one command gets.
   std::optional<double> command_timeout_seconds{};
   /// Close it once no call has used it for this long.
   std::optional<double> idle_timeout_seconds{};
+  /// Strings by name, 16 KiB in all. They are for the log, and shown with a request for approval.
   std::map<std::string, std::string> labels{};
   /// Close it when the connection that made it closes, even by a crash.
   bool close_on_disconnect = false;
-  /// These three mean what they do in `ExecRequest`.
+  /// For its commands that name none. Unset: the profile's.
   std::optional<std::string> shell{};
+  /// The safe defaults to widen.
   std::vector<Permit> permit{};
+  /// A folder to guard as a home, besides those of accounts. Unset: $HOME, if a shared folder holds that.
   std::optional<std::string> home{};
 };
 
@@ -148,6 +172,8 @@ struct BorrowRequest {
   std::optional<Writes> writes{};
   std::optional<double> command_timeout_seconds{};
 };
+// clang-format on
+// END GENERATED
 
 /// The daemon's question before it does something that the policy wants confirmed.
 struct ApprovalRequest {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,56 +12,199 @@
 
 namespace pinfold {
 
+// BEGIN GENERATED structs: edit protocol/protocol.toml, and run protocol/generate.py.
+// clang-format off
 struct Artifact {
-  std::string id;
+  std::string id{};
   std::uint64_t bytes = 0;
-  std::string sha256;
-  /// "body", "stdout", "stderr", or a published file's name.
-  std::string name;
-  std::string media_type;
+  std::string sha256{};
+  /// `body`, `stdout`, `stderr`, or a published file's name.
+  std::string name{};
+  std::string media_type{};
   double expires_unix = 0;
 };
 
+/// What was kept of stdout or stderr. `bytes` and `sha256` cover the whole of it.
 struct StreamResult {
   /// The whole stream, or its head, a marker and its tail. Always valid UTF-8.
-  std::string text;
+  std::string text{};
   std::uint64_t bytes = 0;
   std::uint64_t dropped_bytes = 0;
   /// Whether invalid UTF-8 was replaced in `text`.
   bool lossy = false;
-  std::string sha256;
+  std::string sha256{};
   /// With `exact_bytes`: the whole stream, or its head when bytes were dropped.
-  std::optional<std::string> data;
+  std::optional<std::string> data{};
   /// With `exact_bytes`: what follows the dropped bytes.
-  std::optional<std::string> tail_data;
+  std::optional<std::string> tail_data{};
   /// With `capture.save_bytes`: the raw stream from its start.
-  std::optional<Artifact> artifact;
+  std::optional<Artifact> artifact{};
   /// Why `artifact` is missing, or holds only the start.
-  std::optional<std::string> artifact_error;
+  std::optional<std::string> artifact_error{};
 };
 
 struct Usage {
-  std::optional<double> cpu_seconds;
-  std::optional<std::uint64_t> peak_memory_bytes;
+  std::optional<double> cpu_seconds{};
+  std::optional<std::uint64_t> peak_memory_bytes{};
 };
 
 /// What the kernel held the command to. A limit that is unset was not enforced.
 struct Enforced {
   Network network = Network::kNone;
-  Limits limits;
+  Limits limits{};
   /// With `Network::kAllow`.
-  std::vector<std::string> allow_hosts;
+  std::vector<std::string> allow_hosts{};
 };
 
 /// A connection that the proxy would not make.
 struct NetworkRefusal {
   /// Empty, and port 0, if the request could not be read.
-  std::string host;
+  std::string host{};
   std::uint16_t port = 0;
-  std::string reason;
+  std::string reason{};
 
   bool operator==(const NetworkRefusal&) const = default;
 };
+
+/// What `code` raised and did not catch.
+struct Exception {
+  std::string type{};
+  std::string message{};
+  /// The innermost one in that code.
+  std::optional<std::uint64_t> line{};
+};
+
+/// The lasting interpreter that `code` ran in.
+struct ContextInfo {
+  std::string name{};
+  /// This call started it, and so had no earlier variables.
+  bool fresh = false;
+  /// It ended with this call.
+  bool lost = false;
+};
+
+/// A command that was accepted, however it ended.
+struct ExecResult {
+  /// The execution's own id.
+  std::string id{};
+  /// Where it ran.
+  Backend backend = Backend::kNamespace;
+  /// In a lasting sandbox: which of its lives the command ran in.
+  std::optional<std::uint64_t> generation{};
+  /// How it ended.
+  Status status = Status::kOutcomeUnknown;
+  /// False if the call was cancelled, interrupted or out of time before its spawn, or the program could not
+  /// start.
+  bool started = false;
+  /// With the status `exited`.
+  std::optional<int> exit_code{};
+  /// With the status `signalled`: its number.
+  std::optional<int> signal{};
+  /// With the status `start_failed`: the cause, such as `ENOENT`.
+  std::optional<std::string> os_error{};
+  /// Set unless it exited with 0.
+  std::optional<ErrorCode> error_code{};
+  /// From the spawn to the end of the main process, or of the grace after TERM.
+  double duration_seconds = 0;
+  /// Which deadline was the earliest: `policy`, `sandbox`, `request` or `deadline_unix`.
+  DeadlineSource deadline_source = DeadlineSource::kPolicy;
+  /// What was kept of stdout.
+  StreamResult stdout_stream{};
+  /// What was kept of stderr.
+  StreamResult stderr_stream{};
+  /// The status and both streams as clean text for a model.
+  std::string body{};
+  /// The whole body, when `body` is only a preview.
+  std::optional<Artifact> artifact{};
+  /// Why the whole body could not be saved.
+  std::optional<std::string> artifact_error{};
+  /// That of a fresh sandbox's cgroup; less in a lasting one. Null if unknown.
+  Usage usage{};
+  /// `memory` if the kernel killed one of its processes for that limit; `pids` if it refused one a fork;
+  /// `file_size` if that ended the main process.
+  std::vector<std::string> limits_hit{};
+  /// What the proxy refused: the latest few, each once.
+  std::vector<NetworkRefusal> network_refusals{};
+  Enforced enforced{};
+  /// Each default limit that this host cannot enforce, with the remedy.
+  std::vector<std::string> warnings{};
+  /// What was made ahead for it, if anything: `sandbox`, or `interpreter` for both.
+  std::optional<std::string> stock{};
+  /// The value of `code`, as JSON text.
+  std::optional<std::string> result{};
+  /// Why that value was dropped.
+  std::optional<std::string> result_error{};
+  /// What `code` raised and did not catch.
+  std::optional<Exception> exception{};
+  /// The lasting interpreter that `code` ran in.
+  std::optional<ContextInfo> context{};
+  /// The result as it came over the wire, with any fields that this library does not know.
+  std::string json{};
+  /// Sentences that are in the body too: a file was moved aside, git needs its permit, or the host or an
+  /// outer limit ran out.
+  std::vector<std::string> notices{};
+};
+
+struct SandboxInfo {
+  std::string id{};
+  Backend backend = Backend::kNamespace;
+  /// One of "running", "stopping", "stopped", "lost".
+  std::string state{};
+  /// Starts at 1, and goes up when a command restarts it after a stop.
+  std::uint64_t generation = 0;
+  std::optional<std::string> workspace{};
+  std::optional<std::string> image{};
+  Enforced enforced{};
+  std::map<std::string, std::string> labels{};
+  std::vector<std::string> warnings{};
+};
+
+struct CommandStatus {
+  std::string id{};
+  std::uint32_t caller_uid = 0;
+  /// One of "awaiting_approval", "queued", "running".
+  std::string state{};
+  Backend backend = Backend::kNamespace;
+  std::string profile{};
+  std::optional<std::string> sandbox{};
+  double age_seconds = 0;
+  /// The start of what it runs, redacted as in the log.
+  std::string summary{};
+};
+
+struct SandboxStatus {
+  /// Its labels and its allow-list are left out only if all sandboxes' together pass 8 MiB.
+  SandboxInfo info{};
+  std::uint32_t caller_uid = 0;
+};
+
+/// The lists hold the caller's own, and for an operator everybody's. The counts are the whole daemon's.
+struct ServerStatus {
+  std::vector<CommandStatus> commands{};
+  std::vector<SandboxStatus> sandboxes{};
+  std::uint64_t running = 0;
+  std::uint64_t max_running = 0;
+  std::uint64_t queued = 0;
+  std::uint64_t max_queued = 0;
+  std::uint64_t stock = 0;
+  std::uint64_t max_stock = 0;
+  /// As it came over the wire.
+  std::string json{};
+};
+
+struct ServerInfo {
+  std::string version{};
+  int protocol = 0;
+  std::vector<std::string> features{};
+  /// One of "v1", "v2", "v1+v2", "none".
+  std::string cgroup{};
+  /// What this host lacks, with the remedy.
+  std::vector<std::string> warnings{};
+  /// The SHA-256 of the policy file in force, or `built-in`.
+  std::string policy{};
+};
+// clang-format on
+// END GENERATED
 
 struct OutputChunk {
   std::string bytes;
@@ -69,129 +213,6 @@ struct OutputChunk {
   std::uint64_t next_offset = 0;
   /// The command has ended, and there is no more.
   bool eof = false;
-};
-
-/// What `code` raised and did not catch.
-struct Exception {
-  std::string type;
-  std::string message;
-  /// The innermost one in that code.
-  std::optional<std::uint64_t> line;
-};
-
-struct ContextInfo {
-  std::string name;
-  /// This call started it, and so had no earlier variables.
-  bool fresh = false;
-  /// It ended with this call.
-  bool lost = false;
-};
-
-struct ExecResult {
-  std::string id;
-  Backend backend = Backend::kNamespace;
-  /// In a lasting sandbox: which of its lives the command ran in.
-  std::optional<std::uint64_t> generation;
-  Status status = Status::kOutcomeUnknown;
-  /// False if the call ended before its command was handed to a sandbox, or the program could not start.
-  bool started = false;
-  std::optional<int> exit_code;
-  std::optional<int> signal;
-  /// With `kStartFailed`: the cause, such as "ENOENT".
-  std::optional<std::string> os_error;
-  std::optional<ErrorCode> error_code;
-  double duration_seconds = 0;
-  DeadlineSource deadline_source = DeadlineSource::kPolicy;
-
-  StreamResult stdout_stream;
-  StreamResult stderr_stream;
-  /// The status and both streams as clean text for a model.
-  std::string body;
-  /// The whole body, when `body` is only a preview.
-  std::optional<Artifact> artifact;
-  /// Why the whole body could not be saved.
-  std::optional<std::string> artifact_error;
-
-  Usage usage;
-  /// "memory", "pids".
-  std::vector<std::string> limits_hit;
-  /// The latest few, each once.
-  std::vector<NetworkRefusal> network_refusals;
-  Enforced enforced;
-  /// Each default limit that this host cannot enforce, with the remedy.
-  std::vector<std::string> warnings;
-
-  /// What was made ahead for it, if anything: "sandbox", or "interpreter" for both.
-  std::optional<std::string> stock;
-  /// The value of `code`, as JSON text.
-  std::optional<std::string> result;
-  /// Why that value was dropped.
-  std::optional<std::string> result_error;
-  std::optional<Exception> exception;
-  std::optional<ContextInfo> context;
-  /// The result as it came over the wire, with any fields that this library does not know.
-  std::string json;
-  /// What else the caller should know, such as a git hook that was moved aside. The body has these too.
-  std::vector<std::string> notices;
-};
-
-struct SandboxInfo {
-  std::string id;
-  Backend backend = Backend::kNamespace;
-  /// "running", "stopping", "stopped" or "lost".
-  std::string state;
-  /// Starts at 1, and goes up when a command restarts it after a stop.
-  std::uint64_t generation = 0;
-  std::optional<std::string> workspace;
-  std::optional<std::string> image;
-  Enforced enforced;
-  std::map<std::string, std::string> labels;
-  std::vector<std::string> warnings;
-};
-
-struct CommandStatus {
-  std::string id;
-  std::uint32_t caller_uid = 0;
-  /// "awaiting_approval", "queued" or "running".
-  std::string state;
-  Backend backend = Backend::kNamespace;
-  std::string profile;
-  std::optional<std::string> sandbox;
-  double age_seconds = 0;
-  /// The start of what it runs, redacted as in the log.
-  std::string summary;
-};
-
-struct SandboxStatus {
-  /// Its labels and its allow-list are left out only if all sandboxes' together pass 8 MiB.
-  SandboxInfo info;
-  std::uint32_t caller_uid = 0;
-};
-
-/// The lists hold the caller's own, and for an operator everybody's. The counts are the whole daemon's.
-struct ServerStatus {
-  std::vector<CommandStatus> commands;
-  std::vector<SandboxStatus> sandboxes;
-  std::uint64_t running = 0;
-  std::uint64_t max_running = 0;
-  std::uint64_t queued = 0;
-  std::uint64_t max_queued = 0;
-  std::uint64_t stock = 0;
-  std::uint64_t max_stock = 0;
-  /// As it came over the wire.
-  std::string json;
-};
-
-struct ServerInfo {
-  std::string version;
-  int protocol = 0;
-  std::vector<std::string> features;
-  /// "v1", "v2", "v1+v2" or "none".
-  std::string cgroup;
-  /// What this host lacks, with the remedy.
-  std::vector<std::string> warnings;
-  /// The SHA-256 of the policy file in force, or "built-in".
-  std::string policy;
 };
 
 }  // namespace pinfold

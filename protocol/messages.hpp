@@ -1,0 +1,366 @@
+// The parameters and the result of every method. Those that are public are in include/pinfold.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <nlohmann/json.hpp>
+
+#include "pinfold/codeact.hpp"
+#include "pinfold/request.hpp"
+#include "pinfold/result.hpp"
+
+namespace pinfold::protocol {
+
+using Json = nlohmann::json;
+
+// BEGIN GENERATED messages: edit protocol/protocol.toml, and run protocol/generate.py.
+// clang-format off
+/// No parameters, or no result.
+struct Empty {
+};
+
+/// The result of `exec` with `detach`.
+struct ExecDetached {
+  std::string id{};
+};
+
+struct Caller {
+  std::uint32_t uid = 0;
+  std::uint32_t gid = 0;
+  int pid = 0;
+  std::optional<std::string> program{};
+};
+
+struct ErrorData {
+  ErrorCode error_code = ErrorCode::kUnrecognised;
+  std::optional<std::string> os_error{};
+  std::optional<int> number{};
+};
+
+/// The `error` member of a JSON-RPC reply.
+struct ErrorReply {
+  int code = 0;
+  std::string message{};
+  ErrorData data{};
+};
+
+struct ServerKillParams {
+  std::string id{};
+};
+
+struct ServerMetricsResult {
+  std::string text{};
+};
+
+struct ExecParams {
+  ExecRequest request{};
+  /// Send `exec.output` notifications.
+  bool live_output = false;
+  /// Reply with its `id` once it has started, and leave it running.
+  bool detach = false;
+};
+
+struct ExecStdinParams {
+  Json request{};
+  std::optional<std::string> execution{};
+  std::optional<std::string> data{};
+  bool eof = false;
+};
+
+struct ExecStdinResult {
+  bool written = false;
+};
+
+struct ExecResizeParams {
+  Json request{};
+  std::optional<std::string> execution{};
+  std::uint16_t rows = 24;
+  std::uint16_t columns = 80;
+};
+
+struct ExecSignalParams {
+  Json request{};
+  std::optional<std::string> execution{};
+  Json signal{};
+};
+
+struct ExecSignalResult {
+  bool sent = false;
+};
+
+struct ExecReadParams {
+  std::string execution{};
+  std::optional<Stream> stream{};
+  std::optional<std::uint64_t> offset{};
+  std::optional<std::uint64_t> max_bytes{};
+  std::optional<double> wait_seconds{};
+  bool exact_bytes = false;
+  bool plain_text = false;
+};
+
+struct ExecReadResult {
+  std::optional<std::string> text{};
+  /// In place of `text`, with `exact_bytes`.
+  std::optional<std::string> data{};
+  std::uint64_t offset = 0;
+  std::uint64_t next_offset = 0;
+  bool eof = false;
+};
+
+struct ExecWaitParams {
+  std::string execution{};
+  std::optional<double> wait_seconds{};
+};
+
+struct ExecWaitResult {
+  std::optional<ExecResult> result{};
+};
+
+struct CancelParams {
+  Json request{};
+  std::optional<std::string> execution{};
+};
+
+struct CancelResult {
+  bool cancelled = false;
+};
+
+struct SandboxListResult {
+  std::vector<SandboxInfo> sandboxes{};
+};
+
+struct SandboxBorrowParams {
+  std::string sandbox{};
+  std::optional<std::string> cwd{};
+  std::optional<Writes> writes{};
+  std::optional<double> command_timeout_seconds{};
+};
+
+struct SandboxBorrowResult {
+  std::string sandbox{};
+};
+
+struct SandboxTieParams {
+  std::string sandbox{};
+};
+
+struct SandboxStopParams {
+  std::string sandbox{};
+  std::optional<std::uint64_t> generation{};
+};
+
+struct SandboxCloseParams {
+  std::string sandbox{};
+};
+
+struct FileReadParams {
+  std::string sandbox{};
+  std::string path{};
+  std::optional<std::uint64_t> offset{};
+  std::optional<std::uint64_t> max_bytes{};
+  bool stream = false;
+};
+
+struct FileReadResult {
+  std::optional<std::string> data{};
+  /// With `stream`, in place of `data`: how many were sent.
+  std::optional<std::uint64_t> bytes{};
+  bool eof = false;
+  std::uint64_t file_bytes = 0;
+};
+
+struct FileWriteParams {
+  std::string sandbox{};
+  std::string path{};
+  std::optional<std::string> data{};
+  std::optional<std::uint64_t> offset{};
+  bool append = false;
+  std::optional<std::uint64_t> mode{};
+  bool more = false;
+  std::optional<std::string> upload{};
+  bool abort = false;
+  bool stream = false;
+};
+
+struct FileWriteResult {
+  std::uint64_t file_bytes = 0;
+  std::vector<std::string> notices{};
+};
+
+struct ArtifactPublishParams {
+  std::string sandbox{};
+  std::string path{};
+  std::optional<std::string> name{};
+  std::optional<std::string> media_type{};
+};
+
+struct ArtifactReadParams {
+  std::string artifact{};
+  std::optional<std::uint64_t> offset{};
+  std::optional<std::uint64_t> max_bytes{};
+  bool stream = false;
+};
+
+struct ArtifactReadResult {
+  std::optional<std::string> data{};
+  /// With `stream`, in place of `data`: how many were sent.
+  std::optional<std::uint64_t> bytes{};
+  bool eof = false;
+};
+
+struct ArtifactListResult {
+  std::vector<Artifact> artifacts{};
+};
+
+struct ArtifactDeleteParams {
+  std::string artifact{};
+};
+
+struct ApprovalListResult {
+  std::vector<Json> approvals{};
+  std::uint64_t more = 0;
+};
+
+struct ApprovalAnswerParams {
+  std::string approval{};
+  /// One of "approve", "reject".
+  std::string decision{};
+  std::optional<std::string> reason{};
+};
+
+struct ApprovalRequestResult {
+  /// One of "approve", "reject".
+  std::string decision{};
+};
+
+struct ApprovalPendingParams {
+  Json request{};
+  std::string approval{};
+  std::string rule{};
+  double expires_unix = 0;
+};
+
+struct ExecOutputParams {
+  Json request{};
+  Stream stream = Stream::kStdout;
+  std::optional<std::string> text{};
+  /// In place of `text`, with `exact_bytes`.
+  std::optional<std::string> data{};
+};
+
+struct StreamOpenParams {
+  Json request{};
+};
+
+struct ToolCallParams {
+  Json request{};
+  std::string id{};
+  std::string name{};
+  Json arguments{};
+};
+
+struct ModelCompleteParams {
+  Json request{};
+  std::vector<Message> messages{};
+};
+
+struct ModelCompleteResult {
+  std::string text{};
+};
+
+struct CodeactEventParams {
+  Json request{};
+  std::uint64_t step = 0;
+  /// One of "step.start", "model.reply", "code", "tool.call", "tool.result", "step.end", "final".
+  std::string type{};
+  std::optional<std::string> text{};
+  std::optional<Language> language{};
+  std::optional<std::string> code{};
+  std::optional<std::string> id{};
+  std::optional<std::string> name{};
+  Json arguments{};
+  Json result{};
+  std::optional<std::string> error{};
+  std::optional<ExecResult> execution{};
+  std::optional<std::string> feedback{};
+  std::optional<std::string> output{};
+};
+
+using ServerInfoParams = Empty;
+using ServerInfoResult = ServerInfo;
+using ServerStatusParams = Empty;
+using ServerStatusResult = ServerStatus;
+using ServerKillResult = Empty;
+using ServerMetricsParams = Empty;
+using ExecResizeResult = Empty;
+using CodeactRunParams = CodeActRequest;
+using CodeactRunResult = CodeActResult;
+using SandboxCreateParams = SandboxRequest;
+using SandboxCreateResult = SandboxInfo;
+using SandboxListParams = Empty;
+using SandboxTieResult = Empty;
+using SandboxStopResult = SandboxInfo;
+using SandboxCloseResult = Empty;
+using ArtifactPublishResult = Artifact;
+using ArtifactListParams = Empty;
+using ArtifactDeleteResult = Empty;
+using ApprovalListParams = Empty;
+using ApprovalAnswerResult = Empty;
+using ApprovalRequestParams = Json;
+using ToolCallResult = Json;
+
+/// The methods that a client may call.
+enum class Method : std::uint8_t {
+  kServerInfo,
+  kServerStatus,
+  kServerKill,
+  kServerMetrics,
+  kExec,
+  kExecStdin,
+  kExecResize,
+  kExecSignal,
+  kExecRead,
+  kExecWait,
+  kCancel,
+  kCodeactRun,
+  kSandboxCreate,
+  kSandboxList,
+  kSandboxBorrow,
+  kSandboxTie,
+  kSandboxStop,
+  kSandboxClose,
+  kFileRead,
+  kFileWrite,
+  kArtifactPublish,
+  kArtifactRead,
+  kArtifactList,
+  kArtifactDelete,
+  kApprovalList,
+  kApprovalAnswer,
+};
+
+inline constexpr auto kMethodNames = detail::list(
+    "server.info", "server.status", "server.kill", "server.metrics", "exec", "exec.stdin", "exec.resize",
+    "exec.signal", "exec.read", "exec.wait", "cancel", "codeact.run", "sandbox.create", "sandbox.list",
+    "sandbox.borrow", "sandbox.tie", "sandbox.stop", "sandbox.close", "file.read", "file.write",
+    "artifact.publish", "artifact.read", "artifact.list", "artifact.delete", "approval.list",
+    "approval.answer");
+inline constexpr auto kFeatures = detail::list(
+    "exec", "namespace", "native", "docker", "live_output", "stdin_open", "artifacts", "sandboxes", "files",
+    "images", "policy", "approvals", "audit", "code", "tools", "contexts", "codeact", "stock", "status",
+    "metrics", "allow", "tty", "detach", "tie", "shell", "permit", "more", "streams");
+// clang-format on
+// END GENERATED
+
+constexpr std::optional<Method> method_named(std::string_view name) {
+  for (std::size_t index = 0; index < kMethodNames.size(); ++index) {
+    if (kMethodNames[index] == name) return static_cast<Method>(index);
+  }
+  return std::nullopt;
+}
+
+}  // namespace pinfold::protocol
