@@ -65,6 +65,7 @@ add_subdirectory(monitor)
 add_subdirectory(supervisor)
 add_subdirectory(clients)
 add_subdirectory(clients/cli/admin)
+target_link_libraries(pinfold_client PRIVATE pinfold_protocol)
 
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(packaging)
@@ -75,6 +76,10 @@ endif()
 
 if(PINFOLD_TESTS)
   add_subdirectory(docs/examples examples)
+  if(TARGET manual)
+    # `./dev build` asks for the examples, and must leave everything that `cmake --install` needs.
+    add_dependencies(codeact-examples manual)
+  endif()
   add_subdirectory(tests)
   add_subdirectory(tests/bench bench EXCLUDE_FROM_ALL)
 endif()

@@ -17,7 +17,7 @@ file(CREATE_LINK ${command} ${CMAKE_CURRENT_BINARY_DIR}/pinfold SYMBOLIC)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/pinfold TYPE BIN COMPONENT main)
 
 set_target_properties(pinfold_client PROPERTIES EXPORT_NAME client)
-install(TARGETS pinfold_client pinfold_api pinfold_base EXPORT pinfold ARCHIVE COMPONENT main
+install(TARGETS pinfold_client pinfold_api pinfold_base pinfold_protocol EXPORT pinfold ARCHIVE COMPONENT main
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT pinfold NAMESPACE pinfold:: FILE pinfold-targets.cmake DESTINATION ${config_dir} COMPONENT main)
 install(DIRECTORY ../include/pinfold ${PROJECT_BINARY_DIR}/include/pinfold TYPE INCLUDE COMPONENT main
@@ -33,6 +33,7 @@ install(FILES ../README.md ../CHANGELOG.md TYPE DOC COMPONENT main)
 # With what the docs link to, less the tests.
 install(DIRECTORY ../docs TYPE DOC COMPONENT main PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY ../protocol/schema DESTINATION ${CMAKE_INSTALL_DOCDIR}/protocol COMPONENT main)
+install(FILES ../protocol/protocol.toml DESTINATION ${CMAKE_INSTALL_DOCDIR}/protocol COMPONENT main)
 install(DIRECTORY ../include TYPE DOC COMPONENT main FILES_MATCHING PATTERN *.hpp)
 install(FILES debian/pinfold.service debian/policy.toml DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging/debian COMPONENT main)
 

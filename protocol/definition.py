@@ -36,6 +36,7 @@ class Field:
     as_text: str = ""
     within: str = ""
     omit: bool = False
+    sometimes: bool = False
     range: list[int] | None = None
     if_empty: str = ""
     values: list[str] | None = None
@@ -65,10 +66,16 @@ class Struct:
     doc: str = ""
     header: str = ""
     sent_by: str = "daemon"
-    python: str = ""
+    schema_name: str = ""
     cpp: bool = True
     comparable: bool = False
     schema: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def keys(self) -> list[Field]:
+        """One field for each key of the JSON object. A request's hosts are inside its network."""
+        inside = self.sent_by == "client"
+        return list({each.wire: each for each in self.fields if not (inside and each.within)}.values())
 
 
 @dataclass
@@ -89,6 +96,17 @@ class Method:
     params: str
     result: str | None
     other_result: str | None = None
+    schema: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class PythonClass:
+    struct: str
+    doc: str = ""
+    base: str = ""
+    without: list[str] = field(default_factory=list)
+    extended: bool = False
+    only_certain: list[str] | None = None
 
 
 def camel(name: str) -> str:
@@ -106,8 +124,12 @@ class Definition:
             self.enums[name] = Enum(values if isinstance(values, dict) else dict.fromkeys(values, ""), **keys)
         for name, keys in source["struct"].items():
             self._add_struct(name, keys.pop("fields", {}), **keys)
-        self.methods = [self._method(*each, "client") for each in source["method"].items()]
-        self.daemon_methods = [self._method(*each, "daemon") for each in source["daemon_method"].items()]
+        self.methods = [self._method(name, keys, "client") for name, keys in source["method"].items()]
+        self.daemon_methods = [
+            self._method(name, keys, "daemon") for name, keys in source["daemon_method"].items()
+        ]
+        self.records = {name: PythonClass(**keys) for name, keys in source["python"]["records"].items()}
+        self.options = {name: PythonClass(**keys) for name, keys in source["python"]["options"].items()}
 
         lasting = {each.member for each in self.structs["SandboxRequest"].fields}
         for each in self.structs["ExecRequest"].fields:
@@ -125,17 +147,12 @@ class Definition:
     def _add_struct(self, name: str, fields: dict[str, Any], **keys: Any) -> None:
         struct = Struct(name, [], [], **keys)
         struct.members = [self._field(struct, *each) for each in fields.items()]
-        inlined = [part for each in struct.members if each.inline for part in self._inlined(each)]
         for each in struct.members:
-            if each.inline:
-                struct.fields += self._inlined(each)
-            elif each.type:
-                struct.fields.append(each)
-        # Where both have a field, the struct's own is written last, and so wins.
-        own = [each for each in struct.fields if each not in inlined]
-        for each in own:
-            if any(part.wire == each.wire for part in inlined):
-                struct.fields.append(struct.fields.pop(struct.fields.index(each)))
+            # Where two fields have one name on the wire, the inlined one is written first, so the other wins.
+            for part in self._inlined(each) if each.inline else [each]:
+                wires = [other.wire for other in struct.fields]
+                if part.type:
+                    struct.fields.insert(wires.index(part.wire) if part.wire in wires else len(wires), part)
         self.structs[name] = struct
 
     def _field(self, struct: Struct, name: str, given: str | dict[str, Any]) -> Field:
@@ -148,7 +165,9 @@ class Definition:
         if unknown := set(keys) - set(Field.__annotations__):
             raise DefinitionError(f"{where} has the unknown key {min(unknown)}")
         needed = keys.get("type") in INTEGERS | {"number", "text", "path"}
-        made = Field(name, **{"wire": name, "omit": struct.sent_by == "client" and not needed} | keys)
+        keys.setdefault("wire", name)
+        keys.setdefault("omit", struct.sent_by == "client" and not needed)
+        made = Field(name, **keys)
         if not made.cpp and made.item not in {*SCALARS, *self.enums, *self.structs}:
             raise DefinitionError(f"{where} has the unknown type '{made.type}'")
         if made.scope not in ("sandbox", "process", "call"):
@@ -160,15 +179,23 @@ class Definition:
         return made
 
     def _inlined(self, outer: Field) -> list[Field]:
-        fields = [replace(each, member=f"{outer.member}.{each.member}") for each in self.structs[outer.type].fields]
+        fields = [
+            replace(each, member=f"{outer.member}.{each.member}") for each in self.structs[outer.type].fields
+        ]
         if not isinstance(outer.inline, dict):
             return fields
         if outer.inline.get("approver"):
             return [as_shown(each) for each in fields if each.approver]
-        return [each for each in fields if each.scope in outer.inline["scopes"] or each.wire in outer.inline["names"]]
+        return [
+            each
+            for each in fields
+            if each.scope in outer.inline["scopes"] or each.wire in outer.inline["names"]
+        ]
 
 
 def as_shown(each: Field) -> Field:
     """A request's field as for_approver() writes it."""
     kind = "[text]" if each.log == "names" and each.type.startswith("[") else each.type
-    return replace(each, type=kind + ("?" if each.if_empty else ""), omit=False, as_text="", python="", if_empty="")
+    return replace(
+        each, type=kind + ("?" if each.if_empty else ""), omit=False, as_text="", python="", if_empty=""
+    )

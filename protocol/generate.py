@@ -11,10 +11,11 @@ import json
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from definition import Definition, DefinitionError, Field, Struct, camel
+from definition import INTEGERS, Definition, DefinitionError, Field, Method, Struct, camel
+from json_schema import Schema
 
 ROOT = Path(__file__).resolve().parent.parent
 WIDTH = 110
@@ -23,7 +24,12 @@ Lines = Iterator[str]
 
 def wrapped(text: str, indent: str) -> list[str]:
     return textwrap.wrap(
-        text, WIDTH, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
+        text,
+        WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
     )
 
 
@@ -46,7 +52,9 @@ def cpp_type(protocol: Definition, kind: str) -> str:
     if kind.startswith("{"):
         key, _, item = kind[1:-1].rpartition(": ")
         return f"std::map<{key or 'std::string'}, {cpp_type(protocol, item)}>"
-    return "Json" if kind in protocol.structs and not protocol.structs[kind].cpp else CPP_TYPES.get(kind, kind)
+    return (
+        "Json" if kind in protocol.structs and not protocol.structs[kind].cpp else CPP_TYPES.get(kind, kind)
+    )
 
 
 def cpp_comment(text: str, indent: str = "") -> list[str]:
@@ -154,19 +162,140 @@ def cpp_tables(protocol: Definition) -> Lines:
     yield from cpp_names("kRedacted", sorted({each.log_as or each.wire for each in fields if each.redacted}))
 
 
+# ---- Python
+
+PYTHON_TYPES = {"flag": "bool", "number": "float", "text": "str", "path": "str", "id": "int | str"}
+PYTHON_TYPES |= dict.fromkeys(INTEGERS, "int")
+
+
+def python_type(protocol: Definition, each: Field, *, option: bool) -> str:
+    classes = {made.struct: name for name, made in (protocol.options if option else protocol.records).items()}
+    item = "str" if each.item in protocol.enums else (PYTHON_TYPES | classes).get(each.item, "Any")
+    if option and each.item == "path":
+        item = "StrPath"
+    if each.type.startswith("["):
+        item = f"{'Sequence' if option else 'list'}[{item}]"
+    elif each.type.startswith("{"):
+        item = f"{'Mapping' if option else 'dict'}[str, {item}]"
+    return each.python if option and each.python else item
+
+
+def python_records(protocol: Definition) -> Lines:
+    for name, made in protocol.records.items():
+        struct = protocol.structs[made.struct]
+        yield f"class {f'_{name}Fields' if made.extended else name}({made.base or 'Record'}):"
+        if (doc := made.doc or struct.doc) and not made.extended:
+            yield f'    """{doc}"""\n'
+        for each in struct.keys:
+            if each.wire in made.without or each.item == "bytes":
+                continue
+            kind = python_type(protocol, each, option=False)
+            certain = each.required if made.only_certain is None else each.wire in made.only_certain
+            yield f"    {each.wire}: {kind}{'' if certain or kind == 'Any' else ' | None'}"
+        yield "\n"
+
+
+def python_options(protocol: Definition) -> Lines:
+    for name, made in protocol.options.items():
+        fields = [each for each in protocol.structs[made.struct].keys if each.wire not in made.without]
+        total = all(each.required for each in fields)
+        yield f"class {name}({made.base or 'TypedDict'}{'' if total else ', total=False'}):"
+        for each in fields:
+            kind = python_type(protocol, each, option=True)
+            yield f"    {each.as_text or each.wire}: {kind}{'' if total else ' | None'}"
+        yield "\n"
+
+
+# ---- The manual
+
+
+def table(*rows: Sequence[str]) -> Lines:
+    for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
+        yield f"| {' | '.join(cell.removesuffix('.') for cell in row)} |".replace("|  |", "| |")
+
+
+def quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def spelling(each: Field) -> str:
+    return f"`{each.as_text}` or `{each.wire}`" if each.as_text else f"`{each.wire}`"
+
+
+def outline(protocol: Definition, name: str) -> str:
+    """A struct's keys on one line."""
+    return ", ".join(map(spelling, protocol.structs[name].keys)) if name in protocol.structs else "Any JSON"
+
+
+def method_table(protocol: Definition, methods: list[Method]) -> Lines:
+    def cell(name: str | None) -> str:
+        sections = {"ExecParams": "exec", "ExecResult": "result", "Approval": "approvalrequest"}
+        if name is None:
+            return "None: a notification"
+        return f"[Their own table](#{sections[name]})" if name in sections else outline(protocol, name)
+
+    rows = [(f"`{each.name}`", each.doc, cell(each.params), cell(each.result)) for each in methods]
+    return table(("Method", "What it does", "Parameters", "Result"), *rows)
+
+
+def manual(protocol: Definition) -> dict[str, Lines]:
+    def explained(enum: str) -> list[tuple[str, str]]:
+        values = protocol.enums[enum].values
+        return [(f"`{value}`", values[value]) for value in protocol.enums[enum].sent if values[value]]
+
+    structs = protocol.structs
+    approval: dict[str, list[str]] = {}
+    for each in structs["Approval"].keys:
+        doc = "The plan, with the defaults filled in" if "." in each.member else each.doc
+        approval.setdefault(f"{doc} One of {quoted(each.values)}" if each.values else doc, []).append(
+            each.wire
+        )
+    parts = ("StreamResult", "Artifact", "Usage", "Enforced", "NetworkRefusal", "Exception", "ContextInfo")
+    objects = [
+        (quoted(each.wire for each in structs[outer].keys if each.item == name), outline(protocol, name))
+        for outer, names in (("ExecResult", parts), ("ServerStatus", ("CommandStatus", "SandboxStatus")))
+        for name in names
+    ]
+    return {
+        "parameters": table(
+            ("Parameter", "Meaning", "Default"),
+            *(
+                (spelling(each), each.doc, each.default or ("false" if each.type == "flag" else ""))
+                for each in structs["ExecParams"].keys
+            ),
+        ),
+        "result": table(
+            ("Field", "Meaning"), *((spelling(each), each.doc) for each in structs["ExecResult"].keys)
+        ),
+        "statuses": table(("`status`", "Meaning"), *explained("Status")),
+        "refusals": table(("`data.error_code`", "When"), *explained("ErrorCode")),
+        "methods": method_table(protocol, protocol.methods),
+        "objects": table(("Object, or list of them", "Its fields"), *objects),
+        "daemon-methods": method_table(protocol, protocol.daemon_methods),
+        "approval": table(
+            ("Parameters", "Meaning"), *((quoted(names), doc) for doc, names in approval.items())
+        ),
+    }
+
+
 # ---- The files
 
 
-def outputs(protocol: Definition) -> dict[str, dict[str, Lines]]:
-    """The generated parts of each file, by name."""
-    return {
+def outputs(protocol: Definition) -> dict[str, str]:
+    """The text that each file should have."""
+    parts = {
         "include/pinfold/names.hpp": {"enums": cpp_enums(protocol)},
         "include/pinfold/request.hpp": {"structs": cpp_structs(protocol, "request")},
         "include/pinfold/result.hpp": {"structs": cpp_structs(protocol, "result")},
         "include/pinfold/codeact.hpp": {"structs": cpp_structs(protocol, "codeact")},
         "protocol/messages.hpp": {"messages": cpp_messages(protocol)},
         "protocol/tables.cpp": {"tables": cpp_tables(protocol)},
+        "clients/python/pinfold/_records.py": {"records": python_records(protocol)},
+        "clients/python/pinfold/_options.py": {"options": python_options(protocol)},
+        "docs/protocol.md": manual(protocol),
     }
+    texts = {name: filled(ROOT / name, each) for name, each in parts.items()}
+    return texts | {"protocol/schema/protocol.json": json.dumps(Schema(protocol).whole(), indent=2) + "\n"}
 
 
 def filled(file: Path, parts: dict[str, Lines]) -> str:
@@ -175,6 +304,8 @@ def filled(file: Path, parts: dict[str, Lines]) -> str:
         body = "\n".join(lines).strip("\n")
         if file.suffix in (".hpp", ".cpp"):
             body = f"// clang-format off\n{body}\n// clang-format on"
+        else:
+            body = f"{body}\n\n" if file.suffix == ".py" else f"\n{body}\n"
         found = re.search(rf"BEGIN GENERATED {re.escape(name)}[ :].*\n((?s:.*?))^.*END GENERATED", text, re.M)
         if not found:
             raise DefinitionError(f"{file} has no generated part named {name}")
@@ -187,8 +318,7 @@ def main() -> int:
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if a file is stale")
     check = parser.parse_args().check
     try:
-        protocol = Definition(ROOT / "protocol/protocol.toml")
-        texts = {name: filled(ROOT / name, parts) for name, parts in outputs(protocol).items()}
+        texts = outputs(Definition(ROOT / "protocol/protocol.toml"))
     except DefinitionError as error:
         print(f"protocol/protocol.toml: {error}", file=sys.stderr)
         return 1

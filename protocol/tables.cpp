@@ -8,6 +8,14 @@
 namespace pinfold::protocol {
 
 template <class T>
+struct Table;
+
+template <class T>
+Fields fields_of() {
+  return Table<T>::kFields;
+}
+
+template <class T>
 T read_params(Json params) {
   T value;
   parse_struct(fields_of<T>(), params, &value, nullptr);
@@ -32,12 +40,13 @@ Json to_json(T value) {
     .locate = [](void* object) -> void* { return &static_cast<Struct*>(object)->member; }, __VA_ARGS__ \
   }
 
-#define PINFOLD_MESSAGE(Struct)                      \
-  template <>                                        \
-  Fields fields_of<Struct>() {                       \
-    return kFieldsOf##Struct;                        \
-  }                                                  \
-  template Struct read_message<Struct>(const Json&); \
+#define PINFOLD_MESSAGE(Struct)                          \
+  template <>                                            \
+  struct Table<Struct> {                                 \
+    static constexpr Fields kFields = kFieldsOf##Struct; \
+  };                                                     \
+  template Fields fields_of<Struct>();                   \
+  template Struct read_message<Struct>(const Json&);     \
   template Json to_json<Struct>(Struct);
 
 #define PINFOLD_PARAMS(Struct) \
@@ -311,6 +320,8 @@ constexpr std::array<Field, 29> kFieldsOfCodeActRequest{{
     PINFOLD_FIELD(CodeActRequest, react, .name = "react", .omit = true),
     PINFOLD_FIELD(CodeActRequest, max_steps, .name = "max_steps", .omit = true),
     PINFOLD_FIELD(CodeActRequest, command_timeout_seconds, .name = "command_timeout_seconds", .omit = true),
+    PINFOLD_FIELD(CodeActRequest, place.deadline_unix, .name = "deadline_unix", .omit = true, .log = Log::kValue),
+    PINFOLD_FIELD(CodeActRequest, deadline_unix, .name = "deadline_unix", .omit = true),
     PINFOLD_FIELD(CodeActRequest, instructions, .name = "instructions", .omit = true),
     PINFOLD_FIELD(CodeActRequest, system_prompt, .name = "system_prompt", .omit = true),
     PINFOLD_FIELD(CodeActRequest, interpreters, .name = "interpreters", .omit = true),
@@ -328,13 +339,11 @@ constexpr std::array<Field, 29> kFieldsOfCodeActRequest{{
     PINFOLD_FIELD(CodeActRequest, place.user, .name = "user", .omit = true, .scope = Scope::kProcess, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(CodeActRequest, place.cwd, .name = "cwd", .omit = true, .scope = Scope::kProcess, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(CodeActRequest, place.env, .name = "env", .omit = true, .scope = Scope::kProcess, .log = Log::kNames, .log_as = "env_names", .approver = true),
-    PINFOLD_FIELD(CodeActRequest, place.deadline_unix, .name = "deadline_unix", .omit = true, .log = Log::kValue),
     PINFOLD_FIELD(CodeActRequest, place.capture, .name = "capture", .omit = true),
     PINFOLD_FIELD(CodeActRequest, place.body_limits, .name = "body_limits", .omit = true),
     PINFOLD_FIELD(CodeActRequest, place.labels, .name = "labels", .omit = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(CodeActRequest, place.permit, .name = "permit", .omit = true, .scope = Scope::kSandbox, .repeatable = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(CodeActRequest, place.home, .name = "home", .omit = true, .scope = Scope::kSandbox),
-    PINFOLD_FIELD(CodeActRequest, deadline_unix, .name = "deadline_unix", .omit = true),
 }};
 PINFOLD_PARAMS(CodeActRequest)
 

@@ -76,7 +76,7 @@ enum class Status : std::uint8_t {
   kSignalled,
   /// `os_error` names the cause, such as `ENOENT`. `error_code` is `COMMAND_FAILED`.
   kStartFailed,
-  /// The output so far is kept, here and below. `error_code` is `COMMAND_TIMEOUT`.
+  /// The output so far is kept, as it is for the statuses below. `error_code` is `COMMAND_TIMEOUT`.
   kTimedOut,
   /// The main process died of SIGKILL, and the kernel killed one of its processes for memory. If the limit
   /// was not its own, `limits_hit` is empty and `notices` says so. `error_code` is `COMMAND_OUT_OF_MEMORY`.

@@ -1,8 +1,10 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -57,14 +59,6 @@ def test_real_traffic_fits_the_protocols_schema(source, build, home):
             seen.add(call["method"])
     described = {name.removesuffix(".params") for name in definitions if name.endswith(".params")}
     assert described == seen - {None}
-    assert (
-        set(
-            re.findall(
-                r'\n    \{"([a-z.]+)", [a-z_]+\},', (source / "supervisor/rpc/methods.cpp").read_text()
-            )
-        )
-        <= described
-    )
 
 
 def test_the_schema_has_the_parameters_that_the_daemon_knows(source, home, ask):
@@ -81,6 +75,70 @@ def test_the_schema_has_the_parameters_that_the_daemon_knows(source, home, ask):
             assert set(filter(None, known.split(", "))) == set(
                 definitions[f"{method}.params"]["properties"]
             ), method
+
+
+@pytest.fixture
+def generate(source, home):
+    """Runs the generator on a copy of its files, with `text` added to the definition."""
+    for folder in ("protocol", "include", "clients/python/pinfold"):
+        shutil.copytree(source / folder, home / "copy" / folder)
+    (home / "copy/docs").mkdir()
+    shutil.copy(source / "docs/protocol.md", home / "copy/docs")
+
+    def run(text, *options):
+        (home / "copy/protocol/protocol.toml").write_text(
+            (source / "protocol/protocol.toml").read_text() + text
+        )
+        return subprocess.run(
+            [sys.executable, home / "copy/protocol/generate.py", *options], capture_output=True, text=True
+        )
+
+    return run
+
+
+NEW_FLAG = """
+[struct.ExecRequest.fields.quiet_start]
+type = "flag"
+doc = "A flag."
+scope = "process"
+log = "value"
+approver = true
+"""
+
+
+def test_a_new_flag_makes_each_form_stale_until_it_is_generated(generate, home):
+    assert generate("", "--check").returncode == 0
+    stale = generate(NEW_FLAG, "--check")
+    names = [line.split()[0] for line in stale.stderr.splitlines()]
+    assert stale.returncode == 1
+    assert names == [
+        "include/pinfold/request.hpp",
+        "protocol/tables.cpp",
+        "clients/python/pinfold/_records.py",
+        "clients/python/pinfold/_options.py",
+        "docs/protocol.md",
+        "protocol/schema/protocol.json",
+    ]
+    assert not any("quiet_start" in (home / "copy" / name).read_text() for name in names)
+    assert generate(NEW_FLAG).returncode == 0
+    assert all("quiet_start" in (home / "copy" / name).read_text() for name in names)
+    assert generate(NEW_FLAG, "--check").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('log = "value"', "", "must state log"),
+        ('"value"', '"all"', "unknown log"),
+        ('"flag"', '"bool"', "unknown type"),
+        ("approver = true", "approver = true\nredact = true", "unknown key redact"),
+        ('"process"', '"sandbox"', "SandboxRequest needs fields.quiet_start"),
+    ],
+)
+def test_the_generator_names_what_is_wrong_with_a_field(generate, old, new, words):
+    refused = generate(NEW_FLAG.replace(old, new))
+    assert refused.returncode == 1
+    assert words in refused.stderr
 
 
 @pytest.fixture

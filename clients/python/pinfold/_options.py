@@ -1,7 +1,6 @@
 """The keyword arguments of each call, for type checkers.
 
-They are sent as they are, and the daemon refuses an unknown one by name. So a new parameter needs only
-its line here. None counts as left out.
+They are sent as they are, and the daemon refuses an unknown one by name. None counts as left out.
 """
 
 from __future__ import annotations
@@ -19,16 +18,37 @@ Content = Union[str, bytes, bytearray, memoryview, IO[bytes]]
 Model = Callable[[list[dict[str, str]]], Union[str, Awaitable[str]]]
 
 
+class AllowList(TypedDict):
+    allow: Sequence[str]
+
+
+class ApprovalOptions(TypedDict, total=False):
+    on_approval: Callable[[Approval], bool | Awaitable[bool]] | None
+    on_approval_pending: Callable[[Approval], object] | None
+
+
+class ClientOptions(ApprovalOptions, total=False):
+    socket: StrPath | None
+    private: bool | None
+    program_dir: StrPath | None
+    state_dir: StrPath | None
+
+
+class _ExecCallbacks(ApprovalOptions, total=False):
+    on_output: Callable[[Output], object] | None
+
+
+class _CodeActCallbacks(ApprovalOptions, total=False):
+    on_event: Callable[[CodeActEvent], object] | None
+
+
+# BEGIN GENERATED options: edit protocol/protocol.toml, and run protocol/generate.py.
 class Limits(TypedDict, total=False):
     cpus: float | None
     memory_bytes: int | None
     pids: int | None
     scratch_bytes: int | None
     file_bytes: int | None
-
-
-class AllowList(TypedDict):
-    allow: Sequence[str]
 
 
 class TtySize(TypedDict):
@@ -47,19 +67,7 @@ class BodyLimits(TypedDict, total=False):
     preview_chars: int | None
 
 
-class ApprovalOptions(TypedDict, total=False):
-    on_approval: Callable[[Approval], bool | Awaitable[bool]] | None
-    on_approval_pending: Callable[[Approval], object] | None
-
-
-class ClientOptions(ApprovalOptions, total=False):
-    socket: StrPath | None
-    private: bool | None
-    program_dir: StrPath | None
-    state_dir: StrPath | None
-
-
-class _PlaceOptions(ApprovalOptions, total=False):
+class SandboxOptions(ApprovalOptions, total=False):
     backend: str | None
     profile: str | None
     image: str | None
@@ -67,16 +75,13 @@ class _PlaceOptions(ApprovalOptions, total=False):
     read_only_paths: Sequence[StrPath] | None
     network: str | AllowList | None
     limits: Limits | None
-    permit: Sequence[str] | None
-    home: StrPath | None
-    labels: Mapping[str, str] | None
-
-
-class SandboxOptions(_PlaceOptions, total=False):
-    shell: StrPath | None
     command_timeout_seconds: float | None
     idle_timeout_seconds: float | None
+    labels: Mapping[str, str] | None
     close_on_disconnect: bool | None
+    shell: StrPath | None
+    permit: Sequence[str] | None
+    home: StrPath | None
 
 
 class BorrowOptions(TypedDict, total=False):
@@ -85,39 +90,70 @@ class BorrowOptions(TypedDict, total=False):
     command_timeout_seconds: float | None
 
 
-class _RunOptions(_PlaceOptions, total=False):
-    user: str | None
-    cwd: StrPath | None
-    env: Mapping[str, str] | None
-    deadline_unix: float | None
-    capture: Capture | None
-    body_limits: BodyLimits | None
-
-
-class _ToolOptions(TypedDict, total=False):
-    tools: Sequence[Tool | Callable[..., Any]] | None
-    max_tool_calls: int | None
-    context: str | None
-
-
-class DetachOptions(_RunOptions, total=False):
-    shell: StrPath | None
+class DetachOptions(ApprovalOptions, total=False):
     argv: Sequence[StrPath] | None
     code: str | None
     language: str | None
     interpreter: StrPath | None
+    backend: str | None
+    profile: str | None
+    image: str | None
+    workspace: StrPath | None
+    read_only_paths: Sequence[StrPath] | None
+    network: str | AllowList | None
+    limits: Limits | None
+    user: str | None
+    cwd: StrPath | None
+    env: Mapping[str, str] | None
     stdin: Content | None
     stdin_open: bool | None
-    timeout_seconds: float | None
-    merge_streams: bool | None
-    exact_bytes: bool | None
     tty: bool | None
     tty_size: TtySize | None
+    timeout_seconds: float | None
+    deadline_unix: float | None
+    capture: Capture | None
+    body_limits: BodyLimits | None
+    merge_streams: bool | None
+    exact_bytes: bool | None
+    labels: Mapping[str, str] | None
+    shell: StrPath | None
+    permit: Sequence[str] | None
+    home: StrPath | None
 
 
-class ExecOptions(DetachOptions, _ToolOptions, total=False):
+class ExecOptions(_ExecCallbacks, total=False):
+    argv: Sequence[StrPath] | None
+    code: str | None
+    language: str | None
+    interpreter: StrPath | None
+    tools: Sequence[Tool | Callable[..., Any]] | None
+    max_tool_calls: int | None
+    context: str | None
     reset_context: bool | None
-    on_output: Callable[[Output], object] | None
+    backend: str | None
+    profile: str | None
+    image: str | None
+    workspace: StrPath | None
+    read_only_paths: Sequence[StrPath] | None
+    network: str | AllowList | None
+    limits: Limits | None
+    user: str | None
+    cwd: StrPath | None
+    env: Mapping[str, str] | None
+    stdin: Content | None
+    stdin_open: bool | None
+    tty: bool | None
+    tty_size: TtySize | None
+    timeout_seconds: float | None
+    deadline_unix: float | None
+    capture: Capture | None
+    body_limits: BodyLimits | None
+    merge_streams: bool | None
+    exact_bytes: bool | None
+    labels: Mapping[str, str] | None
+    shell: StrPath | None
+    permit: Sequence[str] | None
+    home: StrPath | None
 
 
 class FollowOptions(TypedDict, total=False):
@@ -128,15 +164,41 @@ class FollowOptions(TypedDict, total=False):
     plain_text: bool | None
 
 
-class ReadOptions(FollowOptions, total=False):
+class ReadOptions(TypedDict, total=False):
+    stream: str | None
+    offset: int | None
+    max_bytes: int | None
     wait_seconds: float | None
+    exact_bytes: bool | None
+    plain_text: bool | None
 
 
-class CodeActOptions(_RunOptions, _ToolOptions, total=False):
+class CodeActOptions(_CodeActCallbacks, total=False):
+    tools: Sequence[Tool | Callable[..., Any]] | None
     react: bool | None
     max_steps: int | None
     command_timeout_seconds: float | None
+    deadline_unix: float | None
     instructions: str | None
     system_prompt: str | None
     interpreters: Mapping[str, StrPath] | None
-    on_event: Callable[[CodeActEvent], object] | None
+    max_tool_calls: int | None
+    context: str | None
+    backend: str | None
+    profile: str | None
+    image: str | None
+    workspace: StrPath | None
+    read_only_paths: Sequence[StrPath] | None
+    network: str | AllowList | None
+    limits: Limits | None
+    user: str | None
+    cwd: StrPath | None
+    env: Mapping[str, str] | None
+    capture: Capture | None
+    body_limits: BodyLimits | None
+    labels: Mapping[str, str] | None
+    permit: Sequence[str] | None
+    home: StrPath | None
+
+
+# END GENERATED

@@ -1,4 +1,4 @@
-"""What the daemon sends, as typed views of its JSON. A new field needs only its annotation here."""
+"""What the daemon sends, as typed views of its JSON."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ class Record:
     _kinds: ClassVar[dict[str, type[Record]]] = {}
 
     def __init_subclass__(cls) -> None:
-        cls._fields = {name: kind.removesuffix(" | None") for name, kind in cls.__annotations__.items()}
+        own = {name: kind.removesuffix(" | None") for name, kind in cls.__annotations__.items()}
+        cls._fields = {**cls._fields, **own}
         Record._kinds[cls.__name__] = cls
 
     def __init__(self, raw: dict[str, Any]) -> None:
@@ -46,6 +47,20 @@ class Record:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
+class _Piece(Record):
+    @property
+    def text(self) -> str:
+        """Whole characters, except with `exact_bytes`, where one may be cut in two."""
+        text: str | None = self.raw.get("text")
+        return self.data.decode(errors="replace") if text is None else text
+
+    @property
+    def data(self) -> bytes:
+        """With `exact_bytes`, as the command wrote them. Without, invalid UTF-8 has become U+FFFD."""
+        return b64decode(self.raw["base64"]) if "base64" in self.raw else self.text.encode()
+
+
+# BEGIN GENERATED records: edit protocol/protocol.toml, and run protocol/generate.py.
 class Artifact(Record):
     id: str
     bytes: int
@@ -55,9 +70,7 @@ class Artifact(Record):
     expires_unix: float
 
 
-class Stream(Record):
-    """What was kept of stdout or stderr. `bytes` and `sha256` cover the whole of it."""
-
+class _StreamFields(Record):
     text: str
     bytes: int
     dropped_bytes: int
@@ -65,6 +78,199 @@ class Stream(Record):
     sha256: str
     artifact: Artifact | None
     artifact_error: str | None
+
+
+class Usage(Record):
+    cpu_seconds: float | None
+    peak_memory_bytes: int | None
+
+
+class Enforced(Record):
+    """What the kernel held the command to. A limit that is unset was not enforced."""
+
+    network: str
+    cpus: float | None
+    memory_bytes: int | None
+    pids: int | None
+    scratch_bytes: int | None
+    file_bytes: int | None
+    allow: list[str] | None
+
+
+class NetworkRefusal(Record):
+    """A connection that the proxy would not make."""
+
+    host: str
+    port: int
+    reason: str
+
+
+class CodeException(Record):
+    """What `code` raised and did not catch."""
+
+    type: str
+    message: str
+    line: int | None
+
+
+class Context(Record):
+    """The lasting interpreter that `code` ran in."""
+
+    name: str
+    fresh: bool
+    lost: bool
+
+
+class _ExecResultFields(Record):
+    id: str
+    backend: str
+    generation: int | None
+    status: str
+    started: bool
+    exit_code: int | None
+    signal: int | None
+    os_error: str | None
+    error_code: str | None
+    duration_seconds: float
+    deadline_source: str
+    stdout: Stream
+    stderr: Stream
+    body: str
+    artifact: Artifact | None
+    artifact_error: str | None
+    usage: Usage
+    limits_hit: list[str]
+    network_refusals: list[NetworkRefusal]
+    enforced: Enforced
+    warnings: list[str]
+    stock: str | None
+    result: Any
+    result_error: str | None
+    exception: CodeException | None
+    context: Context | None
+    notices: list[str]
+
+
+class Output(_Piece):
+    """A piece of live output from the `stream` "stdout" or "stderr"."""
+
+    stream: str
+
+
+class OutputChunk(_Piece):
+    """A piece of a detached command's stream. An `offset` past the one asked for means bytes are gone."""
+
+    offset: int
+    next_offset: int
+    eof: bool
+
+
+class Approval(Record):
+    """A question from the policy, with the plan that it is about."""
+
+    id: str | None
+    approval: str
+    caller: Any
+    rule: str | None
+    expires_unix: float
+    method: str | None
+    command: str | None
+    argv: list[str] | None
+    code: str | None
+    language: str | None
+    interpreter: str | None
+    tools: list[str] | None
+    context: str | None
+    sandbox: str | None
+    backend: str | None
+    profile: str | None
+    image: str | None
+    workspace: str | None
+    read_only_paths: list[str] | None
+    network: str | None
+    allow: list[str] | None
+    limits: Any
+    user: str | None
+    cwd: str | None
+    env: dict[str, str] | None
+    stdin_open: bool | None
+    tty: bool | None
+    timeout_seconds: float | None
+    labels: dict[str, str] | None
+    shell: str | None
+    permit: list[str] | None
+    writes: str | None
+    env_set: list[str] | None
+    handle: str | None
+    policy: str | None
+    path: str | None
+    bytes: int | None
+    sha256: str | None
+    offset: int | None
+    mode: int | None
+    more: bool | None
+    stream: bool | None
+    tool: str | None
+    arguments: Any
+    exec: str | None
+    loop: str | None
+    step: int | None
+
+
+class SandboxInfo(Record):
+    sandbox: str
+    backend: str
+    state: str
+    generation: int
+    workspace: str | None
+    image: str | None
+    enforced: Enforced
+    labels: dict[str, str]
+    warnings: list[str]
+
+
+class ServerInfo(Record):
+    version: str
+    protocol: int
+    features: list[str]
+    cgroup: str
+    warnings: list[str]
+    policy: str
+
+
+class CodeActResult(Record):
+    id: str
+    status: str
+    output: str | None
+    result: Any
+    steps: int
+    error: str | None
+    warnings: list[str]
+
+
+class CodeActEvent(Record):
+    """Which fields it has depends on its `type`."""
+
+    step: int
+    type: str
+    text: str | None
+    language: str | None
+    code: str | None
+    id: str | None
+    name: str | None
+    arguments: Any
+    result: Any
+    error: str | None
+    execution: ExecResult | None
+    feedback: str | None
+    output: str | None
+
+
+# END GENERATED
+
+
+class Stream(_StreamFields):
+    """What was kept of stdout or stderr. `bytes` and `sha256` cover the whole of it."""
 
     @property
     def data(self) -> builtins.bytes | None:
@@ -90,75 +296,8 @@ class Stream(Record):
         return self.text
 
 
-class Usage(Record):
-    cpu_seconds: float | None
-    peak_memory_bytes: int | None
-
-
-class Enforced(Record):
-    network: str
-    allow: list[str] | None
-    cpus: float | None
-    memory_bytes: int | None
-    pids: int | None
-    scratch_bytes: int | None
-    file_bytes: int | None
-
-
-class NetworkRefusal(Record):
-    """A connection that the allow-list's proxy refused."""
-
-    host: str
-    port: int
-    reason: str
-
-
-class CodeException(Record):
-    """An exception that `code` did not catch."""
-
-    type: str
-    message: str
-    line: int | None
-
-
-class Context(Record):
-    """The lasting interpreter that `code` ran in."""
-
-    name: str
-    fresh: bool
-    lost: bool
-
-
-class ExecResult(Record):
+class ExecResult(_ExecResultFields):
     """A command that was accepted, however it ended. Expect statuses that are not yet in the docs."""
-
-    id: str
-    backend: str
-    status: str
-    error_code: str | None
-    exit_code: int | None
-    signal: int | None
-    os_error: str | None
-    started: bool
-    duration_seconds: float
-    deadline_source: str
-    generation: int | None
-    stdout: Stream
-    stderr: Stream
-    body: str
-    artifact: Artifact | None
-    artifact_error: str | None
-    usage: Usage
-    limits_hit: list[str]
-    enforced: Enforced
-    network_refusals: list[NetworkRefusal]
-    stock: str | None
-    notices: list[str]
-    warnings: list[str]
-    result: Any
-    result_error: str | None
-    exception: CodeException | None
-    context: Context | None
 
     @property
     def ok(self) -> bool:
@@ -170,109 +309,6 @@ class ExecResult(Record):
         if not self.ok:
             raise CommandError(self)
         return self
-
-
-class _Piece(Record):
-    @property
-    def text(self) -> str:
-        """Whole characters, except with `exact_bytes`, where one may be cut in two."""
-        text: str | None = self.raw.get("text")
-        return self.data.decode(errors="replace") if text is None else text
-
-    @property
-    def data(self) -> bytes:
-        """With `exact_bytes`, as the command wrote them. Without, invalid UTF-8 has become U+FFFD."""
-        return b64decode(self.raw["base64"]) if "base64" in self.raw else self.text.encode()
-
-
-class Output(_Piece):
-    """A piece of live output from the `stream` "stdout" or "stderr"."""
-
-    stream: str
-
-
-class OutputChunk(_Piece):
-    """A piece of a detached command's stream. An `offset` past the one asked for means bytes are gone."""
-
-    offset: int
-    next_offset: int
-    eof: bool
-
-
-class Approval(Record):
-    """A question from the policy. The rest of the plan is there too, under the protocol's names."""
-
-    approval: str
-    rule: str | None
-    expires_unix: float
-    method: str | None
-    caller: Any
-    command: str | None
-    shell: str | None
-    permit: list[str] | None
-    argv: list[str] | None
-    code: str | None
-    backend: str | None
-    profile: str | None
-    sandbox: str | None
-    workspace: str | None
-    network: str | None
-    allow: list[str] | None
-    tty: bool | None
-    cwd: str | None
-    env: dict[str, str] | None
-    labels: dict[str, str] | None
-    path: str | None
-    tool: str | None
-    arguments: Any
-
-
-class SandboxInfo(Record):
-    sandbox: str
-    backend: str
-    state: str
-    generation: int
-    workspace: str | None
-    image: str | None
-    enforced: Enforced
-    labels: dict[str, str]
-    warnings: list[str]
-
-
-class ServerInfo(Record):
-    version: str
-    protocol: int
-    features: list[str]
-    cgroup: str
-    policy: str
-    warnings: list[str]
-
-
-class CodeActResult(Record):
-    id: str
-    status: str
-    output: str | None
-    result: Any
-    steps: int
-    warnings: list[str]
-    error: str | None
-
-
-class CodeActEvent(Record):
-    """Which fields it has depends on its `type`."""
-
-    step: int
-    type: str
-    text: str | None
-    language: str | None
-    code: str | None
-    name: str | None
-    arguments: Any
-    result: Any
-    error: str | None
-    execution: ExecResult | None
-    feedback: str | None
-    output: str | None
 
 
 def _decoded(text: str | None) -> bytes | None:
