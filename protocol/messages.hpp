@@ -278,7 +278,8 @@ struct CodeactEventParams {
   /// One of "step.start", "model.reply", "code", "tool.call", "tool.result", "step.end", "final".
   std::string type{};
   std::optional<std::string> text{};
-  std::optional<Language> language{};
+  /// As the model spelt it.
+  std::optional<std::string> language{};
   std::optional<std::string> code{};
   std::optional<std::string> id{};
   std::optional<std::string> name{};

@@ -31,11 +31,46 @@ def closed(schema):
         return schema
     more = {"additionalProperties": False} if "properties" in schema and "type" in schema else {}
     if "examples" in schema:
-        more["enum"] = schema["examples"]
+        more["enum"] = [*schema["examples"], None]  # Its type says whether it may be null.
     return more | {key: closed(part) for key, part in schema.items()}
 
 
-def test_real_traffic_fits_the_protocols_schema(source, build, home):
+def lines_of(connection, descriptors):
+    """Adds the descriptors that come with the lines to `descriptors`."""
+    rest = b""
+    while True:
+        data, passed, _, _ = socket.recv_fds(connection, 65536, 1)
+        assert data
+        descriptors += passed
+        *lines, rest = (rest + data).split(b"\n")
+        yield from lines
+
+
+def streamed_read(path):
+    """The traffic of a `file.read` with `stream`, as pairs of a call and a message of the daemon's."""
+    traffic, streams = [], []
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(path))
+        lines = (json.loads(line) for line in lines_of(connection, streams))
+
+        def call(method, **params):
+            request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            connection.sendall(json.dumps(request).encode() + b"\n")
+            while "method" in (message := next(lines)):
+                traffic.append((None, message))
+            assert "result" in message, message
+            traffic.append((request, message))
+            return message["result"]
+
+        file = {"sandbox": call("sandbox.create")["sandbox"], "path": "note"}
+        call("file.write", **file, text="hi")
+        assert call("file.read", **file, stream=True)["bytes"] == 2
+    with socket.socket(fileno=streams.pop()) as stream:
+        assert stream.recv(16) == b"hi"
+    return traffic
+
+
+def test_real_traffic_fits_the_protocols_schema(source, build, home, ask):
     schema = json.loads((source / "protocol/schema/protocol.json").read_text())
     Draft202012Validator.check_schema(schema)
     definitions = closed(schema["$defs"])
@@ -50,7 +85,7 @@ def test_real_traffic_fits_the_protocols_schema(source, build, home):
         env=os.environ | {"PINFOLD_TEST_TRAFFIC": str(traffic)},
     )
     seen = set()
-    for call, message in map(json.loads, traffic.open()):
+    for call, message in [*map(json.loads, traffic.open()), *streamed_read(home / "socket")]:
         check("daemon_call" if "method" in message else "reply", message)
         seen.add(message.get("method"))
         if call and "result" in message:
