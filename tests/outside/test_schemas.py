@@ -1,8 +1,10 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -29,11 +31,46 @@ def closed(schema):
         return schema
     more = {"additionalProperties": False} if "properties" in schema and "type" in schema else {}
     if "examples" in schema:
-        more["enum"] = schema["examples"]
+        more["enum"] = [*schema["examples"], None]  # Its type says whether it may be null.
     return more | {key: closed(part) for key, part in schema.items()}
 
 
-def test_real_traffic_fits_the_protocols_schema(source, build, home):
+def lines_of(connection, descriptors):
+    """Adds the descriptors that come with the lines to `descriptors`."""
+    rest = b""
+    while True:
+        data, passed, _, _ = socket.recv_fds(connection, 65536, 1)
+        assert data
+        descriptors += passed
+        *lines, rest = (rest + data).split(b"\n")
+        yield from lines
+
+
+def streamed_read(path):
+    """The traffic of a `file.read` with `stream`, as pairs of a call and a message of the daemon's."""
+    traffic, streams = [], []
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(path))
+        lines = (json.loads(line) for line in lines_of(connection, streams))
+
+        def call(method, **params):
+            request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            connection.sendall(json.dumps(request).encode() + b"\n")
+            while "method" in (message := next(lines)):
+                traffic.append((None, message))
+            assert "result" in message, message
+            traffic.append((request, message))
+            return message["result"]
+
+        file = {"sandbox": call("sandbox.create")["sandbox"], "path": "note"}
+        call("file.write", **file, text="hi")
+        assert call("file.read", **file, stream=True)["bytes"] == 2
+    with socket.socket(fileno=streams.pop()) as stream:
+        assert stream.recv(16) == b"hi"
+    return traffic
+
+
+def test_real_traffic_fits_the_protocols_schema(source, build, home, ask):
     schema = json.loads((source / "protocol/schema/protocol.json").read_text())
     Draft202012Validator.check_schema(schema)
     definitions = closed(schema["$defs"])
@@ -48,7 +85,7 @@ def test_real_traffic_fits_the_protocols_schema(source, build, home):
         env=os.environ | {"PINFOLD_TEST_TRAFFIC": str(traffic)},
     )
     seen = set()
-    for call, message in map(json.loads, traffic.open()):
+    for call, message in [*map(json.loads, traffic.open()), *streamed_read(home / "socket")]:
         check("daemon_call" if "method" in message else "reply", message)
         seen.add(message.get("method"))
         if call and "result" in message:
@@ -57,14 +94,6 @@ def test_real_traffic_fits_the_protocols_schema(source, build, home):
             seen.add(call["method"])
     described = {name.removesuffix(".params") for name in definitions if name.endswith(".params")}
     assert described == seen - {None}
-    assert (
-        set(
-            re.findall(
-                r'\n    \{"([a-z.]+)", [a-z_]+\},', (source / "supervisor/rpc/methods.cpp").read_text()
-            )
-        )
-        <= described
-    )
 
 
 def test_the_schema_has_the_parameters_that_the_daemon_knows(source, home, ask):
@@ -81,6 +110,70 @@ def test_the_schema_has_the_parameters_that_the_daemon_knows(source, home, ask):
             assert set(filter(None, known.split(", "))) == set(
                 definitions[f"{method}.params"]["properties"]
             ), method
+
+
+@pytest.fixture
+def generate(source, home):
+    """Runs the generator on a copy of its files, with `text` added to the definition."""
+    for folder in ("protocol", "include", "clients/python/pinfold"):
+        shutil.copytree(source / folder, home / "copy" / folder)
+    (home / "copy/docs").mkdir()
+    shutil.copy(source / "docs/protocol.md", home / "copy/docs")
+
+    def run(text, *options):
+        (home / "copy/protocol/protocol.toml").write_text(
+            (source / "protocol/protocol.toml").read_text() + text
+        )
+        return subprocess.run(
+            [sys.executable, home / "copy/protocol/generate.py", *options], capture_output=True, text=True
+        )
+
+    return run
+
+
+NEW_FLAG = """
+[struct.ExecRequest.fields.quiet_start]
+type = "flag"
+doc = "A flag."
+scope = "process"
+log = "value"
+approver = true
+"""
+
+
+def test_a_new_flag_makes_each_form_stale_until_it_is_generated(generate, home):
+    assert generate("", "--check").returncode == 0
+    stale = generate(NEW_FLAG, "--check")
+    names = [line.split()[0] for line in stale.stderr.splitlines()]
+    assert stale.returncode == 1
+    assert names == [
+        "include/pinfold/request.hpp",
+        "protocol/tables.cpp",
+        "clients/python/pinfold/_records.py",
+        "clients/python/pinfold/_options.py",
+        "docs/protocol.md",
+        "protocol/schema/protocol.json",
+    ]
+    assert not any("quiet_start" in (home / "copy" / name).read_text() for name in names)
+    assert generate(NEW_FLAG).returncode == 0
+    assert all("quiet_start" in (home / "copy" / name).read_text() for name in names)
+    assert generate(NEW_FLAG, "--check").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('log = "value"', "", "must state log"),
+        ('"value"', '"all"', "unknown log"),
+        ('"flag"', '"bool"', "unknown type"),
+        ("approver = true", "approver = true\nredact = true", "unknown key redact"),
+        ('"process"', '"sandbox"', "SandboxRequest needs fields.quiet_start"),
+    ],
+)
+def test_the_generator_names_what_is_wrong_with_a_field(generate, old, new, words):
+    refused = generate(NEW_FLAG.replace(old, new))
+    assert refused.returncode == 1
+    assert words in refused.stderr
 
 
 @pytest.fixture
