@@ -36,7 +36,7 @@ endif()
 # The compiler and clang-tidy spend their time in the headers that such a target's files share, so several files
 # make one translation unit. Names in their unnamed namespaces must therefore differ.
 function(pinfold_has_heavy_headers target)
-  set(batch 8)
+  set(batch 10)
   if(PINFOLD_FOR_TIDY)
     set(batch 0)
   endif()

@@ -26,13 +26,33 @@ struct BackendTraits {
 /// In the order of `Backend`.
 inline constexpr std::array<BackendTraits, kNames<Backend>.size()> kBackends{{
     // namespace
-    {.isolates = true, .open_network = Network::kHost, .has_own_cgroups = false, .is_container = false, .has_read_only_paths = true, .has_stock = true, .build_seconds = 30},
+    {.isolates = true,
+     .open_network = Network::kHost,
+     .has_own_cgroups = false,
+     .is_container = false,
+     .has_read_only_paths = true,
+     .has_stock = true,
+     .build_seconds = 30},
     // native
-    {.isolates = false, .open_network = Network::kHost, .has_own_cgroups = false, .is_container = false, .has_read_only_paths = false, .has_stock = false, .build_seconds = 30},
+    {.isolates = false,
+     .open_network = Network::kHost,
+     .has_own_cgroups = false,
+     .is_container = false,
+     .has_read_only_paths = false,
+     .has_stock = false,
+     .build_seconds = 30},
     // docker
-    {.isolates = true, .open_network = Network::kBridge, .has_own_cgroups = true, .is_container = true, .has_read_only_paths = false, .has_stock = false, .build_seconds = 600},
+    {.isolates = true,
+     .open_network = Network::kBridge,
+     .has_own_cgroups = true,
+     .is_container = true,
+     .has_read_only_paths = false,
+     .has_stock = false,
+     .build_seconds = 600},
 }};
 
-constexpr const BackendTraits& traits_of(Backend backend) { return kBackends.at(static_cast<std::size_t>(backend)); }
+constexpr const BackendTraits& traits_of(Backend backend) {
+  return kBackends.at(static_cast<std::size_t>(backend));
+}
 
 }  // namespace pinfold::policy

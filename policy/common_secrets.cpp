@@ -89,7 +89,8 @@ std::vector<const re2::RE2*> common_secret_patterns(std::string_view text) {
   std::vector<const re2::RE2*> patterns;
   for (SecretForm& form : forms) {
     if (std::ranges::none_of(form.split_hints, is_there)) continue;
-    std::call_once(*form.compiling, [&form] { form.compiled = std::make_shared<re2::RE2>(form.pattern, re2::RE2::Latin1); });
+    std::call_once(*form.compiling,
+                   [&form] { form.compiled = std::make_shared<re2::RE2>(form.pattern, re2::RE2::Latin1); });
     patterns.push_back(form.compiled.get());
   }
   return patterns;

@@ -49,8 +49,7 @@ void choose_network(const Profile& profile, Plan& plan) {
   const ExecRequest& request = plan.request;
   if (request.network == Network::kAllow || !request.allow_hosts.empty())
     return choose_hosts(profile, request.allow_hosts, plan);
-  if (!request.network && profile.network.default_value == Network::kAllow &&
-      plan.traits().isolates)
+  if (!request.network && profile.network.default_value == Network::kAllow && plan.traits().isolates)
     return choose_hosts(profile, profile.default_hosts, plan);
   const Network offered = plan.traits().open_network;
   const Network usual = profile.network.default_value;
@@ -199,8 +198,8 @@ void choose_place(const Unavailable& unavailable, Plan& plan) {
   choose_image(profile, plan);
   choose_paths(profile, plan);
   check_permits(plan);
-  plan.other_users =
-      plan.image && std::ranges::count(profile.other_users, plan.backend) > 0 && unavailable.other_users.empty();
+  plan.other_users = plan.image && std::ranges::count(profile.other_users, plan.backend) > 0 &&
+                     unavailable.other_users.empty();
   if (plan.request.user && !unavailable.other_users.empty())
     throw Error(ErrorCode::kCommandUnavailable, unavailable.other_users);
   if (!plan.traits().isolates && profile.writes == Permission::kDeny) plan.writes = Writes::kDeny;

@@ -29,14 +29,14 @@ void fill_in(Plan& plan) {
   request.limits = plan.limits;
 }
 
-Plan plan_sandbox(const Shared& policy, const Unavailable& unavailable, const Caller& caller, ExecRequest request) {
+Plan plan_sandbox(const Shared& policy, const Unavailable& unavailable, const Caller& caller,
+                  ExecRequest request) {
   const Profile& profile = policy->profile_for(caller, request.profile);
   Plan plan{{.policy = policy, .profile = &profile}, std::move(request)};
   choose_place(unavailable, plan);
   if (!plan.traits().isolates && caller.uid == 0 && !profile.native_root)
     deny(profile, "native_root", "does not allow native commands as root");
-  if (plan.permits(Permit::kSetId) &&
-      (caller.uid == 0 || (plan.traits().is_container && plan.other_users))) {
+  if (plan.permits(Permit::kSetId) && (caller.uid == 0 || (plan.traits().is_container && plan.other_users))) {
     throw Error(
         ErrorCode::kPolicyDenied,
         "the permit 'set_id' is not for root or a container's root, whose files would run as another user");
@@ -177,8 +177,8 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
   const Limits& had = sandbox.limits;
   const std::string reason = "the sandbox was built without it";
   const Plan again =
-      plan_sandbox(now, {had.cpus ? "" : reason, had.memory_bytes ? "" : reason, had.pids ? "" : reason}, caller,
-                   sandbox.request);
+      plan_sandbox(now, {had.cpus ? "" : reason, had.memory_bytes ? "" : reason, had.pids ? "" : reason},
+                   caller, sandbox.request);
   const Profile& was = *sandbox.profile;
   const Profile& is = *again.profile;
   const auto adds = [](const Texts& before, const Texts& after) {
@@ -248,7 +248,8 @@ Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandb
   // It may name permits again, as long as the sandbox has them.
   const std::vector<Permit> permits = std::exchange(request.permit, {});
   if (const auto name = protocol::first_given(request, protocol::Scope::kSandbox))
-    throw Error(ErrorCode::kInvalidRequest, fmt::format("{} cannot go with sandbox, which has its own", *name));
+    throw Error(ErrorCode::kInvalidRequest,
+                fmt::format("{} cannot go with sandbox, which has its own", *name));
   for (const Permit permit : permits) {
     if (!sandbox.permits(permit))
       throw Error(

@@ -24,8 +24,7 @@ std::string Profile::cite(std::string_view key) const {
 bool Profile::allows_network(Backend backend) const {
   // To list the native back end is to allow the host's network there, unless the file says otherwise.
   if (!traits_of(backend).isolates && !network.named) return true;
-  return network.ceiling == Network::kHost ||
-         network.ceiling == traits_of(backend).open_network;
+  return network.ceiling == Network::kHost || network.ceiling == traits_of(backend).open_network;
 }
 
 std::optional<std::string> Profile::beyond_native() const {

@@ -1,13 +1,217 @@
 // pinfold-supervisor: parses, decides, captures and stores. It handles everything that callers and commands
 // send, and so is given nothing: before it reads a byte of either it has no privilege, no network, and no
-// file system but the artifacts' folder. One thread runs one event loop.
-
+// file system but the artifacts' folder. One thread runs one event loop, and hands long or blocking work to a
+// few others.
+#include <malloc.h>
 #include <unistd.h>
 
-#include <exception>
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <vector>
 
-#include "base/error.hpp"
-#include "supervisor/serve.hpp"
+#include "base/channel.hpp"
+#include "base/codec.hpp"
+#include "base/confinement.hpp"
+#include "base/files.hpp"
+#include "base/process.hpp"
+#include "base/sha256.hpp"
+#include "pinfold/version.hpp"
+#include "supervisor/confine.hpp"
+#include "supervisor/rpc/server.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+/// How long calls have to end and be answered once the monitor has said to stop.
+constexpr double kDrainSeconds = 3;
+
+/// What comes with `Setup`, in that order.
+struct Descriptors {
+  base::Fd listener;
+  base::Fd launcher;
+  base::Fd broker;
+  base::Fd artifacts;
+  base::Fd proxy;
+  base::Fd log;
+  base::Fd log_lock;
+  /// It shows that this daemon lives, for as long as it is open.
+  base::Fd marker;
+};
+
+ServerInfo describe(const launcher::HostReport& host, const std::string& not_confined) {
+  ServerInfo info{.version = kVersion,
+                  .protocol = kProtocol,
+                  .features = {protocol::kFeatures.begin(), protocol::kFeatures.end()},
+                  .cgroup = host.cgroup};
+  for (const std::string& reason : {host.cpus_gap, host.memory_gap, host.pids_gap, not_confined}) {
+    if (!reason.empty() && std::ranges::count(info.warnings, reason) == 0) info.warnings.push_back(reason);
+  }
+  return info;
+}
+
+/// It is null if the monitor has gone, or has nothing to say after all.
+policy::Shared policy_in(const base::Packet& packet) {
+  if (packet.transfer != base::Transfer::kDone) return nullptr;
+  base::codec::require(packet.fds.size() == 1);
+  return std::make_shared<const policy::Policy>(
+      base::decode<policy::Policy>(base::read_all(packet.fds[0].get(), "the policy")));
+}
+
+/// Makes each part of the supervisor, and gives it the parts that it uses.
+class Supervisor {
+ public:
+  Supervisor(const Setup& setup, const std::string& not_confined, Descriptors& fds, base::Fd monitor,
+             policy::Shared policy)
+      : bounds_(setup.bounds),
+        monitor_(std::move(monitor)),
+        log_(open_log(std::move(fds.log), std::move(fds.log_lock), setup.daemon)),
+        artifacts_(std::move(fds.artifacts), bounds_),
+        helpers_{HelperLink(std::move(fds.launcher)), HelperLink(std::move(fds.broker)),
+                 loop::Watch(std::move(fds.proxy)), setup.account.has_value()},
+        admission_(policy_,
+                   {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap,
+                    setup.account ? "" : "user needs a daemon that was started as root"},
+                   registry_, approvals_),
+        commands_(admission_, approvals_, pool_, *log_, refusals_, artifacts_, tally_, policy_,
+                  setup.host.filters.without_writes),
+        server_methods_(describe(setup.host, not_confined), commands_, registry_, *log_, refusals_, tally_,
+                        policy_, [this] { return gauges(); }) {
+    use(std::move(policy));
+    if (setup.is_private) {
+      server_.add(std::move(fds.listener));
+    } else {
+      server_.listen(std::move(fds.listener));
+    }
+    watch_monitor();
+  }
+
+  loop::Task<void> run() {
+    const loop::Subscription launcher_lost = helpers_.launcher.lost.subscribe([this] { stop(); });
+    const loop::Subscription broker_lost = helpers_.broker.lost.subscribe([this] { stop(); });
+    loop::spawn(drain());
+    co_await stopping_.wait(changed_, [this] { return drained_; });
+    co_await loop::until(changed_, [this] { return drained_; }, loop::after(kDrainSeconds));
+    co_await log_->finish();
+    loop::stop();
+  }
+
+ private:
+  [[nodiscard]] Gauges gauges() const {
+    return {bounds_,           queue_.running(), queue_.waiting(),
+            registry_.count(), pool_.count(),    artifacts_.used_bytes()};
+  }
+
+  /// It applies to requests from now on.
+  void use(policy::Shared policy) {
+    log_->use(policy->audit);
+    pool_.reset(policy);
+    policy_ = std::move(policy);
+  }
+
+  void watch_monitor() {
+    monitor_.when(loop::Event::kReadable, [this] {
+      const base::Packet packet = base::receive_packet(monitor_.fd());
+      if (packet.transfer == base::Transfer::kClosed) return stop();
+      if (policy::Shared policy = policy_in(packet)) use(std::move(policy));
+      watch_monitor();
+    });
+  }
+
+  void stop() {
+    pool_.reset(nullptr);
+    stopping_.request(Status::kEnvironmentInterrupted);
+    detached_.interrupt_all();
+  }
+
+  /// Waits until nobody is served any more, and then until all that is owed to the log is there.
+  loop::Task<void> drain() {
+    co_await server_.await_end();
+    detached_.interrupt_all();
+    co_await detached_.await_none();
+    // A connection through the proxy gets its last record, with its byte counts, when its sandbox closes. So
+    // does what a service left in its workspace.
+    std::vector<std::shared_ptr<Sandbox>> unfinished;
+    for (const Handle* handle : registry_.all()) {
+      if (handle->sandbox->egress() != nullptr || handle->sandbox->safeguards().needs_check())
+        unfinished.push_back(handle->sandbox);
+    }
+    for (const auto& sandbox : unfinished) sandbox->begin_close();
+    for (const auto& sandbox : unfinished) co_await sandbox->await_stop(false);
+    drained_ = true;
+    changed_.notify();
+  }
+
+  Bounds bounds_;
+  loop::Watch monitor_;
+  loop::Cancellation stopping_;
+  bool drained_ = false;
+  loop::Signal changed_;
+  /// A reload replaces it.
+  policy::Shared policy_;
+
+  std::unique_ptr<Log> log_;
+  Refusals refusals_{*log_, policy_};
+  ArtifactStore artifacts_;
+
+  Helpers helpers_;
+  Pool pool_{helpers_, *log_, bounds_};
+  Registry registry_;
+
+  Queue queue_{bounds_};
+  Tally tally_;
+  Approvals approvals_{*log_, policy_};
+  Admission admission_;
+  Commands commands_;
+  Detachments detached_{commands_, queue_, registry_, *log_, refusals_, policy_};
+  ServerMethods server_methods_;
+  ExecMethods exec_methods_{commands_, detached_, queue_, *log_, policy_};
+  SandboxMethods sandbox_methods_{admission_, registry_, helpers_, queue_, *log_, policy_};
+  FileMethods file_methods_{admission_, artifacts_, queue_, *log_, policy_};
+  CodeActMethods codeact_methods_{admission_, commands_, sandbox_methods_, registry_,
+                                  queue_,     *log_,     refusals_};
+
+  Methods methods_{server_methods_,  exec_methods_, detached_, codeact_methods_,
+                   sandbox_methods_, file_methods_, approvals_};
+  Server server_{methods_, helpers_, queue_, registry_, *log_, refusals_, policy_, stopping_};
+};
+
+void prepare_process() {
+  base::check(::close_range(3, ~0U, 0), "close inherited descriptors");
+  // Only the monitor says when to stop, and a broken pipe is just an error.
+  base::set_all_signals_blocked(true);
+  base::raise_descriptor_limit();
+  // With a fixed threshold, the memory of one large message goes back to the kernel.
+  ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 4 << 20);
+  // Left to itself, malloc would count the processors by reading a file that is out of reach by then.
+  ::mallopt(M_ARENA_MAX, 4);
+  base::Sha256::load();
+}
+
+/// Takes its set-up from the monitor on stdin, confines this process, and serves until it is told to stop.
+[[noreturn]] void serve() {
+  prepare_process();
+  base::Fd monitor(STDIN_FILENO);
+  base::Packet packet = base::receive_packet(monitor.get());
+  policy::Shared policy = policy_in(base::receive_packet(monitor.get()));
+  if (!policy) ::_exit(0);  // The monitor gave up, and has said why.
+  const auto setup = base::decode<Setup>(packet.bytes);
+  std::vector<base::Fd>& got = packet.fds;
+  base::codec::require(got.size() == sizeof(Descriptors) / sizeof(base::Fd));
+  Descriptors fds{std::move(got[0]), std::move(got[1]), std::move(got[2]), std::move(got[3]),
+                  std::move(got[4]), std::move(got[5]), std::move(got[6]), std::move(got[7])};
+
+  const std::string not_confined = confine(setup.account, fds.artifacts.get());
+  Supervisor supervisor(setup, not_confined, fds, std::move(monitor), std::move(policy));
+  loop::spawn(supervisor.run());
+  loop::run();
+  // Calls that outlasted the shutdown are still suspended. Closing their channels ends their commands.
+  ::_exit(0);
+}
+
+}  // namespace
+}  // namespace pinfold::supervisor
 
 int main() {
   try {

@@ -16,7 +16,7 @@ set_target_properties(probe PROPERTIES PINFOLD_STATIC ON RUNTIME_OUTPUT_DIRECTOR
 file(GLOB sources CONFIGURE_DEPENDS behaviour/*.cpp daemon/*.cpp support/*.cpp unit/*.cpp)
 add_executable(pinfold-tests ${sources} ../isolation/guard/git_settings.cpp)
 set_target_properties(pinfold-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(pinfold-tests PRIVATE pinfold_client pinfold_output pinfold_policy_file pinfold_audit pinfold_codeact pinfold_proxy Boost::headers GTest::gmock_main
+target_link_libraries(pinfold-tests PRIVATE pinfold_client pinfold_calls pinfold_policy_file pinfold_audit pinfold_proxy Boost::headers GTest::gmock_main
                       fmt::fmt-header-only nlohmann_json::nlohmann_json rapidcheck pinfold_boost_process)
 # The linker keeps the first copy of each inline function, and the library's JSON code is optimised.
 target_link_options(pinfold-tests PRIVATE $<TARGET_OBJECTS:pinfold_client>)

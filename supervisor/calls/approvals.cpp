@@ -1,55 +1,164 @@
 #include "supervisor/calls/approvals.hpp"
 
 #include <algorithm>
+#include <vector>
 
 #include <fmt/format.h>
 
+#include "audit/record.hpp"
+#include "protocol/views.hpp"
+#include "supervisor/loop/errors.hpp"
+
 namespace pinfold::supervisor {
+namespace {
 
-Approvals::Question::Question(Approvals& desk, std::uint32_t asker, Json shown, Answer answer)
-    : desk_(desk), asker_(asker), shown_(std::move(shown)), answer_(std::move(answer)) {
-  desk_.open_.push_back(this);
+std::optional<std::string> rejection_in(const Json& reply) {
+  if (reply.is_null()) return failure_in(reply);
+  if (failure_in(reply)) return "the client answered approval.request with an error";
+  const Json& result = reply.at("result");
+  const Json decision = result.is_object() ? result.value("decision", Json()) : Json();
+  if (decision == "approve") return std::nullopt;
+  return decision == "reject" ? "it was rejected"
+                              : R"(the answer's decision was neither "approve" nor "reject")";
 }
 
-/// By today's policy, so that an approver who has been removed can no longer answer.
-bool Approvals::may_answer(const policy::Policy& policy, const policy::Caller& approver,
-                           const Question& question) {
-  const policy::Profile* profile = policy.find(question.shown_.at("profile").get_ref<const std::string&>());
+}  // namespace
+
+Json approval_json(const policy::Plan& plan) {
+  Json shown = protocol::for_approver(plan.request);
+  shown["writes"] = name_of(plan.effective_writes());
+  // The operator's values are for commands, not for whoever is asked.
+  shown["env_set"] = Json::array();
+  for (const auto& variable : plan.profile->env.set) {
+    if (shown["env"].erase(variable.name) > 0) shown["env_set"].push_back(variable.name);
+  }
+  return shown;
+}
+
+loop::Task<void> Approvals::confirm(Requester& requester, Request request, loop::Cancellation& cancel) {
+  const policy::Caller& caller = requester.caller();
+  const double seconds = request.profile.approval_seconds;
+  const auto question = std::make_shared<Open>(random_id(), request.profile.name, caller.uid);
+  co_await loop::offload(request.effort, [&] {
+    question->shown = approval_json(request.plan);
+    question->shown.update(request.details);
+    question->shown.update({{"id", request.id},
+                            {"approval", question->approval},
+                            {"caller", caller_json(caller)},
+                            {"expires_unix", loop::unix_now() + seconds}});
+    question->bytes = json_text(question->shown).size();
+  });
+  if (question->bytes > kMaxQuestionBytes)
+    throw Error(ErrorCode::kTooLarge, "the call is too large to be shown for approval");
+  co_await log_.require(
+      audit::kApprovalRequest, request.id,
+      [&] {
+        Json record = plan_record(caller, request.plan);
+        record.update(request.details);
+        record.erase("base64");
+        if (request.details.contains("tool")) record.erase("code");  // Its command's record has that.
+        record["approval"] = question->approval;
+        return record;
+      },
+      request.effort);
+
+  if (cancel.deadline && *cancel.deadline <= loop::Clock::now()) cancel.request(Status::kTimedOut);
+  if (cancel.requested()) co_return;
+  std::optional<Answer> answer;
+  if (request.profile.approvers) {
+    answer = co_await ask_approvers(requester, question, seconds, cancel);
+  } else {
+    answer = co_await ask_caller(requester, std::move(question->shown), seconds, cancel);
+  }
+  if (cancel.requested()) co_return;
+  if (!answer) answer = Answer{fmt::format("no answer came in {} s", seconds)};
+
+  const std::optional<std::string>& rejection = answer->rejection;
+  const loop::Effort effort{caller.uid, rejection ? rejection->size() : 0};
+  co_await log_.require(
+      audit::kApprovalAnswer, request.id,
+      [&] {
+        Json record{{"approval", question->approval}, {"decision", rejection ? "reject" : "approve"}};
+        if (rejection) record["reason"] = *rejection;
+        if (!answer->approver.is_null()) record["approver"] = answer->approver;
+        return record;
+      },
+      effort);
+  if (rejection)
+    throw Error(ErrorCode::kUserRejected,
+                fmt::format("{}, and {}", request.details.at("rule").get<std::string>(), *rejection));
+}
+
+loop::Task<std::optional<Approvals::Answer>> Approvals::ask_caller(Requester& requester, Json shown,
+                                                                   double seconds,
+                                                                   loop::Cancellation& cancel) {
+  const std::shared_ptr<Question> question = requester.ask("approval.request", std::move(shown));
+  co_await cancel.wait(question->changed, [&question] { return question->reply.has_value(); }, seconds);
+  if (!question->reply) co_return std::nullopt;
+  co_return Answer{rejection_in(*question->reply), caller_json(requester.caller())};
+}
+
+loop::Task<std::optional<Approvals::Answer>> Approvals::ask_approvers(Requester& requester,
+                                                                      std::shared_ptr<Open> question,
+                                                                      double seconds,
+                                                                      loop::Cancellation& cancel) {
+  const Json& shown = question->shown;
+  requester.notify("approval.pending", protocol::to_json(protocol::ApprovalPendingParams{
+                                           .approval = question->approval,
+                                           .rule = shown.at("rule"),
+                                           .expires_unix = shown.at("expires_unix")}));
+  open_.push_back(question);
+  co_await cancel.wait(question->changed, [&question] { return question->answer.has_value(); }, seconds);
+  open_.remove(question);
+  co_return question->answer;
+}
+
+/// It goes by today's policy, so that an approver who has been removed can no longer answer.
+bool Approvals::may_answer(const policy::Caller& approver, const Open& question) const {
+  const policy::Profile* profile = policy_->find(question.profile);
   return profile != nullptr && profile->approvers && profile->approvers->includes(approver) &&
-         approver.uid != question.asker_;
+         approver.uid != question.asker;
 }
 
-Json Approvals::list(const policy::Policy& policy, const policy::Caller& approver) const {
-  Json shown = Json::array();
-  std::size_t room = kMaxQuestionBytes;
-  std::size_t more = 0;
-  for (const Question* question : open_) {
-    if (!may_answer(policy, approver, *question)) continue;
-    const std::size_t size = json_bytes(question->shown_);
-    if (size > room) {
-      ++more;
+loop::Task<Json> Approvals::list(Call& call, protocol::Empty /*params*/) {
+  co_await loop::until(call.caught_up(), [&call] { return !call.behind(); });
+  protocol::ApprovalListResult result;
+  std::vector<std::shared_ptr<const Open>> listed;
+  loop::Effort effort{call.caller().uid};
+  for (const auto& question : open_) {
+    if (!may_answer(call.caller(), *question)) continue;
+    if (effort.bytes + question->bytes > kMaxQuestionBytes) {
+      ++result.more;
       continue;
     }
-    room -= size;
-    shown.push_back(question->shown_);
+    effort.bytes += question->bytes;
+    listed.emplace_back(question);
   }
-  return {{"approvals", std::move(shown)}, {"more", more}};
+  const auto room = call.expect_reply(effort.bytes);
+  co_await loop::offload(effort, [&] {
+    for (const auto& question : listed) result.approvals.push_back(question->shown);
+  });
+  co_return protocol::to_json(std::move(result));
 }
 
-void Approvals::answer(const policy::Policy& policy, const policy::Caller& approver, const std::string& id,
-                       std::optional<std::string> rejection) {
-  const auto found = std::ranges::find_if(
-      open_, [&](const Question* question) { return question->shown_.at("approval") == id; });
-  if (found != open_.end() && (*found)->asker_ == approver.uid)
+Json Approvals::answer(Call& call, const protocol::ApprovalAnswerParams& params) {
+  if (params.decision != "approve" && params.decision != "reject")
+    invalid(R"(decision must be "approve" or "reject")");
+  const auto found = std::ranges::find(open_, params.approval, &Open::approval);
+  if (found != open_.end() && (*found)->asker == call.caller().uid)
     throw Error(ErrorCode::kPolicyDenied, "nobody may answer for their own call");
-  if (found == open_.end() || !may_answer(policy, approver, **found)) {
-    throw Error(
-        ErrorCode::kNotFound,
-        fmt::format("no approval '{:.64}' waits for you; it may have been answered, or have expired", id));
+  if (found == open_.end() || !may_answer(call.caller(), **found)) {
+    throw Error(ErrorCode::kNotFound,
+                fmt::format("no approval '{:.64}' waits for you; it may have been answered, or have expired",
+                            params.approval));
   }
-  const Question& question = **found;
+  const std::shared_ptr<Open> question = *found;
   open_.erase(found);
-  question.answer_(std::move(rejection), approver);
+  question->answer = {.approver = caller_json(call.caller())};
+  if (params.decision == "reject")
+    question->answer->rejection = "an approver rejected it" + (params.reason ? ": " + *params.reason : "");
+  question->changed.notify();
+  return Json::object();
 }
 
 }  // namespace pinfold::supervisor

@@ -1,52 +1,70 @@
-// The questions that wait for a profile's approvers.
+// Requests for approval, from each one's record to its answer's; and the methods by which a profile's
+// approvers answer.
 #pragma once
 
-#include <functional>
+#include <cstdint>
 #include <list>
+#include <memory>
 #include <optional>
 #include <string>
 
-#include "policy/policy.hpp"
-#include "supervisor/loop/json.hpp"
+#include "supervisor/calls/call.hpp"
 
 namespace pinfold::supervisor {
 
-/// It must fit in a line, with its envelope.
-inline constexpr std::size_t kMaxQuestionBytes = 15 << 20;
-
 class Approvals {
  public:
-  /// Gets why it is rejected, if it is; and who said so.
-  using Answer = std::function<void(std::optional<std::string>, const policy::Caller&)>;
-
-  /// Open while it lives, until it is answered.
-  class Question {
-   public:
-    /// `shown` has its id as "approval", and its "profile".
-    Question(Approvals& desk, std::uint32_t asker, Json shown, Answer answer);
-    Question(const Question&) = delete;
-    Question& operator=(const Question&) = delete;
-    ~Question() { desk_.open_.remove(this); }
-
-   private:
-    friend class Approvals;
-    Approvals& desk_;
-    std::uint32_t asker_;
-    Json shown_;
-    Answer answer_;
+  /// What is to be approved.
+  struct Request {
+    /// The id of the call's records.
+    std::string id;
+    const policy::Plan& plan;
+    /// It says whom to ask.
+    const policy::Profile& profile;
+    /// They have the "rule", and are shown with the plan. All but "base64" are recorded too.
+    Json details;
+    loop::Effort effort;
   };
 
-  /// {approvals, more}: those that `approver` may answer, oldest first, as many as fit a line.
-  [[nodiscard]] Json list(const policy::Policy& policy, const policy::Caller& approver) const;
+  Approvals(Log& log, const policy::Shared& policy) : log_(log), policy_(policy) {}
+
+  /// Returns once the answer is yes, or `cancel` is requested. Otherwise it throws.
+  loop::Task<void> confirm(Requester& requester, Request request, loop::Cancellation& cancel);
+
+  loop::Task<Json> list(Call& call, protocol::Empty params);
   /// To anyone who is neither its approver nor its asker, a question is NOT_FOUND.
-  void answer(const policy::Policy& policy, const policy::Caller& approver, const std::string& id,
-              std::optional<std::string> rejection);
+  Json answer(Call& call, const protocol::ApprovalAnswerParams& params);
 
  private:
-  static bool may_answer(const policy::Policy& policy, const policy::Caller& approver,
-                         const Question& question);
+  struct Answer {
+    std::optional<std::string> rejection;
+    /// It is null if nobody answered.
+    Json approver;
+  };
+  /// A question that waits for approvers.
+  struct Open {
+    std::string approval;
+    std::string profile;
+    std::uint32_t asker = 0;
+    Json shown;
+    std::size_t bytes = 0;
+    std::optional<Answer> answer;
+    loop::Signal changed;
+  };
 
-  std::list<Question*> open_;
+  static loop::Task<std::optional<Answer>> ask_caller(Requester& requester, Json shown, double seconds,
+                                                      loop::Cancellation& cancel);
+  loop::Task<std::optional<Answer>> ask_approvers(Requester& requester, std::shared_ptr<Open> question,
+                                                  double seconds, loop::Cancellation& cancel);
+  [[nodiscard]] bool may_answer(const policy::Caller& approver, const Open& question) const;
+
+  Log& log_;
+  const policy::Shared& policy_;
+  /// The oldest is first.
+  std::list<std::shared_ptr<Open>> open_;
 };
+
+/// What an approver sees of a plan.
+Json approval_json(const policy::Plan& plan);
 
 }  // namespace pinfold::supervisor

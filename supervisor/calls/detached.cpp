@@ -1,94 +1,66 @@
 #include "supervisor/calls/detached.hpp"
 
-#include "supervisor/store/records.hpp"
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "base/utf8.hpp"
 #include "supervisor/loop/errors.hpp"
-#include "supervisor/calls/execution.hpp"
-#include "supervisor/rpc/exec_json.hpp"
+#include "supervisor/run/plain_text.hpp"
 
 namespace pinfold::supervisor {
 namespace {
 
 constexpr std::size_t kLatestBytes = 1 << 20;
-/// For each user.
+/// How many ended commands are kept for each user, and in how much memory.
 constexpr std::size_t kEndedKept = 64;
 constexpr std::size_t kEndedBytes = 64 << 20;
+constexpr std::size_t kLongestCharacter = 4;
+
+double seconds_to_wait(std::optional<double> asked, double otherwise) {
+  if (asked.value_or(0) < 0) invalid("wait_seconds must be from 0 up");
+  return asked.value_or(otherwise);
+}
+
+/// Text ends between characters, while the rest of one may still come.
+OutputChunk excerpt_of(const Detached& command, const protocol::ExecReadParams& params, std::size_t most) {
+  OutputChunk chunk = command.read(params.stream.value_or(Stream::kStdout), params.offset.value_or(0), most);
+  const std::size_t held = params.exact_bytes || chunk.eof ? 0 : base::unfinished_suffix(chunk.bytes);
+  chunk.bytes.resize(chunk.bytes.size() - held);
+  chunk.next_offset -= held;
+  return chunk;
+}
+
+/// Waits for `done`, and then for the client. To give up waiting is no refusal.
+loop::Task<void> watch(Job& job, const Detached& command, loop::Condition done, double seconds) {
+  co_await job.cancel.wait(command.changed, std::move(done), seconds);
+  job.concluded = true;
+  job.cancel.throw_if_requested();
+}
 
 }  // namespace
 
-Detached::Detached(Services& services, Requester& starter, ExecRequest request)
-    : services_(services),
-      starter_(&starter),
-      caller_(starter.caller()),
-      request_bytes_(starter.request_bytes()) {
-  if (!request.sandbox || request.context || !request.tools.empty())
-    throw Error(ErrorCode::kInvalidRequest,
-                "detach needs a lasting sandbox, and goes with no context or tools");
-  sandbox_ = services.sandboxes.find(caller_.uid, *request.sandbox).sandbox;
-  execution_ = std::make_unique<Execution>(services, *this, std::move(request));
-  id_ = execution_->id();
-}
-
-Detached::~Detached() = default;
-
-loop::Task<void> Detached::run(std::shared_ptr<Detached> self) {
-  try {
-    ExecResult result = co_await self->execution_->run();
-    self->result = result_json(std::move(result));
-    self->result_bytes_ = json_bytes(self->result);
-  } catch (const std::exception&) {
-    self->error = current_refusal();
-    if (auto& withheld = self->execution_->withheld) {
-      self->result = result_json(std::move(*withheld));
-      self->result_bytes_ = json_bytes(self->result);
-    }
-    Json asked;
-    asked["method"] = "exec";
-    if (!self->execution_->concluded()) self->note_refusal(self->id_, *self->error, asked);
-  }
-  self->execution_.reset();
-  self->on_started();
-  self->services_.detached.retire(self);
-}
-
-void Detached::check_use(const policy::Caller& caller) const {
-  if (const auto sandbox = sandbox_.lock()) policy::decide_use(services_.policy, caller, sandbox->plan());
-}
-
-std::uint64_t Detached::written(Stream stream) const {
-  const Latest& latest = streams_.at(static_cast<std::size_t>(stream));
-  return latest.offset + latest.bytes.size();
-}
-
 OutputChunk Detached::read(Stream stream, std::uint64_t offset, std::size_t most) const {
   const Latest& latest = streams_.at(static_cast<std::size_t>(stream));
-  if (offset > written(stream))
-    throw Error(ErrorCode::kInvalidRequest,
-                fmt::format("offset {} is past the {} bytes written so far", offset, written(stream)));
+  const std::uint64_t written = latest.offset + latest.bytes.size();
+  if (offset > written)
+    invalid(fmt::format("offset {} is past the {} bytes written so far", offset, written));
   OutputChunk chunk{.offset = std::max(offset, latest.offset)};
   chunk.bytes = latest.bytes.substr(chunk.offset - latest.offset, most);
   chunk.next_offset = chunk.offset + chunk.bytes.size();
-  chunk.eof = !execution_ && chunk.next_offset == written(stream);
+  chunk.eof = !job && chunk.next_offset == written;
   return chunk;
 }
 
 std::size_t Detached::memory_bytes() const {
-  return result_bytes_ + streams_[0].bytes.capacity() + streams_[1].bytes.capacity();
+  return (result ? bytes_in(*result) : 0) + streams_[0].bytes.capacity() + streams_[1].bytes.capacity();
 }
 
-Queue::Load& Detached::load() { return services_.detached.owners_[caller_.uid].load; }
-
-std::uint64_t Detached::ask(std::string_view method, Json params, Handler handler) {
-  return begun() ? 0 : starter_->ask(method, std::move(params), std::move(handler));
-}
-
-void Detached::withdraw(std::uint64_t question) {
-  if (!begun()) starter_->withdraw(question);
-}
-
-void Detached::note_refusal(const std::string& record_id, const Error& refusal, const Json& asked) {
-  ++services_.tally.refusals[refusal.code()];
-  services_.log.note(audit::kRefusal, record_id,
-                     [&] { return refusal_record(caller_, *services_.policy, refusal, asked); });
+std::shared_ptr<Question> Detached::ask(std::string_view method, Json params) {
+  if (!begun()) return starter_->ask(method, std::move(params));
+  auto hopeless = std::make_shared<Question>();
+  hopeless->reply.emplace();
+  return hopeless;
 }
 
 void Detached::notify(std::string_view method, Json params) {
@@ -97,7 +69,7 @@ void Detached::notify(std::string_view method, Json params) {
 
 void Detached::on_started() {
   starter_ = nullptr;
-  tell_watchers();
+  changed.notify();
 }
 
 void Detached::output(Stream stream, std::string_view bytes) {
@@ -108,45 +80,126 @@ void Detached::output(Stream stream, std::string_view bytes) {
     latest.offset += dropped;
   }
   latest.bytes.append(bytes);
-  tell_watchers();
+  changed.notify();
 }
 
-void Detached::tell_watchers() const {
-  for (const loop::Callback& watcher : watchers) watcher();
+loop::Task<Json> Detachments::start(Call& call, ExecRequest request) {
+  if (!request.sandbox || request.context || !request.tools.empty())
+    invalid("detach needs a lasting sandbox, and goes with no context or tools");
+  Job& starter = call.begin(queue_);
+  const auto command = std::make_shared<Detached>(call);
+  command->sandbox = registry_.find(call.caller().uid, *request.sandbox).sandbox;
+  command->job = std::make_unique<Job>(queue_, *command, owners_[call.caller().uid].load,
+                                       starter.effort.bytes, &ending_);
+  command->id = command->job->id;
+  command->job->asked = std::move(starter.asked);
+  starter.concluded = true;  // The command records its own refusal.
+
+  const loop::Subscription passing_on = starter.cancel.changed.subscribe([&] {
+    if (command->job) command->job->cancel.request(*starter.cancel.status());
+  });
+  loop::spawn(run(command, std::move(request)));
+  co_await loop::until(command->changed, [&command] { return command->begun(); });
+  if (command->error) throw Error(*command->error);
+  starter.cancel.throw_if_requested();
+  co_return protocol::to_json(protocol::ExecDetached{command->id});
 }
 
-void Detachments::start(const std::shared_ptr<Detached>& command) {
-  by_id_[command->id()] = command;
+loop::Task<void> Detachments::run(std::shared_ptr<Detached> command, ExecRequest request) {
+  Job& job = *command->job;
+  by_id_[command->id] = command;
   ++running_;
-  loop::spawn(Detached::run(command));
+  try {
+    command->result = co_await commands_.execute(job, std::move(request));
+  } catch (const std::exception&) {
+    command->error = current_refusal();
+    command->result = std::move(job.withheld);
+  }
+  if (command->error && !job.concluded)
+    co_await refusals_.record(job.id, job.caller(), *command->error, std::move(job.asked));
+  command->job.reset();
+  if (command->begun() || command->result) {
+    keep_result(command);
+  } else {
+    by_id_.erase(command->id);
+  }
+  command->on_started();
+  --running_;
+  one_ended_.notify();
 }
 
-std::shared_ptr<Detached> Detachments::find(std::uint32_t owner, const std::string& id) const {
-  const auto found = by_id_.find(id);
-  if (found == by_id_.end() || found->second->caller().uid != owner)
-    throw Error(ErrorCode::kNotFound,
-                fmt::format("you have no detached command '{:.64}'; it may have ended long ago", id));
-  return found->second;
-}
-
-void Detachments::retire(const std::shared_ptr<Detached>& command) {
+void Detachments::keep_result(const std::shared_ptr<Detached>& command) {
   auto& ended = owners_[command->caller().uid].ended;
   ended.push_back(command);
   std::size_t bytes = 0;
   for (const auto& kept : ended) bytes += kept->memory_bytes();
   for (; ended.size() > kEndedKept || bytes > kEndedBytes; ended.pop_front()) {
     bytes -= ended.front()->memory_bytes();
-    by_id_.erase(ended.front()->id());
+    by_id_.erase(ended.front()->id);
   }
-  if (--running_ == 0 && on_idle_) on_idle_();
 }
 
-bool Detachments::end_all(loop::Callback on_idle) {
-  on_idle_ = std::move(on_idle);
-  for (const auto& [id, command] : by_id_) {
-    if (Execution* execution = command->execution()) execution->stop(Status::kEnvironmentInterrupted);
+std::shared_ptr<Detached> Detachments::find(const policy::Caller& caller, const std::string& id,
+                                            bool uses) const {
+  const auto found = by_id_.find(id);
+  if (found == by_id_.end() || found->second->caller().uid != caller.uid)
+    throw Error(ErrorCode::kNotFound,
+                fmt::format("you have no detached command '{:.64}'; it may have ended long ago", id));
+  if (const auto sandbox = found->second->sandbox.lock(); sandbox && uses)
+    policy::decide_use(policy_, caller, *sandbox->plan());
+  return found->second;
+}
+
+loop::Task<Json> Detachments::read(Call& call, protocol::ExecReadParams params) {
+  const auto command = find(call.caller(), params.execution);
+  const std::size_t most = std::min(params.max_bytes.value_or(kChunkBytes), kChunkBytes);
+  if (params.exact_bytes && params.plain_text) invalid("give only one of exact_bytes and plain_text");
+  if (most < kLongestCharacter) invalid("max_bytes must be at least 4, which holds any character");
+  const double seconds = seconds_to_wait(params.wait_seconds, 0);
+  Job& job = call.begin(queue_);
+  co_await watch(
+      job, *command,
+      [&] { return !command->job || !excerpt_of(*command, params, kLongestCharacter).bytes.empty(); },
+      seconds);
+  co_await job.await_client(most);
+  OutputChunk chunk = excerpt_of(*command, params, most);
+  protocol::ExecReadResult result{.offset = chunk.offset, .next_offset = chunk.next_offset, .eof = chunk.eof};
+  const loop::Effort effort{call.caller().uid, chunk.bytes.size()};
+  Json json;
+  co_await loop::offload(effort, [&] {
+    if (params.exact_bytes) {
+      result.data = std::move(chunk.bytes);
+    } else if (params.plain_text) {
+      result.text = plain_text(chunk.bytes);
+    } else {
+      base::append_valid_utf8(result.text.emplace(), chunk.bytes);
+    }
+    json = protocol::to_json(std::move(result));
+  });
+  co_return json;
+}
+
+loop::Task<Json> Detachments::wait(Call& call, protocol::ExecWaitParams params) {
+  const auto command = find(call.caller(), params.execution);
+  const double seconds = seconds_to_wait(params.wait_seconds, loop::kForever);
+  Job& job = call.begin(queue_);
+  co_await watch(job, *command, [&command] { return !command->job; }, seconds);
+  if (command->job) co_return protocol::to_json(protocol::ExecWaitResult{});
+  if (command->error && command->result) {
+    const bool recorded = co_await log_.catch_up();
+    if (recorded) command->error.reset();
   }
-  return running_ == 0;
+  if (command->error) throw Error(*command->error);
+  const loop::Effort effort{call.caller().uid, bytes_in(*command->result)};
+  co_await job.await_client(effort.bytes);
+  Json json;
+  co_await loop::offload(effort,
+                         [&] { json = protocol::to_json(protocol::ExecWaitResult{command->result}); });
+  co_return json;
+}
+
+loop::Task<void> Detachments::await_none() {
+  co_await loop::until(one_ended_, [this] { return running_ == 0; });
 }
 
 }  // namespace pinfold::supervisor

@@ -1,46 +1,51 @@
-#include "supervisor/rpc/file_methods.hpp"
+#include "supervisor/calls/file_methods.hpp"
 
 #include <algorithm>
 #include <array>
+#include <cctype>
+#include <exception>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
 
-#include "base/base64.hpp"
 #include "base/sha256.hpp"
 #include "policy/validate.hpp"
-#include "supervisor/calls/transfer.hpp"
-#include "supervisor/rpc/exec_json.hpp"
-#include "supervisor/rpc/params.hpp"
-#include "supervisor/rpc/pending.hpp"
+#include "supervisor/loop/errors.hpp"
 
 namespace pinfold::supervisor {
 namespace {
 
 constexpr std::size_t kMaxNameBytes = 255;
+/// A stream goes in pieces of this size, each with its own record. It holds a turn only while a piece is in
+/// the sandbox, so a slow client keeps nobody waiting.
+constexpr std::size_t kPieceBytes = 1 << 20;
+constexpr std::uint64_t kPermissionBits = 0777;
 
-std::string path_in(Params& params) {
-  std::string path = params.required_text("path");
+void check_path(const std::string& path) {
   policy::validate_path("path", path);
   if (path.empty()) invalid("path is empty");
-  return path;
 }
 
 std::string media_type_of(std::string name) {
-  constexpr auto kTypes =
-      std::to_array<std::pair<std::string_view, std::string_view>>({{".csv", "text/csv"},
-                                                                    {".gif", "image/gif"},
-                                                                    {".gz", "application/gzip"},
-                                                                    {".html", "text/html"},
-                                                                    {".jpeg", "image/jpeg"},
-                                                                    {".jpg", "image/jpeg"},
-                                                                    {".json", "application/json"},
-                                                                    {".log", "text/plain"},
-                                                                    {".md", "text/markdown"},
-                                                                    {".pdf", "application/pdf"},
-                                                                    {".png", "image/png"},
-                                                                    {".svg", "image/svg+xml"},
-                                                                    {".tar", "application/x-tar"},
-                                                                    {".txt", "text/plain"},
-                                                                    {".xml", "application/xml"},
-                                                                    {".zip", "application/zip"}});
+  constexpr auto kTypes = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {".csv", "text/csv"},
+      {".gif", "image/gif"},
+      {".gz", "application/gzip"},
+      {".html", "text/html"},
+      {".jpeg", "image/jpeg"},
+      {".jpg", "image/jpeg"},
+      {".json", "application/json"},
+      {".log", "text/plain"},
+      {".md", "text/markdown"},
+      {".pdf", "application/pdf"},
+      {".png", "image/png"},
+      {".svg", "image/svg+xml"},
+      {".tar", "application/x-tar"},
+      {".txt", "text/plain"},
+      {".xml", "application/xml"},
+      {".zip", "application/zip"},
+  });
   for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   for (const auto& [ending, type] : kTypes) {
     if (name.ends_with(ending)) return std::string(type);
@@ -57,105 +62,213 @@ std::string checked_label(const std::string& key, std::string text) {
   return text;
 }
 
-loop::Task<Json> read_chunk(Transfer& transfer, init::ReadFile request) {
-  std::string bytes;
-  const init::Transferred done =
-      co_await transfer.read(request, [&bytes](std::string_view more) { bytes.append(more); });
-  Json record;
-  record["offset"] = request.offset;
-  record["bytes"] = bytes.size();
-  record["sha256"] = base::sha256_of(bytes);
-  transfer.conclude_reading("file.read", request.path, std::move(record));
-  Json result;
-  result["base64"] = base::to_base64(bytes);
-  result["eof"] = done.eof;
-  result["file_bytes"] = done.file_bytes;
-  co_return result;
-}
-
-loop::Task<Json> write_chunk(Transfer& transfer, init::WriteFile request, std::string bytes, Chunk chunk) {
-  const init::Transferred done =
-      co_await transfer.write(std::move(request), std::move(bytes), std::move(chunk));
-  Json result;
-  if (!transfer.notices().empty()) result["notices"] = transfer.notices();
-  result["file_bytes"] = done.file_bytes;
-  co_return result;
-}
-
-loop::Task<Json> publish(Transfer& transfer, init::ReadFile request,
-                         std::unique_ptr<ArtifactStore::Writer> writer) {
-  co_await transfer.read(request, [&writer](std::string_view more) { writer->append(more); });
-  Json record;
-  record["artifact"] = artifact_json(writer->commit());
-  transfer.conclude_reading("artifact.publish", request.path, record);
-  co_return record["artifact"];
+void check_write(const protocol::FileWriteParams& params) {
+  check_path(params.path);
+  if (params.append && params.offset) invalid("give only one of offset and append");
+  if (params.mode > kPermissionBits) invalid("mode must be permission bits, from 0 to 511: 0o755 is 493");
+  if (params.stream && (params.data || params.offset || params.more || params.upload))
+    invalid("stream goes with no text, base64, offset, more or upload");
+  if (!params.stream && !params.data)
+    invalid("give one of text and base64");  // A slip must not empty the file.
 }
 
 }  // namespace
 
-void file_read(Session& session, Call call) {
-  Params params(std::move(call.params), "sandbox path offset max_bytes");
-  const std::string sandbox = params.required_text("sandbox");
-  const init::ReadFile request{
-      .path = path_in(params),
-      .offset = params.count("offset").value_or(0),
-      .max_bytes = std::min(params.count("max_bytes").value_or(kChunkBytes), kChunkBytes)};
-  Pending::start<Transfer>(
-      session, call, Live::kNo, [&](Transfer& job) { return read_chunk(job, request); }, sandbox, false);
-}
-
-void file_write(Session& session, Call call) {
-  // Before anything is checked, so that the chunks after a refused one find it missing.
-  const auto given = [&call](const char* key) {
-    return call.params.is_object() ? call.params.value(key, Json()) : Json();
+FileWrite FileWrite::read(Json params) {
+  const auto given = [&params](const char* key) {
+    return params.is_object() ? params.value(key, Json()) : Json();
   };
   const auto name_in = [&given](const char* key) { return base::sha256_of(given(key).dump()); };
-  const bool named = !given("upload").is_null();
-  const Uploads::Key key{name_in("sandbox"), name_in("path"), named ? name_in("upload") : ""};
-  if (given("abort") == true) {
-    session.uploads().abandon(key);
-    return session.reply(call.id, {{"file_bytes", 0}});
+  FileWrite write{
+      .upload = {name_in("sandbox"), name_in("path"), given("upload").is_null() ? "" : name_in("upload")},
+      .more = !given("more").is_null() && given("more") != false,
+      .abort = given("abort") == true};
+  if (const Json offset = given("offset"); offset.is_number() && offset >= 0 && offset < 0x1p63)
+    write.offset = offset.get<std::uint64_t>();
+  try {
+    write.params = protocol::read_params<protocol::FileWriteParams>(std::move(params));
+    check_write(write.params);
+  } catch (const Error& error) {
+    write.error = error;
   }
-  const Json offset = given("offset");
-  const Chunk chunk = session.uploads().admit(key,
-                                              offset.is_number() && offset >= 0 && offset < 0x1p63
-                                                  ? std::optional(offset.get<std::uint64_t>())
-                                                  : std::nullopt,
-                                              !given("more").is_null() && given("more") != false);
-
-  Params params(std::move(call.params), "sandbox path base64 text offset append mode more upload abort");
-  const std::string sandbox = params.required_text("sandbox");
-  init::WriteFile request{
-      .path = path_in(params), .offset = params.count("offset"), .more = params.flag("more")};
-  // Only their types are left to check.
-  (void)params.text("upload");
-  (void)params.flag("abort");
-  const bool append = params.flag("append");
-  if (append && request.offset) invalid("give only one of offset and append");
-  if (!append && chunk.number == 0) request.offset = request.offset.value_or(0);
-  if (const auto mode = params.count("mode")) {
-    if (*mode > 0777) invalid("mode must be permission bits, from 0 to 511: 0o755 is 493");
-    request.mode = static_cast<std::uint32_t>(*mode);
-  }
-  auto bytes = params.bytes("text", "base64");
-  if (!bytes) invalid("give one of text and base64");  // A slip must not empty the file.
-  Pending::start<Transfer>(
-      session, call, Live::kNo,
-      [&](Transfer& job) { return write_chunk(job, request, std::move(*bytes), chunk); }, sandbox, true);
+  return write;
 }
 
-void artifact_publish(Session& session, Call call) {
-  Params params(std::move(call.params), "sandbox path name media_type");
-  const std::string sandbox = params.required_text("sandbox");
-  const init::ReadFile request{.path = path_in(params), .max_bytes = UINT64_MAX, .workspace_only = true};
+loop::Task<protocol::FileReadResult> FileMethods::deliver(Call& call, Job& job, PieceReader read_piece,
+                                                          std::uint64_t offset,
+                                                          std::optional<std::uint64_t> max_bytes,
+                                                          bool stream) {
+  if (!stream) {
+    Piece piece = co_await read_piece(offset, std::min(max_bytes.value_or(kChunkBytes), kChunkBytes));
+    co_await job.await_client(piece.bytes.size());
+    co_return protocol::FileReadResult{
+        .data = std::move(piece.bytes), .eof = piece.eof, .file_bytes = piece.file_bytes};
+  }
+  const std::uint64_t most = max_bytes.value_or(UINT64_MAX);
+  std::optional<Streams::Open> to_client;
+  for (std::uint64_t sent = 0;;) {
+    const Piece piece = co_await read_piece(offset + sent, std::min<std::uint64_t>(most - sent, kPieceBytes));
+    job.begin_next_piece();
+    if (!to_client) to_client.emplace(streams_, call, Streams::Direction::kToClient, job.cancel);
+    co_await to_client->send(piece.bytes);
+    sent += piece.bytes.size();
+    if (piece.eof || piece.bytes.empty() || sent == most)
+      co_return protocol::FileReadResult{.bytes = sent, .eof = piece.eof, .file_bytes = piece.file_bytes};
+  }
+}
+
+loop::Task<FileMethods::Piece> FileMethods::read_file_piece(Job& job, const protocol::FileReadParams& params,
+                                                            std::uint64_t offset, std::uint64_t size) {
+  const init::ReadFile request{.path = params.path, .offset = offset, .max_bytes = size};
+  Transfers::Read read = co_await transfers_.read(job, params.sandbox, request);
+  co_await transfers_.record_read(job, read, "file.read", params.sandbox, params.path, [&] {
+    return Json{{"offset", offset}, {"bytes", read.bytes.size()}, {"sha256", base::sha256_of(read.bytes)}};
+  });
+  co_return Piece{std::move(read.bytes), read.done.eof, read.done.file_bytes};
+}
+
+loop::Task<Json> FileMethods::read(Call& call, protocol::FileReadParams params) {
+  check_path(params.path);
+  Job& job = call.begin(queue_, true, params.stream ? kPieceBytes : 0);
+  const PieceReader read_piece = [&](std::uint64_t offset, std::uint64_t size) {
+    return read_file_piece(job, params, offset, size);
+  };
+  protocol::FileReadResult result =
+      co_await deliver(call, job, read_piece, params.offset.value_or(0), params.max_bytes, params.stream);
+  const loop::Effort effort{job.effort.owner, result.data ? result.data->size() : 0};
+  co_return co_await result_json(effort, std::move(result));
+}
+
+loop::Task<Json> FileMethods::write(Call& call, FileWrite write) {
+  Uploads& uploads = call.client.uploads;
+  if (write.abort) {
+    uploads.abandon(write.upload);
+    co_return protocol::to_json(protocol::FileWriteResult{});
+  }
+  protocol::FileWriteParams& params = write.params;
+  const Chunk chunk = params.stream ? Chunk{} : uploads.admit(write.upload, write.offset, write.more);
+  if (write.error) throw Error(*write.error);
+  if (call.id().is_null()) co_return Json();
+  init::WriteFile request{.path = params.path, .offset = params.offset, .more = params.more};
+  if (!params.append && chunk.number == 0) request.offset = params.offset.value_or(0);
+  if (params.mode) request.mode = static_cast<std::uint32_t>(*params.mode);
+  protocol::FileWriteResult result;
+  if (params.stream) {
+    result = co_await write_stream(call, params, request);
+  } else {
+    result = co_await transfers_.write(call.begin(queue_), params.sandbox, request, std::move(*params.data),
+                                       chunk, uploads.line_for(params.sandbox));
+  }
+  co_return protocol::to_json(std::move(result));
+}
+
+loop::Task<protocol::FileWriteResult> FileMethods::write_stream(Call& call,
+                                                                const protocol::FileWriteParams& params,
+                                                                init::WriteFile request) {
+  Job& job = call.begin(queue_, true, kPieceBytes);
+  const Decision decision = co_await admission_.decide_transfer(job, params.sandbox, true);
+  decision.handle.sandbox->check_usable();
+  // An approver is shown each piece.
+  const std::size_t piece_bytes = decision.plan->confirm ? kChunkBytes : kPieceBytes;
+  Streams::Open from_client(streams_, call, Streams::Direction::kFromClient, job.cancel);
+  const auto own_line = std::make_shared<loop::Turnstile>();
+  Chunk chunk{.upload = std::make_shared<Upload>()};
+  std::vector<std::string> notices;
+  for (;; ++chunk.number) {
+    std::string bytes = co_await from_client.receive(piece_bytes);
+    request.more = !from_client.ended();
+    if (!params.append) request.offset = chunk.upload->bytes;
+    protocol::FileWriteResult result =
+        co_await transfers_.write(job, params.sandbox, request, std::move(bytes), chunk, own_line);
+    notices.insert(notices.end(), result.notices.begin(), result.notices.end());
+    if (!request.more) co_return protocol::FileWriteResult{result.file_bytes, std::move(notices)};
+    job.begin_next_piece();
+  }
+}
+
+loop::Task<Json> FileMethods::publish(Call& call, protocol::ArtifactPublishParams params) {
+  check_path(params.path);
   const std::string name =
-      checked_label("name", params.text("name").value_or(request.path.substr(request.path.rfind('/') + 1)));
-  auto writer = std::make_unique<ArtifactStore::Writer>(
-      session.services().artifacts, session.caller().uid, name,
-      checked_label("media_type", params.text("media_type").value_or(media_type_of(name))));
-  Pending::start<Transfer>(
-      session, call, Live::kNo, [&](Transfer& job) { return publish(job, request, std::move(writer)); },
-      sandbox, false);
+      checked_label("name", params.name.value_or(params.path.substr(params.path.rfind('/') + 1)));
+  const std::string media_type = checked_label("media_type", params.media_type.value_or(media_type_of(name)));
+  Job& job = call.begin(queue_);
+  const loop::Effort on_disk = loop::Effort::blocking(job.effort.owner);
+  std::unique_ptr<ArtifactStore::Writer> writer;
+  const Transfers::Sink append = [&](const std::string& bytes) {
+    return loop::offload(on_disk, [&] {
+      if (!writer)
+        writer = std::make_unique<ArtifactStore::Writer>(artifacts_, on_disk.owner, name, media_type);
+      writer->append(bytes);
+    });
+  };
+  const init::ReadFile request{.path = params.path, .max_bytes = UINT64_MAX, .workspace_only = true};
+  Transfers::Read read;
+  Json artifact;
+  std::exception_ptr failure;
+  try {
+    read = co_await transfers_.read(job, params.sandbox, request, append);
+    co_await append(read.bytes);
+    co_await loop::offload(on_disk, [&] { artifact = protocol::to_json(writer->commit()); });
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  if (failure) {
+    co_await loop::offload(on_disk, [&writer] { writer.reset(); });
+    std::rethrow_exception(failure);
+  }
+  co_await transfers_.record_read(job, read, "artifact.publish", params.sandbox, params.path,
+                                  [&artifact] { return Json{{"artifact", artifact}}; });
+  co_return artifact;
+}
+
+loop::Task<FileMethods::Piece> FileMethods::read_artifact_piece(Job& job, const std::string& id,
+                                                                std::uint64_t offset, std::uint64_t size) {
+  co_await job.await_client(size);
+  job.cancel.throw_if_requested();
+  ArtifactStore::Chunk chunk;
+  co_await loop::offload(loop::Effort::blocking(job.effort.owner),
+                         [&] { chunk = artifacts_.read(job.effort.owner, id, offset, size); });
+  job.reply_room.reset();
+  co_await log_.require("artifact.read", job.id, [&] {
+    return call_record(job.caller(), *policy_,
+                       {{"artifact", {{"id", id}}}, {"offset", offset}, {"bytes", chunk.bytes.size()}});
+  });
+  co_return Piece{std::move(chunk.bytes), chunk.eof};
+}
+
+loop::Task<Json> FileMethods::read_artifact(Call& call, protocol::ArtifactReadParams params) {
+  Job& job = call.begin(queue_, params.stream, params.stream ? kPieceBytes : 0);
+  const PieceReader read_piece = [&](std::uint64_t offset, std::uint64_t size) {
+    return read_artifact_piece(job, params.artifact, offset, size);
+  };
+  protocol::FileReadResult read =
+      co_await deliver(call, job, read_piece, params.offset.value_or(0), params.max_bytes, params.stream);
+  const loop::Effort effort{job.effort.owner, read.data ? read.data->size() : 0};
+  protocol::ArtifactReadResult result{std::move(read.data), read.bytes, read.eof};
+  co_return co_await result_json(effort, std::move(result));
+}
+
+loop::Task<Json> FileMethods::list_artifacts(Call& call, protocol::Empty /*params*/) {
+  // The length of the list is not known yet, so one connection's lists are made one at a time.
+  constexpr std::size_t kLongestList = 8 << 20;
+  Job& job = call.begin(queue_, false);
+  co_await job.await_client(kLongestList);
+  Json json;
+  co_await loop::offload(loop::Effort::blocking(job.effort.owner), [&] {
+    json = protocol::to_json(protocol::ArtifactListResult{artifacts_.list(job.effort.owner)});
+  });
+  co_return json;
+}
+
+/// It goes ahead even if the log is full, as it may make room.
+loop::Task<Json> FileMethods::delete_artifact(Call& call, protocol::ArtifactDeleteParams params) {
+  const policy::Caller& caller = call.caller();
+  co_await loop::offload(loop::Effort::blocking(caller.uid),
+                         [&] { artifacts_.remove(caller.uid, params.artifact); });
+  co_await log_.record("artifact.delete", random_id(), [&] {
+    return call_record(caller, *policy_, {{"artifact", {{"id", params.artifact}}}});
+  });
+  co_return Json::object();
 }
 
 }  // namespace pinfold::supervisor

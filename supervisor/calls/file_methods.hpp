@@ -1,12 +1,77 @@
-// The methods that move files into and out of a lasting sandbox.
+// The methods that move files into and out of a lasting sandbox, and those on artifacts.
 #pragma once
 
-#include "supervisor/rpc/methods.hpp"
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "supervisor/calls/streams.hpp"
+#include "supervisor/calls/transfer.hpp"
 
 namespace pinfold::supervisor {
 
-void file_read(Session& session, Call call);
-void file_write(Session& session, Call call);
-void artifact_publish(Session& session, Call call);
+/// `file.write`'s parameters. A chunk is counted even if they are wrong, so that the chunks after it find it
+/// missing.
+struct FileWrite {
+  static FileWrite read(Json params);
+
+  // These four are taken from the parameters before any is checked.
+  Uploads::Key upload;
+  std::optional<std::uint64_t> offset;
+  bool more = false;
+  bool abort = false;
+
+  protocol::FileWriteParams params{};
+  std::optional<Error> error{};
+};
+
+class FileMethods {
+ public:
+  FileMethods(Admission& admission, ArtifactStore& artifacts, Queue& queue, Log& log,
+              const policy::Shared& policy)
+      : transfers_(admission, log),
+        admission_(admission),
+        artifacts_(artifacts),
+        queue_(queue),
+        log_(log),
+        policy_(policy) {}
+
+  loop::Task<Json> read(Call& call, protocol::FileReadParams params);
+  loop::Task<Json> write(Call& call, FileWrite write);
+
+  loop::Task<Json> publish(Call& call, protocol::ArtifactPublishParams params);
+  loop::Task<Json> read_artifact(Call& call, protocol::ArtifactReadParams params);
+  loop::Task<Json> list_artifacts(Call& call, protocol::Empty params);
+  loop::Task<Json> delete_artifact(Call& call, protocol::ArtifactDeleteParams params);
+
+ private:
+  struct Piece {
+    std::string bytes;
+    bool eof = false;
+    std::uint64_t file_bytes = 0;
+  };
+  /// Reads and records one piece, from an offset and of at most a size.
+  using PieceReader = std::function<loop::Task<Piece>(std::uint64_t, std::uint64_t)>;
+
+  loop::Task<Piece> read_file_piece(Job& job, const protocol::FileReadParams& params, std::uint64_t offset,
+                                    std::uint64_t size);
+  loop::Task<Piece> read_artifact_piece(Job& job, const std::string& id, std::uint64_t offset,
+                                        std::uint64_t size);
+  /// Gives the client one piece in the result, or if it wants a `stream` every piece through that.
+  loop::Task<protocol::FileReadResult> deliver(Call& call, Job& job, PieceReader read_piece,
+                                               std::uint64_t offset, std::optional<std::uint64_t> max_bytes,
+                                               bool stream);
+  loop::Task<protocol::FileWriteResult> write_stream(Call& call, const protocol::FileWriteParams& params,
+                                                     init::WriteFile request);
+
+  Transfers transfers_;
+  Streams streams_;
+  Admission& admission_;
+  ArtifactStore& artifacts_;
+  Queue& queue_;
+  Log& log_;
+  const policy::Shared& policy_;
+};
 
 }  // namespace pinfold::supervisor

@@ -4,9 +4,9 @@
 
 #include <fmt/format.h>
 
-#include "supervisor/store/records.hpp"
 #include "supervisor/calls/confirmation.hpp"
 #include "supervisor/rpc/exec_json.hpp"
+#include "supervisor/store/records.hpp"
 
 namespace pinfold::supervisor {
 namespace {

@@ -50,23 +50,35 @@ void add_commands(Exposition& page, const Tally& tally) {
 
 }  // namespace
 
-std::string metrics_text(const Services& services) {
+void Tally::add(const ExecResult& result) {
+  ++commands[{result.backend, result.status}];
+  for (const std::string& limit : result.limits_hit) ++limits_hit[limit];
+  for (std::size_t index = 0; index < within.size(); ++index)
+    within[index] += result.duration_seconds <= kBucketSeconds[index] ? 1U : 0U;
+  seconds += result.duration_seconds;
+  cpu_seconds += result.usage.cpu_seconds.value_or(0);
+  output_bytes += result.stdout_stream.bytes + result.stderr_stream.bytes;
+  from_stock += result.stock ? 1U : 0U;
+}
+
+std::string metrics_text(const ServerInfo& info, const Tally& tally,
+                         const std::map<ErrorCode, std::uint64_t>& refusals, const Gauges& gauges) {
   Exposition page;
   page.family("info", "gauge", "The release, and the SHA-256 of the policy in force.");
-  page.sample(fmt::format(R"({{version="{}",policy="{}"}})", services.info.version, services.info.policy), 1);
-  page.single("start_time_seconds", "When the daemon started.", services.tally.start_unix);
-  add_commands(page, services.tally);
+  page.sample(fmt::format(R"({{version="{}",policy="{}"}})", info.version, info.policy), 1);
+  page.single("start_time_seconds", "When the daemon started.", tally.start_unix);
+  add_commands(page, tally);
   page.family("refusals_total", "counter", "Calls and connections that were refused.");
-  for (const auto& [code, count] : services.tally.refusals)
+  for (const auto& [code, count] : refusals)
     page.sample(fmt::format(R"({{error_code="{}"}})", name_of(code)), count);
-  page.single("calls_running", "Commands and transfers that have a turn.", services.queue.running());
-  page.single("calls_running_max", "As --max-running.", services.bounds.max_running);
-  page.single("calls_queued", "Calls that wait for a turn.", services.queue.waiting());
-  page.single("calls_queued_max", "As --max-queued.", services.bounds.max_queued);
-  page.single("sandboxes", "Lasting sandboxes.", services.sandboxes.count());
-  page.single("stock_sandboxes", "Sandboxes that are built ahead.", services.stock.count());
-  page.single("artifact_bytes", "In the artifact store.", services.artifacts.used_bytes());
-  page.single("artifact_bytes_max", "As --artifact-quota.", services.bounds.artifact_quota_bytes);
+  page.single("calls_running", "Commands and transfers that have a turn.", gauges.running);
+  page.single("calls_running_max", "As --max-running.", gauges.bounds.max_running);
+  page.single("calls_queued", "Calls that wait for a turn.", gauges.queued);
+  page.single("calls_queued_max", "As --max-queued.", gauges.bounds.max_queued);
+  page.single("sandboxes", "Lasting sandboxes.", gauges.sandboxes);
+  page.single("stock_sandboxes", "Sandboxes that are built ahead.", gauges.stock);
+  page.single("artifact_bytes", "In the artifact store.", gauges.artifact_bytes);
+  page.single("artifact_bytes_max", "As --artifact-quota.", gauges.bounds.artifact_quota_bytes);
   return std::move(page.text);
 }
 

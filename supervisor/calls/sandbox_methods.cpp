@@ -1,126 +1,131 @@
-#include "supervisor/rpc/sandbox_methods.hpp"
+#include "supervisor/calls/sandbox_methods.hpp"
 
-#include "supervisor/store/records.hpp"
-#include "supervisor/calls/creation.hpp"
-#include "supervisor/store/ids.hpp"
-#include "supervisor/rpc/exec_json.hpp"
-#include "supervisor/rpc/params.hpp"
-#include "supervisor/rpc/pending.hpp"
+#include <cstdint>
+#include <memory>
+
+#include "supervisor/loop/errors.hpp"
 
 namespace pinfold::supervisor {
-namespace {
 
-loop::Task<Json> create_and_describe(Creation& creation, Session* tied_to) {
-  const SandboxInfo info = co_await creation.run();
-  if (tied_to != nullptr) tied_to->tie(info.id);
-  co_return sandbox_json(info);
+loop::Task<Json> SandboxMethods::create(Call& call, SandboxRequest request) {
+  SandboxInfo info = co_await make(call.begin(queue_), request);
+  if (request.close_on_disconnect) tie_to(call.client, info.id);
+  co_return protocol::to_json(std::move(info));
 }
 
-/// Waits for a stop or a close, which goes on whether or not anybody does.
-class Ending final : public Job {
- public:
-  using Begin = std::function<std::shared_ptr<Lasting>()>;
+loop::Task<SandboxInfo> SandboxMethods::make(Job& job, const SandboxRequest& request) {
+  const std::uint32_t owner = job.caller().uid;
+  const Admission::Decide decide = [&] { return admission_.decide_sandbox(job, request); };
+  Decision decision = co_await decide();
+  Json details;
+  details["method"] = "sandbox.create";
+  co_await admission_.get_approval(job, decision, decide, std::move(details));
+  const policy::Plan& plan = *decision.plan;
+  co_await Admission::get_turn(job, *plan.profile);
+  job.cancel.throw_if_requested();
+  registry_.check_room(owner, false);
 
-  Ending(Services& services, Requester& requester, const Begin& begin)
-      : Job(services, requester, false), sandbox_(begin()) {}
+  // With make_shared, its bytes would be kept for as long as the registry remembers that it was closed.
+  const std::shared_ptr<Sandbox> sandbox =
+      std::make_unique<Sandbox>(helpers_, log_, job.id, decision.plan, job.requester.connection());
+  job.lease = std::make_unique<Lease>(sandbox, job.cancel);
+  co_await sandbox->await_built(job.cancel);
+  job.cancel.throw_if_requested();
+  Json origin;
+  origin["caller"] = caller_json(job.caller());
+  origin["sandbox"] = job.id;
+  co_await sandbox->open(plan, std::move(origin), job.requester.connection());
+  co_await job.lease->secure(true);
+  co_await job.lease->check_workspace();
+  job.cancel.throw_if_requested();
 
-  static loop::Task<Json> stop_and_describe(Ending& self) {
-    co_await self.sandbox_->await_stop(true);
-    co_return sandbox_json(self.sandbox_->info());
+  // Others may be made during any wait, so the share is checked before the record and again after it.
+  registry_.check_share(owner, *plan.profile);
+  co_await job.require(log_, "sandbox.create", [&] {
+    Json record = plan_record(job.caller(), plan);
+    record["sandbox"] = job.id;
+    return record;
+  });
+  registry_.check_share(owner, *plan.profile);
+  registry_.add(job.id, {owner, sandbox, {.command_timeout_seconds = request.command_timeout_seconds}});
+  if (request.idle_timeout_seconds)
+    sandbox->expire_after(*request.idle_timeout_seconds,
+                          [&registry = registry_, owner, id = job.id] { registry.close(owner, id); });
+  co_return sandbox->info();
+}
+
+loop::Task<Json> SandboxMethods::list(Call& call, protocol::Empty /*params*/) {
+  co_await loop::until(call.caught_up(), [&call] { return !call.behind(); });
+  protocol::SandboxListResult result;
+  for (const Handle* handle : registry_.all()) {
+    if (handle->owner == call.caller().uid) result.sandboxes.push_back(handle->sandbox->info());
   }
-
-  static loop::Task<Json> close(Ending& self) {
-    if (self.sandbox_) co_await self.sandbox_->await_stop(true);
-    co_return Json::object();
-  }
-
- private:
-  std::shared_ptr<Lasting> sandbox_;
-};
-
-}  // namespace
-
-void sandbox_create(Session& session, Call call) {
-  const SandboxRequest request = read_sandbox_params(std::move(call.params));
-  Pending::start<Creation>(
-      session, call, Live::kNo,
-      [&](Creation& job) {
-        return create_and_describe(job, request.close_on_disconnect ? &session : nullptr);
-      },
-      request);
+  const loop::Effort effort{call.caller().uid, result.sandboxes.size() * kBytesForAListing};
+  const auto room = call.expect_reply(effort.bytes);
+  co_return co_await result_json(effort, std::move(result));
 }
 
-void sandbox_list(Session& session, Call call) {
-  const Params none(std::move(call.params), "");
-  Json sandboxes = Json::array();
-  for (const SandboxInfo& info : session.services().sandboxes.list(session.caller().uid))
-    sandboxes.push_back(sandbox_json(info));
-  session.reply(call.id, {{"sandboxes", sandboxes}});
-}
-
-void sandbox_borrow(Session& session, Call call) {
-  Params params(std::move(call.params), "sandbox cwd writes command_timeout_seconds");
-  Registry& registry = session.services().sandboxes;
-  const std::string lender = params.required_text("sandbox");
-  Handle handle = registry.find(session.caller().uid, lender);
-  handle.lender = lender;
-  handle.rights = policy::narrow(handle.rights, {params.text("cwd"), params.choice<Writes>("writes"),
-                                                 params.number("command_timeout_seconds")});
+loop::Task<Json> SandboxMethods::borrow(Call& call, protocol::SandboxBorrowParams params) {
+  const policy::Caller& caller = call.caller();
+  Handle handle = registry_.find(caller.uid, params.sandbox);
+  handle.lender = params.sandbox;
+  handle.rights = policy::narrow(handle.rights, {params.cwd, params.writes, params.command_timeout_seconds});
   handle.sandbox->check_usable();
-  policy::decide_use(session.services().policy, session.caller(), handle.sandbox->plan());
+  policy::decide_use(policy_, caller, *handle.sandbox->plan());
   if (handle.rights.writes == Writes::kDeny && !handle.sandbox->has_landlock()) {
     throw Error(ErrorCode::kCommandUnavailable,
                 "writes 'deny' needs Landlock, which this sandbox does not have: add landlock to the "
                 "kernel's lsm= list");
   }
-  registry.check_room(session.caller().uid, true);
+  registry_.check_room(caller.uid, true);
   const std::string id = random_id();
-  session.services().log.require("sandbox.borrow", id, [&] {
-    Json record = session.record({{"sandbox", handle.sandbox->id()},
-                                  {"handle", id},
-                                  {"lender", lender},
-                                  {"writes", name_of(handle.rights.writes)}});
+  co_await log_.require("sandbox.borrow", id, [&] {
+    Json record = call_record(caller, *policy_,
+                              {{"sandbox", handle.sandbox->id()},
+                               {"handle", id},
+                               {"lender", handle.lender},
+                               {"writes", name_of(handle.rights.writes)}});
     if (handle.rights.cwd) record["cwd"] = *handle.rights.cwd;
     return record;
   });
-  registry.add(id, std::move(handle));
-  session.reply(call.id, {{"sandbox", id}});
+  // While the record was written, the lender may have been closed or the room taken.
+  (void)registry_.find(caller.uid, handle.lender);
+  registry_.check_room(caller.uid, true);
+  registry_.add(id, std::move(handle));
+  co_return protocol::to_json(protocol::SandboxBorrowResult{id});
 }
 
-void sandbox_tie(Session& session, Call call) {
-  Params params(std::move(call.params), "sandbox");
-  const std::string id = params.required_text("sandbox");
-  if (session.services().sandboxes.find(session.caller().uid, id).rights.borrowed)
+void SandboxMethods::tie_to(Client& client, const std::string& sandbox) const {
+  std::erase_if(client.tied, [&](const std::string& id) { return id == sandbox || !registry_.holds(id); });
+  client.tied.push_back(sandbox);
+}
+
+Json SandboxMethods::tie(Call& call, const protocol::SandboxTieParams& params) {
+  if (registry_.find(call.caller().uid, params.sandbox).rights.borrowed)
     invalid("a borrowed handle cannot be tied to a connection");
-  session.tie(id);
-  session.reply(call.id, Json::object());
+  tie_to(call.client, params.sandbox);
+  return Json::object();
 }
 
-void sandbox_stop(Session& session, Call call) {
-  Params params(std::move(call.params), "sandbox generation");
-  const Handle handle =
-      session.services().sandboxes.find(session.caller().uid, params.required_text("sandbox"));
-  const auto generation = params.count("generation");
+/// A stop or a close goes ahead even if the log is full, and goes on whether or not anybody waits for it.
+loop::Task<Json> SandboxMethods::stop(Call& call, protocol::SandboxStopParams params) {
+  const Handle handle = registry_.find(call.caller().uid, params.sandbox);
   if (handle.rights.borrowed)
     throw Error(ErrorCode::kPolicyDenied, "a borrowed handle cannot stop the sandbox");
-  Pending::start<Ending>(session, call, Live::kNo, Ending::stop_and_describe, [&] {
-    // Ending things goes ahead even if the log is full.
-    session.services().log.note("sandbox.stop", random_id(),
-                                [&] { return session.record({{"sandbox", handle.sandbox->id()}}); });
-    handle.sandbox->begin_stop(generation);
-    return handle.sandbox;
-  });
+  const Job& job = call.begin(queue_, false);
+  log_.note("sandbox.stop", job.id,
+            call_record(call.caller(), *policy_, {{"sandbox", handle.sandbox->id()}}));
+  handle.sandbox->begin_stop(params.generation);
+  co_await handle.sandbox->await_stop(true);
+  co_return protocol::to_json(handle.sandbox->info());
 }
 
-void sandbox_close(Session& session, Call call) {
-  Params params(std::move(call.params), "sandbox");
-  const std::string id = params.required_text("sandbox");
-  Pending::start<Ending>(session, call, Live::kNo, Ending::close, [&] {
-    std::shared_ptr<Lasting> closing = session.services().sandboxes.close(session.caller().uid, id);
-    session.services().log.note("sandbox.close", random_id(),
-                                [&] { return session.record({{"sandbox", id}}); });
-    return closing;
-  });
+loop::Task<Json> SandboxMethods::close(Call& call, protocol::SandboxCloseParams params) {
+  const Job& job = call.begin(queue_, false);
+  const std::shared_ptr<Sandbox> closing = registry_.close(call.caller().uid, params.sandbox);
+  log_.note("sandbox.close", job.id, call_record(call.caller(), *policy_, {{"sandbox", params.sandbox}}));
+  if (closing) co_await closing->await_stop(true);
+  co_return Json::object();
 }
 
 }  // namespace pinfold::supervisor

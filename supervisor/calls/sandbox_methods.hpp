@@ -1,15 +1,42 @@
 // The methods on lasting sandboxes.
 #pragma once
 
-#include "supervisor/rpc/methods.hpp"
+#include <string>
+
+#include "supervisor/calls/admission.hpp"
 
 namespace pinfold::supervisor {
 
-void sandbox_create(Session& session, Call call);
-void sandbox_list(Session& session, Call call);
-void sandbox_borrow(Session& session, Call call);
-void sandbox_tie(Session& session, Call call);
-void sandbox_stop(Session& session, Call call);
-void sandbox_close(Session& session, Call call);
+class SandboxMethods {
+ public:
+  SandboxMethods(Admission& admission, Registry& registry, Helpers& helpers, Queue& queue, Log& log,
+                 const policy::Shared& policy)
+      : admission_(admission),
+        registry_(registry),
+        helpers_(helpers),
+        queue_(queue),
+        log_(log),
+        policy_(policy) {}
+
+  loop::Task<Json> create(Call& call, SandboxRequest request);
+  loop::Task<Json> list(Call& call, protocol::Empty params);
+  loop::Task<Json> borrow(Call& call, protocol::SandboxBorrowParams params);
+  Json tie(Call& call, const protocol::SandboxTieParams& params);
+  loop::Task<Json> stop(Call& call, protocol::SandboxStopParams params);
+  loop::Task<Json> close(Call& call, protocol::SandboxCloseParams params);
+
+  /// Makes a lasting sandbox, whose id is the job's.
+  loop::Task<SandboxInfo> make(Job& job, const SandboxRequest& request);
+
+ private:
+  void tie_to(Client& client, const std::string& sandbox) const;
+
+  Admission& admission_;
+  Registry& registry_;
+  Helpers& helpers_;
+  Queue& queue_;
+  Log& log_;
+  const policy::Shared& policy_;
+};
 
 }  // namespace pinfold::supervisor

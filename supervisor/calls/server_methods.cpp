@@ -1,88 +1,128 @@
-#include "supervisor/rpc/server_methods.hpp"
+#include "supervisor/calls/server_methods.hpp"
 
-#include "supervisor/calls/execution.hpp"
-#include "supervisor/rpc/exec_json.hpp"
-#include "supervisor/rpc/params.hpp"
-#include "supervisor/rpc/session.hpp"
-#include "supervisor/calls/metrics.hpp"
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "base/utf8.hpp"
 
 namespace pinfold::supervisor {
 namespace {
 
-bool may_oversee(Session& session, std::uint32_t owner) {
-  return owner == session.caller().uid || session.services().policy->operators.includes(session.caller());
+constexpr std::size_t kSummaryChars = 200;
+/// The reply must fit a line.
+constexpr std::size_t kMaxListedBytes = 8 << 20;
+
+/// The whole is redacted first, as a cut could leave half a secret that no pattern matches.
+std::string summary_of(const ExecRequest& request, const policy::Redactor& redactor) {
+  const std::string whole = request.argv.empty()
+                                ? redactor.redact(request.command ? *request.command : *request.code)
+                                : base::shell_words(redactor.redact(request.argv));
+  return std::string(base::first_chars(whole, kSummaryChars));
+}
+
+CommandStatus status_of(const CommandEntry& entry) {
+  const policy::Plan& plan = *entry.decision.plan;
+  CommandStatus status{.id = entry.job.id,
+                       .caller_uid = entry.job.caller().uid,
+                       .state = entry.job.slot.running() || entry.has_run ? "running" : "queued",
+                       .backend = plan.backend,
+                       .profile = plan.profile->name,
+                       .age_seconds = loop::seconds_of(loop::Clock::now() - entry.arrival)};
+  if (entry.awaiting_approval) status.state = "awaiting_approval";
+  if (entry.decision.handle.sandbox) status.sandbox = entry.decision.handle.sandbox->id();
+  return status;
+}
+
+Json status_json(ServerStatus status, const policy::Redactor& redactor) {
+  for (SandboxStatus& sandbox : status.sandboxes) {
+    for (auto& [name, value] : sandbox.info.labels) value = redactor.redact(name, value);
+  }
+  Json json = protocol::to_json(std::move(status));
+  std::size_t listed_bytes = 0;
+  for (Json& entry : json["sandboxes"]) {
+    listed_bytes += json_text(entry).size();
+    if (listed_bytes <= kMaxListedBytes) continue;
+    // Null, unlike an empty list, says that they were left out.
+    entry["labels"] = nullptr;
+    if (entry["enforced"].contains("allow")) entry["enforced"]["allow"] = nullptr;
+  }
+  return json;
 }
 
 }  // namespace
 
-void server_info(Session& session, Call call) {
-  const Params none(std::move(call.params), "");
-  const ServerInfo& info = session.services().info;
-  session.reply(call.id, {{"version", info.version},
-                          {"protocol", info.protocol},
-                          {"features", info.features},
-                          {"cgroup", info.cgroup},
-                          {"warnings", info.warnings},
-                          {"policy", info.policy}});
+Json ServerMethods::info(Call& /*call*/, const protocol::Empty& /*params*/) {
+  info_.policy = policy_->hash;
+  return protocol::to_json(info_);
 }
 
-void server_status(Session& session, Call call) {
-  const Params none(std::move(call.params), "");
-  const Services& services = session.services();
-  Json commands = Json::array();
-  for (Execution* command : services.commands) {
-    if (may_oversee(session, command->owner())) commands.push_back(command->status());
+loop::Task<Json> ServerMethods::status(Call& call, protocol::Empty /*params*/) {
+  co_await loop::until(call.caught_up(), [&call] { return !call.behind(); });
+  const Gauges gauges = read_gauges_();
+  ServerStatus status{.running = gauges.running,
+                      .max_running = gauges.bounds.max_running,
+                      .queued = gauges.queued,
+                      .max_queued = gauges.bounds.max_queued,
+                      .stock = gauges.stock,
+                      .max_stock = gauges.bounds.stock};
+  loop::Effort effort{call.caller().uid};
+  std::vector<std::pair<std::shared_ptr<const policy::Plan>, std::shared_ptr<CommandEntry::Summary>>>
+      to_summarise;
+  for (const CommandEntry* entry : commands_.in_hand()) {
+    if (!may_oversee(call.caller(), entry->job.caller().uid)) continue;
+    status.commands.push_back(status_of(*entry));
+    to_summarise.emplace_back(entry->decision.plan, entry->summary);
+    effort.bytes += entry->job.effort.bytes + kBytesForAListing;
   }
-  constexpr std::size_t kMaxListedBytes = 8 << 20;  // The reply must fit a line.
-  std::size_t listed_bytes = 0;
-  Json sandboxes = Json::array();
-  for (const Handle* handle : services.sandboxes.all()) {
-    if (!may_oversee(session, handle->owner)) continue;
-    SandboxInfo info = handle->sandbox->info();
-    for (auto& [name, value] : info.labels) value = services.log.redactor().redact(name, value);
-    Json& entry = sandboxes.emplace_back(sandbox_json(info));
-    entry["caller_uid"] = handle->owner;
-    listed_bytes += json_bytes(entry);
-    if (listed_bytes <= kMaxListedBytes) continue;
-    // Null, unlike an empty list, says that they were left out.
-    entry["labels"] = nullptr;
-    if (info.enforced.network == Network::kAllow) entry["enforced"]["allow"] = nullptr;
+  for (const Handle* handle : registry_.all()) {
+    if (!may_oversee(call.caller(), handle->owner)) continue;
+    status.sandboxes.push_back({handle->sandbox->info(), handle->owner});
+    effort.bytes += kBytesForAListing;
   }
-  session.reply(call.id, {{"commands", std::move(commands)},
-                          {"sandboxes", std::move(sandboxes)},
-                          {"running", services.queue.running()},
-                          {"max_running", services.bounds.max_running},
-                          {"queued", services.queue.waiting()},
-                          {"max_queued", services.bounds.max_queued},
-                          {"stock", services.stock.count()},
-                          {"max_stock", services.bounds.stock}});
+  const auto room = call.expect_reply((status.commands.size() + status.sandboxes.size()) * kBytesForAListing);
+  const auto redactor = log_.redactor();
+  Json json;
+  co_await loop::offload(effort, [&] {
+    for (std::size_t index = 0; index < to_summarise.size(); ++index) {
+      CommandEntry::Summary& summary = *to_summarise[index].second;
+      std::call_once(summary.made,
+                     [&] { summary.text = summary_of(to_summarise[index].first->request, *redactor); });
+      status.commands[index].summary = summary.text;
+    }
+    json = status_json(std::move(status), *redactor);
+  });
+  co_return json;
 }
 
-void server_kill(Session& session, Call call) {
-  Params params(std::move(call.params), "id");
-  const std::string id = params.required_text("id");
-  Services& services = session.services();
-  const auto record = [&](const char* kind) {
-    services.log.note("server.kill", random_id(), [&] { return session.record({{kind, id}}); });
-    session.reply(call.id, Json::object());
-  };
-  for (Execution* command : services.commands) {
-    if (command->id() != id || !may_oversee(session, command->owner())) continue;
-    command->stop(Status::kCancelled);
-    return record("exec");
+const char* ServerMethods::begin_kill(const policy::Caller& caller, const std::string& id) {
+  for (const CommandEntry* entry : commands_.in_hand()) {
+    if (entry->job.id != id || !may_oversee(caller, entry->job.caller().uid)) continue;
+    entry->job.cancel.request(Status::kCancelled);
+    return "exec";
   }
-  for (const Handle* handle : services.sandboxes.all()) {
-    if (handle->sandbox->id() != id || !may_oversee(session, handle->owner)) continue;
-    services.sandboxes.close(handle->owner, id);
-    return record("sandbox");
+  for (const Handle* handle : registry_.all()) {
+    if (handle->sandbox->id() != id || !may_oversee(caller, handle->owner)) continue;
+    registry_.close(handle->owner, id);
+    return "sandbox";
   }
   throw Error(ErrorCode::kNotFound,
               fmt::format("there is no command or sandbox '{:.64}' that you may end", id));
 }
 
-void server_metrics(Session& session, Call call) {
-  const Params none(std::move(call.params), "");
-  session.reply(call.id, {{"text", metrics_text(session.services())}});
+loop::Task<Json> ServerMethods::kill(Call& call, protocol::ServerKillParams params) {
+  const char* const kind = begin_kill(call.caller(), params.id);
+  co_await log_.record("server.kill", random_id(),
+                       [&] { return call_record(call.caller(), *policy_, {{kind, params.id}}); });
+  co_return Json::object();
+}
+
+Json ServerMethods::metrics(Call& /*call*/, const protocol::Empty& /*params*/) {
+  info_.policy = policy_->hash;
+  return protocol::to_json(
+      protocol::ServerMetricsResult{metrics_text(info_, tally_, refusals_.counts(), read_gauges_())});
 }
 
 }  // namespace pinfold::supervisor

@@ -1,13 +1,50 @@
 // The methods about the daemon itself.
 #pragma once
 
-#include "supervisor/rpc/methods.hpp"
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "supervisor/calls/commands.hpp"
 
 namespace pinfold::supervisor {
 
-void server_info(Session& session, Call call);
-void server_status(Session& session, Call call);
-void server_kill(Session& session, Call call);
-void server_metrics(Session& session, Call call);
+class ServerMethods {
+ public:
+  /// Reads the gauges of the metrics, which the status shows too.
+  using ReadGauges = std::function<Gauges()>;
+
+  ServerMethods(ServerInfo info, Commands& commands, Registry& registry, Log& log, const Refusals& refusals,
+                const Tally& tally, const policy::Shared& policy, ReadGauges read_gauges)
+      : info_(std::move(info)),
+        commands_(commands),
+        registry_(registry),
+        log_(log),
+        refusals_(refusals),
+        tally_(tally),
+        policy_(policy),
+        read_gauges_(std::move(read_gauges)) {}
+
+  Json info(Call& call, const protocol::Empty& params);
+  loop::Task<Json> status(Call& call, protocol::Empty params);
+  loop::Task<Json> kill(Call& call, protocol::ServerKillParams params);
+  Json metrics(Call& call, const protocol::Empty& params);
+
+ private:
+  [[nodiscard]] bool may_oversee(const policy::Caller& caller, std::uint32_t owner) const {
+    return owner == caller.uid || policy_->operators.includes(caller);
+  }
+  /// Returns "exec" or "sandbox", for what it has begun to end.
+  const char* begin_kill(const policy::Caller& caller, const std::string& id);
+
+  ServerInfo info_;
+  Commands& commands_;
+  Registry& registry_;
+  Log& log_;
+  const Refusals& refusals_;
+  const Tally& tally_;
+  const policy::Shared& policy_;
+  ReadGauges read_gauges_;
+};
 
 }  // namespace pinfold::supervisor

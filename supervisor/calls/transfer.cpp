@@ -1,126 +1,162 @@
 #include "supervisor/calls/transfer.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
 #include "base/base64.hpp"
 #include "base/files.hpp"
 #include "base/sha256.hpp"
-#include "supervisor/store/records.hpp"
 #include "supervisor/loop/errors.hpp"
-#include "supervisor/run/spawn.hpp"
 
 namespace pinfold::supervisor {
 namespace {
 
-/// Without progress.
-constexpr double kPatienceSeconds = 60;
+/// A transfer fails if the sandbox makes no progress for this long.
+constexpr double kProgressSeconds = 60;
+constexpr std::size_t kSinkBytes = 1 << 20;
+constexpr int kWidePipeBytes = 256 << 10;
 
-}  // namespace
-
-Transfer::Transfer(Services& services, Requester& requester, std::string sandbox, bool writes)
-    : Job(services, requester), sandbox_(std::move(sandbox)), writes_(writes), plan_(decide()) {}
-
-policy::Plan Transfer::decide() {
-  const policy::Caller& caller = requester_.caller();
-  handle_ = services_.sandboxes.find(caller.uid, sandbox_);
-  return writes_ ? policy::decide_write(services_.policy, caller, handle_.sandbox->plan(), handle_.rights)
-                 : policy::decide_use(services_.policy, caller, handle_.sandbox->plan());
+Json transfer_record(const Job& job, const Decision& decision, const std::string& handle,
+                     const std::string& path, Json members) {
+  const policy::Plan& plan = *decision.plan;
+  members.update(sandbox_record(decision.handle.sandbox->id(), handle));
+  members.update({{"path", path}, {"profile", plan.profile->name}, {"backend", name_of(plan.backend)}});
+  if (decision.handle.rights.cwd) members["cwd"] = *decision.handle.rights.cwd;
+  if (!plan.request.labels.empty()) members["labels"] = plan.request.labels;
+  return call_record(job.caller(), *plan.policy, std::move(members));
 }
 
-Json Transfer::record(const std::string& path, Json members) const {
-  members.update(sandbox_record(handle_.sandbox->id(), sandbox_));
-  members.update({{"path", path},
-                  {"caller", caller_json(requester_.caller())},
-                  {"policy", plan_.policy->hash},
-                  {"profile", plan_.profile->name},
-                  {"backend", name_of(plan_.backend)}});
-  if (handle_.rights.cwd) members["cwd"] = *handle_.rights.cwd;
-  if (!plan_.request.labels.empty()) members["labels"] = plan_.request.labels;
-  return members;
+init::Place place_for(const Decision& decision) {
+  return {.cwd = decision.handle.rights.cwd.value_or(""), .native = !decision.plan->traits().isolates};
 }
 
-void Transfer::conclude_reading(std::string_view type, const std::string& path, Json members) {
-  conclude(type, [&] { return record(path, members); }, ErrorCode::kCommandUnavailable, "the file was read");
-}
-
-init::Place Transfer::place() const {
-  return {.cwd = handle_.rights.cwd.value_or(""),
-          .native = handle_.sandbox->plan().backend == Backend::kNative};
-}
-
-init::Transferred Transfer::outcome(const InitState& state, bool in_time) const {
+init::Transferred transferred_in(const InitState& said, bool in_time) {
   if (!in_time) throw Error(ErrorCode::kCommandTimeout, "the file made no progress for a minute");
-  if (state.transferred) return *state.transferred;
-  if (state.failed) throw refusal(state.failed->cause, state.failed->message, state.failed->os_error);
-  if (state.start_failed)
+  if (said.transferred) return *said.transferred;
+  if (said.failed) throw Error(refusal(*said.failed).code(), said.failed->message, said.failed->os_error);
+  if (said.start_failed)
     throw Error(ErrorCode::kBusy, "the sandbox has no room for one more process",
-                state.start_failed->os_error);
+                said.start_failed->os_error);
   throw Error(ErrorCode::kCommandEnvironmentInterrupted,
               "the sandbox was stopped or lost during the transfer");
 }
 
-loop::Task<init::Transferred> Transfer::read(init::ReadFile request, Sink sink) {
-  InitLink* const reaper = co_await get_reaper(handle_.sandbox, *plan_.profile, Access::kReadsFile, nullptr);
-  throw_if_stopped();
-  request.place = place();
+/// Reads `pipe` to its end, or for `most` bytes. Returns false if nothing came for too long.
+loop::Task<bool> read_pipe(loop::Watch& pipe, std::uint64_t most, std::string& bytes,
+                           const Transfers::Sink& sink, loop::Cancellation& cancel) {
+  static std::array<char, kWidePipeBytes> buffer;
+  for (std::uint64_t total = 0; total < most && !cancel.requested();) {
+    const bool in_time = co_await cancel.wait_for(pipe, loop::Event::kReadable, kProgressSeconds);
+    if (!in_time) co_return false;
+    const ssize_t count =
+        ::read(pipe.fd(), buffer.data(), std::min<std::uint64_t>(buffer.size(), most - total));
+    if (count == 0) break;
+    if (count < 0) continue;
+    if (total == 0 && count >= kWidePipeBytes / 4) ::fcntl(pipe.fd(), F_SETPIPE_SZ, kWidePipeBytes);
+    total += static_cast<std::uint64_t>(count);
+    bytes.append(buffer.data(), static_cast<std::size_t>(count));
+    if (!sink || bytes.size() < kSinkBytes) continue;
+    co_await sink(bytes);
+    bytes.clear();
+  }
+  co_return true;
+}
+
+}  // namespace
+
+loop::Task<Transfers::Read> Transfers::read(Job& job, const std::string& handle, init::ReadFile request,
+                                            Sink sink) {
+  Read read;
+  read.decision = co_await admission_.decide_transfer(job, handle, false);
+  co_await Admission::join(job, read.decision.handle.sandbox);
+  co_await Admission::get_turn(job, *read.decision.plan->profile);
+  job.cancel.throw_if_requested();
+  co_await job.lease->secure(false);
+  InitLink* const reaper = co_await job.lease->open_task();
+  job.cancel.throw_if_requested();
+
+  request.place = place_for(read.decision);
   auto ends = make_pipe();
   loop::Watch pipe(std::move(ends.first));
   reaper->send(request, {ends.second.get()});
   ends.second.reset();
-
-  std::string buffer(64 << 10, '\0');
-  bool in_time = true;
-  bool readable = false;
-  for (std::uint64_t left = request.max_bytes; in_time && !stopped() && left > 0; readable = false) {
-    pipe.when(loop::Event::kReadable, [this, &readable] {
-      readable = true;
-      wakeup_.notify();
-    });
-    in_time = co_await wait_for([&readable] { return readable; }, kPatienceSeconds);
-    const ssize_t count = ::read(pipe.fd(), buffer.data(), std::min<std::uint64_t>(buffer.size(), left));
-    if (count == 0) break;
-    if (count < 0) continue;
-    sink(std::string_view(buffer).substr(0, static_cast<std::size_t>(count)));
-    left -= static_cast<std::uint64_t>(count);
-  }
+  bool in_time = co_await read_pipe(pipe, request.max_bytes, read.bytes, sink, job.cancel);
   pipe.close();
-  if (in_time) in_time = co_await wait_for([reaper] { return reaper->state().settled(); }, kPatienceSeconds);
-  throw_if_stopped();  // Even if the reaper finished: what it sent may not all have been read.
-  const init::Transferred done = outcome(reaper->state(), in_time);
-  co_await await_client();
-  co_return done;
+  if (in_time)
+    in_time = co_await job.cancel.wait(
+        reaper->changed, [reaper] { return reaper->state().settled(); }, kProgressSeconds);
+  // Even if the reaper has finished, what it sent may not all have been read.
+  job.cancel.throw_if_requested();
+  read.done = transferred_in(reaper->state(), in_time);
+  co_return read;
 }
 
-loop::Task<init::Transferred> Transfer::write(init::WriteFile request, std::string bytes, Chunk chunk) {
+loop::Task<void> Transfers::record_read(Job& job, const Read& read, std::string_view type,
+                                        const std::string& handle, const std::string& path,
+                                        Log::Members members) {
+  co_await job.conclude(
+      log_, type, [&] { return transfer_record(job, read.decision, handle, path, members()); },
+      ErrorCode::kCommandUnavailable, "the file was read", read.bytes.size());
+}
+
+loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const std::string& handle,
+                                                       init::WriteFile request, std::string bytes,
+                                                       Chunk chunk, std::shared_ptr<loop::Turnstile> line) {
+  loop::Turnstile::Place place(std::move(line));
+  const Admission::Decide decide = [&] { return admission_.decide_transfer(job, handle, true); };
+  Decision decision = co_await decide();
+  // A stop interrupts a write that only waits for the one before it, but does not wait for an approval.
+  if (!decision.plan->confirm) co_await Admission::join(job, decision.handle.sandbox);
+  co_await place.reach_front(job.cancel);
+  job.cancel.throw_if_requested();
+
+  job.effort.bytes = bytes.size();
   Json details;
-  details["bytes"] = bytes.size();
-  details["sha256"] = base::sha256_of(bytes);
-  details["offset"] = request.offset ? Json(*request.offset) : Json();
-  if (request.mode) details["mode"] = *request.mode;
-  if (request.more) details["more"] = true;
-  if (plan_.confirm) {
-    Json shown = record(request.path, details);
+  Json shown;
+  base::Fd content;
+  co_await loop::offload(job.effort, [&] {
+    details = {{"bytes", bytes.size()},
+               {"sha256", base::sha256_of(bytes)},
+               {"offset", request.offset ? Json(*request.offset) : Json()}};
+    if (request.mode) details["mode"] = *request.mode;
+    if (request.more) details["more"] = true;
+    if (!decision.plan->confirm) return;
+    shown = transfer_record(job, decision, handle, request.path, details);
     shown["method"] = "file.write";
     shown["base64"] = base::to_base64(bytes);
-    co_await get_approval(plan_, [this] { return decide(); }, std::move(shown));
-  }
-  const std::function<base::Fd()> kept = [&chunk] { return chunk.take_reaper(); };
-  InitLink* const reaper = co_await get_reaper(handle_.sandbox, *plan_.profile, Access::kWritesFile, kept);
-  throw_if_stopped();
-  // Beforehand. If the write fails, a refusal with the same id follows.
-  services_.log.require("file.write", id(), [&] { return record(request.path, details); });
-  request.place = place();
-  request.file_bytes = plan_.limits.file_bytes;
-  reaper->send(request, {base::memory_file(bytes).get()});
-  // Not cut short by a cancel: the chunk is being written, and the next must not overtake it.
-  const bool in_time =
-      co_await wakeup_.until([reaper] { return reaper->state().settled(); }, loop::after(kPatienceSeconds));
-  co_await check_workspace();
-  const init::Transferred done = outcome(reaper->state(), in_time);
+  });
+  co_await admission_.get_approval(job, decision, decide, std::move(shown));
+  if (!job.lease) co_await Admission::join(job, decision.handle.sandbox);
+  co_await Admission::get_turn(job, *decision.plan->profile);
+  job.cancel.throw_if_requested();
+  Lease& lease = *job.lease;
+  co_await loop::offload(job.effort, [&] { content = base::memory_file(bytes); });
+  co_await lease.secure(true);
+  job.cancel.throw_if_requested();
+  InitLink* const reaper = co_await lease.open_task(chunk.take_reaper());
+  job.cancel.throw_if_requested();
+
+  // The record comes first. If the write fails, a refusal with the same id follows.
+  co_await log_.require("file.write", job.id,
+                        [&] { return transfer_record(job, decision, handle, request.path, details); });
+  request.place = place_for(decision);
+  request.file_bytes = decision.plan->limits.file_bytes;
+  reaper->send(request, {content.get()});
+  // Cancelling does not cut this short: the chunk is being written, and the next must not overtake it.
+  const bool in_time = co_await loop::until(
+      reaper->changed, [reaper] { return reaper->state().settled(); }, loop::after(kProgressSeconds));
+  co_await lease.check_workspace();
+  const init::Transferred done = transferred_in(reaper->state(), in_time);
   if (request.more) {
     chunk.upload->reaper = reaper->copy_channel();
     chunk.upload->bytes += bytes.size();
     ++chunk.upload->chunks_written;
   }
-  co_return done;
+  co_return protocol::FileWriteResult{done.file_bytes, lease.notices};
 }
 
 }  // namespace pinfold::supervisor

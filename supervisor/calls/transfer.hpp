@@ -1,39 +1,44 @@
-// One file's way into or out of a lasting sandbox. A reaper does the opening and the copying.
+// One piece of a file on its way into or out of a lasting sandbox. A reaper does the opening and the copying.
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
+#include <string_view>
 
-#include "supervisor/calls/job.hpp"
-#include "supervisor/calls/uploads.hpp"
+#include "supervisor/calls/admission.hpp"
 
 namespace pinfold::supervisor {
 
-class Transfer final : public Job {
+class Transfers {
  public:
-  using Sink = std::function<void(std::string_view)>;
+  /// Takes the bytes that have been read so far, so that they need not all be held.
+  using Sink = std::function<loop::Task<void>(const std::string&)>;
 
-  /// Throws if the policy refuses it.
-  Transfer(Services& services, Requester& requester, std::string sandbox, bool writes);
+  struct Read {
+    Decision decision;
+    /// Those that no sink has taken.
+    std::string bytes;
+    init::Transferred done;
+  };
 
-  /// `sink` gets at most `request.max_bytes`, and may throw.
-  loop::Task<init::Transferred> read(init::ReadFile request, Sink sink);
-  loop::Task<init::Transferred> write(init::WriteFile request, std::string bytes, Chunk chunk);
-  [[nodiscard]] const std::vector<std::string>& notices() const { return notices_; }
-  /// Makes the record of what was read from `path`.
-  void conclude_reading(std::string_view type, const std::string& path, Json members);
+  Transfers(Admission& admission, Log& log) : admission_(admission), log_(log) {}
+
+  /// `handle` names the sandbox. Follow it with `record_read`.
+  loop::Task<Read> read(Job& job, const std::string& handle, init::ReadFile request, Sink sink = nullptr);
+  /// `members` gives what the record says besides who read which file, and goes through `read`'s bytes.
+  loop::Task<void> record_read(Job& job, const Read& read, std::string_view type, const std::string& handle,
+                               const std::string& path, Log::Members members);
+
+  /// Writes that have a place in the same `line` go one at a time, so that chunks need not wait for each
+  /// other's replies.
+  loop::Task<protocol::FileWriteResult> write(Job& job, const std::string& handle, init::WriteFile request,
+                                              std::string bytes, Chunk chunk,
+                                              std::shared_ptr<loop::Turnstile> line);
 
  private:
-  /// Also finds `handle_`.
-  policy::Plan decide();
-  [[nodiscard]] Json record(const std::string& path, Json members) const;
-  [[nodiscard]] init::Place place() const;
-  [[nodiscard]] init::Transferred outcome(const InitState& state, bool in_time) const;
-
-  std::string sandbox_;
-  bool writes_;
-  Handle handle_;
-  policy::Plan plan_;
+  Admission& admission_;
+  Log& log_;
 };
 
 }  // namespace pinfold::supervisor

@@ -24,6 +24,13 @@ base::Fd Chunk::take_reaper() const {
   return reaper;
 }
 
+std::shared_ptr<loop::Turnstile> Uploads::line_for(const std::string& sandbox) {
+  std::erase_if(lines_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  std::shared_ptr<loop::Turnstile>& line = lines_[sandbox];
+  if (!line) line = std::make_shared<loop::Turnstile>();
+  return line;
+}
+
 Chunk Uploads::admit(const Key& key, std::optional<std::uint64_t> offset, bool more) {
   if (offset == 0U) open_.erase(key);
   if (!open_.contains(key)) {

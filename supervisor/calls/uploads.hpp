@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "base/fd.hpp"
+#include "supervisor/loop/task.hpp"
 
 namespace pinfold::supervisor {
 
@@ -43,7 +44,11 @@ class Uploads {
   Chunk admit(const Key& key, std::optional<std::uint64_t> offset, bool more);
   void abandon(const Key& key) { open_.erase(key); }
 
+  /// The line that the connection's writes to this sandbox wait in.
+  std::shared_ptr<loop::Turnstile> line_for(const std::string& sandbox);
+
  private:
+  std::map<std::string, std::shared_ptr<loop::Turnstile>> lines_;
   std::map<Key, std::shared_ptr<Upload>> open_;
 };
 

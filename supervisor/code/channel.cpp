@@ -1,8 +1,10 @@
 #include "supervisor/code/channel.hpp"
 
-#include <array>
-#include <fmt/format.h>
 #include <sys/socket.h>
+
+#include <array>
+
+#include <fmt/format.h>
 
 #include "base/error.hpp"
 #include "base/utf8.hpp"
@@ -24,15 +26,21 @@ base::Fd make_stream(base::Fd& other_end) {
 Exception exception_in(const Json& fields) {
   const auto text = [&](const char* key, std::size_t chars) {
     const auto value = fields.find(key);
-    return value != fields.end() && value->is_string() ? std::string(base::first_chars(value->get_ref<const std::string&>(), chars)) : "";
+    return value != fields.end() && value->is_string()
+               ? std::string(base::first_chars(value->get_ref<const std::string&>(), chars))
+               : "";
   };
   const auto line = fields.find("line");
-  return {text("type", 200), text("message", 4000), line != fields.end() && line->is_number_unsigned() ? std::optional(line->get<std::uint64_t>()) : std::nullopt};
+  return {text("type", 200), text("message", 4000),
+          line != fields.end() && line->is_number_unsigned() ? std::optional(line->get<std::uint64_t>())
+                                                             : std::nullopt};
 }
 
 }  // namespace
 
-CodeChannel::CodeChannel(std::uint32_t owner) : socket_(make_stream(other_end_)) { socket_.limit(kMaxMessageBytes, owner, nullptr); }
+CodeChannel::CodeChannel(std::uint32_t owner) : socket_(make_stream(other_end_)) {
+  socket_.limit(kMaxMessageBytes, owner, nullptr);
+}
 
 void CodeChannel::send(std::size_t bytes, std::function<std::string()> render) {
   // Each message follows a space, which a loader can wait for without taking the message.
@@ -43,7 +51,8 @@ bool CodeChannel::congested() const { return socket_.backlog() >= kMaxUnsentByte
 
 ParsedLine parse_message(const loop::Line& line) {
   ParsedLine parsed = parse_line(line.text);
-  if (line.kind != loop::Line::Kind::kWhole) parsed.error.emplace(ErrorCode::kTooLarge, "as JSON, it may take 1 MiB: write it to a file");
+  if (line.kind != loop::Line::Kind::kWhole)
+    parsed.error.emplace(ErrorCode::kTooLarge, "as JSON, it may take 1 MiB: write it to a file");
   return parsed;
 }
 
@@ -55,13 +64,15 @@ void CodeReport::take(const ParsedLine& message, std::string_view line) {
     if (message.error) result_error = fmt::format("the result was dropped: {}", message.error->what());
     // It is taken as it was written, which keeps the order of its keys.
     constexpr std::string_view kStart = R"({"result":)";
-    if (!message.error && !value["result"].is_null() && value.size() == 1 && line.starts_with(kStart) && line.ends_with('}'))
+    if (!message.error && !value["result"].is_null() && value.size() == 1 && line.starts_with(kStart) &&
+        line.ends_with('}'))
       result = line.substr(kStart.size(), line.size() - kStart.size() - 1);
     return;
   }
   const auto done = value.find("done");
   if (done == value.end() || !done->is_object()) return;
-  if (const auto fields = done->find("exception"); fields != done->end() && fields->is_object()) exception = exception_in(*fields);
+  if (const auto fields = done->find("exception"); fields != done->end() && fields->is_object())
+    exception = exception_in(*fields);
   stays = done->value("stays", Json()) == true;
   if (const Json time = done->value("at", Json()); time.is_number()) ended_at = time.get<double>();
   busy = done->value("busy", Json()) == true;

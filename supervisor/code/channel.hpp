@@ -1,4 +1,5 @@
-// The channel to an interpreter's loader: a JSON message a line, on the interpreter's descriptor 4. The code can write there too, so what it says is believed only about the code itself.
+// The channel to an interpreter's loader: a JSON message a line, on the interpreter's descriptor 4. The code
+// can write there too, so what it says is believed only about the code itself.
 //
 //   to the loader     {"id": 0, "code", "tools", "context", "trailing"}   a piece of code to run
 //                     {"id": N, "result" or "error"}                      a tool's answer
@@ -14,9 +15,9 @@
 #include <string>
 #include <string_view>
 
+#include "pinfold/result.hpp"
 #include "supervisor/loop/json.hpp"
 #include "supervisor/loop/line_socket.hpp"
-#include "pinfold/result.hpp"
 
 namespace pinfold::supervisor {
 

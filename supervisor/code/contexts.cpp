@@ -1,25 +1,29 @@
 #include "supervisor/code/contexts.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
-#include <fmt/format.h>
 #include <map>
 #include <string>
 #include <string_view>
 #include <tuple>
-#include <unistd.h>
 #include <utility>
 
-#include "supervisor/loop/errors.hpp"
+#include <fmt/format.h>
+
 #include "protocol/views.hpp"
+#include "supervisor/loop/errors.hpp"
 
 namespace pinfold::supervisor {
 namespace {
 
 constexpr std::size_t kMaxContexts = 32;
-/// The supervisor interrupts a context itself, as only it hears that the code is done. Init does so this much later.
+/// The supervisor interrupts a context itself, as only it hears that the code is done. Init does so this much
+/// later.
 constexpr double kMarginSeconds = 0.25;
 
-/// Reads a context's stream between calls, so that its threads never block on it. The head and the tail of what comes are kept for the next call.
+/// Reads a context's stream between calls, so that its threads never block on it. The head and the tail of
+/// what comes are kept for the next call.
 class HeldOutput {
  public:
   HeldOutput(base::Fd pipe, std::uint32_t owner) : pipe_(std::move(pipe)), owner_(owner) { watch(); }
@@ -102,17 +106,21 @@ class Contexts final : public Residents {
  public:
   /// Each handle has its own, as a borrower must not run code with its lender's rights. Throws BUSY.
   std::shared_ptr<Context> find_or_add(const ExecRequest& request) {
-    std::erase_if(contexts_, [](const auto& entry) { return !entry.second->alive() && entry.second->calls->empty(); });
+    std::erase_if(contexts_,
+                  [](const auto& entry) { return !entry.second->alive() && entry.second->calls->empty(); });
     const Key key{request.sandbox.value(), request.language.value(), request.context.value()};
     if (contexts_.size() >= kMaxContexts && !contexts_.contains(key))
-      throw Error(ErrorCode::kBusy, fmt::format("the sandbox has {} contexts: have one exit, or stop the sandbox", kMaxContexts));
+      throw Error(
+          ErrorCode::kBusy,
+          fmt::format("the sandbox has {} contexts: have one exit, or stop the sandbox", kMaxContexts));
     std::shared_ptr<Context>& context = contexts_[key];
     if (!context) context = std::make_shared<Context>();
     return context;
   }
 
   [[nodiscard]] std::size_t count_alive() const override {
-    return static_cast<std::size_t>(std::ranges::count_if(contexts_, [](const auto& entry) { return entry.second->alive(); }));
+    return static_cast<std::size_t>(
+        std::ranges::count_if(contexts_, [](const auto& entry) { return entry.second->alive(); }));
   }
 
   void forget_all_of(const std::string& handle) override {
@@ -128,7 +136,8 @@ class Contexts final : public Residents {
 void check_same(const Json& wanted, const Json& had) {
   for (const auto& item : wanted.items()) {
     if (item.value() != had.at(item.key()))
-      invalid(fmt::format("the context was started with another {}: give the same, or pass reset_context", item.key()));
+      invalid(fmt::format("the context was started with another {}: give the same, or pass reset_context",
+                          item.key()));
   }
 }
 
@@ -146,7 +155,8 @@ loop::Task<InitLink*> ContextProgram::prepare(Lease& lease) {
   const std::uint64_t generation = lease.sandbox().revive().value();
   if (context.alive() && plan_.request.reset_context) {
     context.reaper->send(init::Stop{});
-    co_await cancel_.wait(context.reaper->changed, [&context] { return !context.alive(); }, lease.sandbox().kill_seconds());
+    co_await cancel_.wait(
+        context.reaper->changed, [&context] { return !context.alive(); }, lease.sandbox().kill_seconds());
   }
   Json settings = protocol::settings(plan_.request, protocol::Scope::kProcess);
   if (!plan_.request.reset_context && context.alive() && context.generation == generation) {
@@ -166,7 +176,8 @@ loop::Task<InitLink*> ContextProgram::prepare(Lease& lease) {
   co_return &*context.reaper;
 }
 
-std::optional<Pipes> ContextProgram::start(InitLink& init, const SpawnOptions& options, std::array<OutputPump, 2>& pumps) {
+std::optional<Pipes> ContextProgram::start(InitLink& init, const SpawnOptions& options,
+                                           std::array<OutputPump, 2>& pumps) {
   info_ = {.name = *plan_.request.context, .fresh = !running_, .lost = true};
   start_ = loop::Clock::now();
   const auto [out, err] = std::exchange(context_->outputs, {});
@@ -186,7 +197,9 @@ loop::Task<bool> ContextProgram::interrupt(InitLink& reaper) {
   if (plan_.request.language != Language::kPython || !reaper.send(init::Interrupt{})) co_return false;
   const InitState& said = reaper.state();
   const loop::Condition idle = [&] { return report_.stays && said.halts_owed == 0; };
-  co_await loop::until(reaper.changed | changed, [&] { return idle() || said.settled(); }, loop::after(init::kGraceMs / 1000.0));
+  co_await loop::until(
+      reaper.changed | changed, [&] { return idle() || said.settled(); },
+      loop::after(init::kGraceMs / 1000.0));
   co_return idle() && !said.settled() && said.halted_cleanly && !report_.busy;
 }
 
@@ -195,14 +208,16 @@ loop::Task<void> ContextProgram::finish(Observed& observed, bool kept) {
   if (kept) context_->reaper->send(init::Deadline{});
   co_await CodeProgram::finish(observed, kept);
   ContextEnd end{.kept = kept, .raised = report_.exception.has_value()};
-  if (report_.stays && report_.ended_at) end.done_after = *report_.ended_at - loop::seconds_of(start_.time_since_epoch());
+  if (report_.stays && report_.ended_at)
+    end.done_after = *report_.ended_at - loop::seconds_of(start_.time_since_epoch());
   end_in_context(observed, end);
 }
 
 void ContextProgram::leave(std::array<base::Fd, 2>& pipes) {
   if (info_ && info_->lost) context_->forget();
   for (std::size_t stream = 0; info_ && !info_->lost && stream < pipes.size(); ++stream) {
-    if (pipes.at(stream)) context_->outputs.at(stream) = std::make_unique<HeldOutput>(std::move(pipes.at(stream)), effort_.owner);
+    if (pipes.at(stream))
+      context_->outputs.at(stream) = std::make_unique<HeldOutput>(std::move(pipes.at(stream)), effort_.owner);
   }
   place_.reset();
   channel_.reset();
@@ -213,7 +228,9 @@ void ContextProgram::add_to(ExecResult& result) {
   CodeProgram::add_to(result);
   result.context = info_;
   if (dropped_between_calls_ > 0)
-    result.notices.push_back(fmt::format("Of what the context wrote since its last call, {} bytes were dropped from the middle.", dropped_between_calls_));
+    result.notices.push_back(
+        fmt::format("Of what the context wrote since its last call, {} bytes were dropped from the middle.",
+                    dropped_between_calls_));
 }
 
 }  // namespace pinfold::supervisor

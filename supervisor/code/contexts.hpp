@@ -22,7 +22,8 @@ class ContextProgram final : public CodeProgram {
   loop::Task<void> await_turn(Lease& lease) override;
   loop::Task<InitLink*> prepare(Lease& lease) override;
   [[nodiscard]] bool is_resident() const override { return running_.has_value(); }
-  std::optional<Pipes> start(InitLink& init, const SpawnOptions& options, std::array<OutputPump, 2>& pumps) override;
+  std::optional<Pipes> start(InitLink& init, const SpawnOptions& options,
+                             std::array<OutputPump, 2>& pumps) override;
   [[nodiscard]] bool done() const override { return report_.stays; }
   [[nodiscard]] init::Deadline deadline_for_init(double seconds) const override;
   loop::Task<bool> interrupt(InitLink& reaper) override;

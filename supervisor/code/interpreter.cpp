@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <fmt/format.h>
 #include <string_view>
+
+#include <fmt/format.h>
 
 #include "base/files.hpp"
 #include "protocol/views.hpp"
@@ -20,46 +21,64 @@ constexpr std::string_view kJavascriptLoader =
 #include "loader.js.inc"
     ;
 
-/// What starts the loader, which the interpreter finds on descriptor 3. `preload` is set if it is started ahead.
-SpawnFiles interpreter_files(const policy::Plan& plan, const base::Filter& deny_writes, const std::optional<policy::Texts>& preload) {
+/// What starts the loader, which the interpreter finds on descriptor 3. `preload` is set if it is started
+/// ahead.
+SpawnFiles interpreter_files(const policy::Plan& plan, const base::Filter& deny_writes,
+                             const std::optional<policy::Texts>& preload) {
   const std::string& interpreter = plan.request.interpreter.value();
   const policy::Texts modules = preload.value_or(policy::Texts{});
   if (plan.request.language == Language::kJavascript) {
-    const std::string start = fmt::format("require('vm').runInThisContext(require('fs').readFileSync('/dev/fd/3', 'utf8'), '<pinfold>')({})", Json(modules).dump());
+    const std::string start = fmt::format(
+        "require('vm').runInThisContext(require('fs').readFileSync('/dev/fd/3', 'utf8'), '<pinfold>')({})",
+        Json(modules).dump());
     return program_files(plan, deny_writes, {.argv = {interpreter, "-e", start}}, kJavascriptLoader);
   }
   // The loader gets a namespace of its own, so that __main__ is left to the code.
-  static const std::string kScript = fmt::format("exec(compile({}, '<pinfold>', 'exec'), {{}})\n", Json(kPythonLoader).dump());
-  // It is not started by -c, with which Python 3.13 imports a module from the workspace before the first line.
+  static const std::string kScript =
+      fmt::format("exec(compile({}, '<pinfold>', 'exec'), {{}})\n", Json(kPythonLoader).dump());
+  // It is not started by -c, with which Python 3.13 imports a module from the workspace before the first
+  // line.
   init::Program program{.argv = {interpreter, "-u", "-X", "utf8", "/dev/fd/3"}};
   if (preload) program.argv.emplace_back("ahead");
   program.argv.insert(program.argv.end(), modules.begin(), modules.end());
   return program_files(plan, deny_writes, std::move(program), kScript);
 }
 
-/// An interpreter that starts ahead must run nothing from the workspace, which would be both unrecorded and out of date.
+/// An interpreter that starts ahead must run nothing from the workspace, which would be both unrecorded and
+/// out of date.
 bool may_start_ahead(const policy::Plan& plan) {
-  static const policy::Texts kSteering{"PATH", "HOME", "PYTHON*", "NODE*", "LD_*", "OPENSSL*", "GCONV_PATH", "LOCPATH", "BASH_*", "PYENV*"};
+  static const policy::Texts kSteering{"PATH",     "HOME",       "PYTHON*", "NODE*",  "LD_*",
+                                       "OPENSSL*", "GCONV_PATH", "LOCPATH", "BASH_*", "PYENV*"};
   const ExecRequest& request = plan.request;
   // An image's files may be changed while it waits.
-  if (!plan.traits().has_stock || plan.image || request.cwd || request.tty || plan.network == Network::kAllow) return false;
+  if (!plan.traits().has_stock || plan.image || request.cwd || request.tty || plan.network == Network::kAllow)
+    return false;
   const std::string& interpreter = *request.interpreter;
-  const auto outside = [](const std::string& path) { return path.starts_with('/') && path.find("/workspace") == std::string::npos; };
+  const auto outside = [](const std::string& path) {
+    return path.starts_with('/') && path.find("/workspace") == std::string::npos;
+  };
   const auto harmless = [&](const auto& variable) {
     const auto& [name, value] = variable;
     if (!base::matches_any(name, kSteering)) return true;
-    const bool operators = std::ranges::count(plan.profile->env.set, name, &policy::Named<std::string>::name) > 0;
+    const bool operators =
+        std::ranges::count(plan.profile->env.set, name, &policy::Named<std::string>::name) > 0;
     // An empty element of a list of folders means the current one.
     if (fmt::format(":{}:", value).find("::") != std::string::npos) return false;
-    return operators && (value == "0" || value == "1" || std::ranges::all_of(base::split(value, ':'), outside));
+    return operators &&
+           (value == "0" || value == "1" || std::ranges::all_of(base::split(value, ':'), outside));
   };
-  return interpreter == plan.profile->interpreters.at(static_cast<std::size_t>(*request.language)) && (outside(interpreter) || interpreter.find('/') == std::string::npos) && std::ranges::all_of(request.env, harmless);
+  return interpreter == plan.profile->interpreters.at(static_cast<std::size_t>(*request.language)) &&
+         (outside(interpreter) || interpreter.find('/') == std::string::npos) &&
+         std::ranges::all_of(request.env, harmless);
 }
 
 /// The profile's modules that the code names, unless it looks as if it prepares for its imports.
 policy::Texts preload_for(const policy::Plan& plan) {
-  static const policy::Texts kPreparing{"environ", "putenv", "process.env", "sys.path", "sys.modules", "chdir", ".py'", ".py\""};
-  const auto mentions = [&plan](const std::string& text) { return plan.request.code->find(text) != std::string::npos; };
+  static const policy::Texts kPreparing{"environ",     "putenv", "process.env", "sys.path",
+                                        "sys.modules", "chdir",  ".py'",        ".py\""};
+  const auto mentions = [&plan](const std::string& text) {
+    return plan.request.code->find(text) != std::string::npos;
+  };
   policy::Texts modules = plan.profile->preload.at(static_cast<std::size_t>(*plan.request.language));
   std::erase_if(modules, [&](const std::string& name) { return !mentions(name.substr(0, name.find('.'))); });
   if (!modules.empty() && std::ranges::any_of(kPreparing, mentions)) modules.clear();
@@ -84,13 +103,16 @@ Warmup warmup_for(const policy::Plan& plan, std::uint32_t owner) {
     auto ahead = std::make_unique<StartedAhead>();
     try {
       ahead->channel = std::make_shared<CodeChannel>(owner);
-      ahead->pipes = spawn_on(sandbox.backing().init(), *pattern, interpreter_files(*pattern, {}, preload), {}, ahead->channel->take_other_end());
+      ahead->pipes = spawn_on(sandbox.backing().init(), *pattern, interpreter_files(*pattern, {}, preload),
+                              {}, ahead->channel->take_other_end());
     } catch (const base::Failure&) {
       ahead->pipes.reset();  // The daemon is out of descriptors.
     }
     sandbox.residents = std::move(ahead);
   };
-  return {json_text({protocol::settings(plan.request, Scope::kProcess), pattern->request.stdin_open, preload}), start};
+  return {
+      json_text({protocol::settings(plan.request, Scope::kProcess), pattern->request.stdin_open, preload}),
+      start};
 }
 
 }  // namespace
@@ -105,9 +127,9 @@ loop::Task<std::optional<Warmup>> CodeProgram::warmup() {
 
 loop::Task<InitLink*> CodeProgram::prepare(Lease& lease) {
   if (auto* const ahead = dynamic_cast<StartedAhead*>(lease.sandbox().residents.get())) {
-running_ = std::move(ahead->pipes);
-channel_ = std::move(ahead->channel);
-}
+    running_ = std::move(ahead->pipes);
+    channel_ = std::move(ahead->channel);
+  }
   if (!running_) channel_ = std::make_shared<CodeChannel>(effort_.owner);
   co_await prepare_code();
   co_return co_await lease.open_task();
@@ -117,12 +139,17 @@ loop::Task<void> CodeProgram::prepare_code() {
   co_await loop::offload(effort_, [this] {
     Json names = Json::array();
     for (const auto& [name, schema] : *step_.tools) names.push_back(name);
-    first_message_ = json_text({{"id", 0}, {"code", plan_.request.code.value()}, {"tools", names}, {"context", plan_.request.context.has_value()}, {"trailing", !step_.loop.empty()}});
+    first_message_ = json_text({{"id", 0},
+                                {"code", plan_.request.code.value()},
+                                {"tools", names},
+                                {"context", plan_.request.context.has_value()},
+                                {"trailing", !step_.loop.empty()}});
     if (!running_) files_ = interpreter_files(plan_, deny_writes_, std::nullopt);
   });
 }
 
-std::optional<Pipes> CodeProgram::start(InitLink& init, const SpawnOptions& options, std::array<OutputPump, 2>& /*pumps*/) {
+std::optional<Pipes> CodeProgram::start(InitLink& init, const SpawnOptions& options,
+                                        std::array<OutputPump, 2>& /*pumps*/) {
   if (running_) {
     // This goes before the code, which starts as soon as it is sent.
     init::Deadline deadline = options.deadline;

@@ -1,4 +1,5 @@
-// Running `code`: an interpreter with our loader, which is started for the call or was started ahead by the pool.
+// Running `code`: an interpreter with our loader, which is started for the call or was started ahead by the
+// pool.
 #pragma once
 
 #include <array>
@@ -14,12 +15,18 @@ namespace pinfold::supervisor {
 class CodeProgram : public Program {
  public:
   /// `exec` is the command's id, and `step` has its tools.
-  CodeProgram(const policy::Plan& plan, const base::Filter& deny_writes, loop::Effort effort, ToolHost host, std::string exec, Step step, loop::Cancellation& cancel)
-      : Program(plan, deny_writes, effort), cancel_(cancel), host_(std::move(host)), exec_(std::move(exec)), step_(std::move(step)) {}
+  CodeProgram(const policy::Plan& plan, const base::Filter& deny_writes, loop::Effort effort, ToolHost host,
+              std::string exec, Step step, loop::Cancellation& cancel)
+      : Program(plan, deny_writes, effort),
+        cancel_(cancel),
+        host_(std::move(host)),
+        exec_(std::move(exec)),
+        step_(std::move(step)) {}
 
   loop::Task<std::optional<Warmup>> warmup() override;
   loop::Task<InitLink*> prepare(Lease& lease) override;
-  std::optional<Pipes> start(InitLink& init, const SpawnOptions& options, std::array<OutputPump, 2>& pumps) override;
+  std::optional<Pipes> start(InitLink& init, const SpawnOptions& options,
+                             std::array<OutputPump, 2>& pumps) override;
   [[nodiscard]] double extra_seconds() const override { return tools_ ? tools_->approval_seconds() : 0; }
   loop::Task<void> finish(Observed& observed, bool kept) override;
   void add_to(ExecResult& result) override;

@@ -1,4 +1,5 @@
-// A tool's JSON Schema. Neither a schema nor a value can make the check take long. It checks one value at a time.
+// A tool's JSON Schema. Neither a schema nor a value can make the check take long. It checks one value at a
+// time.
 #pragma once
 
 #include <memory>

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fmt/format.h>
 #include <optional>
+
+#include <fmt/format.h>
 
 #include "base/sha256.hpp"
 #include "base/utf8.hpp"
@@ -17,7 +18,8 @@ constexpr std::size_t kMaxTools = 512;
 constexpr std::size_t kMaxToolNameBytes = 128;
 constexpr std::size_t kMaxSchemaBytes = 1 << 20;
 constexpr std::size_t kMaxCallsAtOnce = 64;
-/// Longer arguments are recorded by their hash alone. A cut could leave half a secret that no pattern matches.
+/// Longer arguments are recorded by their hash alone. A cut could leave half a secret that no pattern
+/// matches.
 constexpr std::size_t kRecordedArgumentBytes = 16 << 10;
 /// After this long at a request's schemas, a worker lets other work have a turn.
 constexpr double kCompilingSeconds = 0.005;
@@ -40,7 +42,10 @@ void add_tool(ToolSet& tools, const Tool& tool) {
   try {
     if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes || base::printable(tool.name) != tool.name)
       throw std::runtime_error("a name must be 1 to 128 bytes of printable text");
-    if (!tools.try_emplace(tool.name, tool.input_schema.empty() ? Json::object() : Json::parse(tool.input_schema)).second)
+    if (!tools
+             .try_emplace(tool.name,
+                          tool.input_schema.empty() ? Json::object() : Json::parse(tool.input_schema))
+             .second)
       throw std::runtime_error("it is given twice");
   } catch (const std::exception& error) {
     invalid(fmt::format("the tool '{:.128}' cannot be used: {}", tool.name, error.what()));
@@ -54,7 +59,8 @@ void check_against(const Schema& schema, Json& arguments) {
     // To JSON Schema 2.0 is an integer. A tool that asks for one then gets one.
     if (fault && make_whole_numbers_integers(arguments)) fault = schema.fault_in(arguments);
   } catch (const std::runtime_error& error) {
-    throw Error(ErrorCode::kTooLarge, fmt::format("its arguments could not be checked against its schema: {}", error.what()));
+    throw Error(ErrorCode::kTooLarge,
+                fmt::format("its arguments could not be checked against its schema: {}", error.what()));
   }
   if (fault) invalid("its arguments do not fit its schema: " + *fault);
 }
@@ -71,7 +77,8 @@ struct ToolAnswer {
 ToolAnswer answer_in(Json reply) {
   if (std::optional<std::string> failure = failure_in(reply)) return {true, std::move(*failure)};
   const auto exact = reply.find(kExactResult);
-  if (exact == reply.end() || !exact->is_binary()) return {false, reply.at("result").dump(), std::move(reply.at("result"))};
+  if (exact == reply.end() || !exact->is_binary())
+    return {false, reply.at("result").dump(), std::move(reply.at("result"))};
   const std::string text(exact->get_binary().begin(), exact->get_binary().end());
   if (text.empty()) return {true, "its result has an integer that could not be passed on exactly"};
   return {false, text, text};
@@ -79,7 +86,8 @@ ToolAnswer answer_in(Json reply) {
 
 }  // namespace
 
-loop::Task<std::shared_ptr<const ToolSet>> compile_tools(const std::vector<Tool>& tools, std::uint32_t owner, const loop::Cancellation& cancel) {
+loop::Task<std::shared_ptr<const ToolSet>> compile_tools(const std::vector<Tool>& tools, std::uint32_t owner,
+                                                         const loop::Cancellation& cancel) {
   if (tools.empty()) co_return std::make_shared<ToolSet>();
   std::size_t bytes = 0;
   for (const Tool& tool : tools) bytes += tool.input_schema.size();
@@ -120,14 +128,19 @@ loop::Task<void> ToolCalls::await_none() {
 
 loop::Task<void> ToolCalls::serve(ParsedLine message, std::size_t bytes) {
   const Json& name = message.value["tool"];
-  Call call{.number = message.id(), .id = random_id(), .effort = {host_.requester.caller().uid, bytes}, .count = ++count_};
-  if (name.is_string()) call.name = base::first_chars(name.get_ref<const std::string&>(), kMaxToolNameBytes + 1);
+  Call call{.number = message.id(),
+            .id = random_id(),
+            .effort = {host_.requester.caller().uid, bytes},
+            .count = ++count_};
+  if (name.is_string())
+    call.name = base::first_chars(name.get_ref<const std::string&>(), kMaxToolNameBytes + 1);
   if (!message.error) call.arguments = std::move(message.value["arguments"]);
   std::optional<Error> error;
   try {
     check_open();
     if (call.count > plan_.max_tool_calls)
-      throw Error(ErrorCode::kTooLarge, fmt::format("one execution may make {} tool calls (max_tool_calls)", plan_.max_tool_calls));
+      throw Error(ErrorCode::kTooLarge,
+                  fmt::format("one execution may make {} tool calls (max_tool_calls)", plan_.max_tool_calls));
     (void)check_allowed(call);
     co_await check_arguments(call, message);
     co_await get_approval(call);
@@ -142,23 +155,30 @@ loop::Task<void> ToolCalls::serve(ParsedLine message, std::size_t bytes) {
 }
 
 void ToolCalls::check_open() const {
-  if (closing_.requested() || command_.requested()) throw Error(ErrorCode::kCommandCancelled, "the execution has ended");
+  if (closing_.requested() || command_.requested())
+    throw Error(ErrorCode::kCommandCancelled, "the execution has ended");
 }
 
 const policy::Profile* ToolCalls::check_allowed(const Call& call) const {
   if (!step_.tools->contains(call.name)) {
     std::vector<std::string_view> names;
     for (const auto& [name, schema] : *step_.tools) names.emplace_back(name);
-    throw Error(ErrorCode::kNotFound, fmt::format("there is no such tool; {:.1000}", names.empty() ? "there are none" : fmt::format("there are {}", fmt::join(names, ", "))));
+    throw Error(
+        ErrorCode::kNotFound,
+        fmt::format("there is no such tool; {:.1000}",
+                    names.empty() ? "there are none" : fmt::format("there are {}", fmt::join(names, ", "))));
   }
   const policy::Profile& profile = host_.policy->profile_for(host_.requester.caller(), plan_.profile->name);
   const policy::Permission permission = profile.tool(call.name);
-  if (permission == policy::Permission::kDeny) throw Error(ErrorCode::kPolicyDenied, profile.cite("tools") + " denies this tool");
+  if (permission == policy::Permission::kDeny)
+    throw Error(ErrorCode::kPolicyDenied, profile.cite("tools") + " denies this tool");
   return permission == policy::Permission::kConfirm ? &profile : nullptr;
 }
 
 loop::Task<void> ToolCalls::check_arguments(Call& call, const ParsedLine& message) {
-  if (message.error) throw Error(message.error->code(), fmt::format("its arguments cannot be sent: {}", message.error->what()));
+  if (message.error)
+    throw Error(message.error->code(),
+                fmt::format("its arguments cannot be sent: {}", message.error->what()));
   if (message.huge_integer) invalid("its arguments hold an integer beyond 64 bits: pass that as text");
   if (!call.arguments.is_object()) invalid("its arguments must be an object");
   loop::Turnstile::Place place(checking_);
@@ -166,7 +186,8 @@ loop::Task<void> ToolCalls::check_arguments(Call& call, const ParsedLine& messag
   check_open();
   const Schema& schema = step_.tools->at(call.name);
   if (!call.effort.heavy() && schema.fits_quickly(call.arguments)) co_return;
-  co_await loop::offload(loop::Effort::blocking(call.effort.owner), [&] { check_against(schema, call.arguments); });
+  co_await loop::offload(loop::Effort::blocking(call.effort.owner),
+                         [&] { check_against(schema, call.arguments); });
 }
 
 /// If a reload gives the call other approvers while it waits, they are asked too.
@@ -204,15 +225,18 @@ Json ToolCalls::record(const Call& call) const {
 loop::Task<Json> ToolCalls::ask_client(Call& call) {
   Json event;
   const policy::Caller& caller = host_.requester.caller();
-  co_await host_.log.require("tool.call", call.id, [&] {
-    Json members = record(call);
-    const std::string text = call.arguments.dump();
-    members["caller"] = caller_json(caller);
-    members["bytes"] = text.size();
-    if (text.size() > kRecordedArgumentBytes) members["sha256"] = base::sha256_of(text);
-    if (text.size() <= kRecordedArgumentBytes) members["arguments"] = call.arguments;
-    return members;
-  }, call.effort);
+  co_await host_.log.require(
+      "tool.call", call.id,
+      [&] {
+        Json members = record(call);
+        const std::string text = call.arguments.dump();
+        members["caller"] = caller_json(caller);
+        members["bytes"] = text.size();
+        if (text.size() > kRecordedArgumentBytes) members["sha256"] = base::sha256_of(text);
+        if (text.size() <= kRecordedArgumentBytes) members["arguments"] = call.arguments;
+        return members;
+      },
+      call.effort);
   Json params;
   params["id"] = call.id;
   params["name"] = call.name;
@@ -260,7 +284,9 @@ loop::Task<void> ToolCalls::refuse(const Call& call, Error error) {
   channel_.send(0, [&] { return json_text({{"id", call.number}, {"error", error.what()}}); });
   // Past the bound only the first is told of, or code could fill the log.
   if (call.count - 1 > plan_.max_tool_calls) co_return;
-  if (!step_.loop.empty()) step_.emit(host_.requester, "tool.result", {{"id", call.id}, {"name", call.name}, {"error", error.what()}});
+  if (!step_.loop.empty())
+    step_.emit(host_.requester, "tool.result",
+               {{"id", call.id}, {"name", call.name}, {"error", error.what()}});
   Json asked = record(call);
   asked["method"] = "tool.call";
   co_await host_.refusals.record(call.id, host_.requester.caller(), error, std::move(asked));

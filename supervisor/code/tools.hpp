@@ -20,7 +20,8 @@ namespace pinfold::supervisor {
 using ToolSet = std::map<std::string, Schema, std::less<>>;
 
 /// Throws INVALID_REQUEST or TOO_LARGE. If `cancel` is requested, it returns what it has.
-loop::Task<std::shared_ptr<const ToolSet>> compile_tools(const std::vector<Tool>& tools, std::uint32_t owner, const loop::Cancellation& cancel);
+loop::Task<std::shared_ptr<const ToolSet>> compile_tools(const std::vector<Tool>& tools, std::uint32_t owner,
+                                                         const loop::Cancellation& cancel);
 
 /// What a command knows of the CodeAct loop that it is part of.
 struct Step {
@@ -39,8 +40,10 @@ struct ToolHost {
   Refusals& refusals;
   /// Today's, which a reload replaces.
   const policy::Shared& policy;
-  /// Asks for approval of the call with this id. Throws if it is rejected, and returns early if it is cancelled.
-  std::function<loop::Task<void>(std::string id, const policy::Profile&, Json details, loop::Cancellation&)> confirm;
+  /// Asks for approval of the call with this id. Throws if it is rejected, and returns early if it is
+  /// cancelled.
+  std::function<loop::Task<void>(std::string id, const policy::Profile&, Json details, loop::Cancellation&)>
+      confirm;
   /// It is told when the command starts to wait for the client's tools, and when it stops.
   std::function<void(bool)> set_waiting;
 };
@@ -48,9 +51,17 @@ struct ToolHost {
 /// Those of one command.
 class ToolCalls {
  public:
-  /// Calls fail once `command` is cancelled. `changed` is notified when `ready` or `approval_seconds` may have changed.
-  ToolCalls(const ToolHost& host, const policy::Plan& plan, std::string exec, const Step& step, CodeChannel& channel, const loop::Cancellation& command, const loop::Signal& changed)
-      : host_(host), plan_(plan), exec_(std::move(exec)), step_(step), channel_(channel), command_(command), changed_(changed) {}
+  /// Calls fail once `command` is cancelled. `changed` is notified when `ready` or `approval_seconds` may
+  /// have changed.
+  ToolCalls(const ToolHost& host, const policy::Plan& plan, std::string exec, const Step& step,
+            CodeChannel& channel, const loop::Cancellation& command, const loop::Signal& changed)
+      : host_(host),
+        plan_(plan),
+        exec_(std::move(exec)),
+        step_(step),
+        channel_(channel),
+        command_(command),
+        changed_(changed) {}
 
   [[nodiscard]] bool ready() const;
   /// Starts serving the call in `message`, which took `bytes`.

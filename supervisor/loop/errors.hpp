@@ -10,8 +10,12 @@
 namespace pinfold::supervisor {
 
 inline Error refusal(const base::Fault& fault) {
-  constexpr std::array kCodes{ErrorCode::kCommandUnavailable, ErrorCode::kInvalidRequest, ErrorCode::kPolicyDenied, ErrorCode::kNotFound, ErrorCode::kPathOutsideWorkspace, ErrorCode::kBusy, ErrorCode::kInternalError};
-  static_assert(kCodes.size() == static_cast<std::size_t>(base::Cause::kLast) + 1, "one for each cause, in order");
+  constexpr std::array kCodes{ErrorCode::kCommandUnavailable,   ErrorCode::kInvalidRequest,
+                              ErrorCode::kPolicyDenied,         ErrorCode::kNotFound,
+                              ErrorCode::kPathOutsideWorkspace, ErrorCode::kBusy,
+                              ErrorCode::kInternalError};
+  static_assert(kCodes.size() == static_cast<std::size_t>(base::Cause::kLast) + 1,
+                "one for each cause, in order");
   return {kCodes.at(static_cast<std::size_t>(fault.cause)), fault.message};
 }
 
@@ -26,6 +30,8 @@ inline Error current_refusal() {
   }
 }
 
-[[noreturn]] inline void invalid(const std::string& message) { throw Error(ErrorCode::kInvalidRequest, message); }
+[[noreturn]] inline void invalid(const std::string& message) {
+  throw Error(ErrorCode::kInvalidRequest, message);
+}
 
 }  // namespace pinfold::supervisor

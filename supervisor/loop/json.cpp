@@ -98,8 +98,9 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
 
 std::string line_of(Json message) {
   message["jsonrpc"] = "2.0";
-  return json_text(message) + "
-";
+  return json_text(message) +
+         "
+         ";
 }
 
 /// Stops adding once `values_left` is used up.
@@ -133,7 +134,9 @@ ParsedLine parse_line(std::string_view line) {
   return parsed;
 }
 
-std::string json_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string json_text(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
 
 std::size_t rough_bytes(const Json& value) {
   std::size_t values_left = 8192;

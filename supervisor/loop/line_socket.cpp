@@ -1,18 +1,18 @@
 #include "supervisor/loop/line_socket.hpp"
 
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <chrono>
 #include <cstring>
 #include <exception>
-#include <poll.h>
 #include <string_view>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 #include <utility>
-
 
 namespace pinfold::supervisor::loop {
 namespace {
@@ -29,7 +29,8 @@ ssize_t write_with(int socket, std::string_view bytes, const base::Fd& attached)
   if (!attached) return ::write(socket, bytes.data(), bytes.size());
   iovec data{const_cast<char*>(bytes.data()), bytes.size()};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  const msghdr message{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  const msghdr message{
+      .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
   cmsghdr* const header = CMSG_FIRSTHDR(&message);
   header->cmsg_len = CMSG_LEN(sizeof(int));
   header->cmsg_level = SOL_SOCKET;
@@ -52,7 +53,8 @@ LineBudget::Claim LineBudget::claim(std::uint32_t owner, std::size_t bytes) {
 
 void LineBudget::enforce() {
   while (used_ > capacity_ && !unfinished_.empty()) {
-    LineSocket* const victim = *std::ranges::max_element(unfinished_, {}, [this](const LineSocket* socket) { return by_owner_[socket->owner_]; });
+    LineSocket* const victim = *std::ranges::max_element(
+        unfinished_, {}, [this](const LineSocket* socket) { return by_owner_[socket->owner_]; });
     victim->skip_line(Line::Kind::kNoRoom);
   }
 }
@@ -113,7 +115,8 @@ void LineSocket::receive(std::size_t most) {
 void LineSocket::read_waiting() {
   int waiting = 0;
   if (open()) ::ioctl(fd(), FIONREAD, &waiting);
-  for (auto left = static_cast<std::size_t>(waiting); left > 0 && open(); left -= std::min(left, kReadBytes)) receive(left);
+  for (auto left = static_cast<std::size_t>(waiting); left > 0 && open(); left -= std::min(left, kReadBytes))
+    receive(left);
 }
 
 std::optional<Line> LineSocket::buffered_line() {
@@ -165,7 +168,8 @@ void LineSocket::skip_line(Line::Kind reason) {
 
 void LineSocket::send(std::size_t bytes, std::function<std::string()> render, base::Fd attached) {
   if (!open()) return;
-  const auto line = outbox_.emplace_back(std::make_shared<Outgoing>(Outgoing{.attached = std::move(attached), .counted = bytes}));
+  const auto line = outbox_.emplace_back(
+      std::make_shared<Outgoing>(Outgoing{.attached = std::move(attached), .counted = bytes}));
   backlog_ += bytes;
   // Writing text out is quicker than most work on it.
   if (!Effort{owner_, bytes / 4}.heavy()) {
@@ -173,16 +177,17 @@ void LineSocket::send(std::size_t bytes, std::function<std::string()> render, ba
     return take_rendered(*line);
   }
   const auto text = std::make_shared<std::string>();
-  workers().submit(owner_, [text, render = std::move(render)] { *text = render(); },
-                   [this, text, weak = std::weak_ptr(line)](const std::exception_ptr& error) {
-                     // The outbox owns the line, so this socket exists for as long as that does.
-                     const auto waiting = weak.lock();
-                     if (!waiting) return;
-                     if (error) return hang_up();
-                     waiting->text = std::move(*text);
-                     take_rendered(*waiting);
-                     changed.notify();
-                   });
+  workers().submit(
+      owner_, [text, render = std::move(render)] { *text = render(); },
+      [this, text, weak = std::weak_ptr(line)](const std::exception_ptr& error) {
+        // The outbox owns the line, so this socket exists for as long as that does.
+        const auto waiting = weak.lock();
+        if (!waiting) return;
+        if (error) return hang_up();
+        waiting->text = std::move(*text);
+        take_rendered(*waiting);
+        changed.notify();
+      });
 }
 
 void LineSocket::take_rendered(Outgoing& line) {
@@ -194,7 +199,8 @@ void LineSocket::take_rendered(Outgoing& line) {
 void LineSocket::flush() {
   for (std::size_t room = kWriteBytes; !outbox_.empty() && outbox_.front()->ready;) {
     Outgoing& line = *outbox_.front();
-    const ssize_t count = room == 0 ? 0 : write_with(fd(), std::string_view(line.text).substr(written_, room), line.attached);
+    const ssize_t count =
+        room == 0 ? 0 : write_with(fd(), std::string_view(line.text).substr(written_, room), line.attached);
     if (count < 0 && errno != EAGAIN) return hang_up_.at(Clock::now(), [this] { hang_up(); });
     if (count <= 0) {
       return socket_.when(Event::kWritable, [this] {

@@ -16,7 +16,8 @@ namespace pinfold::supervisor::loop {
 
 class LineSocket;
 
-/// The memory that all connections share for long lines, from a line's first bytes until its call is admitted.
+/// The memory that all connections share for long lines, from a line's first bytes until its call is
+/// admitted.
 class LineBudget {
  public:
   /// Gives its bytes back when it is destroyed.
@@ -27,7 +28,8 @@ class LineBudget {
  private:
   friend class LineSocket;
 
-  /// Drops unfinished lines until the rest fit: each time the one that has waited longest for more, of the owner who holds most.
+  /// Drops unfinished lines until the rest fit: each time the one that has waited longest for more, of the
+  /// owner who holds most.
   void enforce();
   Claim claim(std::uint32_t owner, std::size_t bytes);
 
@@ -56,13 +58,15 @@ class LineSocket {
 
   /// Sets the bounds on lines, and whose the work on them is. `budget` may be null.
   void limit(std::size_t max_line_bytes, std::uint32_t owner, LineBudget* budget);
-  /// The next line, or nothing once the input has ended or `cancel` is requested. Lines that nobody asks for stay in the socket, so that the other side's writes come to block.
+  /// The next line, or nothing once the input has ended or `cancel` is requested. Lines that nobody asks for
+  /// stay in the socket, so that the other side's writes come to block.
   Task<std::optional<Line>> read_line(Cancellation& cancel);
   /// Reads what has arrived by now, for `buffered_line` to give out.
   void read_waiting();
   std::optional<Line> buffered_line();
 
-  /// Lines leave in the order of these calls. `render` makes one, of about `bytes`; if that is long, it does so on a worker, so it must own what it uses. `attached` goes with the line's first byte.
+  /// Lines leave in the order of these calls. `render` makes one, of about `bytes`; if that is long, it does
+  /// so on a worker, so it must own what it uses. `attached` goes with the line's first byte.
   void send(std::size_t bytes, std::function<std::string()> render, base::Fd attached = {});
   void close();
 

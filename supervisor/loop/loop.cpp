@@ -125,7 +125,8 @@ Task<bool> until(Signals signals, Condition condition, Clock::time_point limit) 
   asio::steady_timer timer(context(), limit);
   std::vector<Subscription> subscriptions;
   subscriptions.reserve(signals.all().size());
-  for (const Signal* signal : signals.all()) subscriptions.push_back(signal->subscribe([&timer] { timer.cancel(); }));
+  for (const Signal* signal : signals.all())
+    subscriptions.push_back(signal->subscribe([&timer] { timer.cancel(); }));
   do {
     if (Clock::now() >= limit) co_return false;
     error_code cancelled;
@@ -156,9 +157,25 @@ void Cancellation::throw_if_requested() const {
 Task<bool> Cancellation::wait(Signals signals, Condition condition, double seconds) {
   const Clock::time_point never = Clock::time_point::max();
   const Clock::time_point last = deadline.value_or(never);
-  const bool in_time = co_await until(signals | changed, [&] { return requested() || condition(); }, std::min(last, seconds < kForever ? after(seconds) : never));
+  const bool in_time = co_await until(
+      signals | changed, [&] { return requested() || condition(); },
+      std::min(last, seconds < kForever ? after(seconds) : never));
   if (deadline && Clock::now() >= last) request(Status::kTimedOut);
   co_return in_time || requested();
+}
+
+Task<bool> Cancellation::wait_for(Watch& watch, Event event, double seconds) {
+  struct Outcome {
+    bool happened = false;
+    Signal changed;
+  };
+  // The watch may call back after this wait is over.
+  const auto outcome = std::make_shared<Outcome>();
+  watch.when(event, [outcome] {
+    outcome->happened = true;
+    outcome->changed.notify();
+  });
+  co_return co_await wait(outcome->changed, [&outcome] { return outcome->happened; }, seconds);
 }
 
 Turnstile::Place::~Place() {

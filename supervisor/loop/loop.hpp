@@ -1,4 +1,6 @@
-// The process's one event loop. Asio stays behind this header, which keeps builds quick and gives one rule that Asio does not: whoever asks for a callback holds a `Watch`, a `Timer` or a `Subscription`, and the callback never runs once that is destroyed.
+// The process's one event loop. Asio stays behind this header, which keeps builds quick and gives one rule
+// that Asio does not: whoever asks for a callback holds a `Watch`, a `Timer` or a `Subscription`, and the
+// callback never runs once that is destroyed.
 #pragma once
 
 #include <chrono>
@@ -28,7 +30,8 @@ inline double seconds_of(Clock::duration span) { return std::chrono::duration<do
 /// Keeps a callback wanted for as long as it is held.
 using Subscription = std::shared_ptr<const void>;
 
-/// Says that its owner has changed. A coroutine waits for that with `until`. Either side may be destroyed first.
+/// Says that its owner has changed. A coroutine waits for that with `until`. Either side may be destroyed
+/// first.
 class Signal {
  public:
   Signal() = default;

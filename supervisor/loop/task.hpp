@@ -2,14 +2,13 @@
 #pragma once
 
 // Boost 1.81's awaitable.hpp needs this first.
-#include <utility>
-
-#include <boost/asio/awaitable.hpp>
-
 #include <array>
 #include <list>
 #include <optional>
 #include <span>
+#include <utility>
+
+#include <boost/asio/awaitable.hpp>
 
 #include "pinfold/names.hpp"
 #include "supervisor/loop/loop.hpp"
@@ -19,7 +18,8 @@ namespace pinfold::supervisor::loop {
 template <class T>
 using Task = boost::asio::awaitable<T>;
 
-/// On the loop, `task` runs up to its first wait from within this call. An exception that leaves it ends the process.
+/// On the loop, `task` runs up to its first wait from within this call. An exception that leaves it ends the
+/// process.
 void spawn(Task<void> task);
 
 /// The signals that one wait listens to, written `one | another`.
@@ -42,7 +42,8 @@ inline Signals operator|(const Signal& one, const Signal& another) { return Sign
 
 using Condition = std::function<bool()>;
 
-/// Sleeps until `condition` holds, and looks at it again whenever one of `signals` is notified. Returns false if `limit` came first. The condition must have no side effect.
+/// Sleeps until `condition` holds, and looks at it again whenever one of `signals` is notified. Returns false
+/// if `limit` came first. The condition must have no side effect.
 Task<bool> until(Signals signals, Condition condition, Clock::time_point limit = Clock::time_point::max());
 
 /// Lets everything else that is ready run first.
@@ -64,6 +65,9 @@ class Cancellation {
   /// Like `until`, but it also ends when this is requested. Returns false only if `seconds` passed.
   Task<bool> wait(Signals signals, Condition condition, double seconds = kForever);
 
+  /// The same for an event on a descriptor.
+  Task<bool> wait_for(Watch& watch, Event event, double seconds = kForever);
+
   /// A `wait` that reaches this time requests `kTimedOut`.
   std::optional<Clock::time_point> deadline;
   Signal changed;
@@ -79,7 +83,9 @@ class Turnstile {
   /// A place in the line, held until it is destroyed.
   class Place {
    public:
-    explicit Place(std::shared_ptr<Turnstile> line) : line_(std::move(line)) { line_->places_.push_back(this); }
+    explicit Place(std::shared_ptr<Turnstile> line) : line_(std::move(line)) {
+      line_->places_.push_back(this);
+    }
     Place(const Place&) = delete;
     Place& operator=(const Place&) = delete;
     ~Place();

@@ -1,13 +1,14 @@
 #include "supervisor/loop/workers.hpp"
 
+#include <sched.h>
+#include <sys/eventfd.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <map>
 #include <mutex>
 #include <optional>
-#include <sched.h>
-#include <sys/eventfd.h>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -30,7 +31,10 @@ struct Workers::State {
     std::uint64_t served = 0;
   };
 
-  explicit State(std::size_t most) : most_threads(most), wakeup(base::Fd(base::check(::eventfd(0, EFD_CLOEXEC), "eventfd"))), wakeup_fd(wakeup.fd()) {
+  explicit State(std::size_t most)
+      : most_threads(most),
+        wakeup(base::Fd(base::check(::eventfd(0, EFD_CLOEXEC), "eventfd"))),
+        wakeup_fd(wakeup.fd()) {
     deliver();
   }
 
@@ -41,7 +45,9 @@ struct Workers::State {
     for (auto entry = owners.begin(); entry != owners.end(); ++entry) {
       const Owner& owner = entry->second;
       if (owner.waiting.empty() || owner.running >= most_each) continue;
-      if (best == owners.end() || std::pair(owner.running, owner.served) < std::pair(best->second.running, best->second.served)) best = entry;
+      if (best == owners.end() ||
+          std::pair(owner.running, owner.served) < std::pair(best->second.running, best->second.served))
+        best = entry;
     }
     return best;
   }
@@ -126,7 +132,8 @@ void Workers::submit(std::uint32_t owner, Callback work, Done done) {
   std::unique_lock lock(state.mutex);
   state.owners[owner].waiting.push_back({std::move(work), std::move(done)});
   try {
-    if (++state.queued > state.idle && state.threads.size() < state.most_threads) state.threads.emplace_back([&state] { state.serve(); });
+    if (++state.queued > state.idle && state.threads.size() < state.most_threads)
+      state.threads.emplace_back([&state] { state.serve(); });
   } catch (const std::system_error&) {
     // An outer limit on pids leaves no room for a thread. A slow result is better than a lost one.
     if (state.threads.empty() && state.next() != state.owners.end()) state.run_next(lock);

@@ -23,7 +23,8 @@ struct Effort {
   [[nodiscard]] bool heavy() const { return bytes >= kHeavyBytes; }
 };
 
-/// Threads start when they are first needed. The owner with the least under way goes first, and no owner gets the last thread of several, so one caller's work cannot keep another's waiting.
+/// Threads start when they are first needed. The owner with the least under way goes first, and no owner gets
+/// the last thread of several, so one caller's work cannot keep another's waiting.
 class Workers {
  public:
   using Done = std::function<void(const std::exception_ptr&)>;
@@ -34,7 +35,8 @@ class Workers {
   /// Waits for the work that is under way, and drops the rest.
   ~Workers();
 
-  /// `work` runs and is destroyed on a thread. Then `done` runs on the loop, with what it threw. Without `done`, this may be called from any thread.
+  /// `work` runs and is destroyed on a thread. Then `done` runs on the loop, with what it threw. Without
+  /// `done`, this may be called from any thread.
   void submit(std::uint32_t owner, Callback work, Done done = nullptr);
 
  private:
@@ -45,7 +47,8 @@ class Workers {
 /// Those that the whole supervisor shares.
 Workers& workers();
 
-/// Runs `work` at once if it is light, and otherwise on a worker. The wait cannot be cancelled, so `work` may use the caller's variables; it must use nothing that the loop may change meanwhile.
+/// Runs `work` at once if it is light, and otherwise on a worker. The wait cannot be cancelled, so `work` may
+/// use the caller's variables; it must use nothing that the loop may change meanwhile.
 Task<void> offload(Effort effort, Callback work);
 
 /// Shares an object whose destruction is slow or may block, and is therefore left to a worker.

@@ -1,106 +1,158 @@
 #include "supervisor/rpc/methods.hpp"
 
-#include <algorithm>
-#include <array>
+#include <string>
+#include <string_view>
 
-#include "base/base64.hpp"
-#include "supervisor/store/ids.hpp"
-#include "supervisor/rpc/detached_methods.hpp"
-#include "supervisor/rpc/exec_json.hpp"
-#include "supervisor/rpc/exec_methods.hpp"
-#include "supervisor/rpc/file_methods.hpp"
-#include "supervisor/rpc/params.hpp"
-#include "supervisor/rpc/sandbox_methods.hpp"
-#include "supervisor/rpc/server_methods.hpp"
-#include "supervisor/rpc/session.hpp"
+#include <fmt/format.h>
+
+#include "base/json_text.hpp"
+#include "protocol/views.hpp"
+#include "supervisor/loop/errors.hpp"
 
 namespace pinfold::supervisor {
 namespace {
 
-void artifact_read(Session& session, Call call) {
-  Params params(std::move(call.params), "artifact offset max_bytes");
-  const std::string id = params.required_text("artifact");
-  const std::uint64_t offset = params.count("offset").value_or(0);
-  const std::uint64_t max_bytes = std::min(params.count("max_bytes").value_or(kChunkBytes), kChunkBytes);
-  const auto chunk = session.services().artifacts.read(session.caller().uid, id, offset, max_bytes);
-  session.services().log.require("artifact.read", random_id(), [&] {
-    return session.record({{"artifact", {{"id", id}}}, {"offset", offset}, {"bytes", chunk.bytes.size()}});
-  });
-  session.reply(call.id, {{"base64", base::to_base64(chunk.bytes)}, {"eof", chunk.eof}});
+loop::Task<Json> ready(Json result) { co_return result; }
+
+/// For a method that may wait.
+template <class Family, class Params>
+auto bind_to(Family& family, loop::Task<Json> (Family::*method)(Call&, Params),
+             Params (*read)(Json) = protocol::read_params<Params>) {
+  return [&family, method, read](Json params) -> Invocation {
+    return [&family, method, read_params = read(std::move(params))](Call& call) mutable {
+      return (family.*method)(call, std::move(read_params));
+    };
+  };
 }
 
-void artifact_list(Session& session, Call call) {
-  const Params none(std::move(call.params), "");
-  Json artifacts = Json::array();
-  for (const Artifact& artifact : session.services().artifacts.list(session.caller().uid)) {
-    artifacts.push_back(artifact_json(artifact));
+/// For a method that answers at once.
+template <class Family, class Params>
+auto bind_to(Family& family, Json (Family::*method)(Call&, const Params&)) {
+  return [&family, method](Json params) -> Invocation {
+    return [&family, method, read_params = protocol::read_params<Params>(std::move(params))](Call& call) {
+      return ready((family.*method)(call, read_params));
+    };
+  };
+}
+
+/// What is wrong with a request's envelope, if anything.
+std::optional<std::string> envelope_fault(const Json& message, const Json& id) {
+  if (message.is_array()) return "batches are not supported: send one message a line";
+  if (!message.is_object())
+    return fmt::format("a message must be a JSON object, not {}", message.type_name());
+  for (const auto& item : message.items()) {
+    const std::string& key = item.key();
+    if (key != "jsonrpc" && key != "id" && key != "method" && key != "params") {
+      return fmt::format("unknown key '{:.100}' in the message; parameters go in params", key);
+    }
   }
-  session.reply(call.id, {{"artifacts", artifacts}});
+  if (message.value("jsonrpc", Json()) != "2.0") return R"(jsonrpc must be "2.0")";
+  if (message.contains("id") && id.is_null()) return "id must be a number, or a string of up to 256 bytes";
+  if (!message.value("method", Json()).is_string()) return "method must be a string";
+  return std::nullopt;
 }
 
-void artifact_delete(Session& session, Call call) {
-  Params params(std::move(call.params), "artifact");
-  const std::string id = params.required_text("artifact");
-  session.services().artifacts.remove(session.caller().uid,
-                                      id);  // Even if the log is full: it may make room.
-  session.services().log.note("artifact.delete", random_id(),
-                              [&] { return session.record({{"artifact", {{"id", id}}}}); });
-  session.reply(call.id, Json::object());
+ParsedLine parse(const loop::Line& line) {
+  if (line.kind == loop::Line::Kind::kWhole) return parse_line(line.text);
+  // Its last digits are left out, in case the cut fell inside the id.
+  ParsedLine parsed =
+      parse_line(std::string_view(line.text).substr(0, line.text.find_last_not_of("0123456789") + 1));
+  parsed.malformed = false;
+  parsed.error = line.kind == loop::Line::Kind::kTooLong
+                     ? Error(ErrorCode::kTooLarge,
+                             "the line is too long: one may hold 16 MiB; send more stdin by exec.stdin")
+                     : Error(ErrorCode::kBusy,
+                             "the daemon has no room for more long lines that are unfinished: send this one "
+                             "again, without a pause");
+  return parsed;
 }
-
-void approval_list(Session& session, Call call) {
-  const Params none(std::move(call.params), "");
-  session.reply(call.id, session.services().approvals.list(*session.services().policy, session.caller()));
-}
-
-void approval_answer(Session& session, Call call) {
-  Params params(std::move(call.params), "approval decision reason");
-  const std::string id = params.required_text("approval");
-  const std::string decision = params.required_text("decision");
-  if (decision != "approve" && decision != "reject") invalid(R"(decision must be "approve" or "reject")");
-  const auto reason = params.text("reason");
-  std::optional<std::string> rejection;
-  if (decision == "reject") rejection = "an approver rejected it" + (reason ? ": " + *reason : "");
-  session.services().approvals.answer(*session.services().policy, session.caller(), id, rejection);
-  session.reply(call.id, Json::object());
-}
-
-constexpr auto kMethods = std::to_array<std::pair<std::string_view, Method>>({
-    {"server.info", server_info},
-    {"server.status", server_status},
-    {"server.kill", server_kill},
-    {"server.metrics", server_metrics},
-    {"exec", exec},
-    {"exec.stdin", exec_stdin},
-    {"exec.resize", exec_resize},
-    {"exec.signal", exec_signal},
-    {"exec.read", exec_read},
-    {"exec.wait", exec_wait},
-    {"cancel", cancel},
-    {"codeact.run", codeact_run},
-    {"sandbox.create", sandbox_create},
-    {"sandbox.list", sandbox_list},
-    {"sandbox.borrow", sandbox_borrow},
-    {"sandbox.tie", sandbox_tie},
-    {"sandbox.stop", sandbox_stop},
-    {"sandbox.close", sandbox_close},
-    {"file.read", file_read},
-    {"file.write", file_write},
-    {"artifact.publish", artifact_publish},
-    {"artifact.read", artifact_read},
-    {"artifact.list", artifact_list},
-    {"artifact.delete", artifact_delete},
-    {"approval.list", approval_list},
-    {"approval.answer", approval_answer},
-});
 
 }  // namespace
 
-Method find_method(std::string_view name) {
-  for (const auto& [known, method] : kMethods) {
-    if (known == name) return method;
+Methods::Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached, CodeActMethods& codeact,
+                 SandboxMethods& sandboxes, FileMethods& files, Approvals& approvals) {
+  using enum protocol::Method;
+  constexpr bool kNeedsId = true;
+  table_ = {
+      {kServerInfo, {bind_to(server, &ServerMethods::info)}},
+      {kServerStatus, {bind_to(server, &ServerMethods::status)}},
+      {kServerKill, {bind_to(server, &ServerMethods::kill)}},
+      {kServerMetrics, {bind_to(server, &ServerMethods::metrics)}},
+      {kExec, {bind_to(exec, &ExecMethods::exec), kNeedsId}},
+      {kExecStdin, {bind_to(exec, &ExecMethods::write_stdin)}},
+      {kExecResize, {bind_to(exec, &ExecMethods::resize)}},
+      {kExecSignal, {bind_to(exec, &ExecMethods::signal)}},
+      {kExecRead, {bind_to(detached, &Detachments::read), kNeedsId}},
+      {kExecWait, {bind_to(detached, &Detachments::wait), kNeedsId}},
+      {kCancel, {bind_to(exec, &ExecMethods::cancel)}},
+      {kCodeactRun, {bind_to(codeact, &CodeActMethods::run), kNeedsId}},
+      {kSandboxCreate, {bind_to(sandboxes, &SandboxMethods::create), kNeedsId}},
+      {kSandboxList, {bind_to(sandboxes, &SandboxMethods::list)}},
+      {kSandboxBorrow, {bind_to(sandboxes, &SandboxMethods::borrow)}},
+      {kSandboxTie, {bind_to(sandboxes, &SandboxMethods::tie)}},
+      {kSandboxStop, {bind_to(sandboxes, &SandboxMethods::stop), kNeedsId}},
+      {kSandboxClose, {bind_to(sandboxes, &SandboxMethods::close), kNeedsId}},
+      {kFileRead, {bind_to(files, &FileMethods::read), kNeedsId}},
+      // Even as a notification it can abort an upload, or leave a gap in one.
+      {kFileWrite, {bind_to(files, &FileMethods::write, &FileWrite::read)}},
+      {kArtifactPublish, {bind_to(files, &FileMethods::publish), kNeedsId}},
+      {kArtifactRead, {bind_to(files, &FileMethods::read_artifact), kNeedsId}},
+      {kArtifactList, {bind_to(files, &FileMethods::list_artifacts), kNeedsId}},
+      {kArtifactDelete, {bind_to(files, &FileMethods::delete_artifact)}},
+      {kApprovalList, {bind_to(approvals, &Approvals::list)}},
+      {kApprovalAnswer, {bind_to(approvals, &Approvals::answer)}},
+  };
+}
+
+Incoming Methods::read(const loop::Line& line) const {
+  if (line.kind == loop::Line::Kind::kWhole && line.text.find_first_not_of(" \t\r") == std::string::npos)
+    return {};
+  ParsedLine parsed = parse(line);
+  Json& message = parsed.value;
+  Incoming incoming{.id = parsed.id()};
+  const bool is_reply = message.is_object() && !message.contains("method") &&
+                        (message.contains("result") || message.contains("error"));
+  if (parsed.error) {
+    if (is_reply)
+      incoming.reply = Json{
+          {"error", {{"message", fmt::format("the reply could not be read: {}", parsed.error->what())}}}};
+    // A reply's id is one of ours, so an error under it would seem to be about one of the client's own calls.
+    if (!is_reply || incoming.id.is_null() || parsed.malformed) incoming.error = parsed.error;
+    if (parsed.malformed) incoming.error_number = kParseError;
+    if (!parsed.malformed) incoming.error_id = incoming.id;
+  } else if (is_reply) {
+    if (parsed.huge_integer && message.contains("result")) {
+      const std::string_view text = base::member_text(line.text, "result");
+      message[kExactResult] = Json::binary({text.begin(), text.end()});
+    }
+    incoming.reply = std::move(message);
+  } else {
+    read_call(std::move(message), incoming);
   }
-  return nullptr;
+  return incoming;
+}
+
+void Methods::read_call(Json message, Incoming& incoming) const {
+  incoming.error_id = incoming.id;
+  if (const auto fault = envelope_fault(message, incoming.id))
+    return (void)incoming.error.emplace(ErrorCode::kInvalidRequest, *fault);
+  const std::string name = message["method"];
+  const auto method = protocol::method_named(name);
+  if (!method) {
+    incoming.error_number = kNoSuchMethod;
+    if (!incoming.id.is_null())
+      incoming.error.emplace(ErrorCode::kInvalidRequest, fmt::format("unknown method '{:.100}'", name));
+    return;
+  }
+  incoming.asked = protocol::for_refusal(message["params"]);
+  incoming.asked["method"] = name;
+  try {
+    const Entry& entry = table_.at(*method);
+    incoming.invoke = entry.bind(std::move(message["params"]));
+    if (entry.needs_id && incoming.id.is_null()) incoming.invoke = nullptr;
+  } catch (const std::exception&) {
+    incoming.invoke = [error = current_refusal()](Call&) -> loop::Task<Json> { throw error; };
+  }
 }
 
 }  // namespace pinfold::supervisor

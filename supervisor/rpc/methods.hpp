@@ -1,32 +1,54 @@
-// The methods that a client may call.
+// The table of the methods that a client may call, and the reading of a line into a call of one.
 #pragma once
 
-#include <cstddef>
-#include <string_view>
+#include <functional>
+#include <map>
+#include <optional>
 
-#include "supervisor/loop/json.hpp"
+#include "supervisor/calls/agent_loop.hpp"
+#include "supervisor/calls/exec_methods.hpp"
+#include "supervisor/calls/file_methods.hpp"
+#include "supervisor/calls/server_methods.hpp"
 
 namespace pinfold::supervisor {
 
-class Session;
+/// A method with its parameters read. It gives the result, or throws.
+using Invocation = std::function<loop::Task<Json>(Call&)>;
 
-/// The most bytes that one read of a file or an artifact returns.
-inline constexpr std::uint64_t kChunkBytes = 512 << 10;
-
-struct Call {
-  /// Null for a notification.
+/// What a line from a client is.
+struct Incoming {
+  /// It is null if there is no usable one.
   Json id;
-  Json params;
-  /// The size of its line.
-  std::size_t bytes = 0;
-  /// What to record if it is refused.
-  const Json& asked;
+  /// For an answer to one of our questions: the whole message.
+  std::optional<Json> reply{};
+  /// For a call: how to make it, and what to record if it is refused.
+  Invocation invoke{};
+  Json asked = Json::object();
+  /// For what is wrong before a method is reached: the error, and JSON-RPC's number for it.
+  std::optional<Error> error{};
+  int error_number = kBadEnvelope;
+  /// The id to send that error under.
+  Json error_id{};
 };
 
-/// Replies through the session, now or later, or throws.
-using Method = void (*)(Session&, Call);
+class Methods {
+ public:
+  Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached, CodeActMethods& codeact,
+          SandboxMethods& sandboxes, FileMethods& files, Approvals& approvals);
 
-/// Null if there is none of that name.
-Method find_method(std::string_view name);
+  /// It changes nothing, so a worker may call it.
+  [[nodiscard]] Incoming read(const loop::Line& line) const;
+
+ private:
+  struct Entry {
+    std::function<Invocation(Json params)> bind;
+    /// As a notification it is ignored, as nothing is done whose outcome nobody could learn.
+    bool needs_id = false;
+  };
+
+  void read_call(Json message, Incoming& incoming) const;
+
+  std::map<protocol::Method, Entry> table_;
+};
 
 }  // namespace pinfold::supervisor

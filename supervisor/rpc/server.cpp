@@ -1,17 +1,17 @@
 #include "supervisor/rpc/server.hpp"
 
+#include <malloc.h>
 #include <sys/socket.h>
 
-#include <algorithm>
+#include <cerrno>
+#include <string>
+#include <utility>
 
 #include <fmt/format.h>
 
+#include "audit/record.hpp"
 #include "base/shares.hpp"
-#include "pinfold/version.hpp"
-#include "supervisor/store/records.hpp"
 #include "supervisor/loop/errors.hpp"
-#include "supervisor/store/ids.hpp"
-#include "supervisor/rpc/session.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -21,166 +21,137 @@ constexpr std::size_t kMaxConnections = 1024;
 constexpr std::size_t kMaxStrangers = 64;
 /// Anyone can connect, and must not be able to fill the disk by it.
 constexpr std::size_t kStrangerRecordsAMinute = 60;
-constexpr double kDrainSeconds = 3;
-
-ServerInfo describe(const Setup& setup, const std::string& confinement_gap) {
-  ServerInfo info{
-      .version = kVersion,
-      .protocol = kProtocol,
-      .features = {"exec",      "namespace", "native",  "docker", "live_output", "stdin_open", "artifacts",
-                   "sandboxes", "files",     "images",  "policy", "approvals",   "audit",      "code",
-                   "tools",     "contexts",  "codeact", "stock",  "status",      "metrics",    "allow",
-                   "tty",       "detach",    "tie",     "shell",  "permit",      "more"},
-      .cgroup = setup.host.cgroup};
-  for (const std::string& gap :
-       {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap, setup.state_gap, confinement_gap}) {
-    if (!gap.empty() && std::ranges::count(info.warnings, gap) == 0) info.warnings.push_back(gap);
-  }
-  return info;
-}
-
-/// A connection through the proxy gets its last record, with its byte counts, when its sandbox closes. So
-/// does what a service left in its workspace.
-loop::Task<void> stop_once_recorded(const Registry& sandboxes) {
-  std::vector<std::shared_ptr<Lasting>> unfinished;
-  for (const Handle* handle : sandboxes.all()) {
-    if (handle->sandbox->egress() != nullptr || handle->sandbox->safeguards()->needs_check())
-      unfinished.push_back(handle->sandbox);
-  }
-  for (const auto& sandbox : unfinished) sandbox->begin_close();
-  for (const auto& sandbox : unfinished) co_await sandbox->await_stop(false);
-  loop::stop();
-}
+constexpr std::size_t kLineBudgetBytes = 192 << 20;
+/// Fewer calls free too little to be worth the page faults that the next one would take.
+constexpr std::uint64_t kBurstOfCalls = 256;
+constexpr double kQuietSeconds = 0.5;
 
 }  // namespace
 
-Server::Server(const Setup& setup, const std::string& confinement_gap, Log& log, base::Fd launcher,
-               base::Fd broker, base::Fd proxy, base::Fd artifacts)
-    : services_{.gaps = {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap,
-                         setup.account ? "" : "user needs a daemon that was started as root"},
-                .info = describe(setup, confinement_gap),
-                .bounds = setup.bounds,
-                .deny_writes = setup.host.filters.without_writes,
-                .log = log,
-                .helpers{.log = log,
-                         .launcher{std::move(launcher), [this] { shut_down(); }},
-                         .broker{std::move(broker), [this] { shut_down(); }},
-                         .proxy = loop::Watch(std::move(proxy)),
-                         .privileged = setup.account.has_value()},
-                .artifacts{std::move(artifacts), setup.bounds, setup.state_gap},
-                .queue = Queue(setup.bounds),
-                .stock{services_.helpers, setup.bounds}} {}
-
-void Server::use(policy::Shared policy) {
-  services_.log.use(policy->audit);
-  services_.info.policy = policy->hash;
-  services_.stock.reset(policy);
-  services_.policy = std::move(policy);
-}
+Server::Server(const Methods& methods, Helpers& helpers, Queue& queue, Registry& registry, Log& log,
+               Refusals& refusals, const policy::Shared& policy, const loop::Cancellation& stopping)
+    : methods_(methods),
+      helpers_(helpers),
+      queue_(queue),
+      registry_(registry),
+      log_(log),
+      refusals_(refusals),
+      policy_(policy),
+      stopping_(stopping),
+      on_stopping_(stopping.changed.subscribe([this] {
+        listener_.close();
+        record_unrecorded_strangers();
+        changed_.notify();
+      })),
+      line_budget_(kLineBudgetBytes) {}
 
 void Server::listen(base::Fd listener) {
   listener_ = loop::Watch(std::move(listener));
   accept();
 }
 
-void Server::serve_only(base::Fd connection) { add(std::move(connection)); }
-
 void Server::accept() {
+  if (!listener_) return;
   base::Fd connection(::accept4(listener_.fd(), nullptr, nullptr, SOCK_CLOEXEC));
-  if (!connection && errno != EAGAIN) {
-    return timer_.at(loop::after(0.1), [this] { accept(); });  // Out of descriptors, most likely.
-  }
-  if (connection && sessions_.size() < kMaxConnections + kMaxStrangers) add(std::move(connection));
+  // The daemon is most likely out of descriptors.
+  if (!connection && errno != EAGAIN) return retry_.at(loop::after(0.1), [this] { accept(); });
+  if (connection && connections_ < kMaxConnections + kMaxStrangers) add(std::move(connection));
   listener_.when(loop::Event::kReadable, [this] { accept(); });
 }
 
 void Server::add(base::Fd connection) {
-  const std::uint64_t number = ++services_.helpers.last_ticket;
-  const auto session = std::make_shared<Session>(services_, std::move(connection), [this, number] {
-    sessions_.erase(number);
-    strangers_.erase(number);
-    admitted_.erase(number);
-    stop_if_done();
-  });
-  sessions_[number] = session;
-  services_.helpers.launcher.ask(
-      {number, launcher::Identify{}}, session->socket(),
-      [this, number](const launcher::Reply& reply, const auto&) { on_identified(number, reply); });
+  ++connections_;
+  loop::spawn(serve(std::move(connection)));
 }
 
-void Server::on_identified(std::uint64_t number, const launcher::Reply& reply) {
-  const auto found = sessions_.find(number);
-  if (found == sessions_.end()) return;
-  Session& session = *found->second;
-  if (const auto* refused = std::get_if<base::Fault>(&reply.body)) {
-    turn_away(session, refusal(refused->cause, refused->message), nullptr);
-  } else if (const auto& caller = std::get<launcher::Identity>(reply.body);
-             !services_.policy->admits(caller)) {
-    turn_away(session,
-              {ErrorCode::kPolicyDenied, fmt::format("the policy does not admit uid {}", caller.uid)},
-              &caller);
-  } else if (!base::has_share(connections_of(caller.uid), sessions_.size() - strangers_.size() - 1,
-                              kMaxConnections)) {
-    turn_away(session,
-              {ErrorCode::kBusy,
-               fmt::format("the daemon has room for {} connections, and none for another of yours",
-                           kMaxConnections)},
-              &caller);
-  } else {
-    admitted_[number] = caller.uid;
-    return session.admit(caller);
+loop::Task<void> Server::await_end() {
+  co_await loop::until(changed_, [this] { return !listener_ && connections_ == 0; });
+}
+
+loop::Task<void> Server::serve(base::Fd connection) {
+  Session session(std::move(connection), methods_, refusals_, queue_, stopping_, [this] { count_call(); });
+  const std::optional<launcher::Reply> reply = co_await identify(session);
+  const policy::Caller* const caller = reply ? std::get_if<launcher::Identity>(&reply->body) : nullptr;
+  std::optional<Error> objection;
+  if (reply) objection = caller != nullptr ? objection_to(*caller) : refusal(fault_in(*reply));
+  if (objection) {
+    record_stranger(*objection, caller);
+    if (++strangers_ <= kMaxStrangers) co_await session.turn_away(*objection);
+    --strangers_;
+  } else if (caller != nullptr) {
+    ++admitted_[caller->uid];
+    co_await session.serve(*caller, line_budget_);
+    --admitted_[caller->uid];
   }
-  strangers_.insert(number);
-  if (strangers_.size() > kMaxStrangers) session.on_hang_up();
+  for (const std::string& sandbox : session.tied) {
+    if (const auto closing = registry_.close_if_open(sandbox))
+      closing->record_event("sandbox.close", "its connection was closed");
+  }
+  --connections_;
+  changed_.notify();
 }
 
-std::size_t Server::connections_of(std::uint32_t uid) const {
-  return static_cast<std::size_t>(
-      std::ranges::count_if(admitted_, [uid](const auto& entry) { return entry.second == uid; }));
+loop::Task<std::optional<launcher::Reply>> Server::identify(Session& session) {
+  std::optional<launcher::Reply> reply;
+  loop::Signal answered;
+  const loop::Subscription asking =
+      helpers_.launcher.ask({++helpers_.last_ticket, launcher::Identify{}}, session.connection(),
+                            [&](const launcher::Reply& given, const auto&) {
+                              reply = given;
+                              answered.notify();
+                            });
+  co_await session.gone.wait(answered, [&reply] { return reply.has_value(); });
+  co_return reply;
 }
 
-void Server::turn_away(Session& session, const Error& reason, const policy::Caller* caller) {
-  ++services_.tally.refusals[reason.code()];
+std::optional<Error> Server::objection_to(const policy::Caller& caller) {
+  if (!policy_->admits(caller))
+    return Error(ErrorCode::kPolicyDenied, fmt::format("the policy does not admit uid {}", caller.uid));
+  if (base::has_share(admitted_[caller.uid], connections_ - strangers_ - 1, kMaxConnections))
+    return std::nullopt;
+  return Error(
+      ErrorCode::kBusy,
+      fmt::format("the daemon has room for {} connections, and none for another of yours", kMaxConnections));
+}
+
+void Server::record_stranger(const Error& reason, const policy::Caller* caller) {
+  refusals_.count(reason.code());
   if (strangers_recorded_ == 0) {
     minute_.at(loop::after(60), [this] {
       strangers_recorded_ = 0;
-      note_unrecorded_strangers();
+      record_unrecorded_strangers();
     });
   }
   if (strangers_recorded_ == kStrangerRecordsAMinute) {
     ++strangers_unrecorded_;
-  } else {
-    ++strangers_recorded_;
-    services_.log.note(audit::kRefusal, random_id(), [&] {
-      return Json{{"method", "connect"},
-                  {"caller", caller != nullptr ? caller_json(*caller) : Json()},
-                  {"policy", services_.policy->hash},
-                  {"error_code", name_of(reason.code())},
-                  {"message", reason.what()}};
-    });
+    return;
   }
-  session.turn_away(reason);
+  ++strangers_recorded_;
+  log_.note(audit::kRefusal, random_id(),
+            {{"method", "connect"},
+             {"caller", caller != nullptr ? caller_json(*caller) : Json()},
+             {"policy", policy_->hash},
+             {"error_code", name_of(reason.code())},
+             {"message", reason.what()}});
 }
 
-void Server::note_unrecorded_strangers() {
+void Server::record_unrecorded_strangers() {
   if (const std::size_t count = std::exchange(strangers_unrecorded_, 0))
-    services_.log.note("log.gap", "", [count] { return Json{{"connections", count}}; });
+    log_.note("log.gap", "", {{"connections", count}});
 }
 
-void Server::shut_down() {
-  if (std::exchange(stopping_, true)) return;
-  listener_.close();
-  services_.stock.reset(nullptr);
-  note_unrecorded_strangers();
-  timer_.at(loop::after(kDrainSeconds), loop::stop);
-  for (const auto& [number, session] : sessions_) session->shut_down();
-  stop_if_done();
+void Server::count_call() {
+  if (++calls_since_trim_ == kBurstOfCalls) trim_heap_when_quiet();
 }
 
-void Server::stop_if_done() {
-  if (listener_ || (!stopping_ && !sessions_.empty())) return;
-  if (services_.detached.end_all([this] { stop_if_done(); }) && sessions_.empty())
-    loop::spawn(stop_once_recorded(services_.sandboxes));
+/// Gives the kernel back what a burst of calls has left free in the heap. Malloc by itself returns only the
+/// top.
+void Server::trim_heap_when_quiet() {
+  trim_.at(loop::after(kQuietSeconds), [this, seen = calls_since_trim_] {
+    if (calls_since_trim_ != seen) return trim_heap_when_quiet();
+    calls_since_trim_ = 0;
+    (void)::malloc_trim(0);  // It tells only whether there was any to return.
+  });
 }
 
 }  // namespace pinfold::supervisor

@@ -1,95 +1,52 @@
-// JSON-RPC with one client: who it is, its calls in flight, and our questions to it.
+// JSON-RPC with one client: its lines become calls, and our questions get their answers.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
-#include <optional>
-#include <string>
+#include <string_view>
 
-#include "supervisor/calls/uploads.hpp"
-#include "supervisor/rpc/connection.hpp"
-#include "supervisor/loop/json.hpp"
-#include "supervisor/services.hpp"
+#include "supervisor/rpc/methods.hpp"
 
 namespace pinfold::supervisor {
 
-class Job;
-
-class Session final : public Connection::Handler, public std::enable_shared_from_this<Session> {
+class Session final : public Client {
  public:
-  /// Gets the client's whole reply, or null if none can come.
-  using ReplyHandler = std::function<void(const Json&)>;
+  /// `on_call` is told of each call.
+  Session(base::Fd socket, const Methods& methods, Refusals& refusals, Queue& queue,
+          const loop::Cancellation& daemon_stopping, loop::Callback on_call);
 
-  /// `on_done` is called once the connection is closed and the last call has ended.
-  Session(Services& services, base::Fd socket, loop::Callback on_done);
+  /// Serves `who` until the connection is over and its last call has ended.
+  loop::Task<void> serve(policy::Caller who, loop::LineBudget& budget);
+  /// Answers the first message with `reason`.
+  loop::Task<void> turn_away(Error reason);
 
-  /// Starts serving this caller.
-  void admit(const policy::Caller& caller);
-  /// Answers the first message with `reason`, and closes.
-  void turn_away(const Error& reason);
-  /// Interrupts every call, and closes once their results are sent.
-  void shut_down();
-  void on_hang_up() override;
-
-  // For the methods.
-
-  Services& services() { return services_; }
-  [[nodiscard]] const policy::Caller& caller() const { return caller_; }
-  [[nodiscard]] int socket() const { return connection_.fd(); }
-  Queue::Load& load() { return load_; }
-
-  /// Nothing is sent for a null `id`, which marks a notification.
-  void reply(const Json& id, Json result);
-  /// For the exception being handled. Unless `record_id` is empty, the refusal is recorded, with `asked`.
-  void reply_with_error(const Json& id, const std::string& record_id, const Json& asked);
-  void note_refusal(const std::string& record_id, const Error& error, const Json& asked);
-  /// The start of a record about this caller.
-  [[nodiscard]] Json record(Json members) const;
-  void notify(std::string_view method, Json params);
-  /// Returns a number for `withdraw`, or 0 if no reply can come.
-  std::uint64_t ask(std::string_view method, Json params, ReplyHandler handler);
-  void withdraw(std::uint64_t question) { questions_.erase(question); }
-
-  [[nodiscard]] Job* find_call(const Json& id) const;
-  void add_call(const Json& id, Job& job) { calls_[id] = &job; }
-  void remove_call(const Json& id);
-  /// Has a lasting sandbox closed when this connection is.
-  void tie(const std::string& sandbox);
-  Uploads& uploads() { return uploads_; }
-  /// Bytes that have been received and not yet written.
-  std::size_t& held_stdin() { return held_stdin_; }
+  [[nodiscard]] int connection() const override { return socket_.fd(); }
+  void notify(std::string_view method, Json params, base::Fd attached) override;
+  std::shared_ptr<Question> ask(std::string_view method, Json params) override;
+  std::shared_ptr<const void> expect_reply(std::size_t bytes) override;
 
  private:
-  [[nodiscard]] bool wants_lines() const override;
-  void on_line(std::string_view line) override;
-  void on_overlong_line(std::string_view start) override;
-  void on_end_of_input() override;
-  void on_backlog_shrunk() override;
+  [[nodiscard]] bool wants_lines() const;
+  void take_reply(const Json& id, Json reply);
+  loop::Task<void> run_call(Incoming incoming, std::size_t bytes, loop::LineBudget::Claim claim);
+  void end_input();
+  void send_call(const Json& id, std::string_view method, Json params, base::Fd attached);
+  void update_stalled();
 
-  void handle(Json message, const Json& id, std::size_t bytes);
-  /// If `start` is that of a reply that cannot be used, ends its question.
-  bool fail_question(const Json& start, const Json& id, const Error& error);
-
-  /// For a message that names no method of ours.
-  void refuse_message(const Json& id, const Error& error, int number);
-  void send(std::string line);
-  void close_if_done();
-
-  Services& services_;
-  Connection connection_;
-  loop::Callback on_done_;
-  policy::Caller caller_;
-  std::optional<Error> turned_away_;
-  loop::Timer patience_;
-  Queue::Load load_;
-  std::map<Json, Job*> calls_;
-  std::map<std::uint64_t, ReplyHandler> questions_;
-  std::vector<std::string> tied_;
-  Uploads uploads_;
+  const Methods& methods_;
+  Refusals& refusals_;
+  Queue& queue_;
+  loop::Callback on_call_;
+  loop::LineSocket socket_;
+  loop::Subscription watching_socket_;
+  /// A call has ended.
+  loop::Signal calls_changed_;
+  std::size_t calls_ = 0;
+  /// Of replies that are being made.
+  std::size_t expected_bytes_ = 0;
+  std::map<std::uint64_t, std::weak_ptr<Question>> questions_;
   std::uint64_t last_question_ = 0;
-  std::size_t held_stdin_ = 0;
   bool input_ended_ = false;
 };
 

@@ -8,7 +8,8 @@
 namespace pinfold::supervisor {
 namespace {
 
-/// Whose a limit was that the kernel enforced while a command ran, and whether it was enforced on that command. The kernel counts for a whole sandbox, and names no process.
+/// Whose a limit was that the kernel enforced while a command ran, and whether it was enforced on that
+/// command. The kernel counts for a whole sandbox, and names no process.
 enum class Hit : std::uint8_t {
   /// Nothing shows that a process of this command's met such a limit.
   kNone,
@@ -34,7 +35,6 @@ bool was_the_victim(const policy::Plan& plan, const Observed& observed) {
       observed.reading.usage.peak_memory_bytes.value_or(plan.limits.memory_bytes.value_or(UINT64_MAX));
   return ended->peak_resident_bytes >= room / (killed ? 4 : 2);
 }
-
 
 Hit memory_hit(const policy::Plan& plan, const Observed& observed) {
   const Reading& reading = observed.reading;
@@ -62,7 +62,6 @@ Hit pids_hit(const policy::Plan& plan, const Observed& observed) {
   if (observed.reading.refused_forks == 0 || !its_own) return Hit::kNone;
   return limit && observed.reading.peak_pids.value_or(*limit) >= *limit ? Hit::kOwnLimit : Hit::kOuterLimit;
 }
-
 
 /// The first cause wins: a command that ended by itself keeps its own status, even if its deadline came next.
 void set_status(ExecResult& result, const Observed& observed, bool oom) {
@@ -120,7 +119,8 @@ std::optional<ErrorCode> error_code_of(const ExecResult& result) {
 
 }  // namespace
 
-/// The supervisor may hear late that the code is done, so the time is the code's own word. It can gain nothing by that, as init ends it soon after the deadline anyway.
+/// The supervisor may hear late that the code is done, so the time is the code's own word. It can gain
+/// nothing by that, as init ends it soon after the deadline anyway.
 void end_in_context(Observed& observed, const ContextEnd& end) {
   std::optional<init::Ended>& ended = observed.init.ended;
   observed.shared_process = true;
@@ -128,10 +128,13 @@ void end_in_context(Observed& observed, const ContextEnd& end) {
   if (knows_when) observed.seconds = *end.done_after;
   const bool late = knows_when && observed.seconds > observed.deadline.seconds;
   if (late && !observed.cancelled_as) observed.cancelled_as = Status::kTimedOut;
-  const bool in_time = knows_when && !late && observed.cancelled_as.value_or(Status::kTimedOut) == Status::kTimedOut;
+  const bool in_time =
+      knows_when && !late && observed.cancelled_as.value_or(Status::kTimedOut) == Status::kTimedOut;
   // Init may have ended a context whose code was done, for want of word from the supervisor.
   if (end.kept || (knows_when && ended && ended->timed_out)) {
-    ended = {.wait_status = W_EXITCODE(end.raised ? 1 : 0, 0), .clean = true, .nanoseconds = static_cast<std::uint64_t>(observed.seconds * 1e9)};
+    ended = {.wait_status = W_EXITCODE(end.raised ? 1 : 0, 0),
+             .clean = true,
+             .nanoseconds = static_cast<std::uint64_t>(observed.seconds * 1e9)};
   }
   if (ended) ended->stopped = ended->stopped || late || (observed.cut_short && !in_time);
 }
@@ -168,7 +171,7 @@ ExecResult classify(const policy::Plan& plan, const Observed& observed) {
   if (memory == Hit::kPerhaps)
     result.notices.emplace_back(
         "A process in this sandbox was killed for want of memory meanwhile. It may have been this command's, "
-"or a service's or another command's.");
+        "or a service's or another command's.");
   if (memory == Hit::kOuterLimit)
     result.notices.emplace_back(
         "A process was killed as the host, or an outer limit on the daemon, ran out of memory. The sandbox's "
@@ -181,6 +184,5 @@ ExecResult classify(const policy::Plan& plan, const Observed& observed) {
   if (result.signal == SIGXFSZ && plan.limits.file_bytes) result.limits_hit.emplace_back("file_size");
   return result;
 }
-
 
 }  // namespace pinfold::supervisor

@@ -1,12 +1,14 @@
 #include "supervisor/run/output_pump.hpp"
 
-#include <exception>
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
+
+#include <exception>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include "base/error.hpp"
 
@@ -20,8 +22,13 @@ constexpr std::size_t kMaxUnsavedBytes = 1 << 20;
 }  // namespace
 
 OutputPump::OutputPump(Stream stream, const policy::Plan& plan, Requester& requester, ArtifactStore& store)
-    : stream_(stream), plan_(plan), requester_(requester), store_(store), capture_(plan.head_bytes, plan.tail_bytes) {
-  if (requester.wants_live_output()) subscriptions_[0] = requester.caught_up().subscribe([this] { resume(); });
+    : stream_(stream),
+      plan_(plan),
+      requester_(requester),
+      store_(store),
+      capture_(plan.head_bytes, plan.tail_bytes) {
+  if (requester.wants_live_output())
+    subscriptions_[0] = requester.caught_up().subscribe([this] { resume(); });
   if (plan.save_bytes == 0) return;
   saving_ = std::make_shared<Saving>();
   subscriptions_[1] = saving_->changed.subscribe([this] {
@@ -57,7 +64,8 @@ std::size_t OutputPump::read_once() {
   if (count <= 0) return 0;
   const std::string_view bytes(buffer.data(), static_cast<std::size_t>(count));
   // A wider pipe means fewer turns for the writer. It starts narrow, as pipes' pages count against a quota.
-  if (bytes.size() == buffer.size() && !std::exchange(widened_, true)) ::fcntl(pipe_.fd(), F_SETPIPE_SZ, kFloodPipeBytes);
+  if (bytes.size() == buffer.size() && !std::exchange(widened_, true))
+    ::fcntl(pipe_.fd(), F_SETPIPE_SZ, kFloodPipeBytes);
   take(bytes);
   return bytes.size();
 }
@@ -80,10 +88,14 @@ void OutputPump::save_waiting() {
   if (bytes.empty() || saving_->error) return;
   saving_->busy = true;
   const std::uint32_t owner = requester_.caller().uid;
-  loop::workers().submit(owner, [saving = saving_, bytes = std::move(bytes), &store = store_, owner, stream = stream_] {
+  loop::workers().submit(
+      owner,
+      [saving = saving_, bytes = std::move(bytes), &store = store_, owner, stream = stream_] {
         try {
           if (!saving->writer)
-            saving->writer = loop::destroyed_by_worker(owner, std::make_unique<ArtifactStore::Writer>(store, owner, std::string(name_of(stream)), "application/octet-stream"));
+            saving->writer = loop::destroyed_by_worker(
+                owner, std::make_unique<ArtifactStore::Writer>(store, owner, std::string(name_of(stream)),
+                                                               "application/octet-stream"));
           saving->writer->append(bytes);
         } catch (const std::exception&) {
           saving->error = base::current_fault().message;
@@ -124,7 +136,8 @@ loop::Task<Output> OutputPump::finish() {
     }
   });
   output.artifact_error = saving.error;
-  if (!saving.error && bytes_ > plan_.save_bytes) output.artifact_error = fmt::format("the stream is longer than capture.save_bytes, {}", plan_.save_bytes);
+  if (!saving.error && bytes_ > plan_.save_bytes)
+    output.artifact_error = fmt::format("the stream is longer than capture.save_bytes, {}", plan_.save_bytes);
   co_return output;
 }
 

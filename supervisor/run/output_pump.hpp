@@ -33,7 +33,8 @@ class OutputPump {
   /// Resizes a terminal. That is done here and not by init, so that input which follows cannot overtake it.
   void resize(TtySize size) const;
 
-  /// Takes what the pipe holds now, without waiting for an end of file that a stray process could put off. Returns the pipe if some process still holds its other end.
+  /// Takes what the pipe holds now, without waiting for an end of file that a stray process could put off.
+  /// Returns the pipe if some process still holds its other end.
   base::Fd detach();
   /// Then waits for the stream to be saved.
   loop::Task<Output> finish();

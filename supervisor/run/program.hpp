@@ -1,4 +1,5 @@
-// What differs between the things that a command can run. This one is a `command` or an `argv`; supervisor/code/ has the interpreters.
+// What differs between the things that a command can run. This one is a `command` or an `argv`;
+// supervisor/code/ has the interpreters.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +16,8 @@ namespace pinfold::supervisor {
 
 class Program {
  public:
-  Program(const policy::Plan& plan, const base::Filter& deny_writes, loop::Effort effort) : plan_(plan), deny_writes_(deny_writes), effort_(effort) {}
+  Program(const policy::Plan& plan, const base::Filter& deny_writes, loop::Effort effort)
+      : plan_(plan), deny_writes_(deny_writes), effort_(effort) {}
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   virtual ~Program() = default;
@@ -37,7 +39,8 @@ class Program {
   /// Whether it is one of its sandbox's residents already.
   [[nodiscard]] virtual bool is_resident() const { return false; }
   /// Returns nothing if init certainly did not get the request. Output from before the call goes to `pumps`.
-  virtual std::optional<Pipes> start(InitLink& init, const SpawnOptions& options, std::array<OutputPump, 2>& /*pumps*/) {
+  virtual std::optional<Pipes> start(InitLink& init, const SpawnOptions& options,
+                                     std::array<OutputPump, 2>& /*pumps*/) {
     return spawn_on(init, plan_, std::move(files_), options);
   }
   /// Whether it is done although its process stays.

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string_view>
 
+#include "policy/plan.hpp"
 #include "supervisor/loop/json.hpp"
 #include "supervisor/loop/loop.hpp"
-#include "policy/plan.hpp"
 
 namespace pinfold::supervisor {
 

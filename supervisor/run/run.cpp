@@ -1,11 +1,13 @@
 #include "supervisor/run/run.hpp"
 
-#include <exception>
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+
+#include <exception>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include "base/codec.hpp"
 #include "base/files.hpp"
@@ -33,7 +35,8 @@ Body add_streams(Outcome& outcome, const policy::Plan& plan) {
   const ExecRequest& request = plan.request;
   Captured out = std::move(outcome.outputs[0].capture).finish();
   Captured err = std::move(outcome.outputs[1].capture).finish();
-  fit_in_one_line(out, err, request.exact_bytes, plan.max_chars, result.result ? 3 * result.result->size() : 0);
+  fit_in_one_line(out, err, request.exact_bytes, plan.max_chars,
+                  result.result ? 3 * result.result->size() : 0);
   const auto stream_of = [&request](const Captured& captured, const Output& output) {
     StreamResult stream = to_stream_result(captured, request.exact_bytes);
     stream.artifact = output.artifact;
@@ -44,7 +47,10 @@ Body add_streams(Outcome& outcome, const policy::Plan& plan) {
   result.stderr_stream = stream_of(err, outcome.outputs[1]);
   Body body = render_body(result, out, err);
   if (request.code && result.status == Status::kStartFailed) {
-    body.summary += fmt::format("The {} interpreter, {}, is missing from this sandbox or cannot be run. Nothing is installed automatically.\n", name_of(*request.language), base::printable(*request.interpreter));
+    body.summary += fmt::format(
+        "The {} interpreter, {}, is missing from this sandbox or cannot be run. Nothing is installed "
+        "automatically.\n",
+        name_of(*request.language), base::printable(*request.interpreter));
   }
   return body;
 }
@@ -61,12 +67,15 @@ void save_body(ExecResult& result, ArtifactStore& store, std::uint32_t owner) {
 
 }  // namespace
 
-Controls::Controls(const ExecRequest& request, const loop::Cancellation& cancel) : cancel_(cancel), stdin_(cancel), stdin_open_(request.stdin_open) {
+Controls::Controls(const ExecRequest& request, const loop::Cancellation& cancel)
+    : cancel_(cancel), stdin_(cancel), stdin_open_(request.stdin_open) {
   if (request.tty) tty_size_ = request.tty_size.value_or(TtySize{});
   if (!stdin_open_) stdin_.close();
 }
 
-bool Controls::signal(int number) { return running_on_ != nullptr && !cancel_.requested() && running_on_->send(init::Signal{number}); }
+bool Controls::signal(int number) {
+  return running_on_ != nullptr && !cancel_.requested() && running_on_->send(init::Signal{number});
+}
 
 void Controls::resize(TtySize size) {
   if (!tty_size_) invalid("that command has no tty");
@@ -76,9 +85,15 @@ void Controls::resize(TtySize size) {
   screen_->resize(size);
 }
 
-Run::Run(const policy::Plan& plan, Program& program, Controls& controls, Requester& requester, loop::Cancellation& cancel, ArtifactStore& store)
-    : plan_(plan), program_(program), controls_(controls), requester_(requester), cancel_(cancel),
-      pumps_{OutputPump(Stream::kStdout, plan, requester, store), OutputPump(Stream::kStderr, plan, requester, store)} {}
+Run::Run(const policy::Plan& plan, Program& program, Controls& controls, Requester& requester,
+         loop::Cancellation& cancel, ArtifactStore& store)
+    : plan_(plan),
+      program_(program),
+      controls_(controls),
+      requester_(requester),
+      cancel_(cancel),
+      pumps_{OutputPump(Stream::kStdout, plan, requester, store),
+             OutputPump(Stream::kStderr, plan, requester, store)} {}
 
 Run::~Run() { controls_.stdin_.abandon(); }
 
@@ -89,7 +104,8 @@ loop::Task<Outcome> Run::run(Lease* lease) {
     co_await run_on(*lease, *init);
   } else {
     observed_.cancelled_as = cancel_.status();
-    const bool task_is_over = cancel_.status() == Status::kTimedOut && cancel_.deadline && *cancel_.deadline <= loop::Clock::now();
+    const bool task_is_over =
+        cancel_.status() == Status::kTimedOut && cancel_.deadline && *cancel_.deadline <= loop::Clock::now();
     observed_.deadline.source = task_is_over ? DeadlineSource::kDeadlineUnix : plan_.timeout.source;
   }
   controls_.stdin_.abandon();
@@ -164,16 +180,20 @@ loop::Task<bool> Run::start_and_await_end(Lease& lease, InitLink& init) {
     if (kept) co_return true;
     init.send(init::Stop{});
   }
-  co_await loop::until(init.changed, [&said] { return said.settled(); }, loop::after(lease.sandbox().kill_seconds()));
+  co_await loop::until(
+      init.changed, [&said] { return said.settled(); }, loop::after(lease.sandbox().kill_seconds()));
   notice_start(init);
   co_return false;
 }
 
 void Run::dispatch(Lease& lease, InitLink& init) {
   start_ = loop::Clock::now();
-  std::optional<Pipes> pipes = program_.start(init, {controls_.tty_size_.value_or(TtySize{}), program_.deadline_for_init(deadline().seconds)}, pumps_);
+  std::optional<Pipes> pipes = program_.start(
+      init, {controls_.tty_size_.value_or(TtySize{}), program_.deadline_for_init(deadline().seconds)},
+      pumps_);
   // A reaper that could not be forked has closed its channel already, and the reason is there to be read.
-  if (!pipes && !lease.sandbox().lasting()) throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost before the command");
+  if (!pipes && !lease.sandbox().lasting())
+    throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost before the command");
   observed_.dispatched = pipes.has_value();
   controls_.running_on_ = &init;
   controls_.screen_ = pumps_.data();
@@ -194,14 +214,17 @@ void Run::notice_start(InitLink& init) {
     base::Fd keyboard(base::check(::fcntl(master.get(), F_DUPFD_CLOEXEC, 0), "dup"));
     pumps_[0].attach(std::move(master));
     if (controls_.resized_) pumps_[0].resize(*controls_.tty_size_);
-    if (plan_.request.stdin_data || plan_.request.stdin_open) controls_.stdin_.attach(std::move(keyboard), first_input(), true);
+    if (plan_.request.stdin_data || plan_.request.stdin_open)
+      controls_.stdin_.attach(std::move(keyboard), first_input(), true);
   } catch (const base::Failure&) {
     cancel_.request(Status::kEnvironmentInterrupted);
   }
 }
 
 policy::Deadline Run::deadline() const {
-  return policy::earliest({plan_.timeout.seconds + extra_seconds_, plan_.timeout.source}, cancel_.deadline ? std::optional(loop::seconds_of(*cancel_.deadline - start_)) : std::nullopt);
+  return policy::earliest(
+      {plan_.timeout.seconds + extra_seconds_, plan_.timeout.source},
+      cancel_.deadline ? std::optional(loop::seconds_of(*cancel_.deadline - start_)) : std::nullopt);
 }
 
 loop::Task<void> Run::await(InitLink& init, loop::Condition over) {
@@ -212,7 +235,9 @@ loop::Task<void> Run::await(InitLink& init, loop::Condition over) {
       extra_seconds_ = program_.extra_seconds();
       init.send(program_.deadline_for_init(deadline().seconds - elapsed()));
     }
-    co_await loop::until(init.changed | program_.changed | cancel_.changed, [&] { return ended() || moved(); }, loop::after(deadline().seconds - elapsed()));
+    co_await loop::until(
+        init.changed | program_.changed | cancel_.changed, [&] { return ended() || moved(); },
+        loop::after(deadline().seconds - elapsed()));
   } while (moved() && !ended());
 }
 
@@ -221,14 +246,17 @@ void Run::leave(Lease& lease, std::array<base::Fd, 2> pipes) {
   program_.leave(pipes);
   lease.leave_behind(observed_.init.ended && observed_.init.ended->left_running > 0, std::move(pipes));
   if (answers_for_a_kill(plan_, observed_)) ++sandbox.explained_kills;
-  if (observed_.signs.refused_write && observed_.signs.names_git && sandbox.safeguards().guards_git()) lease.notices.emplace_back(kGitIsReadOnly);
+  if (observed_.signs.refused_write && observed_.signs.names_git && sandbox.safeguards().guards_git())
+    lease.notices.emplace_back(kGitIsReadOnly);
 }
 
 std::size_t bytes_to_render(const Outcome& outcome) {
-  return outcome.outputs[0].capture.kept_bytes() + outcome.outputs[1].capture.kept_bytes() + (outcome.result.result ? outcome.result.result->size() : 0);
+  return outcome.outputs[0].capture.kept_bytes() + outcome.outputs[1].capture.kept_bytes() +
+         (outcome.result.result ? outcome.result.result->size() : 0);
 }
 
-loop::Task<ExecResult> render(Outcome outcome, const policy::Plan& plan, ArtifactStore& store, std::uint32_t owner) {
+loop::Task<ExecResult> render(Outcome outcome, const policy::Plan& plan, ArtifactStore& store,
+                              std::uint32_t owner) {
   ExecResult& result = outcome.result;
   std::optional<Body> too_long;
   const loop::Effort effort{owner, bytes_to_render(outcome)};

@@ -1,4 +1,5 @@
-// One command's life in a sandbox, from its spawn until none of its processes can act. It is written once, for every back end, for fresh and lasting sandboxes, and for every kind of program.
+// One command's life in a sandbox, from its spawn until none of its processes can act. It is written once,
+// for every back end, for fresh and lasting sandboxes, and for every kind of program.
 #pragma once
 
 #include <array>
@@ -11,7 +12,8 @@
 
 namespace pinfold::supervisor {
 
-/// What a client can do to a command. They exist from its arrival, so that nothing that follows it is too early.
+/// What a client can do to a command. They exist from its arrival, so that nothing that follows it is too
+/// early.
 class Controls {
  public:
   Controls(const ExecRequest& request, const loop::Cancellation& cancel);
@@ -44,12 +46,14 @@ struct Outcome {
 
 class Run {
  public:
-  Run(const policy::Plan& plan, Program& program, Controls& controls, Requester& requester, loop::Cancellation& cancel, ArtifactStore& store);
+  Run(const policy::Plan& plan, Program& program, Controls& controls, Requester& requester,
+      loop::Cancellation& cancel, ArtifactStore& store);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   ~Run();
 
-  /// `lease` may be null if the call is cancelled. Throws if the command was refused, and then it never started.
+  /// `lease` may be null if the call is cancelled. Throws if the command was refused, and then it never
+  /// started.
   loop::Task<Outcome> run(Lease* lease);
 
  private:
@@ -64,7 +68,9 @@ class Run {
 
   [[nodiscard]] policy::Deadline deadline() const;
   [[nodiscard]] double elapsed() const { return loop::seconds_of(loop::Clock::now() - start_); }
-  [[nodiscard]] std::string_view first_input() const { return plan_.request.stdin_data ? *plan_.request.stdin_data : std::string_view(); }
+  [[nodiscard]] std::string_view first_input() const {
+    return plan_.request.stdin_data ? *plan_.request.stdin_data : std::string_view();
+  }
 
   const policy::Plan& plan_;
   Program& program_;
@@ -80,7 +86,8 @@ class Run {
 };
 
 /// Adds the streams and the body to the outcome's result. A long body is saved for `owner`.
-loop::Task<ExecResult> render(Outcome outcome, const policy::Plan& plan, ArtifactStore& store, std::uint32_t owner);
+loop::Task<ExecResult> render(Outcome outcome, const policy::Plan& plan, ArtifactStore& store,
+                              std::uint32_t owner);
 /// About how many bytes that goes through.
 std::size_t bytes_to_render(const Outcome& outcome);
 

@@ -1,11 +1,13 @@
 #include "supervisor/run/spawn.hpp"
 
-#include <array>
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include <array>
 #include <vector>
+
+#include <fmt/format.h>
 
 #include "base/codec.hpp"
 #include "base/files.hpp"
@@ -25,16 +27,20 @@ SpawnFiles command_files(const policy::Plan& plan, const base::Filter& deny_writ
   const bool like_sh = policy::is_like_sh(request.shell.value());
   const bool in_file = like_sh && request.command->size() > kLongestInlineScript;
   init::Program program{.argv = {*request.shell, "-c", in_file ? ". /dev/fd/3" : *request.command}};
-  if (like_sh && program.argv[2].find_first_of("-+") == 0) program.argv.insert(program.argv.begin() + 2, "--");
+  if (like_sh && program.argv[2].find_first_of("-+") == 0)
+    program.argv.insert(program.argv.begin() + 2, "--");
   if (request.shell == policy::kAutoShell) {
     program.argv[0] = policy::kDefaultShell;
     program.preferred = {"/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"};
   }
-  // The shell has opened the script anew by the time it closes the descriptor. That is done on the first line, so that line numbers stay true.
-  return program_files(plan, deny_writes, std::move(program), in_file ? "exec 3<&-; " + *request.command : "");
+  // The shell has opened the script anew by the time it closes the descriptor. That is done on the first
+  // line, so that line numbers stay true.
+  return program_files(plan, deny_writes, std::move(program),
+                       in_file ? "exec 3<&-; " + *request.command : "");
 }
 
-SpawnFiles program_files(const policy::Plan& plan, const base::Filter& deny_writes, init::Program program, std::string_view script) {
+SpawnFiles program_files(const policy::Plan& plan, const base::Filter& deny_writes, init::Program program,
+                         std::string_view script) {
   program.file_bytes = plan.limits.file_bytes;
   for (const auto& [name, value] : plan.request.env) program.env.push_back(fmt::format("{}={}", name, value));
   if (plan.writes == Writes::kDeny) program.deny_writes = deny_writes;
@@ -43,21 +49,27 @@ SpawnFiles program_files(const policy::Plan& plan, const base::Filter& deny_writ
   return files;
 }
 
-std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, SpawnFiles files, const SpawnOptions& options, base::Fd channel) {
+std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, SpawnFiles files,
+                              const SpawnOptions& options, base::Fd channel) {
   const ExecRequest& request = plan.request;
   const bool native = !plan.traits().isolates;
-  init::Spawn message{.place = {.user = request.user.value_or(""), .cwd = request.cwd.value_or(""), .native = native, .temporary_workspace = native && !request.workspace && !plan.lasting},
-      .has_stdin = !request.tty && (request.stdin_data || request.stdin_open),
-      .has_script = static_cast<bool>(files.script),
-      .has_channel = static_cast<bool>(channel),
-      .deadline = options.deadline};
+  init::Spawn message{.place = {.user = request.user.value_or(""),
+                                .cwd = request.cwd.value_or(""),
+                                .native = native,
+                                .temporary_workspace = native && !request.workspace && !plan.lasting},
+                      .has_stdin = !request.tty && (request.stdin_data || request.stdin_open),
+                      .has_script = static_cast<bool>(files.script),
+                      .has_channel = static_cast<bool>(channel),
+                      .deadline = options.deadline};
   Pipes ours;
   Pipes theirs;
   if (request.tty) message.terminal = {options.tty_size.rows, options.tty_size.columns};
   if (!request.tty) std::tie(ours.output, theirs.output) = make_pipe();
   if (!request.tty && !request.merge_streams) std::tie(ours.errors, theirs.errors) = make_pipe();
   if (message.has_stdin) std::tie(theirs.input, ours.input) = make_pipe();
-  std::vector<int> fds{files.program.get(), theirs.output.get(), (request.merge_streams ? theirs.output : theirs.errors).get(), theirs.input.get(), files.script.get(), channel.get()};
+  std::vector<int> fds{
+      files.program.get(), theirs.output.get(), (request.merge_streams ? theirs.output : theirs.errors).get(),
+      theirs.input.get(),  files.script.get(),  channel.get()};
   std::erase(fds, -1);
   if (!init.send(message, fds)) return std::nullopt;
   return ours;

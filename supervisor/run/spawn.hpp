@@ -10,7 +10,8 @@
 
 namespace pinfold::supervisor {
 
-/// Our ends of its pipes. `errors` is empty if the streams are merged, and `input` if it has no stdin. With a terminal all are, as init makes that.
+/// Our ends of its pipes. `errors` is empty if the streams are merged, and `input` if it has no stdin. With a
+/// terminal all are, as init makes that.
 struct Pipes {
   base::Fd input;
   base::Fd output;
@@ -27,17 +28,21 @@ struct SpawnFiles {
 /// For a `command` or an `argv`. `deny_writes` is the filter for a plan whose writes are denied.
 SpawnFiles command_files(const policy::Plan& plan, const base::Filter& deny_writes);
 /// For a program that is not the request's own, such as an interpreter with its loader.
-SpawnFiles program_files(const policy::Plan& plan, const base::Filter& deny_writes, init::Program program, std::string_view script);
+SpawnFiles program_files(const policy::Plan& plan, const base::Filter& deny_writes, init::Program program,
+                         std::string_view script);
 
 struct SpawnOptions {
   TtySize tty_size{};
   init::Deadline deadline{};
 };
 
-/// `channel`, unless it is empty, becomes the program's descriptor 4. Returns nothing if init certainly did not get the request.
-std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, SpawnFiles files, const SpawnOptions& options, base::Fd channel = {});
+/// `channel`, unless it is empty, becomes the program's descriptor 4. Returns nothing if init certainly did
+/// not get the request.
+std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, SpawnFiles files,
+                              const SpawnOptions& options, base::Fd channel = {});
 
-/// Returns the read end and the write end. The mode lets a command, whose uid is not ours, reopen its end as /dev/stdout.
+/// Returns the read end and the write end. The mode lets a command, whose uid is not ours, reopen its end as
+/// /dev/stdout.
 std::pair<base::Fd, base::Fd> make_pipe();
 
 }  // namespace pinfold::supervisor

@@ -1,10 +1,10 @@
 #include "supervisor/run/stdin_feed.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
-#include <unistd.h>
 #include <utility>
-
 
 namespace pinfold::supervisor {
 namespace {
@@ -46,7 +46,8 @@ void StdinFeed::abandon() {
 bool StdinFeed::write_some(std::string_view& rest) {
   // A reader on another processor could keep one large write going for a long time.
   constexpr std::size_t kMostAtOnce = 256 << 10;
-  const ssize_t count = rest.empty() ? 0 : ::write(pipe_.fd(), rest.data(), std::min(rest.size(), kMostAtOnce));
+  const ssize_t count =
+      rest.empty() ? 0 : ::write(pipe_.fd(), rest.data(), std::min(rest.size(), kMostAtOnce));
   if (count < 0 && errno != EAGAIN) abandon();
   if (count > 0) {
     const char last = rest[static_cast<std::size_t>(count) - 1];
@@ -73,11 +74,13 @@ void StdinFeed::flush() {
   pipe_.close();
 }
 
-/// It is typed again and again, as one Ctrl-D ends one read, and a line editor never sees one that was typed before it started.
+/// It is typed again and again, as one Ctrl-D ends one read, and a line editor never sees one that was typed
+/// before it started.
 void StdinFeed::type_end() {
   if (!pipe_ || cancel_.requested()) return;
   // Within a line, the first Ctrl-D only sends that line.
-  if (::write(pipe_.fd(), "\x04\x04", std::exchange(within_line_, false) ? 2 : 1) < 0 && errno != EAGAIN) return pipe_.close();
+  if (::write(pipe_.fd(), "\x04\x04", std::exchange(within_line_, false) ? 2 : 1) < 0 && errno != EAGAIN)
+    return pipe_.close();
   retype_.at(loop::after(kRetypeSeconds), [this] { type_end(); });
 }
 

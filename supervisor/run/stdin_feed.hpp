@@ -32,7 +32,8 @@ class StdinFeed {
   [[nodiscard]] bool closed() const { return closed_; }
   [[nodiscard]] std::size_t waiting_chunks() const { return chunks_.size(); }
 
-  /// Chunks are held until this is called. `first` goes before them, and must last until `abandon`. On a terminal, the end of file is typed.
+  /// Chunks are held until this is called. `first` goes before them, and must last until `abandon`. On a
+  /// terminal, the end of file is typed.
   void attach(base::Fd pipe, std::string_view first, bool terminal = false);
   /// The command is over, or has stopped reading for good.
   void abandon();

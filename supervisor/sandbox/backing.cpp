@@ -1,12 +1,13 @@
 #include "supervisor/sandbox/backing.hpp"
 
-#include <cmath>
 #include <fcntl.h>
+
+#include <cmath>
 #include <span>
 #include <utility>
 
-#include "supervisor/loop/errors.hpp"
 #include "monitor/supervisor_messages.hpp"
+#include "supervisor/loop/errors.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -14,24 +15,28 @@ namespace {
 /// The namespace and native back ends: the launcher does it all.
 class LauncherBacking final : public Backing {
  public:
-  LauncherBacking(Helpers& helpers, launcher::Create request, int connection) : Backing(helpers, std::move(request)) {
+  LauncherBacking(Helpers& helpers, launcher::Create request, int connection)
+      : Backing(helpers, std::move(request)) {
     create_init(helpers.launcher, connection);
   }
 
   [[nodiscard]] bool can_cover() const override { return request().kind == launcher::Kind::kNamespace; }
 };
 
-/// The Docker back end: the broker makes a container. Under root, the launcher first attaches its workspace where the engine can find it, as the engine takes paths as strings and cannot map ids.
+/// The Docker back end: the broker makes a container. Under root, the launcher first attaches its workspace
+/// where the engine can find it, as the engine takes paths as strings and cannot map ids.
 class ContainerBacking final : public Backing {
  public:
-  ContainerBacking(Helpers& helpers, launcher::Create create_request, int connection) : Backing(helpers, std::move(create_request)) {
+  ContainerBacking(Helpers& helpers, launcher::Create create_request, int connection)
+      : Backing(helpers, std::move(create_request)) {
     if (!has_attached_workspace()) {
       create_init(helpers.broker, connection);
       return;
     }
     connection_ = base::Fd(base::check(::fcntl(connection, F_DUPFD_CLOEXEC, 0), "keep the connection"));
     create(helpers.launcher, connection, [this](const launcher::Created&, std::vector<base::Fd> fds) {
-      attaching_ = attacher_.emplace(std::move(fds[0]), false).changed.subscribe([this] { on_attacher_change(); });
+      attaching_ =
+          attacher_.emplace(std::move(fds[0]), false).changed.subscribe([this] { on_attacher_change(); });
     });
   }
 
@@ -46,14 +51,15 @@ class ContainerBacking final : public Backing {
     const InitState& state = attacher_->state();
     if (!connection_ || !(state.ready || state.settled())) return;
     const base::Fd connection = std::move(connection_);
-    if (!state.ready) return fail(state.failed.value_or(base::Fault{.message = "the workspace could not be attached"}));
+    if (!state.ready)
+      return fail(state.failed.value_or(base::Fault{.message = "the workspace could not be attached"}));
     if (!destroying()) create_init(helpers_.broker, connection.get());
   }
 
   void on_ready(InitLink& init) override {
-base::Fd mounts = init.take_descriptor();
-if (has_attached_workspace()) mounts_ = std::move(mounts);
-}
+    base::Fd mounts = init.take_descriptor();
+    if (has_attached_workspace()) mounts_ = std::move(mounts);
+  }
 
   /// It is kept while the workspace is attached, to ask the broker with.
   base::Fd connection_;
@@ -82,7 +88,8 @@ launcher::Create create_message(const policy::Plan& plan) {
 }
 
 std::unique_ptr<Backing> Backing::build(Helpers& helpers, launcher::Create request, int connection) {
-  if (request.kind == launcher::Kind::kDocker) return std::make_unique<ContainerBacking>(helpers, std::move(request), connection);
+  if (request.kind == launcher::Kind::kDocker)
+    return std::make_unique<ContainerBacking>(helpers, std::move(request), connection);
   return std::make_unique<LauncherBacking>(helpers, std::move(request), connection);
 }
 
@@ -91,11 +98,13 @@ Backing::~Backing() { destroy(); }
 
 void Backing::create(HelperLink& helper, int connection, OnCreated on_created) {
   holders_.push_back(&helper);
-  subscriptions_.push_back(helper.ask({ticket_, request_}, connection, [this, on_created = std::move(on_created)](const launcher::Reply& reply, std::vector<base::Fd> fds) {
-    const auto* created = std::get_if<launcher::Created>(&reply.body);
-    if (created == nullptr || fds.size() != created->counters.size() + 1) return fail(fault_in(reply));
-    on_created(*created, std::move(fds));
-  }));
+  subscriptions_.push_back(helper.ask(
+      {ticket_, request_}, connection,
+      [this, on_created = std::move(on_created)](const launcher::Reply& reply, std::vector<base::Fd> fds) {
+        const auto* created = std::get_if<launcher::Created>(&reply.body);
+        if (created == nullptr || fds.size() != created->counters.size() + 1) return fail(fault_in(reply));
+        on_created(*created, std::move(fds));
+      }));
 }
 
 void Backing::create_init(HelperLink& helper, int connection) {
@@ -116,18 +125,21 @@ void Backing::fail(base::Fault fault) {
 
 void Backing::claim() {
   claiming_ = true;
-  subscriptions_.push_back(helpers_.launcher.ask({ticket_, launcher::Claim{}}, -1, [this](const launcher::Reply& reply, const auto&) {
-    claiming_ = false;
-    if (const auto* fault = std::get_if<base::Fault>(&reply.body)) fault_ = *fault;
-    changed.notify();
-  }));
+  subscriptions_.push_back(helpers_.launcher.ask(
+      {ticket_, launcher::Claim{}}, -1, [this](const launcher::Reply& reply, const auto&) {
+        claiming_ = false;
+        if (const auto* fault = std::get_if<base::Fault>(&reply.body)) fault_ = *fault;
+        changed.notify();
+      }));
 }
 
 InitLink& Backing::init() {
   if (fault_) throw refusal(*fault_);
   if (init_ && init_->state().ready) return *init_;
   if (init_ && init_->state().failed) throw refusal(*init_->state().failed);
-  throw Error(ErrorCode::kCommandUnavailable, read().oom_kills > 0 ? "the memory limit is too small for a sandbox" : "the sandbox's init did not come up");
+  throw Error(ErrorCode::kCommandUnavailable, read().oom_kills > 0
+                                                  ? "the memory limit is too small for a sandbox"
+                                                  : "the sandbox's init did not come up");
 }
 
 void Backing::destroy() {
@@ -135,10 +147,11 @@ void Backing::destroy() {
   // The last to create goes first, so that a container ends before its workspace is detached.
   for (; !holders_.empty(); holders_.pop_back()) {
     ++releases_owed_;
-    subscriptions_.push_back(holders_.back()->ask({ticket_, launcher::Release{}}, -1, [this](const auto&, const auto&) {
-      --releases_owed_;
-      changed.notify();
-    }));
+    subscriptions_.push_back(
+        holders_.back()->ask({ticket_, launcher::Release{}}, -1, [this](const auto&, const auto&) {
+          --releases_owed_;
+          changed.notify();
+        }));
   }
 }
 

@@ -1,4 +1,5 @@
-// What a back end makes for a sandbox: a channel to a running init. Everything else is written once, against that channel.
+// What a back end makes for a sandbox: a channel to a running init. Everything else is written once, against
+// that channel.
 #pragma once
 
 #include <cstdint>
@@ -51,7 +52,8 @@ class Backing {
  protected:
   using OnCreated = std::function<void(const launcher::Created&, std::vector<base::Fd>)>;
 
-  Backing(Helpers& helpers, launcher::Create request) : helpers_(helpers), ticket_(++helpers.last_ticket), request_(std::move(request)) {}
+  Backing(Helpers& helpers, launcher::Create request)
+      : helpers_(helpers), ticket_(++helpers.last_ticket), request_(std::move(request)) {}
 
   /// Asks `helper` for its part, which `destroy` later has it release.
   void create(HelperLink& helper, int connection, OnCreated on_created);

@@ -19,9 +19,7 @@ constexpr std::size_t kAllReports = 320;
 }  // namespace
 
 Egress::Egress(Log& log, const policy::Plan& plan, Json about)
-    : log_(log),
-      allowed_{plan.profile->name, plan.allow_hosts},
-      about_(std::move(about)) {
+    : log_(log), allowed_{plan.profile->name, plan.allow_hosts}, about_(std::move(about)) {
   about_.update({{"profile", plan.profile->name}, {"backend", name_of(plan.backend)}});
 }
 
@@ -29,15 +27,15 @@ loop::Task<void> Egress::start(int proxy, InitLink& init, int connection) {
   const base::Fd caller(base::check(::fcntl(connection, F_DUPFD_CLOEXEC, 0), "keep the connection"));
   const loop::Clock::time_point limit = loop::after(kProxyStartSeconds);
   init.send(init::Listen{base::kProxyPort});
-  co_await loop::until(init.changed, [&init] { return init.state().listening || init.state().settled(); }, limit);
+  co_await loop::until(
+      init.changed, [&init] { return init.state().listening || init.state().settled(); }, limit);
   if (const auto& failed = init.state().failed) throw refusal(*failed);
   const base::Fd listener = init.take_descriptor();
   if (!listener) throw Error(ErrorCode::kCommandUnavailable, "the sandbox gave no listener for the proxy");
 
   auto ends = base::make_channel();
   const base::Fd allowed = base::memory_file(base::encode(allowed_));
-  if (base::send_packet(proxy, "+",
-                        {ends.second.get(), allowed.get(), listener.get(), caller.get()}) !=
+  if (base::send_packet(proxy, "+", {ends.second.get(), allowed.get(), listener.get(), caller.get()}) !=
       base::Transfer::kDone)
     throw Error(ErrorCode::kBusy, "the proxy takes no requests now");
   ends.second.reset();

@@ -5,10 +5,10 @@
 #include <map>
 
 #include "isolation/proxy/messages.hpp"
-#include "supervisor/store/log.hpp"
-#include "supervisor/loop/task.hpp"
 #include "policy/plan.hpp"
+#include "supervisor/loop/task.hpp"
 #include "supervisor/sandbox/init_link.hpp"
+#include "supervisor/store/log.hpp"
 
 namespace pinfold::supervisor {
 
@@ -21,7 +21,8 @@ class Egress {
 
   /// Has init make a listener, and the proxy serve it. `proxy` is the channel to that.
   loop::Task<void> start(int proxy, InitLink& init, int connection);
-  /// Call this once the sandbox's processes have gone. It waits up to a second for every connection to be recorded.
+  /// Call this once the sandbox's processes have gone. It waits up to a second for every connection to be
+  /// recorded.
   loop::Task<void> finish();
 
   /// A mark for `refusals_since`.

@@ -8,7 +8,8 @@
 namespace pinfold::supervisor {
 namespace {
 
-void fail_later(std::uint64_t ticket, std::weak_ptr<const HelperLink::Handler> weak, const std::string& message) {
+void fail_later(std::uint64_t ticket, std::weak_ptr<const HelperLink::Handler> weak,
+                const std::string& message) {
   loop::post([ticket, weak = std::move(weak), message] {
     if (const auto handler = weak.lock()) (*handler)({ticket, base::Fault{base::Cause::kHost, message}}, {});
   });

@@ -20,7 +20,8 @@ class HelperLink {
 
   explicit HelperLink(base::Fd channel);
 
-  /// `handler` is called at most once, and never from within this call. It gets a fault if the helper is lost. The request goes out even if the subscription is dropped. `attached` goes along, unless it is -1.
+  /// `handler` is called at most once, and never from within this call. It gets a fault if the helper is
+  /// lost. The request goes out even if the subscription is dropped. `attached` goes along, unless it is -1.
   loop::Subscription ask(const launcher::Request& request, int attached, Handler handler);
 
   loop::Signal lost;

@@ -7,8 +7,7 @@
 
 namespace pinfold::supervisor {
 
-InitLink::InitLink(base::Fd channel, bool ready)
-    : channel_(std::move(channel)), state_{.ready = ready} {
+InitLink::InitLink(base::Fd channel, bool ready) : channel_(std::move(channel)), state_{.ready = ready} {
   channel_.when(loop::Event::kReadable, [this] { receive(); });
 }
 
@@ -41,7 +40,9 @@ loop::Task<void> InitLink::await_room(loop::Clock::time_point limit, loop::Cance
   watch_for_room();
   loop::Cancellation never;
   loop::Cancellation& waiter = cancel != nullptr ? *cancel : never;
-  co_await waiter.wait(changed, [&] { return times_writable_ != before || state_.settled(); }, loop::seconds_of(limit - loop::Clock::now()));
+  co_await waiter.wait(
+      changed, [&] { return times_writable_ != before || state_.settled(); },
+      loop::seconds_of(limit - loop::Clock::now()));
 }
 
 void InitLink::receive() {

@@ -1,8 +1,8 @@
 #include "supervisor/sandbox/lease.hpp"
 
 #include <algorithm>
-#include <fmt/format.h>
 
+#include <fmt/format.h>
 
 namespace pinfold::supervisor {
 namespace {
@@ -13,7 +13,8 @@ constexpr double kDestroySeconds = 5;
 
 }  // namespace
 
-Lease::Lease(std::shared_ptr<Sandbox> sandbox, loop::Cancellation& cancel) : sandbox_(std::move(sandbox)), cancel_(cancel) {
+Lease::Lease(std::shared_ptr<Sandbox> sandbox, loop::Cancellation& cancel)
+    : sandbox_(std::move(sandbox)), cancel_(cancel) {
   sandbox_->check_usable();
   sandbox_->leases_.push_back(this);
   sandbox_->asked_if_empty_ = false;
@@ -37,13 +38,17 @@ void Lease::interrupt() {
   cancel_.request(Status::kEnvironmentInterrupted);
 }
 
-bool Lease::alone(std::size_t own_residents) const { return only_call_ && !sandbox_->has_services_ && residents_alive() == own_residents; }
+bool Lease::alone(std::size_t own_residents) const {
+  return only_call_ && !sandbox_->has_services_ && residents_alive() == own_residents;
+}
 
 loop::Task<void> Lease::await_admission() {
   co_await cancel_.wait(sandbox_->changed, [this] { return !sandbox_->stopping(); });
 }
 
-void Lease::take_notices(const Safeguards::Round& round) { notices.insert(notices.end(), round.notices.begin(), round.notices.end()); }
+void Lease::take_notices(const Safeguards::Round& round) {
+  notices.insert(notices.end(), round.notices.begin(), round.notices.end());
+}
 
 loop::Task<void> Lease::secure(bool changes, double timeout_seconds) {
   if (cancel_.requested()) co_return;
@@ -55,7 +60,8 @@ loop::Task<void> Lease::secure(bool changes, double timeout_seconds) {
   take_notices(*round);
   if (!round->done && timeout_seconds <= kSecureSeconds) cancel_.request(Status::kTimedOut);
   if (cancel_.requested()) co_return;
-  if (!round->done) throw Error(ErrorCode::kCommandUnavailable, "the workspace does not answer; is its file system hanging?");
+  if (!round->done)
+    throw Error(ErrorCode::kCommandUnavailable, "the workspace does not answer; is its file system hanging?");
   if (round->error) throw Error(*round->error);
 }
 
@@ -64,17 +70,21 @@ loop::Task<void> Lease::check_workspace() {
   changing_.reset();
   Safeguards& safeguards = sandbox_->safeguards();
   const auto round = safeguards.check();
-  co_await loop::until(safeguards.changed, [&] { return safeguards.is_over(*round, Safeguards::kCheckSeconds); });
+  co_await loop::until(safeguards.changed,
+                       [&] { return safeguards.is_over(*round, Safeguards::kCheckSeconds); });
   take_notices(*round);
   if (!round->done || round->error)
-    notices.push_back(fmt::format("The workspace could not be checked for git hooks and settings ({}).", round->done ? round->error->what() : "it does not answer"));
+    notices.push_back(fmt::format("The workspace could not be checked for git hooks and settings ({}).",
+                                  round->done ? round->error->what() : "it does not answer"));
 }
 
 loop::Task<base::Fd> Lease::open_reaper() {
   const loop::Clock::time_point limit = loop::after(kReaperSeconds);
   while (!cancel_.requested()) {
     if (base::Fd channel = sandbox_->take_reaper()) co_return channel;
-    if (loop::Clock::now() >= limit) throw Error(ErrorCode::kCommandUnavailable, "the sandbox's init takes no requests: stop it or close it");
+    if (loop::Clock::now() >= limit)
+      throw Error(ErrorCode::kCommandUnavailable,
+                  "the sandbox's init takes no requests: stop it or close it");
     co_await sandbox_->init_->await_room(limit, &cancel_);
   }
   co_return base::Fd();
@@ -90,7 +100,8 @@ loop::Task<void> Lease::end_by_force() {
   if (!sandbox_->lasting()) {
     Backing& backing = sandbox_->backing();
     backing.destroy();
-    co_await loop::until(backing.changed, [&backing] { return backing.destroyed(); }, loop::after(kDestroySeconds));
+    co_await loop::until(
+        backing.changed, [&backing] { return backing.destroyed(); }, loop::after(kDestroySeconds));
     co_return;
   }
   if (!interrupted_) {

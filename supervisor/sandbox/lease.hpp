@@ -24,18 +24,22 @@ class Lease {
 
   /// A call that arrives during a stop waits for its end.
   loop::Task<void> await_admission();
-  /// Has the sandbox's covers renewed. After a task that `changes` files, call `check_workspace`. If the workspace does not answer for `timeout_seconds`, the call has timed out.
+  /// Has the sandbox's covers renewed. After a task that `changes` files, call `check_workspace`. If the
+  /// workspace does not answer for `timeout_seconds`, the call has timed out.
   loop::Task<void> secure(bool changes, double timeout_seconds = loop::kForever);
   /// A channel to a new reaper of a lasting sandbox.
   loop::Task<base::Fd> open_reaper();
-  /// Whom to give the task: a fresh sandbox's init, or else a reaper, which is a new one unless its channel is `kept` from an earlier task. It is null if the call is cancelled.
+  /// Whom to give the task: a fresh sandbox's init, or else a reaper, which is a new one unless its channel
+  /// is `kept` from an earlier task. It is null if the call is cancelled.
   loop::Task<InitLink*> open_task(base::Fd kept = {});
 
-  /// For when a command's processes could not be ended alone. No result may leave while one could still be acting.
+  /// For when a command's processes could not be ended alone. No result may leave while one could still be
+  /// acting.
   loop::Task<void> end_by_force();
   /// Takes what a command has left behind: processes, and the pipes that they still hold.
   void leave_behind(bool processes, std::array<base::Fd, 2> pipes);
-  /// Cancelling does not cut this short, as nothing that the host would run may be left when the reply is sent.
+  /// Cancelling does not cut this short, as nothing that the host would run may be left when the reply is
+  /// sent.
   loop::Task<void> check_workspace();
 
   [[nodiscard]] Sandbox& sandbox() const { return *sandbox_; }
@@ -56,7 +60,9 @@ class Lease {
   friend class Sandbox;
 
   void interrupt();
-  [[nodiscard]] std::size_t residents_alive() const { return sandbox_->residents ? sandbox_->residents->count_alive() : 0; }
+  [[nodiscard]] std::size_t residents_alive() const {
+    return sandbox_->residents ? sandbox_->residents->count_alive() : 0;
+  }
   void take_notices(const Safeguards::Round& round);
 
   std::shared_ptr<Sandbox> sandbox_;

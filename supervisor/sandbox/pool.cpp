@@ -1,7 +1,8 @@
 #include "supervisor/sandbox/pool.hpp"
 
-#include <algorithm>
 #include <fcntl.h>
+
+#include <algorithm>
 #include <utility>
 
 #include "protocol/views.hpp"
@@ -28,7 +29,8 @@ std::shared_ptr<const policy::Plan> pattern_of(const policy::Plan& plan) {
 
 }  // namespace
 
-Pool::Pool(Helpers& helpers, Log& log, const Bounds& bounds) : helpers_(helpers), log_(log), most_(bounds.stock), expiry_(bounds.stock_expiry_ms) {}
+Pool::Pool(Helpers& helpers, Log& log, const Bounds& bounds)
+    : helpers_(helpers), log_(log), most_(bounds.stock), expiry_(bounds.stock_expiry_ms) {}
 
 loop::Task<std::unique_ptr<Lease>> Pool::lease(const Order& order, loop::Cancellation& cancel) {
   const std::string kind = kind_of_order(order);
@@ -43,7 +45,8 @@ loop::Task<std::unique_ptr<Lease>> Pool::lease(const Order& order, loop::Cancell
       shelf->second.wanted = 0;
     }
   }
-  auto lease = lend(std::make_shared<Sandbox>(helpers_, log_, "", order.plan, order.connection()), kind, order, cancel);
+  auto lease = lend(std::make_shared<Sandbox>(helpers_, log_, "", order.plan, order.connection()), kind,
+                    order, cancel);
   co_await lease->sandbox().await_built(cancel);
   co_return lease;
 }
@@ -55,25 +58,30 @@ std::string Pool::kind_of_order(const Order& order) const {
   Json settings = protocol::settings(plan.request, Scope::kSandbox);
   // The proxy is given an allow-list only once the sandbox is leased.
   if (plan.network == Network::kAllow) settings["network"] = name_of(plan.network);
-  std::string kind = json_text(settings) + base::encode(plan.other_users) + base::encode(policy::Caller{.uid = caller.uid, .gid = caller.gid, .groups = caller.groups});
+  std::string kind =
+      json_text(settings) + base::encode(plan.other_users) +
+      base::encode(policy::Caller{.uid = caller.uid, .gid = caller.gid, .groups = caller.groups});
   if (order.warmup) kind += order.warmup->key;
   return kind.size() <= kLongestKey ? kind : "";
 }
 
 std::shared_ptr<Sandbox> Pool::take(const std::string& kind, const Order& order) {
   if (shelves_.size() == kMostKinds && !shelves_.contains(kind))
-    shelves_.erase(std::ranges::min_element(shelves_, {}, [](const auto& entry) { return entry.second.used; }));
+    shelves_.erase(
+        std::ranges::min_element(shelves_, {}, [](const auto& entry) { return entry.second.used; }));
   const auto [entry, is_new] = shelves_.try_emplace(kind);
   Shelf& shelf = entry->second;
   shelf.used = loop::Clock::now();
   if (is_new && shelves_.size() == 1) timer_.at(shelf.used + expiry_, [this] { expire(); });
-  // Nothing is stocked at first sight: many requests, such as those with a workspace of their own, never come again.
+  // Nothing is stocked at first sight: many requests, such as those with a workspace of their own, never come
+  // again.
   if (is_new) return nullptr;
   if (!shelf.pattern) {
     shelf.pattern = pattern_of(*order.plan);
     shelf.warmup = order.warmup;
   }
-  if (shelf.spares.empty() || shelf.spares.front().sandbox->backing().building()) shelf.wanted = std::min(shelf.wanted + 1, kMostOfAKind);
+  if (shelf.spares.empty() || shelf.spares.front().sandbox->backing().building())
+    shelf.wanted = std::min(shelf.wanted + 1, kMostOfAKind);
   if (shelf.spares.empty()) return nullptr;
   std::shared_ptr<Sandbox> spare = std::move(shelf.spares.front().sandbox);
   shelf.spares.pop_front();
@@ -81,18 +89,24 @@ std::shared_ptr<Sandbox> Pool::take(const std::string& kind, const Order& order)
   return spare;
 }
 
-std::unique_ptr<Lease> Pool::lend(std::shared_ptr<Sandbox> sandbox, const std::string& kind, const Order& order, loop::Cancellation& cancel) {
+std::unique_ptr<Lease> Pool::lend(std::shared_ptr<Sandbox> sandbox, const std::string& kind,
+                                  const Order& order, loop::Cancellation& cancel) {
   auto lease = std::make_unique<Lease>(std::move(sandbox), cancel);
   if (kind.empty()) return lease;
   auto slow = std::make_shared<loop::Timer>();
-  slow->at(loop::after(kRefillSeconds), [this, kind, connection = order.connection] { refill(kind, connection()); });
-  lease->give_back = [this, kind, connection = order.connection, slow](std::shared_ptr<Sandbox> used) { retire(std::move(used), kind, connection()); };
+  slow->at(loop::after(kRefillSeconds),
+           [this, kind, connection = order.connection] { refill(kind, connection()); });
+  lease->give_back = [this, kind, connection = order.connection, slow](std::shared_ptr<Sandbox> used) {
+    retire(std::move(used), kind, connection());
+  };
   return lease;
 }
 
-/// Destroying and refilling both wait a moment, as the kernel would otherwise run the launcher in the place of the client, who has yet to read the result.
+/// Destroying and refilling both wait a moment, as the kernel would otherwise run the launcher in the place
+/// of the client, who has yet to read the result.
 void Pool::retire(std::shared_ptr<Sandbox> used, const std::string& kind, int connection) {
-  retired_.push_back({std::move(used), kind, base::Fd(connection < 0 ? -1 : ::fcntl(connection, F_DUPFD_CLOEXEC, 0))});
+  retired_.push_back(
+      {std::move(used), kind, base::Fd(connection < 0 ? -1 : ::fcntl(connection, F_DUPFD_CLOEXEC, 0))});
   if (retired_.size() > 1) return;
   retirement_.at(loop::after(kRetirementSeconds), [this] {
     for (Retired& retired : std::exchange(retired_, {})) {
@@ -106,7 +120,8 @@ void Pool::refill(const std::string& kind, int connection) {
   const auto found = shelves_.find(kind);
   if (found == shelves_.end() || connection < 0) return;
   Shelf& shelf = found->second;
-  while (shelf.spares.size() < shelf.wanted && make_room(shelf)) shelf.spares.push_back(build_ahead(shelf, connection));
+  while (shelf.spares.size() < shelf.wanted && make_room(shelf))
+    shelf.spares.push_back(build_ahead(shelf, connection));
 }
 
 Pool::Spare Pool::build_ahead(const Shelf& shelf, int connection) {
@@ -131,7 +146,9 @@ bool Pool::make_room(const Shelf& shelf) {
   Shelf* oldest = nullptr;
   for (auto& [kind, other] : shelves_) {
     total += other.spares.size();
-    if (!other.spares.empty() && other.used + kAboutAsBusy < shelf.used && (oldest == nullptr || other.used < oldest->used)) oldest = &other;
+    if (!other.spares.empty() && other.used + kAboutAsBusy < shelf.used &&
+        (oldest == nullptr || other.used < oldest->used))
+      oldest = &other;
   }
   if (total >= most_ && oldest != nullptr) oldest->spares.pop_back();
   return total < most_ || oldest != nullptr;
@@ -149,9 +166,11 @@ std::size_t Pool::count() const {
 }
 
 void Pool::expire() {
-  std::erase_if(shelves_, [this](const auto& entry) { return entry.second.used + expiry_ <= loop::Clock::now(); });
+  std::erase_if(shelves_,
+                [this](const auto& entry) { return entry.second.used + expiry_ <= loop::Clock::now(); });
   if (shelves_.empty()) return;
-  const auto oldest = std::ranges::min_element(shelves_, {}, [](const auto& entry) { return entry.second.used; });
+  const auto oldest =
+      std::ranges::min_element(shelves_, {}, [](const auto& entry) { return entry.second.used; });
   timer_.at(oldest->second.used + expiry_, [this] { expire(); });
 }
 

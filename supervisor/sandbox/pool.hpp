@@ -1,4 +1,6 @@
-// Where fresh sandboxes come from. For kinds of request that recur, the pool keeps stock: sandboxes that are built ahead, some with an interpreter started. Each is used once, by the caller that it was built for, and for a request that would have had just that built.
+// Where fresh sandboxes come from. For kinds of request that recur, the pool keeps stock: sandboxes that are
+// built ahead, some with an interpreter started. Each is used once, by the caller that it was built for, and
+// for a request that would have had just that built.
 #pragma once
 
 #include <chrono>
@@ -66,7 +68,8 @@ class Pool {
   [[nodiscard]] std::string kind_of_order(const Order& order) const;
   /// The oldest of that kind, with its claim under way; or null. Either way it counts as demand.
   std::shared_ptr<Sandbox> take(const std::string& kind, const Order& order);
-  std::unique_ptr<Lease> lend(std::shared_ptr<Sandbox> sandbox, const std::string& kind, const Order& order, loop::Cancellation& cancel);
+  std::unique_ptr<Lease> lend(std::shared_ptr<Sandbox> sandbox, const std::string& kind, const Order& order,
+                              loop::Cancellation& cancel);
   void retire(std::shared_ptr<Sandbox> used, const std::string& kind, int connection);
   void refill(const std::string& kind, int connection);
   Spare build_ahead(const Shelf& shelf, int connection);

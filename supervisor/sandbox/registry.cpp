@@ -77,7 +77,8 @@ void Registry::forget(const std::string& id) {
     const auto entry = handles_.extract(doomed.back());
     doomed.pop_back();
     const Handle& handle = entry.mapped();
-    if (handle.rights.borrowed && handle.sandbox->residents) handle.sandbox->residents->forget_all_of(entry.key());
+    if (handle.rights.borrowed && handle.sandbox->residents)
+      handle.sandbox->residents->forget_all_of(entry.key());
     if (closed_.size() == kClosedRemembered) closed_.pop_front();
     closed_.push_back({entry.key(), handle.owner, handle.rights.borrowed ? nullptr : handle.sandbox});
     --owned_[handle.owner];

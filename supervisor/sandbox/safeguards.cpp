@@ -5,9 +5,9 @@
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/utf8.hpp"
-#include "supervisor/store/log.hpp"
 #include "supervisor/loop/errors.hpp"
 #include "supervisor/store/ids.hpp"
+#include "supervisor/store/log.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -39,12 +39,19 @@ std::vector<std::string> notices_of(const guard::Report& report) {
 }  // namespace
 
 Safeguards::Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, Backing& backing, int connection)
-    : helpers_(helpers), log_(log), backing_(backing), git_(!plan.permits(Permit::kGit)),
-      guarded_(plan.traits().isolates && plan.request.workspace && plan.effective_writes() == Writes::kAllow && (git_ || !plan.permits(Permit::kCredentials))) {
+    : helpers_(helpers),
+      log_(log),
+      backing_(backing),
+      git_(!plan.permits(Permit::kGit)),
+      guarded_(plan.traits().isolates && plan.request.workspace &&
+               plan.effective_writes() == Writes::kAllow && (git_ || !plan.permits(Permit::kCredentials))) {
   if (!guarded_) return;
   launcher::Create request = backing.request();
   request.guard = true;
-  starting_guard_ = helpers.launcher.ask({++helpers.last_ticket, request}, connection, [this](const launcher::Reply& reply, std::vector<base::Fd> fds) { on_guard_started(reply, std::move(fds)); });
+  starting_guard_ = helpers.launcher.ask({++helpers.last_ticket, request}, connection,
+                                         [this](const launcher::Reply& reply, std::vector<base::Fd> fds) {
+                                           on_guard_started(reply, std::move(fds));
+                                         });
 }
 
 void Safeguards::close() {
@@ -65,9 +72,7 @@ std::shared_ptr<Safeguards::Round> Safeguards::prepare(bool inspect) {
   return enqueue({.inspects = inspect && guarded_, .covers = backing_.can_cover()});
 }
 
-std::shared_ptr<Safeguards::Round> Safeguards::check() {
-  return enqueue({.inspects = needs_check()});
-}
+std::shared_ptr<Safeguards::Round> Safeguards::check() { return enqueue({.inspects = needs_check()}); }
 
 std::shared_ptr<Safeguards::Round> Safeguards::enqueue(Round round) {
   round.done = !round.inspects && !round.covers;
@@ -111,7 +116,9 @@ void Safeguards::watch_services() {
   });
 }
 
-bool Safeguards::is_over(const Round& round, double seconds) const { return round.done || ticks_ * kTickSeconds >= seconds; }
+bool Safeguards::is_over(const Round& round, double seconds) const {
+  return round.done || ticks_ * kTickSeconds >= seconds;
+}
 
 /// The guard reads what commands wrote, so it is believed no further than init is.
 void Safeguards::receive() {
@@ -124,8 +131,7 @@ void Safeguards::receive() {
   } catch (const base::Failure&) {
     event = base::Fault{.message = "the workspace's guard has ended: close the sandbox, and create another"};
   }
-  if (const auto* failed = std::get_if<base::Fault>(&event))
-    return lose_guard(refusal(*failed));
+  if (const auto* failed = std::get_if<base::Fault>(&event)) return lose_guard(refusal(*failed));
   if (step_ == Step::kInspecting) on_report(std::get<guard::Report>(event));
 }
 
@@ -137,7 +143,8 @@ void Safeguards::on_report(const guard::Report& report) {
   if (!round.by_timer) round.notices = std::exchange(untold_, {});
   if (report.moved_count > 0) {
     Json record{{"workspace", *backing_.request().workspace}, {"count", report.moved_count}};
-    for (const auto& [path, to] : report.moved) record["moved"].push_back({{"path", path}, {"to", to.empty() ? Json() : Json(to)}});
+    for (const auto& [path, to] : report.moved)
+      record["moved"].push_back({{"path", path}, {"to", to.empty() ? Json() : Json(to)}});
     log_.note("workspace.moved_aside", random_id(), std::move(record));
   }
   if (!round.covers) return finish();
@@ -154,7 +161,10 @@ void Safeguards::cover(const std::vector<std::string>& paths) {
   const base::Fd mounts = backing_.take_mounts();
   if (paths.empty() && !backing_.request().lasting && !mounts) return finish();
   step_ = Step::kCovering;
-  covering_ = helpers_.launcher.ask({backing_.ticket(), launcher::Cover{paths}}, mounts.get(), [this](const launcher::Reply& reply, std::vector<base::Fd> fds) { on_cover_reply(reply, std::move(fds)); });
+  covering_ = helpers_.launcher.ask({backing_.ticket(), launcher::Cover{paths}}, mounts.get(),
+                                    [this](const launcher::Reply& reply, std::vector<base::Fd> fds) {
+                                      on_cover_reply(reply, std::move(fds));
+                                    });
 }
 
 void Safeguards::on_cover_reply(const launcher::Reply& reply, std::vector<base::Fd> fds) {

@@ -61,7 +61,8 @@ class Safeguards {
   /// Whether something may have changed the workspace since it was last inspected.
   [[nodiscard]] bool needs_check() const { return guarded_ && !quiet_; }
   [[nodiscard]] bool guards_git() const { return guarded_ && git_; }
-  /// Whether `round` is done, or the one under way has waited that long. Time in which the supervisor was stalled does not count.
+  /// Whether `round` is done, or the one under way has waited that long. Time in which the supervisor was
+  /// stalled does not count.
   [[nodiscard]] bool is_over(const Round& round, double seconds) const;
 
   /// It is notified when a round is done, and now and then until it is.

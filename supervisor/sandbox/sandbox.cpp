@@ -1,9 +1,11 @@
 #include "supervisor/sandbox/sandbox.hpp"
 
-#include <algorithm>
-#include <fmt/format.h>
 #include <poll.h>
+
+#include <algorithm>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include "base/channel.hpp"
 #include "supervisor/sandbox/lease.hpp"
@@ -27,8 +29,12 @@ launcher::Create request_for(const policy::Plan& plan, bool ahead) {
 
 }  // namespace
 
-Sandbox::Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<const policy::Plan> plan, int connection, bool ahead)
-    : helpers_(helpers), log_(log), id_(std::move(id)), plan_(std::move(plan)),
+Sandbox::Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<const policy::Plan> plan,
+                 int connection, bool ahead)
+    : helpers_(helpers),
+      log_(log),
+      id_(std::move(id)),
+      plan_(std::move(plan)),
       backing_(Backing::build(helpers, request_for(*plan_, ahead), connection)),
       safeguards_(helpers, log, *plan_, *backing_, connection),
       watching_backing_(backing_->changed.subscribe([this] { on_backing_change(); })) {}
@@ -36,7 +42,9 @@ Sandbox::Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<con
 loop::Task<void> Sandbox::await_built(loop::Cancellation& cancel) {
   const double seconds = plan_->traits().build_seconds;
   const bool in_time = co_await cancel.wait(changed, [this] { return !backing_->building(); }, seconds);
-  if (!in_time) throw Error(ErrorCode::kCommandUnavailable, fmt::format("the sandbox was not ready in {} s; is a file system hanging?", seconds));
+  if (!in_time)
+    throw Error(ErrorCode::kCommandUnavailable,
+                fmt::format("the sandbox was not ready in {} s; is a file system hanging?", seconds));
 }
 
 loop::Task<void> Sandbox::open(const policy::Plan& plan, Json origin, int connection) {
@@ -48,10 +56,14 @@ loop::Task<void> Sandbox::open(const policy::Plan& plan, Json origin, int connec
   if (lasting()) {
     const bool sent = init.send(init::Last{!plan.traits().isolates && !plan.request.workspace});
     const InitState& said = init.state();
-    co_await loop::until(changed, [&said] { return said.halts_owed == 0 || said.settled(); }, loop::after(plan.traits().build_seconds));
-    if (!sent || said.halts_owed != 0 || said.settled()) throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost as it started");
+    co_await loop::until(
+        changed, [&said] { return said.halts_owed == 0 || said.settled(); },
+        loop::after(plan.traits().build_seconds));
+    if (!sent || said.halts_owed != 0 || said.settled())
+      throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost as it started");
     // These would count every command and service together.
-    for (const auto shared : {init::Counter::kCpuNanoseconds, init::Counter::kCpuStat}) init.counters().erase(shared);
+    for (const auto shared : {init::Counter::kCpuNanoseconds, init::Counter::kCpuStat})
+      init.counters().erase(shared);
   }
   init_ = &init;
   enter(State::kRunning);
@@ -64,7 +76,9 @@ void Sandbox::enter(State state) {
 
 void Sandbox::check_usable() const {
   if (closed_) throw Error(ErrorCode::kNotFound, "sandbox " + id_ + " has been closed");
-  if (lost_) throw Error(ErrorCode::kCommandUnavailable, "sandbox " + id_ + " was lost, with all but its workspace: close it and create another");
+  if (lost_)
+    throw Error(ErrorCode::kCommandUnavailable,
+                "sandbox " + id_ + " was lost, with all but its workspace: close it and create another");
 }
 
 std::optional<std::uint64_t> Sandbox::revive() {
@@ -149,7 +163,8 @@ loop::Task<void> Sandbox::halt(std::shared_ptr<Sandbox> self) {
     co_await sandbox.kill_all(quit);
     if (sandbox.lost_ && sandbox.egress_) co_await sandbox.egress_->finish();
     sandbox.enter(State::kDraining);
-    co_await loop::until(sandbox.changed, [&sandbox] { return std::ranges::none_of(sandbox.leases_, &Lease::interrupted); });
+    co_await loop::until(sandbox.changed,
+                         [&sandbox] { return std::ranges::none_of(sandbox.leases_, &Lease::interrupted); });
     again = sandbox.closed_ != quit;
     if (again) sandbox.enter(State::kKilling);
   }
@@ -165,23 +180,29 @@ loop::Task<void> Sandbox::kill_all(bool quit) {
   const InitState& said = init_->state();
   const loop::Clock::time_point limit = loop::after(kill_seconds());
   bool sent = false;
-  while (!said.settled() && loop::Clock::now() < limit && !(sent = init_->send(init::Halt{quit}))) co_await init_->await_room(limit);
-  const bool in_time = co_await loop::until(changed, [&said] { return said.settled() || said.halts_owed == 0; }, limit);
+  while (!said.settled() && loop::Clock::now() < limit && !(sent = init_->send(init::Halt{quit})))
+    co_await init_->await_room(limit);
+  const bool in_time =
+      co_await loop::until(changed, [&said] { return said.settled() || said.halts_owed == 0; }, limit);
   if (quit || !sent || !in_time || said.settled() || !said.halted_cleanly) {
     if (!quit && !lost_) record_event("sandbox.lost", "its processes could not be ended");
     lost_ = true;
     backing_->destroy();
-    co_await loop::until(changed, [this] { return backing_->destroyed(); }, loop::after(said.stuck ? kStuckRemovalSeconds : kRemovalSeconds));
+    co_await loop::until(
+        changed, [this] { return backing_->destroyed(); },
+        loop::after(said.stuck ? kStuckRemovalSeconds : kRemovalSeconds));
   }
   has_services_ = false;
   safeguards_.set_services(false);
   const auto round = safeguards_.check();
-  co_await loop::until(safeguards_.changed, [&] { return safeguards_.is_over(*round, Safeguards::kCheckSeconds); });
+  co_await loop::until(safeguards_.changed,
+                       [&] { return safeguards_.is_over(*round, Safeguards::kCheckSeconds); });
 }
 
 loop::Task<void> Sandbox::await_stop(bool drained) {
   const std::uint64_t before = stops_;
-  co_await loop::until(changed, [&] { return !stopping() || stops_ != before || (state_ == State::kDraining && !drained); });
+  co_await loop::until(
+      changed, [&] { return !stopping() || stops_ != before || (state_ == State::kDraining && !drained); });
 }
 
 base::Fd Sandbox::take_reaper() {
@@ -208,11 +229,13 @@ void Sandbox::prepare_reaper() {
 
 /// Init reads these pipes and drops what comes. Closing one instead would kill its service with SIGPIPE.
 void Sandbox::flush_drains() {
-  while (!to_drain_.empty() && (lost_ || init_->send(init::Drain{}, {to_drain_.back().get()}))) to_drain_.pop_back();
+  while (!to_drain_.empty() && (lost_ || init_->send(init::Drain{}, {to_drain_.back().get()})))
+    to_drain_.pop_back();
   if (!to_drain_.empty()) init_->watch_for_room();
 }
 
-/// While services may run, the host's own changes to the workspace cannot be told from theirs, nor a command's use of a limit. So it is worth knowing when they have ended.
+/// While services may run, the host's own changes to the workspace cannot be told from theirs, nor a
+/// command's use of a limit. So it is worth knowing when they have ended.
 void Sandbox::watch_services() {
   if (!has_services_) return;
   services_timer_.at(loop::after(kServicesSeconds), [this] {

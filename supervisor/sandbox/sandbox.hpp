@@ -1,4 +1,6 @@
-// A sandbox, from its building to its end. A fresh one comes from the pool, and its init runs one task. A lasting one is kept in the registry, and its init forks a reaper for each task. A call uses either kind through a `Lease`.
+// A sandbox, from its building to its end. A fresh one comes from the pool, and its init runs one task. A
+// lasting one is kept in the registry, and its init forks a reaper for each task. A call uses either kind
+// through a `Lease`.
 //
 //   building ──▶ running ──▶ killing ──▶ draining ──▶ stopped
 //                   ▲          ▲                        │
@@ -50,22 +52,27 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     kStopped,
   };
 
-  /// Starts building it for whoever is at the other end of `connection`. One that is built `ahead` must be claimed.
-  Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<const policy::Plan> plan, int connection, bool ahead = false);
+  /// Starts building it for whoever is at the other end of `connection`. One that is built `ahead` must be
+  /// claimed.
+  Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<const policy::Plan> plan,
+          int connection, bool ahead = false);
 
   /// Waits until the back end has made it or has failed to, or `cancel` is requested.
   loop::Task<void> await_built(loop::Cancellation& cancel);
-  /// Then makes it ready for tasks, or throws why it cannot be. `origin` goes into the records of its connections.
+  /// Then makes it ready for tasks, or throws why it cannot be. `origin` goes into the records of its
+  /// connections.
   loop::Task<void> open(const policy::Plan& plan, Json origin, int connection);
 
   /// Throws unless it can take a task.
   void check_usable() const;
-  /// Call this for each command: after a stop, it starts the next life. Returns the generation of a lasting one.
+  /// Call this for each command: after a stop, it starts the next life. Returns the generation of a lasting
+  /// one.
   std::optional<std::uint64_t> revive();
   /// Calls `on_idle` once no call has used it for that long.
   void expire_after(double idle_seconds, loop::Callback on_idle);
 
-  /// Interrupts every lease and kills every process, unless `generation` is given and past. It joins a stop that is under way.
+  /// Interrupts every lease and kills every process, unless `generation` is given and past. It joins a stop
+  /// that is under way.
   void begin_stop(std::optional<std::uint64_t> generation = {});
   /// The same, and then destroys it.
   void begin_close();

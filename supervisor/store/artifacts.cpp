@@ -151,13 +151,13 @@ ArtifactStore::Chunk ArtifactStore::read(std::uint32_t owner, const std::string&
 }
 
 void ArtifactStore::remove(std::uint32_t owner, const std::string& id) {
-const std::lock_guard lock(mutex_);
-erase(find(owner, id).artifact.id);
+  const std::lock_guard lock(mutex_);
+  erase(find(owner, id).artifact.id);
 }
 
 std::vector<Artifact> ArtifactStore::list(std::uint32_t owner) {
   const std::lock_guard lock(mutex_);
- sweep();
+  sweep();
   std::vector<Artifact> artifacts;
   for (const auto& [id, record] : records_) {
     if (record.owner == owner) artifacts.push_back(record.artifact);
@@ -240,9 +240,9 @@ void ArtifactStore::sweep() {
   const std::vector<std::string> names = base::list_folder(folder_.get());
   std::map<std::string, Record> known = std::exchange(records_, {});
   for (auto& [owner, share] : shares_) {
-used_bytes_ -= share.stored_bytes;
-share = {.pending_bytes = share.pending_bytes};
-}
+    used_bytes_ -= share.stored_bytes;
+    share = {.pending_bytes = share.pending_bytes};
+  }
   for (const std::string& name : names) {
     const std::string id = name.substr(0, kIdLength);
     if (!is_id(id) || name != id + ".data") continue;

@@ -4,11 +4,11 @@
 // quota. Whatever touches the disk may block, so call it on a worker; any number may do so at once.
 #pragma once
 
-#include <cstdint>
 #include <atomic>
+#include <cstdint>
 #include <map>
-#include <mutex>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string>

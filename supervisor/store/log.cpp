@@ -15,9 +15,11 @@ std::string redacted_text(Json members, const policy::Redactor& redactor) {
   for (const auto& [key, value] : members.items()) {
     if (key == "argv" && value.is_array()) value = redactor.redact(value.get<std::vector<std::string>>());
     if (key == "labels" && value.is_object()) {
-      for (const auto& label : value.items()) label.value() = redactor.redact(label.key(), label.value().get_ref<const std::string&>());
+      for (const auto& label : value.items())
+        label.value() = redactor.redact(label.key(), label.value().get_ref<const std::string&>());
     }
-    if (value.is_string() && protocol::is_redacted(key)) value = redactor.redact(value.get_ref<const std::string&>());
+    if (value.is_string() && protocol::is_redacted(key))
+      value = redactor.redact(value.get_ref<const std::string&>());
   }
   return members_of(members);
 }
@@ -33,18 +35,23 @@ loop::Task<void> Log::require(std::string_view type, std::string id, Members mem
   auto entry = std::make_shared<Entry>(std::string(type), std::move(id));
   entry->required = true;
   const auto cause = co_await write(std::move(entry), std::move(members), effort);
-  if (cause) throw Error(ErrorCode::kCommandUnavailable, "nothing runs while the log cannot be written: " + *cause);
+  if (cause)
+    throw Error(ErrorCode::kCommandUnavailable, "nothing runs while the log cannot be written: " + *cause);
 }
 
-loop::Task<std::optional<std::string>> Log::record(std::string_view type, std::string id, Members members, loop::Effort effort) {
+loop::Task<std::optional<std::string>> Log::record(std::string_view type, std::string id, Members members,
+                                                   loop::Effort effort) {
   return write(std::make_shared<Entry>(std::string(type), std::move(id)), std::move(members), effort);
 }
 
 void Log::note(std::string_view type, std::string id, Json members) {
-  if (keeps_records_) add(std::make_shared<Entry>(std::string(type), std::move(id), redacted_text(std::move(members), *redactor_)));
+  if (keeps_records_)
+    add(std::make_shared<Entry>(std::string(type), std::move(id),
+                                redacted_text(std::move(members), *redactor_)));
 }
 
-loop::Task<std::optional<std::string>> Log::write(std::shared_ptr<Entry> entry, Members members, loop::Effort effort) {
+loop::Task<std::optional<std::string>> Log::write(std::shared_ptr<Entry> entry, Members members,
+                                                  loop::Effort effort) {
   if (!keeps_records_) co_return std::nullopt;
   const auto redactor = redactor_;
   co_await loop::offload(effort, [&] { entry->members = redacted_text(members(), *redactor); });

@@ -7,10 +7,10 @@
 #include <string>
 #include <string_view>
 
-#include "supervisor/loop/json.hpp"
-#include "supervisor/loop/workers.hpp"
 #include "policy/policy.hpp"
 #include "policy/redactor.hpp"
+#include "supervisor/loop/json.hpp"
+#include "supervisor/loop/workers.hpp"
 
 namespace pinfold::supervisor {
 
@@ -26,8 +26,10 @@ class Log {
 
   /// For what must not happen unrecorded. Throws COMMAND_UNAVAILABLE if it cannot be written.
   loop::Task<void> require(std::string_view type, std::string id, Members members, loop::Effort effort = {});
-  /// For what has happened, or must happen anyway. If the record cannot be written now, it is held until it can, and the cause is returned.
-  loop::Task<std::optional<std::string>> record(std::string_view type, std::string id, Members members, loop::Effort effort = {});
+  /// For what has happened, or must happen anyway. If the record cannot be written now, it is held until it
+  /// can, and the cause is returned.
+  loop::Task<std::optional<std::string>> record(std::string_view type, std::string id, Members members,
+                                                loop::Effort effort = {});
   /// The same for a short record that nobody waits for.
   void note(std::string_view type, std::string id, Json members);
 
@@ -62,12 +64,14 @@ class Log {
   bool keeps_records_ = true;
 
  private:
-  loop::Task<std::optional<std::string>> write(std::shared_ptr<Entry> entry, Members members, loop::Effort effort);
+  loop::Task<std::optional<std::string>> write(std::shared_ptr<Entry> entry, Members members,
+                                               loop::Effort effort);
 
   std::shared_ptr<const policy::Redactor> redactor_ = std::make_shared<policy::Redactor>();
 };
 
-/// The real one. `monitor` is the channel on which to ask for the file, and `lock` is the file that all its writers lock.
+/// The real one. `monitor` is the channel on which to ask for the file, and `lock` is the file that all its
+/// writers lock.
 std::unique_ptr<Log> open_log(base::Fd monitor, base::Fd lock, std::string daemon);
 
 }  // namespace pinfold::supervisor

@@ -1,17 +1,20 @@
-// Writes the log's records. A short one is appended at once if nothing is in the way. Whatever could wait, for the lock, the monitor or the disk, is done by a thread of the log's own.
+// Writes the log's records. A short one is appended at once if nothing is in the way. Whatever could wait,
+// for the lock, the monitor or the disk, is done by a thread of the log's own.
+#include <poll.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <exception>
-#include <fmt/format.h>
 #include <map>
 #include <memory>
 #include <optional>
-#include <poll.h>
 #include <string>
-#include <sys/file.h>
-#include <sys/ioctl.h>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include "audit/writer.hpp"
 #include "base/channel.hpp"
@@ -32,7 +35,8 @@ constexpr int kReopenTries = 8;
 
 class LogFile final : public Log {
  public:
-  LogFile(base::Fd monitor, base::Fd lock, std::string daemon) : monitor_(std::move(monitor)), writer_(std::move(lock), std::move(daemon)) {
+  LogFile(base::Fd monitor, base::Fd lock, std::string daemon)
+      : monitor_(std::move(monitor)), writer_(std::move(lock), std::move(daemon)) {
     int enable = 1;
     base::check(::ioctl(monitor_.get(), FIONBIO, &enable), "make the log's channel non-blocking");
   }
@@ -45,7 +49,8 @@ class LogFile final : public Log {
 
   loop::Task<void> finish() override {
     const bool whole = co_await catch_up();
-    if (!whole) base::log_error(fmt::format("{} records are lost: {}", queue_.size() + dropped_, last_failure_));
+    if (!whole)
+      base::log_error(fmt::format("{} records are lost: {}", queue_.size() + dropped_, last_failure_));
     if (open_.empty()) tell_monitor(true);
   }
 
@@ -83,7 +88,8 @@ class LogFile final : public Log {
     }
     if (writing_ || queue_.empty()) return;
     writing_ = true;
-    thread_.submit(0, [this, &entry = *queue_.front(), sync = sync_each_] { append_patiently(entry, sync); },
+    thread_.submit(
+        0, [this, &entry = *queue_.front(), sync = sync_each_] { append_patiently(entry, sync); },
         [this](const std::exception_ptr& error) {
           writing_ = false;
           try {
@@ -107,7 +113,9 @@ class LogFile final : public Log {
     } else {
       open_.erase(entry->id);
     }
-    if (dropped_ > 0) enqueue(std::make_shared<Entry>("log.gap", "", fmt::format(R"("records":{})", std::exchange(dropped_, 0))));
+    if (dropped_ > 0)
+      enqueue(
+          std::make_shared<Entry>("log.gap", "", fmt::format(R"("records":{})", std::exchange(dropped_, 0))));
     sync_soon();
     settle(*entry, std::nullopt);
   }
@@ -145,7 +153,8 @@ class LogFile final : public Log {
   void append_patiently(const Entry& entry, bool sync) {
     if (writer_.may_have_moved()) reopen();
     for (int tries = 0; !append(entry); ++tries) {
-      if (tries == kReopenTries) throw base::Failure(base::Cause::kHost, "the log's newest file cannot be continued");
+      if (tries == kReopenTries)
+        throw base::Failure(base::Cause::kHost, "the log's newest file cannot be continued");
       reopen();
     }
     if (sync) writer_.sync();
@@ -159,7 +168,8 @@ class LogFile final : public Log {
     pollfd answer{monitor_.get(), POLLIN, 0};
     ::poll(&answer, 1, kMonitorMs);
     base::Packet packet = base::receive_packet(monitor_.get());
-    if (packet.transfer != base::Transfer::kDone) throw base::Failure(base::Cause::kHost, "the monitor does not answer");
+    if (packet.transfer != base::Transfer::kDone)
+      throw base::Failure(base::Cause::kHost, "the monitor does not answer");
     if (packet.fds.size() != 2) {
       const auto cause = base::decode<std::string>(packet.bytes);
       throw base::Failure(base::Cause::kHost, cause.empty() ? "the daemon is out of descriptors" : cause);

@@ -1,6 +1,5 @@
 #include "supervisor/store/records.hpp"
 
-
 #include "audit/record.hpp"
 #include "base/sha256.hpp"
 #include "protocol/codec.hpp"
@@ -39,7 +38,8 @@ Json sandbox_record(const std::string& sandbox, const std::string& handle) {
 
 Json result_record(const ExecResult& result) {
   Json record = protocol::for_log(result);
-  if (result.result) record["result"] = {{"bytes", result.result->size()}, {"sha256", base::sha256_of(*result.result)}};
+  if (result.result)
+    record["result"] = {{"bytes", result.result->size()}, {"sha256", base::sha256_of(*result.result)}};
   return record;
 }
 

@@ -1,4 +1,5 @@
-// What records say. None of these holds a variable's value, stdin or output. Which fields of a request and of a result are recorded is in the protocol's definition.
+// What records say. None of these holds a variable's value, stdin or output. Which fields of a request and of
+// a result are recorded is in the protocol's definition.
 #pragma once
 
 #include <cstdint>

@@ -2,7 +2,7 @@ pinfold_may_include(audit base isolation monitor policy protocol supervisor)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-add_executable(supervisor-without-log no_log.cpp ../../supervisor/main.cpp)
+add_executable(supervisor-without-log no_log.cpp)
 target_link_libraries(supervisor-without-log PRIVATE pinfold_supervisor)
 pinfold_starts_fast(supervisor-without-log)
 

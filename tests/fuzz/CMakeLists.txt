@@ -3,7 +3,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_library(pinfold_fuzz OBJECT body.cpp channel.cpp git.cpp http.cpp log.cpp mcp.cpp messages.cpp policy.cpp
             replies.cpp target.cpp wire.cpp ../../clients/mcp/protocol.cpp ../../clients/cli/codeact/reply.cpp
             ../../docker/tar.cpp ../../isolation/guard/git_index.cpp ../../isolation/guard/git_settings.cpp)
-target_link_libraries(pinfold_fuzz PUBLIC pinfold_supervisor pinfold_policy_file pinfold_proxy pinfold_review)
+target_link_libraries(pinfold_fuzz PUBLIC pinfold_calls pinfold_policy_file pinfold_proxy pinfold_review)
 target_compile_definitions(pinfold_fuzz PRIVATE PINFOLD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 if(CMAKE_CXX_FLAGS MATCHES fuzzer)
   target_compile_options(pinfold_fuzz PRIVATE -O1) # The linker may pick its copy of any inline function.
@@ -14,7 +14,7 @@ add_executable(fuzz-replay replay.cpp)
 add_executable(fuzzer EXCLUDE_FROM_ALL libfuzzer.cpp)
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 foreach(program fuzz-replay fuzzer)
-  target_link_libraries(${program} PRIVATE pinfold_fuzz pinfold_supervisor pinfold_log)
+  target_link_libraries(${program} PRIVATE pinfold_fuzz)
 endforeach()
 
 foreach(target body channel git http log mcp messages policy replies wire)

@@ -1,0 +1,87 @@
+#include "supervisor/calls/admission.hpp"
+
+#include <cstdint>
+#include <fmt/format.h>
+
+
+namespace pinfold::supervisor {
+namespace {
+
+/// A detached command is refused if none of those that hold it up ends in this time.
+constexpr double kDetachedWaitSeconds = 2;
+
+/// Whether an answer about one plan is an answer about the other. The words of the rule do not count, as they hold a line number.
+bool same_in_substance(const policy::Plan& one, const policy::Plan& other) {
+  return one.profile->approvers == other.profile->approvers && approval_json(one) == approval_json(other);
+}
+
+}  // namespace
+
+loop::Task<Decision> Admission::decide_command(const Job& job, const ExecRequest& request) {
+  const policy::Caller& caller = job.caller();
+  const policy::Shared policy = policy_;
+  Decision decision;
+  Handle& handle = decision.handle;
+  if (request.sandbox) {
+    handle = registry_.find(caller.uid, *request.sandbox);
+    handle.sandbox->check_usable();
+  }
+  co_await loop::offload(job.effort, [&] {
+    decision.plan = std::make_shared<policy::Plan>(handle.sandbox ? policy::decide_within(policy, caller, *handle.sandbox->plan(), handle.rights, request) : policy::decide(policy, unavailable_, caller, request));
+  });
+  co_return decision;
+}
+
+loop::Task<Decision> Admission::decide_sandbox(const Job& job, const SandboxRequest& request) {
+  const policy::Shared policy = policy_;
+  Decision decision;
+  co_await loop::offload(job.effort, [&] { decision.plan = std::make_shared<policy::Plan>(policy::decide_sandbox(policy, unavailable_, job.caller(), request)); });
+  registry_.check_share(job.caller().uid, *decision.plan->profile);
+  co_return decision;
+}
+
+loop::Task<Decision> Admission::decide_transfer(const Job& job, const std::string& sandbox, bool writes) {
+  Decision decision{.handle = registry_.find(job.caller().uid, sandbox)};
+  const policy::Plan& as_built = *decision.handle.sandbox->plan();
+  decision.plan = std::make_shared<policy::Plan>(writes ? policy::decide_write(policy_, job.caller(), as_built, decision.handle.rights) : policy::decide_use(policy_, job.caller(), as_built));
+  co_return decision;
+}
+
+loop::Task<void> Admission::get_approval(Job& job, Decision& decision, Decide decide, Json details) {
+  for (bool approved = false; decision.plan->confirm && !approved;) {
+    const std::shared_ptr<const policy::Plan> shown = decision.plan;
+    details["rule"] = *shown->confirm;
+    Approvals::Request request{job.id, *shown, *shown->profile, {}, job.effort};
+    co_await loop::offload(job.effort, [&] { request.details = details; });
+    co_await approvals_.confirm(job.requester, std::move(request), job.cancel);
+    if (job.cancelled()) co_return;
+    job.approved_until = loop::after(shown->profile->approval_seconds);
+    decision = co_await decide();
+    co_await loop::offload(job.effort, [&] { approved = same_in_substance(*shown, *decision.plan); });
+  }
+}
+
+loop::Task<void> Admission::get_turn(Job& job, const policy::Profile& profile) {
+  if (job.cancelled()) co_return;
+  Queue::Slot& slot = job.slot;
+  const Queue::Load& own = slot.connection();
+  slot.ask_for_turn(profile.concurrency);
+  while (true) {
+    const std::uint64_t ended = own.turns_ended;
+    const bool in_time = co_await job.cancel.wait(slot.changed, [&slot] { return slot.running(); }, own.detached ? kDetachedWaitSeconds : loop::kForever);
+    if (in_time) break;
+    if (own.turns_ended == ended && slot.held_up_by_own()) {
+      throw Error(ErrorCode::kBusy, fmt::format("you have {} detached commands running, which is as many as --max-running and the profile's concurrency allow: end one, or wait for one", own.running));
+    }
+  }
+  if (!job.cancelled() && job.approved_until && loop::Clock::now() > *job.approved_until)
+    throw Error(ErrorCode::kUserRejected, "the approval expired while the call waited for its turn");
+}
+
+loop::Task<void> Admission::join(Job& job, const std::shared_ptr<Sandbox>& sandbox) {
+  if (job.cancelled()) co_return;
+  job.lease = std::make_unique<Lease>(sandbox, job.cancel);
+  co_await job.lease->await_admission();
+}
+
+}  // namespace pinfold::supervisor

@@ -1,0 +1,1 @@
+pinfold_layer(methods.cpp server.cpp session.cpp)
