@@ -43,10 +43,10 @@ if(NOT PINFOLD_SANITIZE)
       string(REPLACE test_ ${prefix}. name ${name})
       add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/build/${environment}/bin/pytest -q -p no:cacheprovider ${file})
       set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
-                           "PYTHONPATH=${PROJECT_SOURCE_DIR}/python;PINFOLD_BUILD_DIR=${PROJECT_BINARY_DIR}")
+                           "PYTHONPATH=${PROJECT_SOURCE_DIR}/clients/python;PINFOLD_BUILD_DIR=${PROJECT_BINARY_DIR}")
     endforeach()
   endfunction()
-  add_pytests(Python python-env ${PROJECT_SOURCE_DIR}/python/tests)
+  add_pytests(Python python-env ${PROJECT_SOURCE_DIR}/clients/python/tests)
   add_pytests(Outside outside-env ${CMAKE_CURRENT_SOURCE_DIR}/outside)
 
   set(on_v2 "On/Limits.*:On/Endings.*Kill*:On/Endings.TheMain*:On/Endings.Stopping*:On/Stock.AFresh*:On/Stock.AWorkspace*")

@@ -98,9 +98,7 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
 
 std::string line_of(Json message) {
   message["jsonrpc"] = "2.0";
-  return json_text(message) +
-         "
-         ";
+  return json_text(message) + "\n";
 }
 
 /// Stops adding once `values_left` is used up.
