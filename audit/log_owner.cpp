@@ -2,13 +2,13 @@
 
 #include <sys/file.h>
 #include <sys/random.h>
+#include <sys/statvfs.h>
 
 #include <algorithm>
 #include <charconv>
 #include <map>
 
 #include "audit/reader.hpp"
-#include "audit/reserve.hpp"
 #include "base/base64.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -39,7 +39,7 @@ base::Fd own_folder(int parent, const char* name) {
   return folder;
 }
 
-/// Whole or not at all, even over a power cut.
+/// Writes the file whole or not at all, even over a power cut.
 void put_file(int folder, const std::string& name, const std::string& text) {
   const std::string draft = name + ".draft";
   ::unlinkat(folder, draft.c_str(), 0);
@@ -48,6 +48,48 @@ void put_file(int folder, const std::string& name, const std::string& text) {
   check(::fsync(file.get()), "sync", name);
   check(::renameat(folder, draft.c_str(), folder, name.c_str()), "rename", draft);
   check(::fsync(folder), "sync the folder of", name);
+}
+
+// The log's newest file holds room on the disk beyond its end. When a workspace fills a disk that it shares
+// with the log, commands can still be recorded, and so can make room.
+constexpr off_t kReserveBytes = 8 << 20;
+constexpr off_t kLeastBytes = 4096;
+constexpr off_t kBlockBytes = 512;
+/// Of a small disk, the reserve takes no more than one part in this many.
+constexpr unsigned kParts = 8;
+
+struct Room {
+  off_t reserve = kReserveBytes;
+  off_t free = 0;
+};
+
+Room room_beside(int file) {
+  struct statvfs disk{};
+  if (::fstatvfs(file, &disk) != 0 || disk.f_blocks == 0) return {.free = kReserveBytes};
+  return {std::min(kReserveBytes, static_cast<off_t>(disk.f_blocks / kParts * disk.f_frsize)),
+          static_cast<off_t>(disk.f_bavail * disk.f_frsize)};
+}
+
+/// Takes what it can of the reserve. A file system without fallocate gives none.
+void keep_reserve(int file) {
+  const struct stat status = base::status_of(file);
+  const off_t held = (status.st_blocks * kBlockBytes) - status.st_size;
+  if (held >= kReserveBytes / 2) return;
+  for (off_t wanted = room_beside(file).reserve; wanted >= kLeastBytes && wanted > held; wanted /= 2) {
+    if (::fallocate(file, FALLOC_FL_KEEP_SIZE, status.st_size, wanted) == 0 ||
+        (errno != ENOSPC && errno != EDQUOT))
+      return;
+  }
+}
+
+void release_reserve(int file) {
+  base::check(::ftruncate(file, base::status_of(file).st_size), "trim the log's file");
+}
+
+/// Whether a new file beside this one could have its reserve too.
+bool has_room_for_another(int file) {
+  const Room room = room_beside(file);
+  return room.free >= room.reserve;
 }
 
 }  // namespace
@@ -98,7 +140,7 @@ OpenFile LogOwner::open_newest() {
 }
 
 void LogOwner::catch_up(const Lock& held) {
-  if (!writer_.catch_up(held)) return mend(held);
+  if (!writer_.catch_up(held)) return repair(held);
   // Every writer leaves a closed file, and so the log goes on where readers look for it.
   if (!base::leads_to(folder_.get(), file_name_, writer_.file())) start_next_file(held);
 }
@@ -108,7 +150,7 @@ void LogOwner::start_next_file(const Lock& held) {
   writer_.append(held, kFileClosed, "", "");
   release_reserve(writer_.file());
   writer_.sync();
-  mend(held);
+  repair(held);
 }
 
 std::optional<std::string> LogOwner::missing_from(int state_folder) const {
@@ -122,7 +164,7 @@ std::optional<std::string> LogOwner::missing_from(int state_folder) const {
   return std::nullopt;
 }
 
-void LogOwner::mend(const Lock& held) {
+void LogOwner::repair(const Lock& held) {
   std::vector<std::string> names = log_files(folder_.get());
   std::erase_if(names, [](const std::string& name) {
     return name.find_first_not_of("0123456789") != name.find(".jsonl");
@@ -151,7 +193,7 @@ void LogOwner::mend(const Lock& held) {
   if (!writer_.catch_up(held)) {
     check(::fsync(folder_.get()), "sync the log's folder");
     writer_.append(held, "log.open", "", "");
-    if (head.seq == 0) writer_.append(held, kCheckpoint, "", "", &*key_);  // So that no log is without one.
+    if (head.seq == 0) writer_.append(held, kCheckpoint, "", "", &*key_);  // Every log gets a checkpoint.
     if (!writer_.catch_up(held))
       throw base::Failure(base::Cause::kHost, "the log's newest file cannot be continued");
   }

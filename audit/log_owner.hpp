@@ -1,5 +1,5 @@
 // The monitor's part in the log: all that the supervisor, which can only append, must not be able to do. It
-// makes and mends the files, syncs, signs, and closes the calls of daemons that crashed.
+// makes and repairs the files, syncs, signs, and closes the calls of daemons that crashed.
 #pragma once
 
 #include <cstdint>
@@ -17,11 +17,12 @@ class LogOwner {
   explicit LogOwner(int state_folder);
 
   [[nodiscard]] const std::string& daemon() const { return daemon_; }
-  /// For the supervisor: the lock to append under; and a hold on our marker, so that its calls are not closed
-  /// by another daemon while it lives.
+  /// The supervisor gets the lock to append under. It also holds our marker, so that no other daemon closes
+  /// its calls while it lives.
   [[nodiscard]] base::Fd open_lock() const;
   [[nodiscard]] int marker() const { return marker_.get(); }
-  /// Mended, and ready for a record.
+  void set_lock_timeout(std::chrono::milliseconds timeout) { writer_.set_lock_timeout(timeout); }
+  /// Returns the newest file, repaired and ready for a record.
   OpenFile open_newest();
 
   void record(std::string_view type, std::string_view members);
@@ -29,12 +30,12 @@ class LogOwner {
   [[nodiscard]] std::optional<std::string> missing_from(int state_folder) const;
   /// Closes what crashed daemons left open.
   void recover();
-  /// Also starts a new file if this one has `rotate_bytes`. None of our calls from before `oldest_open` is
-  /// open.
+  /// Syncs the log, and starts a new file if this one has `rotate_bytes`. None of our calls from before
+  /// `oldest_open` is open.
   void sync(std::uint64_t rotate_bytes, std::optional<std::uint64_t> oldest_open = {});
-  /// Unless the last record is one.
+  /// Writes a signed checkpoint, unless the last record is one.
   void checkpoint();
-  /// At the end. With `calls_may_be_open`, it looks for them.
+  /// Records the daemon's stop. With `calls_may_be_open`, it first finds those calls and closes them.
   void finish(std::uint64_t rotate_bytes, bool calls_may_be_open);
 
  private:
@@ -43,7 +44,7 @@ class LogOwner {
   void load_key(int state_folder);
   void catch_up(const Lock& held);
   void start_next_file(const Lock& held);
-  void mend(const Lock& held);
+  void repair(const Lock& held);
   [[nodiscard]] OpenFile open_file(const std::string& name) const;
   void close_calls_of(const std::string& daemon, int marker);
   void note_oldest_open(std::uint64_t seq) const;

@@ -12,10 +12,10 @@
 
 namespace pinfold::audit {
 
-// In the state folder.
+// These names are in the state folder.
 inline constexpr const char* kFolder = "audit";
 inline constexpr const char* kSecretKeyFile = "audit.key";
-// In the log's folder.
+// These names are in the log's folder.
 inline constexpr const char* kPublicKeyFile = "public.key";
 inline constexpr const char* kLockFile = "lock";
 inline constexpr const char* kWritersFolder = "writers";
@@ -25,7 +25,7 @@ std::string file_name_for(std::uint64_t first_seq);
 std::vector<std::string> log_files(int folder);
 
 struct Tail {
-  /// Of the last line that is laid out as a record.
+  /// This comes from the last line that is laid out as a record.
   std::optional<Head> head;
   std::string type;
   /// Up to the last newline. Any bytes after it are a torn line.
@@ -45,7 +45,8 @@ class Reader {
   /// A file that is not the last may end in a torn line, which is returned with `torn` set.
   std::optional<std::string_view> next();
 
-  /// After a line: it had no newline. At the end: the start of a line is left over.
+  /// After a line, this says that it had no newline. At the end, it says that the start of a line is left
+  /// over.
   [[nodiscard]] bool torn() const { return torn_; }
   [[nodiscard]] const std::string& file() const { return name_; }
   [[nodiscard]] std::uint64_t line_number() const { return line_number_; }
@@ -61,7 +62,7 @@ class Reader {
   base::Fd file_;
   std::vector<std::string> later_;
   std::string buffer_;
-  /// Of the next line, in the buffer and in the file.
+  /// These say where the next line starts, in the buffer and in the file.
   std::size_t start_ = 0;
   std::uint64_t offset_ = 0;
   std::uint64_t line_number_ = 0;

@@ -49,7 +49,7 @@ struct Head {
 std::optional<Record> parse_record(std::string_view line);
 bool is_of_later_version(std::string_view line);
 
-/// With its hash and a newline.
+/// Returns the whole line, with its hash and a newline.
 std::string format_record(const Record& record);
 /// What a checkpoint's signature is of.
 std::string signed_text(const Record& checkpoint);

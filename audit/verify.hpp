@@ -23,7 +23,7 @@ struct Damage {
   /// The first record that cannot be trusted.
   std::uint64_t seq = 0;
   /// "file:line", where it was noticed.
-  std::string place;
+  std::string location;
   std::string cause;
 };
 
@@ -38,7 +38,7 @@ struct Verdict {
   std::uint64_t witnessed_seq = 0;
 };
 
-/// Stops at the first damage. `progress` hears now and then how many bytes have been read.
+/// Stops at the first damage. `progress` is told now and then how many bytes have been read.
 Verdict verify(int folder, const Evidence& evidence, const std::function<void(std::uint64_t)>& progress = {});
 
 }  // namespace pinfold::audit

@@ -10,12 +10,13 @@
 namespace pinfold::audit {
 
 Writer::Lock::Lock(const Writer& writer) : file_(writer.lock_.get()) {
-  // Not a blocking wait, which a holder that is stopped would make endless.
-  constexpr int kTries = 50'000;
+  // It polls, because a blocking wait would be endless if the holder were stopped.
+  const auto deadline = std::chrono::steady_clock::now() + writer.lock_timeout_;
   const timespec pause{.tv_nsec = 100'000};
-  for (int tries = 0; ::flock(file_, LOCK_EX | LOCK_NB) != 0; ++tries) {
+  while (::flock(file_, LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) throw base::Failure(errno, "lock the log");
-    if (tries == kTries) throw base::Failure(base::Cause::kHost, "another process keeps the log locked");
+    if (std::chrono::steady_clock::now() >= deadline)
+      throw base::Failure(base::Cause::kBusy, "another process keeps the log locked");
     ::ppoll(nullptr, 0, &pause, nullptr);
   }
 }

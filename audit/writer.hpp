@@ -2,6 +2,7 @@
 // length of one record, and first catches up with what the others have written.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -22,7 +23,7 @@ class Writer {
  public:
   class Lock {
    public:
-    /// Throws if another process keeps it for seconds.
+    /// Fails with `Cause::kBusy` if another process keeps the lock for longer than the writer's timeout.
     explicit Lock(const Writer& writer);
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
@@ -34,12 +35,14 @@ class Writer {
 
   Writer(base::Fd lock, std::string daemon) : lock_(std::move(lock)), daemon_(std::move(daemon)) {}
 
+  void set_lock_timeout(std::chrono::milliseconds timeout) { lock_timeout_ = timeout; }
+
   /// Until `catch_up`, it is taken to be empty and to follow `head`.
   void use(OpenFile file, Head head);
-  /// False if the file is closed, deleted or torn, or has no record. Only the monitor can mend those.
+  /// False if the file is closed, deleted or torn, or has no record. Only the monitor can repair those.
   bool catch_up(const Lock& held);
-  /// After `catch_up`. With a `key`, its signature takes the place of `members`. If this throws, it may have
-  /// left a torn line.
+  /// Call `catch_up` first. With a `key`, its signature replaces `members`. If this throws, it may have left
+  /// a torn line.
   void append(const Lock& held, std::string_view type, std::string_view id, std::string_view members,
               const Key* key = nullptr);
   void sync() const;
@@ -54,6 +57,7 @@ class Writer {
 
  private:
   base::Fd lock_;
+  std::chrono::milliseconds lock_timeout_ = std::chrono::seconds(5);
   std::string daemon_;
   OpenFile file_;
   Head head_;

@@ -11,7 +11,7 @@ std::string to_base64(std::string_view bytes);
 /// Empty unless `text` is padded standard base64 with no white space.
 std::optional<std::string> from_base64(std::string_view text);
 
-/// In lower case.
+/// The digits are in lower case.
 std::string to_hex(std::string_view bytes);
 std::optional<std::string> from_hex(std::string_view text);
 

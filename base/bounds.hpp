@@ -17,7 +17,7 @@ struct Range {
 
 /// The kernel's smallest quota is 1 ms in a period of 100 ms.
 inline constexpr Range<double> kCpus{0.01, 65536};
-/// Less cannot hold init and a shell.
+/// Less memory than this cannot hold init and a shell.
 inline constexpr Range<std::uint64_t> kMemoryBytes{4 << 20, std::uint64_t{1} << 53};
 inline constexpr Range<std::uint64_t> kPids{1, 4'000'000};
 /// At least a page, as tmpfs takes a size of 0 to mean no limit.

@@ -44,7 +44,7 @@ Transfer send_packet(int channel, std::string_view bytes, const std::vector<int>
 }
 
 Packet receive_packet(int channel) {
-  std::array<char, kMaxPacketBytes> buffer;  // Not cleared: that would touch sixteen pages for a few bytes.
+  std::array<char, kMaxPacketBytes> buffer;  // Clearing it would touch sixteen pages for a few bytes.
   iovec data{buffer.data(), buffer.size()};
   Control control;
   msghdr message{.msg_iov = &data, .msg_iovlen = 1};

@@ -1,18 +1,22 @@
 // The encoding of messages between Pinfold's own processes, which are always of one build.
 //
-// A message is a struct with `static auto fields(auto& m) { return std::tie(m.a, m.b); }`, and a protocol is
-// a variant of them. Decoding trusts nothing: lengths, tags and enumerators are checked, and no string holds
-// a NUL, so each is safe to hand to a system call. An enum ends with `kLast`.
+// A message is a plain struct with no base class, whose members Boost.PFR finds, and a protocol is a variant
+// of them. Decoding trusts nothing: lengths, tags and enumerators are checked, and no string holds a NUL, so
+// each is safe to hand to a system call. An enum ends with `kLast`.
+//
+// GCC 12 crashes inside Boost.PFR on a member whose default is a braced list of strings. Give such a member
+// its default by a function or a constructor call.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <type_traits>
 #include <variant>
 #include <vector>
+
+#include <boost/pfr/core.hpp>
 
 #include "base/error.hpp"
 
@@ -44,7 +48,7 @@ void put(std::string& out, const T& value) {
     put(out, static_cast<std::uint8_t>(value.index()));
     std::visit([&](const auto& chosen) { put(out, chosen); }, value);
   } else if constexpr (!std::is_empty_v<T>) {
-    std::apply([&](const auto&... field) { (put(out, field), ...); }, T::fields(value));
+    boost::pfr::for_each_field(value, [&out](const auto& field) { put(out, field); });
   }
 }
 
@@ -93,8 +97,8 @@ T take(std::string_view& in) {
   } else if constexpr (kIs<T, std::variant>) {
     value = take_alternative<T>(in, take<std::uint8_t>(in));
   } else if constexpr (!std::is_empty_v<T>) {
-    std::apply([&](auto&... field) { ((field = take<std::decay_t<decltype(field)>>(in)), ...); },
-               T::fields(value));
+    boost::pfr::for_each_field(value,
+                               [&in](auto& field) { field = take<std::decay_t<decltype(field)>>(in); });
   }
   return value;
 }

@@ -43,7 +43,9 @@ Fault current_fault() {
   } catch (const std::bad_alloc&) {
     return {Cause::kBusy, "the daemon is out of memory", ENOMEM};
   } catch (const std::system_error& error) {
-    return {Cause::kHost, error.what()};
+    // This is how a thread that cannot be started is reported.
+    const bool busy = error.code() == std::errc::resource_unavailable_try_again;
+    return {busy ? Cause::kBusy : Cause::kHost, error.what()};
   } catch (const std::exception& error) {
     return {Cause::kInternal, std::string("an internal error, which is a bug in Pinfold: ") + error.what()};
   }

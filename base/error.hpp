@@ -6,7 +6,6 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <tuple>
 
 namespace pinfold::base {
 
@@ -28,7 +27,6 @@ struct Fault {
   Cause cause = Cause::kHost;
   std::string message;
   std::int32_t os_error = 0;
-  static auto fields(auto& m) { return std::tie(m.cause, m.message, m.os_error); }
 };
 
 class Failure : public std::runtime_error {
@@ -41,7 +39,8 @@ class Failure : public std::runtime_error {
   [[nodiscard]] int os_error() const noexcept { return os_error_; }
 
   [[nodiscard]] Failure with_remedy(std::string_view remedy) const;
-  /// For a path that the caller chose: a missing or forbidden one is their mistake, not the host's.
+  /// Use this for a path that the caller chose, where a missing or forbidden one is their mistake and not the
+  /// host's.
   [[nodiscard]] Failure blaming_caller() const;
 
  private:

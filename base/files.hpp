@@ -31,7 +31,7 @@ Fd memory_file(std::string_view bytes);
 /// Writes to a file that exists already, such as a kernel control file.
 void write_file(int dir, const std::string& path, std::string_view bytes);
 std::string read_link(int dir, const std::string& path);
-/// Without "." and "..".
+/// The list leaves out "." and "..".
 std::vector<std::string> list_folder(int dir);
 
 /// An account file, such as /etc/passwd, with `line` in place of any line that has its name or its id.

@@ -10,7 +10,8 @@
 namespace pinfold::base {
 
 inline constexpr std::size_t kMaxAllowed = 256;
-/// On a sandbox's own loopback. It is fixed, so that the variables that name it are.
+/// The proxy has this port on a sandbox's own loopback. It is fixed, so that the variables that name it are
+/// too.
 inline constexpr std::uint16_t kProxyPort = 13128;
 
 struct Authority {

@@ -28,7 +28,7 @@ std::optional<std::string> default_state_dir() {
   if (auto xdg = under("XDG_STATE_HOME", "/pinfold")) return xdg;
   if (const auto home = under("HOME", ""); home && ::access(home->c_str(), W_OK) == 0)
     return *home + "/.local/state/pinfold";
-  // As for `nobody`. Anyone could have put a link there.
+  // This is for a user with no home, such as `nobody`. Anyone could have put a link there.
   std::string homeless = "/var/tmp/pinfold-" + std::to_string(::geteuid());
   struct stat status{};
   if (::lstat(homeless.c_str(), &status) == 0 && status.st_uid != ::geteuid()) return std::nullopt;

@@ -11,7 +11,7 @@ inline constexpr const char* kSystemSocket = "/run/pinfold/socket";
 /// A variable's value, unless it is unset or empty.
 std::optional<std::string> environment_value(const char* name);
 
-/// For the user who runs this process. Empty if that user has no home.
+/// These are for the user who runs this process, and are empty if that user has no home.
 std::optional<std::string> default_state_dir();
 std::optional<std::string> default_socket();
 

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <string>
-#include <tuple>
 #include <vector>
 
 namespace pinfold::base {
@@ -26,7 +25,6 @@ struct Caller {
   std::vector<gid_t> groups;
   /// The path of its executable, for the log alone. Empty if unknown.
   std::string program;
-  static auto fields(auto& m) { return std::tie(m.uid, m.gid, m.pid, m.groups, m.program); }
 };
 
 /// Users and groups, as a policy names them.
@@ -34,7 +32,6 @@ struct Who {
   std::vector<uid_t> uids;
   std::vector<gid_t> gids;
   bool everyone = false;
-  static auto fields(auto& m) { return std::tie(m.uids, m.gids, m.everyone); }
 
   [[nodiscard]] bool includes(const Caller& caller) const;
   bool operator==(const Who&) const = default;

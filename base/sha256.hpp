@@ -15,7 +15,7 @@ class Sha256 {
 
   Sha256();
   void update(std::string_view bytes);
-  /// Of all the bytes so far, in lower-case hex.
+  /// Returns the hash of all the bytes so far, in lower-case hex.
   [[nodiscard]] std::string hex() const;
 
  private:

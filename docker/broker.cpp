@@ -1,8 +1,5 @@
 #include "docker/broker.hpp"
 
-#include <sys/prctl.h>
-
-#include <csignal>
 #include <thread>
 
 #include "base/codec.hpp"
@@ -14,8 +11,6 @@ namespace pinfold::docker {
 using base::Cause;
 using base::Failure;
 
-namespace {
-
 void try_to_remove_leftovers(const Setup& setup) noexcept {
   try {
     remove_leftovers(setup);
@@ -23,8 +18,6 @@ void try_to_remove_leftovers(const Setup& setup) noexcept {
     return;  // A request that needs the engine will say what is wrong with it.
   }
 }
-
-}  // namespace
 
 Broker::Broker(Setup setup, base::Fd supervisor)
     : setup_(std::move(setup)), supervisor_(std::move(supervisor)) {}
@@ -50,19 +43,17 @@ void Broker::answer(base::Packet packet) {
     const launcher::Grant& grant = launcher::find_grant(grants, caller, *create);
     if (containers_.size() >= launcher::kSandboxBlocks)
       throw Failure(Cause::kBusy, "too many containers exist");
-    sweep();
-    std::thread(&Broker::keep, this, ticket, *create, grant, caller).detach();
+    if (!std::exchange(swept_, true)) std::thread([this] { try_to_remove_leftovers(setup_); }).detach();
+    std::thread(&Broker::run_container, this, ticket, *create, grant, caller).detach();
     containers_[ticket] = false;
-  } catch (const Failure& failure) {
-    reply({request.ticket, base::Fault{failure.cause(), failure.what()}});
-  } catch (const std::system_error& error) {
-    reply({request.ticket, base::Fault{Cause::kBusy, error.what()}});
+  } catch (const std::exception&) {
+    reply({request.ticket, base::current_fault()});
   }
 }
 
-/// One container's whole life.
-void Broker::keep(std::uint64_t ticket, const launcher::Create& request, const launcher::Grant& grant,
-                  const base::Caller& caller) {
+/// Starts a container, waits until it is released, and removes it.
+void Broker::run_container(std::uint64_t ticket, const launcher::Create& request,
+                           const launcher::Grant& grant, const base::Caller& caller) {
   {
     Container container(setup_, ticket);
     starting_.acquire();
@@ -70,11 +61,11 @@ void Broker::keep(std::uint64_t ticket, const launcher::Create& request, const l
       if (released(ticket)) throw Failure(Cause::kHost, "the container is no longer wanted");
       const base::Fd channel = container.start(request, grant, caller);
       reply({ticket, launcher::Created{}}, {channel.get()});
-    } catch (const Failure& failure) {
-      reply({ticket, base::Fault{failure.cause(), failure.what()}});
-    } catch (const std::exception& error) {
+    } catch (const Json::exception& error) {
       reply({ticket, base::Fault{Cause::kHost,
                                  std::string("the Docker engine could not be understood: ") + error.what()}});
+    } catch (const std::exception&) {
+      reply({ticket, base::current_fault()});
     }
     starting_.release();
     std::unique_lock lock(mutex_);
@@ -89,21 +80,6 @@ void Broker::keep(std::uint64_t ticket, const launcher::Create& request, const l
 bool Broker::released(std::uint64_t ticket) {
   const std::scoped_lock lock(mutex_);
   return containers_.at(ticket);
-}
-
-void Broker::sweep() {
-  if (!std::exchange(swept_, true)) std::thread([this] { try_to_remove_leftovers(setup_); }).detach();
-}
-
-void Broker::sweep_in_child() {
-  swept_ = true;
-  base::check(std::signal(SIGCHLD, SIG_IGN) == SIG_ERR ? -1 : 0, "have children reaped");
-  if (base::check(::fork(), "fork") != 0) return;
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  ::close(STDIN_FILENO);
-  supervisor_.reset();
-  try_to_remove_leftovers(setup_);
-  ::_exit(0);
 }
 
 void Broker::finish() {

@@ -12,26 +12,24 @@
 
 namespace pinfold::docker {
 
+/// Removes the containers of daemons that have died. It is no error if there is no engine.
+void try_to_remove_leftovers(const Setup& setup) noexcept;
+
 class Broker {
  public:
   Broker(Setup setup, base::Fd supervisor);
 
   [[nodiscard]] int channel() const { return supervisor_.get(); }
   void answer(base::Packet packet);
-  /// Once, in the background. It is no error if there is no engine.
-  void sweep();
-  /// The same, before there is any thread. A daemon that never uses Docker then never grows by libcurl's
-  /// state.
-  void sweep_in_child();
   /// Removes every container, and waits for that for a few seconds.
   void finish();
 
-  /// Only for the main thread. Each container has a copy of its own.
+  /// Only the main thread uses these. Each container's thread has a copy of its own grant.
   launcher::Grants grants;
 
  private:
-  void keep(std::uint64_t ticket, const launcher::Create& request, const launcher::Grant& grant,
-            const base::Caller& caller);
+  void run_container(std::uint64_t ticket, const launcher::Create& request, const launcher::Grant& grant,
+                     const base::Caller& caller);
   [[nodiscard]] bool released(std::uint64_t ticket);
   void reply(const launcher::Reply& message, const std::vector<int>& fds = {}) const;
 

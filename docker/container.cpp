@@ -11,7 +11,9 @@
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
+#include "base/http_client.hpp"
 #include "docker/tar.hpp"
+#include "isolation/filters.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/private_paths.hpp"
 
@@ -141,18 +143,20 @@ base::Fd Container::start(const launcher::Create& request, const launcher::Grant
   base::Fd channel(check(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"));
   ::unlink(socket_.c_str());
   // Sent from here, so that a supervisor that is taken over cannot leave it out.
-  base::send_packet(channel.get(), base::encode(init::Confine{setup_.filters.usual}));
+  base::send_packet(channel.get(), base::encode(init::Confine{filters::sandbox()}));
   return channel;
 }
 
 std::string Container::workspace_source(const Spec& spec) const {
-  // Never the caller's path: the launcher has opened that with the caller's rights, and attached it here.
+  // Under root the engine never gets the caller's path. The launcher has opened that with the caller's
+  // rights, and attached it here.
   if (::geteuid() == 0)
     return launcher::workspace_mount(setup_.shared.run_dir, spec.caller.uid, spec.grant, ticket_);
   // A user's daemon has no rights but the caller's, and cannot mount, so it refuses what it cannot mask.
   try {
-    const base::Fd folder = base::open_resolving(AT_FDCWD, spec.request.workspace.value(),
-                                                 O_PATH | O_DIRECTORY, 0, "open the workspace");
+    const std::string& given = spec.request.workspace.value();
+    const base::Fd folder(
+        check(::open(given.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC), "open the workspace", given));
     std::string real = base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(folder.get()));
     base::check_shareable(real);
     launcher::check_within_grant(spec.grant, real, true);
@@ -189,7 +193,6 @@ base::Fd Container::listen() const {
   const sockaddr_un address =
       base::socket_address("/proc/self/fd/" + std::to_string(folder.get()) + "/" + last_name(socket_));
   check(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind", socket_);
-  check(::chmod(socket_.c_str(), 0666), "chmod", socket_);  // The folder keeps out all but this container.
   check(::listen(listener.get(), 1), "listen on", socket_);
   return listener;
 }
@@ -213,9 +216,9 @@ void Container::add_user(const Engine& engine, const Spec& spec) const {
 
 void remove_leftovers(const Setup& setup) {
   const Engine engine(setup.settings);
-  const Json filters{{"label", {std::string(kDaemonLabel) + "=" + setup.state_dir}}};
+  const Json wanted{{"label", {std::string(kDaemonLabel) + "=" + setup.state_dir}}};
   for (const Json& container :
-       engine.call("GET", "/containers/json?all=true&filters=" + url_encoded(filters.dump()))
+       engine.call("GET", "/containers/json?all=true&filters=" + base::url_encoded(wanted.dump()))
            .json("list containers")) {
     const Json& labels = container.at("Labels");
     const std::string instance = labels.value(kInstanceLabel, "");

@@ -21,7 +21,7 @@ struct Response {
   [[nodiscard]] Json json(const std::string& step) const;
 };
 
-/// For one job, and one thread: the version is negotiated anew each time, as the engine may have been
+/// An object serves one job on one thread. It negotiates the version anew, as the engine may have been
 /// replaced.
 class Engine {
  public:
@@ -36,7 +36,6 @@ class Engine {
   std::string prefix_;
 };
 
-std::string url_encoded(const std::string& text);
 /// A member at any depth, such as "/HostConfig/Memory". Null if it is missing.
 Json member(const Json& json, const std::string& pointer);
 

@@ -4,40 +4,70 @@
 // learns the caller from the client's connection, and builds each container itself from a few typed fields.
 // It hands back a channel to the container's init, and from then on takes no part until the container is to
 // be removed.
+//
+// The monitor starts it at the first request for a container.
 
 #include <poll.h>
-#include <sys/capability.h>
-#include <sys/prctl.h>
 
 #include <array>
-#include <memory>
+#include <thread>
 
 #include "base/codec.hpp"
+#include "base/confinement.hpp"
+#include "base/http_client.hpp"
 #include "docker/broker.hpp"
+#include "isolation/filters.hpp"
 #include "isolation/grants.hpp"
+#include "isolation/landlock.hpp"
 
 namespace pinfold::docker {
 namespace {
 
 constexpr int kMonitor = STDIN_FILENO;
 
+/// The broker keeps its uid, which the engine's socket asks for, and gives up the rest. It can start no
+/// program, reach no network and open no file for writing. Where there is Landlock it can read only /proc,
+/// which lists the host's sockets, and can make and remove names only in the run folder.
+void confine(const Setup& setup) {
+  base::load_http_client();
+  // Any container's user must be able to connect to its socket. The run folder keeps out everyone else.
+  ::umask(0111);
+  if (const long abi = landlock::version(); abi >= 1) {
+    landlock::restrict_self(
+        landlock::changes(abi) | landlock::kReading | LANDLOCK_ACCESS_FS_EXECUTE,
+        {{"/proc", landlock::kReading},
+         {setup.shared.run_dir, LANDLOCK_ACCESS_FS_MAKE_SOCK | LANDLOCK_ACCESS_FS_REMOVE_FILE}});
+  }
+  base::confine(filters::broker());
+}
+
+/// Ends when the leftovers are gone or when the monitor is, so that a stalled engine cannot hold up a stop.
+[[noreturn]] void sweep_and_exit(const Setup& setup) {
+  std::thread([&setup] {
+    try_to_remove_leftovers(setup);
+    ::_exit(0);
+  }).detach();
+  base::receive_packet(kMonitor);
+  ::_exit(0);
+}
+
 [[noreturn]] void serve() {
   base::check(::close_range(3, ~0U, 0), "close inherited descriptors");
   base::set_all_signals_blocked(true);
-  const std::unique_ptr<void, int (*)(void*)> none(::cap_init(), ::cap_free);
-  base::check(::cap_set_proc(static_cast<cap_t>(none.get())), "drop capabilities");
-  base::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
   base::Packet first = base::receive_packet(kMonitor);
   if (first.transfer == base::Transfer::kClosed) ::_exit(0);  // The monitor gave up, and has said why.
-  base::codec::require(first.fds.size() == 1);
   const auto setup = base::decode<Setup>(first.bytes);
+  confine(setup);
+  if (first.fds.empty()) sweep_and_exit(setup);
 
-  static Broker broker(setup, std::move(first.fds[0]));  // Static: its threads may outlive this function.
-  // A private daemon is in a hurry, and sweeps only if it uses the engine at all.
-  if (!setup.shared.socket_path.empty()) broker.sweep_in_child();
+  // It is static because its threads may outlive this function.
+  static Broker broker(setup, std::move(first.fds[0]));
+  // A request is waiting already, so the first grants must be waited for.
+  if (!launcher::receive_grants(kMonitor, broker.grants)) ::_exit(0);
   std::array<pollfd, 2> watched{{{broker.channel(), POLLIN, 0}, {kMonitor, POLLIN, 0}}};
   while (::poll(watched.data(), watched.size(), -1) > 0) {
-    if (watched[1].revents != 0) {  // First, for the launcher's reason.
+    // The monitor comes first, because a request may need its new grants.
+    if (watched[1].revents != 0) {
       if (!launcher::receive_grants(kMonitor, broker.grants)) break;
       continue;
     }

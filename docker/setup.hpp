@@ -3,7 +3,6 @@
 #pragma once
 
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "isolation/launcher_messages.hpp"
@@ -16,20 +15,17 @@ struct Settings {
   std::vector<std::string> sockets;
   /// Empty: the engine's default.
   std::string runtime;
-  /// For each call to the engine.
+  /// Each call to the engine gets this long.
   std::uint64_t timeout_ms = 30'000;
-  static auto fields(auto& m) { return std::tie(m.sockets, m.runtime, m.timeout_ms); }
 };
 
-/// Descriptor: the channel to the supervisor.
+/// Descriptor: the channel to the supervisor. Without it, the broker only removes leftovers and exits.
 struct Setup {
   launcher::Setup shared;
-  launcher::Filters filters;
   Settings settings;
   std::string init_path;
   /// Names the daemon in its containers' labels.
   std::string state_dir;
-  static auto fields(auto& m) { return std::tie(m.shared, m.filters, m.settings, m.init_path, m.state_dir); }
 };
 
 }  // namespace pinfold::docker

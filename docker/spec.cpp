@@ -53,13 +53,14 @@ Json environment(const Spec& spec) {
 Json host_config(const Spec& spec) {
   const launcher::Create& request = spec.request;
   const launcher::Limits& limits = request.limits;
+  const auto pids = request.cgroup_pids();
   Json config{
       {"NetworkMode", request.network ? "bridge" : "none"},
       // More CPUs than the host has is an error to the engine, and no limit in any case.
       {"NanoCpus", std::min(limits.cpu_millis.value_or(0), spec.host_cpus * 1000) * 1'000'000},
       {"Memory", limits.memory_bytes.value_or(0)},
       {"MemorySwap", limits.memory_bytes.value_or(0)},
-      {"PidsLimit", limits.pids ? Json(*limits.pids + request.init_threads()) : Json()},
+      {"PidsLimit", pids ? Json(*pids) : Json()},
       {"CapDrop", {"ALL"}},
       {"SecurityOpt", {"no-new-privileges"}},
       {"Init", false},

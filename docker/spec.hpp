@@ -19,16 +19,16 @@ struct Spec {
   const launcher::Create& request;
   const launcher::Grant& grant;
   const base::Caller& caller;
-  /// Of the sandbox's user, in the container.
+  /// These are the ids of the sandbox's user in the container.
   std::uint32_t uid = 0;
   std::uint32_t gid = 0;
-  /// On the host.
+  /// This is the path on the host.
   std::optional<std::string> workspace;
-  /// In the workspace, and to be covered.
+  /// These sockets are in the workspace, and must be covered.
   std::vector<std::string> sockets;
   std::string socket;
   std::uint64_t host_cpus = 0;
-  /// As the engine describes it.
+  /// This is the engine's description of the image.
   Json image;
 };
 

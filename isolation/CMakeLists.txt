@@ -2,6 +2,27 @@ pinfold_may_include(base isolation)
 
 # The headers in this folder are all that the supervisor may see of the helpers.
 
+# The seccomp filters are compiled by a program that runs on the build machine, and only it links libseccomp.
+set(generator_source ${CMAKE_CURRENT_SOURCE_DIR}/filters/generate.cpp)
+if(CMAKE_CROSSCOMPILING)
+  find_program(PINFOLD_BUILD_CXX NAMES c++ g++ clang++ REQUIRED NO_CMAKE_FIND_ROOT_PATH
+               DOC "A compiler for the build machine, which must have its own libseccomp")
+  set(generator ${CMAKE_CURRENT_BINARY_DIR}/generate-filters)
+  add_custom_command(OUTPUT ${generator} DEPENDS ${generator_source}
+                     COMMAND ${PINFOLD_BUILD_CXX} -std=c++20 ${generator_source} -lseccomp -o ${generator})
+else()
+  set(generator generate-filters)
+  add_executable(generate-filters ${generator_source})
+  set_target_properties(generate-filters PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(generate-filters PRIVATE PkgConfig::seccomp)
+endif()
+set(calls ${CMAKE_CURRENT_SOURCE_DIR}/filters/calls.txt)
+add_custom_command(OUTPUT filters.cpp DEPENDS ${generator} ${calls}
+                   COMMAND ${generator} ${CMAKE_SYSTEM_PROCESSOR} ${calls} filters.cpp)
+add_library(pinfold_confinement STATIC ${CMAKE_CURRENT_BINARY_DIR}/filters.cpp)
+set_target_properties(pinfold_confinement PROPERTIES EXPORT_COMPILE_COMMANDS OFF) # It is not for the linters.
+target_link_libraries(pinfold_confinement PUBLIC pinfold_base)
+
 # A program that is linked statically: init as it runs in any image, and the guard so that it starts quickly.
 function(pinfold_static_program target)
   add_executable(${target} ${ARGN})
@@ -15,8 +36,8 @@ endfunction()
 
 pinfold_static_program(pinfold-init
   init/command.cpp init/container.cpp init/descendants.cpp init/draft.cpp init/files.cpp init/landlock.cpp
-  init/lasting.cpp init/listener.cpp init/main.cpp init/proxied_call.cpp init/set_id.cpp init/spawn.cpp init/task.cpp
-  init/terminal.cpp init/user.cpp init/workspace.cpp)
+  init/ipc.cpp init/lasting.cpp init/main.cpp init/pid_reserve.cpp init/proxied_call.cpp init/set_id.cpp init/spawn.cpp init/task.cpp
+  init/user.cpp init/workspace.cpp)
 
 pinfold_static_program(pinfold-guard
   guard/git_index.cpp guard/git_settings.cpp guard/host_files.cpp guard/ledger.cpp guard/main.cpp
@@ -30,6 +51,6 @@ add_executable(pinfold-launcher
   launcher/cgroup.cpp launcher/cgroup_v1.cpp launcher/cgroup_v2.cpp launcher/child.cpp launcher/covers.cpp
   launcher/host_trees.cpp launcher/renewal.cpp
   launcher/image.cpp launcher/launcher.cpp launcher/main.cpp launcher/mounts.cpp launcher/names.cpp
-  launcher/network.cpp launcher/root.cpp launcher/seccomp.cpp launcher/survey.cpp launcher/users.cpp)
-target_link_libraries(pinfold-launcher PRIVATE pinfold_private_paths PkgConfig::cap PkgConfig::seccomp)
+  launcher/network.cpp launcher/root.cpp launcher/survey.cpp launcher/users.cpp)
+target_link_libraries(pinfold-launcher PRIVATE pinfold_private_paths pinfold_confinement PkgConfig::cap)
 pinfold_starts_fast(pinfold-launcher)

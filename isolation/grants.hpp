@@ -38,11 +38,16 @@ inline bool permitted(const Grant& grant, const base::Caller& caller, const Crea
          (!asked.credentials || most.credentials) && (!asked.group_files || most.group_files);
 }
 
-/// Init's arguments for the safe defaults that it holds itself.
+/// These are init's arguments for what it enforces itself. init/main.cpp explains each.
 inline std::vector<std::string> init_options(const Create& request) {
   std::vector<std::string> options;
   if (request.kind != Kind::kNative && !request.permits.sockets) options.emplace_back("no_sockets");
   if (request.guards_set_id()) options.emplace_back("no_set_id");
+  if (request.kind != Kind::kNative) options.emplace_back("own_ipc");
+  if (request.pid_reserve() > 0) {
+    options.push_back("pid_reserve=" + std::to_string(request.pid_reserve()));
+    options.push_back("pid_total=" + std::to_string(request.cgroup_pids().value_or(0)));
+  }
   return options;
 }
 
@@ -79,8 +84,8 @@ inline void check_within_grant(const Grant& grant, const std::string& real_path,
   }
 }
 
-/// For a lasting sandbox: a mask falls off when its file is replaced on the host, as a key is at each
-/// rotation.
+/// A lasting sandbox needs this check, because a mask falls off when its file is replaced on the host, as a
+/// key is at each rotation.
 inline void check_holds_no_key(const Grant& grant, const std::string& real_path) {
   for (const std::string& folder : grant.key_folders) {
     if (base::is_within(folder, real_path)) {

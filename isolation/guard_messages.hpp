@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -10,7 +9,7 @@
 
 namespace pinfold::guard {
 
-/// Before and after each command or file write. Answered by a `Report`.
+/// This is sent before and after each command or file write, and is answered by a `Report`.
 struct Inspect {
   /// Nothing has run in the sandbox since the last time, so whatever has changed is the host's own doing.
   bool trusted = false;
@@ -20,7 +19,6 @@ struct Inspect {
   bool wants_covers = false;
   /// False with the permit for git: then only a home's start-up files are guarded.
   bool git = true;
-  static auto fields(auto& m) { return std::tie(m.trusted, m.in_use, m.wants_covers, m.git); }
 };
 
 /// The last report's `covers` are in place.
@@ -33,7 +31,6 @@ struct Moved {
   std::string path;
   /// Empty if it could not be moved.
   std::string to;
-  static auto fields(auto& m) { return std::tie(m.path, m.to); }
 };
 
 struct Report {
@@ -41,7 +38,6 @@ struct Report {
   /// The first few, of `moved_count`.
   std::vector<Moved> moved;
   std::uint64_t moved_count = 0;
-  static auto fields(auto& m) { return std::tie(m.covers, m.moved, m.moved_count); }
 };
 
 /// In the order of `init::Event`, so that a guard which could not be started is reported as an init is.

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -28,7 +27,6 @@ inline constexpr int kLastingReapMs = 120'000;
 /// A container's init hears this first, from the broker. Any other had its filter from the launcher.
 struct Confine {
   base::Filter filter;
-  static auto fields(auto& m) { return std::tie(m.filter); }
 };
 
 /// Who does a task, and where.
@@ -36,11 +34,10 @@ struct Place {
   /// A name or uid. Empty: the sandbox's own user.
   std::string user;
   std::string cwd;
-  /// On the host's own files: refuse a `cwd` or path that leads out of the workspace.
+  /// The task is on the host's own files, so a `cwd` or path that leads out of the workspace is refused.
   bool native = false;
   /// Make an empty workspace, and remove it at the end.
   bool temporary_workspace = false;
-  static auto fields(auto& m) { return std::tie(m.user, m.cwd, m.native, m.temporary_workspace); }
 };
 
 /// Travels in a memfd, as it may be larger than a packet.
@@ -53,26 +50,23 @@ struct Program {
   std::optional<std::uint64_t> file_bytes;
   /// The first of these that can be run takes the place of `argv[0]`.
   std::vector<std::string> preferred;
-  static auto fields(auto& m) { return std::tie(m.argv, m.env, m.deny_writes, m.file_bytes, m.preferred); }
 };
 
 struct Size {
   std::uint16_t rows = 0;
   std::uint16_t columns = 0;
-  static auto fields(auto& m) { return std::tie(m.rows, m.columns); }
 };
 
 /// Init holds a command's deadline itself, so that it holds while the supervisor is busy or stalled. Each
 /// replaces the one before.
 struct Deadline {
-  /// From now. Unset: there is none, as for an interpreter that waits for its code.
+  /// It counts from now. If it is unset there is no deadline, as for an interpreter that waits for its code.
   std::optional<std::uint64_t> microseconds;
   /// It begins a call in an interpreter that is running already, and the time that init reports starts anew.
   bool restart = false;
   /// At the deadline, first do as for `Interrupt`, and end the command only if no new deadline follows in the
   /// grace.
   bool interrupt = false;
-  static auto fields(auto& m) { return std::tie(m.microseconds, m.restart, m.interrupt); }
 };
 
 /// Descriptors: the `Program`; unless it has a terminal, stdout and stderr; then if flagged stdin, the
@@ -84,26 +78,22 @@ struct Spawn {
   bool has_channel = false;
   std::optional<Size> terminal;
   Deadline deadline;
-  static auto fields(auto& m) {
-    return std::tie(m.place, m.has_stdin, m.has_script, m.has_channel, m.terminal, m.deadline);
-  }
 };
 
 /// TERM to the command's whole tree, then KILL.
 struct Stop {};
-/// For an interpreter context: INT to the main process, and KILL to every other. Answered by `Halted`.
+/// Interrupts an interpreter context: the main process gets INT, and every other gets KILL. It is answered by
+/// `Halted`.
 struct Interrupt {};
 
 /// To the terminal's foreground group, or with no terminal the main process's group.
 struct Signal {
   std::int32_t number = 0;
-  static auto fields(auto& m) { return std::tie(m.number); }
 };
 
-/// Before anything else. Answered by `Listening`.
+/// This must come before any other request, and is answered by `Listening`.
 struct Listen {
   std::uint16_t port = 0;
-  static auto fields(auto& m) { return std::tie(m.port); }
 };
 
 /// Descriptor: a pipe for the bytes.
@@ -113,7 +103,6 @@ struct ReadFile {
   std::uint64_t offset = 0;
   std::uint64_t max_bytes = 0;
   bool workspace_only = false;
-  static auto fields(auto& m) { return std::tie(m.place, m.path, m.offset, m.max_bytes, m.workspace_only); }
 };
 
 /// Descriptor: a memfd with the bytes. At offset 0 they replace the file; with none they are appended. With
@@ -125,13 +114,11 @@ struct WriteFile {
   std::optional<std::uint32_t> mode;
   std::optional<std::uint64_t> file_bytes;
   bool more = false;
-  static auto fields(auto& m) { return std::tie(m.place, m.path, m.offset, m.mode, m.file_bytes, m.more); }
 };
 
 /// Makes the sandbox a lasting one. Answered by `Halted`. Then come only the three requests below.
 struct Last {
   bool temporary_workspace = false;
-  static auto fields(auto& m) { return std::tie(m.temporary_workspace); }
 };
 
 /// Descriptor: a channel for one task.
@@ -143,7 +130,6 @@ struct Drain {};
 /// Kills everything but init. With `quit`, init then tidies up and exits. Answered by `Halted`.
 struct Halt {
   bool quit = false;
-  static auto fields(auto& m) { return std::tie(m.quit); }
 };
 
 /// Whether a lasting sandbox has any process besides init. Answered by `Halted`, although nothing is ended.
@@ -167,7 +153,6 @@ enum class Counter : std::uint8_t {
 struct Ready {
   bool landlock = false;
   std::vector<Counter> counters;
-  static auto fields(auto& m) { return std::tie(m.landlock, m.counters); }
 };
 
 /// Descriptor: the master of its terminal, if it has one.
@@ -178,18 +163,17 @@ struct Listening {};
 
 struct StartFailed {
   std::int32_t os_error = 0;
-  static auto fields(auto& m) { return std::tie(m.os_error); }
 };
 
 struct Ended {
-  /// As `waitpid` gives it. Means nothing if `stopped`.
+  /// This is as `waitpid` gives it, and means nothing if `stopped`.
   std::int32_t wait_status = 0;
   /// The main process was still running when `Stop` or its deadline came.
   bool stopped = false;
   /// Every descendant that had to go is gone, or is stuck in the kernel and will run no more.
   bool clean = false;
   std::uint64_t nanoseconds = 0;
-  /// Of the processes that have ended.
+  /// This counts only the processes that have ended.
   std::uint64_t cpu_microseconds = 0;
   /// It was the deadline that stopped it.
   bool timed_out = false;
@@ -197,18 +181,13 @@ struct Ended {
   std::uint64_t peak_resident_bytes = 0;
   /// All that they took, one after the other or at once.
   std::uint64_t touched_bytes = 0;
-  /// In a lasting sandbox: how many of its processes stay.
+  /// In a lasting sandbox, this many of the command's processes stay.
   std::uint64_t left_running = 0;
-  static auto fields(auto& m) {
-    return std::tie(m.wait_status, m.stopped, m.clean, m.nanoseconds, m.cpu_microseconds, m.timed_out,
-                    m.peak_resident_bytes, m.touched_bytes, m.left_running);
-  }
 };
 
 struct Transferred {
   std::uint64_t file_bytes = 0;
   bool eof = false;
-  static auto fields(auto& m) { return std::tie(m.file_bytes, m.eof); }
 };
 
 struct Halted {
@@ -218,7 +197,6 @@ struct Halted {
   bool stuck = false;
   /// The answer to `AskIfEmpty`.
   bool empty = false;
-  static auto fields(auto& m) { return std::tie(m.clean, m.stuck, m.empty); }
 };
 
 /// A `Fault` says that the sandbox could not be built, that a command's user or folder is wrong, or that a

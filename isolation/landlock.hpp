@@ -1,18 +1,22 @@
-// What this kernel's Landlock can do. These are newer than the headers of the oldest kernel that we build
-// for.
+// What this kernel's Landlock can do, and how a process restricts itself with it.
 #pragma once
 
+#include <fcntl.h>
 #include <linux/landlock.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "base/error.hpp"
 #include "base/fd.hpp"
 
 namespace pinfold::landlock {
 
+// These are newer than the headers of the oldest kernel that we build for.
 inline constexpr std::uint64_t kRefer = 1 << 13;
 inline constexpr std::uint64_t kTruncate = 1 << 14;
 inline constexpr std::uint64_t kResolveUnix = 1 << 16;
@@ -34,14 +38,28 @@ inline std::uint64_t changes(long abi) {
          LANDLOCK_ACCESS_FS_MAKE_SYM | (abi >= 2 ? kRefer : 0) | (abi >= 3 ? kTruncate : 0);
 }
 
-/// Denies this thread, and all that it starts, the `handled` rights, but for the `allowed` ones below
-/// `folder`.
-inline void restrict_self(std::uint64_t handled, std::uint64_t allowed, int folder) {
+inline constexpr std::uint64_t kReading = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR;
+
+/// The rights that stay allowed below one folder.
+struct Exception {
+  std::string folder;
+  std::uint64_t allowed;
+};
+
+/// Denies the `handled` rights to this thread and all that it starts, but for the `exceptions`. A folder that
+/// does not exist gets no exception.
+inline void restrict_self(std::uint64_t handled, const std::vector<Exception>& exceptions) {
   const base::Fd ruleset(static_cast<int>(base::check(
       ::syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0), "make a Landlock ruleset")));
-  const landlock_path_beneath_attr rule{allowed, folder};
-  base::check(::syscall(SYS_landlock_add_rule, ruleset.get(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0),
-              "add a Landlock rule");
+  for (const auto& [path, allowed] : exceptions) {
+    const base::Fd folder(::open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+    if (!folder && errno != ENOENT && errno != ENOTDIR) throw base::Failure(errno, "open", path);
+    if (!folder) continue;
+    const landlock_path_beneath_attr rule{allowed, folder.get()};
+    base::check(::syscall(SYS_landlock_add_rule, ruleset.get(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0),
+                "add a Landlock rule for", path);
+  }
+  base::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
   base::check(::syscall(SYS_landlock_restrict_self, ruleset.get(), 0), "enter a Landlock domain");
 }
 

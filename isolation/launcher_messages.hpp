@@ -2,10 +2,10 @@
 // repeats its request's ticket.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -21,10 +21,9 @@ struct Limits {
   std::optional<std::uint64_t> cpu_millis;
   std::optional<std::uint64_t> memory_bytes;
   std::optional<std::uint64_t> pids;
-  static auto fields(auto& m) { return std::tie(m.cpu_millis, m.memory_bytes, m.pids); }
 };
 
-// From the monitor: `Setup` once, then `Grants` at the start and after each reload of the policy.
+// The monitor sends `Setup` once, then `Grants` at the start and after each reload of the policy.
 
 enum class Kind : std::uint8_t { kNamespace, kNative, kDocker, kLast = kDocker };
 
@@ -34,7 +33,6 @@ struct Permits {
   bool sockets = false;
   bool credentials = false;
   bool group_files = false;
-  static auto fields(auto& m) { return std::tie(m.set_id, m.sockets, m.credentials, m.group_files); }
 };
 
 /// The most that one profile's callers may have on one back end, and what they get whether they ask or not.
@@ -57,13 +55,8 @@ struct Grant {
   std::vector<std::string> key_folders;
   bool read_only_workspace = false;
   Permits permits;
-  /// Those of the host's accounts.
+  /// These are the homes of the host's accounts.
   std::vector<std::string> homes;
-  static auto fields(auto& m) {
-    return std::tie(m.profile, m.kind, m.callers, m.not_root, m.network, m.other_users, m.ceilings,
-                    m.scratch_bytes, m.images, m.workspaces, m.read_only_paths, m.hidden_paths,
-                    m.protected_paths, m.key_folders, m.read_only_workspace, m.permits, m.homes);
-  }
 };
 
 /// Travels in a memfd, as it may be larger than a packet.
@@ -83,19 +76,15 @@ struct Setup {
   /// find.
   std::string run_dir;
   std::uint32_t supervisor_uid = 0;
-  static auto fields(auto& m) {
-    return std::tie(m.socket_path, m.hidden_paths, m.daemon_pids, m.image_dir, m.run_dir, m.supervisor_uid);
-  }
 };
 
 /// Seccomp allow-lists. What is not named gets ENOSYS, which programs take as an older kernel.
 struct Filters {
   base::Filter usual;
-  /// Also refuses the changes to files that Landlock lets through.
+  /// This one also refuses the changes to files that Landlock lets through.
   base::Filter without_writes;
   /// Allows only the few calls that a guard makes.
   base::Filter guard;
-  static auto fields(auto& m) { return std::tie(m.usual, m.without_writes, m.guard); }
 };
 
 /// The answer to `Setup`. A gap says why that limit cannot be enforced here, and is empty if it can.
@@ -104,12 +93,11 @@ struct HostReport {
   std::string cpus_gap;
   std::string memory_gap;
   std::string pids_gap;
-  /// For the inits that have to load one themselves.
+  /// The supervisor passes `without_writes` on to an init that must load it for a command.
   Filters filters;
-  static auto fields(auto& m) { return std::tie(m.cgroup, m.cpus_gap, m.memory_gap, m.pids_gap, m.filters); }
 };
 
-// From the supervisor.
+// The supervisor sends these.
 
 /// Descriptor: a client's connection.
 struct Identify {};
@@ -137,14 +125,19 @@ struct Create {
   /// Start no sandbox, but the guard of this one's workspace. That ends with its channel, and needs no
   /// `Release`.
   bool guard = false;
-  static auto fields(auto& m) {
-    return std::tie(m.kind, m.workspace, m.read_only_paths, m.network, m.limits, m.scratch_bytes, m.image,
-                    m.other_users, m.profile, m.ahead, m.lasting, m.permits, m.home, m.guard);
-  }
 
   /// Init then has a second thread, which like the first does not count against the limit on pids.
   [[nodiscard]] bool guards_set_id() const { return kind != Kind::kNative && workspace && !permits.set_id; }
   [[nodiscard]] std::uint64_t init_threads() const { return guards_set_id() ? 2 : 1; }
+  /// How many pids beyond the limit init holds back, so that a command can start in a sandbox that is full.
+  /// That is enough for a reaper, a shell and a pipeline of two programs.
+  [[nodiscard]] std::uint64_t pid_reserve() const {
+    return lasting && limits.pids ? std::min<std::uint64_t>(*limits.pids, 4) : 0;
+  }
+  /// The limit that the kernel is given for the whole cgroup.
+  [[nodiscard]] std::optional<std::uint64_t> cgroup_pids() const {
+    return limits.pids ? std::optional(*limits.pids + init_threads() + pid_reserve()) : std::nullopt;
+  }
 };
 
 /// Kills what is left of the sandbox with this ticket. Answered when nothing is.
@@ -159,23 +152,20 @@ struct Claim {};
 struct Cover {
   /// Relative to the workspace.
   std::vector<std::string> paths;
-  static auto fields(auto& m) { return std::tie(m.paths); }
 };
 
 struct Request {
   std::uint64_t ticket = 0;
   std::variant<Identify, Create, Release, Claim, Cover> body;
-  static auto fields(auto& m) { return std::tie(m.ticket, m.body); }
 };
 
-// To the supervisor.
+// The supervisor gets these.
 
 using Identity = base::Caller;
 
 /// Descriptors: the channel to init, then one for each counter.
 struct Created {
   std::vector<init::Counter> counters;
-  static auto fields(auto& m) { return std::tie(m.counters); }
 };
 
 struct Released {};
@@ -185,7 +175,6 @@ struct Claimed {};
 struct Reply {
   std::uint64_t ticket = 0;
   std::variant<Identity, Created, Released, base::Fault, Claimed> body;
-  static auto fields(auto& m) { return std::tie(m.ticket, m.body); }
 };
 
 /// Of Pinfold's own host ids, the first block is for the supervisor and containers, and each other for one

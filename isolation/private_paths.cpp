@@ -119,7 +119,7 @@ std::vector<std::string> in_homes(const Grant& grant, const Create& request, con
     if (!base::is_within(home, folder) && !base::is_within(folder, home)) continue;
     for (const char* name : names) {
       std::string path = home + "/" + name;
-      // To name the very path is to mean it.
+      // A caller who names the very path means to share it.
       if (path != folder && base::is_within(path, folder)) paths.push_back(std::move(path));
     }
   }

@@ -4,10 +4,12 @@ pinfold_may_include(audit base docker isolation monitor policy protocol)
 add_library(pinfold_policy_loader STATIC policy_file.cpp)
 target_link_libraries(pinfold_policy_loader PUBLIC pinfold_policy_file PRIVATE pinfold_sha256)
 
-add_executable(pinfold-monitor grants.cpp helper.cpp listener.cpp log_service.cpp
-               main.cpp notice.cpp options.cpp place_watch.cpp
-               proxy_host.cpp run_dir.cpp scope.cpp state.cpp)
-target_link_libraries(pinfold-monitor PRIVATE pinfold_policy_loader pinfold_audit pinfold_boost_process
-                      nlohmann_json::nlohmann_json)
+# The `pinfold` command links this too, to list the options of `serve` in its help.
+add_library(pinfold_serve_options STATIC options.cpp)
+target_link_libraries(pinfold_serve_options PUBLIC pinfold_api pinfold_base)
+
+add_executable(pinfold-monitor grants.cpp helper.cpp listener.cpp log_service.cpp main.cpp service_manager.cpp state.cpp)
+target_link_libraries(pinfold-monitor PRIVATE pinfold_policy_loader pinfold_serve_options pinfold_audit
+                      pinfold_boost_process nlohmann_json::nlohmann_json)
 pinfold_starts_fast(pinfold-monitor)
 pinfold_has_heavy_headers(pinfold-monitor)

@@ -8,9 +8,10 @@
 #include <memory>
 #include <set>
 
+#include "base/files.hpp"
 #include "base/locations.hpp"
 #include "monitor/policy_file.hpp"
-#include "monitor/run_dir.hpp"
+#include "monitor/state.hpp"
 
 namespace pinfold::monitor {
 namespace {
@@ -18,8 +19,8 @@ namespace {
 launcher::Limits ceilings_of(const policy::Profile& profile, Backend backend,
                              const launcher::HostReport& host) {
   // A limit that the file does not name is dropped where it cannot be enforced, so it cannot be insisted on.
-  const auto ceiling = [&](const auto& limit, const std::string& gap) {
-    return limit.named || gap.empty() || backend == Backend::kDocker ? limit.ceiling : std::nullopt;
+  const auto ceiling = [&](const auto& limit, const std::string& unavailable) {
+    return limit.named || unavailable.empty() || backend == Backend::kDocker ? limit.ceiling : std::nullopt;
   };
   launcher::Limits ceilings{.memory_bytes = ceiling(profile.memory_bytes, host.memory_gap),
                             .pids = ceiling(profile.pids, host.pids_gap)};
@@ -49,6 +50,40 @@ std::vector<std::string> homes_of_accounts(const policy::Policy& policy) {
     if (home != "/") real.push_back(real_path(home));
   }
   return real;
+}
+
+std::string read_routes_file(const std::string& path, bool secret) {
+  const base::Fd file = base::open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK);
+  const struct stat status = base::status_of(file.get());
+  if (secret && (status.st_uid != ::geteuid() || (status.st_mode & (S_IRWXG | S_IRWXO)) != 0))
+    throw base::Failure(
+        base::Cause::kDenied,
+        path + " holds a route's secret, so it must belong to the daemon's user, with mode 600");
+  if (!secret &&
+      ((status.st_uid != 0 && status.st_uid != ::geteuid()) || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0))
+    throw base::Failure(base::Cause::kDenied,
+                        path + " says who gets a route's secret, so no other user may be able to write it");
+  return base::read_all(file.get(), path, secret ? 8 << 10 : 1 << 20);
+}
+
+/// Reads a route's secret, without the white space and byte-order mark that an editor adds.
+std::string secret_in(const std::string& path) {
+  std::string value = read_routes_file(path, true);
+  if (value.starts_with("\xEF\xBB\xBF")) value.erase(0, 3);
+  value.erase(value.find_last_not_of(" \t\r\n") + 1).erase(0, value.find_first_not_of(" \t\r\n"));
+  if (value.empty() ||
+      std::ranges::any_of(value, [](unsigned char byte) { return byte < ' ' || byte > '~'; }))
+    throw base::Failure(base::Cause::kInvalid,
+                        path + " must hold one line of ASCII: the value for the route's header");
+  return value;
+}
+
+std::string certificates_in(const std::string& path) {
+  if (path.empty()) return "";
+  std::string text = read_routes_file(path, false);
+  if (text.find("-----BEGIN CERTIFICATE-----") == std::string::npos || text.find('\0') != std::string::npos)
+    throw base::Failure(base::Cause::kInvalid, path + " must hold certificates in PEM");
+  return text;
 }
 
 }  // namespace
@@ -109,6 +144,26 @@ std::vector<std::string> hidden_paths(const Options& options, const std::string&
   std::ranges::sort(paths);
   paths.erase(std::ranges::unique(paths).begin(), paths.end());
   return paths;
+}
+
+proxy::Grants proxy_grants_of(const policy::Policy& policy) {
+  proxy::Grants grants;
+  for (const policy::Profile& profile : policy.profiles) {
+    const bool any_list = profile.network.ceiling == Network::kHost;
+    if (!any_list && profile.network.ceiling != Network::kAllow) continue;
+    grants.push_back({profile.name,
+                      profile.callers,
+                      any_list,
+                      profile.allowed_hosts,
+                      {},
+                      static_cast<std::uint64_t>(std::llround(profile.network_idle_seconds * 1000))});
+    for (const policy::Route& route : profile.routes) {
+      grants.back().routes.push_back({route.name, route.host, route.port, route.path, route.header,
+                                      route.prefix + secret_in(route.value_file),
+                                      certificates_in(route.ca_file)});
+    }
+  }
+  return grants;
 }
 
 }  // namespace pinfold::monitor

@@ -12,6 +12,7 @@
 
 #include "base/channel.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/locations.hpp"
 #include "base/process.hpp"
 
@@ -60,6 +61,10 @@ Helper::~Helper() { stop(); }
 
 pid_t Helper::pid() const { return process_->child.id(); }
 
+void Helper::send_in_memory_file(std::string_view bytes) const {
+  base::send_packet(channel(), "+", {base::memory_file(bytes).get()});
+}
+
 void Helper::hang_up() const { ::shutdown(channel_.get(), SHUT_RDWR); }
 
 bool Helper::stop() noexcept {
@@ -73,6 +78,42 @@ bool Helper::stop() noexcept {
   if (WIFSIGNALED(status))
     base::log_error(name_ + " was killed by signal " + std::to_string(WTERMSIG(status)));
   return !error && status == 0;
+}
+
+base::Fd OnDemandHelper::prepare(std::string setup) {
+  setup_ = std::move(setup);
+  auto [ours, supervisors] = base::make_channel();
+  channel_ = std::move(ours);
+  return std::move(supervisors);
+}
+
+void OnDemandHelper::set_grants(std::string grants) {
+  grants_ = std::move(grants);
+  if (helper_) helper_->send_in_memory_file(grants_);
+}
+
+bool OnDemandHelper::on_readable() {
+  pollfd request{channel_.get(), POLLIN, 0};
+  if (helper_ || ::poll(&request, 1, 0) != 1 || (request.revents & POLLHUP) != 0) return false;
+  try {
+    helper_.emplace(name_);
+  } catch (const std::exception& error) {
+    base::log_error(error.what());
+    refuse_request(base::current_fault());  // The next request tries again.
+    return true;
+  }
+  base::send_packet(helper_->channel(), setup_, {channel_.get()});
+  channel_.reset();
+  helper_->send_in_memory_file(grants_);
+  return true;
+}
+
+void OnDemandHelper::refuse_request(const base::Fault& fault) const {
+  const base::Packet request = base::receive_packet(channel_.get());
+  if (!refusal_) return;
+  // A supervisor that does not read must not be able to hold the monitor up.
+  const std::string reply = refusal_(request.bytes, fault);
+  ::send(channel_.get(), reply.data(), reply.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 }  // namespace pinfold::monitor

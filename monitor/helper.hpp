@@ -1,10 +1,15 @@
+// Starting and stopping the daemon's other processes.
 #pragma once
 
 #include <sys/types.h>
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "base/channel.hpp"
+#include "base/error.hpp"
 #include "base/fd.hpp"
 
 namespace pinfold::monitor {
@@ -23,6 +28,8 @@ class Helper {
   /// Readable once it has exited.
   [[nodiscard]] int pidfd() const { return pidfd_.get(); }
 
+  /// Sends bytes that may be larger than a packet.
+  void send_in_memory_file(std::string_view bytes) const;
   /// Tells it to stop, and returns at once.
   void hang_up() const;
   /// Closes the channel and waits, killing it if it takes too long. Returns whether it exited with 0.
@@ -35,6 +42,39 @@ class Helper {
   base::Fd channel_;
   std::unique_ptr<Process> process_;
   base::Fd pidfd_;
+};
+
+/// A helper that starts when the supervisor first sends it a request. Until then the monitor holds the
+/// helper's end of their channel, so a daemon pays nothing for a part that it does not use.
+class OnDemandHelper {
+ public:
+  /// Makes the reply to a request for which the helper could not be started.
+  using Refusal = std::function<std::string(std::string_view request, const base::Fault& fault)>;
+
+  /// Without a `refusal`, such a request is dropped with its descriptors.
+  explicit OnDemandHelper(std::string name, Refusal refusal = {})
+      : name_(std::move(name)), refusal_(std::move(refusal)) {}
+
+  /// Takes the helper's first message, and returns the supervisor's end of the channel.
+  base::Fd prepare(std::string setup);
+  /// The helper gets these at once if it runs, and otherwise when it starts.
+  void set_grants(std::string grants);
+
+  /// When this is readable, call `on_readable`.
+  [[nodiscard]] int watched() const { return helper_ ? helper_->pidfd() : channel_.get(); }
+  /// Returns false if the helper or the supervisor has ended.
+  bool on_readable();
+  bool stop() { return !helper_ || helper_->stop(); }
+
+ private:
+  void refuse_request(const base::Fault& fault) const;
+
+  std::string name_;
+  Refusal refusal_;
+  std::string setup_;
+  std::string grants_;
+  base::Fd channel_;
+  std::optional<Helper> helper_;
 };
 
 }  // namespace pinfold::monitor

@@ -17,14 +17,14 @@ class Listener {
   Listener& operator=(const Listener&) = delete;
   ~Listener();
 
-  /// For the supervisor. The monitor keeps no copy.
+  /// Gives the socket up for the supervisor. The monitor keeps no copy.
   base::Fd take() { return std::move(socket_); }
   [[nodiscard]] bool is_in_place() const;
 
  private:
   std::string path_;
   base::Fd socket_;
-  /// Of the file: it tells ours from a successor's at the same path.
+  /// The socket's file is kept open, to tell it from a successor's at the same path.
   base::Fd file_;
 };
 

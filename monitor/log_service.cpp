@@ -14,13 +14,20 @@
 namespace pinfold::monitor {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using supervisor::members_of;
 
 constexpr std::chrono::seconds kCheckpointDelay(1);
+constexpr std::chrono::milliseconds kServingLockTimeout(100);
+constexpr std::chrono::milliseconds kRetryDelay(50);
+/// The supervisor is told why it gets no file before its own wait for the answer is over.
+constexpr std::chrono::seconds kFileTimeout(5);
+/// If the last records cannot be written in this time, the next daemon closes the log as after a crash.
+constexpr std::chrono::seconds kStoppingLockTimeout(2);
+
+bool is_lock_timeout(const base::Failure& failure) { return failure.cause() == base::Cause::kBusy; }
 
 /// A full disk passes, and meanwhile the supervisor runs nothing, as it cannot write either.
-bool passes(const base::Failure& failure) { return failure.os_error() != EIO; }
+bool is_transient(const base::Failure& failure) { return failure.os_error() != EIO; }
 
 }  // namespace
 
@@ -37,7 +44,9 @@ LogService::LogService(int state_folder, bool is_private) : owner_(state_folder)
 
 LogService::~LogService() {
   try {
-    for (pollfd last{channel(), POLLIN, 0}; channel_ && ::poll(&last, 1, 0) > 0;) answer();
+    for (pollfd last{channel(), POLLIN, 0}; channel_ && ::poll(&last, 1, 0) > 0;) on_message();
+    owner_.set_lock_timeout(kStoppingLockTimeout);
+    write_pending();
     owner_.finish(rotate_bytes_, calls_may_be_open_);
   } catch (const std::exception& error) {
     base::log_error(error.what());
@@ -47,10 +56,15 @@ LogService::~LogService() {
 base::Fd LogService::make_channel() {
   auto [ours, theirs] = base::make_channel();
   channel_ = std::move(ours);
-  base::check(::fcntl(channel(), F_SETFL, O_NONBLOCK),
-              "fcntl");  // The supervisor must not be able to hold us up.
+  // The supervisor must not be able to hold the monitor up.
+  base::check(::fcntl(channel(), F_SETFL, O_NONBLOCK), "fcntl");
   calls_may_be_open_ = true;
   return std::move(theirs);
+}
+
+void LogService::start_serving() {
+  serving_ = true;
+  owner_.set_lock_timeout(kServingLockTimeout);
 }
 
 void LogService::policy_loaded(const policy::Policy& policy, const std::string& path) {
@@ -58,59 +72,94 @@ void LogService::policy_loaded(const policy::Policy& policy, const std::string& 
   for (const policy::Profile& profile : policy.profiles) members["profiles"].push_back(profile.name);
   if (!policy.audit.redact_common) members["redact_common"] = false;
   if (!path.empty()) members["path"] = path;
-  owner_.record("policy.load", members_of(members));
   rotate_bytes_ = policy.audit.rotate_bytes;
-  if (!path.empty()) owner_.sync(rotate_bytes_);
-  checkpoint_soon();
+  record("policy.load", members_of(members), !path.empty());
 }
 
 void LogService::policy_refused(const std::string& path, const std::string& why) {
-  owner_.record("policy.refusal", members_of({{"path", path}, {"message", why}}));
-  owner_.sync(rotate_bytes_);
-  checkpoint_soon();
+  record("policy.refusal", members_of({{"path", path}, {"message", why}}), true);
 }
 
-void LogService::answer() {
+void LogService::record(std::string_view type, std::string members, bool sync) {
+  records_.push_back({type, std::move(members)});
+  sync_wanted_ = sync_wanted_ || sync;
+  checkpoint_soon();
+  try {
+    write_pending();
+  } catch (const base::Failure& failure) {
+    if (serving_ && is_lock_timeout(failure)) {
+      retry_due_ = Clock::now() + kRetryDelay;
+      return;
+    }
+    // The supervisor will not get this policy, so the log must not say later that it was loaded.
+    if (!records_.empty()) records_.pop_back();
+    throw;
+  }
+}
+
+void LogService::write_pending() {
+  for (; !records_.empty(); records_.pop_front())
+    owner_.record(records_.front().type, records_.front().members);
+  if (sync_wanted_) owner_.sync(rotate_bytes_, oldest_open_);
+  sync_wanted_ = false;
+}
+
+void LogService::on_message() {
   const base::Packet packet = base::receive_packet(channel());
   if (packet.transfer == base::Transfer::kClosed) channel_.reset();
   if (packet.transfer != base::Transfer::kDone) return;
   const auto request = base::decode<supervisor::LogRequest>(packet.bytes);
   const auto* written = std::get_if<supervisor::Written>(&request);
-  try {
-    if (written == nullptr) {
-      const audit::OpenFile file = owner_.open_newest();
-      base::send_packet(channel(), base::encode(std::string()), {file.append.get(), file.read.get()});
-    } else if (written->all_closed_for_good) {
-      calls_may_be_open_ = false;
-    } else {
-      checkpoint_soon();
-      owner_.sync(rotate_bytes_, written->oldest_open);
-    }
-  } catch (const base::Failure& failure) {
-    if (written == nullptr) base::send_packet(channel(), base::encode(std::string(failure.what())));
-    if (!passes(failure)) throw;
+  if (written == nullptr) {
+    file_deadline_ = Clock::now() + kFileTimeout;
+  } else if (written->all_closed_for_good) {
+    calls_may_be_open_ = false;
+    return;
+  } else {
+    sync_wanted_ = true;
+    oldest_open_ = written->oldest_open;
+    checkpoint_soon();
   }
+  retry_due_ = Clock::now();
+}
+
+void LogService::send_newest_file() {
+  if (!file_deadline_ || !channel_) return;
+  try {
+    const audit::OpenFile file = owner_.open_newest();
+    base::send_packet(channel(), base::encode(std::string()), {file.append.get(), file.read.get()});
+  } catch (const base::Failure& failure) {
+    if (is_lock_timeout(failure) && Clock::now() < *file_deadline_) throw;
+    base::send_packet(channel(), base::encode(std::string(failure.what())));
+    if (!is_transient(failure)) throw;
+  }
+  file_deadline_.reset();
 }
 
 void LogService::checkpoint_soon() {
   if (!checkpoint_due_) checkpoint_due_ = Clock::now() + kCheckpointDelay;
 }
 
-int LogService::patience_ms() const {
-  if (!checkpoint_due_) return -1;
-  return std::max(0,
-                  static_cast<int>(
-                      std::chrono::ceil<std::chrono::milliseconds>(*checkpoint_due_ - Clock::now()).count()));
+int LogService::timeout_ms() const {
+  const auto due = retry_due_ ? retry_due_ : checkpoint_due_;
+  if (!due) return -1;
+  return std::max(
+      0, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(*due - Clock::now()).count()));
 }
 
-void LogService::tick() {
-  if (patience_ms() != 0) return;
-  checkpoint_due_.reset();
+void LogService::do_due_work() {
+  if (timeout_ms() != 0) return;
+  retry_due_.reset();
   try {
-    owner_.checkpoint();
+    send_newest_file();
+    write_pending();
+    if (checkpoint_due_ && *checkpoint_due_ <= Clock::now()) {
+      owner_.checkpoint();
+      checkpoint_due_.reset();
+    }
   } catch (const base::Failure& failure) {
-    if (!passes(failure)) throw;
-    checkpoint_soon();
+    if (!is_transient(failure)) throw;
+    retry_due_ = Clock::now() + (is_lock_timeout(failure) ? kRetryDelay : kCheckpointDelay);
   }
 }
 

@@ -1,7 +1,12 @@
 // The monitor's own records, and its answers to the supervisor about the log.
+//
+// Every daemon on a state folder shares the log's lock, and one that is stopped may be holding it. So once
+// the daemon has started, work that cannot get the lock quickly is put off, and the monitor goes on serving
+// signals.
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <optional>
 #include <string>
 
@@ -19,29 +24,50 @@ class LogService {
   ~LogService();
 
   [[nodiscard]] const audit::LogOwner& log_owner() const { return owner_; }
-  /// For the supervisor, once.
+  /// Returns the supervisor's end of the channel. Call it only once.
   base::Fd make_channel();
-  /// -1 once the supervisor has gone.
+  /// It is -1 once the supervisor has gone.
   [[nodiscard]] int channel() const { return channel_.get(); }
+  /// Ends the start, during which the lock is waited for.
+  void start_serving();
 
-  /// Records it and takes its settings. `path` is empty for the built-in one.
+  /// Records the policy and takes its settings. `path` is empty for the built-in one.
   void policy_loaded(const policy::Policy& policy, const std::string& path);
   void policy_refused(const std::string& path, const std::string& why);
 
-  /// When the channel is readable. Throws if what has been written cannot be made to last.
-  void answer();
-  /// How long until `tick` has something to do. -1: never.
-  [[nodiscard]] int patience_ms() const;
-  void tick();
+  /// Call this when the channel is readable. It throws if what has been written cannot be made to last.
+  void on_message();
+  /// How long it is until `do_due_work` has something to do, or -1 for never.
+  [[nodiscard]] int timeout_ms() const;
+  void do_due_work();
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  struct PendingRecord {
+    std::string_view type;
+    std::string members;
+  };
+
+  void record(std::string_view type, std::string members, bool sync);
+  void write_pending();
+  void send_newest_file();
   void checkpoint_soon();
 
   audit::LogOwner owner_;
   base::Fd channel_;
   std::uint64_t rotate_bytes_ = policy::Audit().rotate_bytes;
-  std::optional<std::chrono::steady_clock::time_point> checkpoint_due_;
+  bool serving_ = false;
   bool calls_may_be_open_ = false;
+
+  // This work waits for the lock.
+  std::deque<PendingRecord> records_;
+  bool sync_wanted_ = false;
+  std::optional<std::uint64_t> oldest_open_;
+  /// The supervisor has asked for the newest file, and is refused if it cannot be had by this time.
+  std::optional<Clock::time_point> file_deadline_;
+  std::optional<Clock::time_point> retry_due_;
+  std::optional<Clock::time_point> checkpoint_due_;
 };
 
 }  // namespace pinfold::monitor

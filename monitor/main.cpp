@@ -11,6 +11,7 @@
 #include <exception>
 #include <filesystem>
 
+#include "audit/members.hpp"
 #include "audit/reader.hpp"
 #include "base/channel.hpp"
 #include "base/codec.hpp"
@@ -20,21 +21,20 @@
 #include "monitor/grants.hpp"
 #include "monitor/helper.hpp"
 #include "monitor/listener.hpp"
-#include "monitor/notice.hpp"
-#include "monitor/place_watch.hpp"
 #include "monitor/policy_file.hpp"
-#include "monitor/proxy_host.hpp"
-#include "monitor/run_dir.hpp"
-#include "monitor/scope.hpp"
+#include "monitor/service_manager.hpp"
 #include "monitor/state.hpp"
 
 namespace pinfold::monitor {
 namespace {
 
-/// For the supervisor to interrupt its commands and record their results.
+/// The supervisor gets this long to interrupt its commands and record their results.
 constexpr std::chrono::seconds kDrainTime(4);
 /// How often a daemon that cannot watch its socket and state looks whether they are still in place.
 constexpr int kLookMs = 1000;
+
+constexpr int kCannotStart = 125;
+constexpr const char* kBrokerProgram = "pinfold-docker";
 
 struct LoadedPolicy {
   policy::Policy policy;
@@ -62,39 +62,42 @@ base::Fd open_program_for_all(const std::string& path) {
   return program;
 }
 
-template <class Message>
-void send_in_memory_file(const Helper& helper, const Message& message) {
-  base::send_packet(helper.channel(), "+", {base::memory_file(base::encode(message)).get()});
+/// A broker that never started has no container, so a `Release` has nothing left to do.
+std::string refusal_for_broker(std::string_view bytes, const base::Fault& fault) {
+  const auto request = base::decode<launcher::Request>(bytes);
+  launcher::Reply reply{request.ticket, fault};
+  if (std::holds_alternative<launcher::Release>(request.body)) reply.body = launcher::Released{};
+  return base::encode(reply);
 }
 
 class Monitor {
  public:
-  Monitor(const Options& options, const LoadedPolicy& first)
+  Monitor(const Options& options, State state, const LoadedPolicy& first)
       : options_(options),
-        state_(open_state(options, account_)),
+        state_(std::move(state)),
         listener_(options.is_private() ? nullptr : std::make_unique<Listener>(options.socket)),
-        run_dir_(state_.gap.empty() ? options.state_dir : "") {
+        run_dir_(options.state_dir) {
     const auto [launchers_end, to_launcher] = base::make_channel();
-    const auto [brokers_end, to_broker] = base::make_channel();
-    set_up_sandbox_makers(launchers_end, brokers_end);
-    set_up_supervisor(to_launcher, to_broker);
+    const launcher::Setup shared = set_up_launcher(launchers_end);
+    set_up_supervisor(to_launcher, set_up_broker(shared));
     hand_out(first);
-    if (listener_) tell_service_manager("READY=1");
+    state_.log->start_serving();
+    if (listener_) notify_service_manager("READY=1");
     if (listener_ && ::isatty(STDERR_FILENO) == 1) base::log_error("listening on " + options.socket);
   }
 
   int run() {
     // A private daemon has no socket, and so nobody to fail but through a request, which wakes it.
     if (listener_)
-      places_ = watch_places({std::filesystem::absolute(options_.socket).parent_path(), options_.state_dir,
-                              options_.state_dir + "/" + audit::kFolder});
+      path_watch_ = watch_folders({std::filesystem::absolute(options_.socket).parent_path(),
+                                   options_.state_dir, options_.state_dir + "/" + audit::kFolder});
     bool in_place = is_in_place();
-    while (in_place && wait(listener_ && !places_ ? kLookMs : -1, true)) in_place = is_in_place();
+    while (in_place && poll_once(listener_ && !path_watch_ ? kLookMs : -1, true)) in_place = is_in_place();
     supervisor_.hang_up();
     const auto end = std::chrono::steady_clock::now() + kDrainTime;
-    while (std::chrono::steady_clock::now() < end && wait(100, false)) {
+    while (std::chrono::steady_clock::now() < end && poll_once(100, false)) {
     }
-    // In this order: the supervisor needs the launcher to end its commands.
+    // The supervisor stops first, because it needs the others to end its commands.
     const bool supervisor_well = supervisor_.stop();
     const bool broker_well = broker_.stop();
     const bool launcher_well = launcher_.stop();
@@ -102,7 +105,7 @@ class Monitor {
   }
 
  private:
-  [[nodiscard]] uid_t supervisor_uid() const { return account_ ? account_->uid : ::geteuid(); }
+  [[nodiscard]] uid_t supervisor_uid() const { return state_.account ? state_.account->uid : ::geteuid(); }
 
   /// A daemon that nobody can reach, or whose log nobody can find, must not go on as if all were well.
   [[nodiscard]] bool is_in_place() const {
@@ -114,60 +117,72 @@ class Monitor {
     return !missing;
   }
 
-  void set_up_sandbox_makers(const base::Fd& launchers_end, const base::Fd& brokers_end) {
-    launcher::Setup shared{.socket_path = options_.socket,
-                           .hidden_paths = hidden_paths(options_, options_.image_dir),
-                           .daemon_pids = {::getpid(), supervisor_.pid(), broker_.pid()},
-                           .image_dir = options_.image_dir,
-                           .run_dir = run_dir_.path(),
-                           .supervisor_uid = supervisor_uid()};
-    if (options_.is_private()) shared.daemon_pids.push_back(::getppid());
-    const std::string init_path = base::own_program_dir() + "/pinfold-init";
-    const base::Fd init = open_program_for_all(init_path);
+  launcher::Setup set_up_launcher(const base::Fd& launchers_end) {
+    // Helpers that start later are born in whichever cgroup the launcher moves the monitor to.
+    launcher::Setup setup{.socket_path = options_.socket,
+                          .hidden_paths = hidden_paths(options_, options_.image_dir),
+                          .daemon_pids = {::getpid(), supervisor_.pid()},
+                          .image_dir = options_.image_dir,
+                          .run_dir = run_dir_.path(),
+                          .supervisor_uid = supervisor_uid()};
+    if (options_.is_private()) setup.daemon_pids.push_back(::getppid());
+    const base::Fd init = open_program_for_all(init_path_);
     const base::Fd guard = open_program_for_all(base::own_program_dir() + "/pinfold-guard");
-    base::send_packet(launcher_.channel(), base::encode(shared),
+    base::send_packet(launcher_.channel(), base::encode(setup),
                       {launchers_end.get(), init.get(), guard.get()});
     const base::Packet report = base::receive_packet(launcher_.channel());
     if (report.transfer != base::Transfer::kDone)
       throw base::Failure(base::Cause::kHost, "the launcher did not start");
     host_ = base::decode<launcher::HostReport>(report.bytes);
+    return setup;
+  }
+
+  /// Returns the supervisor's end of the broker's channel.
+  base::Fd set_up_broker(launcher::Setup shared) {
     // A user's broker refuses what it cannot mask, and that user's images are no more protected than their
     // programs.
     shared.hidden_paths = hidden_paths(options_, "");
-    base::send_packet(
-        broker_.channel(),
-        base::encode(docker::Setup{shared, host_.filters, options_.docker, init_path, options_.state_dir}),
-        {brokers_end.get()});
+    std::string setup = base::encode(docker::Setup{shared, options_.docker, init_path_, options_.state_dir});
+    // A private daemon is in a hurry, so it removes leftovers only if it comes to use the engine.
+    if (listener_) start_sweeper(setup);
+    return broker_.prepare(std::move(setup));
+  }
+
+  /// A broker that is given no channel removes the containers of dead daemons, and exits.
+  void start_sweeper(const std::string& setup) {
+    if (std::ranges::all_of(options_.docker.sockets, base::is_absent)) return;
+    try {
+      base::send_packet(sweeper_.emplace(kBrokerProgram).channel(), setup);
+    } catch (const base::Failure& failure) {
+      base::log_error(failure.what());  // Everything but Docker works without that program.
+    }
   }
 
   void set_up_supervisor(const base::Fd& to_launcher, const base::Fd& to_broker) {
-    supervisor::Setup setup{.account = account_,
-                            .is_private = options_.is_private(),
-                            .bounds = options_.bounds,
-                            .host = host_,
-                            .state_gap = state_.gap};
+    const audit::LogOwner& log = state_.log->log_owner();
+    const supervisor::Setup setup{.account = state_.account,
+                                  .is_private = options_.is_private(),
+                                  .bounds = options_.bounds,
+                                  .host = host_,
+                                  .daemon = log.daemon()};
     const base::Fd clients = listener_ ? listener_->take() : base::Fd(STDIN_FILENO);
-    const base::Fd to_proxy = proxy_.prepare({options_.socket, supervisor_uid()});
-    std::vector<int> fds{clients.get(), to_launcher.get(), to_broker.get(), state_.artifacts.get(),
-                         to_proxy.get()};
-    const base::Fd log_channel = state_.log ? state_.log->make_channel() : base::Fd();
-    const base::Fd log_lock = state_.log ? state_.log->log_owner().open_lock() : base::Fd();
-    if (state_.log) {
-      setup.daemon = state_.log->log_owner().daemon();
-      fds.insert(fds.end(), {log_channel.get(), log_lock.get(), state_.log->log_owner().marker()});
-    }
-    base::send_packet(supervisor_.channel(), base::encode(setup), fds);
+    const base::Fd to_proxy = proxy_.prepare(base::encode(proxy::Setup{options_.socket, supervisor_uid()}));
+    const base::Fd log_channel = state_.log->make_channel();
+    const base::Fd log_lock = log.open_lock();
+    base::send_packet(supervisor_.channel(), base::encode(setup),
+                      {clients.get(), to_launcher.get(), to_broker.get(), state_.artifacts.get(),
+                       to_proxy.get(), log_channel.get(), log_lock.get(), log.marker()});
   }
 
-  /// The supervisor last, so that the others are ready for what it then asks. They do not wait for the
-  /// record, or it could keep its old ceilings by keeping the log locked.
+  /// The supervisor comes last, so that the others are ready for what it then asks. They do not depend on the
+  /// record, or a supervisor could keep its old ceilings by keeping the log from being written.
   void hand_out(const LoadedPolicy& loaded) {
-    const launcher::Grants grants = grants_of(loaded.policy, loaded.real_path, host_);
-    send_in_memory_file(launcher_, grants);
-    send_in_memory_file(broker_, grants);
-    proxy_.use(loaded.proxy_grants);
-    if (state_.log) state_.log->policy_loaded(loaded.policy, loaded.real_path);
-    send_in_memory_file(supervisor_, loaded.policy);
+    const std::string grants = base::encode(grants_of(loaded.policy, loaded.real_path, host_));
+    launcher_.send_in_memory_file(grants);
+    broker_.set_grants(grants);
+    proxy_.set_grants(base::encode(loaded.proxy_grants));
+    state_.log->policy_loaded(loaded.policy, loaded.real_path);
+    supervisor_.send_in_memory_file(base::encode(loaded.policy));
   }
 
   std::optional<LoadedPolicy> load_again() {
@@ -175,7 +190,7 @@ class Monitor {
       return load_policy(options_);
     } catch (const std::exception& error) {
       base::log_error(std::string(error.what()).append("; the old policy stays in force"));
-      if (state_.log) state_.log->policy_refused(options_.policy, error.what());
+      state_.log->policy_refused(options_.policy, error.what());
       return std::nullopt;
     }
   }
@@ -194,47 +209,95 @@ class Monitor {
     }
   }
 
-  /// Sees to one event. False if the supervisor has gone; while `serving`, also for any other reason to stop.
-  bool wait(int most_ms, bool serving) {
-    const auto if_serving = [serving](int fd) { return pollfd{serving ? fd : -1, POLLIN, 0}; };
-    LogService* const log = state_.log.get();
-    std::array<pollfd, 8> watched{{{log != nullptr ? log->channel() : -1, POLLIN, 0},
-                                   if_serving(reload_signal_.get()),
-                                   if_serving(proxy_.watched()),
-                                   if_serving(places_.get()),
-                                   {supervisor_.pidfd(), POLLIN, 0},
-                                   if_serving(stop_signals_.get()),
-                                   if_serving(launcher_.pidfd()),
-                                   if_serving(broker_.pidfd())}};
-    const int log_ms = log != nullptr ? log->patience_ms() : -1;
+  /// Waits for events and handles them. Returns false if the supervisor has gone, and while `serving` also
+  /// for any other reason to stop.
+  bool poll_once(int most_ms, bool serving) {
+    enum Source : std::uint8_t {
+      kLog,
+      kSupervisor,
+      kStop,
+      kLauncher,
+      kReload,
+      kProxy,
+      kBroker,
+      kSweeper,
+      kPaths,
+      kSources
+    };
+    LogService& log = *state_.log;
+    std::array<pollfd, kSources> watched{};
+    watched.fill({-1, POLLIN, 0});
+    watched[kLog].fd = log.channel();
+    watched[kSupervisor].fd = supervisor_.pidfd();
+    if (serving) {
+      watched[kStop].fd = stop_signals_.get();
+      watched[kLauncher].fd = launcher_.pidfd();
+      watched[kReload].fd = reload_signal_.get();
+      watched[kProxy].fd = proxy_.watched();
+      watched[kBroker].fd = broker_.watched();
+      watched[kSweeper].fd = sweeper_ ? sweeper_->pidfd() : -1;
+      watched[kPaths].fd = path_watch_.get();
+    }
+    const int log_ms = log.timeout_ms();
     ::poll(watched.data(), watched.size(),
            log_ms >= 0 && (most_ms < 0 || log_ms < most_ms) ? log_ms : most_ms);
-    if (watched[0].revents != 0) log->answer();
-    if (log != nullptr) log->tick();
-    if (watched[1].revents != 0) {
+    const auto ready = [&watched](Source source) { return watched.at(source).revents != 0; };
+    if (ready(kLog)) log.on_message();
+    log.do_due_work();
+    if (ready(kReload)) {
       base::drain_signals(reload_signal_.get());
       reload();
     }
-    if (watched[2].revents != 0 && !proxy_.tend()) return false;
-    if (watched[3].revents != 0) drain_watch(places_.get());
-    return std::all_of(watched.begin() + 4, watched.end(),
-                       [](const pollfd& end) { return end.revents == 0; });
+    if (ready(kProxy) && !proxy_.on_readable()) return false;
+    if (ready(kBroker) && !broker_.on_readable()) return false;
+    if (ready(kSweeper)) sweeper_.reset();
+    if (ready(kPaths)) drain_watch(path_watch_.get());
+    return !ready(kSupervisor) && !ready(kStop) && !ready(kLauncher);
   }
 
   const Options& options_;
+  const std::string init_path_ = base::own_program_dir() + "/pinfold-init";
   const base::Fd stop_signals_ = base::watch_signals({SIGTERM, SIGINT, SIGQUIT});
   const base::Fd reload_signal_ = base::watch_signals({SIGHUP});
-  const std::optional<supervisor::Account> account_ = supervisor_account();
   State state_;
   std::unique_ptr<Listener> listener_;
-  base::Fd places_;
+  base::Fd path_watch_;
   RunDir run_dir_;
   Helper launcher_{"pinfold-launcher"};
-  Helper broker_{"pinfold-docker"};
   Helper supervisor_{"pinfold-supervisor"};
-  ProxyHost proxy_;
+  OnDemandHelper broker_{kBrokerProgram, refusal_for_broker};
+  OnDemandHelper proxy_{"pinfold-proxy"};
+  std::optional<Helper> sweeper_;
   launcher::HostReport host_;
 };
+
+/// A private daemon's client is waiting on the connection, and would take a bare hang-up to mean that its
+/// command may have run. So it gets a refusal with no id, which is about the whole connection.
+void refuse_private_client(const base::Failure& failure) {
+  constexpr int kRefused = -32000;
+  const nlohmann::json error{
+      {"code", kRefused},
+      {"message", std::string("nothing runs while the log cannot be written: ") + failure.what()},
+      {"data", {{"error_code", name_of(ErrorCode::kCommandUnavailable)}}}};
+  base::write_all(
+      STDIN_FILENO,
+      "{" + supervisor::members_of({{"jsonrpc", "2.0"}, {"id", nullptr}, {"error", error}}) + "}\n",
+      "the client's connection");
+}
+
+int serve(const Options& options) {
+  const LoadedPolicy policy = load_policy(options);
+  get_own_scope();
+  State state;
+  try {
+    state = open_state(options);
+  } catch (const base::Failure& failure) {
+    if (!options.is_private()) throw;
+    refuse_private_client(failure);
+    return kCannotStart;
+  }
+  return Monitor(options, std::move(state), policy).run();
+}
 
 /// Nothing that the starter happened to leave may reach a helper or a command.
 void start_clean() {
@@ -254,12 +317,9 @@ int main(int argc, char** argv) {
   using namespace pinfold::monitor;
   try {
     start_clean();
-    const Options options = parse_options(std::span(argv + 1, argv + argc));
-    const LoadedPolicy policy = load_policy(options);
-    get_own_scope();
-    return Monitor(options, policy).run();
+    return serve(parse_options(std::span(argv + 1, argv + argc)));
   } catch (const std::exception& error) {
     pinfold::base::log_error(error.what());
-    return 125;
+    return kCannotStart;
   }
 }

@@ -1,5 +1,5 @@
-// The monitor's arguments: KEY=VALUE words, which `pinfold serve` and the client library write. Not for
-// people.
+// The monitor's arguments, which `pinfold serve` and the client libraries write. The first is "serve" or
+// "private", and each other is NAME=VALUE for an option of serve_options.hpp, with "_" allowed for "-".
 #pragma once
 
 #include <span>

@@ -9,9 +9,9 @@ namespace pinfold::monitor {
 
 struct PolicyFile {
   policy::Parsed parsed;
-  /// With every link resolved.
+  /// Every link in it is resolved.
   std::string real_path;
-  /// Not empty if anyone but root could change it: how, and the remedy.
+  /// If anyone but root could change the file, this says how, and gives the remedy.
   std::string exposure;
 };
 

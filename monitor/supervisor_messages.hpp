@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <tuple>
 
 #include "isolation/launcher_messages.hpp"
 #include "pinfold/names.hpp"
@@ -21,10 +20,6 @@ struct Bounds {
   std::uint64_t artifact_expiry_ms = std::uint64_t{24} * 3600 * 1000;
   std::uint64_t stock = 16;
   std::uint64_t stock_expiry_ms = 120'000;
-  static auto fields(auto& m) {
-    return std::tie(m.max_running, m.max_queued, m.artifact_quota_bytes, m.artifact_expiry_ms, m.stock,
-                    m.stock_expiry_ms);
-  }
 };
 
 inline launcher::Kind kind_of(Backend backend) {
@@ -40,11 +35,10 @@ inline launcher::Permits permits_of(const std::vector<Permit>& list) {
 struct Account {
   std::uint32_t uid = 0;
   std::uint32_t gid = 0;
-  static auto fields(auto& m) { return std::tie(m.uid, m.gid); }
 };
 
 /// Descriptors: the listener (a private daemon's one connection), the launcher's channel, the broker's, the
-/// artifacts' folder, the proxy's channel; and unless there is a `state_gap`, the log's channel, its lock and
+/// artifacts' folder, the proxy's channel, the log's channel, its lock and
 /// the daemon's marker.
 struct Setup {
   /// What to become, if root started the daemon.
@@ -54,11 +48,8 @@ struct Setup {
   launcher::HostReport host;
   /// Its id in the log.
   std::string daemon;
-  /// Not empty if the state folder cannot be used: why.
+  /// It is always empty.
   std::string state_gap;
-  static auto fields(auto& m) {
-    return std::tie(m.account, m.is_private, m.bounds, m.host, m.daemon, m.state_gap);
-  }
 };
 
 /// Answered by the two descriptors of an `audit::OpenFile`, or by a string that says why not.
@@ -69,7 +60,6 @@ struct Written {
   /// No call that was recorded before this is still open.
   std::uint64_t oldest_open = 0;
   bool all_closed_for_good = false;
-  static auto fields(auto& m) { return std::tie(m.oldest_open, m.all_closed_for_good); }
 };
 
 using LogRequest = std::variant<OpenLog, Written>;

@@ -9,7 +9,8 @@ namespace pinfold::supervisor {
 
 /// Makes `root` the whole file system, takes `account` if given, drops every capability and loads the filter.
 /// Any failure is fatal but one: an ordinary user cannot change root on a host that bars user namespaces.
-/// That gap is returned, to be shown to callers, since such a daemon can only run native commands anyway.
+/// A warning for callers is then returned, since such a daemon can only run native commands anyway.
+/// Call it before any thread starts.
 std::string confine(const std::optional<Account>& account, int root);
 
 }  // namespace pinfold::supervisor

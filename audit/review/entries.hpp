@@ -39,7 +39,7 @@ class Entries {
 
   /// Gives each entry that has ended since the last call, in the order of their ends.
   void read(const Sink& sink);
-  /// Those that have not ended.
+  /// Gives `sink` the entries that have not ended.
   void unfinished(const Sink& sink) const;
   [[nodiscard]] std::uint64_t unreadable_lines() const { return unreadable_; }
 

@@ -68,7 +68,7 @@ std::optional<double> unix_time_of(std::string_view text) {
   const int day = fields.tm_mday;
   const auto seconds = static_cast<double>(::timegm(&fields) - zone);
   return fields.tm_mday == day ? std::optional(seconds + fraction)
-                               : std::nullopt;  // Not the 30th of February.
+                               : std::nullopt;  // This refuses the 30th of February.
 }
 
 std::string parse_moment(std::string_view text) {

@@ -10,7 +10,7 @@ namespace pinfold::admin {
 
 /// An entry must pass every test that is set, and one of the values of each.
 struct Filter {
-  /// As the log writes times.
+  /// Times are in the form that the log writes.
   std::optional<std::string> since;
   std::optional<std::string> until;
   std::vector<std::uint32_t> callers;

@@ -11,11 +11,11 @@ namespace {
 constexpr int kProcessActivity = 1007;
 constexpr int kLaunch = 1;
 constexpr int kTerminate = 2;
-// For status_id.
+// These are values of OCSF's status_id.
 constexpr int kUnknown = 0;
 constexpr int kSuccess = 1;
 constexpr int kFailure = 2;
-// For severity_id.
+// These are values of OCSF's severity_id.
 constexpr int kInformational = 1;
 constexpr int kLow = 2;
 constexpr int kMedium = 3;

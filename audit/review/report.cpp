@@ -28,7 +28,7 @@ constexpr std::size_t kDetailChars = 20'000;
 constexpr std::size_t kMaxChoices = 200;
 constexpr std::int64_t kBars = 80;
 
-/// For an element's content or a quoted attribute. Lines stay lines.
+/// Escapes text for an element's content or a quoted attribute, and keeps its line breaks.
 std::string html(std::string_view text) {
   std::string escaped;
   for (std::size_t end = 0; end != std::string_view::npos;

@@ -13,7 +13,7 @@
 namespace pinfold::admin {
 namespace {
 
-/// Less what mail and editors put around a line.
+/// Removes what mail programs and editors put around a line.
 std::string trimmed(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
@@ -74,7 +74,7 @@ Finding examine(int folder, const VerifyOptions& options) {
       audit::verify(folder, evidence, [&bar](std::uint64_t bytes) { bar.show(bytes); });
   if (const auto& damage = verdict.damage) {
     return {false,
-            fmt::format("DAMAGED at record {} ({}): {}", damage->seq, damage->place, damage->cause),
+            fmt::format("DAMAGED at record {} ({}): {}", damage->seq, damage->location, damage->cause),
             {"Do not rely on that record or on any after it."}};
   }
   Finding finding{true, fmt::format("Intact: records {} to {}, with {} checkpoints signed by {}",

@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::uint32_t kSubmoduleMode = 0160000;
 constexpr std::uint32_t kExtendedFlag = 0x4000;
-/// In an entry's flags. With all of these bits set, the name is that long or longer.
+/// These bits of an entry's flags hold the length of its name. If all are set, the name is that long or
+/// longer.
 constexpr std::uint32_t kNameLength = 0xFFF;
 constexpr std::size_t kModeOffset = 24;
 constexpr std::size_t kStatBytes = 40;
@@ -25,8 +26,8 @@ std::uint32_t big_endian(std::string_view bytes) {
   return number;
 }
 
-/// In constant memory, as an index may be of any size. Each step returns false if the file ends or makes no
-/// sense.
+/// It reads in constant memory, as an index may be of any size. Each step returns false if the file ends or
+/// makes no sense.
 class IndexReader {
  public:
   IndexReader(int file, const IndexOptions& options, std::size_t& budget)

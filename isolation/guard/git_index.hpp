@@ -22,7 +22,7 @@ struct IndexFolders {
 };
 
 struct IndexOptions {
-  /// Of an object's id: 20 for SHA-1, and 32 for SHA-256.
+  /// An object's id has 20 bytes with SHA-1, and 32 with SHA-256.
   std::size_t id_bytes = 20;
   /// Take every entry for a submodule.
   bool every_entry = false;

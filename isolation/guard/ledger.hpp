@@ -88,7 +88,7 @@ class Ledger {
   Inspect request_;
   Report report_;
   std::size_t report_bytes_ = 0;
-  // By their paths relative to the workspace.
+  // The keys are paths relative to the workspace.
   std::map<std::string, Entry> known_;
   /// The identity of each file that was covered while nothing ran, so that nothing holds it open. If the host
   /// has replaced one, its cover has come off.

@@ -86,9 +86,7 @@ void confine() {
   base::check(::prctl(PR_SET_DUMPABLE, 0), "become non-dumpable");
   base::set_all_signals_blocked(false);
   const long abi = landlock::version();
-  if (abi >= 1)
-    landlock::restrict_self(landlock::changes(abi), landlock::changes(abi),
-                            base::open_at(AT_FDCWD, ".", O_PATH).get());
+  if (abi >= 1) landlock::restrict_self(landlock::changes(abi), {{".", landlock::changes(abi)}});
 }
 
 }  // namespace
@@ -101,8 +99,8 @@ int main(int argc, char** argv) {
     guard::confine();
     guard::Guard(std::span(argv + 1, argv + argc), std::getenv("HOME")).serve();
     return 0;
-  } catch (const std::exception& error) {
-    const std::string report = base::encode(guard::Event(base::Fault{.message = error.what()}));
+  } catch (const std::exception&) {
+    const std::string report = base::encode(guard::Event(base::current_fault()));
     return ::write(guard::kChannel, report.data(), report.size()) < 0 ? 2 : 1;
   }
 }

@@ -8,7 +8,7 @@
 
 namespace pinfold::guard {
 
-/// On the clock that files' times come from.
+/// Reads the clock that files' times come from.
 std::int64_t nanoseconds_now();
 
 class Presence {

@@ -13,7 +13,7 @@ namespace {
 /// A repository that no index names is looked for this far down, in so many folders.
 constexpr int kSearchDepth = 2;
 constexpr std::size_t kSearchFolders = 256;
-/// Of the folders in a submodule's name.
+/// A submodule's name may have this many folders.
 constexpr int kMaxDepth = 10;
 // What a command can add to the work of one inspection. An index that would go beyond that is moved aside.
 constexpr std::size_t kMaxNewRepositories = 512;

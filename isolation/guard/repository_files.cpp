@@ -9,7 +9,7 @@
 namespace pinfold::guard {
 namespace {
 
-/// Those of githooks(5).
+/// These are the hooks that githooks(5) lists.
 constexpr std::array kHooks{"applypatch-msg",
                             "commit-msg",
                             "fsmonitor-watchman",

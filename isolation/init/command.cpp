@@ -18,7 +18,7 @@
 #include "base/process.hpp"
 #include "isolation/init/descendants.hpp"
 #include "isolation/init/landlock.hpp"
-#include "isolation/init/terminal.hpp"
+#include "isolation/init/spawn.hpp"
 #include "isolation/init/workspace.hpp"
 
 namespace pinfold::init {
@@ -73,7 +73,8 @@ class Tree {
     return true;
   }
 
-  /// With no `group`, the main process's, which it leads. Its number is safe until that is reaped.
+  /// With no `group`, it signals the one that the main process leads. That number is safe until the process
+  /// is reaped.
   void signal_group(pid_t group, int signal) const { ::kill(-(group > 1 ? group : main_), signal); }
 
   void terminate() {
@@ -85,7 +86,7 @@ class Tree {
   }
 
   /// Kills again after each wait, as a process may have forked since the last look.
-  Halted kill(int patience_ms) {
+  Halted kill(int timeout_ms) {
     const auto start = Clock::now();
     while (reap()) {
       if (Clock::now() >= start + milliseconds(kReapMs)) {
@@ -94,7 +95,7 @@ class Tree {
         const Census census = signal_others(SIGKILL, 0);
         if (census.alive == census.stuck) return {.clean = true, .stuck = true};
       }
-      if (Clock::now() >= start + milliseconds(patience_ms)) return {.clean = false};
+      if (Clock::now() >= start + milliseconds(timeout_ms)) return {.clean = false};
       signal_descendants(SIGKILL);
       await_child(Clock::now() + milliseconds(20));
     }
@@ -136,10 +137,10 @@ class Tree {
 };
 
 /// Does what the supervisor has asked. False for a stop, for anything unknown, and if it has gone.
-bool obey(int channel, Tree& tree, const std::optional<Terminal>& terminal) noexcept try {
+bool handle_request(int channel, Tree& tree, const std::optional<Terminal>& terminal) noexcept try {
   const Request request = base::decode<Request>(base::receive_packet(channel).bytes);
   if (std::holds_alternative<Interrupt>(request)) {
-    tell(channel, Halted{tree.interrupt()});
+    send_event(channel, Halted{tree.interrupt()});
   } else if (const auto* deadline = std::get_if<Deadline>(&request)) {
     tree.set_deadline(*deadline);
   } else if (const auto* signal = std::get_if<Signal>(&request)) {
@@ -203,19 +204,20 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   base::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
   const base::Fd child_signals = base::watch_signals({SIGCHLD});
 
+  const bool borrows_pids = context.pid_reserve != nullptr && context.pid_reserve->borrow();
   const auto start = Clock::now();
   const Spawned spawned = spawn_program(program, std::move(stdio), user, ruleset.get(),
                                         context.lasting ? nullptr : &context.oom_bias);
   if (spawned.os_error != 0) return StartFailed{spawned.os_error};
   // The command is running: from here nothing throws, since `Fault` promises that nothing ran.
-  tell(channel, Started{}, terminal ? std::vector{terminal->master()} : std::vector<int>());
+  send_event(channel, Started{}, terminal ? std::vector{terminal->master()} : std::vector<int>());
 
   Tree tree(spawned.pid, child_signals.get(), start);
   tree.set_deadline(spawn.deadline);
   bool in_time = true;
   do {
     in_time = tree.await_end(channel);
-  } while (in_time && !tree.status() && obey(channel, tree, terminal));
+  } while (in_time && !tree.status() && handle_request(channel, tree, terminal));
 
   const std::optional<int> status = tree.status();
   if (!status) tree.terminate();
@@ -224,7 +226,8 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
               .clean = true,
               .nanoseconds = static_cast<std::uint64_t>(tree.age().count()),
               .timed_out = !in_time};
-  if (context.lasting && status) {
+  // Services that live on the reserve of pids would leave none for the command that is to kill them.
+  if (context.lasting && status && !(borrows_pids && context.pid_reserve->is_overdrawn())) {
     ended.left_running = tree.count();  // In a lasting sandbox, services stay.
   } else {
     ended.clean = tree.kill(context.lasting ? kLastingReapMs : kReapMs).clean;

@@ -46,4 +46,10 @@ ContainerCounters join_from_container(const std::string& socket_path, int channe
   return counters;
 }
 
+base::Fd open_containers_pid_counter() {
+  base::Fd file(::open("/sys/fs/cgroup/pids/pids.current", O_RDONLY | O_CLOEXEC));
+  if (!file) file.reset(::open("/sys/fs/cgroup/pids.current", O_RDONLY | O_CLOEXEC));
+  return file;
+}
+
 }  // namespace pinfold::init

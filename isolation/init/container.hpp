@@ -19,4 +19,7 @@ struct ContainerCounters {
 /// counters of the container's cgroup.
 ContainerCounters join_from_container(const std::string& socket_path, int channel);
 
+/// Opens the pids.current of the container's cgroup. It is empty if the runtime does not show that file.
+base::Fd open_containers_pid_counter();
+
 }  // namespace pinfold::init

@@ -17,10 +17,11 @@ namespace {
 struct Process {
   pid_t pid = 0;
   pid_t parent = 0;
-  /// With the pid, names one process for good.
+  /// Together with the pid, this names one process for good.
   std::string start_time;
   bool dead = false;
   bool stuck = false;
+  bool running = false;
 };
 
 pid_t to_pid(std::string_view text) {
@@ -35,7 +36,7 @@ std::optional<Process> look_up(pid_t pid) {
     // The process's name may hold anything, so count fields from the last bracket.
     const auto fields = base::split(std::string_view(stat).substr(stat.rfind(')') + 1), ' ');
     if (fields.size() < 20) return std::nullopt;
-    return Process{pid, to_pid(fields[1]), fields[19], fields[0] == "Z", fields[0] == "D"};
+    return Process{pid, to_pid(fields[1]), fields[19], fields[0] == "Z", fields[0] == "D", fields[0] == "R"};
   } catch (const base::Failure& failure) {
     if (failure.os_error() == EMFILE || failure.os_error() == ENFILE || failure.os_error() == ENOMEM) throw;
     return std::nullopt;
@@ -52,6 +53,23 @@ std::multimap<pid_t, Process> processes_by_parent() {
   return children;
 }
 
+std::vector<Process> list_descendants() {
+  std::vector<Process> found;
+  auto children = processes_by_parent();
+  for (std::vector<pid_t> parents{::getpid()}; !parents.empty();) {
+    const pid_t parent = parents.back();
+    parents.pop_back();
+    while (const auto entry = children.extract(parent))
+      parents.push_back(found.emplace_back(entry.mapped()).pid);
+  }
+  return found;
+}
+
+bool still_exists(const Process& seen) {
+  const auto now = look_up(seen.pid);
+  return now && now->start_time == seen.start_time;
+}
+
 }  // namespace
 
 void signal_descendants(int signal) {
@@ -64,27 +82,34 @@ void signal_descendants(int signal) {
 
 Census signal_others(int signal, pid_t spared) try {
   Census census;
-  auto children = processes_by_parent();
-  for (std::vector<pid_t> parents{::getpid()}; !parents.empty();) {
-    const pid_t parent = parents.back();
-    parents.pop_back();
-    while (const auto entry = children.extract(parent)) {
-      const Process& seen = entry.mapped();
-      parents.push_back(seen.pid);
-      if (seen.pid == spared) continue;
-      if (!seen.dead) ++census.alive;
-      if (seen.stuck) ++census.stuck;
-      // The pid may have passed to a stranger since it was seen. Pin it, then look again.
-      const base::Fd pinned = base::open_pidfd(seen.pid);
-      const auto now = look_up(seen.pid);
-      if (pinned && now && now->start_time == seen.start_time) base::signal_pidfd(pinned.get(), signal);
-    }
+  for (const Process& seen : list_descendants()) {
+    if (seen.pid == spared) continue;
+    if (!seen.dead) ++census.alive;
+    if (seen.stuck) ++census.stuck;
+    // The pid may have passed to a stranger since it was seen, so it is pinned and then looked up again.
+    const base::Fd pinned = base::open_pidfd(seen.pid);
+    if (pinned && still_exists(seen)) base::signal_pidfd(pinned.get(), signal);
   }
   return census;
 } catch (const base::Failure&) {
-  return {
-      .alive =
-          1};  // For all that is known. The tree is then reported as not clean, and is killed from outside.
+  // A process may be left, so the tree is reported as not clean and is killed from outside.
+  return {.alive = 1};
+}
+
+bool is_running(pid_t pid) try {
+  const auto process = look_up(pid);
+  return process && (process->running || process->stuck);
+} catch (const base::Failure&) {
+  return false;
+}
+
+bool for_each_descendant(const std::function<void(pid_t)>& visit) try {
+  for (const Process& seen : list_descendants()) {
+    if (still_exists(seen)) visit(seen.pid);
+  }
+  return true;
+} catch (const base::Failure&) {
+  return false;
 }
 
 }  // namespace pinfold::init

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstddef>
+#include <functional>
 
 namespace pinfold::init {
 
@@ -16,7 +17,13 @@ struct Census {
   std::size_t stuck = 0;
 };
 
-/// The same for all but `spared`. Signal 0 only counts them.
+/// Signals every descendant but `spared`. Signal 0 only counts them.
 Census signal_others(int signal, pid_t spared);
+
+/// Whether the process is running or is busy in the kernel, as opposed to asleep, stopped or gone.
+bool is_running(pid_t pid);
+
+/// Returns false if /proc could not be read, and so some were missed.
+bool for_each_descendant(const std::function<void(pid_t)>& visit);
 
 }  // namespace pinfold::init

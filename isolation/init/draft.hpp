@@ -11,7 +11,8 @@ namespace pinfold::init {
 
 class Draft {
  public:
-  /// For the file `name` in `folder`. `existing` is that file, open for writing, if there is one.
+  /// Starts a draft of the file `name` in `folder`. `existing` is that file, open for writing, if there is
+  /// one.
   Draft(base::Fd folder, std::string name, base::Fd existing);
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;

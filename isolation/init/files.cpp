@@ -76,7 +76,7 @@ std::uint64_t size_of(const base::Fd& file) {
   return static_cast<std::uint64_t>(base::status_of(file.get()).st_size);
 }
 
-/// Where a file that does not exist would be made.
+/// Returns where a file that does not exist would be made.
 std::string past_dangling_links(std::string path, const std::string& bound) {
   constexpr int kMaxLinks = 40;
   for (int links = 0; base::exists_at(AT_FDCWD, path); ++links) {
@@ -127,7 +127,7 @@ Transferred write_file(int channel, const WriteFile& request, int source, const 
   std::uint64_t bytes = draft.add(source);
   std::optional<std::uint32_t> mode = request.mode;
   for (bool more = request.more; more;) {
-    tell(channel, Transferred{bytes, false});
+    send_event(channel, Transferred{bytes, false});
     const base::Packet packet = base::receive_packet(channel);
     const auto next = base::decode<Request>(packet.bytes);  // Throws if the upload was given up.
     const auto* chunk = std::get_if<WriteFile>(&next);

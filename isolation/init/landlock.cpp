@@ -20,8 +20,7 @@ bool has_landlock() { return landlock::version() >= 1; }
 void shut_out_host_sockets() {
   if (!landlock::guards_sockets()) return;
   // Any ruleset bars moving files between folders, unless it says otherwise.
-  landlock::restrict_self(landlock::kResolveUnix | landlock::kRefer, landlock::kRefer,
-                          base::open_at(AT_FDCWD, "/", O_PATH).get());
+  landlock::restrict_self(landlock::kResolveUnix | landlock::kRefer, {{"/", landlock::kRefer}});
 }
 
 base::Fd scratch_only_ruleset() {
@@ -39,14 +38,14 @@ base::Fd scratch_only_ruleset() {
 
   const std::string workspace = nearest_existing(".");
   for (const std::string& path : writable) {
-    const base::Fd place(::open(path.c_str(), O_PATH | O_CLOEXEC));
-    if (!place) continue;
+    const base::Fd target(::open(path.c_str(), O_PATH | O_CLOEXEC));
+    if (!target) continue;
     // A rule covers all that is below it, and a native workspace can be anywhere.
-    const std::string real = path_of(place.get());
+    const std::string real = path_of(target.get());
     if (base::is_within(workspace, real) || base::is_within(real, workspace)) continue;
-    const bool folder = S_ISDIR(base::status_of(place.get()).st_mode);
+    const bool folder = S_ISDIR(base::status_of(target.get()).st_mode);
     const landlock_path_beneath_attr rule{
-        folder ? handled : handled & (LANDLOCK_ACCESS_FS_WRITE_FILE | kTruncate), place.get()};
+        folder ? handled : handled & (LANDLOCK_ACCESS_FS_WRITE_FILE | kTruncate), target.get()};
     base::check(::syscall(SYS_landlock_add_rule, ruleset.get(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0),
                 "allow writes to", path);
   }

@@ -7,11 +7,13 @@
 
 #include <array>
 #include <set>
+#include <span>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "isolation/init/command.hpp"
+#include "isolation/init/ipc.hpp"
 #include "isolation/init/workspace.hpp"
 
 namespace pinfold::init {
@@ -20,9 +22,21 @@ namespace {
 /// Keeps well within the usual limit of 1,024 descriptors. Past it, the oldest service's output is closed.
 constexpr std::size_t kMaxDrained = 900;
 
+/// No event says that a pid has become free, so init looks this often while its reserve is lent.
+constexpr int kTakeBackMs = 50;
+
+bool close_all_but(int kept) {
+  constexpr unsigned kFirst = 3;
+  if (kept < 0) return ::close_range(kFirst, ~0U, 0) == 0;
+  const auto number = static_cast<unsigned>(kept);
+  return (number == kFirst || ::close_range(kFirst, number - 1, 0) == 0) &&
+         ::close_range(number + 1, ~0U, 0) == 0;
+}
+
 [[noreturn]] void in_reaper(int task, const Context& context) noexcept {
-  // As its stdin, in the place of init's channel. It holds nothing else of init's.
-  if (::dup2(task, STDIN_FILENO) < 0 || ::close_range(3, ~0U, 0) != 0) ::_exit(1);
+  // The task's channel replaces init's as stdin. Of init's other descriptors it keeps only the count of pids.
+  const int counter = context.pid_reserve != nullptr ? context.pid_reserve->counter() : -1;
+  if (::dup2(task, STDIN_FILENO) < 0 || !close_all_but(counter)) ::_exit(1);
   ::umask(kUmask);
   base::Packet packet = base::receive_packet(STDIN_FILENO);
   if (packet.transfer == base::Transfer::kDone) {
@@ -31,25 +45,27 @@ constexpr std::size_t kMaxDrained = 900;
   ::_exit(0);
 }
 
-class Resident {
+class LastingInit {
  public:
-  Resident(int channel, const Context& context) : channel_(channel), context_(context) {}
+  LastingInit(int channel, const Context& context) : channel_(channel), context_(context) {}
 
-  /// False when it is time to go.
+  /// Returns false when init should exit.
   bool serve_once() {
-    std::vector<pollfd> watched{{child_signals_.get(), POLLIN, 0}, {channel_, POLLIN, 0}};
+    enum Source : std::uint8_t { kChildren, kSupervisor, kReserve, kFirstDrained };
+    std::vector<pollfd> watched{{child_signals_.get(), POLLIN, 0},
+                                {channel_, POLLIN, 0},
+                                {reserve_ != nullptr ? reserve_->requests() : -1, POLLIN, 0}};
     for (const base::Fd& pipe : drained_) watched.push_back({pipe.get(), POLLIN, 0});
-    if (::poll(watched.data(), watched.size(), -1) < 0) return errno == EINTR;
-    for (std::size_t index = 2; index < watched.size(); ++index) {
-      static std::array<char, 16 << 10> dropped;
-      if (watched[index].revents == 0) continue;
-      const ssize_t count = ::read(watched[index].fd, dropped.data(), dropped.size());
-      if (count == 0 || (count < 0 && errno != EAGAIN))
-        drained_[index - 2].reset();  // A terminal ends with EIO.
+    if (::poll(watched.data(), watched.size(),
+               reserve_ != nullptr && reserve_->is_lent() ? kTakeBackMs : -1) < 0)
+      return errno == EINTR;
+    drop_output(std::span(watched).subspan(kFirstDrained));
+    if (watched[kChildren].revents != 0) reap();
+    if (reserve_ != nullptr) {
+      reserve_->take_back(reapers_);
+      if (watched[kReserve].revents != 0) reserve_->answer_request(reapers_);
     }
-    std::erase_if(drained_, [](const base::Fd& pipe) { return !pipe; });
-    if (watched[0].revents != 0) reap();
-    return watched[1].revents == 0 || answer();
+    return watched[kSupervisor].revents == 0 || answer();
   }
 
   Halted halt() {
@@ -58,19 +74,40 @@ class Resident {
   }
 
  private:
+  void drop_output(std::span<const pollfd> pipes) {
+    static std::array<char, 16 << 10> dropped;
+    for (std::size_t index = 0; index < pipes.size(); ++index) {
+      if (pipes[index].revents == 0) continue;
+      const ssize_t count = ::read(pipes[index].fd, dropped.data(), dropped.size());
+      // A pipe ends with 0, and a terminal with EIO.
+      if (count == 0 || (count < 0 && errno != EAGAIN)) drained_[index].reset();
+    }
+    std::erase_if(drained_, [](const base::Fd& pipe) { return !pipe; });
+  }
+
+  /// If anything cannot be removed, the stop is not clean, and the supervisor destroys the sandbox.
+  Halted stop_sandbox() try {
+    const Halted halted = halt();
+    if (halted.clean && context_.own_ipc) remove_ipc_objects();
+    return halted;
+  } catch (const base::Failure& failure) {
+    base::log_error(failure.what());
+    return {.clean = false};
+  }
+
   bool answer() {
     base::Packet packet = base::receive_packet(channel_);
     if (packet.transfer != base::Transfer::kDone) return false;
     const auto request = base::decode<Request>(packet.bytes);
     if (const auto* stop = std::get_if<Halt>(&request)) {
       if (stop->quit) return false;
-      tell(channel_, halt());
+      send_event(channel_, stop_sandbox());
     } else if (std::holds_alternative<AskIfEmpty>(request)) {
       // A subreaper with no child has no descendant.
       siginfo_t child{};
       const bool empty =
           ::waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0 && errno == ECHILD;
-      tell(channel_, Halted{.clean = true, .empty = empty});
+      send_event(channel_, Halted{.clean = true, .empty = empty});
     } else if (packet.fds.size() == 1 && std::holds_alternative<Open>(request)) {
       start_reaper(packet.fds[0].get());
     } else if (packet.fds.size() == 1) {
@@ -81,12 +118,13 @@ class Resident {
   }
 
   void start_reaper(int task) {
+    if (reserve_ != nullptr) reserve_->make_room_for_reaper(reapers_);
     context_.oom_bias.raise();
     const pid_t reaper = ::fork();
     const int os_error = errno;
     if (reaper == 0) in_reaper(task, context_);
     context_.oom_bias.restore();
-    if (reaper < 0) return tell(task, StartFailed{os_error});
+    if (reaper < 0) return send_event(task, StartFailed{os_error});
     reapers_.insert(reaper);
   }
 
@@ -104,6 +142,7 @@ class Resident {
 
   int channel_;
   const Context& context_;
+  PidReserve* reserve_ = context_.pid_reserve;
   base::Fd child_signals_ = base::watch_signals({SIGCHLD});
   std::set<pid_t> reapers_;
   std::vector<base::Fd> drained_;
@@ -116,13 +155,13 @@ void serve_lasting(int channel, const Last& last, Context& context) {
   base::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
   std::optional<TemporaryWorkspace> workspace;
   if (last.temporary_workspace) workspace.emplace();
-  Resident resident(channel, context);
-  tell(channel, Halted{true});
-  while (resident.serve_once()) {
+  LastingInit init(channel, context);
+  send_event(channel, Halted{true});
+  while (init.serve_once()) {
   }
-  const Halted halted = resident.halt();
+  const Halted halted = init.halt();
   workspace.reset();
-  tell(channel, halted);
+  send_event(channel, halted);
 }
 
 }  // namespace pinfold::init

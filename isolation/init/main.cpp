@@ -8,7 +8,10 @@
 // that init is not dumpable, so its memory and descriptors are out of reach, and that it takes no signal that
 // it could refuse. When the channel closes the daemon is gone, and init ends everything.
 
+#include <fcntl.h>
+#include <netinet/in.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -20,7 +23,6 @@
 #include "isolation/init/container.hpp"
 #include "isolation/init/landlock.hpp"
 #include "isolation/init/lasting.hpp"
-#include "isolation/init/listener.hpp"
 #include "isolation/init/set_id.hpp"
 #include "isolation/init/task.hpp"
 
@@ -29,23 +31,72 @@ namespace {
 
 constexpr int kChannel = STDIN_FILENO;
 
-/// user=UID: init is the sandbox's root, and that is the user to run as. connect=PATH: init is in a
-/// container. no_sockets, no_set_id: keep commands from the host's sockets, and from making set-id files
-/// there.
-void serve(std::span<char*> arguments) {
-  Context context;  // First: its OOM setting is out of reach once init is not dumpable.
+/// The launcher or the broker gives init these arguments:
+///
+///   connect=PATH    Init is in a container, and gets its channel by connecting to that socket.
+///   user=UID        Init is the sandbox's root, and that is the user whom commands run as.
+///   no_sockets      Keep commands from the host's sockets.
+///   no_set_id       Keep commands from making set-id files on the host.
+///   own_ipc         The IPC namespace is the sandbox's own, and a stop empties it.
+///   pid_reserve=N   Hold back that many pids, of the pid_total=N that the cgroup allows.
+///   pid_counter=FD  That descriptor is the cgroup's pids.current. A container's init opens its own.
+class Arguments {
+ public:
+  explicit Arguments(std::span<char*> words) : words_(words) {}
+
+  [[nodiscard]] bool has(std::string_view flag) const { return std::ranges::count(words_, flag) > 0; }
+
+  [[nodiscard]] std::optional<std::string> value(const std::string& name) const {
+    const std::string start = name + "=";
+    for (const std::string_view word : words_) {
+      if (word.starts_with(start)) return std::string(word.substr(start.size()));
+    }
+    return std::nullopt;
+  }
+
+ private:
+  std::span<char*> words_;
+};
+
+PidReserve* make_pid_reserve(const Arguments& arguments) {
+  const auto size = arguments.value("pid_reserve");
+  if (!size) return nullptr;
+  const auto inherited = arguments.value("pid_counter");
+  base::Fd counter = inherited ? base::Fd(std::stoi(*inherited)) : open_containers_pid_counter();
+  if (inherited)
+    base::check(::fcntl(counter.get(), F_SETFD, FD_CLOEXEC), "keep the count of pids from commands");
+  static PidReserve reserve(std::stoull(*size), std::stoull(arguments.value("pid_total").value_or("")),
+                            std::move(counter));
+  return &reserve;
+}
+
+/// Sends the supervisor a listener on the loopback and keeps no copy, or says why it cannot.
+void offer_listener(int channel, std::uint16_t port) try {
+  const base::Fd listener(base::check(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"));
+  const sockaddr_in address{
+      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  base::check(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
+              "bind the proxy's port");
+  base::check(::listen(listener.get(), 1024), "listen");
+  send_event(channel, Listening{}, {listener.get()});
+} catch (const std::exception&) {
+  send_event(channel, base::current_fault());
+}
+
+void serve(const Arguments& arguments) {
+  // This comes first, because init's OOM setting is out of reach once it is not dumpable.
+  Context context;
   base::check(::prctl(PR_SET_DUMPABLE, 0), "make init non-dumpable");
   base::set_all_signals_blocked(true);
   base::reset_signal_actions();
+  context.own_user = arguments.value("user");
+  context.own_ipc = arguments.has("own_ipc");
   ContainerCounters counters;
-  for (const std::string argument : arguments) {
-    if (argument.starts_with("user=")) context.own_user = argument.substr(5);
-    if (argument.starts_with("connect=")) counters = join_from_container(argument.substr(8), kChannel);
-  }
+  if (const auto socket = arguments.value("connect")) counters = join_from_container(*socket, kChannel);
   ::umask(0);
-  const auto given = [&](std::string_view word) { return std::ranges::count(arguments, word) > 0; };
-  if (given("no_sockets")) shut_out_host_sockets();
-  if (given("no_set_id")) guard_set_id_bits();
+  if (arguments.has("no_sockets")) shut_out_host_sockets();
+  if (arguments.has("no_set_id")) guard_set_id_bits();
+  context.pid_reserve = make_pid_reserve(arguments);
   std::vector<int> fds;
   fds.reserve(counters.files.size());
   for (const base::Fd& file : counters.files) fds.push_back(file.get());
@@ -72,7 +123,7 @@ void serve(std::span<char*> arguments) {
 
 int main(int argc, char** argv) {
   try {
-    pinfold::init::serve(std::span(argv + 1, argv + argc));
+    pinfold::init::serve(pinfold::init::Arguments(std::span(argv + 1, argv + argc)));
     return 0;
   } catch (const std::exception& error) {
     pinfold::base::log_error(error.what());

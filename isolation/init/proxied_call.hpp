@@ -19,7 +19,7 @@ inline constexpr long kFchmodat2 = 452;
 using OwnMounts = std::vector<std::uint64_t>;
 OwnMounts find_own_mounts();
 
-/// On a thread of its own, whose ids it changes.
+/// Call this on a thread of its own, because it changes that thread's ids.
 void do_for_caller(int listener, const seccomp_notif& call, const OwnMounts& own);
 
 /// `os_error` is 0 for success.

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <pthread.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -17,16 +16,17 @@
 #include "base/error.hpp"
 #include "base/process.hpp"
 #include "isolation/init/proxied_call.hpp"
+#include "isolation/init/spawn.hpp"
 
 namespace pinfold::init {
 namespace {
 
 constexpr std::uint32_t kSetIdBits = S_ISUID | S_ISGID;
-/// Without one of these, open's mode is junk.
+/// Without one of these flags, the mode argument of open means nothing.
 constexpr std::uint32_t kMakesFile = O_CREAT | (O_TMPFILE & ~O_DIRECTORY);
-/// Since Linux 5.19: a signal does not interrupt a call that is already being done for its caller.
+/// With this flag, from Linux 5.19, a signal does not interrupt a call that is already being done for its
+/// caller.
 constexpr unsigned kWaitKillable = 1U << 5;
-constexpr std::size_t kStackBytes = 256 << 10;
 
 /// An argument that has any of these bits.
 struct Test {
@@ -88,18 +88,6 @@ long load(const std::vector<Rule>& list, unsigned flags) {
   return ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
 }
 
-/// Returns 0 or an errno.
-int start_thread(void* (*work)(void*), void* argument) {
-  pthread_attr_t attributes{};
-  ::pthread_attr_init(&attributes);
-  ::pthread_attr_setstacksize(&attributes, kStackBytes);
-  ::pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-  pthread_t thread{};
-  const int os_error = ::pthread_create(&thread, &attributes, work, argument);
-  ::pthread_attr_destroy(&attributes);
-  return os_error;
-}
-
 /// 0 until the filter is loaded; then its listener, or -1.
 std::atomic<int> listener_fd = 0;
 OwnMounts own_mounts;
@@ -135,7 +123,7 @@ void* take_calls(void* /*unused*/) {
 
 void guard_set_id_bits() {
   own_mounts = find_own_mounts();
-  // Before the filter, which a thread inherits.
+  // The thread starts before the filter is loaded, because it would inherit the filter.
   if (const int os_error = start_thread(take_calls, nullptr); os_error != 0)
     throw base::Failure(os_error, "start the listener for set-id calls");
   // The first thread makes glibc take two signals for itself.

@@ -1,11 +1,13 @@
 #include "isolation/init/spawn.hpp"
 
+#include <pthread.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <termios.h>
 
 #include <algorithm>
 #include <array>
@@ -44,7 +46,7 @@ std::vector<std::string> environment_for(const Program& program, const std::opti
   return env;
 }
 
-/// Where to look for the program, by the command's own PATH.
+/// Lists where to look for the program, by the command's own PATH.
 std::vector<std::string> candidates_for(const std::string& name, const std::vector<std::string>& env) {
   const auto path =
       std::ranges::find_if(env, [](const std::string& entry) { return entry.starts_with("PATH="); });
@@ -71,11 +73,11 @@ bool take_stdio(const Stdio& stdio) {
   if (stdio.terminal && ::ioctl(0, TIOCSCTTY, 0) != 0) return false;
   // By way of a higher number, as it may be 3 now.
   const int channel = stdio.channel ? ::fcntl(stdio.channel.get(), F_DUPFD_CLOEXEC, kChannelFd + 1) : -1;
-  const auto place = [](int fd, int number) {
+  const auto move_to = [](int fd, int number) {
     return ::dup2(fd, number) >= 0 && ::fcntl(number, F_SETFD, 0) == 0;
   };
-  return (!stdio.script || place(stdio.script.get(), kScriptFd)) &&
-         (!stdio.channel || place(channel, kChannelFd));
+  return (!stdio.script || move_to(stdio.script.get(), kScriptFd)) &&
+         (!stdio.channel || move_to(channel, kChannelFd));
 }
 
 bool narrow(const Launch& launch) {
@@ -99,8 +101,8 @@ int in_child(void* argument) {
   }
   ::umask(kUmask);
   base::set_all_signals_blocked(false);
-  // As a shell does: go on past what is missing or forbidden, and report "forbidden" only for a file that is
-  // there.
+  // Like a shell, it goes on past what is missing or forbidden, and reports "forbidden" only for a file that
+  // is there.
   int os_error = ENOENT;
   for (const std::string& candidate : launch.candidates) {
     ::execve(candidate.c_str(), launch.argv.data(), launch.env.data());
@@ -115,6 +117,18 @@ int in_child(void* argument) {
 }
 
 }  // namespace
+
+int start_thread(void* (*work)(void*), void* argument) {
+  constexpr std::size_t kStackBytes = 256 << 10;
+  pthread_attr_t attributes{};
+  ::pthread_attr_init(&attributes);
+  ::pthread_attr_setstacksize(&attributes, kStackBytes);
+  ::pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  pthread_t thread{};
+  const int os_error = ::pthread_create(&thread, &attributes, work, argument);
+  ::pthread_attr_destroy(&attributes);
+  return os_error;
+}
 
 OomBias::OomBias()
     : file_(base::open_at(AT_FDCWD, "/proc/self/oom_score_adj", O_RDWR)),
@@ -145,6 +159,23 @@ Spawned spawn_program(const Program& program, Stdio stdio, const std::optional<U
   if (oom_bias != nullptr) oom_bias->restore();
   if (pid > 0 && launch.os_error != 0) ::waitpid(pid, nullptr, 0);
   return {pid, launch.os_error};
+}
+
+Terminal::Terminal(Size size) : master_(base::open_at(AT_FDCWD, "/dev/ptmx", O_RDWR | O_NOCTTY)) {
+  const int locked = 0;
+  base::check(::ioctl(master(), TIOCSPTLCK, &locked), "unlock the terminal");
+  slave_ = open_slave();
+  termios modes{};
+  base::check(::tcgetattr(slave_.get(), &modes), "read the terminal's modes");
+  modes.c_iflag |= IUTF8;
+  base::check(::tcsetattr(slave_.get(), TCSANOW, &modes), "set the terminal's modes");
+  const winsize window{.ws_row = size.rows, .ws_col = size.columns};
+  base::check(::ioctl(master(), TIOCSWINSZ, &window), "set the terminal's size");
+}
+
+base::Fd Terminal::open_slave() const {
+  return base::Fd(
+      base::check(::ioctl(master(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "open the terminal"));
 }
 
 }  // namespace pinfold::init

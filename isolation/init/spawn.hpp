@@ -9,9 +9,12 @@
 
 namespace pinfold::init {
 
-/// Of commands and file transfers. Init itself has none, as it also makes files for commands that have their
-/// own.
+/// Commands and file transfers have this umask. Init itself has none, as it also makes files for commands
+/// that have their own.
 inline constexpr mode_t kUmask = 022;
+
+/// Starts a detached thread in init, and returns 0 or an errno.
+int start_thread(void* (*work)(void*), void* argument);
 
 /// Makes commands likelier victims of the OOM killer than init. A child cannot open its own setting before
 /// its exec, being as undumpable as init, so init raises its own around the spawn and the child inherits it.
@@ -38,7 +41,7 @@ struct Stdio {
 
 struct Spawned {
   pid_t pid = 0;
-  /// Not 0 if the program could not be started.
+  /// This is 0 unless the program could not be started.
   int os_error = 0;
 };
 
@@ -46,5 +49,19 @@ struct Spawned {
 /// `ruleset` is for Landlock, or -1. `oom_bias` is null in a reaper, which has inherited the bias.
 Spawned spawn_program(const Program& program, Stdio stdio, const std::optional<User>& user, int ruleset,
                       const OomBias* oom_bias);
+
+/// A new pseudo-terminal, from the devpts that the sandbox has. It belongs to whoever init acts as.
+class Terminal {
+ public:
+  explicit Terminal(Size size);
+
+  [[nodiscard]] int master() const { return master_.get(); }
+  [[nodiscard]] base::Fd open_slave() const;
+
+ private:
+  base::Fd master_;
+  /// Kept open, or the master would read as ended whenever the command had closed its own.
+  base::Fd slave_;
+};
 
 }  // namespace pinfold::init

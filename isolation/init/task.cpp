@@ -15,12 +15,12 @@ Event run(int channel, const Request& request, std::vector<base::Fd> fds, const 
   if (const auto* read = std::get_if<ReadFile>(&request)) return read_file(*read, fds[0].get(), context);
   if (const auto* write = std::get_if<WriteFile>(&request))
     return write_file(channel, *write, fds[0].get(), context);
-  throw base::Failure(base::Cause::kInvalid, "that is no task");
+  throw base::Failure(base::Cause::kInternal, "init was sent a request that is no task");
 }
 
 }  // namespace
 
-void tell(int channel, const Event& event, const std::vector<int>& fds) {
+void send_event(int channel, const Event& event, const std::vector<int>& fds) {
   try {
     base::send_packet(channel, base::encode(event), fds);
   } catch (const base::Failure& failure) {
@@ -30,9 +30,9 @@ void tell(int channel, const Event& event, const std::vector<int>& fds) {
 
 void run_task(int channel, const Request& request, std::vector<base::Fd> fds, const Context& context) {
   try {
-    tell(channel, run(channel, request, std::move(fds), context));
-  } catch (const base::Failure& failure) {
-    tell(channel, base::Fault{failure.cause(), failure.what(), failure.os_error()});
+    send_event(channel, run(channel, request, std::move(fds), context));
+  } catch (const std::exception&) {
+    send_event(channel, base::current_fault());
   }
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/fd.hpp"
+#include "isolation/init/pid_reserve.hpp"
 #include "isolation/init/spawn.hpp"
 #include "isolation/init_messages.hpp"
 
@@ -17,9 +18,13 @@ struct Context {
   std::optional<std::string> own_user;
   /// This process is a reaper in a lasting sandbox.
   bool lasting = false;
+  /// The IPC namespace is this sandbox's alone, and not the host's.
+  bool own_ipc = false;
+  /// Only a lasting sandbox with a limit on pids has one.
+  PidReserve* pid_reserve = nullptr;
 };
 
-void tell(int channel, const Event& event, const std::vector<int>& fds = {});
+void send_event(int channel, const Event& event, const std::vector<int>& fds = {});
 
 /// Sends exactly one of `Fault`, `StartFailed`, `Ended` and `Transferred`.
 void run_task(int channel, const Request& request, std::vector<base::Fd> fds, const Context& context);

@@ -8,7 +8,7 @@ namespace pinfold::init {
 /// The real path of `path`, or of the longest start of it that exists: this tells "../missing" from
 /// "missing".
 std::string nearest_existing(std::string path);
-/// Where an open file is now.
+/// Returns where an open file is now.
 std::string path_of(int fd);
 
 /// Changes to `cwd`, which is relative to the current folder. With `confine`, it must lie within that folder.

@@ -118,10 +118,13 @@ void Cgroup::make(const Limits& limits) const {
   }
 }
 
-CgroupAccess Cgroup::open() const {
+CgroupAccess Cgroup::open(bool with_pid_counter) const {
   CgroupAccess access;
   for (const Hierarchy& hierarchy : *hierarchies_) {
-    hierarchy.version->open(open_group(hierarchy.parent.get(), name_).get(), hierarchy.controllers, access);
+    const base::Fd group = open_group(hierarchy.parent.get(), name_);
+    hierarchy.version->open(group.get(), hierarchy.controllers, access);
+    if (with_pid_counter && hierarchy.controllers.contains("pids"))
+      access.pid_counter = base::open_at(group.get(), "pids.current", O_RDONLY);
   }
   return access;
 }
@@ -152,7 +155,8 @@ Cgroups::Cgroups(const std::vector<std::int32_t>& daemon_pids)
     : parent_name_(std::string(kParentPrefix) + std::to_string(::getpid()) + "-" +
                    std::to_string(
                        base::status_of(base::open_at(AT_FDCWD, "/proc/self/ns/pid", O_PATH).get()).st_ino)) {
-  set_gaps({"cpu", "memory", "pids"}, std::string("the daemon's cgroup has no such controller") + kRemedy);
+  set_unavailable({"cpu", "memory", "pids"},
+                  std::string("the daemon's cgroup has no such controller") + kRemedy);
   const std::string membership = "/proc/self/cgroup";
   for (const std::string& line :
        split(base::exists_at(AT_FDCWD, membership) ? base::read_file(AT_FDCWD, membership) : "", '\n')) {
@@ -189,7 +193,7 @@ void Cgroups::adopt(Hierarchy hierarchy, const std::string& path,
     hierarchy.version->prepare_own(hierarchy.own.get(), hierarchy.controllers, daemon_pids);
     hierarchy.parent = make_locked(hierarchy.own.get(), parent_name_);
     hierarchy.version->prepare_parent(hierarchy.parent.get(), hierarchy.controllers);
-    set_gaps(hierarchy.controllers, "");
+    set_unavailable(hierarchy.controllers, "");
     if (hierarchy.controllers.contains("memory") && host_has_swap() &&
         !base::exists_at(hierarchy.parent.get(), hierarchy.version->swap_file)) {
       report_.memory_gap =
@@ -197,14 +201,14 @@ void Cgroups::adopt(Hierarchy hierarchy, const std::string& path,
     }
     hierarchies_.push_back(std::move(hierarchy));
   } catch (const base::Failure& failure) {
-    set_gaps(hierarchy.controllers, path + ": " + failure.what() + kRemedy);
+    set_unavailable(hierarchy.controllers, path + ": " + failure.what() + kRemedy);
   }
 }
 
-void Cgroups::set_gaps(const Controllers& controllers, const std::string& gap) {
-  if (controllers.contains("cpu")) report_.cpus_gap = gap;
-  if (controllers.contains("memory")) report_.memory_gap = gap;
-  if (controllers.contains("pids")) report_.pids_gap = gap;
+void Cgroups::set_unavailable(const Controllers& controllers, const std::string& reason) {
+  if (controllers.contains("cpu")) report_.cpus_gap = reason;
+  if (controllers.contains("memory")) report_.memory_gap = reason;
+  if (controllers.contains("pids")) report_.pids_gap = reason;
 }
 
 Cgroups::~Cgroups() {

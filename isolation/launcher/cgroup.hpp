@@ -27,8 +27,8 @@ class Cgroup {
   ~Cgroup();
 
   void make(const Limits& limits) const;
-  [[nodiscard]] CgroupAccess open() const;
-  /// Even a killed process needs CPU time to exit.
+  [[nodiscard]] CgroupAccess open(bool with_pid_counter) const;
+  /// Lifts the CPU limit, because even a killed process needs CPU time to exit.
   void unthrottle() const noexcept;
   /// Kills what is in it and tries to remove it. False: call again later.
   bool destroy() noexcept;
@@ -40,19 +40,19 @@ class Cgroup {
 
 class Cgroups {
  public:
-  /// Never fails: what cannot be had is a gap in the report.
+  /// It never fails: the report says why a limit is unavailable.
   explicit Cgroups(const std::vector<std::int32_t>& daemon_pids);
   Cgroups(const Cgroups&) = delete;
   Cgroups& operator=(const Cgroups&) = delete;
   ~Cgroups();
 
   [[nodiscard]] const HostReport& report() const { return report_; }
-  /// Refuses a limit for which there is a gap.
+  /// Refuses a limit that is unavailable.
   [[nodiscard]] Cgroup create(std::uint64_t ticket, const Limits& limits) const;
 
  private:
   void adopt(Hierarchy hierarchy, const std::string& path, const std::vector<std::int32_t>& daemon_pids);
-  void set_gaps(const Controllers& controllers, const std::string& gap);
+  void set_unavailable(const Controllers& controllers, const std::string& reason);
 
   std::string parent_name_;
   std::list<Hierarchy> hierarchies_;

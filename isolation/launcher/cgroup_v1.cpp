@@ -37,7 +37,7 @@ void prepare_parent(int parent, const Controllers& controllers) {
 }
 
 void open(int group, const Controllers& controllers, CgroupAccess& access) {
-  // Not cgroup.procs: a thread that moves itself takes no system-wide lock.
+  // Unlike a write to cgroup.procs, a thread that moves itself by this file takes no system-wide lock.
   access.tasks.push_back(base::open_at(group, "tasks", O_WRONLY));
   const auto count = [&](const char* controller, Counter counter, const char* file) {
     if (controllers.contains(controller))
@@ -48,7 +48,7 @@ void open(int group, const Controllers& controllers, CgroupAccess& access) {
   count("memory", Counter::kMemoryEvents, "memory.oom_control");
   count("pids", Counter::kPidsEvents, "pids.events");
   if (base::exists_at(group, "pids.peak"))
-    count("pids", Counter::kPeakPids, "pids.peak");  // Since Linux 6.1.
+    count("pids", Counter::kPeakPids, "pids.peak");  // Linux 6.1 added it.
 }
 
 /// v1 cannot kill a group. A listed pid may pass to a stranger, so each is pinned and then looked for again.

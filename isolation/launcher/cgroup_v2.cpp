@@ -49,7 +49,7 @@ void open(int group, const Controllers& /*controllers*/, CgroupAccess& access) {
       access.counters.emplace_back(counter, base::open_at(group, file, O_RDONLY));
   };
   count(Counter::kCpuStat, "cpu.stat");
-  count(Counter::kPeakMemory, "memory.peak");  // Since Linux 5.19.
+  count(Counter::kPeakMemory, "memory.peak");  // Linux 5.19 added it.
   count(Counter::kMemoryEvents, "memory.events");
   count(Counter::kPidsEvents, "pids.events");
   count(Counter::kPeakPids, "pids.peak");

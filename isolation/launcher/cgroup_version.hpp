@@ -24,6 +24,8 @@ struct CgroupAccess {
   /// v1: the child writes "0" to each.
   std::vector<base::Fd> tasks;
   std::vector<std::pair<Counter, base::Fd>> counters;
+  /// This is pids.current, opened read-only, for an init that has a reserve of pids.
+  base::Fd pid_counter;
 };
 
 inline constexpr std::uint64_t kCpuPeriodMicroseconds = 100'000;

@@ -92,7 +92,7 @@ Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init) {
   if (!launch.request.network) enter_empty_network(proc.get());
   enter_new_root(launch, std::move(trees), proc.get());
 
-  join_cgroups(launch.cgroup);  // Late, so that the set-up is not charged to the command.
+  join_cgroups(launch.cgroup);  // This is late, so that the set-up is not charged to the command.
   check(::unshare(CLONE_NEWCGROUP), "make the cgroup namespace");
   const rlimit no_core{0, 0};
   check(::setrlimit(RLIMIT_CORE, &no_core), "setrlimit");
@@ -103,7 +103,7 @@ Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init) {
   return environment_of(kUserName, kHome);
 }
 
-/// No isolation: the caller's own ids, files and network, inside a cgroup.
+/// A native command has no isolation. It gets the caller's own ids, files and network, inside a cgroup.
 Environment enter_native(const Launch& launch) {
   const base::Caller& caller = launch.caller;
   join_cgroups(launch.cgroup);
@@ -137,7 +137,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
   return pointers;
 }
 
-/// The program gets its channel as stdin and no other descriptor of ours.
+/// The program gets its channel as stdin, and no other descriptor of ours but its cgroup's count of pids.
 void exec_program(const Launch& launch, const base::Fd& program, std::vector<std::string> argv,
                   Environment environment) {
   const base::Fd null = base::open_at(AT_FDCWD, "/dev/null", O_RDWR);
@@ -145,6 +145,8 @@ void exec_program(const Launch& launch, const base::Fd& program, std::vector<std
   check(::dup2(null.get(), STDOUT_FILENO), "dup2");
   check(::dup2(null.get(), STDERR_FILENO), "dup2");
   check(::close_range(3, ~0U, CLOSE_RANGE_CLOEXEC), "close_range");
+  if (launch.cgroup.pid_counter)
+    check(::fcntl(launch.cgroup.pid_counter.get(), F_SETFD, 0), "pass on the count of pids");
   check(::fexecve(program.get(), pointers_to(argv).data(), pointers_to(environment).data()), "start",
         argv[0]);
 }
@@ -157,6 +159,8 @@ void become_init(const Launch& launch) {
   std::vector<std::string> argv = init_options(launch.request);
   argv.insert(argv.begin(), "pinfold-init");
   if (launch.request.other_users) argv.push_back("user=" + std::to_string(kSandboxId));
+  if (launch.cgroup.pid_counter)
+    argv.push_back("pid_counter=" + std::to_string(launch.cgroup.pid_counter.get()));
   exec_program(launch, init ? init : launch.shared.init_program, std::move(argv), std::move(environment));
 }
 
@@ -200,6 +204,8 @@ Failure explained(const Failure& failure, const Launch& launch) {
   } catch (const Failure& failure) {
     const init::Event report = base::Fault{failure.cause(), explained(failure, launch).what()};
     base::send_packet(launch.channel, base::encode(report));
+  } catch (const std::exception&) {
+    base::send_packet(launch.channel, base::encode(init::Event(base::current_fault())));
   }
   ::_exit(1);
 }

@@ -7,12 +7,11 @@
 #include "base/fd.hpp"
 #include "base/peer.hpp"
 #include "isolation/launcher/cgroup_version.hpp"
-#include "isolation/launcher/seccomp.hpp"
 #include "isolation/launcher_messages.hpp"
 
 namespace pinfold::launcher {
 
-/// The same for every sandbox.
+/// These are the same for every sandbox.
 struct Shared {
   /// Started as root.
   bool privileged = false;
@@ -34,12 +33,12 @@ struct Launch {
   const Create& request;
   const Grant& grant;
   const base::Caller& caller;
-  /// Of the sandbox's block. Used only if privileged.
+  /// The sandbox's block of ids starts here. Only a privileged launcher uses it.
   uid_t first_host_id;
   const CgroupAccess& cgroup;
   /// Init's end of its channel.
   int channel;
-  /// Only for a container: where its workspace goes.
+  /// A container's workspace is attached here. It is empty for any other sandbox.
   const std::string& mount_point;
 };
 

@@ -100,7 +100,7 @@ void Covers::mask(const Hidden& hidden, const std::string& path, const std::stri
   const base::Fd target = running_ ? open_under(root_.get(), path + rest) : open_pinned(path, rest);
   const struct stat found = base::status_of(target.get());
   if (found.st_dev != hidden.device || found.st_ino != hidden.inode) {
-    if (running_ && is_mount_point(target.get())) return;  // That is its mask.
+    if (running_ && is_mount_point(target.get())) return;  // That mount is its mask.
     if (!running_ && !hidden.fleeting)
       throw base::Failure(base::Cause::kHost, hidden.real_path + " moved while the sandbox was being built");
   }

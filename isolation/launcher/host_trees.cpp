@@ -30,7 +30,7 @@ std::optional<std::string> resolved(const std::string& path) {
                                                           : std::nullopt;
 }
 
-/// Of the policy, and of each home.
+/// Lists the paths that the policy hides, and the credentials in each home.
 std::vector<std::string> paths_to_hide(const Launch& launch, const std::string& folder) {
   std::vector<std::string> paths;
   for (const std::string& path : anchored(launch.grant, launch.grant.hidden_paths, folder)) {
@@ -132,7 +132,7 @@ std::vector<Hidden> find_hidden(const Launch& launch, std::vector<std::string> s
   std::optional<ActingAs> acting;  // A sandbox may have made the links.
   if (launch.shared.privileged) acting.emplace(launch.caller);
   const std::vector<Hidden> sockets = find_sockets(launch, shown);
-  shown.emplace_back();  // For the absolute paths, which the system folders may hold.
+  shown.emplace_back();  // The empty folder stands for the absolute paths, which the system folders may hold.
   for (const std::string& folder : shown)
     std::ranges::copy(paths_to_hide(launch, folder), std::back_inserter(paths));
   acting.reset();
@@ -158,8 +158,8 @@ std::string image_path(const Shared& shared, std::string name) {
   return shared.image_dir + "/" + name;
 }
 
-// Only by name, from the operator's folder: the mapping would give the sandbox's root any path's root-only
-// files.
+// An image is taken only by name from the operator's folder, because the mapping would give the sandbox's
+// root any path's root-only files.
 base::Fd clone_image(const Launch& launch, int users) {
   const std::string path = image_path(launch.shared, launch.request.image.value_or(""));
   if (!base::exists_at(AT_FDCWD, path)) {

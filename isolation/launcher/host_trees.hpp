@@ -12,9 +12,9 @@ namespace pinfold::launcher {
 
 struct HostTree {
   base::Fd tree;
-  /// Where it is on the host, with every link resolved.
+  /// This is where it is on the host, with every link resolved.
   std::string real_path;
-  /// As the caller wrote it.
+  /// This is the path as the caller wrote it.
   std::string given_path;
 };
 
@@ -28,7 +28,7 @@ struct Hidden {
 };
 
 struct HostTrees {
-  /// In place of the host's system folders.
+  /// If there is an image, it replaces the host's system folders.
   base::Fd image;
   std::optional<HostTree> workspace;
   /// Outer paths first.
@@ -36,10 +36,12 @@ struct HostTrees {
   std::vector<Hidden> hidden;
 };
 
-/// With the current ids. Links are followed, but not /proc's, which lead to what this process has open.
+/// Opens the path with the current ids. Links are followed, but not /proc's, which lead to what this process
+/// has open.
 base::Fd open_callers_path(const std::string& path, bool is_workspace);
 
-/// The same with the caller's ids, and checked against the grant. Its `tree` is the path itself, not a copy.
+/// Opens the path with the caller's ids, and checks it against the grant. Its `tree` is the path itself, not
+/// a copy.
 HostTree open_for_caller(const Launch& launch, int proc, const std::string& path, bool is_workspace);
 
 /// What is hidden from a sandbox that is shown these real paths. Outer paths first, less those that they
@@ -49,7 +51,7 @@ std::vector<Hidden> find_hidden(const Launch& launch, std::vector<std::string> s
 /// Whether the host's sockets need masks, as init cannot shut them out.
 bool masks_sockets(const Create& request);
 
-/// In the child, while the host's mounts are still there.
+/// Call this in the child, while the host's mounts are still there.
 HostTrees clone_host_trees(const Launch& launch, int proc);
 
 std::string image_path(const Shared& shared, std::string name);

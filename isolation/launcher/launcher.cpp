@@ -9,6 +9,7 @@
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
+#include "isolation/filters.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/launcher/renewal.hpp"
 
@@ -44,7 +45,7 @@ Launcher::Launcher(Setup setup, int supervisor, base::Fd init_program, base::Fd 
               .gid = ::getegid(),
               .init_program = std::move(init_program),
               .guard_program = std::move(guard_program),
-              .filters = compile_filters(),
+              .filters = {filters::sandbox(), filters::without_writes(), filters::guard()},
               .hidden_paths = setup_.hidden_paths,
               .image_dir = setup_.image_dir,
               .host_mounts = base::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY)},
@@ -77,8 +78,8 @@ void Launcher::answer_one() {
       throw Failure(Cause::kInvalid, "more than the client's connection came along");
     if (std::holds_alternative<Identify>(request.body)) return identify(request.ticket, packet.fds[0].get());
     create(request.ticket, std::get<Create>(request.body), std::move(packet.fds[0]));
-  } catch (const Failure& failure) {
-    reply({request.ticket, base::Fault{failure.cause(), failure.what()}});
+  } catch (const std::exception&) {
+    reply({request.ticket, base::current_fault()});
   }
 }
 
@@ -108,7 +109,7 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   }
 
   Limits limits = container ? Limits{} : request.limits;
-  if (limits.pids) *limits.pids += request.init_threads();
+  if (limits.pids) limits.pids = request.cgroup_pids();
   Sandbox sandbox{.id_block = free_id_block(),
                   .cgroup = cgroups_.create(ticket, limits),
                   .mount_point = container ? workspace_mount(setup_.run_dir, caller.uid, grant, ticket) : "",
@@ -116,7 +117,7 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
                   .grant = grant,
                   .caller = caller,
                   .survey = std::move(survey)};
-  const CgroupAccess access = sandbox.cgroup.open();
+  const CgroupAccess access = sandbox.cgroup.open(limits.pids && request.pid_reserve() > 0);
   const auto [ours, theirs] = base::make_channel();
   sandbox.init = start_child(
       {.shared = shared_,

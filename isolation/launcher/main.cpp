@@ -45,8 +45,8 @@ void serve() {
   base::codec::require(packet.fds.size() == 3);
   const base::Fd supervisor = std::move(packet.fds[0]);
   // A supervisor that stops reading is given up on, so that it cannot keep sandboxes alive.
-  const timeval patience{.tv_sec = 30};
-  base::check(::setsockopt(supervisor.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience),
+  const timeval send_timeout{.tv_sec = 30};
+  base::check(::setsockopt(supervisor.get(), SOL_SOCKET, SO_SNDTIMEO, &send_timeout, sizeof send_timeout),
               "setsockopt");
   Launcher launcher(base::decode<Setup>(packet.bytes), supervisor.get(), std::move(packet.fds[1]),
                     std::move(packet.fds[2]));

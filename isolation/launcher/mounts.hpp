@@ -28,13 +28,13 @@ base::Fd new_file_system(const char* type, const std::vector<MountOption>& optio
 base::Fd clone_tree(int dir, const std::string& path, std::uint64_t attributes);
 /// False if a file system in the tree cannot be id-mapped.
 bool map_ids(int tree, int user_namespace);
-/// For this mount alone.
+/// It changes this mount alone, and none below it.
 void make_read_only(int mount);
 bool is_mount_point(int file);
 
 /// Opens `path` under `root`, following no link: a last part that is a link is itself what is opened.
 base::Fd open_under(int root, const std::string& path);
-/// The same, but empty if there is no such file.
+/// This is like `open_under`, but is empty if there is no such file.
 base::Fd find_under(int root, const std::string& path);
 /// `name` is only for errors.
 void attach(int tree, int target, const std::string& name);

@@ -8,7 +8,7 @@
 
 namespace pinfold::launcher {
 
-/// By path. `passwd` and `group` are an image's, or empty.
+/// Returns each file's content by its path. `passwd` and `group` are an image's, or empty.
 std::map<std::string, std::string> name_files(const Launch& launch, const std::string& passwd,
                                               const std::string& group);
 

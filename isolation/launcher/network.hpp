@@ -4,7 +4,7 @@ namespace pinfold::launcher {
 
 inline constexpr const char* kHostname = "pinfold";
 
-/// In a new uts namespace.
+/// Call this in a new uts namespace.
 void set_hostname();
 /// A new network namespace with nothing in it but a working loopback.
 void enter_empty_network(int proc);

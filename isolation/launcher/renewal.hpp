@@ -14,8 +14,8 @@ struct Renewal {
   int sandbox;
   /// Whether the host's files may have changed since the sandbox's masks were made.
   bool stale;
-  /// To be made read-only besides, relative to the workspace. The supervisor names them, and can gain nothing
-  /// by that.
+  /// These are to be made read-only too, and are relative to the workspace. The supervisor names them, and
+  /// can gain nothing by that.
   const std::vector<std::string>& paths;
 };
 

@@ -34,7 +34,8 @@ class NewRoot {
         covers_(
             root_, std::move(hidden),
             [this](mode_t type, const std::string& content) { return stage(type, content); }, false) {
-    // Over "/": absolute paths go on meaning the host's, as lookups start beneath the new mount.
+    // It is attached over "/". Absolute paths go on meaning the host's, as lookups start beneath the new
+    // mount.
     attach(root_.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
     for (const char* folder : {kStaging, "/run"}) make_node(folder, true);
   }
@@ -76,6 +77,13 @@ class NewRoot {
     make_link("/dev/stderr", "/proc/self/fd/2");
   }
 
+  /// Init lists the POSIX message queues here, to remove them at a stop.
+  void add_message_queues() try {
+    mount(new_file_system("mqueue", {}, kReadOnly | kNoSuid | kNoDev | kNoExec), "/dev/mqueue");
+  } catch (const base::Failure& failure) {
+    if (failure.os_error() != ENODEV) throw;  // A kernel without that file system has no such queues.
+  }
+
   void add_scratch() {
     // Programs that run as the sandbox's root distrust a shared folder that is another user's.
     mount_scratch("tmp", 01777, 0, "/tmp");
@@ -98,8 +106,8 @@ class NewRoot {
               " would cover the sandbox's own workspace, home or /tmp: name a folder within it or elsewhere");
     }
     share(host.tree, host.real_path, host.real_path);
-    // Also where the caller expects it, if a link led there. A venv's scripts hold the path they were made
-    // under.
+    // If a link led there, it is also shown where the caller expects it. A venv's scripts hold the path they
+    // were made under.
     std::string given;
     for (const std::string& part : base::split(host.given_path, '/')) {
       if (part == "..") return;
@@ -180,7 +188,7 @@ class NewRoot {
   }
 
   base::Fd stage(mode_t type, const std::string& content) {
-    // Not a bare number: an image copied from a running system has those here.
+    // The name is not a bare number, because an image copied from a running system has those here.
     return stage_file(root_.get(), std::string(kStaging).substr(1) + "/staged-" + std::to_string(++staged_),
                       type, content);
   }
@@ -216,6 +224,7 @@ void enter_new_root(const Launch& launch, HostTrees trees, int proc) {
   }
   root.add_system_folder("/sys/devices/system/cpu");
   root.add_devices();
+  if (launch.request.lasting) root.add_message_queues();
   root.add_scratch();
   std::vector<std::string> in_workspace;
   for (const HostTree& host : trees.read_only) {

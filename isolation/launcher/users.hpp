@@ -11,7 +11,7 @@ namespace pinfold::launcher {
 
 inline constexpr const char* kUserName = "sandbox";
 
-/// In a user's daemon: makes the sandbox's user that user.
+/// In a user's daemon, this maps the sandbox's user to that user.
 void map_own_user(uid_t uid, gid_t gid);
 
 /// What is added to the caller's groups, both in the sandbox's processes and on the mounts of the caller's
@@ -28,7 +28,7 @@ base::Fd mount_user_namespace(int proc, uid_t uid, gid_t gid, uid_t host_id, gid
 /// outside.
 void enter_user_namespace(int users, const base::Caller& caller, gid_t group_shift);
 
-/// For a helper that stays among the host's files.
+/// Drops every privilege of a helper that stays among the host's files.
 void become_without_privilege(uid_t uid, gid_t gid, const std::vector<gid_t>& groups);
 
 /// Becomes the sandbox's user, with no capability in any set. With `other_users`, becomes its root instead,

@@ -66,8 +66,7 @@ bool is_public(const std::string& address) {
 }
 
 Addresses addresses_for(const base::Authority& target,
-                        const std::function<bool(const base::Authority&)>& allowed,
-                        const Surroundings& host) {
+                        const std::function<bool(const base::Authority&)>& allowed, const Resolver& host) {
   if (!allowed(target)) throw base::Failure(base::Cause::kDenied, "it is not on the allow-list");
   if (target.is_address()) return {target.host};
   Addresses found = host.resolve(target.host);

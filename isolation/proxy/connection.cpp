@@ -11,20 +11,23 @@ using base::Cause;
 using base::Failure;
 
 constexpr std::chrono::seconds kStepTime(30);
-/// For an address that has another after it.
+/// An address that has another after it gets this long to answer.
 constexpr std::chrono::seconds kAttemptTime(3);
 constexpr std::size_t kMaxAttempts = 8;
 
 class Connection {
  public:
-  Connection(base::Fd socket, std::uint64_t number, const Terms& terms)
-      : client_(std::move(socket)), terms_(terms), idle_(terms.grant.idle_ms), traffic_{.number = number} {}
+  Connection(base::Fd socket, std::uint64_t number, const ConnectionPolicy& policy)
+      : client_(std::move(socket)),
+        policy_(policy),
+        idle_(policy.grant.idle_ms),
+        traffic_{.number = number} {}
 
   void serve() {
     try {
       if (!read_head()) return;
       const std::size_t size = head_size(input_);
-      const Request request = read_request(std::string_view(input_).substr(0, size), terms_.grant.routes);
+      const Request request = read_request(std::string_view(input_).substr(0, size), policy_.grant.routes);
       traffic_.host = request.target.host;
       traffic_.port = request.target.port.value();
       if (request.route != nullptr) traffic_.route = request.route->name;
@@ -39,18 +42,18 @@ class Connection {
   }
 
  private:
-  [[nodiscard]] Patience patience(Clock::duration most) const {
-    return {terms_.ended, Clock::now() + std::min<Clock::duration>(most, idle_)};
+  [[nodiscard]] Timeout timeout_after(Clock::duration most) const {
+    return {policy_.ended, Clock::now() + std::min<Clock::duration>(most, idle_)};
   }
 
   void report(Traffic::Kind kind) {
     traffic_.kind = kind;
-    terms_.report(traffic_);
+    policy_.report(traffic_);
   }
 
   /// False if nothing at all was said.
   bool read_head() try {
-    const Patience whole = patience(kStepTime);
+    const Timeout whole = timeout_after(kStepTime);
     while (head_size(input_) == 0) {
       if (input_.size() >= kMaxHeadBytes) throw Failure(Cause::kInvalid, "its head is over 32 KiB");
       std::array<char, 4096> buffer{};
@@ -73,19 +76,19 @@ class Connection {
   }
 
   [[nodiscard]] bool listed(const base::Authority& target) const {
-    return base::allows(terms_.allow, target) &&
-           (terms_.grant.any_list || base::allows(terms_.grant.allow, target));
+    return base::allows(policy_.allow, target) &&
+           (policy_.grant.any_list || base::allows(policy_.grant.allow, target));
   }
 
   Stream connect(const Request& request, const Addresses& addresses) {
     for (std::size_t index = 0;; ++index) {
       const bool last = index + 1 >= std::min(addresses.size(), kMaxAttempts);
       try {
-        Stream server =
-            Stream::connect(addresses.at(index), traffic_.port, patience(last ? kStepTime : kAttemptTime));
+        Stream server = Stream::connect(addresses.at(index), traffic_.port,
+                                        timeout_after(last ? kStepTime : kAttemptTime));
         traffic_.address = addresses[index];
         if (request.route != nullptr)
-          server.start_tls(request.route->host, request.route->certificates, patience(kStepTime));
+          server.start_tls(request.route->host, request.route->certificates, timeout_after(kStepTime));
         return server;
       } catch (const Failure&) {
         if (last) throw;
@@ -100,7 +103,7 @@ class Connection {
     Flow down(server, client_, "", traffic_.received_bytes);
     if (!tunnel) down.expect_response();
     try {
-      relay(up, down, client_, server, terms_.ended, idle_);
+      relay(up, down, client_, server, policy_.ended, idle_);
     } catch (const Failure& failure) {
       if (down.over()) return;
       if (!tunnel && traffic_.received_bytes == 0) throw;
@@ -125,14 +128,14 @@ class Connection {
                           target + traffic_.message));
     // Closing with a body unread would reset the connection, and the client might miss the answer.
     client_.end_writing();
-    const Patience brief = patience(std::chrono::seconds(1));
+    const Timeout brief = timeout_after(std::chrono::seconds(1));
     std::array<char, 16 << 10> dropped{};
     for (short events = 0; client_.read(dropped, events) != 0U && Clock::now() < brief.limit;)
       brief.await({{client_.fd(), POLLIN, 0}});
   }
 
   Stream client_;
-  const Terms& terms_;
+  const ConnectionPolicy& policy_;
   std::chrono::milliseconds idle_;
   Traffic traffic_;
   std::string input_;
@@ -140,8 +143,8 @@ class Connection {
 
 }  // namespace
 
-void serve_connection(base::Fd socket, std::uint64_t number, const Terms& terms) noexcept try {
-  Connection(std::move(socket), number, terms).serve();
+void serve_connection(base::Fd socket, std::uint64_t number, const ConnectionPolicy& policy) noexcept try {
+  Connection(std::move(socket), number, policy).serve();
 } catch (const std::exception&) {
   return;  // The client has gone, or memory has. Either way it is this connection's end alone.
 }

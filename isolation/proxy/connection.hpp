@@ -10,7 +10,7 @@
 
 namespace pinfold::proxy {
 
-struct Terms {
+struct ConnectionPolicy {
   /// Both must allow a host: the profile as it is now, and the sandbox's own list.
   const Grant& grant;
   const std::vector<std::string>& allow;
@@ -19,6 +19,6 @@ struct Terms {
   std::function<void(const Traffic&)> report;
 };
 
-void serve_connection(base::Fd socket, std::uint64_t number, const Terms& terms) noexcept;
+void serve_connection(base::Fd socket, std::uint64_t number, const ConnectionPolicy& policy) noexcept;
 
 }  // namespace pinfold::proxy

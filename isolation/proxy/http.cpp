@@ -29,7 +29,7 @@ std::optional<Head<IsRequest>> parse(std::string_view head) {
   return parser.release();
 }
 
-/// Less those about this hop, and with the blank line.
+/// Returns the fields without those about this hop, and with the blank line.
 std::string fields_of(const http::fields& fields, bool upgrading) {
   std::string text;
   for (const auto& field : fields) {
@@ -129,7 +129,7 @@ Request read_request(std::string_view head, const std::vector<Route>& routes) {
 bool pass_response_heads(std::string& bytes, std::string& out) {
   for (std::size_t size = 0; (size = head_size(bytes)) != 0;) {
     const auto response = parse<false>(std::string_view(bytes).substr(0, size));
-    if (!response || response->result_int() == 101) return true;  // As it is.
+    if (!response || response->result_int() == 101) return true;  // It passes unchanged.
     const bool interim = response->result_int() / 100 == 1;
     out +=
         interim ? bytes.substr(0, size) : bytes.substr(0, bytes.find('\n') + 1) + fields_of(*response, false);

@@ -15,15 +15,15 @@ namespace pinfold::proxy {
 inline constexpr std::size_t kMaxHeadBytes = 32 << 10;
 
 struct Request {
-  /// With its port.
+  /// It includes the port.
   base::Authority target;
   /// One of those that were given.
   const Route* route = nullptr;
-  /// For the server. Empty for CONNECT.
+  /// This is what the server is sent. It is empty for CONNECT.
   std::string head;
 };
 
-/// With its blank line. 0 if it is not whole yet.
+/// The size includes the blank line, and is 0 if the head is not whole yet.
 std::size_t head_size(std::string_view bytes);
 
 /// Throws `base::Failure`.

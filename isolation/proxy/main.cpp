@@ -9,15 +9,39 @@
 #include <poll.h>
 
 #include <array>
+#include <filesystem>
 
 #include "base/codec.hpp"
+#include "base/confinement.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
-#include "isolation/proxy/confine.hpp"
+#include "isolation/filters.hpp"
+#include "isolation/landlock.hpp"
 #include "isolation/proxy/service.hpp"
 
 namespace pinfold::proxy {
 namespace {
+
+constexpr std::uint32_t kProxyId = base::kFirstOwnId + 1;
+
+/// Under root, the proxy takes an id that nothing else has. It can then only connect by TCP and UDP, start
+/// threads and read files. Where there is Landlock those are only the system's files, which the resolver
+/// needs because it reads its settings and loads its modules as it goes.
+void confine() {
+  base::raise_descriptor_limit();
+  if (::geteuid() == 0) base::become_user(kProxyId, kProxyId, {});
+  if (landlock::version() >= 1) {
+    using landlock::kReading;
+    std::error_code absent;
+    const std::string settings = std::filesystem::canonical("/etc/resolv.conf", absent).parent_path();
+    landlock::restrict_self(kReading, {{"/etc", kReading},
+                                       {"/usr", kReading},
+                                       {"/lib", kReading},
+                                       {"/lib64", kReading},
+                                       {settings, kReading}});
+  }
+  base::confine(filters::proxy());
+}
 
 [[noreturn]] void serve() {
   constexpr int kMonitor = STDIN_FILENO;
@@ -28,9 +52,11 @@ namespace {
   base::codec::require(first.fds.size() == 1);
   static Service service(base::decode<Setup>(first.bytes));
   std::array<pollfd, 2> watched{{{kMonitor, POLLIN, 0}, {first.fds[0].get(), POLLIN, 0}}};
-  ::poll(watched.data(), 1, -1);  // For the first grants: a request is waiting already.
+  // A request is waiting already, so the first grants must be waited for.
+  ::poll(watched.data(), 1, -1);
   while (::poll(watched.data(), watched.size(), -1) > 0) {
-    const bool from_monitor = watched[0].revents != 0;  // First, as a request may need new grants.
+    // The monitor comes first, because a request may need its new grants.
+    const bool from_monitor = watched[0].revents != 0;
     base::Packet packet = base::receive_packet(watched[from_monitor ? 0 : 1].fd);
     if (packet.transfer != base::Transfer::kDone) break;
     if (from_monitor) {

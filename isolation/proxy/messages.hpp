@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <string>
-#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -12,13 +11,12 @@
 
 namespace pinfold::proxy {
 
-// From the monitor: `Setup` once, then `Grants` in a memfd at the start and after each reload.
+// The monitor sends `Setup` once, then `Grants` in a memfd at the start and after each reload.
 
 /// Descriptor: the channel to the supervisor.
 struct Setup {
   std::string socket_path;
   std::uint32_t supervisor_uid = 0;
-  static auto fields(auto& m) { return std::tie(m.socket_path, m.supervisor_uid); }
 };
 
 struct Route {
@@ -31,9 +29,6 @@ struct Route {
   std::string value;
   /// PEM. Empty: the system's.
   std::string certificates;
-  static auto fields(auto& m) {
-    return std::tie(m.name, m.host, m.port, m.path, m.header, m.value, m.certificates);
-  }
 };
 
 /// The most that one profile's callers may reach.
@@ -45,19 +40,16 @@ struct Grant {
   std::vector<std::string> allow;
   std::vector<Route> routes;
   std::uint64_t idle_ms = 0;
-  static auto fields(auto& m) {
-    return std::tie(m.profile, m.callers, m.any_list, m.allow, m.routes, m.idle_ms);
-  }
 };
 
 using Grants = std::vector<Grant>;
 
-/// From the supervisor. Descriptors: a channel for this sandbox's reports, this message in a memfd, the
-/// sandbox's listener, and the client's connection. Anything said on that channel, or its end, means finish.
+/// The supervisor sends this. Its descriptors are a channel for this sandbox's reports, this message in a
+/// memfd, the sandbox's listener, and the client's connection. Anything said on that channel, or its end,
+/// means finish.
 struct Serve {
   std::string profile;
   std::vector<std::string> allow;
-  static auto fields(auto& m) { return std::tie(m.profile, m.allow); }
 };
 
 struct Serving {};
@@ -72,16 +64,12 @@ struct Traffic {
   std::string host;
   std::uint16_t port = 0;
   std::string route;
-  /// That answered.
+  /// This is the server's address that answered.
   std::string address;
   std::uint64_t sent_bytes = 0;
   std::uint64_t received_bytes = 0;
   /// Why it was refused, or failed.
   std::string message;
-  static auto fields(auto& m) {
-    return std::tie(m.kind, m.number, m.host, m.port, m.route, m.address, m.sent_bytes, m.received_bytes,
-                    m.message);
-  }
 };
 
 using Report = std::variant<Serving, base::Fault, Traffic>;

@@ -63,7 +63,7 @@ bool Flow::deliver(short& events) try {
 }
 
 std::optional<std::size_t> Flow::read_to_memory(short& events) {
-  std::array<char, kBufferBytes> buffer;  // Not cleared, so that only what is used takes memory.
+  std::array<char, kBufferBytes> buffer;  // It is not cleared, so only what is used takes memory.
   const auto count = from_.read(buffer, events);
   if (!count) return count;
   (heads_ ? *heads_ : pending_).append(buffer.data(), *count);
@@ -94,7 +94,7 @@ void relay(Flow& up, Flow& down, const Stream& client, const Stream& server, int
       return pollfd{events != 0 ? stream.fd() : -1, events, 0};
     };
     if (up.over() && !server.plain()) idle = std::min<Clock::duration>(idle, kLastAnswerTime);
-    Patience{ended, moved + idle}.await({watch(client, client_events), watch(server, server_events)});
+    Timeout{ended, moved + idle}.await({watch(client, client_events), watch(server, server_events)});
   }
 }
 

@@ -41,7 +41,8 @@ class Flow {
   bool over_ = false;
 };
 
-/// Until both are over. Throws if nothing moves for `idle`, a read fails, or the sandbox ends.
+/// Carries bytes until both flows are over. Throws if nothing moves for `idle`, a read fails, or the sandbox
+/// ends.
 void relay(Flow& up, Flow& down, const Stream& client, const Stream& server, int ended, Clock::duration idle);
 
 }  // namespace pinfold::proxy

@@ -42,7 +42,7 @@ void check_listener(int listener) {
 struct Service::Sandbox {
   base::Fd channel;
   base::Fd listener;
-  Serve terms;
+  Serve request;
   base::Caller caller;
   std::size_t connections = 0;
   std::uint64_t accepted = 0;
@@ -70,30 +70,29 @@ std::shared_ptr<const Grant> Service::grant_for(const std::string& profile, cons
 void Service::answer(base::Packet packet) {
   if (packet.fds.empty()) return;
   const auto sandbox = std::make_shared<Sandbox>(Sandbox{.channel = std::move(packet.fds[0])});
-  const auto decline = [&](base::Cause cause, const char* message) {
-    // Never a wait: the supervisor chose this socket, and this thread takes in each new policy.
-    const std::string bytes = base::encode(Report(base::Fault{cause, message}));
+  const auto decline = [&](const base::Fault& fault) {
+    // This must never wait, because the supervisor chose this socket and this thread takes in each new
+    // policy.
+    const std::string bytes = base::encode(Report(fault));
     ::send(sandbox->channel.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   };
   try {
     if (packet.fds.size() != 4) throw base::Failure(base::Cause::kBusy, "the proxy is out of descriptors");
-    sandbox->terms = base::decode<Serve>(base::read_all(packet.fds[1].get(), "the allow-list", 1 << 20));
-    if (sandbox->terms.allow.size() > base::kMaxAllowed)
+    sandbox->request = base::decode<Serve>(base::read_all(packet.fds[1].get(), "the allow-list", 1 << 20));
+    if (sandbox->request.allow.size() > base::kMaxAllowed)
       throw base::Failure(base::Cause::kInvalid, "the allow-list is too long");
     if (served_.use_count() > kMaxSandboxes)
       throw base::Failure(base::Cause::kBusy, "the proxy serves as many sandboxes as it can");
     sandbox->counted = served_;
-    for (std::string& entry : sandbox->terms.allow) entry = base::parse_allowed(entry).text();
+    for (std::string& entry : sandbox->request.allow) entry = base::parse_allowed(entry).text();
     sandbox->listener = std::move(packet.fds[2]);
     check_listener(sandbox->listener.get());
     sandbox->caller = base::caller_of(packet.fds[3].get(), setup_.socket_path, setup_.supervisor_uid);
-    if (grant_for(sandbox->terms.profile, sandbox->caller)->profile.empty())
+    if (grant_for(sandbox->request.profile, sandbox->caller)->profile.empty())
       throw base::Failure(base::Cause::kDenied, "the policy gives this caller no allow-list");
     std::thread(&Service::listen, this, sandbox).detach();
-  } catch (const base::Failure& failure) {
-    decline(failure.cause(), failure.what());
-  } catch (const std::system_error& error) {
-    decline(base::Cause::kBusy, error.what());
+  } catch (const std::exception&) {
+    decline(base::current_fault());
   }
 }
 
@@ -129,9 +128,9 @@ bool Service::accept(const std::shared_ptr<Sandbox>& sandbox) {
   if (!socket) return false;
   try {
     std::thread([this, sandbox, counted, number = ++sandbox->accepted, socket = std::move(socket)]() mutable {
-      const auto grant = grant_for(sandbox->terms.profile, sandbox->caller);
+      const auto grant = grant_for(sandbox->request.profile, sandbox->caller);
       serve_connection(std::move(socket), number,
-                       {*grant, sandbox->terms.allow, sandbox->channel.get(),
+                       {*grant, sandbox->request.allow, sandbox->channel.get(),
                         [&](const Traffic& traffic) { sandbox->report(traffic); }});
     }).detach();
     return true;

@@ -15,7 +15,7 @@ class Service {
  public:
   explicit Service(Setup setup) : setup_(std::move(setup)) {}
 
-  /// For each connection from now on, in old sandboxes too.
+  /// These apply to each connection from now on, in old sandboxes too.
   void use(Grants grants);
   /// Starts a thread for the sandbox, or declines on its channel.
   void answer(base::Packet packet);

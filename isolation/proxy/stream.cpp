@@ -95,9 +95,9 @@ SSL_CTX* context_for(const std::string& certificates) {
 
 }  // namespace
 
-const Surroundings kThisHost{resolve, own_addresses};
+const Resolver kThisHost{resolve, own_addresses};
 
-void Patience::await(std::initializer_list<pollfd> watched) const {
+void Timeout::await(std::initializer_list<pollfd> watched) const {
   std::vector<pollfd> all(watched);
   all.push_back({ended, POLLIN, 0});
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(limit - Clock::now()).count();
@@ -118,13 +118,13 @@ Stream::Stream(base::Fd socket) : socket_(std::move(socket)) {
   ::setsockopt(fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
 }
 
-Stream Stream::connect(const std::string& address, std::uint16_t port, const Patience& patience) {
+Stream Stream::connect(const std::string& address, std::uint16_t port, const Timeout& timeout) {
   const Found found = look_up(address, std::to_string(port).c_str(), AI_NUMERICHOST | AI_NUMERICSERV);
   Stream stream(
       base::Fd(check(::socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket")));
   if (::connect(stream.fd(), found->ai_addr, found->ai_addrlen) != 0 && errno != EINPROGRESS)
     throw Failure(errno, "connect to", address);
-  patience.await({{stream.fd(), POLLOUT, 0}});
+  timeout.await({{stream.fd(), POLLOUT, 0}});
   int error = 0;
   socklen_t size = sizeof error;
   check(::getsockopt(stream.fd(), SOL_SOCKET, SO_ERROR, &error, &size), "getsockopt");
@@ -132,7 +132,7 @@ Stream Stream::connect(const std::string& address, std::uint16_t port, const Pat
   return stream;
 }
 
-void Stream::start_tls(const std::string& host, const std::string& certificates, const Patience& patience) {
+void Stream::start_tls(const std::string& host, const std::string& certificates, const Timeout& timeout) {
   tls_.reset(::SSL_new(context_for(certificates)), ::SSL_free);
   const std::string name = without_brackets(host);
   tls_must(tls_ && ::SSL_set_fd(tls_.get(), fd()) == 1 && ::SSL_set1_host(tls_.get(), name.c_str()) == 1);
@@ -144,7 +144,7 @@ void Stream::start_tls(const std::string& host, const std::string& certificates,
                                       ::X509_verify_cert_error_string(verdict));
     short events = 0;
     tls_must(!tls_outcome(result, events));
-    patience.await({{fd(), events, 0}});
+    timeout.await({{fd(), events, 0}});
   }
 }
 

@@ -19,7 +19,7 @@ namespace pinfold::proxy {
 using Clock = std::chrono::steady_clock;
 
 /// Bounds a wait: by time, and by a descriptor that becomes readable when the sandbox has ended.
-struct Patience {
+struct Timeout {
   int ended;
   Clock::time_point limit;
 
@@ -28,14 +28,14 @@ struct Patience {
 };
 
 /// The system's resolver and interfaces.
-extern const Surroundings kThisHost;
+extern const Resolver kThisHost;
 
 class Stream {
  public:
   explicit Stream(base::Fd socket);
-  static Stream connect(const std::string& address, std::uint16_t port, const Patience& patience);
+  static Stream connect(const std::string& address, std::uint16_t port, const Timeout& timeout);
   /// Verifies the server as `host`, by `certificates`, or if that is empty the system's.
-  void start_tls(const std::string& host, const std::string& certificates, const Patience& patience);
+  void start_tls(const std::string& host, const std::string& certificates, const Timeout& timeout);
 
   /// Nothing if it would block, and then `events` gains what to wait for. A read gives 0 at the end. Both
   /// throw.

@@ -9,8 +9,10 @@ include(${PROJECT_SOURCE_DIR}/cmake/flags.cmake)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(cap REQUIRED IMPORTED_TARGET libcap)
-pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
-add_library(OpenSSL::Crypto INTERFACE IMPORTED) # Named by a part of base that neither links.
+add_library(Boost::headers INTERFACE IMPORTED) # The cross compiler finds the build machine's headers.
+# Parts of base name these two, but none of these programs links those parts.
+add_library(CURL::libcurl INTERFACE IMPORTED)
+add_library(OpenSSL::Crypto INTERFACE IMPORTED)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/base base EXCLUDE_FROM_ALL)
 add_subdirectory(${PROJECT_SOURCE_DIR}/isolation isolation)

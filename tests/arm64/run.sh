@@ -12,7 +12,7 @@ if [[ ! -e $libraries/complete ]]; then
   apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)"
     -o Dir::State::Lists="$build/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$build")
   "${apt[@]}" update || echo "some package lists could not be updated" >&2
-  (cd "$build" && "${apt[@]}" download libcap-dev libcap2 libseccomp-dev libseccomp2)
+  (cd "$build" && "${apt[@]}" download libcap-dev libcap2)
   for package in "$build"/*.deb; do dpkg-deb -x "$package" "$libraries"; done
   # Some of their links are absolute.
   find "$libraries" -lname '/*' -printf '%l %p\n' | while read -r target link; do ln -sf "$libraries$target" "$link"; done

@@ -26,7 +26,7 @@ TEST_F(Docker, TheEngineHoldsTheContainerToThePlan) {
                                             {"NanoCpus", 500'000'000},
                                             {"Memory", 64 << 20},
                                             {"MemorySwap", 64 << 20},
-                                            {"PidsLimit", 42},
+                                            {"PidsLimit", 46},  // With init's two threads and its reserve.
                                             {"CapDrop", {"ALL"}},
                                             {"CapAdd", nullptr},
                                             {"Privileged", false},
@@ -101,6 +101,47 @@ TEST_F(Docker, AStartRemovesItsOwnLeftoversAndNoOthers) {
   EXPECT_THAT(daemon->connect().call("exec", request("true")), has({{"exit_code", 0}}));
   EXPECT_TRUE(exists(of_a_live_daemon) && exists(anothers) && exists(from_a_committed_image));
   docker({"rm", of_a_live_daemon, anothers, from_a_committed_image});
+}
+
+TEST_F(Docker, TheBrokerStartsAtTheFirstContainerAndIsConfined) {
+  NEEDS_ROOT();  // It is not dumpable.
+  const auto has_broker = [this] {
+    return read_text(fmt::format("/proc/{0}/task/{0}/children", daemon->monitor())) !=
+           fmt::format("{} {} ", daemon->helper("pinfold-launcher"), daemon->helper("pinfold-supervisor"));
+  };
+  EXPECT_THAT(exec({{"command", "true"}, {"backend", "namespace"}}), has({{"exit_code", 0}}));
+  // The one that removes leftovers at the start may still be running.
+  ASSERT_TRUE(eventually([&] { return !has_broker(); }));
+  EXPECT_THAT(exec("true"), has({{"exit_code", 0}}));
+  const pid_t broker = daemon->helper("pinfold-docker");
+  EXPECT_EQ(status_field(broker, "CapPrm"), "0000000000000000");
+  EXPECT_EQ(status_field(broker, "NoNewPrivs"), "1");
+  EXPECT_EQ(status_field(broker, "Seccomp"), "2");
+}
+
+TEST_F(Docker, TheBrokerHasThePolicyThatIsInForceWhenItStartsAndAfter) {
+  const auto allowing = [](int pids) {
+    return fmt::format(
+        "[profiles.p]\ncallers = \"$self\"\nbackends = \"docker\"\nexecute = \"allow\"\nworkspaces = "
+        "\"%home%\"\npids = {}",
+        pids);
+  };
+  serve({.policy = allowing(20)}, "docker");
+  for (const int pids : {30, 40}) {
+    daemon->reload(allowing(pids));
+    EXPECT_THAT(exec("true"), has({{"exit_code", 0}, {"enforced", {{"pids", pids}}}}));
+  }
+}
+
+TEST_F(Docker, ABrokerThatCannotStartFailsOnlyItsRequests) {
+  NEEDS_ROOT();
+  serve({.uid = kAlice}, "docker");  // This daemon has its own copy of the programs.
+  fs::remove(daemon->home().path() / "bin/pinfold-docker");
+  EXPECT_THAT(exec("true"), refused("COMMAND_UNAVAILABLE", "pinfold-docker"));
+  EXPECT_THAT(wire->call("sandbox.create", request(Json::object())),
+              refused("COMMAND_UNAVAILABLE", "pinfold-docker"));
+  EXPECT_EQ(out(exec({{"command", "echo on"}, {"backend", "namespace"}})), "on\n");
+  EXPECT_EQ(daemon->stop(), 0);
 }
 
 TEST_F(Docker, TheSandboxsOwnUserIsNotInRootsGroup) {

@@ -270,6 +270,7 @@ TEST_F(Broker, RefusesAllThatAFaultySupervisorMightAsk) {
   EXPECT_EQ(refusal_in(create(allowed, accept_from(kBob).get())), Cause::kDenied);
   EXPECT_EQ(refusal_in(create(allowed, listener.get())), Cause::kDenied);
   EXPECT_EQ(refusal_in(send("nonsense", {})), Cause::kInvalid);
+  EXPECT_EQ(refusal_in(send(base::encode(launcher::Request{98, launcher::Release{}}), {})), std::nullopt);
   EXPECT_EQ(refusal_in(send(base::encode(launcher::Request{99, launcher::Identify{}}), {alice.get()})),
             Cause::kInvalid);
 }

@@ -1,4 +1,5 @@
 // What the daemon records, and when.
+#include <sys/file.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -6,6 +7,8 @@
 
 #include <fmt/format.h>
 
+#include "audit/reader.hpp"
+#include "base/files.hpp"
 #include "base/sha256.hpp"
 #include "tests/support/daemon.hpp"
 
@@ -262,6 +265,27 @@ TEST_F(Log, PrivateRunsAtOnceShareOneChainWithADaemon) {
   exec(":");
   EXPECT_THAT(daemon->records("exec.result"),
               ::testing::AllOf(::testing::SizeIs(7), ::testing::Each(has({{"exit_code", 0}}))));
+  expect_intact();
+}
+
+TEST_F(Log, AProcessThatKeepsItLockedHoldsUpNoReload) {
+  serve({.policy = with_audit("")});
+  base::Fd lock = base::open_at(AT_FDCWD, daemon->state() / "audit" / audit::kLockFile, O_RDONLY);
+  ASSERT_EQ(::flock(lock.get(), LOCK_EX), 0);
+  daemon->reload(with_audit("rotate = \"1M\""));
+  EXPECT_EQ(daemon->records("policy.load").size(), 1U);
+  lock.reset();
+  EXPECT_TRUE(eventually([&] { return daemon->records("policy.load").size() == 2; }));
+  expect_intact();
+}
+
+TEST_F(Log, ADaemonStopsWhileItIsLockedAndTheNextOneClosesIt) {
+  base::Fd lock = base::open_at(AT_FDCWD, daemon->state() / "audit" / audit::kLockFile, O_RDONLY);
+  ASSERT_EQ(::flock(lock.get(), LOCK_EX), 0);
+  EXPECT_EQ(daemon->stop(), 0);
+  lock.reset();
+  daemon->start();
+  EXPECT_EQ(daemon->records("daemon.crashed").size(), 1U);
   expect_intact();
 }
 

@@ -55,6 +55,45 @@ TEST(ServeAlone, NeverReplacesAFileWithItsSocket) {
   EXPECT_EQ(read_text(home.path() / "file"), "kept");
 }
 
+TEST(ServeAlone, NamesTheOptionWhoseValueItRefuses) {
+  const TempDir home;
+  for (const auto& [flag, value] : {std::pair("--stock", "257"),
+                                    {"--max-running", "0"},
+                                    {"--docker-timeout", "0"},
+                                    {"--artifact-quota", "much"},
+                                    {"--policy", ""}}) {
+    const Finished done = run(
+        {{program(), "serve", "--socket", home.path() / "k", "--state-dir", home.path() / "s", flag, value}});
+    EXPECT_EQ(done.code, 125);
+    EXPECT_THAT(done.err, HasSubstr(flag));
+    EXPECT_THAT(run({{program(), "serve", "--help"}}).out, HasSubstr(flag));
+  }
+}
+
+TEST(ServeAlone, WithoutAStateFolderNoDaemonStartsAndTheRemedyIsNamed) {
+  const TempDir home;
+  write_text(home.path() / "file", "");
+  const fs::path state = home.path() / "file/state";
+  const Finished shared = run({{program(), "serve", "--socket", home.path() / "k", "--state-dir", state}});
+  EXPECT_EQ(shared.code, 125);
+  EXPECT_THAT(shared.err, ::testing::ContainsRegex("file/state: Not a directory.*PINFOLD_STATE_DIR"));
+  NEEDS(!fs::exists("/run/pinfold/socket"), "a host with no system daemon");
+  const Finished alone = run({.argv = {program(), "run", "--", "true"},
+                              .env = {"PINFOLD_STATE_DIR=" + state.native()},
+                              .cwd = home.path()});
+  EXPECT_EQ(alone.code, 125);
+  EXPECT_THAT(alone.err, ::testing::ContainsRegex("Not a directory.*PINFOLD_STATE_DIR.*COMMAND_UNAVAILABLE"));
+}
+
+TEST(Installed, NoneLinksLibseccomp) {
+  for (const char* name : {"pinfold-launcher", "pinfold-supervisor", "pinfold-proxy", "pinfold-docker",
+                           "pinfold-guard", "pinfold-init"}) {
+    const std::string image = read_text(program(name));
+    ASSERT_FALSE(image.empty()) << name;
+    EXPECT_EQ(image.find("libseccomp.so"), std::string::npos) << name;
+  }
+}
+
 TEST(Init, IsStatic) {
   const std::string image = read_text(program("pinfold-init"));
   const auto* header = reinterpret_cast<const Elf64_Ehdr*>(image.data());

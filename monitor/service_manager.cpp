@@ -1,21 +1,26 @@
-#include "monitor/scope.hpp"
+#include "monitor/service_manager.hpp"
+
+#include <sys/socket.h>
 
 #include <chrono>
+#include <cstddef>
 #include <thread>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/process/v2/process.hpp>
 #include <boost/process/v2/stdio.hpp>
 
+#include "base/channel.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/locations.hpp"
 
 namespace pinfold::monitor {
 namespace {
 
 constexpr std::string_view kUserSlices = "0::/user.slice/";
 
-/// On v2 alone, that is one line.
+/// On a host with only cgroup v2, this is one line.
 std::string own_membership() { return base::read_file(AT_FDCWD, "/proc/self/cgroup"); }
 
 bool can_divide(const std::string& membership) {
@@ -44,6 +49,17 @@ bool start_scope(const std::string& name, const std::string& users_slice) {
 }
 
 }  // namespace
+
+void notify_service_manager(std::string_view state) {
+  const auto path = base::environment_value("NOTIFY_SOCKET");
+  if (!path) return;
+  sockaddr_un address = base::socket_address(*path);
+  if (path->starts_with('@')) address.sun_path[0] = '\0';
+  const base::Fd socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (::sendto(socket.get(), state.data(), state.size(), 0, reinterpret_cast<const sockaddr*>(&address),
+               static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path->size())) < 0)
+    base::log_error(base::Failure(errno, "tell the service manager at", *path).what());
+}
 
 void get_own_scope() try {
   const std::string membership = own_membership();
