@@ -1,4 +1,4 @@
-pinfold_may_include(base clients isolation protocol)
+pinfold_may_include(base clients isolation monitor protocol)
 
 add_library(pinfold_client STATIC cpp/client.cpp cpp/dial.cpp cpp/link.cpp cpp/wire.cpp)
 add_library(pinfold::client ALIAS pinfold_client)
@@ -13,11 +13,11 @@ target_compile_options(pinfold_cli PRIVATE $<$<CONFIG:Release>:-O1>) # Halves CL
 
 add_executable(pinfold cli/artifact.cpp cli/detached.cpp cli/doctor.cpp cli/main.cpp cli/outcome.cpp cli/raw_mode.cpp
                cli/run.cpp cli/sandbox.cpp cli/serve.cpp cli/status.cpp)
-target_link_libraries(pinfold PRIVATE pinfold_cli)
+target_link_libraries(pinfold PRIVATE pinfold_cli pinfold_serve_options)
 pinfold_starts_fast(pinfold)
 add_executable(pinfold-codeact cli/codeact/endpoint.cpp cli/codeact/host_tools.cpp cli/codeact/main.cpp cli/codeact/reply.cpp
                cli/codeact/tool_folder.cpp)
-target_link_libraries(pinfold-codeact PRIVATE pinfold_cli CURL::libcurl nlohmann_json::nlohmann_json)
+target_link_libraries(pinfold-codeact PRIVATE pinfold_cli pinfold_http nlohmann_json::nlohmann_json)
 target_compile_options(pinfold-codeact PRIVATE $<$<CONFIG:Release>:-O1>)
 pinfold_has_heavy_headers(pinfold-codeact)
 

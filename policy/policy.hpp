@@ -29,6 +29,8 @@ inline constexpr const char* kDefaultShell = "/bin/sh";
 inline constexpr const char* kAutoShell = "auto";
 
 /// From the least strict to the strictest.
+inline Texts default_interpreters() { return {"python3", "node"}; }
+
 enum class Permission : std::uint8_t { kAllow, kConfirm, kDeny, kLast = kDeny };
 inline constexpr auto kPermissionNames = detail::list("allow", "confirm", "deny");
 
@@ -58,7 +60,7 @@ struct Rule {
 
 struct Environment {
   /// Patterns for what a request may set, and for what it may not even so.
-  Texts passed{"*"};
+  Texts passed = Texts(1, "*");
   Texts barred;
   std::vector<Named<std::string>> set;
   static auto fields(auto& m) { return std::tie(m.passed, m.barred, m.set); }
@@ -66,7 +68,7 @@ struct Environment {
 
 /// Patterns. The strictest that matches wins, and a tool that matches none is denied.
 struct Tools {
-  Texts allow{"*"};
+  Texts allow = Texts(1, "*");
   Texts confirm;
   Texts deny;
   static auto fields(auto& m) { return std::tie(m.allow, m.confirm, m.deny); }
@@ -115,7 +117,7 @@ struct Profile {
   Tools tools;
   Limit<std::uint64_t> tool_calls{1000};
   /// By `Language`.
-  Texts interpreters{"python3", "node"};
+  Texts interpreters = default_interpreters();
   std::vector<Texts> preload = std::vector<Texts>(2);
   /// Unset: the calling host is asked.
   std::optional<base::Who> approvers;
@@ -131,7 +133,7 @@ struct Profile {
   /// Absolute and resolved, or relative to the workspace.
   Texts hidden_paths;
   Texts protected_paths;
-  Texts images{kDefaultImage};
+  Texts images = Texts(1, kDefaultImage);
   Environment env;
 
   Limit<Network> network{Network::kNone, Network::kNone};

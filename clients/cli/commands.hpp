@@ -19,29 +19,12 @@ struct RunOptions {
   bool detach = false;
 };
 
-struct ServeOptions {
-  std::optional<std::string> socket;
-  std::optional<std::string> state_dir;
-  std::optional<std::string> policy;
-  std::optional<std::uint64_t> max_running;
-  std::optional<std::uint64_t> max_queued;
-  std::optional<std::uint64_t> artifact_quota_bytes;
-  std::optional<double> artifact_expiry_seconds;
-  std::optional<std::uint64_t> stock;
-  std::optional<double> stock_expiry_seconds;
-  std::optional<std::string> image_dir;
-  std::optional<std::string> docker_socket;
-  std::optional<std::string> docker_runtime;
-  std::optional<double> docker_timeout_seconds;
-  bool allow_docker_root = false;
-};
-
 int run(const ClientOptions& where, RunOptions options);
 int run_detached(const ClientOptions& where, RunOptions options);
 int detached_read(const ClientOptions& where, const std::string& id, ReadOptions options, bool follow);
 int detached_write(const ClientOptions& where, const std::string& id, bool eof);
 int detached_wait(const ClientOptions& where, const std::string& id, bool json);
-int serve(const ServeOptions& options);
+void add_serve_command(Command root);
 int doctor(const ClientOptions& where);
 int show_status(const ClientOptions& where, bool json);
 int show_metrics(const ClientOptions& where);

@@ -21,10 +21,6 @@ constexpr const char* kRunExamples = R"(Examples:
 Exits as the command did; 128+N for signal N, 124 for a deadline, 125 for Pinfold's own refusal or failure,
 126 or 127 if the program could not start.)";
 
-constexpr const char* kServeExamples = R"(Examples:
-  sudo pinfold serve --policy /etc/pinfold/policy.toml
-  pinfold serve --socket /tmp/pinfold.sock --state-dir ~/pinfold --artifact-quota 5G --artifact-expiry 7d)";
-
 constexpr const char* kSandboxExamples = R"(Examples, with `pinfold serve` running:
   box=$(pinfold sandbox create --image pinfold-base:local --idle-timeout 1h)
   pinfold sandbox write $box app/server.py < server.py
@@ -58,41 +54,6 @@ constexpr auto kElsewhere = std::to_array<Elsewhere>({
     {"audit", "Verify, search or report on the log", "pinfold-admin"},
 });
 
-void add_serve_options(Command app, ServeOptions& options) {
-  app.value("--socket", "PATH",
-            "Where to listen [/run/pinfold/socket; a user's: $XDG_RUNTIME_DIR/pinfold/socket]",
-            options.socket, absolute);
-  app.value("--state-dir", "DIR",
-            "For the log and artifacts [/var/lib/pinfold; a user's: ~/.local/state/pinfold]",
-            options.state_dir, absolute);
-  app.value("--policy", "FILE", "Who may run what; reloaded on SIGHUP [built in: only you]", options.policy,
-            absolute);
-  app.value("--max-running", "N", "Commands at once; a connection gets half [128]", options.max_running,
-            base::parse_count);
-  app.value("--max-queued", "N", "Commands that may wait; a connection gets half [2048]", options.max_queued,
-            base::parse_count);
-  app.value("--artifact-quota", "SIZE", "Room for all artifacts [1G]", options.artifact_quota_bytes,
-            base::parse_size);
-  app.value("--artifact-expiry", "TIME", "How long an artifact is kept [24h]",
-            options.artifact_expiry_seconds, base::parse_seconds);
-  app.value("--stock", "N", "Fresh sandboxes that may be built ahead; 0 for none [16]", options.stock,
-            base::parse_count);
-  app.value("--stock-expiry", "TIME", "How long those wait for a request [2m]", options.stock_expiry_seconds,
-            base::parse_seconds);
-  app.value("--image-dir", "DIR",
-            "Root file systems for the namespace back end [images, beside the programs' folder]",
-            options.image_dir, absolute);
-  app.value("--docker-socket", "PATH",
-            "The Docker engine's socket [$DOCKER_HOST, the system's, a rootless one]", options.docker_socket,
-            absolute);
-  app.value("--docker-runtime", "NAME", "The OCI runtime for containers [the engine's]",
-            options.docker_runtime, as_is);
-  app.value("--docker-timeout", "TIME", "For each call to the engine [30s]", options.docker_timeout_seconds,
-            base::parse_seconds);
-  app.flag("--allow-docker-root", "Allow --user on Docker, where root is the host's root",
-           options.allow_docker_root);
-}
-
 std::uint32_t parse_mode(const std::string& text) {
   if (text.empty() || text.size() > 4 || text.find_first_not_of("01234567") != std::string::npos) {
     throw base::Failure(base::Cause::kInvalid, "'" + text + "' is not an octal mode, such as 755");
@@ -112,10 +73,7 @@ class CommandLine {
       add_run_options(run_app);
       return &run_.request.argv;
     }
-    add_serve_options(
-        root.add(
-            "serve", "Run the daemon in the foreground", [this] { return serve(serve_); }, kServeExamples),
-        serve_);
+    add_serve_command(root);
     add(
         root, "doctor", "Try each back end and control, and give the remedy for what fails",
         [this] { return doctor(where_); }, "Exits with 1 if anything fails.");
@@ -300,7 +258,6 @@ class CommandLine {
 
   ClientOptions where_;
   RunOptions run_;
-  ServeOptions serve_;
   SandboxRequest sandbox_;
   BorrowRequest borrow_;
   WriteOptions write_;

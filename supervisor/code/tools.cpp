@@ -38,20 +38,6 @@ bool make_whole_numbers_integers(Json& value) {
   return any;
 }
 
-void add_tool(ToolSet& tools, const Tool& tool) {
-  try {
-    if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes || base::printable(tool.name) != tool.name)
-      throw std::runtime_error("a name must be 1 to 128 bytes of printable text");
-    if (!tools
-             .try_emplace(tool.name,
-                          tool.input_schema.empty() ? Json::object() : Json::parse(tool.input_schema))
-             .second)
-      throw std::runtime_error("it is given twice");
-  } catch (const std::exception& error) {
-    invalid(fmt::format("the tool '{:.128}' cannot be used: {}", tool.name, error.what()));
-  }
-}
-
 void check_against(const Schema& schema, Json& arguments) {
   std::optional<std::string> fault;
   try {
@@ -85,6 +71,20 @@ ToolAnswer answer_in(Json reply) {
 }
 
 }  // namespace
+
+void add_tool(ToolSet& tools, const Tool& tool) {
+  try {
+    if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes || base::printable(tool.name) != tool.name)
+      throw std::runtime_error("a name must be 1 to 128 bytes of printable text");
+    if (!tools
+             .try_emplace(tool.name,
+                          tool.input_schema.empty() ? Json::object() : Json::parse(tool.input_schema))
+             .second)
+      throw std::runtime_error("it is given twice");
+  } catch (const std::exception& error) {
+    invalid(fmt::format("the tool '{:.128}' cannot be used: {}", tool.name, error.what()));
+  }
+}
 
 loop::Task<std::shared_ptr<const ToolSet>> compile_tools(const std::vector<Tool>& tools, std::uint32_t owner,
                                                          const loop::Cancellation& cancel) {

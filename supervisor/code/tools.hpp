@@ -19,7 +19,9 @@ namespace pinfold::supervisor {
 /// A request's tools, by name.
 using ToolSet = std::map<std::string, Schema, std::less<>>;
 
-/// Throws INVALID_REQUEST or TOO_LARGE. If `cancel` is requested, it returns what it has.
+/// Compiles its schema, which can take long. Throws INVALID_REQUEST.
+void add_tool(ToolSet& tools, const Tool& tool);
+/// The same for all, by workers, or TOO_LARGE. If `cancel` is requested, it returns what it has.
 loop::Task<std::shared_ptr<const ToolSet>> compile_tools(const std::vector<Tool>& tools, std::uint32_t owner,
                                                          const loop::Cancellation& cancel);
 

@@ -1,7 +1,7 @@
 #include "supervisor/loop/workers.hpp"
 
-#include <sched.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <condition_variable>
@@ -31,8 +31,7 @@ struct Workers::State {
     std::uint64_t served = 0;
   };
 
-  explicit State(std::size_t most)
-      : most_threads(most),
+  State(std::size_t most, int nice) : most_threads(most), niceness(nice),
         wakeup(base::Fd(base::check(::eventfd(0, EFD_CLOEXEC), "eventfd"))),
         wakeup_fd(wakeup.fd()) {
     deliver();
@@ -73,7 +72,8 @@ struct Workers::State {
   }
 
   void serve() {
-    yield_to_the_loop();
+    // On Linux this applies to the calling thread alone. It fails only if the daemon is nicer already.
+    if (niceness > 0) (void)::setpriority(PRIO_PROCESS, 0, niceness);
     std::unique_lock lock(mutex);
     while (true) {
       ++idle;
@@ -82,12 +82,6 @@ struct Workers::State {
       if (quitting) return;
       run_next(lock);
     }
-  }
-
-  /// A batch thread does not take the processor from the loop or from a command when it wakes.
-  static void yield_to_the_loop() {
-    const sched_param none{};
-    (void)::sched_setscheduler(0, SCHED_BATCH, &none);
   }
 
   void deliver() {
@@ -103,6 +97,7 @@ struct Workers::State {
   }
 
   std::size_t most_threads;
+  int niceness;
   Watch wakeup;
   int wakeup_fd;
   std::mutex mutex;
@@ -116,7 +111,7 @@ struct Workers::State {
   bool quitting = false;
 };
 
-Workers::Workers(std::size_t threads) : state_(std::make_unique<State>(threads)) {}
+Workers::Workers(std::size_t threads, int niceness) : state_(std::make_unique<State>(threads, niceness)) {}
 
 Workers::~Workers() {
   {
@@ -144,8 +139,10 @@ void Workers::submit(std::uint32_t owner, Callback work, Done done) {
 
 Workers& workers() {
   constexpr std::size_t kThreads = 4;
+  // One caller's heavy work gives way to the loop and to everybody's commands.
+  constexpr int kNiceness = 5;
   // It is never destroyed, as work may still be handed to it while the process ends.
-  static auto* const kShared = new Workers(kThreads);
+  static auto* const kShared = new Workers(kThreads, kNiceness);
   return *kShared;
 }
 

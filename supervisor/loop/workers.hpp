@@ -29,7 +29,7 @@ class Workers {
  public:
   using Done = std::function<void(const std::exception_ptr&)>;
 
-  explicit Workers(std::size_t threads);
+  explicit Workers(std::size_t threads, int niceness = 0);
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
   /// Waits for the work that is under way, and drops the rest.

@@ -2,9 +2,8 @@
 #include "supervisor/code/channel.hpp"
 
 #include "base/files.hpp"
-#include "supervisor/code/code_report.hpp"
+#include "protocol/codec.hpp"
 #include "supervisor/code/tools.hpp"
-#include "supervisor/rpc/exec_json.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace pinfold::fuzz {
@@ -12,38 +11,46 @@ namespace {
 
 using namespace supervisor;
 
-std::shared_ptr<const ToolSet> tools_in(std::string_view line) {
+ToolSet tools_in(std::string_view line) {
   const ParsedLine schema = parse_line(line);
+  ToolSet tools;
   try {
-    return compile_tools({{"t", "", schema.error || !schema.value.is_object() ? "" : schema.value.dump()}});
+    add_tool(tools, {"t", "", schema.error || !schema.value.is_object() ? "" : schema.value.dump()});
   } catch (const Error&) {
-    return compile_tools({{"t"}});
+    add_tool(tools, {"t"});
   }
+  return tools;
+}
+
+void check_arguments(const Schema& schema, const Json& arguments) try {
+  const bool fits_quickly = schema.fits_quickly(arguments);
+  must(!schema.fault_in(arguments) || !fits_quickly);
+} catch (const std::runtime_error&) {
+  return;  // It takes too many steps.
 }
 
 void run_channel(std::string_view input) {
   const std::string_view first = input.substr(0, input.find('\n'));
-  const auto tools = tools_in(first);
+  const ToolSet tools = tools_in(first);
   CodeReport report;
   {
-    CodeChannel channel;
+    CodeChannel channel(0);
     const base::Fd code = channel.take_other_end();
     base::write_all(code.get(), input.substr(first.size(), 32 << 10), "the channel");
-    channel.listen({[] { return true; },
-                    [&](ParsedLine message, std::string_view line) {
-                      if (!message.value.contains("id")) return (void)report.hear(message, line);
-                      if (message.error)
-                        return channel.send({{"id", message.id()}, {"error", message.error->what()}});
-                      channel.send(
-                          {{"id", message.id()},
-                           {"error", tools->at("t").fault_in(message.value["arguments"]).value_or("")}});
-                    }});
-    channel.stop_listening();
+    channel.socket().read_waiting();
+    while (const auto line = channel.socket().buffered_line()) {
+      ParsedLine message = parse_message(*line);
+      if (!message.value.contains("id")) {
+        report.take(message, line->text);
+      } else if (!message.error) {
+        check_arguments(tools.at("t"), message.value["arguments"]);
+      }
+    }
   }
   turn_loop();
-  must(Json::accept(result_line(1, result_json({.result = report.result,
-                                                .result_error = report.result_error,
-                                                .exception = report.exception}))));
+  must(Json::accept(result_line(
+      1, protocol::to_json(ExecResult{
+             .result = report.result, .result_error = report.result_error, .exception = report.exception}))));
 }
 
 std::vector<std::string> channel_seeds() {

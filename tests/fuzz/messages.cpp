@@ -46,7 +46,7 @@ void hear_init(std::string_view bytes) {
   for (const std::string& packet : base::split(bytes.substr(0, 200), '\xFE'))
     base::send_packet(theirs.get(), packet);
   theirs.reset();
-  const supervisor::InitLink link(std::move(ours), false, [] {});
+  const supervisor::InitLink link(std::move(ours), false);
   const supervisor::InitState& state = link.state();
   while (!state.settled()) turn_loop();
   must(!state.ended || (state.ready && state.started));

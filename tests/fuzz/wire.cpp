@@ -1,8 +1,8 @@
 // A client's line, as far as the plan and what is recorded and answered.
 #include "audit/members.hpp"
-#include "supervisor/store/records.hpp"
+#include "protocol/views.hpp"
+#include "supervisor/calls/approvals.hpp"
 #include "supervisor/code/tools.hpp"
-#include "supervisor/rpc/exec_json.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/policy.hpp"
 
@@ -21,11 +21,12 @@ rules = [{ prefix = "git push", action = "deny" }, { prefix = "rm", action = "co
                                                                         .policy.value());
   const policy::Caller caller{.uid = 1000};
   if (method == "sandbox.create")
-    return policy::decide_sandbox(kRules, {}, caller, read_sandbox_params(params));
-  ExecRequest request =
-      method == "codeact.run" ? read_codeact_params(params).place : read_exec_params(params).request;
+    return policy::decide_sandbox(kRules, {}, caller, protocol::read_params<SandboxRequest>(params));
+  ExecRequest request = method == "codeact.run" ? protocol::read_params<CodeActRequest>(params).place
+                                                : protocol::read_params<protocol::ExecParams>(params).request;
   if (method == "codeact.run") request.code = "";
-  compile_tools(request.tools);
+  ToolSet tools;
+  for (const Tool& tool : request.tools) add_tool(tools, tool);
   return policy::decide(kRules, {}, caller, std::move(request));
 }
 
@@ -36,7 +37,7 @@ void run_wire(std::string_view input) {
   try {
     if (line.error) throw Error(*line.error);
     if (!line.value.is_object()) return;
-    must(Json::accept("{" + members_of(asked_record(line.value["params"])) + "}"));
+    must(Json::accept("{" + members_of(protocol::for_refusal(line.value["params"])) + "}"));
     const policy::Plan plan = plan_for(line.value["method"], line.value["params"]);
     must(plan.limits.memory_bytes <= 1U << 30 && plan.limits.cpus <= 2 && plan.timeout.seconds <= 120);
     must(plan.network == Network::kNone || plan.backend == Backend::kNative);

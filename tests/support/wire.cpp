@@ -5,6 +5,9 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <cstring>
+#include <span>
+
 #include "base/base64.hpp"
 #include "base/channel.hpp"
 #include "base/error.hpp"
@@ -36,6 +39,20 @@ void record_traffic(const Json& call, const Json& message) {
     base::write_all(base::open_at(AT_FDCWD, *path, O_WRONLY | O_CREAT | O_APPEND, 0600).get(),
                     Json::array({call, message}).dump() + "\n", *path);
   }
+}
+
+ssize_t read_with_descriptor(int socket, std::span<char> buffer, std::vector<base::Fd>& received) {
+  iovec data{buffer.data(), buffer.size()};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{
+      .msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  const ssize_t count = ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+  if (const cmsghdr* header = count > 0 ? CMSG_FIRSTHDR(&message) : nullptr) {
+    int fd = -1;
+    std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
+    received.emplace_back(fd);
+  }
+  return count;
 }
 
 std::string text_of(const Json& result, const char* stream) {
@@ -91,7 +108,7 @@ bool Wire::receive() {
   while (end == std::string::npos) {
     const std::size_t size = input_.size();
     input_.resize(size + (64 << 10));
-    const ssize_t count = ::read(fd(), input_.data() + size, input_.size() - size);
+    const ssize_t count = read_with_descriptor(fd(), std::span(input_).subspan(size), streams);
     if (count == 0 || (count < 0 && errno == ECONNRESET)) return false;
     input_.resize(size + static_cast<std::size_t>(base::check(count, "read a reply")));
     end = input_.find('\n', size);

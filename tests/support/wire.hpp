@@ -57,6 +57,8 @@ class Wire {
   /// The JSON-RPC id of the newest.
   Json last_question;
   std::vector<Json> notifications;
+  /// The descriptors that have come with `stream.open`.
+  std::vector<base::Fd> streams;
 
  private:
   base::Fd socket_;

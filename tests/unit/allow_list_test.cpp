@@ -112,8 +112,8 @@ TEST(Addresses, ANameLeadsOnlyToPublicAddressesOrListedOnes) {
   const Entries list{"*.example.org", "10.0.0.7:443"};
   int look_ups = 0;
   proxy::Addresses answer;
-  const proxy::Surroundings stand_in{[&](const std::string&) { return ++look_ups, answer; },
-                                     [] { return proxy::Addresses{"9.9.9.9"}; }};
+  const proxy::Resolver stand_in{[&](const std::string&) { return ++look_ups, answer; },
+                                 [] { return proxy::Addresses{"9.9.9.9"}; }};
   const auto choose = [&](const char* target) {
     return proxy::addresses_for(
         base::parse_authority(target), [&](const base::Authority& one) { return base::allows(list, one); },
