@@ -34,7 +34,7 @@ class Commands {
       : admission_(admission), approvals_(approvals), pool_(pool), log_(log), refusals_(refusals), artifacts_(artifacts), tally_(tally), policy_(policy), deny_writes_(std::move(deny_writes)) {}
 
   /// Throws if the command is refused, and then it never started; or if its result cannot be recorded. `step` is set if it is part of a CodeAct loop.
-  loop::Task<ExecResult> execute(Job& job, ExecRequest request, Step step = {});
+  loop::Task<ExecResult> execute(Job& job, ExecRequest request, Step step);
 
   /// The oldest is first.
   [[nodiscard]] const std::list<CommandEntry*>& in_hand() const { return in_hand_; }

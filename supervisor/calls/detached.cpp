@@ -110,7 +110,8 @@ loop::Task<void> Detachments::run(std::shared_ptr<Detached> command, ExecRequest
   by_id_[command->id] = command;
   ++running_;
   try {
-    command->result = co_await commands_.execute(job, std::move(request));
+    const Step no_loop;
+command->result = co_await commands_.execute(job, std::move(request), no_loop);
   } catch (const std::exception&) {
     command->error = current_refusal();
     command->result = std::move(job.withheld);

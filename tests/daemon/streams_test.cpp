@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <string>
+#include <thread>
 #include <string_view>
 #include <utility>
 #include <vector>
