@@ -22,6 +22,7 @@ namespace {
 /// Init's waits usually take milliseconds, but a small CPU quota stretches them.
 constexpr std::chrono::seconds kWaitTimeout(1);
 constexpr std::chrono::milliseconds kForkCpuTime(5);
+constexpr std::chrono::milliseconds kPreviousReaperTimeout(250);
 constexpr timespec kAnswerTimeout{.tv_sec = 5};
 
 /// A reaper asks with this signal and init answers with it. Real-time signals queue, so no request is lost.
@@ -94,6 +95,8 @@ bool PidReserve::borrow() const {
   sigset_t answer{};
   sigaddset(&answer, request_signal());
   if (::kill(::getppid(), request_signal()) == 0) ::sigtimedwait(&answer, nullptr, &kAnswerTimeout);
+  // The reaper of the command before may not have exited yet, and may hold a part of the reserve.
+  await_free(size_ - 1, kPreviousReaperTimeout);
   return is_lent();
 }
 
@@ -115,8 +118,12 @@ void PidReserve::lend(std::uint64_t wanted_free, const std::set<pid_t>& reapers)
   *lent_ += count;
   for (std::uint64_t ended = 0; ended < count; ++ended) ::sem_post(&release_);
   // A thread's pid is free only a moment after the thread has ended.
-  const auto deadline = std::chrono::steady_clock::now() + kWaitTimeout;
-  while (free_pids() < before + count && std::chrono::steady_clock::now() < deadline)
+  await_free(before + count, kWaitTimeout);
+}
+
+void PidReserve::await_free(std::uint64_t wanted, std::chrono::milliseconds timeout) const {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  while (free_pids() < wanted && std::chrono::steady_clock::now() < deadline)
     std::this_thread::sleep_for(std::chrono::microseconds(200));
 }
 

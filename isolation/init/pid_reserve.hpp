@@ -14,6 +14,7 @@
 #include <sys/resource.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <set>
@@ -52,6 +53,7 @@ class PidReserve {
 
  private:
   [[nodiscard]] std::uint64_t free_pids() const;
+  void await_free(std::uint64_t wanted, std::chrono::milliseconds timeout) const;
   void lend(std::uint64_t wanted_free, const std::set<pid_t>& reapers);
   void forbid_forks(const std::set<pid_t>& reapers);
   void allow_forks();

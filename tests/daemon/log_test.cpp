@@ -279,6 +279,20 @@ TEST_F(Log, AProcessThatKeepsItLockedHoldsUpNoReload) {
   expect_intact();
 }
 
+TEST_F(Log, AReloadThatCannotBeRecordedStillLowersTheLaunchersCeilings) {
+  serve({.policy = with_audit("")});
+  // The limit on file size also binds the memory files that carry the grants, so the log must be the larger.
+  EXPECT_EQ(exec(": " + std::string(20'000, 'x'))["exit_code"], 0);
+  limit_file_size(fs::file_size(log_files_in(daemon->state()).back()));
+  write_text(daemon->policy_file(), "[profiles.nobody]\ncallers = 61003");
+  daemon->signal(SIGHUP);
+  EXPECT_TRUE(
+      eventually([this] { return daemon->take_complaints().find("incomplete") != std::string::npos; }));
+  limit_file_size(RLIM_INFINITY);
+  EXPECT_THAT(exec(":"), refused("POLICY_DENIED", "beyond what the policy gives"));
+  EXPECT_EQ(daemon->records("policy.load").size(), 1U);
+}
+
 TEST_F(Log, ADaemonStopsWhileItIsLockedAndTheNextOneClosesIt) {
   base::Fd lock = base::open_at(AT_FDCWD, daemon->state() / "audit" / audit::kLockFile, O_RDONLY);
   ASSERT_EQ(::flock(lock.get(), LOCK_EX), 0);
