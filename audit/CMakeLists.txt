@@ -5,7 +5,7 @@ target_link_libraries(pinfold_audit PUBLIC pinfold_sha256 PRIVATE OpenSSL::Crypt
 
 # Reading and showing the log.
 add_library(pinfold_review STATIC review/accounts.cpp review/entries.cpp review/filter.cpp review/formats.cpp
-            review/ocsf.cpp review/report.cpp review/verdict.cpp)
+            review/report.cpp review/verdict.cpp)
 target_link_libraries(pinfold_review PUBLIC pinfold_audit pinfold_api fmt::fmt-header-only nlohmann_json::nlohmann_json)
 target_compile_options(pinfold_review PRIVATE $<$<CONFIG:Release>:-O1>)
 pinfold_embed(pinfold_review review/report.css review/report.js)

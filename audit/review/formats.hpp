@@ -24,4 +24,8 @@ std::string outcome_of(const Json& entry);
 /// Each member by its dotted name, the telling ones first. The values are not yet printable.
 std::vector<std::pair<std::string, std::string>> details_of(const Json& entry);
 
+/// OCSF 1.1 Process Activity, an event a line: a launch and a termination for a command that ran, a failed
+/// launch for one that did not, and nothing for any other entry.
+std::string ocsf_lines(const Json& entry);
+
 }  // namespace pinfold::admin
