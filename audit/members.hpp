@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-namespace pinfold::supervisor {
+namespace pinfold::audit {
 
 /// An object's text without its braces. All ASCII, so that a log is safe to `cat`.
 inline std::string members_of(const nlohmann::json& object) {
@@ -13,4 +13,4 @@ inline std::string members_of(const nlohmann::json& object) {
   return text.erase(0, 1);
 }
 
-}  // namespace pinfold::supervisor
+}  // namespace pinfold::audit

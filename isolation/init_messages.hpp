@@ -30,7 +30,7 @@ struct Confine {
 };
 
 /// Who does a task, and where.
-struct Place {
+struct TaskLocation {
   /// A name or uid. Empty: the sandbox's own user.
   std::string user;
   std::string cwd;
@@ -72,7 +72,7 @@ struct Deadline {
 /// Descriptors: the `Program`; unless it has a terminal, stdout and stderr; then if flagged stdin, the
 /// script, which becomes 3, and the code's channel, which becomes 4.
 struct Spawn {
-  Place place;
+  TaskLocation location;
   bool has_stdin = false;
   bool has_script = false;
   bool has_channel = false;
@@ -98,7 +98,7 @@ struct Listen {
 
 /// Descriptor: a pipe for the bytes.
 struct ReadFile {
-  Place place;
+  TaskLocation location;
   std::string path;
   std::uint64_t offset = 0;
   std::uint64_t max_bytes = 0;
@@ -108,7 +108,7 @@ struct ReadFile {
 /// Descriptor: a memfd with the bytes. At offset 0 they replace the file; with none they are appended. With
 /// `more`, the file stays as it is, and the reaper takes further bytes on the same channel.
 struct WriteFile {
-  Place place;
+  TaskLocation location;
   std::string path;
   std::optional<std::uint64_t> offset;
   std::optional<std::uint32_t> mode;
@@ -117,7 +117,7 @@ struct WriteFile {
 };
 
 /// Makes the sandbox a lasting one. Answered by `Halted`. Then come only the three requests below.
-struct Last {
+struct MakeLasting {
   bool temporary_workspace = false;
 };
 
@@ -135,7 +135,7 @@ struct Halt {
 /// Whether a lasting sandbox has any process besides init. Answered by `Halted`, although nothing is ended.
 struct AskIfEmpty {};
 
-using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, Last, Open, Drain, Halt, Interrupt, Signal,
+using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, MakeLasting, Open, Drain, Halt, Interrupt, Signal,
                              Listen, Deadline, AskIfEmpty>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.

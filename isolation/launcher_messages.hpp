@@ -90,9 +90,9 @@ struct Filters {
 /// The answer to `Setup`. A gap says why that limit cannot be enforced here, and is empty if it can.
 struct HostReport {
   std::string cgroup;
-  std::string cpus_gap;
-  std::string memory_gap;
-  std::string pids_gap;
+  std::string cpus_unavailable;
+  std::string memory_unavailable;
+  std::string pids_unavailable;
   /// The supervisor passes `without_writes` on to an init that must load it for a command.
   Filters filters;
 };

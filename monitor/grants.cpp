@@ -22,9 +22,9 @@ launcher::Limits ceilings_of(const policy::Profile& profile, Backend backend,
   const auto ceiling = [&](const auto& limit, const std::string& unavailable) {
     return limit.named || unavailable.empty() || backend == Backend::kDocker ? limit.ceiling : std::nullopt;
   };
-  launcher::Limits ceilings{.memory_bytes = ceiling(profile.memory_bytes, host.memory_gap),
-                            .pids = ceiling(profile.pids, host.pids_gap)};
-  if (const auto cpus = ceiling(profile.cpus, host.cpus_gap))
+  launcher::Limits ceilings{.memory_bytes = ceiling(profile.memory_bytes, host.memory_unavailable),
+                            .pids = ceiling(profile.pids, host.pids_unavailable)};
+  if (const auto cpus = ceiling(profile.cpus, host.cpus_unavailable))
     ceilings.cpu_millis = std::llround(*cpus * 1000);
   return ceilings;
 }

@@ -14,7 +14,7 @@
 namespace pinfold::monitor {
 namespace {
 
-using supervisor::members_of;
+using audit::members_of;
 
 constexpr std::chrono::seconds kCheckpointDelay(1);
 constexpr std::chrono::milliseconds kServingLockTimeout(100);

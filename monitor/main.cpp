@@ -281,7 +281,7 @@ void refuse_private_client(const base::Failure& failure) {
       {"data", {{"error_code", name_of(ErrorCode::kCommandUnavailable)}}}};
   base::write_all(
       STDIN_FILENO,
-      "{" + supervisor::members_of({{"jsonrpc", "2.0"}, {"id", nullptr}, {"error", error}}) + "}\n",
+      "{" + audit::members_of({{"jsonrpc", "2.0"}, {"id", nullptr}, {"error", error}}) + "}\n",
       "the client's connection");
 }
 

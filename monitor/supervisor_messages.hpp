@@ -48,8 +48,6 @@ struct Setup {
   launcher::HostReport host;
   /// Its id in the log.
   std::string daemon;
-  /// It is always empty.
-  std::string state_gap;
 };
 
 /// Answered by the two descriptors of an `audit::OpenFile`, or by a string that says why not.

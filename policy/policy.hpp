@@ -40,14 +40,12 @@ struct Limit {
   std::optional<T> ceiling{};
   /// By the file. Only a limit that is not may be dropped on a host that cannot enforce it.
   bool named = false;
-  static auto fields(auto& m) { return std::tie(m.default_value, m.ceiling, m.named); }
 };
 
 template <class T>
 struct Named {
   std::string name;
   T value{};
-  static auto fields(auto& m) { return std::tie(m.name, m.value); }
 };
 
 struct Rule {
@@ -55,7 +53,6 @@ struct Rule {
   Permission action = Permission::kDeny;
   std::string reason;
   std::uint32_t line = 0;
-  static auto fields(auto& m) { return std::tie(m.prefix, m.action, m.reason, m.line); }
 };
 
 struct Environment {
@@ -63,7 +60,6 @@ struct Environment {
   Texts passed = Texts(1, "*");
   Texts barred;
   std::vector<Named<std::string>> set;
-  static auto fields(auto& m) { return std::tie(m.passed, m.barred, m.set); }
 };
 
 /// Patterns. The strictest that matches wins, and a tool that matches none is denied.
@@ -71,7 +67,6 @@ struct Tools {
   Texts allow = Texts(1, "*");
   Texts confirm;
   Texts deny;
-  static auto fields(auto& m) { return std::tie(m.allow, m.confirm, m.deny); }
 };
 
 /// An HTTPS server that a sandbox reaches with a header that it cannot see. The value is not here, as the
@@ -91,10 +86,6 @@ struct Route {
   std::string ca_file;
   /// Holds its local address.
   std::string variable;
-  static auto fields(auto& m) {
-    return std::tie(m.name, m.host, m.port, m.path, m.header, m.prefix, m.value_file, m.value_folders,
-                    m.ca_file, m.variable);
-  }
 };
 
 /// docs/policy.md has each key. The values here are those of a key that is left out.
@@ -160,15 +151,6 @@ struct Profile {
   /// The line of each key that the file has.
   std::vector<Named<std::uint32_t>> lines;
 
-  static auto fields(auto& m) {
-    return std::tie(m.name, m.callers, m.backends, m.other_users, m.native_root, m.confirm_native, m.permits,
-                    m.shell, m.execute, m.writes, m.rules, m.tools, m.tool_calls, m.interpreters, m.preload,
-                    m.approvers, m.approval_seconds, m.workspaces, m.workspace_aliases, m.read_only_paths,
-                    m.real_read_only_paths, m.hidden_paths, m.protected_paths, m.images, m.env, m.network,
-                    m.default_hosts, m.allowed_hosts, m.network_idle_seconds, m.routes, m.timeout_seconds,
-                    m.cpus, m.memory_bytes, m.pids, m.scratch_bytes, m.file_bytes, m.capture_bytes,
-                    m.save_bytes, m.body_chars, m.preview_chars, m.concurrency, m.sandboxes, m.lines);
-  }
 
   /// 0 if the key was left out.
   [[nodiscard]] std::uint32_t line_of(std::string_view key) const;
@@ -188,7 +170,6 @@ struct Audit {
   Texts redact;
   /// Also redact the common forms of secrets.
   bool redact_common = true;
-  static auto fields(auto& m) { return std::tie(m.sync_each, m.rotate_bytes, m.redact, m.redact_common); }
 };
 
 struct Policy {
@@ -199,7 +180,6 @@ struct Policy {
   Audit audit;
   /// The SHA-256 of the file.
   std::string hash = "built-in";
-  static auto fields(auto& m) { return std::tie(m.profiles, m.operators, m.audit, m.hash); }
 
   /// As a caller, an approver or an operator.
   [[nodiscard]] bool admits(const Caller& caller) const;

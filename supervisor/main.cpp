@@ -44,7 +44,7 @@ ServerInfo describe(const launcher::HostReport& host, const std::string& not_con
                   .protocol = kProtocol,
                   .features = {protocol::kFeatures.begin(), protocol::kFeatures.end()},
                   .cgroup = host.cgroup};
-  for (const std::string& reason : {host.cpus_gap, host.memory_gap, host.pids_gap, not_confined}) {
+  for (const std::string& reason : {host.cpus_unavailable, host.memory_unavailable, host.pids_unavailable, not_confined}) {
     if (!reason.empty() && std::ranges::count(info.warnings, reason) == 0) info.warnings.push_back(reason);
   }
   return info;
@@ -70,7 +70,7 @@ class Supervisor {
         helpers_{HelperLink(std::move(fds.launcher)), HelperLink(std::move(fds.broker)),
                  loop::Watch(std::move(fds.proxy)), setup.account.has_value()},
         admission_(policy_,
-                   {setup.host.cpus_gap, setup.host.memory_gap, setup.host.pids_gap,
+                   {setup.host.cpus_unavailable, setup.host.memory_unavailable, setup.host.pids_unavailable,
                     setup.account ? "" : "user needs a daemon that was started as root"},
                    registry_, approvals_),
         commands_(admission_, approvals_, pool_, *log_, refusals_, artifacts_, tally_, policy_,

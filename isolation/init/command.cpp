@@ -192,10 +192,10 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
     program.argv.at(0) = *found;
   fds.clear();
   std::optional<TemporaryWorkspace> workspace;
-  if (spawn.place.temporary_workspace) workspace.emplace();
+  if (spawn.location.temporary_workspace) workspace.emplace();
   const base::Fd ruleset = program.deny_writes.empty() ? base::Fd() : scratch_only_ruleset();
-  const std::optional<User> user = act_as(spawn.place.user, context.own_user);
-  enter_cwd(spawn.place.cwd, spawn.place.native);
+  const std::optional<User> user = act_as(spawn.location.user, context.own_user);
+  enter_cwd(spawn.location.cwd, spawn.location.native);
   std::optional<Terminal> terminal;
   if (spawn.terminal) {
     terminal.emplace(*spawn.terminal);

@@ -22,10 +22,10 @@ using base::Failure;
 constexpr std::size_t kBufferBytes = 64 << 10;
 
 /// Enters the place. Returns the folder that the path must lie within.
-std::string enter(const Place& place, bool workspace_only, const Context& context) {
-  std::string bound = workspace_only || place.native ? nearest_existing(".") : "/";
-  act_as(place.user, context.own_user);
-  enter_cwd(place.cwd, place.native);
+std::string enter(const TaskLocation& location, bool workspace_only, const Context& context) {
+  std::string bound = workspace_only || location.native ? nearest_existing(".") : "/";
+  act_as(location.user, context.own_user);
+  enter_cwd(location.cwd, location.native);
   return bound;
 }
 
@@ -110,7 +110,7 @@ Draft draft_for(const std::string& path, const std::string& bound) {
 
 Transferred read_file(const ReadFile& request, int pipe, const Context& context) try {
   const base::Fd file =
-      open_regular(request.path, O_RDONLY, enter(request.place, request.workspace_only, context));
+      open_regular(request.path, O_RDONLY, enter(request.location, request.workspace_only, context));
   const bool eof = copy(file.get(), request.offset, request.max_bytes, pipe, request.path);
   return {size_of(file), eof};
 } catch (const Failure& failure) {
@@ -123,7 +123,7 @@ Transferred write_file(int channel, const WriteFile& request, int source, const 
     const rlimit limit{*request.file_bytes, *request.file_bytes};
     base::check(::setrlimit(RLIMIT_FSIZE, &limit), "setrlimit");
   }
-  Draft draft = draft_for(request.path, enter(request.place, false, context));
+  Draft draft = draft_for(request.path, enter(request.location, false, context));
   std::uint64_t bytes = draft.add(source);
   std::optional<std::uint32_t> mode = request.mode;
   for (bool more = request.more; more;) {

@@ -150,7 +150,7 @@ class LastingInit {
 
 }  // namespace
 
-void serve_lasting(int channel, const Last& last, Context& context) {
+void serve_lasting(int channel, const MakeLasting& last, Context& context) {
   context.lasting = true;
   base::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
   std::optional<TemporaryWorkspace> workspace;

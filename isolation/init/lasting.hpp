@@ -10,6 +10,6 @@
 namespace pinfold::init {
 
 /// Returns when told to quit or when the channel closes, with everything killed.
-void serve_lasting(int channel, const Last& last, Context& context);
+void serve_lasting(int channel, const MakeLasting& last, Context& context);
 
 }  // namespace pinfold::init

@@ -111,7 +111,7 @@ void serve(const Arguments& arguments) {
     request = base::decode<Request>(packet.bytes);
     if (!std::holds_alternative<Listen>(request)) break;
   }
-  if (const auto* last = std::get_if<Last>(&request)) return serve_lasting(kChannel, *last, context);
+  if (const auto* last = std::get_if<MakeLasting>(&request)) return serve_lasting(kChannel, *last, context);
   run_task(kChannel, request, std::move(packet.fds), context);
   // Exiting tears the namespaces down. Wait for the hang-up, so that it does not compete with the reply.
   while (base::receive_packet(kChannel).transfer == base::Transfer::kDone) {

@@ -196,7 +196,7 @@ void Cgroups::adopt(Hierarchy hierarchy, const std::string& path,
     set_unavailable(hierarchy.controllers, "");
     if (hierarchy.controllers.contains("memory") && host_has_swap() &&
         !base::exists_at(hierarchy.parent.get(), hierarchy.version->swap_file)) {
-      report_.memory_gap =
+      report_.memory_unavailable =
           "the host has swap but does not account it. Boot with swapaccount=1, or turn swap off";
     }
     hierarchies_.push_back(std::move(hierarchy));
@@ -206,9 +206,9 @@ void Cgroups::adopt(Hierarchy hierarchy, const std::string& path,
 }
 
 void Cgroups::set_unavailable(const Controllers& controllers, const std::string& reason) {
-  if (controllers.contains("cpu")) report_.cpus_gap = reason;
-  if (controllers.contains("memory")) report_.memory_gap = reason;
-  if (controllers.contains("pids")) report_.pids_gap = reason;
+  if (controllers.contains("cpu")) report_.cpus_unavailable = reason;
+  if (controllers.contains("memory")) report_.memory_unavailable = reason;
+  if (controllers.contains("pids")) report_.pids_unavailable = reason;
 }
 
 Cgroups::~Cgroups() {
@@ -217,8 +217,8 @@ Cgroups::~Cgroups() {
 }
 
 Cgroup Cgroups::create(std::uint64_t ticket, const Limits& limits) const {
-  if ((limits.cpu_millis && !report_.cpus_gap.empty()) ||
-      (limits.memory_bytes && !report_.memory_gap.empty()) || (limits.pids && !report_.pids_gap.empty())) {
+  if ((limits.cpu_millis && !report_.cpus_unavailable.empty()) ||
+      (limits.memory_bytes && !report_.memory_unavailable.empty()) || (limits.pids && !report_.pids_unavailable.empty())) {
     throw base::Failure(base::Cause::kHost, "a limit was asked for that this host cannot enforce");
   }
   Cgroup group(hierarchies_, std::to_string(ticket));

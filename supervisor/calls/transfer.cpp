@@ -30,7 +30,7 @@ Json transfer_record(const Job& job, const Decision& decision, const std::string
   return call_record(job.caller(), *plan.policy, std::move(members));
 }
 
-init::Place place_for(const Decision& decision) {
+init::TaskLocation location_for(const Decision& decision) {
   return {.cwd = decision.handle.rights.cwd.value_or(""), .native = !decision.plan->traits().isolates};
 }
 
@@ -79,7 +79,7 @@ loop::Task<Transfers::Read> Transfers::read(Job& job, const std::string& handle,
   InitLink* const reaper = co_await job.lease->open_task();
   job.cancel.throw_if_requested();
 
-  request.place = place_for(read.decision);
+  request.location = location_for(read.decision);
   auto ends = make_pipe();
   loop::Watch pipe(std::move(ends.first));
   reaper->send(request, {ends.second.get()});
@@ -106,7 +106,7 @@ loop::Task<void> Transfers::record_read(Job& job, const Read& read, std::string_
 loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const std::string& handle,
                                                        init::WriteFile request, std::string bytes,
                                                        Chunk chunk, std::shared_ptr<loop::Turnstile> line) {
-  loop::Turnstile::Place place(std::move(line));
+  loop::Turnstile::TaskLocation location(std::move(line));
   const Admission::Decide decide = [&] { return admission_.decide_transfer(job, handle, true); };
   Decision decision = co_await decide();
   // A stop interrupts a write that only waits for the one before it, but does not wait for an approval.
@@ -143,7 +143,7 @@ loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const std::stri
   // The record comes first. If the write fails, a refusal with the same id follows.
   co_await log_.require("file.write", job.id,
                         [&] { return transfer_record(job, decision, handle, request.path, details); });
-  request.place = place_for(decision);
+  request.location = location_for(decision);
   request.file_bytes = decision.plan->limits.file_bytes;
   reaper->send(request, {content.get()});
   // Cancelling does not cut this short: the chunk is being written, and the next must not overtake it.

@@ -53,7 +53,7 @@ std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, SpawnFil
                               const SpawnOptions& options, base::Fd channel) {
   const ExecRequest& request = plan.request;
   const bool native = !plan.traits().isolates;
-  init::Spawn message{.place = {.user = request.user.value_or(""),
+  init::Spawn message{.location = {.user = request.user.value_or(""),
                                 .cwd = request.cwd.value_or(""),
                                 .native = native,
                                 .temporary_workspace = native && !request.workspace && !plan.lasting},

@@ -15,7 +15,7 @@ bool InitLink::send(const init::Request& request, const std::vector<int>& fds) {
   try {
     if (!channel_ || base::send_packet(channel_.fd(), base::encode(request), fds) != base::Transfer::kDone)
       return false;
-    if (std::holds_alternative<init::Halt>(request) || std::holds_alternative<init::Last>(request) ||
+    if (std::holds_alternative<init::Halt>(request) || std::holds_alternative<init::MakeLasting>(request) ||
         std::holds_alternative<init::Interrupt>(request) || std::holds_alternative<init::AskIfEmpty>(request))
       ++state_.halts_owed;
     return true;

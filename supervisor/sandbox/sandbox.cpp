@@ -54,7 +54,7 @@ loop::Task<void> Sandbox::open(const policy::Plan& plan, Json origin, int connec
     co_await egress_->start(helpers_.proxy.fd(), init, connection);
   }
   if (lasting()) {
-    const bool sent = init.send(init::Last{!plan.traits().isolates && !plan.request.workspace});
+    const bool sent = init.send(init::MakeLasting{!plan.traits().isolates && !plan.request.workspace});
     const InitState& said = init.state();
     co_await loop::until(
         changed, [&said] { return said.halts_owed == 0 || said.settled(); },

@@ -11,7 +11,7 @@ namespace {
 std::string redacted_text(Json members, const policy::Redactor& redactor) {
   // A tool's arguments become text, so that a pattern can match a name and its value together.
   if (const auto found = members.find("arguments"); found != members.end()) *found = found->dump();
-  if (redactor.empty()) return members_of(members);
+  if (redactor.empty()) return audit::members_of(members);
   for (const auto& [key, value] : members.items()) {
     if (key == "argv" && value.is_array()) value = redactor.redact(value.get<std::vector<std::string>>());
     if (key == "labels" && value.is_object()) {
@@ -21,7 +21,7 @@ std::string redacted_text(Json members, const policy::Redactor& redactor) {
     if (value.is_string() && protocol::is_redacted(key))
       value = redactor.redact(value.get_ref<const std::string&>());
   }
-  return members_of(members);
+  return audit::members_of(members);
 }
 
 }  // namespace

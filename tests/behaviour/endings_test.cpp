@@ -165,6 +165,7 @@ TEST_P(Endings, StoppingTheDaemonInterruptsAndLeavesNothing) {
 
 TEST_P(Endings, NoCommandOutlivesAKilledPartOfTheDaemon) {
   for (const std::string part : {"pinfold-supervisor", "pinfold-launcher", "pinfold-docker", "monitor"}) {
+    if (part == "pinfold-docker" && GetParam().backend != "docker") continue;  // It has not started.
     start_and_await_ready(escapees() + "wait");
     const auto cgroups = daemon->cgroup_parents();
     ::kill(part == "monitor" ? daemon->monitor() : daemon->helper(part), SIGKILL);

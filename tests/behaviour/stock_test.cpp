@@ -111,7 +111,7 @@ TEST_P(Stock, IsBoundedAndGoesWhenIdle) {
   EXPECT_TRUE(eventually([&] { return sandboxes() == 0; }));
   const auto wakeups = [&] {
     std::string counts;
-    for (const char* name : {"pinfold-supervisor", "pinfold-launcher", "pinfold-docker"})
+    for (const char* name : {"pinfold-supervisor", "pinfold-launcher"})
       counts += status_field(daemon->helper(name), "voluntary_ctxt_switches");
     return counts + status_field(daemon->monitor(), "voluntary_ctxt_switches");
   };

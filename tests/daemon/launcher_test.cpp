@@ -48,7 +48,7 @@ class Launcher : public ::testing::Test {
       base::send_packet(monitor_.get(), base::encode(setup),
                         {supervisors_peer.get(), init.get(), guard.get()});
       has_pids_limit =
-          base::decode<launcher::HostReport>(base::receive_packet(monitor_.get()).bytes).pids_gap.empty();
+          base::decode<launcher::HostReport>(base::receive_packet(monitor_.get()).bytes).pids_unavailable.empty();
     }
     grant({{.callers = {.uids = {0}}, .ceilings = {.pids = 100}},
            {.callers = {.uids = {kAlice}}, .workspaces = {home.path()}},

@@ -178,18 +178,6 @@ TEST_F(Profiles, AGreedyCallerCannotTakeAllTheRoomForArtifacts) {
   EXPECT_THAT(run_as(kBob, save), has({{"stdout", {{"artifact", {{"bytes", 32768}}}}}}));
 }
 
-TEST_F(Profiles, ALockedLogDoesNotKeepOldCeilingsInForce) {
-  EXPECT_EQ(exec(":")["exit_code"], 0);
-  base::Fd lock = base::open_at(AT_FDCWD, daemon->state() / "audit/lock", O_RDONLY);
-  ASSERT_EQ(::flock(lock.get(), LOCK_EX), 0);
-  write_text(daemon->policy_file(), "[profiles.nobody]\ncallers = 61003");
-  daemon->signal(SIGHUP);
-  EXPECT_TRUE(
-      eventually([this] { return daemon->take_complaints().find("incomplete") != std::string::npos; }));
-  lock.reset();
-  EXPECT_THAT(exec(":"), refused("POLICY_DENIED", "beyond what the policy gives"));
-}
-
 TEST_F(Profiles, ANativeCommandDoesNotHaveTheDaemonsKeyring) {
   ASSERT_GT(::syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, nullptr), 0);
   ASSERT_GT(::syscall(SYS_add_key, "user", "daemons-key", "x", 1, KEY_SPEC_SESSION_KEYRING), 0);

@@ -92,7 +92,7 @@ std::vector<std::string> message_seeds() {
           encode(init::Event(init::Started{})) + '\xFE' + encode(init::Event(init::Ended{})),
       docker::make_archive({{"etc/passwd", "root:x:0:0::/:\n"}}),
       encode(launcher::Reply{2, base::Caller{.groups = {1, 2}, .program = "p"}}),
-      encode(init::Request(init::WriteFile{.place = {"u", "c"}, .path = "p", .offset = 1, .mode = 0644})),
+      encode(init::Request(init::WriteFile{.location = {"u", "c"}, .path = "p", .offset = 1, .mode = 0644})),
       encode(init::Event(base::Fault{base::Cause::kBusy, "m", 2})),
       encode(init::Program{{"a", "b"}, {"A=1"}, {1, 2}, 4096}),
       encode(supervisor::LogRequest(supervisor::Written{3, true})),

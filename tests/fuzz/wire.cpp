@@ -37,11 +37,11 @@ void run_wire(std::string_view input) {
   try {
     if (line.error) throw Error(*line.error);
     if (!line.value.is_object()) return;
-    must(Json::accept("{" + members_of(protocol::for_refusal(line.value["params"])) + "}"));
+    must(Json::accept("{" + audit::members_of(protocol::for_refusal(line.value["params"])) + "}"));
     const policy::Plan plan = plan_for(line.value["method"], line.value["params"]);
     must(plan.limits.memory_bytes <= 1U << 30 && plan.limits.cpus <= 2 && plan.timeout.seconds <= 120);
     must(plan.network == Network::kNone || plan.backend == Backend::kNative);
-    must(Json::accept("{" + members_of(plan_record({}, plan)) + "}"));
+    must(Json::accept("{" + audit::members_of(plan_record({}, plan)) + "}"));
     reply = call_line(id, "approval.request", approval_json(plan));
   } catch (const Error& error) {
     reply = error_line(id, error);

@@ -126,6 +126,8 @@ class Daemon:
             self.process.kill()
             raise
         self.parts = {name_of(pid): pid for pid in [self.process.pid, *children_of(self.process.pid)]}
+        # A broker that removes leftovers at the start may be running, or may just have exited.
+        self.parts = {name: pid for name, pid in self.parts.items() if name not in ("pinfold-docker", "")}
         self.pidfds = {pid: os.pidfd_open(pid) for pid in self.parts.values()}
         self.launchers.append(self.parts["pinfold-launcher"])
 

@@ -14,7 +14,7 @@ from harness import Daemon, children_of, text_of, until
 from traffic import Traffic, lingering
 
 PLACES = [("namespace", False), ("namespace", True), ("native", False), ("native", True)]
-PARTS = ["pinfold-monitor", "pinfold-supervisor", "pinfold-launcher", "pinfold-docker", "pinfold-init"]
+PARTS = ["pinfold-monitor", "pinfold-supervisor", "pinfold-launcher", "pinfold-init"]
 
 
 def check_books(daemon, clients):

@@ -192,7 +192,7 @@ class PaperLauncher {
       serve_init(channel);
       if (packet.transfer != base::Transfer::kDone) return;
       const auto request = base::decode<init::Request>(packet.bytes);
-      if (std::holds_alternative<init::Last>(request) ||
+      if (std::holds_alternative<init::MakeLasting>(request) ||
           (std::holds_alternative<init::Halt>(request) && !holds_halts))
         base::send_packet(channel.fd(), base::encode(init::Event(init::Halted{.clean = true})));
     });
