@@ -11,8 +11,7 @@ target_link_libraries(pinfold_cli PUBLIC pinfold_client pinfold_base fmt::fmt-he
                       PRIVATE pinfold_private_paths CLI11::CLI11)
 target_compile_options(pinfold_cli PRIVATE $<$<CONFIG:Release>:-O1>) # Halves CLI11's time in the compiler.
 
-add_executable(pinfold cli/artifact.cpp cli/detached.cpp cli/doctor.cpp cli/main.cpp cli/outcome.cpp cli/raw_mode.cpp
-               cli/run.cpp cli/sandbox.cpp cli/serve.cpp cli/status.cpp)
+add_executable(pinfold cli/doctor.cpp cli/main.cpp cli/manage.cpp cli/run.cpp cli/serve.cpp)
 target_link_libraries(pinfold PRIVATE pinfold_cli)
 pinfold_starts_fast(pinfold)
 add_executable(pinfold-codeact cli/codeact/endpoint.cpp cli/codeact/host_tools.cpp cli/codeact/main.cpp cli/codeact/reply.cpp
@@ -21,7 +20,7 @@ target_link_libraries(pinfold-codeact PRIVATE pinfold_cli CURL::libcurl nlohmann
 target_compile_options(pinfold-codeact PRIVATE $<$<CONFIG:Release>:-O1>)
 pinfold_has_heavy_headers(pinfold-codeact)
 
-add_executable(pinfold-mcp mcp/main.cpp mcp/protocol.cpp mcp/resources.cpp mcp/tools.cpp mcp/workbench.cpp)
+add_executable(pinfold-mcp mcp/main.cpp mcp/protocol.cpp mcp/session.cpp mcp/tools.cpp)
 target_link_libraries(pinfold-mcp PRIVATE pinfold_cli nlohmann_json::nlohmann_json)
 target_compile_options(pinfold-mcp PRIVATE $<$<CONFIG:Release>:-O1>)
 pinfold_embed(pinfold-mcp mcp/tools.json)

@@ -1,3 +1,5 @@
+// Shows a person what a call that needs approval would do, and asks them.
+
 #include <fcntl.h>
 
 #include <algorithm>
@@ -42,17 +44,17 @@ class Rows {
   std::string text;
 };
 
-std::string place_of(const ExecRequest& request) {
-  std::string place = fmt::format(
+std::string sandbox_summary(const ExecRequest& request) {
+  std::string summary = fmt::format(
       "{}, profile {}, network {}",
       request.backend == Backend::kNative ? "native (NOT ISOLATED)"
                                           : name_of(request.backend.value_or(Backend::kNamespace)),
       request.profile.value_or(""), name_of(request.network.value_or(Network::kNone)));
   const Limits& limits = request.limits;
-  if (limits.cpus) place += fmt::format(", {} CPUs", *limits.cpus);
-  if (limits.memory_bytes) place += fmt::format(", {}", base::format_size(*limits.memory_bytes));
-  if (limits.pids) place += fmt::format(", {} pids", *limits.pids);
-  return place + fmt::format(", {} s", request.timeout_seconds.value_or(0));
+  if (limits.cpus) summary += fmt::format(", {} CPUs", *limits.cpus);
+  if (limits.memory_bytes) summary += fmt::format(", {}", base::format_size(*limits.memory_bytes));
+  if (limits.pids) summary += fmt::format(", {} pids", *limits.pids);
+  return summary + fmt::format(", {} s", request.timeout_seconds.value_or(0));
 }
 
 /// What would run comes last, so that nothing else can push it off the screen.
@@ -61,7 +63,7 @@ std::string describe(const ApprovalRequest& approval) {
   Rows rows;
   rows.add("rule", approval.rule);
   for (const auto& [name, value] : request.labels) rows.add("label", fmt::format("{}={}", name, value));
-  rows.add("where", place_of(request));
+  rows.add("where", sandbox_summary(request));
   for (const std::string& host : request.allow_hosts) rows.add("may reach", host);
   for (const Permit permit : request.permit) rows.add("PERMIT", name_of(permit));
   rows.add_if("sandbox", request.sandbox);
@@ -98,7 +100,7 @@ std::string describe(const ApprovalRequest& approval) {
 
 }  // namespace
 
-int approvals_list(const ClientOptions& where, bool json) {
+int list_approvals(const ClientOptions& where, bool json) {
   const std::vector<ApprovalRequest> waiting = Client(where).list_approvals();
   if (waiting.empty() && !json) say("no call waits for you");
   const auto now = static_cast<double>(std::time(nullptr));
@@ -122,7 +124,7 @@ ExecCallbacks approval_callbacks(bool yes) {
 }
 
 bool ask_on_terminal(const ApprovalRequest& approval) {
-  // Not stdin, which is the command's. And only if stderr is a terminal: otherwise nobody may be watching.
+  // Stdin is the command's, so it cannot be used. Unless stderr is a terminal, nobody may be watching.
   const base::Fd terminal(::isatty(STDERR_FILENO) == 1 ? ::open("/dev/tty", O_RDWR | O_CLOEXEC) : -1);
   if (!terminal) {
     say("there is no terminal to ask on; pass --yes to confirm");

@@ -38,32 +38,19 @@ struct ServeOptions {
 
 int run(const ClientOptions& where, RunOptions options);
 int run_detached(const ClientOptions& where, RunOptions options);
-int detached_read(const ClientOptions& where, const std::string& id, ReadOptions options, bool follow);
-int detached_write(const ClientOptions& where, const std::string& id, bool eof);
-int detached_wait(const ClientOptions& where, const std::string& id, bool json);
-int serve(const ServeOptions& options);
+/// Prints the result as JSON or explains it on stderr, and returns the exit code. `own_signal` is the one
+/// that made us cancel the command.
+int report(const ExecResult& result, bool json, const std::string& program, int own_signal = 0);
 int doctor(const ClientOptions& where);
-int show_status(const ClientOptions& where, bool json);
-int show_metrics(const ClientOptions& where);
-int artifact_list(const ClientOptions& where);
-int artifact_read(const ClientOptions& where, const std::string& id);
-int artifact_delete(const ClientOptions& where, const std::vector<std::string>& ids);
+int serve(const ServeOptions& options);
 
-int artifact_publish(const ClientOptions& where, const std::string& sandbox, const std::string& path,
-                     const PublishOptions& options);
-
-int sandbox_create(const ClientOptions& where, const SandboxRequest& request, bool yes);
-int sandbox_list(const ClientOptions& where);
-int sandbox_borrow(const ClientOptions& where, const std::string& sandbox, const BorrowRequest& request);
-int sandbox_read(const ClientOptions& where, const std::string& sandbox, const std::string& path);
-int sandbox_write(const ClientOptions& where, const std::string& sandbox, const std::string& path,
-                  WriteOptions options, bool yes);
-
-int approvals_list(const ClientOptions& where, bool json);
+/// Adds status, kill, metrics, sandbox, detached, artifact and approvals.
+void add_management_commands(Command root);
+int list_approvals(const ClientOptions& where, bool json);
 
 /// Shows the question on the terminal and reads the answer there. With no terminal, the answer is no.
 bool ask_on_terminal(const ApprovalRequest& approval);
-/// Those that ask on the terminal unless `yes`, and say when an approver is being waited for.
+/// The callbacks ask on the terminal unless `yes` is set, and say when an approver is being waited for.
 ExecCallbacks approval_callbacks(bool yes);
 
 }  // namespace pinfold::cli

@@ -100,7 +100,7 @@ class Doctor {
   }
 
   void examine_isolation() {
-    // Not by the list of interfaces, where some kernels put dead tunnel devices.
+    // The list of interfaces would mislead, because some kernels put dead tunnel devices there.
     probe("network", "the loopback is up, and there is no route out",
           {.command = "grep -q 127.0.0.1 /proc/net/fib_trie && grep -vc ^Iface /proc/net/route"},
           prints("0\n"));
@@ -117,7 +117,7 @@ class Doctor {
 
   void examine_workspace() {
     std::error_code ignored;
-    // Writing nothing: the current folder is the default workspace, and its file system is what matters.
+    // The current folder is the default workspace, and its file system is what matters. Nothing is written.
     if (const std::string here = std::filesystem::current_path(ignored); here.size() > 1) {
       probe("workspace", "the current folder can be the workspace", {.command = "pwd", .workspace = here},
             prints("/workspace\n"));

@@ -25,14 +25,14 @@ void set_pair(std::map<std::string, std::string>& pairs, const std::string& text
   pairs[text.substr(0, equals)] = equals == std::string::npos ? otherwise : text.substr(equals + 1);
 }
 
-/// The policy first judges a workspace by its name, so a link to an allowed one is followed here.
+/// The policy first checks a workspace by its name, so a link to an allowed one is followed here.
 std::string real_folder(std::string_view path) {
   std::error_code unreachable;
   const std::string real = std::filesystem::canonical(path, unreachable);
   return unreachable ? absolute(path) : real;
 }
 
-/// The caller's, and that of whoever owns `folder`, as under sudo.
+/// Returns the caller's home, and that of whoever owns `folder`, as under sudo.
 std::vector<std::string> likely_homes(const std::string& folder) {
   std::vector<std::string> homes{"/home", "/root", base::environment_value("HOME").value_or("")};
   struct stat status{};
@@ -50,6 +50,17 @@ void add_client_options(Command app, ClientOptions& where) {
             where.socket, as_is);
   app.value("--state-dir", "DIR", "Where a private daemon keeps its log and artifacts", where.state_dir,
             absolute);
+}
+
+ClientOptions running_daemon(ClientOptions where) {
+  where.private_daemon = false;
+  return where;
+}
+
+void add_yes_flag(Command app, bool& yes) { app.flag("-y,--yes", "Confirm without asking", yes); }
+
+void add_no_workspace_flag(Command app, bool& none) {
+  app.flag("--no-workspace", "Start in an empty scratch folder", none);
 }
 
 template <class Request>
@@ -100,13 +111,13 @@ void add_exec_options(Command app, ExecRequest& request) {
               return language ? *language : named<Language>(name);
             });
   app.value("--interpreter", "PROGRAM", "For --code, such as a venv's Python", request.interpreter, as_is);
-  add_place_options(app, request);
+  add_process_options(app, request);
   app.value("--timeout", "TIME", "Such as 90s or 2m [2m]", request.timeout_seconds, base::parse_seconds);
   app.value("--save", "SIZE", "Also save each stream as an artifact, up to this size",
             request.capture.save_bytes, base::parse_size);
 }
 
-void add_place_options(Command app, ExecRequest& request) {
+void add_process_options(Command app, ExecRequest& request) {
   add_sandbox_options(app, request);
   app.value("--user", "NAME", "With an image: run as this user of it, such as root", request.user, as_is);
   app.value("--cwd", "DIR", "Where to start, relative to the workspace", request.cwd, as_is);

@@ -99,8 +99,12 @@ int run_program(std::vector<std::string> words,
     return dispatch(std::move(words), define);
   } catch (const Error& error) {
     say(std::string(error.what()) + " (" + std::string(name_of(error.code())) + ")");
-  } catch (const std::exception& error) {
+  } catch (const std::runtime_error& error) {
     say(error.what());
+  } catch (const std::bad_alloc&) {
+    say("out of memory");
+  } catch (const std::exception& error) {
+    say(std::string("a bug in Pinfold: ") + error.what() + " (INTERNAL_ERROR)");
   }
   return kOwnFailure;
 }

@@ -16,7 +16,7 @@ class App;
 
 namespace pinfold::cli {
 
-/// Pinfold's own refusal or failure, as opposed to a command's.
+/// This exit code means a refusal or failure of Pinfold's own, as opposed to a command's.
 inline constexpr int kOwnFailure = 125;
 
 /// Returns the exit code, or throws.
@@ -29,21 +29,21 @@ class Command {
 
   Command(CLI::App& app, Actions& actions) : app_(&app), actions_(&actions) {}
 
-  /// With no `action`, a group of further subcommands.
+  /// With no `action`, the subcommand is a group of further ones.
   Command add(const std::string& name, const std::string& help, Action action = {},
               const std::string& footer = "");
 
   /// `take` gets one value each time that the option is given, and refuses one by throwing `base::Failure`.
   void option(const std::string& name, const std::string& type, const std::string& help,
               const std::function<void(const std::string&)>& take);
-  /// The last one counts.
+  /// If the option is given several times, the last value counts.
   template <class T, class Parse>
   void value(const std::string& name, const std::string& type, const std::string& help, T& target,
              Parse parse) {
     option(name, type, help, [&target, parse](const std::string& text) { target = parse(text); });
   }
   void flag(const std::string& name, const std::string& help, bool& target);
-  /// By position, and required.
+  /// An argument is given by position, and is required.
   void argument(const std::string& name, const std::string& help, std::string& target);
   void argument(const std::string& name, const std::string& help, std::vector<std::string>& target);
 
@@ -52,13 +52,13 @@ class Command {
   Actions* actions_;
 };
 
-/// The whole of a `main`. `define` adds the subcommands. Unless it returns null, the words after "--" go
-/// there, unparsed.
+/// This is the whole of a `main`. `define` adds the subcommands, and may return a list that gets the words
+/// after "--", unparsed.
 int run_program(std::vector<std::string> words,
                 const std::function<std::vector<std::string>*(Command)>& define);
 
 std::string as_is(std::string_view text);
-/// The daemon has its own current folder.
+/// Paths are sent as absolute ones, because the daemon has its own current folder.
 std::string absolute(std::string_view path);
 
 template <class Enum>

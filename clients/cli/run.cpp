@@ -1,3 +1,5 @@
+// `pinfold run`: runs one command as if it were this process, with its streams, signals and exit code.
+
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
@@ -11,14 +13,71 @@
 
 #include "base/error.hpp"
 #include "clients/cli/commands.hpp"
-#include "clients/cli/outcome.hpp"
-#include "clients/cli/raw_mode.hpp"
 #include "clients/cli/terminal.hpp"
 
 namespace pinfold::cli {
 namespace {
 
-/// Shared with threads that may outlive `run`.
+constexpr int kSignalBase = 128;
+constexpr int kTimedOut = 124;
+constexpr int kCannotRun = 126;
+constexpr int kNoSuchProgram = 127;
+
+void explain_refusal(const NetworkRefusal& refusal) {
+  const auto& [host, port, reason] = refusal;
+  say(fmt::format("the network refused {}: {}", host.empty() ? "a request" : fmt::format("{}:{}", host, port),
+                  reason));
+}
+
+const char* hint_for_start(const ExecResult& result) {
+  if (result.os_error != "ENOENT") return "";
+  return result.backend == Backend::kNamespace ? " (it or its #! interpreter is missing; a sandbox sees the "
+                                                 "system folders, the workspace and each --ro path)"
+                                               : " (it or its #! interpreter is missing)";
+}
+
+/// Says on stderr what the exit code alone would not.
+void explain(const ExecResult& result, const std::string& program) {
+  if (result.result) say("result: " + *result.result);
+  if (result.result_error) say(*result.result_error);
+  if (result.context && result.context->lost) say("the context has ended");
+  if (result.status == Status::kStartFailed) {
+    say(fmt::format("cannot start {}: {}{}", program, result.os_error.value_or(""), hint_for_start(result)));
+  } else if (result.status != Status::kExited && result.status != Status::kSignalled) {
+    say(result.body.substr(0, result.body.find('\n')));
+  }
+  for (const NetworkRefusal& refusal : result.network_refusals) explain_refusal(refusal);
+  for (const std::string& notice : result.notices) say(notice);
+  for (const std::string& limit : result.limits_hit)
+    say(fmt::format("the {0} limit was hit (see --{0})", limit == "file_size" ? "file-size" : limit));
+  for (const StreamResult* stream : {&result.stdout_stream, &result.stderr_stream}) {
+    if (stream->artifact)
+      say(fmt::format("{} is saved as artifact {}", stream->artifact->name, stream->artifact->id));
+    if (stream->artifact_error) say("output was not saved whole: " + *stream->artifact_error);
+  }
+}
+
+/// Returns the code that a shell would give. `own_signal` is the one that made us cancel the command.
+int exit_code_of(const ExecResult& result, int own_signal) {
+  switch (result.status) {
+    case Status::kExited:
+      return result.exit_code.value_or(kOwnFailure);
+    case Status::kSignalled:
+      return kSignalBase + result.signal.value_or(0);
+    case Status::kOutOfMemory:
+      return kSignalBase + SIGKILL;
+    case Status::kTimedOut:
+      return kTimedOut;
+    case Status::kStartFailed:
+      return result.os_error == "ENOENT" ? kNoSuchProgram : kCannotRun;
+    case Status::kCancelled:
+      return own_signal != 0 ? kSignalBase + own_signal : kOwnFailure;
+    default:
+      return kOwnFailure;
+  }
+}
+
+/// This is shared with threads that may outlive `run`.
 struct Interruption {
   std::atomic<int> signal = 0;
   std::atomic<bool> asking = false;
@@ -63,8 +122,8 @@ void cancel_on_signal(sigset_t signals, Execution execution,
         return;  // The connection is gone, and the command with it.
       }
     }).detach();
-    const timespec patience{.tv_sec = 4};
-    ::sigtimedwait(&signals, nullptr, &patience);
+    const timespec timeout{.tv_sec = 4};
+    ::sigtimedwait(&signals, nullptr, &timeout);
   }
   interruption->terminal.leave(true);
   ::_exit(kSignalBase + signal);
@@ -80,8 +139,8 @@ void forward_resizes(sigset_t signals, Execution execution) {
   }
 }
 
-/// Blocks them, in this thread and all that it starts.
-sigset_t blocking(std::initializer_list<int> signals, sigset_t set = {}) {
+/// Adds the signals to `set`, and blocks that in this thread and all that it starts.
+sigset_t block_signals(std::initializer_list<int> signals, sigset_t set = {}) {
   for (const int signal : signals) sigaddset(&set, signal);
   ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
   return set;
@@ -92,7 +151,7 @@ std::string program_of(const ExecRequest& request) {
   return request.argv.empty() ? request.shell.value_or("the shell") : request.argv[0];
 }
 
-/// One line for all, as the limits usually share their cause.
+/// One line covers all the warnings, as the limits usually share their cause.
 void warn(const ExecResult& result) {
   if (result.warnings.empty()) return;
   std::vector<std::string_view> dropped;
@@ -105,6 +164,22 @@ void warn(const ExecResult& result) {
 }
 
 }  // namespace
+
+int report(const ExecResult& result, bool json, const std::string& program, int own_signal) {
+  if (json) {
+    write_fully(STDOUT_FILENO, result.json + "\n");
+  } else {
+    explain(result, program);
+  }
+  return exit_code_of(result, own_signal);
+}
+
+int run_detached(const ClientOptions& where, RunOptions options) {
+  options.request.stdin_open = !options.no_stdin;
+  write_fully(STDOUT_FILENO,
+              Client(where).detach(options.request, approval_callbacks(options.yes)).id() + "\n");
+  return 0;
+}
 
 int run(const ClientOptions& where, RunOptions options) {
   ExecRequest& request = options.request;
@@ -121,16 +196,16 @@ int run(const ClientOptions& where, RunOptions options) {
     // All of it is passed through, so none need be kept.
     request.capture.head_bytes = request.capture.tail_bytes = 0;
     callbacks.on_output = [&](Stream stream, std::string_view bytes) {
-      if (request.tty) interruption->terminal.follow(bytes);
+      if (request.tty) interruption->terminal.on_output(bytes);
       write_fully(stream == Stream::kStdout ? STDOUT_FILENO : STDERR_FILENO, bytes);
     };
   }
 
   sigset_t signals = take_over_signals();
-  const sigset_t resizes = blocking({SIGWINCH});
+  const sigset_t resizes = block_signals({SIGWINCH});
   if (request.tty) {
     // These too would leave the terminal raw.
-    signals = blocking({SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU, SIGIO, SIGPWR}, signals);
+    signals = block_signals({SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU, SIGIO, SIGPWR}, signals);
     request.tty_size = own_terminals_size();
   }
   const std::shared_ptr<void> at_the_end(nullptr, [&](void*) { interruption->terminal.leave(true); });
@@ -144,14 +219,10 @@ int run(const ClientOptions& where, RunOptions options) {
     const ExecResult result = execution.wait();
     interruption->terminal.leave(result.status != Status::kExited);
     warn(result);
-    if (options.json) {
-      write_fully(STDOUT_FILENO, result.json + "\n");
-    } else {
-      explain(result, program_of(request));
-    }
-    return exit_code_of(result, interruption->signal);
+    return report(result, options.json, program_of(request), interruption->signal);
   } catch (const base::Failure& failure) {
-    if (failure.os_error() == EPIPE) return kSignalBase + SIGPIPE;  // As in `pinfold run -- yes | head`.
+    // The reader has gone, as in `pinfold run -- yes | head`.
+    if (failure.os_error() == EPIPE) return kSignalBase + SIGPIPE;
     throw;
   }
 }

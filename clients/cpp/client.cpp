@@ -1,70 +1,88 @@
 #include "pinfold/client.hpp"
 
-#include <atomic>
-
 #include "base/base64.hpp"
 #include "clients/cpp/link.hpp"
 
 namespace pinfold {
 namespace {
 
+using detail::decode;
 using detail::Json;
+using detail::Transfer;
 
-constexpr std::size_t kChunkBytes = 512 << 10;
+constexpr std::size_t kStdinChunkBytes = 512 << 10;
 
-Json aimed(std::uint64_t request, const std::string& detached, Json params) {
-  detached.empty() ? params["request"] = request : params["execution"] = detached;
+/// Adds the parameter that names the command.
+Json for_command(std::uint64_t request, const std::string& detached, Json params) {
+  if (detached.empty()) {
+    params["request"] = request;
+  } else {
+    params["execution"] = detached;
+  }
   return params;
 }
 
-void read_chunks(detail::Link& link, const char* method, Json params,
-                 const std::function<void(std::string_view)>& on_chunk) {
-  for (std::uint64_t offset = 0;;) {
-    params["offset"] = offset;
-    const Json reply = link.call(method, params);
-    const std::string bytes = detail::read_bytes(reply.at("base64"));
-    on_chunk(bytes);
-    if (reply.at("eof") == true) return;
-    offset += bytes.size();
-  }
+template <class Value>
+Value field_of(const Json& result, const char* key) {
+  return decode(result, [key](const Json& json) { return json.at(key).get<Value>(); });
+}
+
+template <class Value>
+std::vector<Value> list_in(const Json& result, const char* key, Value (*read)(const Json&)) {
+  return decode(result, [&](const Json& json) {
+    std::vector<Value> values;
+    for (const Json& each : json.at(key)) values.push_back(read(each));
+    return values;
+  });
+}
+
+void write_chunks(detail::Link& link, const std::string& sandbox, const std::string& path,
+                  const WriteOptions& options, const std::function<std::string_view()>& next_chunk) {
+  Json params{{"sandbox", sandbox}, {"path", path}, {"append", options.append}};
+  if (options.mode) params["mode"] = *options.mode;
+  Transfer(link, "file.write", std::move(params),
+           {.on_approval = options.on_approval, .on_approval_pending = options.on_approval_pending})
+      .write(next_chunk);
 }
 
 }  // namespace
 
 void Controls::cancel() {
   // A call's own cancel may come from a callback, which cannot wait.
-  const auto call = link_->start("cancel", aimed(request_, detached_, Json::object()));
+  const auto call = link_->start("cancel", for_command(request_, detached_, Json::object()));
   if (!detached_.empty()) link_->wait(*call);
 }
 
 bool Controls::write_stdin(std::string_view bytes) {
   do {
-    const std::string_view chunk = bytes.substr(0, kChunkBytes);
+    const std::string_view chunk = bytes.substr(0, kStdinChunkBytes);
     const Json reply =
-        link_->call("exec.stdin", aimed(request_, detached_, {{"base64", base::to_base64(chunk)}}));
-    if (reply.at("written") != true) return false;
+        link_->call("exec.stdin", for_command(request_, detached_, {{"base64", base::to_base64(chunk)}}));
+    if (!field_of<bool>(reply, "written")) return false;
     bytes.remove_prefix(chunk.size());
   } while (!bytes.empty());
   return true;
 }
 
 void Controls::close_stdin() {
-  const auto call = link_->start("exec.stdin", aimed(request_, detached_, {{"eof", true}}));
+  const auto call = link_->start("exec.stdin", for_command(request_, detached_, {{"eof", true}}));
   if (!detached_.empty()) link_->wait(*call);
 }
 
 bool Controls::signal(int number) {
-  return link_->call("exec.signal", aimed(request_, detached_, {{"signal", number}})).at("sent");
+  return field_of<bool>(link_->call("exec.signal", for_command(request_, detached_, {{"signal", number}})),
+                        "sent");
 }
 
 void Controls::resize(TtySize size) {
-  link_->call("exec.resize", aimed(request_, detached_, {{"rows", size.rows}, {"columns", size.columns}}));
+  link_->call("exec.resize",
+              for_command(request_, detached_, {{"rows", size.rows}, {"columns", size.columns}}));
 }
 
 Execution::Execution(std::shared_ptr<detail::Link> link, std::shared_ptr<detail::Call> call)
     : Controls(std::move(link), call->id, ""), call_(std::move(call)) {}
 
-ExecResult Execution::wait() { return detail::read_result(link_->wait(*call_)); }
+ExecResult Execution::wait() { return decode(link_->wait(*call_), detail::read_result); }
 
 OutputChunk Detached::read(const ReadOptions& options) {
   const Json reply = link_->call("exec.read", {{"execution", detached_},
@@ -72,22 +90,24 @@ OutputChunk Detached::read(const ReadOptions& options) {
                                                {"offset", options.offset},
                                                {"wait_seconds", options.wait_seconds},
                                                {"exact_bytes", true}});
-  return {detail::read_bytes(reply.at("base64")), reply.at("offset"), reply.at("next_offset"),
-          reply.at("eof")};
+  return decode(reply, [](const Json& json) {
+    return OutputChunk{detail::read_bytes(json.at("base64")), json.at("offset"), json.at("next_offset"),
+                       json.at("eof")};
+  });
 }
 
 std::optional<ExecResult> Detached::wait(std::optional<double> seconds) {
-  const Json result =
-      link_
-          ->call("exec.wait", {{"execution", detached_}, {"wait_seconds", seconds ? Json(*seconds) : Json()}})
-          .at("result");
-  return result.is_null() ? std::nullopt : std::optional(detail::read_result(result));
+  const Json result = field_of<Json>(
+      link_->call("exec.wait",
+                  {{"execution", detached_}, {"wait_seconds", seconds ? Json(*seconds) : Json()}}),
+      "result");
+  return result.is_null() ? std::nullopt : std::optional(decode(result, detail::read_result));
 }
 
 Detached Client::detach(const ExecRequest& request, ExecCallbacks callbacks) {
   Json params = detail::request_json(request);
   params["detach"] = true;
-  return attach(link_->wait(*link_->start("exec", std::move(params), std::move(callbacks))).at("id"));
+  return attach(field_of<std::string>(link_->call("exec", std::move(params), std::move(callbacks)), "id"));
 }
 
 Detached Client::attach(const std::string& id) {
@@ -108,14 +128,18 @@ Client::~Client() {
 }
 
 ServerInfo Client::server_info() {
-  return detail::read_server_info(link_->call("server.info", Json::object()));
+  return decode(link_->call("server.info", Json::object()), detail::read_server_info);
 }
 
-ServerStatus Client::status() { return detail::read_status(link_->call("server.status", Json::object())); }
+ServerStatus Client::status() {
+  return decode(link_->call("server.status", Json::object()), detail::read_status);
+}
 
 void Client::kill(const std::string& id) { link_->call("server.kill", {{"id", id}}); }
 
-std::string Client::metrics() { return link_->call("server.metrics", Json::object()).at("text"); }
+std::string Client::metrics() {
+  return field_of<std::string>(link_->call("server.metrics", Json::object()), "text");
+}
 
 Execution Client::start(const ExecRequest& request, ExecCallbacks callbacks) {
   Json params = detail::request_json(request);
@@ -126,7 +150,7 @@ Execution Client::start(const ExecRequest& request, ExecCallbacks callbacks) {
 CodeAct::CodeAct(std::shared_ptr<detail::Link> link, std::shared_ptr<detail::Call> call)
     : link_(std::move(link)), call_(std::move(call)) {}
 
-CodeActResult CodeAct::wait() { return detail::read_codeact_result(link_->wait(*call_)); }
+CodeActResult CodeAct::wait() { return decode(link_->wait(*call_), detail::read_codeact_result); }
 
 void CodeAct::cancel() { link_->start("cancel", {{"request", call_->id}}); }
 
@@ -145,7 +169,7 @@ CodeActResult Client::codeact(const CodeActRequest& request, Model model, CodeAc
 ExecResult Client::exec(const ExecRequest& request, ExecCallbacks callbacks) {
   // Nobody could write to an open stdin, or close it.
   if (request.stdin_open) throw Error(ErrorCode::kInvalidRequest, "stdin_open needs Client::start, not exec");
-  if (!request.stdin_data || request.stdin_data->size() <= kChunkBytes) {
+  if (!request.stdin_data || request.stdin_data->size() <= kStdinChunkBytes) {
     return start(request, std::move(callbacks)).wait();
   }
   ExecRequest chunked = request;
@@ -154,28 +178,31 @@ ExecResult Client::exec(const ExecRequest& request, ExecCallbacks callbacks) {
   Execution execution = start(chunked, std::move(callbacks));
   try {
     if (execution.write_stdin(*request.stdin_data)) execution.close_stdin();
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kCommandUnavailable) throw;  // A lost connection is for `wait` to report.
+  } catch (const Error&) {
+    // If the connection is lost, `wait` says what that means for the command. Otherwise the command is still
+    // waiting for its stdin, and nobody else could end it.
+    if (!link_->wait_for(*execution.call_, {})) {
+      link_->cancel(execution.call_->id);
+      execution.wait();
+      throw;
+    }
   }
   return execution.wait();
 }
 
 SandboxInfo Client::create_sandbox(const SandboxRequest& request, ExecCallbacks callbacks) {
-  return detail::read_sandbox(
-      link_->wait(*link_->start("sandbox.create", detail::request_json(request), std::move(callbacks))));
+  return decode(link_->call("sandbox.create", detail::request_json(request), std::move(callbacks)),
+                detail::read_sandbox);
 }
 
 std::vector<SandboxInfo> Client::list_sandboxes() {
-  const Json reply = link_->call("sandbox.list", Json::object());
-  std::vector<SandboxInfo> sandboxes;
-  for (const Json& sandbox : reply.at("sandboxes")) sandboxes.push_back(detail::read_sandbox(sandbox));
-  return sandboxes;
+  return list_in(link_->call("sandbox.list", Json::object()), "sandboxes", detail::read_sandbox);
 }
 
 std::string Client::borrow_sandbox(const std::string& sandbox, const BorrowRequest& request) {
   Json params = detail::request_json(request);
   params["sandbox"] = sandbox;
-  return link_->call("sandbox.borrow", std::move(params)).at("sandbox");
+  return field_of<std::string>(link_->call("sandbox.borrow", std::move(params)), "sandbox");
 }
 
 void Client::stop_sandbox(const std::string& sandbox, std::optional<std::uint64_t> generation) {
@@ -189,7 +216,7 @@ void Client::close_sandbox(const std::string& sandbox) {
 
 void Client::read_file(const std::string& sandbox, const std::string& path,
                        const std::function<void(std::string_view)>& on_chunk) {
-  read_chunks(*link_, "file.read", {{"sandbox", sandbox}, {"path", path}}, on_chunk);
+  Transfer(*link_, "file.read", {{"sandbox", sandbox}, {"path", path}}).read(on_chunk);
 }
 
 std::string Client::read_file(const std::string& sandbox, const std::string& path) {
@@ -200,44 +227,13 @@ std::string Client::read_file(const std::string& sandbox, const std::string& pat
 
 void Client::write_file(const std::string& sandbox, const std::string& path,
                         const std::function<std::string()>& next_chunk, const WriteOptions& options) {
-  static std::atomic<std::uint64_t> last_upload = 0;
-  const Json upload{{"sandbox", sandbox}, {"path", path}, {"upload", std::to_string(++last_upload)}};
-  std::uint64_t offset = 0;
-  const auto send = [&](std::string_view chunk, bool more) {
-    Json params = upload;
-    params.update({{"base64", base::to_base64(chunk)}, {"more", more}});
-    params.update(options.append && offset == 0 ? Json{{"append", true}} : Json{{"offset", offset}});
-    if (options.mode && !more) params["mode"] = *options.mode;
-    link_->wait(*link_->start(
-        "file.write", std::move(params),
-        {.on_approval = options.on_approval, .on_approval_pending = options.on_approval_pending}));
-    offset += chunk.size();
-  };
-  try {
-    std::string piece = next_chunk();
-    for (bool last = false; !last;) {
-      std::string next = piece.empty() ? "" : next_chunk();
-      last = next.empty();
-      std::string_view rest = piece;
-      for (; rest.size() > kChunkBytes; rest.remove_prefix(kChunkBytes))
-        send(rest.substr(0, kChunkBytes), true);
-      send(rest, !last);
-      piece = std::move(next);
-    }
-  } catch (...) {
-    link_->abandon_upload(upload);
-    throw;
-  }
+  std::string chunk;
+  write_chunks(*link_, sandbox, path, options, [&] { return std::string_view(chunk = next_chunk()); });
 }
 
 void Client::write_file(const std::string& sandbox, const std::string& path, std::string_view bytes,
                         const WriteOptions& options) {
-  const auto next_chunk = [&bytes] {
-    std::string chunk(bytes.substr(0, kChunkBytes));
-    bytes.remove_prefix(chunk.size());
-    return chunk;
-  };
-  write_file(sandbox, path, next_chunk, options);
+  write_chunks(*link_, sandbox, path, options, [&bytes] { return std::exchange(bytes, {}); });
 }
 
 Artifact Client::publish_artifact(const std::string& sandbox, const std::string& path,
@@ -245,18 +241,15 @@ Artifact Client::publish_artifact(const std::string& sandbox, const std::string&
   Json params{{"sandbox", sandbox}, {"path", path}};
   if (options.name) params["name"] = *options.name;
   if (options.media_type) params["media_type"] = *options.media_type;
-  return detail::read_artifact(link_->call("artifact.publish", std::move(params)));
+  return decode(link_->call("artifact.publish", std::move(params)), detail::read_artifact);
 }
 
 std::vector<Artifact> Client::list_artifacts() {
-  const Json reply = link_->call("artifact.list", Json::object());
-  std::vector<Artifact> artifacts;
-  for (const Json& artifact : reply.at("artifacts")) artifacts.push_back(detail::read_artifact(artifact));
-  return artifacts;
+  return list_in(link_->call("artifact.list", Json::object()), "artifacts", detail::read_artifact);
 }
 
 void Client::read_artifact(const std::string& id, const std::function<void(std::string_view)>& on_chunk) {
-  read_chunks(*link_, "artifact.read", {{"artifact", id}}, on_chunk);
+  Transfer(*link_, "artifact.read", {{"artifact", id}}).read(on_chunk);
 }
 
 std::string Client::read_artifact(const std::string& id) {
@@ -268,10 +261,7 @@ std::string Client::read_artifact(const std::string& id) {
 void Client::delete_artifact(const std::string& id) { link_->call("artifact.delete", {{"artifact", id}}); }
 
 std::vector<ApprovalRequest> Client::list_approvals() {
-  const Json reply = link_->call("approval.list", Json::object());
-  std::vector<ApprovalRequest> approvals;
-  for (const Json& approval : reply.at("approvals")) approvals.push_back(detail::read_approval(approval));
-  return approvals;
+  return list_in(link_->call("approval.list", Json::object()), "approvals", detail::read_approval);
 }
 
 void Client::approve(const std::string& approval) {

@@ -27,8 +27,8 @@ base::Fd connect_to(const std::string& path) {
   return socket;
 }
 
-/// Empty if no daemon is there. One that is there and will not have us is an error: its policy may be the
-/// point.
+/// The result is empty if no daemon is there. A daemon that refuses us is an error, because falling back to a
+/// private one would escape its policy.
 base::Fd connect_if_there(const std::string& path) {
   if (path == base::kSystemSocket ? base::is_absent(path) : !base::exists_at(AT_FDCWD, path)) return {};
   try {

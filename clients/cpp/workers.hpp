@@ -6,18 +6,33 @@
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <vector>
 
+#include "pinfold/error.hpp"
+
 namespace pinfold::detail {
+
+inline std::thread start_thread(std::function<void()> work) {
+  try {
+    return std::thread(std::move(work));
+  } catch (const std::system_error& error) {
+    throw Error(ErrorCode::kBusy, std::string("this process cannot start a thread: ") + error.what());
+  }
+}
 
 class Workers {
  public:
+  /// Work waits its turn once there are `max_threads`.
+  explicit Workers(std::size_t max_threads) : max_threads_(max_threads) {}
+
   /// Starts a thread unless one is free. `work` must not throw.
   void run(std::function<void()> work) {
     std::unique_lock lock(mutex_);
+    if (queue_.size() >= idle_ && threads_.size() < max_threads_)
+      threads_.push_back(start_thread([this] { serve(); }));
     queue_.push_back(std::move(work));
-    if (queue_.size() > idle_ && threads_.size() < kMaxThreads) threads_.emplace_back([this] { serve(); });
     lock.unlock();
     changed_.notify_one();
   }
@@ -34,8 +49,6 @@ class Workers {
   }
 
  private:
-  static constexpr std::size_t kMaxThreads = 256;
-
   void serve() {
     for (std::unique_lock lock(mutex_);; lock.lock()) {
       ++idle_;
@@ -49,6 +62,7 @@ class Workers {
     }
   }
 
+  std::size_t max_threads_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> queue_;

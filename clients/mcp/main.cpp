@@ -9,41 +9,39 @@
 #include "base/units.hpp"
 #include "clients/cli/options.hpp"
 #include "clients/cli/terminal.hpp"
-#include "clients/mcp/resources.hpp"
+#include "clients/cpp/lines.hpp"
 #include "clients/mcp/tools.hpp"
 
 namespace pinfold::mcp {
 namespace {
 
 constexpr std::size_t kMaxLineBytes = 64 << 20;
+constexpr std::size_t kMaxParallelCalls = 256;
 constexpr const char* kExamples = R"(In an MCP host's settings:
   {"mcpServers": {"pinfold": {"command": "pinfold", "args": ["mcp", "--workspace", "/path/to/project"]}}})";
 
 class Server {
  public:
-  explicit Server(Workbench& bench) : bench_(bench) {}
+  explicit Server(Session& session) : session_(session) {}
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   ~Server() { workers_.finish(); }
 
-  /// Until stdin has ended and every request has its answer.
+  /// Serves until stdin has ended and every request has its answer.
   void run() {
-    std::string input;
-    for (std::string more; !(more = cli::read_stdin()).empty();) {
-      std::size_t start = 0;
-      std::size_t end = input.size();
-      for (input += more; (end = input.find('\n', end)) != std::string::npos; start = ++end)
-        take(std::string_view(input).substr(start, end - start));
-      if (input.erase(0, start).size() > kMaxLineBytes)
-        throw std::runtime_error("the host sent a line of over 64 MiB");
+    detail::LineSplitter lines;
+    for (std::string bytes; !(bytes = cli::read_stdin()).empty();) {
+      lines.feed(bytes, [this](std::string_view line) { on_line(line); });
+      if (lines.unfinished().size() > kMaxLineBytes)
+        throw Error(ErrorCode::kTooLarge, "the host sent a line of over 64 MiB");
     }
-    take(input);
+    on_line(lines.unfinished());
     std::unique_lock lock(mutex_);
     finished_.wait(lock, [this] { return open_.empty(); });
   }
 
  private:
-  void take(std::string_view line) {
+  void on_line(std::string_view line) {
     std::optional<Request> request = protocol_.read(line);
     if (!request) return;
     const std::scoped_lock lock(mutex_);
@@ -63,10 +61,11 @@ class Server {
 
   Json serve(const Request& request, Cancellation& cancellation) {
     if (request.method == "tools/list") return list_tools();
-    if (request.method == "tools/call") return call_tool(bench_, request, cancellation);
-    if (request.method == "resources/list") return list_resources(bench_);
+    if (request.method == "tools/call") return call_tool(session_, request, cancellation);
+    if (request.method == "resources/list") return list_resources(session_);
     if (request.method == "resources/templates/list") return {{"resourceTemplates", Json::array()}};
-    if (request.method == "resources/read") return read_resource(bench_, request.params.value("uri", Json()));
+    if (request.method == "resources/read")
+      return read_resource(session_, request.params.value("uri", Json()));
     throw Fault(kNoSuchMethod, "unknown method " + request.method);
   }
 
@@ -81,13 +80,13 @@ class Server {
     }
   }
 
-  Workbench& bench_;
+  Session& session_;
   Protocol protocol_;
   std::mutex mutex_;
   std::mutex writing_;
   std::condition_variable finished_;
   std::multimap<Json, Cancellation> open_;
-  detail::Workers workers_;
+  detail::Workers workers_{kMaxParallelCalls};
 };
 
 }  // namespace
@@ -103,8 +102,8 @@ int main(int argc, char** argv) {
   const auto serve = [&] {
     cli::choose_workspace(request.workspace, no_workspace);
     request.labels.emplace("client", "mcp");
-    mcp::Workbench bench(where, request, yes);
-    mcp::Server(bench).run();
+    mcp::Session session(where, request, yes);
+    mcp::Server(session).run();
     return 0;
   };
   return cli::run_program({argv + 1, argv + argc}, [&](cli::Command root) {

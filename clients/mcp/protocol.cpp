@@ -13,9 +13,8 @@ constexpr std::string_view kStateless = "2026-07-28";
 constexpr int kUnsupportedVersion = -32022;
 constexpr int kMaxDepth = 64;
 constexpr const char* kInstructions =
-    "These tools act in one Linux sandbox. The project's folder is /workspace, where commands start. Files "
-    "and "
-    "background processes last from one call to the next; shell and Python variables do not.";
+    "These tools act in one Linux sandbox. The project's folder is /workspace, where commands start. "
+    "Files and background processes last from one call to the next; shell and Python variables do not.";
 
 Request faulty(Json id, int code, const std::string& message) {
   return {.id = std::move(id), .params = {{"code", code}, {"message", message}}};

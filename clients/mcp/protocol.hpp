@@ -19,32 +19,32 @@ inline constexpr int kNoSuchMethod = -32601;
 inline constexpr int kInvalidParams = -32602;
 inline constexpr int kInternalError = -32603;
 
-/// Thrown, and answered as a JSON-RPC error.
+/// This is thrown to answer a request with a JSON-RPC error.
 struct Fault : std::runtime_error {
   Fault(int number, const std::string& message) : std::runtime_error(message), code(number) {}
   int code;
 };
 
 struct Request {
-  /// Null for a notification.
+  /// It is null for a notification.
   Json id;
   std::string method;
   Json params;
-  /// The protocol's, for this request.
+  /// The version of the protocol that this request speaks.
   std::string version;
 };
 
 class Protocol {
  public:
-  /// Nothing for a blank line or a reply. A line that cannot be used gives a request with no method, and its
-  /// fault as the parameters.
+  /// Returns nothing for a blank line or a reply. A line that cannot be used gives a request with no method,
+  /// and its fault as the parameters.
   std::optional<Request> read(std::string_view line);
 
-  /// The whole line. `serve` gives the result of any method that is not the protocol's own.
+  /// Returns the reply's line. `serve` gives the result of any method that is not the protocol's own.
   static std::string answer(const Request& request, const std::function<Json(const Request&)>& serve);
 
  private:
-  /// From the handshake.
+  /// The handshake sets this.
   std::string version_ = "2024-11-05";
 };
 

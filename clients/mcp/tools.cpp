@@ -1,22 +1,21 @@
 #include "clients/mcp/tools.hpp"
 
-#include <atomic>
 #include <cmath>
 
 #include <fmt/format.h>
 
 #include "base/base64.hpp"
 #include "base/utf8.hpp"
-#include "clients/mcp/resources.hpp"
 
 namespace pinfold::mcp {
 namespace {
 
 constexpr std::size_t kPageBytes = 40'000;
 constexpr std::size_t kMaxImageBytes = 4 << 20;
-constexpr std::size_t kWriteBytes = 4 << 20;
+constexpr std::size_t kMaxResourceBytes = 16 << 20;
+constexpr std::string_view kScheme = "pinfold://artifact/";
 
-/// By name, less what all schemas share.
+/// Returns the tools by name. `list_tools` adds what all their schemas share.
 const Json& catalogue() {
   static const Json kTools = Json::parse(
 #include "tools.json.inc"
@@ -58,10 +57,18 @@ const char* image_type(std::string_view bytes) {
   return bytes.starts_with("GIF87a") || bytes.starts_with("GIF89a") ? "image/gif" : nullptr;
 }
 
+/// Describes an artifact as a list of resources or a link to one does.
+Json resource_for(const Json& artifact) {
+  return {{"uri", std::string(kScheme) + artifact.at("id").get<std::string>()},
+          {"name", artifact.at("name")},
+          {"mimeType", artifact.at("media_type")},
+          {"size", artifact.at("bytes")}};
+}
+
 class ToolCall {
  public:
-  ToolCall(Workbench& bench, const Request& request, Cancellation& cancellation)
-      : bench_(bench), cancellation_(cancellation), takes_links_(request.version >= "2025-06-18") {}
+  ToolCall(Session& session, const Request& request, Cancellation& cancellation)
+      : session_(session), cancellation_(cancellation), takes_links_(request.version >= "2025-06-18") {}
 
   Json run(const std::string& name, const Json& given) {
     static const std::map<std::string, void (ToolCall::*)(const Json&)> kActions{
@@ -69,29 +76,44 @@ class ToolCall {
         {"start_command", &ToolCall::start_command}, {"read_command", &ToolCall::read_command},
         {"write_command", &ToolCall::write_command}, {"kill_command", &ToolCall::kill_command},
         {"read_file", &ToolCall::read_file},         {"write_file", &ToolCall::write_file},
-        {"publish_artifact", &ToolCall::publish},    {"read_artifact", &ToolCall::read_artifact}};
+        {"publish_artifact", &ToolCall::publish},    {"read_artifact", &ToolCall::read_artifact},
+        {"reset_sandbox", &ToolCall::reset_sandbox}};
     try {
       (this->*kActions.at(name))(checked(catalogue().at(name).at("inputSchema"), given));
     } catch (const Error& error) {
       failed_ = true;
       say(fmt::format("{}: {}", name_of(error.code()), error.what()));
+      if (error.os_error() == EAGAIN) suggest_reset();
     }
     return {{"content", std::move(content_)}, {"isError", failed_}};
   }
 
  private:
   Json call(const char* method, Json params) {
-    return bench_.in_sandbox(method, std::move(params), cancellation_);
+    return session_.call(method, std::move(params), cancellation_);
   }
 
   void say(const std::string& text) { content_.push_back({{"type", "text"}, {"text", text}}); }
 
+  void suggest_reset() {
+    say("[The sandbox ran out of processes. If commands keep failing, call reset_sandbox: it ends every "
+        "process and keeps the files.]");
+  }
+
+  void show_result(const Json& result, const std::string& text) {
+    failed_ = !result.at("error_code").is_null();
+    say(text);
+    const Json& limits = result.at("limits_hit");
+    if (result.at("os_error") == "EAGAIN" || std::find(limits.begin(), limits.end(), "pids") != limits.end())
+      suggest_reset();
+  }
+
   void offer(const Json& artifact) {
-    bench_.remember(artifact);
+    session_.remember(artifact);
     if (takes_links_) content_.emplace_back(resource_for(artifact))["type"] = "resource_link";
   }
 
-  /// Ends between characters, and says where the next page starts.
+  /// Ends the page between characters, and says where the next page starts.
   void show_page(std::string_view bytes, std::uint64_t offset, std::uint64_t total) {
     const bool more = offset + bytes.size() < total;
     if (more) bytes.remove_suffix(base::unfinished_suffix(bytes));
@@ -106,8 +128,7 @@ class ToolCall {
 
   void exec(const Json& arguments) {
     const Json result = call("exec", arguments);
-    failed_ = !result.at("error_code").is_null();
-    say(result.at("body"));
+    show_result(result, result.at("body"));
     if (const Json& artifact = result.at("artifact"); artifact.is_object()) {
       say(fmt::format("[To page through all of it, call read_artifact with artifact {}.]",
                       artifact.at("id").dump()));
@@ -119,78 +140,60 @@ class ToolCall {
     Json params{{"detach", true}, {"stdin_open", true}, {"merge_streams", true}, {"timeout_seconds", 3600}};
     params.update(arguments);
     const std::string id = call("exec", params).at("id");
-    bench_.remember_command(id);
+    session_.remember_command(id);
     say(fmt::format("Started as execution {}.", id));
   }
 
   void read_command(const Json& arguments) {
     Json params{{"plain_text", true}, {"max_bytes", kPageBytes}, {"offset", 0}};
     params.update(arguments);
-    const Json chunk = bench_.on_command("exec.read", params, cancellation_);
+    const Json chunk = session_.on_command("exec.read", params, cancellation_);
     if (chunk.at("offset") != params["offset"])
       say(fmt::format("[What came before byte {} is no longer kept.]", chunk.at("offset").dump()));
     say(chunk.at("text"));
     if (chunk.at("eof") != true)
       return say(fmt::format("[For more, pass offset {}.]", chunk.at("next_offset").dump()));
     const Json result =
-        bench_.on_command("exec.wait", {{"execution", arguments.at("execution")}}, cancellation_)
+        session_.on_command("exec.wait", {{"execution", arguments.at("execution")}}, cancellation_)
             .at("result");
-    failed_ = !result.at("error_code").is_null();
     const std::string body = result.at("body");
-    say(body.substr(0, std::min(body.find("\nstdout:\n"), body.find("\nPreview:"))));
+    show_result(result, body.substr(0, std::min(body.find("\nstdout:\n"), body.find("\nPreview:"))));
   }
 
   void write_command(const Json& arguments) {
-    const std::optional<bool> written = bench_.write_to_command(arguments);
+    const std::optional<bool> written = session_.write_to_command(arguments);
     if (!written) return say("It is not reading now. The text is queued for it, so do not send it again.");
     failed_ = !*written;
     say(failed_ ? "It has ended, or has closed its stdin." : "Written.");
   }
 
   void kill_command(const Json& arguments) {
-    const bool running = bench_.on_command("cancel", arguments, cancellation_).at("cancelled");
-    if (running) bench_.on_command("exec.wait", arguments, cancellation_);
+    const bool running = session_.on_command("cancel", arguments, cancellation_).at("cancelled");
+    if (running) session_.on_command("exec.wait", arguments, cancellation_);
     say(running ? "Ended." : "It had ended already.");
+  }
+
+  void reset_sandbox(const Json& /*arguments*/) {
+    call("sandbox.stop", Json::object());
+    say("Every process has been ended. The files are as they were.");
   }
 
   void read_file(const Json& arguments) {
     const auto offset = arguments.value("offset", std::uint64_t{0});
-    const auto read = [&](std::uint64_t from, std::size_t most) {
-      return call("file.read", {{"path", arguments.at("path")}, {"offset", from}, {"max_bytes", most}});
-    };
-    Json chunk = read(offset, kPageBytes);
-    std::string bytes = detail::read_bytes(chunk.at("base64"));
-    const char* type = offset == 0 ? image_type(bytes) : nullptr;
+    FilePart part = session_.read_file(arguments.at("path"), offset, kPageBytes, cancellation_);
+    const char* type = offset == 0 ? image_type(part.bytes) : nullptr;
     // The size of a file in /proc is given as 0.
-    const std::uint64_t least = offset + bytes.size() + (chunk.at("eof") == true ? 0 : 1);
-    if (type == nullptr)
-      return show_page(bytes, offset, std::max(chunk.at("file_bytes").get<std::uint64_t>(), least));
-    while (chunk.at("eof") != true) {
-      if (bytes.size() > kMaxImageBytes)
-        throw Error(ErrorCode::kTooLarge, "an image may take 4 MiB: scale it down");
-      chunk = read(bytes.size(), kMaxImageBytes);
-      bytes += detail::read_bytes(chunk.at("base64"));
-    }
-    content_.push_back({{"type", "image"}, {"mimeType", type}, {"data", base::to_base64(bytes)}});
+    const std::uint64_t least = offset + part.bytes.size() + (part.eof ? 0 : 1);
+    if (type == nullptr) return show_page(part.bytes, offset, std::max(part.file_bytes, least));
+    if (!part.eof) part = session_.read_file(arguments.at("path"), 0, kMaxImageBytes + 1, cancellation_);
+    if (part.bytes.size() > kMaxImageBytes)
+      throw Error(ErrorCode::kTooLarge, "an image may take 4 MiB: scale it down");
+    content_.push_back({{"type", "image"}, {"mimeType", type}, {"data", base::to_base64(part.bytes)}});
   }
 
   void write_file(const Json& arguments) {
     const std::string_view content = arguments.at("content").get_ref<const std::string&>();
-    static std::atomic<std::uint64_t> last_upload = 0;
-    Json params{{"path", arguments.at("path")}, {"upload", std::to_string(++last_upload)}};
-    Json written;
-    try {
-      for (std::size_t at = 0; at == 0 || at < content.size(); at += kWriteBytes) {
-        Json chunk{{"offset", at},
-                   {"base64", base::to_base64(content.substr(at, kWriteBytes))},
-                   {"more", at + kWriteBytes < content.size()}};
-        chunk.update(params);
-        written = call("file.write", std::move(chunk));
-      }
-    } catch (const Error&) {
-      bench_.abandon_upload(std::move(params));
-      throw;
-    }
+    Json written = session_.write_file(arguments.at("path"), content, cancellation_);
     say(fmt::format("Wrote {} bytes.", content.size()));
     for (const Json& notice : written["notices"]) say("Notice: " + notice.get<std::string>());
   }
@@ -206,10 +209,10 @@ class ToolCall {
     std::string id = arguments.at("artifact");
     id.erase(0, id.rfind('/') + 1);  // Its address will do too.
     const auto offset = arguments.value("offset", std::uint64_t{0});
-    show_page(bench_.read_artifact(id, offset, kPageBytes), offset, bench_.artifact(id).at("bytes"));
+    show_page(session_.read_artifact(id, offset, kPageBytes), offset, session_.artifact(id).at("bytes"));
   }
 
-  Workbench& bench_;
+  Session& session_;
   Cancellation& cancellation_;
   bool takes_links_;
   Json content_ = Json::array();
@@ -228,11 +231,36 @@ Json list_tools() {
   return {{"tools", std::move(tools)}};
 }
 
-Json call_tool(Workbench& bench, const Request& request, Cancellation& cancellation) {
+Json call_tool(Session& session, const Request& request, Cancellation& cancellation) {
   const Json name = request.params.value("name", Json());
   if (!name.is_string() || !catalogue().contains(name))
     throw Fault(kInvalidParams, "unknown tool " + name.dump());
-  return ToolCall(bench, request, cancellation).run(name, request.params.value("arguments", Json()));
+  return ToolCall(session, request, cancellation).run(name, request.params.value("arguments", Json()));
+}
+
+Json list_resources(Session& session) {
+  Json resources = Json::array();
+  for (const Json& artifact : session.artifacts()) resources.push_back(resource_for(artifact));
+  return {{"resources", std::move(resources)}};
+}
+
+Json read_resource(Session& session, const Json& uri) try {
+  if (!uri.is_string() || !uri.get<std::string>().starts_with(kScheme))
+    throw Fault(kInvalidParams, "uri must be pinfold://artifact/ID");
+  const std::string id = uri.get<std::string>().substr(kScheme.size());
+  const Json artifact = session.artifact(id);
+  if (artifact.at("bytes") > kMaxResourceBytes)
+    throw Fault(kInvalidParams,
+                "it is over 16 MiB: use the read_artifact tool, or run: pinfold artifact read " + id);
+  const std::string bytes = session.read_artifact(id, 0, kMaxResourceBytes);
+  std::string text;
+  const bool is_text = bytes.find('\0') == std::string::npos && !base::append_valid_utf8(text, bytes);
+  const Json content{{"uri", uri},
+                     {"mimeType", artifact.at("media_type")},
+                     {is_text ? "text" : "blob", is_text ? text : base::to_base64(bytes)}};
+  return {{"contents", Json::array({content})}};
+} catch (const Error& error) {
+  throw Fault(error.code() == ErrorCode::kNotFound ? kInvalidParams : kInternalError, error.what());
 }
 
 }  // namespace pinfold::mcp

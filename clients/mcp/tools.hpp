@@ -1,13 +1,15 @@
-// What a model can do in the sandbox.
+// What the server offers a model: tools that act in the sandbox, and artifacts as resources.
 #pragma once
 
 #include "clients/mcp/protocol.hpp"
-#include "clients/mcp/workbench.hpp"
+#include "clients/mcp/session.hpp"
 
 namespace pinfold::mcp {
 
 Json list_tools();
-/// Whatever goes wrong but for an unknown tool is a result with `isError`, for the model to read.
-Json call_tool(Workbench& bench, const Request& request, Cancellation& cancellation);
+/// Only an unknown tool is a protocol error. Any other failure is a result with `isError`, for the model.
+Json call_tool(Session& session, const Request& request, Cancellation& cancellation);
+Json list_resources(Session& session);
+Json read_resource(Session& session, const Json& uri);
 
 }  // namespace pinfold::mcp

@@ -1,4 +1,4 @@
-// The C++ client. Every member may be called from any thread, and throws `pinfold::Error` when refused.
+// The C++ client. Every member may be called from any thread, and throws `pinfold::Error` when it fails.
 #pragma once
 
 #include <functional>
@@ -25,7 +25,7 @@ struct Call;
 struct ExecCallbacks {
   /// Gets every byte as the command writes it. While it blocks, so does the command.
   std::function<void(Stream, std::string_view)> on_output{};
-  /// Returns true to approve. Unset: every such question is answered no.
+  /// Returns true to approve. If it is unset, every such question is answered no.
   std::function<bool(const ApprovalRequest&)> on_approval{};
   /// The question has gone to the profile's approvers instead. Only its id, rule and expiry are filled in.
   std::function<void(const ApprovalRequest&)> on_approval_pending{};
@@ -41,12 +41,12 @@ class Controls {
   /// Returns false once the command has ended or closed its stdin.
   bool write_stdin(std::string_view bytes);
   void close_stdin();
-  /// To its process group, or its terminal's foreground one. False if it is not running.
+  /// Signals its process group, or its terminal's foreground one. Returns false if it is not running.
   bool signal(int number);
   void resize(TtySize size);
 
  protected:
-  /// A call's id, or with `detached` not empty, that.
+  /// The command is the one with the id `detached`, or if that is empty, the one of the call `request`.
   Controls(std::shared_ptr<detail::Link> link, std::uint64_t request, std::string detached)
       : link_(std::move(link)), request_(request), detached_(std::move(detached)) {}
 
@@ -73,7 +73,7 @@ class Detached : public Controls {
  public:
   [[nodiscard]] const std::string& id() const { return detached_; }
   OutputChunk read(const ReadOptions& options = {});
-  /// Nothing if it is still running after that long.
+  /// Returns nothing if it is still running after that long.
   std::optional<ExecResult> wait(std::optional<double> seconds = {});
 
  private:
@@ -82,7 +82,7 @@ class Detached : public Controls {
       : Controls(std::move(link), 0, std::move(id)) {}
 };
 
-/// The same for a CodeAct loop.
+/// A CodeAct loop in flight on this connection.
 class CodeAct {
  public:
   CodeActResult wait();
@@ -105,7 +105,7 @@ struct ClientOptions {
   /// The folder that holds Pinfold's programs. Unset: $PINFOLD_PROGRAM_DIR, this program's own folder, or
   /// that of the `pinfold` in $PATH.
   std::optional<std::string> program_dir{};
-  /// False: fail if no daemon is running. A lasting sandbox would end with a private one.
+  /// If this is false, a daemon must be running. That suits a lasting sandbox, which ends with its daemon.
   bool private_daemon = true;
 };
 
@@ -123,7 +123,7 @@ class Client {
   ServerStatus status();
   /// Cancels a command or closes a sandbox, by its id in `status`.
   void kill(const std::string& id);
-  /// In Prometheus's text format.
+  /// Returns the metrics in Prometheus's text format.
   std::string metrics();
 
   /// Runs a command to its end. `stdin_data` may be of any size.
@@ -132,9 +132,9 @@ class Client {
   Execution start(const ExecRequest& request, ExecCallbacks callbacks = {});
   /// Returns once it has started. Only the callbacks for approval are used.
   Detached detach(const ExecRequest& request, ExecCallbacks callbacks = {});
-  /// One that any connection of this user's has started.
+  /// Refers to a detached command that any connection of this user's has started.
   Detached attach(const std::string& id);
-  /// Runs the loop to its end; or starts it, and returns at once.
+  /// `codeact` runs the loop to its end. `start_codeact` starts it, and returns at once.
   CodeActResult codeact(const CodeActRequest& request, Model model, CodeActCallbacks callbacks = {});
   CodeAct start_codeact(const CodeActRequest& request, Model model, CodeActCallbacks callbacks = {});
 
@@ -147,7 +147,9 @@ class Client {
   void stop_sandbox(const std::string& sandbox, std::optional<std::uint64_t> generation = {});
   void close_sandbox(const std::string& sandbox);
 
-  /// Files of any size, in constant memory. `next_chunk` returns an empty string at the end.
+  /// These move a file of any size in constant memory, and call their function on the calling thread.
+  /// `next_chunk` returns an empty string at the end. If it throws, the file stays as it was. What `on_chunk`
+  /// got is the whole file only if `read_file` returns.
   void read_file(const std::string& sandbox, const std::string& path,
                  const std::function<void(std::string_view)>& on_chunk);
   void write_file(const std::string& sandbox, const std::string& path,
@@ -165,7 +167,7 @@ class Client {
   std::string read_artifact(const std::string& id);
   void delete_artifact(const std::string& id);
 
-  /// For one of a profile's approvers: other users' calls that wait for an answer, oldest first.
+  /// Lists other users' calls that wait for this user, as one of a profile's approvers. The oldest is first.
   std::vector<ApprovalRequest> list_approvals();
   void approve(const std::string& approval);
   /// The caller is told `reason`.

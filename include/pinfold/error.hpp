@@ -7,7 +7,8 @@
 
 namespace pinfold {
 
-/// A refusal, or a failure of Pinfold itself. A command that ran and failed is an `ExecResult`, never this.
+/// Every refusal and every failure of Pinfold itself is thrown as this. A bug in Pinfold has the code
+/// `kInternalError`. A command that ran and failed is an `ExecResult`, and is never thrown.
 class Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message, int os_error = 0)

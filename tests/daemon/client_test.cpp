@@ -2,12 +2,36 @@
 
 #include "pinfold/client.hpp"
 
+#include <sys/socket.h>
+
+#include <condition_variable>
 #include <future>
 
+#include "base/channel.hpp"
 #include "tests/support/daemon.hpp"
 
 namespace pinfold::test {
 namespace {
+
+/// Lets threads go on only once all have come, so that any bound on how many run at once shows.
+class Meeting {
+ public:
+  explicit Meeting(int expected) : missing_(expected) {}
+
+  void attend() {
+    std::unique_lock lock(mutex_);
+    if (--missing_ == 0) changed_.notify_all();
+    if (!changed_.wait_until(lock, deadline_, [this] { return missing_ <= 0; }))
+      throw std::runtime_error("the others never came");
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int missing_;
+  std::chrono::steady_clock::time_point deadline_ =
+      std::chrono::steady_clock::now() + std::chrono::minutes(2);
+};
 
 class Library : public ::testing::Test {
  protected:
@@ -18,6 +42,27 @@ class Library : public ::testing::Test {
       return error.code();
     }
     return std::nullopt;
+  }
+
+  /// Runs the code that many times at once. Its tool, `nested`, waits until it has been called `calls` times,
+  /// and then runs a command through the same client.
+  void expect_nested_runs_to_finish(int runs, int calls, Language language, const std::string& code) {
+    Meeting meeting(calls);
+    ExecRequest request;
+    request.code = code;
+    request.language = language;
+    request.timeout_seconds = 160;
+    request.tools.push_back({.name = "nested", .call = [&](const std::string&) {
+                               meeting.attend();
+                               return client.exec({.argv = {"echo", "7"}}).stdout_stream.text;
+                             }});
+    std::vector<Execution> executions;
+    executions.reserve(static_cast<std::size_t>(runs));
+    for (int run = 0; run < runs; ++run) executions.push_back(client.start(request));
+    for (Execution& execution : executions) {
+      const ExecResult result = execution.wait();
+      EXPECT_EQ(result.result, "7") << result.body;
+    }
   }
 
   Daemon daemon;
@@ -69,6 +114,78 @@ TEST_F(Library, ServesManyThreads) {
     }));
   }
   for (int index = 0; auto& result : results) EXPECT_EQ(result.get().exit_code, index++);
+}
+
+TEST_F(Library, SixtyFourRunsWhoseToolUsesTheClientDoNotWaitOnEachOther) {
+  expect_nested_runs_to_finish(64, 64, Language::kPython, "return nested()");
+}
+
+TEST_F(Library, AHundredAndFiftyRunsWhoseToolUsesTheClientDoNotWaitOnEachOther) {
+  expect_nested_runs_to_finish(150, 150, Language::kPython, "return nested()");
+}
+
+TEST_F(Library, EveryToolCallInFlightGetsAThread) {
+  expect_nested_runs_to_finish(
+      5, 300, Language::kJavascript,
+      "return Math.min(...await Promise.all(Array.from({length: 60}, () => nested())))");
+}
+
+TEST_F(Library, CopiesMoreFilesAtOnceThanTheDaemonHasStreamsFor) {
+  const std::string box = client.create_sandbox({}).id;
+  const std::string content = noise(300'000);
+  client.write_file(box, "source", content);
+  std::vector<std::future<std::string>> copies;
+  copies.reserve(150);
+  for (int index = 0; index < 150; ++index) {
+    copies.push_back(std::async(std::launch::async, [&, name = std::to_string(index)] {
+      bool first = true;
+      client.write_file(box, name,
+                        [&] { return std::exchange(first, false) ? client.read_file(box, "source") : ""; });
+      return client.read_file(box, name);
+    }));
+  }
+  for (auto& copy : copies) EXPECT_TRUE(copy.get() == content);
+}
+
+TEST_F(Library, ATransferWhoseFunctionThrowsLeavesTheFileAsItWas) {
+  const std::string box = client.create_sandbox({}).id;
+  const std::string old = noise(2 << 20);
+  client.write_file(box, "file", old);
+  int pieces = 0;
+  const auto breaks_off = [&pieces] {
+    if (++pieces > 3) throw std::logic_error("mine");
+    return std::string(1 << 20, 'n');
+  };
+  EXPECT_THROW(client.write_file(box, "file", breaks_off), std::logic_error);
+  EXPECT_THROW(client.read_file(box, "file", [](std::string_view) { throw std::logic_error("mine"); }),
+               std::logic_error);
+  EXPECT_TRUE(client.read_file(box, "file") == old);
+}
+
+TEST_F(Library, AFailedTransferThrowsItsCauseEvenWithBytesLeftToSend) {
+  const std::string box = client.create_sandbox({.limits = {.scratch_bytes = 1 << 20}}).id;
+  EXPECT_EQ(code_thrown_by([&] { client.read_file(box, "absent"); }), ErrorCode::kNotFound);
+  EXPECT_THAT([&] { client.write_file(box, "/tmp/big", std::string(16 << 20, 'x')); },
+              ::testing::Throws<Error>(::testing::Property(&Error::os_error, ENOSPC)));
+  client.write_file(box, "/tmp/small", "");
+  EXPECT_EQ(client.read_file(box, "/tmp/small"), "");
+}
+
+TEST_F(Library, AReplyThatCannotBeReadIsAnInternalError) {
+  const std::string path = daemon.home().path() / "scripted";
+  const sockaddr_un address = base::socket_address(path);
+  const base::Fd listener(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  ASSERT_EQ(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  ASSERT_EQ(::listen(listener.get(), 1), 0);
+  for (const std::string_view reply : {"not JSON\n", "{\"id\": 1, \"result\": {}}\n"}) {
+    Client scripted({.socket = path});
+    const base::Fd peer(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    auto code = std::async(std::launch::async, [&] { return code_thrown_by([&] { scripted.metrics(); }); });
+    char first = 0;
+    EXPECT_EQ(::read(peer.get(), &first, 1), 1);
+    EXPECT_EQ(::write(peer.get(), reply.data(), reply.size()), std::ssize(reply));
+    EXPECT_EQ(code.get(), ErrorCode::kInternalError) << reply;
+  }
 }
 
 TEST_F(Library, CancelsOnRequestAndWhenACallbackThrows) {

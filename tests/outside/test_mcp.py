@@ -135,6 +135,36 @@ async def test_a_sandbox_that_has_gone_is_reported_once_and_replaced(host, ask):
     assert not (await host.call_tool("exec_command", {"command": "true"})).is_error
 
 
+async def test_a_sandbox_with_no_pids_left_can_be_reset_and_keeps_its_files(pinfold, home, ask):
+    if ask("run", "--no-workspace", "--pids", "16", "-c", "true").returncode != 0:
+        pytest.skip("needs a cgroup that can limit pids")
+    fill = """if True:
+        import os, time
+        open("/tmp/kept", "w").write("kept")
+        if os.fork() == 0:
+            children = 0
+            for _ in range(4000):  # It takes every pid that comes free, up to a bound of its own.
+                try:
+                    if children < 32 and os.fork() == 0:
+                        time.sleep(60)
+                        break
+                    children += 1
+                except BlockingIOError:
+                    open("full", "w").close()
+                    time.sleep(0.01)
+            os._exit(0)
+    """
+    arguments = ["mcp", "--socket", str(home / "socket"), "--pids", "16"]
+    async with Client(StdioServerParameters(command=pinfold, args=arguments, cwd=home / "workspace")) as host:
+        await host.call_tool("run_python", {"code": fill})
+        await until((home / "workspace/full").exists)
+        stuck = await host.call_tool("exec_command", {"command": "true | true | true | true"})
+        assert stuck.is_error and "call reset_sandbox" in text(stuck), text(stuck)
+        assert not (await host.call_tool("reset_sandbox", {})).is_error
+        after = await host.call_tool("exec_command", {"command": "cat /tmp/kept | cat | cat | cat"})
+        assert not after.is_error and "kept" in text(after) and "reset_sandbox" not in text(after)
+
+
 async def test_a_repl_is_started_typed_into_read_and_ended(host):
     started = await host.call_tool("start_command", {"command": "python3 -q", "tty": True})
     job = {"execution": re.search(r"execution (\w+)", text(started))[1]}

@@ -36,7 +36,7 @@ struct HostCommand {
   double timeout_seconds = 60;
 };
 
-/// In a process group of its own, which ends with this.
+/// The process gets a process group of its own, which ends with this object.
 class HostProcess {
  public:
   HostProcess(HostCommand command, const std::string& input) {
@@ -75,7 +75,7 @@ class HostProcess {
   HostProcess& operator=(const HostProcess&) = delete;
   ~HostProcess() { end(); }
 
-  /// Reads for up to 50 ms. False once it has exited and its pipes are empty.
+  /// Reads for up to 50 ms. Returns false once it has exited and its pipes are empty.
   bool read() {
     std::array<pollfd, 3> watched{
         {{pidfd_.get(), POLLIN, 0}, {readers_[0].get(), POLLIN, 0}, {readers_[1].get(), POLLIN, 0}}};
@@ -164,7 +164,7 @@ std::vector<Tool> read_tools_file(const std::string& path, const ToolFolder& fol
                                   const std::vector<std::string>& environment,
                                   const std::atomic<bool>& abandoned) {
   const std::string text = base::read_file(AT_FDCWD, path);
-  std::string place = path;
+  std::string location = path;
   try {
     const json file = json::parse(text, nullptr, true, true);
     check_keys(file, detail::list("version", "tools"));
@@ -173,12 +173,12 @@ std::vector<Tool> read_tools_file(const std::string& path, const ToolFolder& fol
     const HostCommand shared{.folder = folder.path(), .environment = folder.safe_environment(environment)};
     std::vector<Tool> tools;
     for (const json& entry : file["tools"]) {
-      place = fmt::format("{}, tool {}", path, tools.size() + 1);
+      location = fmt::format("{}, tool {}", path, tools.size() + 1);
       tools.push_back(tool_of(entry, folder, shared, abandoned));
     }
     return tools;
   } catch (const std::exception& error) {
-    throw base::Failure(base::Cause::kInvalid, fmt::format("{}: {}", place, error.what()));
+    throw base::Failure(base::Cause::kInvalid, fmt::format("{}: {}", location, error.what()));
   }
 }
 

@@ -31,7 +31,7 @@ constexpr const char* kCodeActExamples = R"(Examples:
 The answer goes to stdout, and the steps to stderr. Exits with 1 if there is no answer, 124 at the deadline, and
 125 for Pinfold's own refusal or failure.)";
 
-/// Read by threads that may outlive `run`.
+/// Threads that may outlive `run` read these.
 std::atomic<bool> abandoned = false;
 std::atomic<int> own_signal = 0;
 
@@ -66,8 +66,8 @@ void cancel_on(sigset_t signals, CodeAct loop) {
   abandoned = true;
   try {
     loop.cancel();
-    const timespec patience{.tv_sec = 4};
-    ::sigtimedwait(&signals, nullptr, &patience);
+    const timespec timeout{.tv_sec = 4};
+    ::sigtimedwait(&signals, nullptr, &timeout);
   } catch (const Error&) {
     return;  // The connection is gone, which the main thread reports.
   }
@@ -103,18 +103,18 @@ class CodeActLine {
     app.option("--node", "PROGRAM", "The same for JavaScript", [this](const std::string& program) {
       request_.interpreters[Language::kJavascript] = program;
     });
-    add_place_options(app, request_.place);
+    add_process_options(app, request_.place);
     app.value("--sandbox", "ID", "Run in this lasting sandbox", request_.place.sandbox, as_is);
     app.value("--context", "NAME", "Keep variables from step to step", request_.place.context, as_is);
-    app.flag("--no-workspace", "Start in an empty scratch folder", no_workspace_);
-    app.flag("-y,--yes", "Confirm without asking", yes_);
+    add_no_workspace_flag(app, no_workspace_);
+    add_yes_flag(app, yes_);
     app.flag("-q,--quiet", "Do not show the steps", quiet_);
     app.flag("--json", "Print each event and then the result, as a JSON object a line", json_);
     add_client_options(app, where_);
   }
 
  private:
-  void settle() {
+  void check_options() {
     if (!endpoint_.base_url.starts_with("http://") && !endpoint_.base_url.starts_with("https://"))
       throw Error(ErrorCode::kInvalidRequest,
                   "give the endpoint's http:// or https:// address by --base-url or OPENAI_BASE_URL");
@@ -131,7 +131,7 @@ class CodeActLine {
     if (deadline_seconds_) request_.deadline_unix = now.count() + *deadline_seconds_;
   }
 
-  /// The workspace of the sandbox that the code will run in.
+  /// Returns the workspace of the sandbox that the code will run in.
   std::optional<std::string> find_workspace(Client& client) const {
     const ExecRequest& place = request_.place;
     if (!place.sandbox) return place.workspace;
@@ -153,7 +153,7 @@ class CodeActLine {
     std::vector<std::string> environment;
     if (workspace && !permits(Permit::kToolsInPlace))
       writable = std::filesystem::weakly_canonical(*workspace);
-    // Also under any other name that holds it.
+    // The model's key is withheld under any name that holds it.
     const auto key = base::environment_value(key_variable_.value_or("OPENAI_API_KEY").c_str());
     for (char* const* entry = environ; *entry != nullptr; ++entry) {
       const std::string_view variable = *entry;
@@ -174,7 +174,7 @@ class CodeActLine {
   }
 
   int run() {
-    settle();
+    check_options();
     if (::curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
       throw std::runtime_error("libcurl did not start");
     const sigset_t signals = take_over_signals();
@@ -185,7 +185,7 @@ class CodeActLine {
       callbacks.on_event = [](const CodeActEvent& event) { write_fully(STDOUT_FILENO, event.json + "\n"); };
     Client client(where_);
     const std::list<ToolFolder> folders = read_tools(client);
-    // Before the client waits for its threads.
+    // The tools and the model must give up before the client waits for their threads.
     const std::shared_ptr<void> at_the_end(nullptr, [](void*) { abandoned = true; });
     CodeAct loop = client.start_codeact(
         request_,

@@ -19,7 +19,7 @@ constexpr auto kBadEndings = std::to_array<std::pair<const char*, const char*>>(
     {"error abort cancelled insufficient_system_resource", "broke off"},
 });
 
-/// By reference, as copying a deep value would recurse.
+/// It returns a reference, as copying a deep value would recurse.
 const json& found_at(const json& value, const char* pointer) {
   static const json kNull;
   const json::json_pointer path(pointer);

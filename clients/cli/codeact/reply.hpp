@@ -5,7 +5,7 @@
 
 namespace pinfold::cli {
 
-/// What the model said. Throws `std::runtime_error` if that is missing or cut off.
+/// Returns what the model said. Throws `std::runtime_error` if that is missing or cut off.
 std::string text_in_reply(long status, const std::string& body, const std::string& key);
 std::string refusal_in_reply(long status, const std::string& body, const std::string& key);
 

@@ -1,4 +1,5 @@
-// The one sandbox that an MCP host works in, and the artifacts made there. For any thread.
+// An MCP session: the one sandbox that a host works in, and the commands and artifacts made there. Any thread
+// may use it.
 #pragma once
 
 #include <map>
@@ -19,6 +20,9 @@ class Cancellation {
  public:
   void cancel();
   [[nodiscard]] bool cancelled();
+  void throw_if_cancelled();
+  /// Has `cancel` reach this call, even if it has come already.
+  void watch(const std::shared_ptr<detail::Link>& link, std::uint64_t call);
   /// Starts a call that `cancel` reaches, and waits for it.
   Json call(const std::shared_ptr<detail::Link>& link, const char* method, Json params,
             ExecCallbacks callbacks);
@@ -30,32 +34,45 @@ class Cancellation {
   std::uint64_t call_ = 0;
 };
 
-class Workbench {
+struct FilePart {
+  std::string bytes;
+  bool eof = false;
+  std::uint64_t file_bytes = 0;
+};
+
+class Session {
  public:
   /// Nothing is started before the first call, so that a failure reaches the model as that call's error.
-  Workbench(ClientOptions where, SandboxRequest request, bool approve_all);
+  Session(ClientOptions where, SandboxRequest request, bool approve_all);
 
-  /// With the sandbox added to `params`. One that has gone is reported once, and then made anew.
-  Json in_sandbox(const char* method, Json params, Cancellation& cancellation);
-
-  void abandon_upload(Json upload);
+  /// Calls a method that takes the sandbox as a parameter.
+  Json call(const char* method, Json params, Cancellation& cancellation);
+  FilePart read_file(const std::string& path, std::uint64_t offset, std::size_t most,
+                     Cancellation& cancellation);
+  /// Returns `file.write`'s result.
+  Json write_file(const std::string& path, std::string_view bytes, Cancellation& cancellation);
 
   // The user's other commands and artifacts are none of this host's business.
 
   void remember_command(const std::string& id);
   /// `params` names the detached command as its "execution".
   Json on_command(const char* method, Json params, Cancellation& cancellation);
-  /// `exec.stdin`'s "written", or nothing if the command has not taken it all within a few seconds.
+  /// Returns `exec.stdin`'s "written", or nothing if the command has not taken it all within a few seconds.
   std::optional<bool> write_to_command(Json params);
   void remember(const Json& artifact);
   std::vector<Json> artifacts();
   /// Throws NOT_FOUND.
   Json artifact(const std::string& id);
-  /// Up to `most` bytes from `offset`.
+  /// Returns up to `most` bytes from `offset`.
   std::string read_artifact(const std::string& id, std::uint64_t offset, std::size_t most);
 
  private:
+  using Action = std::function<Json(const std::shared_ptr<detail::Link>&, Json params)>;
+
   std::pair<std::shared_ptr<detail::Link>, std::string> open();
+  /// Runs `action` with the sandbox added to `params`. A sandbox that has gone is reported once, and the next
+  /// call makes a new one.
+  Json in_sandbox(Json params, const Action& action);
   /// Throws NOT_FOUND unless the command that `params` names was started here.
   std::shared_ptr<detail::Link> link_to_command(const Json& params);
   static bool has_gone(detail::Link& link, const std::string& sandbox);

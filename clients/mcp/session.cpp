@@ -1,4 +1,4 @@
-#include "clients/mcp/workbench.hpp"
+#include "clients/mcp/session.hpp"
 
 #include <algorithm>
 
@@ -9,11 +9,7 @@ namespace pinfold::mcp {
 void Cancellation::cancel() {
   const std::scoped_lock lock(mutex_);
   cancelled_ = true;
-  try {
-    if (link_) link_->start("cancel", {{"request", call_}});
-  } catch (const Error&) {
-    return;  // The connection is gone, and the command with it.
-  }
+  if (link_) link_->cancel(call_);
 }
 
 bool Cancellation::cancelled() {
@@ -21,18 +17,26 @@ bool Cancellation::cancelled() {
   return cancelled_;
 }
 
+void Cancellation::throw_if_cancelled() {
+  if (cancelled()) throw Error(ErrorCode::kCommandCancelled, "the call was cancelled");
+}
+
+void Cancellation::watch(const std::shared_ptr<detail::Link>& link, std::uint64_t call) {
+  const std::scoped_lock lock(mutex_);
+  link_ = link;
+  call_ = call;
+  if (cancelled_) link_->cancel(call_);
+}
+
 Json Cancellation::call(const std::shared_ptr<detail::Link>& link, const char* method, Json params,
                         ExecCallbacks callbacks) {
-  std::unique_lock lock(mutex_);
-  if (cancelled_) throw Error(ErrorCode::kCommandCancelled, "the call was cancelled");
+  throw_if_cancelled();
   const auto started = link->start(method, std::move(params), std::move(callbacks));
-  link_ = link;
-  call_ = started->id;
-  lock.unlock();
+  watch(link, started->id);
   return link->wait(*started);
 }
 
-Workbench::Workbench(ClientOptions where, SandboxRequest request, bool approve_all)
+Session::Session(ClientOptions where, SandboxRequest request, bool approve_all)
     : where_(std::move(where)), request_(std::move(request)) {
   request_.close_on_disconnect = true;
   callbacks_.on_approval = [approve_all](const ApprovalRequest&) {
@@ -42,19 +46,18 @@ Workbench::Workbench(ClientOptions where, SandboxRequest request, bool approve_a
   };
 }
 
-std::pair<std::shared_ptr<detail::Link>, std::string> Workbench::open() {
+std::pair<std::shared_ptr<detail::Link>, std::string> Session::open() {
   const std::scoped_lock lock(mutex_);
   if (sandbox_.empty()) {
     link_ = std::make_shared<detail::Link>(detail::dial(where_));
-    const Json made =
-        link_->wait(*link_->start("sandbox.create", detail::request_json(request_), callbacks_));
+    const Json made = link_->call("sandbox.create", detail::request_json(request_), callbacks_);
     for (const Json& warning : made.at("warnings")) cli::say("warning: " + warning.get<std::string>());
     sandbox_ = made.at("sandbox");
   }
   return {link_, sandbox_};
 }
 
-bool Workbench::has_gone(detail::Link& link, const std::string& sandbox) try {
+bool Session::has_gone(detail::Link& link, const std::string& sandbox) try {
   const Json listed = link.call("sandbox.list", Json::object()).at("sandboxes");
   return std::none_of(listed.begin(), listed.end(), [&](const Json& info) {
     return info.at("sandbox") == sandbox && info.at("state") != "lost";
@@ -63,11 +66,11 @@ bool Workbench::has_gone(detail::Link& link, const std::string& sandbox) try {
   return true;
 }
 
-Json Workbench::in_sandbox(const char* method, Json params, Cancellation& cancellation) {
+Json Session::in_sandbox(Json params, const Action& action) {
   const auto [link, sandbox] = open();
   params["sandbox"] = sandbox;
   try {
-    return cancellation.call(link, method, std::move(params), callbacks_);
+    return action(link, std::move(params));
   } catch (const Error& error) {
     if (error.os_error() != 0 || !has_gone(*link, sandbox)) throw;
     const std::scoped_lock lock(mutex_);
@@ -78,42 +81,66 @@ Json Workbench::in_sandbox(const char* method, Json params, Cancellation& cancel
   }
 }
 
-void Workbench::abandon_upload(Json upload) {
-  const std::scoped_lock lock(mutex_);
-  upload["sandbox"] = sandbox_;
-  if (link_) link_->abandon_upload(std::move(upload));
+Json Session::call(const char* method, Json params, Cancellation& cancellation) {
+  return in_sandbox(std::move(params), [&](const std::shared_ptr<detail::Link>& link, Json all) {
+    return cancellation.call(link, method, std::move(all), callbacks_);
+  });
 }
 
-void Workbench::remember_command(const std::string& id) {
+FilePart Session::read_file(const std::string& path, std::uint64_t offset, std::size_t most,
+                            Cancellation& cancellation) {
+  std::string bytes;
+  const Json result =
+      in_sandbox({{"path", path}, {"offset", offset}, {"max_bytes", most}},
+                 [&](const std::shared_ptr<detail::Link>& link, Json params) {
+                   detail::Transfer transfer(*link, "file.read", std::move(params));
+                   cancellation.watch(link, transfer.id());
+                   return transfer.read([&bytes](std::string_view chunk) { bytes.append(chunk); });
+                 });
+  return {std::move(bytes), result.at("eof"), result.at("file_bytes")};
+}
+
+Json Session::write_file(const std::string& path, std::string_view bytes, Cancellation& cancellation) {
+  return in_sandbox({{"path", path}}, [&](const std::shared_ptr<detail::Link>& link, Json params) {
+    detail::Transfer transfer(*link, "file.write", std::move(params), callbacks_);
+    cancellation.watch(link, transfer.id());
+    return transfer.write([&] {
+      cancellation.throw_if_cancelled();
+      return std::exchange(bytes, {});
+    });
+  });
+}
+
+void Session::remember_command(const std::string& id) {
   const std::scoped_lock lock(mutex_);
   commands_.insert(id);
 }
 
-std::shared_ptr<detail::Link> Workbench::link_to_command(const Json& params) {
+std::shared_ptr<detail::Link> Session::link_to_command(const Json& params) {
   if (const std::scoped_lock lock(mutex_); !commands_.contains(params.at("execution")))
     throw Error(ErrorCode::kNotFound, "no command with that id was started here");
   return open().first;
 }
 
-Json Workbench::on_command(const char* method, Json params, Cancellation& cancellation) {
+Json Session::on_command(const char* method, Json params, Cancellation& cancellation) {
   const auto link = link_to_command(params);
   return cancellation.call(link, method, std::move(params), {});
 }
 
-/// Input cannot be taken back, so this is bounded and not cancelled.
-std::optional<bool> Workbench::write_to_command(Json params) {
+/// Input cannot be taken back, so the wait has a timeout and is never cancelled.
+std::optional<bool> Session::write_to_command(Json params) {
   const auto link = link_to_command(params);
   const auto call = link->start("exec.stdin", std::move(params));
   if (!link->wait_for(*call, std::chrono::seconds(3))) return std::nullopt;
   return link->wait(*call).at("written").get<bool>();
 }
 
-void Workbench::remember(const Json& artifact) {
+void Session::remember(const Json& artifact) {
   const std::scoped_lock lock(mutex_);
   artifacts_[artifact.at("id")] = artifact;
 }
 
-std::vector<Json> Workbench::artifacts() {
+std::vector<Json> Session::artifacts() {
   const std::scoped_lock lock(mutex_);
   std::vector<Json> all;
   all.reserve(artifacts_.size());
@@ -121,24 +148,19 @@ std::vector<Json> Workbench::artifacts() {
   return all;
 }
 
-Json Workbench::artifact(const std::string& id) {
+Json Session::artifact(const std::string& id) {
   const std::scoped_lock lock(mutex_);
   if (!artifacts_.contains(id))
     throw Error(ErrorCode::kNotFound, "no artifact '" + id.substr(0, 64) + "' was made here");
   return artifacts_.at(id);
 }
 
-std::string Workbench::read_artifact(const std::string& id, std::uint64_t offset, std::size_t most) {
+std::string Session::read_artifact(const std::string& id, std::uint64_t offset, std::size_t most) {
   artifact(id);
   const auto link = open().first;
   std::string bytes;
-  for (bool eof = false; !eof && bytes.size() < most;) {
-    const Json chunk =
-        link->call("artifact.read",
-                   {{"artifact", id}, {"offset", offset + bytes.size()}, {"max_bytes", most - bytes.size()}});
-    bytes += detail::read_bytes(chunk.at("base64"));
-    eof = chunk.at("eof");
-  }
+  detail::Transfer(*link, "artifact.read", {{"artifact", id}, {"offset", offset}, {"max_bytes", most}})
+      .read([&bytes](std::string_view chunk) { bytes.append(chunk); });
   return bytes;
 }
 

@@ -1,0 +1,306 @@
+// The subcommands that show and change what a daemon holds: its status, lasting sandboxes, detached commands,
+// artifacts and approvals.
+
+#include <unistd.h>
+
+#include <ctime>
+
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+
+#include "base/units.hpp"
+#include "base/utf8.hpp"
+#include "clients/cli/commands.hpp"
+#include "clients/cli/options.hpp"
+#include "clients/cli/terminal.hpp"
+
+namespace pinfold::cli {
+namespace {
+
+constexpr const char* kSandboxExamples = R"(Examples, with `pinfold serve` running:
+  box=$(pinfold sandbox create --image pinfold-base:local --idle-timeout 1h)
+  pinfold sandbox write $box app/server.py < server.py
+  pinfold run --sandbox $box -c 'python3 app/server.py &'
+  pinfold sandbox close $box)";
+
+constexpr const char* kDetachedExamples = R"(Examples:
+  job=$(pinfold run --sandbox $box --detach --timeout 1h -c 'make')
+  pinfold detached read $job --follow
+  pinfold kill $job)";
+
+constexpr const char* kArtifactExamples = R"(Examples:
+  pinfold artifact list
+  pinfold artifact read ID > build.log)";
+
+constexpr const char* kApprovalsExamples = R"(Examples, as one of a profile's approvers:
+  pinfold approvals list
+  pinfold approvals reject ID --reason 'use the staging database')";
+
+std::uint32_t parse_mode(const std::string& text) {
+  if (text.empty() || text.size() > 4 || text.find_first_not_of("01234567") != std::string::npos) {
+    throw base::Failure(base::Cause::kInvalid, "'" + text + "' is not an octal mode, such as 755");
+  }
+  return static_cast<std::uint32_t>(std::stoul(text, nullptr, 8));
+}
+
+/// Returns the exit code for success.
+int print(std::string_view bytes) {
+  write_fully(STDOUT_FILENO, bytes);
+  return 0;
+}
+
+int show_status(const ClientOptions& where, bool json) {
+  const ServerStatus status = Client(where).status();
+  std::string text =
+      fmt::format("{} of {} running, {} of {} queued, {} of {} in stock\n", status.running,
+                  status.max_running, status.queued, status.max_queued, status.stock, status.max_stock);
+  constexpr std::string_view kCommand = "{:<32}  {:>6}  {:<9}  {:<17}  {:>7}  {}\n";
+  if (!status.commands.empty())
+    text += "\n" + fmt::format(kCommand, "COMMAND", "UID", "BACKEND", "STATE", "AGE", "WHAT");
+  for (const CommandStatus& command : status.commands) {
+    text += fmt::format(kCommand, command.id, command.caller_uid, name_of(command.backend), command.state,
+                        fmt::format("{:.1f}s", command.age_seconds), base::printable(command.summary));
+  }
+  constexpr std::string_view kSandbox = "{:<32}  {:>6}  {:<9}  {:<17}  {}\n";
+  if (!status.sandboxes.empty())
+    text += "\n" + fmt::format(kSandbox, "SANDBOX", "UID", "BACKEND", "STATE", "WORKSPACE");
+  for (const auto& [info, uid] : status.sandboxes)
+    text += fmt::format(kSandbox, info.id, uid, name_of(info.backend), info.state,
+                        base::printable(info.workspace.value_or("-")));
+  return print(json ? status.json + "\n" : text);
+}
+
+int list_sandboxes(const ClientOptions& where) {
+  constexpr std::string_view kRow = "{:<32}  {:<9}  {:<8}  {:<20}  {}\n";
+  std::string table = fmt::format(kRow, "ID", "BACKEND", "STATE", "IMAGE", "WORKSPACE");
+  for (const SandboxInfo& info : Client(where).list_sandboxes()) {
+    table += fmt::format(kRow, info.id, name_of(info.backend), info.state, info.image.value_or("-"),
+                         base::printable(info.workspace.value_or("-")));
+  }
+  return print(table);
+}
+
+int list_artifacts(const ClientOptions& where) {
+  constexpr std::string_view kRow = "{:<32}  {:>12}  {:<20}  {}\n";
+  std::string table = fmt::format(kRow, "ID", "BYTES", "EXPIRES", "NAME");
+  for (const Artifact& artifact : Client(where).list_artifacts()) {
+    const std::string expires =
+        fmt::format("{:%FT%TZ}", fmt::gmtime(static_cast<std::time_t>(artifact.expires_unix)));
+    table += fmt::format(kRow, artifact.id, artifact.bytes, expires, base::printable(artifact.name));
+  }
+  return print(table);
+}
+
+int read_detached(const ClientOptions& where, const std::string& id, ReadOptions options, bool follow) {
+  Client client(where);
+  Detached command = client.attach(id);
+  options.wait_seconds = follow ? 3600 : 0;
+  for (;;) {
+    const OutputChunk chunk = command.read(options);
+    if (chunk.offset > options.offset)
+      say(fmt::format("{} bytes are no longer kept", chunk.offset - options.offset));
+    print(chunk.bytes);
+    if (chunk.eof || (chunk.bytes.empty() && !follow)) return 0;
+    options.offset = chunk.next_offset;
+  }
+}
+
+int write_detached(const ClientOptions& where, const std::string& id, bool eof) {
+  Client client(where);
+  Detached command = client.attach(id);
+  for (std::string bytes; !(bytes = read_stdin()).empty();) {
+    if (!command.write_stdin(bytes))
+      throw Error(ErrorCode::kCommandFailed, "the command has ended, or has closed its stdin");
+  }
+  if (eof) command.close_stdin();
+  return 0;
+}
+
+/// Defines the subcommands, and holds what their options are parsed into.
+class Management {
+ public:
+  void define(Command root) {
+    add_operator_commands(root);
+    add_sandbox_commands(
+        add(root, "sandbox", "Create, use and close lasting sandboxes", {}, kSandboxExamples));
+    add_detached_commands(
+        add(root, "detached", "Read, write to or wait for a detached command", {}, kDetachedExamples));
+    add_artifact_commands(
+        add(root, "artifact", "Publish, list, read or delete saved files and output", {}, kArtifactExamples));
+    add_approvals_commands(
+        add(root, "approvals", "List and answer the calls that wait for you", {}, kApprovalsExamples));
+  }
+
+ private:
+  Command add(Command parent, const std::string& name, const std::string& help, Action action,
+              const std::string& footer = "") {
+    const Command subcommand = parent.add(name, help, std::move(action), footer);
+    add_client_options(subcommand, where_);
+    return subcommand;
+  }
+
+  Command with_sandbox(Command app) {
+    app.argument("sandbox", "The sandbox, or a borrowed handle", id_);
+    return app;
+  }
+
+  Command with_path(Command app) {
+    with_sandbox(app).argument("path", "In the sandbox; relative to its workspace", path_);
+    return app;
+  }
+
+  [[nodiscard]] ClientOptions daemon() const { return running_daemon(where_); }
+
+  void add_operator_commands(Command root) {
+    add(root, "status", "Show the running commands, sandboxes, queue and stock", [this] {
+      return show_status(daemon(), run_.json);
+    }).flag("--json", "Print it as JSON", run_.json);
+    add(root, "kill", "Cancel a command or close a sandbox", [this] {
+      Client(daemon()).kill(id_);
+      return 0;
+    }).argument("id", "As `pinfold status` shows it", id_);
+    add(root, "metrics", "Print the daemon's metrics in Prometheus's text format",
+        [this] { return print(Client(daemon()).metrics()); });
+  }
+
+  void add_sandbox_commands(Command parent) {
+    Command create = add(parent, "create", "Create one, and print its id", [this] {
+      choose_workspace(sandbox_.workspace, no_workspace_);
+      const SandboxInfo info = Client(daemon()).create_sandbox(sandbox_, approval_callbacks(run_.yes));
+      for (const std::string& warning : info.warnings) say("warning: " + warning);
+      return print(info.id + "\n");
+    });
+    add_sandbox_options(create, sandbox_);
+    add_no_workspace_flag(create, no_workspace_);
+    add_yes_flag(create, run_.yes);
+    create.value("--timeout", "TIME", "The most that one command gets", sandbox_.command_timeout_seconds,
+                 base::parse_seconds);
+    create.value("--shell", "PROGRAM", "Runs its commands' text [/bin/sh]", sandbox_.shell, as_is);
+    create.value("--idle-timeout", "TIME", "Close it after this long unused [never]",
+                 sandbox_.idle_timeout_seconds, base::parse_seconds);
+    add(parent, "list", "List yours", [this] { return list_sandboxes(daemon()); });
+    Command shell = with_sandbox(
+        add(parent, "shell", "Open a shell in it, on a terminal", [this] { return open_shell(); }));
+    shell.value("--user", "NAME", "With an image: as this user of it, such as root", run_.request.user,
+                as_is);
+    add_yes_flag(shell, run_.yes);
+    Command borrow = with_sandbox(add(parent, "borrow", "Print a narrower handle, for a child agent", [this] {
+      return print(Client(daemon()).borrow_sandbox(id_, borrow_) + "\n");
+    }));
+    borrow.value("--cwd", "DIR", "Where its commands start", borrow_.cwd, as_is);
+    borrow.value("--writes", "NAME", "allow or deny", borrow_.writes, named<Writes>);
+    borrow.value("--timeout", "TIME", "The most that one command gets", borrow_.command_timeout_seconds,
+                 base::parse_seconds);
+    with_path(add(parent, "read", "Write one of its files to stdout", [this] {
+      Client(daemon()).read_file(id_, path_, print);
+      return 0;
+    }));
+    Command write =
+        with_path(add(parent, "write", "Write stdin to one of its files", [this] { return write_file(); }));
+    add_yes_flag(write, run_.yes);
+    write.flag("--append", "Add to the file's end", write_.append);
+    write.value("--mode", "OCTAL", "Such as 755", write_.mode, parse_mode);
+    with_sandbox(add(parent, "stop", "End its processes and keep its files", [this] {
+      Client(daemon()).stop_sandbox(id_);
+      return 0;
+    }));
+    with_sandbox(add(parent, "close", "Remove all but its workspace and artifacts", [this] {
+      Client(daemon()).close_sandbox(id_);
+      return 0;
+    }));
+  }
+
+  int write_file() {
+    const ExecCallbacks callbacks = approval_callbacks(run_.yes);
+    write_.on_approval = callbacks.on_approval;
+    write_.on_approval_pending = callbacks.on_approval_pending;
+    Client(daemon()).write_file(id_, path_, read_stdin, write_);
+    return 0;
+  }
+
+  int open_shell() {
+    ExecRequest& request = run_.request;
+    request.sandbox = id_;
+    request.command = "command -v bash >/dev/null && exec bash; exec sh";
+    request.tty = true;
+    request.timeout_seconds = 7 * 86400;  // The policy cuts it to its ceiling.
+    return run(daemon(), run_);
+  }
+
+  void add_detached_commands(Command parent) {
+    const auto add_one = [&](const std::string& name, const std::string& help, Action action) {
+      Command app = add(parent, name, help, std::move(action));
+      app.argument("id", "As `pinfold run --detach` printed it", id_);
+      return app;
+    };
+    Command read = add_one("read", "Write its output so far to stdout",
+                           [this] { return read_detached(daemon(), id_, read_, follow_); });
+    read.value("--stream", "NAME", "stdout or stderr [stdout]", read_.stream, named<Stream>);
+    read.value("--offset", "N", "Start at this byte [0]", read_.offset, base::parse_count);
+    read.flag("-f,--follow", "Go on until it ends", follow_);
+    add_one("write", "Pass stdin on to it", [this] {
+      return write_detached(daemon(), id_, eof_);
+    }).flag("--eof", "Then end its input", eof_);
+    add_one("wait", "Wait for its end, and exit as it did", [this] {
+      return report(Client(daemon()).attach(id_).wait().value(), run_.json, "the program");
+    }).flag("--json", "Print the result", run_.json);
+  }
+
+  void add_artifact_commands(Command parent) {
+    Command publish = with_path(
+        add(parent, "publish", "Store a copy of a sandbox's workspace file, and print its id",
+            [this] { return print(Client(daemon()).publish_artifact(id_, path_, publish_).id + "\n"); }));
+    publish.value("--name", "NAME", "[the file's]", publish_.name, as_is);
+    publish.value("--media-type", "TYPE", "[by the name's ending]", publish_.media_type, as_is);
+    add(parent, "list", "List your artifacts", [this] { return list_artifacts(where_); });
+    add(parent, "read", "Write an artifact to stdout", [this] {
+      Client(where_).read_artifact(id_, print);
+      return 0;
+    }).argument("id", "The artifact", id_);
+    add(parent, "delete", "Delete artifacts", [this] {
+      Client client(where_);
+      for (const std::string& id : ids_) client.delete_artifact(id);
+      return 0;
+    }).argument("id", "The artifacts", ids_);
+  }
+
+  void add_approvals_commands(Command parent) {
+    add(parent, "list", "Show each call that you may answer for", [this] {
+      return list_approvals(daemon(), run_.json);
+    }).flag("--json", "One JSON object a line", run_.json);
+    add(parent, "approve", "Let one call go ahead", [this] {
+      Client(daemon()).approve(id_);
+      return 0;
+    }).argument("id", "The approval", id_);
+    Command reject = add(parent, "reject", "Refuse one call", [this] {
+      Client(daemon()).reject(id_, reason_);
+      return 0;
+    });
+    reject.argument("id", "The approval", id_);
+    reject.value("--reason", "TEXT", "What the caller is told", reason_, as_is);
+  }
+
+  ClientOptions where_;
+  RunOptions run_;
+  SandboxRequest sandbox_;
+  BorrowRequest borrow_;
+  WriteOptions write_;
+  PublishOptions publish_;
+  ReadOptions read_;
+  std::string id_;
+  std::vector<std::string> ids_;
+  std::string path_;
+  std::string reason_;
+  bool no_workspace_ = false;
+  bool follow_ = false;
+  bool eof_ = false;
+};
+
+}  // namespace
+
+void add_management_commands(Command root) {
+  static Management management;  // The parser keeps pointers into it until the program ends.
+  management.define(root);
+}
+
+}  // namespace pinfold::cli
