@@ -1,14 +1,14 @@
 """The public names. Once released, none may change."""
 
-from ._blocking import Client, Detached, Execution, Sandbox
-from ._client import AsyncClient
-from ._detached import AsyncDetached
+from ._blocking import Client, Detached, Execution, Sandbox, codeact, run
+from ._client import AsyncClient, AsyncSandbox, codeact_async, run_async
 from ._errors import (
     BusyError,
     CommandError,
     CommandOutcomeUnknownError,
     CommandUnavailableError,
     Error,
+    InternalError,
     InvalidRequestError,
     LimitWarning,
     NotFoundError,
@@ -17,7 +17,7 @@ from ._errors import (
     TooLargeError,
     UserRejectedError,
 )
-from ._execution import AsyncExecution
+from ._execution import AsyncDetached, AsyncExecution
 from ._records import (
     Approval,
     Artifact,
@@ -35,8 +35,6 @@ from ._records import (
     Stream,
     Usage,
 )
-from ._sandbox import AsyncSandbox
-from ._shortcuts import codeact, codeact_async, run, run_async
 from ._tools import Tool
 
 __all__ = [
@@ -60,6 +58,7 @@ __all__ = [
     "Error",
     "ExecResult",
     "Execution",
+    "InternalError",
     "InvalidRequestError",
     "LimitWarning",
     "NetworkRefusal",

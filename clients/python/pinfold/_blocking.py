@@ -6,16 +6,12 @@ import functools
 from collections.abc import Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from . import _sandbox
-from ._client import AsyncClient, open_session
-from ._commands import Commands
+from ._calls import Session
+from ._client import AsyncClient, AsyncSandbox, Commands, attach_sandbox, create_sandbox, open_session
 from ._connection import shared
-from ._detached import AsyncDetached
-from ._execution import AsyncExecution, Controls
-from ._records import ExecResult, OutputChunk
+from ._execution import AsyncDetached, AsyncExecution, Controls
+from ._records import CodeActResult, ExecResult, OutputChunk
 from ._runner import Blocking, drive
-from ._sandbox import AsyncSandbox
-from ._session import Session
 
 if TYPE_CHECKING:
     from typing_extensions import Concatenate, ParamSpec, Unpack
@@ -24,10 +20,12 @@ if TYPE_CHECKING:
         ApprovalOptions,
         BorrowOptions,
         ClientOptions,
+        CodeActOptions,
         Command,
         DetachOptions,
         ExecOptions,
         FollowOptions,
+        Model,
         SandboxOptions,
     )
 
@@ -165,7 +163,7 @@ class Sandbox(_Commands[AsyncSandbox]):
     """
 
     def __init__(self, *, client: Client | None = None, **options: Unpack[SandboxOptions]) -> None:
-        self._inner = drive(_sandbox.create(_session_of(client), options))
+        self._inner = drive(create_sandbox(_session_of(client), options))
 
     @classmethod
     def _of(cls, inner: AsyncSandbox) -> Sandbox:
@@ -176,7 +174,7 @@ class Sandbox(_Commands[AsyncSandbox]):
     @staticmethod
     def attach(id: str, *, client: Client | None = None, **options: Unpack[ApprovalOptions]) -> Sandbox:
         """A sandbox or a handle that exists. A wrong id shows at its first use."""
-        return Sandbox._of(drive(_sandbox.attach(_session_of(client), id, options)))
+        return Sandbox._of(drive(attach_sandbox(_session_of(client), id, options)))
 
     @property
     def id(self) -> str:
@@ -203,3 +201,16 @@ class Sandbox(_Commands[AsyncSandbox]):
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         drive(self._inner.__aexit__(kind, error, trace))
+
+
+def run(command: Command = None, **options: Unpack[ExecOptions]) -> ExecResult:
+    """Runs shell text, a list of words, or `code` in a fresh sandbox. The keywords are the protocol's.
+
+    A command that was accepted gives a result, however it ended. A refusal raises `pinfold.Error`.
+    """
+    return drive(Commands(Session(shared, Blocking())).exec(command, **options))
+
+
+def codeact(task: str, model: Model, **options: Unpack[CodeActOptions]) -> CodeActResult:
+    """Has `model`, a function from `[{"role", "content"}]` to text, solve a task by writing code."""
+    return drive(Commands(Session(shared, Blocking())).codeact(task, model, **options))

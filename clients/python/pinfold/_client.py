@@ -1,21 +1,115 @@
-"""The client, for asyncio. _blocking.py makes the other from it."""
+"""Clients and lasting sandboxes, for asyncio. _blocking.py makes the blocking ones from these."""
 
 from __future__ import annotations
 
+import functools
+import os
+import sys
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ._commands import Commands
-from ._connection import Connection
-from ._detached import AsyncDetached
+from ._calls import Chunks, Exchange, Session
+from ._connection import Connection, shared
 from ._dial import Dialler
-from ._records import Approval, Artifact, SandboxInfo, ServerInfo
+from ._errors import Error, InvalidRequestError, NotFoundError
+from ._execution import AsyncDetached, AsyncExecution, feed_stdin
+from ._records import Approval, Artifact, CodeActResult, ExecResult, SandboxInfo, ServerInfo
 from ._runner import Runner, asyncio_runner
-from ._session import Session
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from ._options import ClientOptions
+    from ._options import (
+        ApprovalOptions,
+        BorrowOptions,
+        ClientOptions,
+        CodeActOptions,
+        Command,
+        Content,
+        DetachOptions,
+        ExecOptions,
+        Model,
+        SandboxOptions,
+        StrPath,
+    )
+
+
+class Commands:
+    """What a client and a lasting sandbox share: running commands, and reading their artifacts."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    async def exec(self, command: Command = None, **options: Unpack[ExecOptions]) -> ExecResult:
+        """Runs shell text, a list of words, or `code`, and waits. The keywords are the protocol's.
+
+        A command that was accepted gives a result, however it ended. A refusal raises `pinfold.Error`.
+        """
+        if options.get("stdin_open"):
+            raise InvalidRequestError("stdin_open needs start, not exec: nobody could write to it")
+        exchange, params, feed = await self._prepare_exec(command, options)
+        return ExecResult(await exchange.run(params, feed))
+
+    async def start(self, command: Command = None, **options: Unpack[ExecOptions]) -> AsyncExecution:
+        """As `exec`, but does not wait. A refusal is raised by `wait`."""
+        exchange, params, feed = await self._prepare_exec(command, options)
+        try:
+            exchange.link.start(exchange.call, params)
+            return AsyncExecution(self._session, exchange, feed)
+        except BaseException:
+            exchange.link.abandon(exchange.call)
+            raise
+
+    async def codeact(self, task: str, model: Model, **options: Unpack[CodeActOptions]) -> CodeActResult:
+        """Has `model`, a function from `[{"role", "content"}]` to text, solve a task by writing code."""
+        if not callable(model):
+            raise InvalidRequestError("the model must be a function from messages to text")
+        if python := self._own_python(options):
+            options["interpreters"] = {"python": python, **(options.get("interpreters") or {})}
+        return CodeActResult(await self._session.call("codeact.run", task=task, model=model, **options))
+
+    async def read_artifact(
+        self, artifact: Artifact | str, *, offset: int = 0, max_bytes: int | None = None
+    ) -> bytes:
+        """A long body, a saved stream or a published file."""
+        session = self._session._replace(sandbox=None)
+        return await session.download(
+            "artifact.read", offset=offset, max_bytes=max_bytes, artifact=getattr(artifact, "id", artifact)
+        )
+
+    async def _prepare_exec(
+        self, command: Command, given: Mapping[str, Any], *, detach: bool = False
+    ) -> tuple[Exchange, dict[str, Any], Callable[[], Awaitable[None]] | None]:
+        options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        if options.get("detach"):
+            raise InvalidRequestError("detach is no keyword: call a sandbox's detach")
+        if detach:
+            options["detach"] = True
+        if command is not None:
+            if "argv" in options:
+                raise InvalidRequestError("give only one of command, argv and code")
+            options["command" if isinstance(command, str) else "argv"] = command
+        if "code" in options and options.get("language", "py") in ("python", "py"):
+            options.setdefault("interpreter", self._own_python(options))
+        if "on_output" in options:
+            options["live_output"] = True
+        chunks = None
+        if "stdin" in options:
+            if options.get("stdin_open"):
+                raise InvalidRequestError("give only one of stdin and stdin_open, and use write_stdin")
+            chunks = Chunks(options.pop("stdin"), self._session.runner)
+            if chunks.fits_one or detach:  # Nobody may be left to feed a detached command.
+                options["stdin_base64"], chunks = b64encode(await chunks.whole()).decode(), None
+            else:
+                options["stdin_open"] = True
+        exchange, params = self._session.prepare("exec", options)
+        return exchange, params, functools.partial(feed_stdin, exchange, chunks) if chunks else None
+
+    def _own_python(self, options: Mapping[str, object]) -> str | None:
+        """Native code gets this program's interpreter, and so its packages. A sandbox may not see that."""
+        is_native = (options.get("backend") or self._session.backend) == "native"
+        return sys.executable if is_native and sys.executable else None
 
 
 def open_session(runner: Runner, options: ClientOptions) -> Session:
@@ -44,7 +138,7 @@ class AsyncClient(Commands):
         return dict(await self._session.call("server.kill", id=id))
 
     async def metrics(self) -> str:
-        """In Prometheus's text format."""
+        """Returns the metrics in Prometheus's text format."""
         return str((await self._session.call("server.metrics"))["text"])
 
     async def attach(self, id: str) -> AsyncDetached:
@@ -84,3 +178,151 @@ class AsyncClient(Commands):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+async def create_sandbox(session: Session, options: SandboxOptions) -> AsyncSandbox:
+    session = session.with_callbacks(options)
+    info = SandboxInfo(await session.call("sandbox.create", **options))
+    sandbox = AsyncSandbox._of(session._replace(sandbox=info.sandbox, backend=info.backend))
+    sandbox._tie_on_entry = options.get("close_on_disconnect") is None
+    return sandbox
+
+
+async def attach_sandbox(session: Session, id: str, options: ApprovalOptions) -> AsyncSandbox:
+    info = await _describe(session, id)
+    backend = info.backend if info else None
+    return AsyncSandbox._of(session.with_callbacks(options)._replace(sandbox=id, backend=backend))
+
+
+async def _describe(session: Session, id: str) -> SandboxInfo | None:
+    listed = await session._replace(sandbox=None).call("sandbox.list")
+    return next((SandboxInfo(each) for each in listed["sandboxes"] if each["sandbox"] == id), None)
+
+
+def _session_of(client: AsyncClient | None) -> Session:
+    return client._session if client else Session(shared, asyncio_runner())
+
+
+class AsyncSandbox(Commands):
+    """As `Sandbox`, for asyncio. It is made by `async with AsyncSandbox(…)` or `await AsyncSandbox(…)`.
+
+    In an `async with`, `close_on_disconnect` is true unless it is given.
+    """
+
+    _tie_on_entry = False
+
+    def __init__(self, *, client: AsyncClient | None = None, **options: Unpack[SandboxOptions]) -> None:
+        self._to_create = (_session_of(client), options)
+        self._pid = os.getpid()
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            # Without a session of its own, a command would get a fresh sandbox that lacks these options.
+            if name == "_session":
+                raise InvalidRequestError("the sandbox is not made yet: use `async with` or `await`")
+            raise AttributeError(f"'AsyncSandbox' object has no attribute {name!r}")
+
+    @classmethod
+    def _of(cls, session: Session) -> AsyncSandbox:
+        sandbox = cls.__new__(cls)
+        sandbox._session = session
+        sandbox._pid = os.getpid()
+        return sandbox
+
+    @staticmethod
+    async def attach(
+        id: str, *, client: AsyncClient | None = None, **options: Unpack[ApprovalOptions]
+    ) -> AsyncSandbox:
+        """A sandbox or a handle that exists. A wrong id shows at its first use."""
+        return await attach_sandbox(_session_of(client), id, options)
+
+    @property
+    def id(self) -> str:
+        assert self._session.sandbox is not None
+        return self._session.sandbox
+
+    async def info(self) -> SandboxInfo:
+        """Its state and limits as they are now. A borrowed handle has none."""
+        info = await _describe(self._session, self.id)
+        if info is None:
+            raise NotFoundError(f"no sandbox {self.id}: it is closed, or is a borrowed handle")
+        return info
+
+    async def detach(self, command: Command = None, **options: Unpack[DetachOptions]) -> AsyncDetached:
+        """As `exec`, but returns once the command has started, which then outlives this connection."""
+        exchange, params, _ = await self._prepare_exec(command, options, detach=True)
+        return AsyncDetached(self._session, (await exchange.run(params))["id"])
+
+    async def read_file(self, path: StrPath, *, offset: int = 0, max_bytes: int | None = None) -> bytes:
+        """A relative path starts at the workspace. A failure has `errno` and `os_error`."""
+        return await self._session.download("file.read", path=path, offset=offset, max_bytes=max_bytes)
+
+    async def write_file(
+        self, path: StrPath, data: Content, *, append: bool = False, mode: int | None = None
+    ) -> None:
+        """Writes text, bytes or what a binary file holds, all or nothing, and makes missing parents."""
+        chunks = Chunks(data, self._session.runner)
+        exchange, params = self._session.prepare("file.write", {"path": path, "append": append, "mode": mode})
+        await exchange.upload(params, chunks)
+
+    async def publish_artifact(
+        self, path: StrPath, *, name: str | None = None, media_type: str | None = None
+    ) -> Artifact:
+        """Copies a file of the workspace to the daemon's store, where it outlasts the sandbox."""
+        return Artifact(
+            await self._session.call("artifact.publish", path=path, name=name, media_type=media_type)
+        )
+
+    async def borrow(self, **options: Unpack[BorrowOptions]) -> AsyncSandbox:
+        """A narrower handle, for a child agent. Closing it leaves this sandbox open."""
+        handle = await self._session.call("sandbox.borrow", **options)
+        return self._of(self._session._replace(sandbox=handle["sandbox"]))
+
+    async def stop(self, *, generation: int | None = None) -> SandboxInfo:
+        """Kills every process, and keeps the files. The next command restarts it."""
+        return SandboxInfo(await self._session.call("sandbox.stop", generation=generation))
+
+    async def close(self) -> None:
+        """Kills every process, and removes all but a host workspace and published artifacts."""
+        await self._session.call("sandbox.close")
+
+    def __await__(self) -> Generator[Any, None, AsyncSandbox]:
+        return self._make(close_on_disconnect=None).__await__()
+
+    async def __aenter__(self) -> AsyncSandbox:
+        if self._tie_on_entry and os.getpid() == self._pid:
+            try:
+                await self._session.call("sandbox.tie")
+            except BaseException as error:
+                await self.__aexit__(type(error), error, None)  # The `with` will not call it.
+                raise
+        return await self._make(close_on_disconnect=True)
+
+    async def _make(self, close_on_disconnect: bool | None) -> AsyncSandbox:
+        if "_session" not in vars(self):
+            session, options = self._to_create
+            if options.get("close_on_disconnect") is None:
+                options["close_on_disconnect"] = close_on_disconnect
+            made = await create_sandbox(session, options)
+            self._session, self._tie_on_entry = made._session, made._tie_on_entry
+        return self
+
+    async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if os.getpid() != self._pid:
+            return  # A forked child that exits through the `with` must not close its parent's sandbox.
+        try:
+            await self.close()
+        except Error:
+            if error is None:  # Otherwise the first cause wins.
+                raise
+
+
+async def run_async(command: Command = None, **options: Unpack[ExecOptions]) -> ExecResult:
+    """As `run`. Cancelling the task cancels the command."""
+    return await Commands(Session(shared, asyncio_runner())).exec(command, **options)
+
+
+async def codeact_async(task: str, model: Model, **options: Unpack[CodeActOptions]) -> CodeActResult:
+    """As `codeact`. Cancelling the task cancels the loop."""
+    return await Commands(Session(shared, asyncio_runner())).codeact(task, model, **options)

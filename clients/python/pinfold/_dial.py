@@ -26,7 +26,7 @@ class PrivateDaemon:
     def __init__(self, argv: list[str], connection: socket.socket) -> None:
         import subprocess
 
-        # In a session of its own, as Ctrl-C is the client's to handle.
+        # It gets a session of its own, as Ctrl-C is the client's to handle.
         self._process = subprocess.Popen(
             argv,
             stdin=connection.fileno(),
@@ -47,14 +47,14 @@ class PrivateDaemon:
                 self._stderr = (self._stderr + more)[-_KEPT_STDERR_BYTES:]
         self._process.wait()
 
-    def last_words(self) -> str:
+    def final_stderr(self) -> str:
         """Waits for it to end. The dynamic loader's complaint about a missing library is among them."""
         self._watcher.join(_EXIT_SECONDS)
         words = self._stderr.decode(errors="replace").strip()
         return words or f"it wrote nothing, and its status is {self._process.returncode}"
 
     def disown(self) -> None:
-        """In a forked child."""
+        """A forked child calls this, because the daemon is its parent's."""
         self._pipe.close()
         self._process.returncode = 0
 
@@ -95,7 +95,7 @@ class Dialler:
             try:
                 connection = _connect(path)
             except OSError as error:
-                # One that is there and will not have us is an error: its policy may be the point.
+                # A daemon that refuses us is an error, as a private one would escape its policy.
                 absent = isinstance(error, ConnectionRefusedError) or not os.access(path, os.F_OK)
                 if named or not absent:
                     raise CommandUnavailableError(
@@ -113,7 +113,7 @@ class Dialler:
         ours, theirs = socket.socketpair()
         with theirs:
             try:
-                # Whatever `socket.setdefaulttimeout` says.
+                # They must block, whatever `socket.setdefaulttimeout` says.
                 ours.setblocking(True)
                 theirs.setblocking(True)
                 return ours, PrivateDaemon(argv, theirs)
@@ -134,7 +134,7 @@ def _connect(path: str) -> socket.socket:
 
 
 def _usual_sockets() -> list[str]:
-    """As in base/locations.cpp."""
+    """This must agree with base/locations.cpp."""
     if os.geteuid() == 0:
         return [_SYSTEM_SOCKET]
     folder = _under("XDG_RUNTIME_DIR", "/pinfold") or _default_state_dir()
@@ -146,7 +146,7 @@ def _default_state_dir() -> str | None:
         return chosen
     if (home := _under("HOME", "")) and os.access(home, os.W_OK):
         return f"{home}/.local/state/pinfold"
-    # As for `nobody`. Anyone could have put a link there.
+    # A user with no home, such as `nobody`, has this one. Anyone could have put a link there.
     homeless = f"/var/tmp/pinfold-{os.geteuid()}"
     with suppress(OSError):
         if os.lstat(homeless).st_uid == os.geteuid():

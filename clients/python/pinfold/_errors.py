@@ -1,4 +1,4 @@
-"""One exception for each of the protocol's error codes."""
+"""There is one exception for each of the protocol's error codes."""
 
 from __future__ import annotations
 
@@ -76,6 +76,12 @@ class CommandOutcomeUnknownError(Error):
     """The command may or may not have run. It is never retried."""
 
     error_code = "COMMAND_OUTCOME_UNKNOWN"
+
+
+class InternalError(Error):
+    """A bug in Pinfold, in the daemon or in this package. Neither the request nor the host is at fault."""
+
+    error_code = "INTERNAL_ERROR"
 
 
 _BY_CODE = {kind.error_code: kind for kind in Error.__subclasses__()}

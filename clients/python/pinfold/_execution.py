@@ -1,21 +1,26 @@
-"""A command that is running, and its stdin."""
+"""Commands that are running, on this connection or detached from it, for asyncio."""
 
 from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from base64 import b64encode
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TYPE_CHECKING, Any, overload
 
-from ._chunks import Chunks
+from ._calls import Chunks, Exchange, Session
+from ._connection import CANCEL_SECONDS
 from ._errors import CommandUnavailableError
-from ._exchange import CANCEL_SECONDS, Exchange
-from ._records import ExecResult
+from ._records import ExecResult, OutputChunk
 from ._runner import Inbox
-from ._session import Session
 
 if TYPE_CHECKING:
-    from ._options import Content
+    from typing_extensions import Unpack
+
+    from ._options import Content, FollowOptions, ReadOptions
+
+# A read cannot wait without end, so `follow` asks again.
+_FOLLOW_SECONDS = 3600
 
 
 async def _control(exchange: Exchange, method: str, /, **params: Any) -> Any:
@@ -29,7 +34,7 @@ async def _control(exchange: Exchange, method: str, /, **params: Any) -> Any:
 
 async def _write_stdin(call: Callable[..., Awaitable[Any]], chunks: Chunks) -> bool:
     while chunk := await chunks.next():
-        if not (await call("exec.stdin", base64=chunk)).get("written"):
+        if not (await call("exec.stdin", base64=b64encode(chunk).decode())).get("written"):
             return False
     return True
 
@@ -57,7 +62,10 @@ class Controls(ABC):
         await self._call("exec.stdin", eof=True)
 
     async def signal(self, signal: int | str) -> bool:
-        """As "INT" or 2, to its process group or its terminal's foreground one. False if not running."""
+        """Sends "INT" or 2 to its process group, or its terminal's foreground one.
+
+        Returns False if the command is not running.
+        """
         return bool((await self._call("exec.signal", signal=signal)).get("sent"))
 
     async def resize(self, rows: int, columns: int) -> None:
@@ -126,3 +134,47 @@ class AsyncExecution(Controls):
 
     async def __aexit__(self, *_: object) -> None:
         await self._end()
+
+
+class AsyncDetached(Controls):
+    """As `Detached`, for asyncio. Cancelling a task that waits or reads leaves the command running."""
+
+    def __init__(self, session: Session, id: str) -> None:
+        self._session = session._replace(sandbox=None)
+        self._id = id
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    async def _call(self, method: str, /, **params: Any) -> Any:
+        return await self._session.call(method, execution=self._id, **params)
+
+    async def read(self, **options: Unpack[ReadOptions]) -> OutputChunk:
+        """What a stream has from `offset` on. If that is nothing yet, it waits up to `wait_seconds`."""
+        return OutputChunk(await self._call("exec.read", **options))
+
+    async def follow(self, **options: Unpack[FollowOptions]) -> AsyncIterator[OutputChunk]:
+        """Each piece of a stream as it comes, until the command has ended."""
+        while True:
+            chunk = await self.read(wait_seconds=_FOLLOW_SECONDS, **options)
+            if chunk.next_offset > chunk.offset:
+                yield chunk
+            if chunk.eof:
+                return
+            options["offset"] = chunk.next_offset
+
+    @overload
+    async def wait(self, wait_seconds: None = None) -> ExecResult: ...
+
+    @overload
+    async def wait(self, wait_seconds: float) -> ExecResult | None: ...
+
+    async def wait(self, wait_seconds: float | None = None) -> ExecResult | None:
+        """The result, or None if it is still running after that long."""
+        result = (await self._call("exec.wait", wait_seconds=wait_seconds))["result"]
+        return None if result is None else ExecResult(result)
+
+    async def cancel(self) -> None:
+        """Asks for the command to be ended. `wait` then gives its output so far."""
+        await self._call("cancel")

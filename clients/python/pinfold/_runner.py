@@ -23,10 +23,10 @@ _SLICE_SECONDS = 0.2
 
 class Inbox(Protocol):
     def put(self, item: Any) -> None:
-        """From any thread."""
+        """Any thread may call this."""
 
     async def get(self, timeout: float | None = None) -> Any:
-        """None if the time runs out."""
+        """Returns None if the time runs out."""
 
 
 class Runner(Protocol):
@@ -54,7 +54,7 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def start_thread(function: Callable[[], object]) -> None:
-    """A daemon thread, so that a tool which never returns cannot keep the program from ending."""
+    """It is a daemon thread, so that a tool which never returns cannot keep the program from ending."""
     context = contextvars.copy_context()
     threading.Thread(target=context.run, args=[function], name="pinfold-worker", daemon=True).start()
 

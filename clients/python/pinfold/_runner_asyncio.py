@@ -27,7 +27,7 @@ class _AsyncioInbox:
     async def get(self, timeout: float | None = None) -> Any:
         if timeout is None:
             if not self._queue.empty():
-                await asyncio.sleep(0)  # Or a flood of output would starve the other tasks.
+                await asyncio.sleep(0)  # Otherwise a flood of output would starve the other tasks.
             return await self._queue.get()
         try:
             return await asyncio.wait_for(self._queue.get(), timeout)
@@ -46,7 +46,7 @@ class Asyncio:
         return task.cancel
 
     async def offload(self, function: Callable[[], T]) -> T:
-        """Not in the loop's executor, which has few threads and is waited for when the loop closes."""
+        """The loop's executor is not used: it has few threads, and is waited for when the loop closes."""
         inbox = self.inbox()
 
         def work() -> None:

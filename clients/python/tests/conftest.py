@@ -21,7 +21,7 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     PINFOLD_IMAGE_DIR=str(IMAGES),
     PINFOLD_PROGRAM_DIR=str(PROGRAMS),
-    PYTHONPATH=str(ROOT / "python"),
+    PYTHONPATH=str(ROOT / "clients/python"),
 )
 
 

@@ -22,7 +22,7 @@ PROGRAMS = Path(os.environ.get("PINFOLD_PROGRAM_DIR") or ROOT / "build/bin").res
 IMAGES = ROOT / "build/images"
 IMAGE = "pinfold-base:local"
 # Only a hang takes this long.
-PATIENCE = 120
+TIMEOUT = 120
 
 WITH_A_RULE = """
 [profiles.guided]
@@ -45,7 +45,7 @@ execute = "allow"
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
@@ -63,22 +63,23 @@ def short_folder():
 
 
 class Daemon:
-    def __init__(self, folder, policy=None):
+    def __init__(self, folder, policy=None, programs=PROGRAMS, user=None):
+        self._user = user
         self.socket = folder / "socket"
-        self._argv = [PROGRAMS / "pinfold", "serve", "--socket", self.socket, "--state-dir", folder / "state"]
+        self._argv = [programs / "pinfold", "serve", "--socket", self.socket, "--state-dir", folder / "state"]
         self._argv += ["--image-dir", IMAGES]
         if policy:
             (folder / "policy.toml").write_text(policy)
             self._argv += ["--policy", folder / "policy.toml"]
 
     def __enter__(self):
-        self.process = subprocess.Popen(self._argv, stdin=subprocess.DEVNULL)
+        self.process = subprocess.Popen(self._argv, stdin=subprocess.DEVNULL, user=self._user)
         wait_until(self._accepts)
         return self
 
     def __exit__(self, *_):
         self.process.terminate()
-        self.process.wait(PATIENCE)
+        self.process.wait(TIMEOUT)
 
     def _accepts(self):
         assert self.process.poll() is None, "the daemon did not start"
@@ -151,7 +152,7 @@ def python_argv(source):
 
 
 def output_of(argv, **options):
-    done = subprocess.run(argv, capture_output=True, text=True, timeout=3 * PATIENCE, check=False, **options)
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=3 * TIMEOUT, check=False, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

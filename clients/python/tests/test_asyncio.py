@@ -5,7 +5,7 @@ import os
 import threading
 
 import pytest
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 
 import pinfold
 
@@ -56,11 +56,11 @@ async def test_cancelling_a_task_cancels_its_command(box, how):
         task = asyncio.create_task((await box.start("sleep 600", timeout_seconds=600)).wait())
     else:
         task = asyncio.create_task(box.codeact("Sleep.", lambda _: reply, command_timeout_seconds=600))
-    await asyncio.wait_for(until_sleeping(box, True), PATIENCE)
+    await asyncio.wait_for(until_sleeping(box, True), TIMEOUT)
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
-    await asyncio.wait_for(until_sleeping(box, False), PATIENCE)
+    await asyncio.wait_for(until_sleeping(box, False), TIMEOUT)
 
 
 async def test_a_sandbox_that_is_made_as_its_task_is_cancelled_is_closed(client):
@@ -74,6 +74,44 @@ async def test_a_sandbox_that_is_made_as_its_task_is_cancelled_is_closed(client)
     with pytest.raises(asyncio.CancelledError):
         await task
     wait_until(lambda: not made())
+
+
+async def test_many_sandboxes_that_are_cancelled_together_on_a_busy_loop_are_all_closed(client):
+    def made():
+        return [info for info in client.list_sandboxes() if info.labels == {"made": "together"}]
+
+    async with pinfold.AsyncClient() as maker:
+        boxes = [pinfold.AsyncSandbox(client=maker, labels={"made": "together"}) for _ in range(8)]
+        tasks = [asyncio.ensure_future(box) for box in boxes]
+        await asyncio.sleep(0)
+        # This holds up the loop, so every reply comes and no task sees its own.
+        wait_until(lambda: not maker._session.connection.link()._calls)
+        assert len(made()) == len(tasks)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    assert made() == []
+
+
+async def test_handles_that_are_borrowed_as_their_tasks_are_cancelled_are_closed(client):
+    async with pinfold.AsyncSandbox() as box:
+        async with pinfold.AsyncClient() as borrower:
+            lender = await pinfold.AsyncSandbox.attach(box.id, client=borrower)
+            link = borrower._session.connection.link()
+            with link._lock:  # The replies must wait until the calls have been noted.
+                tasks = [asyncio.create_task(lender.borrow()) for _ in range(8)]
+                await asyncio.sleep(0)
+                calls = list(link._calls.values())
+            wait_until(lambda: not link._calls)
+            handles = [call.reply["result"]["sandbox"] for call in calls]
+            assert len(handles) == len(tasks)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        for handle in handles:
+            with pytest.raises(pinfold.NotFoundError):
+                pinfold.Sandbox.attach(handle, client=client).exec("true")
+        assert (await box.exec("true")).ok
 
 
 async def test_a_sandbox_must_be_awaited_before_it_is_used():
@@ -112,8 +150,8 @@ async def test_a_tool_that_is_still_running_is_cancelled_with_its_command(box):
             cancelled.set()
 
     async with await box.start(code="stall()", tools=[stall]) as execution:
-        await asyncio.wait_for(called.wait(), PATIENCE)
-    await asyncio.wait_for(cancelled.wait(), PATIENCE)
+        await asyncio.wait_for(called.wait(), TIMEOUT)
+    await asyncio.wait_for(cancelled.wait(), TIMEOUT)
     assert (await execution.wait()).status == "cancelled"
 
 

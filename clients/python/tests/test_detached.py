@@ -4,7 +4,7 @@ import io
 import os
 
 import pytest
-from support import PATIENCE, output_of, python_argv, wait_until
+from support import TIMEOUT, output_of, python_argv, wait_until
 
 import pinfold
 
@@ -29,12 +29,12 @@ async def test_a_read_goes_by_offset_and_can_wait(twins):
     job = await (await twins.sandbox()).detach("cat", stdin_open=True)
     assert (await job.read(wait_seconds=0.01)).data == b""
     await job.write_stdin(b"ab\xff")
-    chunk = await job.read(exact_bytes=True, wait_seconds=PATIENCE)
+    chunk = await job.read(exact_bytes=True, wait_seconds=TIMEOUT)
     assert (chunk.data, chunk.offset, chunk.next_offset, chunk.eof) == (b"ab\xff", 0, 3, False)
     await job.write_stdin("\x1b[1mbold")
-    assert (await job.read(offset=3, plain_text=True, wait_seconds=PATIENCE)).text == "bold"
+    assert (await job.read(offset=3, plain_text=True, wait_seconds=TIMEOUT)).text == "bold"
     await job.close_stdin()
-    assert (await job.read(offset=11, wait_seconds=PATIENCE)).eof
+    assert (await job.read(offset=11, wait_seconds=TIMEOUT)).eof
 
 
 async def test_following_gives_each_piece_as_it_comes_and_ends_with_the_command(twins):
@@ -63,7 +63,7 @@ async def test_only_a_cancel_ends_it(twins):
     assert await job.wait(0) is None
     assert await job.wait(wait_seconds=0.01) is None
     await job.cancel()
-    assert (await job.wait(PATIENCE)).status == "cancelled"
+    assert (await job.wait(TIMEOUT)).status == "cancelled"
 
 
 async def test_its_stdin_goes_whole_with_the_request(twins):
@@ -139,4 +139,4 @@ async def test_a_command_whose_id_nobody_got_is_cancelled(client):
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task
-        assert client.attach(id).wait(PATIENCE).status == "cancelled"
+        assert client.attach(id).wait(TIMEOUT).status == "cancelled"

@@ -135,5 +135,5 @@ def test_imports_are_put_off_until_they_are_needed():
         print("asyncio" in sys.modules)
     """
     argv = python_argv(source)
-    lines = output_of([argv[0], "-S", *argv[1:]], cwd=ROOT / "python").splitlines()
+    lines = output_of([argv[0], "-S", *argv[1:]], cwd=ROOT / "clients/python").splitlines()
     assert lines == ["pinfold pinfold.__main__ pinfold._programs", "False"]

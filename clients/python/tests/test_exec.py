@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, PROGRAMS, is_sleeping, need_image, need_root, wait_until
+from support import PROGRAMS, TIMEOUT, is_sleeping, need_image, need_root, wait_until
 
 import pinfold
 
@@ -134,7 +134,7 @@ def test_output_comes_while_the_command_runs(client):
 def test_cancel_keeps_the_output_so_far(client):
     started = threading.Event()
     execution = client.start("echo begun; sleep 600", on_output=lambda _: started.set())
-    assert started.wait(PATIENCE)
+    assert started.wait(TIMEOUT)
     execution.cancel()
     assert (execution.wait().status, execution.wait().stdout.text) == ("cancelled", "begun\n")
 
@@ -189,7 +189,7 @@ def test_native_python_is_this_programs_own():
     with pinfold.Client(on_approval=lambda _: True) as client:
         assert client.exec(code=code, backend="native").result == sys.executable
         assert client.exec(code=code, backend="native", interpreter="/absent").status == "start_failed"
-        loop = client.codeact("which", lambda _: reply, backend="native", command_timeout_seconds=PATIENCE)
+        loop = client.codeact("which", lambda _: reply, backend="native", command_timeout_seconds=TIMEOUT)
         assert loop.output == sys.executable
         with pinfold.Sandbox(client=client, backend="native") as box:
             assert pinfold.Sandbox.attach(box.id, client=client).exec(code=code).result == sys.executable

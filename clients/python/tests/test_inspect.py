@@ -11,7 +11,7 @@ from inspect_ai.util import (
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
 )
-from support import IMAGE, PATIENCE, WITH_OTHER_USERS, Daemon, need_image, need_root
+from support import IMAGE, TIMEOUT, WITH_OTHER_USERS, Daemon, need_image, need_root
 
 import pinfold
 from pinfold.adapters._shared import for_asyncio
@@ -114,7 +114,7 @@ def backend(request, folder, monkeypatch):
     need_root()
     need_image(request.param)
     with Daemon(folder, WITH_OTHER_USERS) as daemon, pinfold.Client(socket=daemon.socket) as client:
-        monkeypatch.setattr("pinfold._sandbox.shared", client._inner._session.connection)
+        monkeypatch.setattr("pinfold._client.shared", client._inner._session.connection)
         yield request.param
 
 
@@ -136,7 +136,7 @@ async def test_the_injected_tools_work_with_an_image(backend, tmp_path):
         return solve
 
     sandbox = SandboxEnvironmentSpec("pinfold", PinfoldConfig(backend=backend, image=IMAGE))
-    task = Task([Sample("Go.")], solver=use_the_tools(), sandbox=sandbox, time_limit=3 * PATIENCE)
+    task = Task([Sample("Go.")], solver=use_the_tools(), sandbox=sandbox, time_limit=3 * TIMEOUT)
     [log] = await eval_async(task, model="mockllm/model", log_dir=str(tmp_path))
     assert log.status == "success", log.error
     assert "a purple heron" in seen["editor"]

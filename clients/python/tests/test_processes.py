@@ -5,7 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import PATIENCE, has_ended, is_sleeping, output_of, python_argv, wait_until
+from support import TIMEOUT, has_ended, is_sleeping, output_of, python_argv, wait_until
 
 import pinfold
 
@@ -33,7 +33,7 @@ def test_ctrl_c_cancels_the_command_and_the_client_lives_on(box, call):
     with subprocess.Popen(python_argv(source), stdout=subprocess.PIPE, text=True) as program:
         wait_until(lambda: is_sleeping(box))
         program.send_signal(signal.SIGINT)
-        assert program.communicate(timeout=PATIENCE)[0] == "gone\n"
+        assert program.communicate(timeout=TIMEOUT)[0] == "gone\n"
 
 
 def test_an_interrupt_that_goes_to_another_thread_is_not_missed(box):
@@ -105,7 +105,7 @@ def test_a_private_daemon_ends_with_its_program_though_a_forked_child_lives(fold
         monitor, said = program.stdout.readline().split()
         assert said == "child"
         wait_until(lambda: has_ended(monitor))
-        program.communicate(timeout=PATIENCE)
+        program.communicate(timeout=TIMEOUT)
 
 
 def test_a_private_daemon_ends_with_a_client_that_is_closed_or_dropped(folder):

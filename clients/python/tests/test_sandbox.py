@@ -1,9 +1,12 @@
+import asyncio
 import errno
 import io
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import is_sleeping, wait_until
+from support import TIMEOUT, Daemon, is_sleeping, output_of, python_argv, wait_until
 
 import pinfold
 
@@ -98,3 +101,85 @@ def test_a_home_is_shared_without_its_keys(client, folder, monkeypatch):
     (folder / ".netrc").write_text("key")
     assert client.exec("cat .netrc", workspace=folder).stdout.text == ""
     assert client.exec("cat .netrc", workspace=folder, permit=["credentials"]).stdout.text == "key"
+
+
+async def test_more_transfers_at_once_than_the_daemon_allows_all_succeed_and_leave_no_descriptor():
+    async with pinfold.AsyncSandbox() as box:
+        before = len(os.listdir("/proc/self/fd"))  # noqa: PTH208
+        contents = [os.urandom(1000 + number) for number in range(300)]
+        await asyncio.gather(*(box.write_file(f"f{len(each)}", each) for each in contents))
+        assert await asyncio.gather(*(box.read_file(f"f{len(each)}") for each in contents)) == contents
+        assert len(os.listdir("/proc/self/fd")) <= before  # noqa: PTH208
+
+
+async def test_cancelled_writes_leave_the_file_as_it_was_whether_begun_or_queued():
+    reading, release = threading.Event(), threading.Event()
+
+    class Stalling(io.BytesIO):
+        def read1(self, size=-1):
+            if self.tell():
+                reading.set()
+                release.wait(TIMEOUT)
+            return super().read1(size)
+
+    async with pinfold.AsyncSandbox() as box:
+        await box.write_file("file", "old")
+        writes = [asyncio.create_task(box.write_file("file", Stalling(b"new"))) for _ in range(100)]
+        assert await asyncio.to_thread(reading.wait, TIMEOUT)
+        for write in writes:
+            write.cancel()
+        await asyncio.wait(writes)
+        release.set()
+        assert await box.read_file("file") == b"old"
+
+
+def test_a_file_that_is_being_sent_may_itself_read_through_the_client(box):
+    class Copy:
+        def __init__(self):
+            self.offset = 0
+
+        def read(self, size):
+            chunk = box.read_file("source", offset=self.offset, max_bytes=size)
+            self.offset += len(chunk)
+            return chunk
+
+    box.write_file("source", "copied")
+    with ThreadPoolExecutor(100) as pool:
+        list(pool.map(lambda number: box.write_file(f"copy{number}", Copy()), range(100)))
+    assert box.exec("cat copy*").stdout.text == "copied" * 100
+
+
+async def test_a_write_is_confirmed_piece_by_piece_while_it_is_sent(twins, folder):
+    answers = []
+    data = os.urandom(2 << 20)
+    with Daemon(
+        folder, '[profiles.careful]\ncallers = ["$self"]\nexecute = "allow"\nwrites = "confirm"'
+    ) as daemon:
+        client = await twins.client(socket=daemon.socket)
+        box = await twins.sandbox(
+            client, on_approval=lambda asked: asked.method != "file.write" or answers.pop()
+        )
+        answers += [True] * 4
+        await box.write_file("file", data)
+        assert answers == []
+        answers += [False, True]
+        with pytest.raises(pinfold.UserRejectedError):
+            await box.write_file("file", bytes(8 << 20))
+        assert await box.read_file("file") == data
+
+
+def test_a_transfer_with_no_descriptor_left_says_so_and_the_next_one_works(box):
+    box.write_file("file", "old")
+    source = f"""
+        import resource, pinfold
+        box = pinfold.Sandbox.attach({box.id!r})
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+        try:
+            box.write_file("file", "new")
+        except pinfold.Error as error:
+            print(error.os_error)
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        print(box.read_file("file").decode())
+    """
+    assert output_of(python_argv(source)).split() == ["EMFILE", "old"]

@@ -1,13 +1,17 @@
 """What a shared daemon holds, and for how long."""
 
+import json
+import os
+import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
-from support import PATIENCE, Daemon, python_argv, wait_until
+from support import PROGRAMS, TIMEOUT, Daemon, need_root, output_of, python_argv, wait_until
 
 import pinfold
-from pinfold._session import Session
+from pinfold._calls import Session
 
 
 def ids(client):
@@ -86,9 +90,36 @@ def test_a_killed_program_leaves_only_what_it_meant_to(client, block):
 
         asyncio.run(main())
     """
-    done = subprocess.run(python_argv(source), stdout=subprocess.PIPE, text=True, timeout=3 * PATIENCE)
+    done = subprocess.run(python_argv(source), stdout=subprocess.PIPE, text=True, timeout=3 * TIMEOUT)
     assert done.returncode == -signal.SIGKILL
     kept, tied = done.stdout.split()
     wait_until(lambda: tied not in ids(client))
     with pinfold.Sandbox.attach(kept) as box:
         assert box.exec("true").ok
+
+
+def test_a_program_that_dies_of_a_limit_warning_leaves_no_sandbox(folder):
+    need_root()
+    shutil.copytree(PROGRAMS, folder / "bin")
+    shutil.copytree(Path(pinfold.__file__).parent, folder / "pinfold")
+    os.chown(folder, 61002, 61002)  # This user has no cgroup, so every sandbox comes with a warning.
+    source = """
+        import asyncio, pinfold
+
+        async def main():
+            made = await asyncio.gather(*(pinfold.AsyncSandbox() for _ in range(8)), return_exceptions=True)
+            print(*{type(each).__name__ for each in made})
+
+        asyncio.run(main())
+        pinfold.Sandbox()
+    """
+    daemon = Daemon(folder, programs=folder / "bin", user=61002)
+    as_user = {"cwd": folder, "env": {"PINFOLD_SOCKET": str(daemon.socket)}, "user": 61002}
+    with daemon:
+        argv = ["/usr/bin/python3", "-W", "error", *python_argv(source)[1:]]
+        done = subprocess.run(argv, capture_output=True, text=True, timeout=TIMEOUT, **as_user)
+        assert done.stdout == "LimitWarning\n"
+        assert "LimitWarning: limits." in done.stderr
+        assert (
+            json.loads(output_of([folder / "bin/pinfold", "status", "--json"], **as_user))["sandboxes"] == []
+        )

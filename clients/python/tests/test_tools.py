@@ -1,15 +1,17 @@
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import datetime
 import functools
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any, Literal, Optional, TypedDict
 
 import pytest
-from support import PATIENCE
+from support import TIMEOUT
 
 import pinfold
 
@@ -117,33 +119,72 @@ def test_a_tools_failure_is_raised_in_the_code(client, function, cause):
 
 
 def test_tools_run_at_once(client):
-    barrier = threading.Barrier(20, timeout=PATIENCE)
+    barrier = threading.Barrier(20, timeout=TIMEOUT)
     code = "return Promise.all(Array.from({length: 20}, () => meet()))"
     result = client.exec(code=code, language="js", tools=[pinfold.Tool(lambda: barrier.wait(), name="meet")])
     assert sorted(result.result) == list(range(20))
 
 
+# Each tool waits until all have been called, so any bound on runs or threads breaks the barrier.
+MANY_RUNS = {"code": "return nested()", "timeout_seconds": 3 * TIMEOUT}
+
+
+@pytest.mark.parametrize("runs", [64, 150])
+def test_parallel_runs_whose_tool_uses_the_same_client_do_not_wait_on_each_other(client, runs):
+    barrier = threading.Barrier(runs, timeout=TIMEOUT)
+
+    def nested():
+        barrier.wait()
+        return client.exec("printf inner").stdout.text
+
+    with ThreadPoolExecutor(runs) as pool:
+        results = list(pool.map(lambda _: client.exec(**MANY_RUNS, tools=[nested]), range(runs)))
+    assert [result.result for result in results] == ["inner"] * runs
+
+
+@pytest.mark.parametrize("runs", [64, 150])
+@pytest.mark.parametrize("kind", ["plain", "async"])
+async def test_parallel_tasks_whose_tool_uses_the_same_client_do_not_wait_on_each_other(kind, runs):
+    loop = asyncio.get_running_loop()
+    called, all_called = [], asyncio.Event()
+
+    async def on_the_loop():
+        called.append(True)
+        if len(called) == runs:
+            all_called.set()
+        await asyncio.wait_for(all_called.wait(), TIMEOUT)
+        return (await client.exec("printf inner")).stdout.text
+
+    def on_a_thread():
+        return asyncio.run_coroutine_threadsafe(on_the_loop(), loop).result()
+
+    tool = pinfold.Tool(on_the_loop if kind == "async" else on_a_thread, name="nested")
+    async with pinfold.AsyncClient() as client:
+        results = await asyncio.gather(*(client.exec(**MANY_RUNS, tools=[tool]) for _ in range(runs)))
+    assert [result.result for result in results] == ["inner"] * runs
+
+
 def test_codeact_feeds_errors_back_to_any_callable():
-    heard = []
+    received = []
     events = []
 
     def model(messages):
-        heard.append(messages)
-        return code_reply("1 / 0" if len(heard) == 1 else "add(first=40, second=2)")
+        received.append(messages)
+        return code_reply("1 / 0" if len(received) == 1 else "add(first=40, second=2)")
 
     result = pinfold.codeact(
-        "Add.", model, tools=[add], on_event=events.append, command_timeout_seconds=PATIENCE
+        "Add.", model, tools=[add], on_event=events.append, command_timeout_seconds=TIMEOUT
     )
     assert (result.status, result.result, result.steps) == ("completed", 42, 2)
-    assert "Adds two numbers." in heard[0][0]["content"]
-    assert "ZeroDivisionError" in heard[1][-1]["content"]
+    assert "Adds two numbers." in received[0][0]["content"]
+    assert "ZeroDivisionError" in received[1][-1]["content"]
     assert [event.execution.ok for event in events if event.type == "step.end"] == [False, True]
 
 
 def test_codeact_uses_a_sandboxs_files(box):
     box.write_file("number", "42")
     result = box.codeact(
-        "Read.", lambda _: code_reply("open('number').read()"), command_timeout_seconds=PATIENCE
+        "Read.", lambda _: code_reply("open('number').read()"), command_timeout_seconds=TIMEOUT
     )
     assert result.output == "42"
 

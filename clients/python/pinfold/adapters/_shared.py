@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from .._blocking import Sandbox
+from .._client import AsyncSandbox
 from .._errors import Error
 from .._options import Capture
 from .._records import ExecResult, Output
 from .._runner import asyncio_runner
-from .._sandbox import AsyncSandbox
 
 NO_TIMEOUT_SECONDS = 365 * 24 * 3600
 """The policy cuts it to its own ceiling."""

@@ -6,9 +6,9 @@ from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, 
 from deepagents.backends.sandbox import BaseSandbox
 
 from .._blocking import Sandbox
+from .._client import AsyncSandbox
 from .._errors import Error
 from .._runner import drive
-from .._sandbox import AsyncSandbox
 from ._shared import (
     NO_TIMEOUT_SECONDS,
     REFUSED,

@@ -25,7 +25,7 @@ from inspect_ai.util import (
 from pydantic import BaseModel
 
 from .. import _errors, _records
-from .._sandbox import AsyncSandbox
+from .._client import AsyncSandbox
 from ._shared import NO_TIMEOUT_SECONDS, SMALL_CAPTURE, Collector, exit_code_of, with_ending
 
 __all__ = ["PinfoldConfig", "PinfoldSandboxEnvironment"]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from agents import ShellCallOutcome, ShellCommandOutput, ShellCommandRequest, ShellResult
 
 from .._blocking import Sandbox
+from .._client import AsyncSandbox
 from .._errors import Error
-from .._sandbox import AsyncSandbox
 from ._shared import REFUSED, exit_code_of, for_asyncio, is_for_the_model, with_ending
 
 __all__ = ["PinfoldShellExecutor"]
