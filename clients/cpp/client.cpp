@@ -36,6 +36,19 @@ std::vector<Value> list_in(const Json& result, const char* key, Value (*read)(co
   });
 }
 
+/// Makes a call whose result names something that outlives the connection. A callback's exception cancels the
+/// call, but that can come too late. Nobody would then know the id, so `undo` gets the result.
+Json create(detail::Link& link, const char* method, Json params, ExecCallbacks callbacks,
+            const std::function<void(const Json&)>& undo) {
+  const auto call = link.start(method, std::move(params), std::move(callbacks));
+  try {
+    return link.wait(*call);
+  } catch (...) {
+    if (call->result.is_object()) undo(call->result);
+    throw;
+  }
+}
+
 void write_chunks(detail::Link& link, const std::string& sandbox, const std::string& path,
                   const WriteOptions& options, const std::function<std::string_view()>& next_chunk) {
   Json params{{"sandbox", sandbox}, {"path", path}, {"append", options.append}};
@@ -107,7 +120,9 @@ std::optional<ExecResult> Detached::wait(std::optional<double> seconds) {
 Detached Client::detach(const ExecRequest& request, ExecCallbacks callbacks) {
   Json params = detail::request_json(request);
   params["detach"] = true;
-  return attach(field_of<std::string>(link_->call("exec", std::move(params), std::move(callbacks)), "id"));
+  const auto of = [this](const Json& result) { return attach(field_of<std::string>(result, "id")); };
+  return of(create(*link_, "exec", std::move(params), std::move(callbacks),
+                   [&](const Json& made) { of(made).cancel(); }));
 }
 
 Detached Client::attach(const std::string& id) {
@@ -191,7 +206,8 @@ ExecResult Client::exec(const ExecRequest& request, ExecCallbacks callbacks) {
 }
 
 SandboxInfo Client::create_sandbox(const SandboxRequest& request, ExecCallbacks callbacks) {
-  return decode(link_->call("sandbox.create", detail::request_json(request), std::move(callbacks)),
+  const auto undo = [this](const Json& made) { close_sandbox(field_of<std::string>(made, "sandbox")); };
+  return decode(create(*link_, "sandbox.create", detail::request_json(request), std::move(callbacks), undo),
                 detail::read_sandbox);
 }
 

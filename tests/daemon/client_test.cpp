@@ -8,6 +8,9 @@
 #include <future>
 
 #include "base/channel.hpp"
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "clients/cpp/lines.hpp"
 #include "tests/support/daemon.hpp"
 
 namespace pinfold::test {
@@ -171,23 +174,6 @@ TEST_F(Library, AFailedTransferThrowsItsCauseEvenWithBytesLeftToSend) {
   EXPECT_EQ(client.read_file(box, "/tmp/small"), "");
 }
 
-TEST_F(Library, AReplyThatCannotBeReadIsAnInternalError) {
-  const std::string path = daemon.home().path() / "scripted";
-  const sockaddr_un address = base::socket_address(path);
-  const base::Fd listener(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  ASSERT_EQ(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
-  ASSERT_EQ(::listen(listener.get(), 1), 0);
-  for (const std::string_view reply : {"not JSON\n", "{\"id\": 1, \"result\": {}}\n"}) {
-    Client scripted({.socket = path});
-    const base::Fd peer(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    auto code = std::async(std::launch::async, [&] { return code_thrown_by([&] { scripted.metrics(); }); });
-    char first = 0;
-    EXPECT_EQ(::read(peer.get(), &first, 1), 1);
-    EXPECT_EQ(::write(peer.get(), reply.data(), reply.size()), std::ssize(reply));
-    EXPECT_EQ(code.get(), ErrorCode::kInternalError) << reply;
-  }
-}
-
 TEST_F(Library, CancelsOnRequestAndWhenACallbackThrows) {
   Execution execution = client.start({.command = "cat", .stdin_open = true});
   EXPECT_TRUE(execution.write_stdin("x"));
@@ -206,6 +192,73 @@ TEST_F(Library, SaysThatTheOutcomeIsUnknownWhenTheDaemonDies) {
   daemon.wait();
   EXPECT_EQ(code_thrown_by([&] { execution.wait(); }), ErrorCode::kCommandOutcomeUnknown);
   EXPECT_EQ(code_thrown_by([&] { client.server_info(); }), ErrorCode::kCommandUnavailable);
+}
+
+/// A client whose daemon is played by the test.
+class ScriptedLibrary : public ::testing::Test {
+ protected:
+  static base::Fd listen_at(const std::string& path) {
+    const sockaddr_un address = base::socket_address(path);
+    base::Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    base::check(::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind");
+    base::check(::listen(socket.get(), 1), "listen");
+    return socket;
+  }
+
+  /// Makes the call, and sends `script` once its request has come. Every later request gets an empty result.
+  /// Returns the last of the requests.
+  Json play(const std::string& script, const std::function<void(Client&)>& call) {
+    const std::string path = folder_.path() / std::to_string(++plays_);
+    const base::Fd listener = listen_at(path);
+    auto last = std::async(std::launch::async, [&] {
+      const base::Fd peer(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      Json request;
+      detail::LineSplitter lines;
+      for (char byte = 0; ::read(peer.get(), &byte, 1) == 1;) {
+        lines.feed({&byte, 1}, [&](std::string_view line) {
+          const Json message = Json::parse(line);
+          if (!message.contains("id")) return;
+          const std::string reply =
+              request.is_null() ? script : Json{{"id", message["id"]}, {"result", Json::object()}}.dump();
+          request = message;
+          base::write_all(peer.get(), reply + "\n", "the reply");
+        });
+      }
+      return request;
+    });
+    {
+      Client client({.socket = path});
+      call(client);
+    }
+    return last.get();
+  }
+
+ private:
+  TempDir folder_;
+  int plays_ = 0;
+};
+
+TEST_F(ScriptedLibrary, AReplyThatCannotBeReadIsAnInternalError) {
+  for (const char* reply : {"not JSON", R"({"id": 1, "result": {}})"}) {
+    play(reply, [](Client& client) {
+      EXPECT_THAT([&] { client.metrics(); },
+                  ::testing::Throws<Error>(::testing::Property(&Error::code, ErrorCode::kInternalError)));
+    });
+  }
+}
+
+TEST_F(ScriptedLibrary, WhatIsMadeAsACallbackThrowsIsEnded) {
+  const std::string pending = R"({"method": "approval.pending", "params": {"request": 1}})"
+                              "\n";
+  const ExecCallbacks throws{.on_approval_pending = [](const auto&) { throw std::logic_error("mine"); }};
+  const Json closed = play(pending + R"({"id": 1, "result": {"sandbox": "made"}})", [&](Client& client) {
+    EXPECT_THROW(client.create_sandbox({}, throws), std::logic_error);
+  });
+  EXPECT_THAT(closed, has({{"method", "sandbox.close"}, {"params", {{"sandbox", "made"}}}}));
+  const Json cancelled = play(pending + R"({"id": 1, "result": {"id": "made"}})", [&](Client& client) {
+    EXPECT_THROW(client.detach({.command = "true"}, throws), std::logic_error);
+  });
+  EXPECT_THAT(cancelled, has({{"method", "cancel"}, {"params", {{"execution", "made"}}}}));
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ constexpr const char* kRemedy =
   throw base::Failure(base::Cause::kInvalid, cause + ". " + kRemedy);
 }
 
-/// The variables whose paths decide what a program loads.
+/// These are the variables whose paths decide what a program loads.
 bool steers(const std::string& name) {
   return base::matches_any(
       name, {"*PATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONSTARTUP", "PYTHONPYCACHEPREFIX", "VIRTUAL_ENV",
@@ -37,7 +37,7 @@ bool steers(const std::string& name) {
              "GEM_HOME", "BUNDLE_GEMFILE"});
 }
 
-/// What follows "#!" in a script, up to a space.
+/// Returns what follows "#!" in a script, up to a space.
 std::string interpreter_of(const fs::path& program) {
   std::string start(256, '\0');
   std::ifstream(program).read(start.data(), static_cast<std::streamsize>(start.size()));
@@ -46,7 +46,7 @@ std::string interpreter_of(const fs::path& program) {
   return start.substr(first, start.find_first_of(std::string_view(" \t\r\n\0", 5), first) - first);
 }
 
-/// As in PATH, where a relative folder counts from `from`. Empty if it is not there.
+/// Looks a program up in PATH, where a relative folder counts from `from`. Returns "" if it is not there.
 fs::path find_program(const std::string& name, const std::vector<std::string>& variables,
                       const fs::path& from) {
   const auto search =
@@ -77,7 +77,7 @@ std::size_t find_mention(const std::string& text, const std::string& folder, std
   return std::string::npos;
 }
 
-/// Nothing if it cannot be listed.
+/// Returns nothing if it cannot be listed.
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::error_code unlisted;
   return {fs::directory_iterator(folder, unlisted), fs::directory_iterator()};
@@ -127,7 +127,7 @@ bool ToolFolder::has_link_to_writable() const {
   return false;
 }
 
-/// Whether any step of the way is in the writable folder, each link's included.
+/// Returns whether any step of the way is in the writable folder, each link's included.
 bool ToolFolder::can_be_changed(const fs::path& path, int links) const {
   if (!writable_) return false;
   fs::path walked;
@@ -279,14 +279,14 @@ std::vector<std::string> ToolFolder::safe_command(std::vector<std::string> words
           "a tool's command names {}, which the code can write (for data, use $PINFOLD_WORKSPACE)", text));
     word.replace(start, std::string::npos, *safe);
   }
-  // As the scripts in a venv do.
+  // The scripts in a venv name their interpreter in this way.
   if (const std::string interpreter = interpreter_of(path() / words[0]);
       interpreter.starts_with('/') && can_be_changed(interpreter)) {
     const auto safe = safe_path(interpreter);
     if (!safe) refuse(fmt::format("{} is run by {}, which the code can write", words[0], interpreter));
     words.insert(words.begin(), *safe);
   }
-  // The program itself, or the one that a script or shell text would find.
+  // This is the program itself, or the one that a script or shell text would find.
   const fs::path program = path() / words[0];
   const fs::path interpreter = interpreter_of(program);
   const auto is_python = [](const fs::path& file) { return file.filename().native().starts_with("python"); };

@@ -24,16 +24,17 @@ class ToolFolder {
   [[nodiscard]] const std::filesystem::path& path() const { return copy_.empty() ? folder_ : copy_; }
   /// Search paths, such as PATH and PYTHONPATH, lead to the copy, and never to what the code can write.
   [[nodiscard]] std::vector<std::string> safe_environment(std::vector<std::string> variables) const;
-  /// The same for a command's words, with its program looked up. Throws if one names a file that the code can
-  /// write.
+  /// Does the same for a command's words, with its program looked up. Throws if one names a file that the
+  /// code can write.
   [[nodiscard]] std::vector<std::string> safe_command(std::vector<std::string> words,
                                                       const std::vector<std::string>& variables) const;
 
  private:
   [[nodiscard]] bool can_be_changed(const std::filesystem::path& path, int links = 0) const;
-  /// Nothing if the code can change it, and it is not in the copy.
+  /// Returns nothing if the code can change it, and it is not in the copy.
   [[nodiscard]] std::optional<std::string> safe_path(const std::string& text) const;
-  /// With each mention of the folder changed to the copy. Nothing if it still names what the code can write.
+  /// Changes each mention of the folder to the copy. Returns nothing if the text still names what the code
+  /// can write.
   [[nodiscard]] std::optional<std::string> safe_text(std::string text) const;
   [[nodiscard]] bool has_link_to_writable() const;
   void check_python(const std::filesystem::path& program) const;

@@ -82,7 +82,7 @@ class Detached(_Controls):
     cancel = _blocking(AsyncDetached.cancel)
 
     def follow(self, **options: Unpack[FollowOptions]) -> Iterator[OutputChunk]:
-        """Each piece of a stream as it comes, until the command has ended."""
+        """Yields each piece of a stream as it comes, until the command has ended."""
         chunks = self._inner.follow(**options)
 
         async def following() -> OutputChunk | None:
@@ -100,7 +100,7 @@ class Detached(_Controls):
     def wait(self, wait_seconds: float) -> ExecResult | None: ...
 
     def wait(self, wait_seconds: float | None = None) -> ExecResult | None:
-        """The result, or None if it is still running after that long."""
+        """Returns the result, or None if it is still running after that long."""
         return drive(self._inner.wait(wait_seconds))
 
 
@@ -112,7 +112,7 @@ class _Commands(Generic[Inner]):
     read_artifact = _blocking(Commands.read_artifact)
 
     def start(self, command: Command = None, **options: Unpack[ExecOptions]) -> Execution:
-        """As `exec`, but does not wait. A refusal is raised by `wait`."""
+        """Starts what `exec` would, but does not wait. A refusal is raised by `wait`."""
         return Execution(drive(self._inner.start(command, **options)))
 
 
@@ -141,7 +141,7 @@ class Client(_Commands[AsyncClient]):
     close = _blocking(AsyncClient.close)
 
     def attach(self, id: str) -> Detached:
-        """A command that any connection of this user's has detached. A wrong id shows at its first use."""
+        """Refers to a command that this user has detached. A wrong id shows at its first use."""
         return Detached(drive(self._inner.attach(id)))
 
     def __enter__(self) -> Client:
@@ -173,7 +173,7 @@ class Sandbox(_Commands[AsyncSandbox]):
 
     @staticmethod
     def attach(id: str, *, client: Client | None = None, **options: Unpack[ApprovalOptions]) -> Sandbox:
-        """A sandbox or a handle that exists. A wrong id shows at its first use."""
+        """Refers to a sandbox or a handle that exists. A wrong id shows at its first use."""
         return Sandbox._of(drive(attach_sandbox(_session_of(client), id, options)))
 
     @property
@@ -188,11 +188,11 @@ class Sandbox(_Commands[AsyncSandbox]):
     close = _blocking(AsyncSandbox.close)
 
     def detach(self, command: Command = None, **options: Unpack[DetachOptions]) -> Detached:
-        """As `exec`, but returns once the command has started, which then outlives this connection."""
+        """Starts what `exec` would, and returns once it is running. It outlives this connection."""
         return Detached(drive(self._inner.detach(command, **options)))
 
     def borrow(self, **options: Unpack[BorrowOptions]) -> Sandbox:
-        """A narrower handle, for a child agent. Closing it leaves this sandbox open."""
+        """Returns a narrower handle, for a child agent. Closing it leaves this sandbox open."""
         return self._of(drive(self._inner.borrow(**options)))
 
     def __enter__(self) -> Sandbox:

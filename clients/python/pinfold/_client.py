@@ -52,7 +52,7 @@ class Commands:
         return ExecResult(await exchange.run(params, feed))
 
     async def start(self, command: Command = None, **options: Unpack[ExecOptions]) -> AsyncExecution:
-        """As `exec`, but does not wait. A refusal is raised by `wait`."""
+        """Starts what `exec` would, but does not wait. A refusal is raised by `wait`."""
         exchange, params, feed = await self._prepare_exec(command, options)
         try:
             exchange.link.start(exchange.call, params)
@@ -72,7 +72,7 @@ class Commands:
     async def read_artifact(
         self, artifact: Artifact | str, *, offset: int = 0, max_bytes: int | None = None
     ) -> bytes:
-        """A long body, a saved stream or a published file."""
+        """Reads a long body, a saved stream or a published file."""
         session = self._session._replace(sandbox=None)
         return await session.download(
             "artifact.read", offset=offset, max_bytes=max_bytes, artifact=getattr(artifact, "id", artifact)
@@ -120,17 +120,17 @@ def open_session(runner: Runner, options: ClientOptions) -> Session:
 
 
 class AsyncClient(Commands):
-    """As `Client`, for asyncio. It connects at its first use, and may be used from any loop."""
+    """This is `Client` for asyncio. It connects at its first use, and may be used from any loop."""
 
     def __init__(self, **options: Unpack[ClientOptions]) -> None:
         super().__init__(open_session(asyncio_runner(), options))
 
     async def info(self) -> ServerInfo:
-        """The daemon's version and features."""
+        """Returns the daemon's version and features."""
         return ServerInfo(await self._session.call("server.info"))
 
     async def status(self) -> dict[str, Any]:
-        """What the daemon is running and holding."""
+        """Returns what the daemon is running and holding."""
         return dict(await self._session.call("server.status"))
 
     async def kill(self, id: str) -> dict[str, Any]:
@@ -142,7 +142,7 @@ class AsyncClient(Commands):
         return str((await self._session.call("server.metrics"))["text"])
 
     async def attach(self, id: str) -> AsyncDetached:
-        """A command that any connection of this user's has detached. A wrong id shows at its first use."""
+        """Refers to a command that this user has detached. A wrong id shows at its first use."""
         return AsyncDetached(self._session, id)
 
     async def list_sandboxes(self) -> list[SandboxInfo]:
@@ -155,7 +155,7 @@ class AsyncClient(Commands):
         await self._session.call("artifact.delete", artifact=getattr(artifact, "id", artifact))
 
     async def list_approvals(self) -> list[Approval]:
-        """Other callers' questions that this user may answer."""
+        """Lists other callers' questions that this user may answer."""
         return [Approval(each) for each in (await self._session.call("approval.list"))["approvals"]]
 
     async def approve(self, approval: Approval | str) -> None:
@@ -204,7 +204,7 @@ def _session_of(client: AsyncClient | None) -> Session:
 
 
 class AsyncSandbox(Commands):
-    """As `Sandbox`, for asyncio. It is made by `async with AsyncSandbox(…)` or `await AsyncSandbox(…)`.
+    """This is `Sandbox` for asyncio. Make it by `async with AsyncSandbox(…)` or `await AsyncSandbox(…)`.
 
     In an `async with`, `close_on_disconnect` is true unless it is given.
     """
@@ -234,7 +234,7 @@ class AsyncSandbox(Commands):
     async def attach(
         id: str, *, client: AsyncClient | None = None, **options: Unpack[ApprovalOptions]
     ) -> AsyncSandbox:
-        """A sandbox or a handle that exists. A wrong id shows at its first use."""
+        """Refers to a sandbox or a handle that exists. A wrong id shows at its first use."""
         return await attach_sandbox(_session_of(client), id, options)
 
     @property
@@ -243,14 +243,14 @@ class AsyncSandbox(Commands):
         return self._session.sandbox
 
     async def info(self) -> SandboxInfo:
-        """Its state and limits as they are now. A borrowed handle has none."""
+        """Returns its state and limits as they are now. A borrowed handle has none."""
         info = await _describe(self._session, self.id)
         if info is None:
             raise NotFoundError(f"no sandbox {self.id}: it is closed, or is a borrowed handle")
         return info
 
     async def detach(self, command: Command = None, **options: Unpack[DetachOptions]) -> AsyncDetached:
-        """As `exec`, but returns once the command has started, which then outlives this connection."""
+        """Starts what `exec` would, and returns once it is running. It outlives this connection."""
         exchange, params, _ = await self._prepare_exec(command, options, detach=True)
         return AsyncDetached(self._session, (await exchange.run(params))["id"])
 
@@ -275,7 +275,7 @@ class AsyncSandbox(Commands):
         )
 
     async def borrow(self, **options: Unpack[BorrowOptions]) -> AsyncSandbox:
-        """A narrower handle, for a child agent. Closing it leaves this sandbox open."""
+        """Returns a narrower handle, for a child agent. Closing it leaves this sandbox open."""
         handle = await self._session.call("sandbox.borrow", **options)
         return self._of(self._session._replace(sandbox=handle["sandbox"]))
 
@@ -319,10 +319,10 @@ class AsyncSandbox(Commands):
 
 
 async def run_async(command: Command = None, **options: Unpack[ExecOptions]) -> ExecResult:
-    """As `run`. Cancelling the task cancels the command."""
+    """This is `run` for asyncio. Cancelling the task cancels the command."""
     return await Commands(Session(shared, asyncio_runner())).exec(command, **options)
 
 
 async def codeact_async(task: str, model: Model, **options: Unpack[CodeActOptions]) -> CodeActResult:
-    """As `codeact`. Cancelling the task cancels the loop."""
+    """This is `codeact` for asyncio. Cancelling the task cancels the loop."""
     return await Commands(Session(shared, asyncio_runner())).codeact(task, model, **options)

@@ -137,7 +137,7 @@ class AsyncExecution(Controls):
 
 
 class AsyncDetached(Controls):
-    """As `Detached`, for asyncio. Cancelling a task that waits or reads leaves the command running."""
+    """This is `Detached` for asyncio. Cancelling a task that waits or reads leaves it running."""
 
     def __init__(self, session: Session, id: str) -> None:
         self._session = session._replace(sandbox=None)
@@ -151,11 +151,11 @@ class AsyncDetached(Controls):
         return await self._session.call(method, execution=self._id, **params)
 
     async def read(self, **options: Unpack[ReadOptions]) -> OutputChunk:
-        """What a stream has from `offset` on. If that is nothing yet, it waits up to `wait_seconds`."""
+        """Returns what a stream has from `offset` on. If there is none yet, waits up to `wait_seconds`."""
         return OutputChunk(await self._call("exec.read", **options))
 
     async def follow(self, **options: Unpack[FollowOptions]) -> AsyncIterator[OutputChunk]:
-        """Each piece of a stream as it comes, until the command has ended."""
+        """Yields each piece of a stream as it comes, until the command has ended."""
         while True:
             chunk = await self.read(wait_seconds=_FOLLOW_SECONDS, **options)
             if chunk.next_offset > chunk.offset:
@@ -171,7 +171,7 @@ class AsyncDetached(Controls):
     async def wait(self, wait_seconds: float) -> ExecResult | None: ...
 
     async def wait(self, wait_seconds: float | None = None) -> ExecResult | None:
-        """The result, or None if it is still running after that long."""
+        """Returns the result, or None if it is still running after that long."""
         result = (await self._call("exec.wait", wait_seconds=wait_seconds))["result"]
         return None if result is None else ExecResult(result)
 

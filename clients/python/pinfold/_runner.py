@@ -39,10 +39,10 @@ class Runner(Protocol):
         """Calls a function that may block."""
 
     async def resolve(self, value: Any) -> Any:
-        """What a caller's function returned, awaited if need be."""
+        """Awaits what a caller's function returned, if that can be awaited."""
 
     def holds_up_a_loop(self) -> bool:
-        """Whether waiting here keeps an event loop from running."""
+        """Returns whether waiting here keeps an event loop from running."""
 
 
 def drive(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -13,7 +13,7 @@ NO_TIMEOUT_SECONDS = 365 * 24 * 3600
 """The policy cuts it to its own ceiling."""
 REFUSED = 125
 SMALL_CAPTURE: Capture = {"head_bytes": 4096, "tail_bytes": 4096}
-"""For beside a `Collector`."""
+"""This is enough where a `Collector` keeps the output."""
 
 
 def for_asyncio(sandbox: Sandbox | AsyncSandbox) -> AsyncSandbox:
@@ -28,7 +28,7 @@ def is_for_the_model(error: Error) -> bool:
 
 
 def exit_code_of(result: ExecResult) -> int:
-    """As `pinfold run` exits."""
+    """Returns the code that `pinfold run` would exit with."""
     if result.exit_code is not None:
         return result.exit_code
     if result.status == "start_failed":
@@ -42,7 +42,7 @@ def with_ending(text: str, result: ExecResult) -> str:
     """Adds the status line, notices and the network's refusals, where an exit code would not be enough."""
     lines = [] if result.status in ("exited", "signalled") else [result.body.partition("\n")[0]]
     lines += [f"Notice: {notice}" for notice in result.notices or []]
-    # Not after a success, whose output may be parsed: a refusal can be another process's.
+    # A success gets none, because its output may be parsed and a refusal can be another process's.
     if not result.ok:
         for refusal in result.network_refusals:
             where = f" {refusal.host}:{refusal.port}" if refusal.host else ""

@@ -15,7 +15,7 @@ answers: list[dict[str, object]] = []
 
 
 class FinalAnswer(BaseException):
-    """Not an Exception, so that `except Exception` lets it pass."""
+    """It is not an Exception, so that `except Exception` lets it pass."""
 
 
 def stub_for(name: str, parameters: list[str]) -> Callable[..., object]:

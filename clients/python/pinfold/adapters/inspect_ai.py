@@ -171,7 +171,7 @@ class PinfoldSandboxEnvironment(SandboxEnvironment):
         stdin: str | bytes | None = None,
     ) -> bytes:
         argv = ["/bin/sh", "-c", script, "sh", argument, "./-" if file == "-" else file]
-        # With the sandbox's default timeout, as a FIFO would block it for good.
+        # It keeps the sandbox's default timeout, as a FIFO would block it for good.
         result, stdout, _ = await self._run(argv, max_bytes, user, None, stdin=stdin, timeout_seconds=None)
         if result.ok:
             return stdout.data()
