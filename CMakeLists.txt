@@ -65,7 +65,6 @@ add_subdirectory(monitor)
 add_subdirectory(supervisor)
 add_subdirectory(clients)
 add_subdirectory(clients/cli/admin)
-target_link_libraries(pinfold_client PRIVATE pinfold_protocol)
 
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(packaging)

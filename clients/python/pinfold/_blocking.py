@@ -6,16 +6,12 @@ import functools
 from collections.abc import Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from . import _sandbox
-from ._client import AsyncClient, open_session
-from ._commands import Commands
+from ._calls import Session
+from ._client import AsyncClient, AsyncSandbox, Commands, attach_sandbox, create_sandbox, open_session
 from ._connection import shared
-from ._detached import AsyncDetached
-from ._execution import AsyncExecution, Controls
-from ._records import ExecResult, OutputChunk
+from ._execution import AsyncDetached, AsyncExecution, Controls
+from ._records import CodeActResult, ExecResult, OutputChunk
 from ._runner import Blocking, drive
-from ._sandbox import AsyncSandbox
-from ._session import Session
 
 if TYPE_CHECKING:
     from typing_extensions import Concatenate, ParamSpec, Unpack
@@ -24,10 +20,12 @@ if TYPE_CHECKING:
         ApprovalOptions,
         BorrowOptions,
         ClientOptions,
+        CodeActOptions,
         Command,
         DetachOptions,
         ExecOptions,
         FollowOptions,
+        Model,
         SandboxOptions,
     )
 
@@ -84,7 +82,7 @@ class Detached(_Controls):
     cancel = _blocking(AsyncDetached.cancel)
 
     def follow(self, **options: Unpack[FollowOptions]) -> Iterator[OutputChunk]:
-        """Each piece of a stream as it comes, until the command has ended."""
+        """Yields each piece of a stream as it comes, until the command has ended."""
         chunks = self._inner.follow(**options)
 
         async def following() -> OutputChunk | None:
@@ -102,7 +100,7 @@ class Detached(_Controls):
     def wait(self, wait_seconds: float) -> ExecResult | None: ...
 
     def wait(self, wait_seconds: float | None = None) -> ExecResult | None:
-        """The result, or None if it is still running after that long."""
+        """Returns the result, or None if it is still running after that long."""
         return drive(self._inner.wait(wait_seconds))
 
 
@@ -114,7 +112,7 @@ class _Commands(Generic[Inner]):
     read_artifact = _blocking(Commands.read_artifact)
 
     def start(self, command: Command = None, **options: Unpack[ExecOptions]) -> Execution:
-        """As `exec`, but does not wait. A refusal is raised by `wait`."""
+        """Starts what `exec` would, but does not wait. A refusal is raised by `wait`."""
         return Execution(drive(self._inner.start(command, **options)))
 
 
@@ -143,7 +141,7 @@ class Client(_Commands[AsyncClient]):
     close = _blocking(AsyncClient.close)
 
     def attach(self, id: str) -> Detached:
-        """A command that any connection of this user's has detached. A wrong id shows at its first use."""
+        """Refers to a command that this user has detached. A wrong id shows at its first use."""
         return Detached(drive(self._inner.attach(id)))
 
     def __enter__(self) -> Client:
@@ -165,7 +163,7 @@ class Sandbox(_Commands[AsyncSandbox]):
     """
 
     def __init__(self, *, client: Client | None = None, **options: Unpack[SandboxOptions]) -> None:
-        self._inner = drive(_sandbox.create(_session_of(client), options))
+        self._inner = drive(create_sandbox(_session_of(client), options))
 
     @classmethod
     def _of(cls, inner: AsyncSandbox) -> Sandbox:
@@ -175,8 +173,8 @@ class Sandbox(_Commands[AsyncSandbox]):
 
     @staticmethod
     def attach(id: str, *, client: Client | None = None, **options: Unpack[ApprovalOptions]) -> Sandbox:
-        """A sandbox or a handle that exists. A wrong id shows at its first use."""
-        return Sandbox._of(drive(_sandbox.attach(_session_of(client), id, options)))
+        """Refers to a sandbox or a handle that exists. A wrong id shows at its first use."""
+        return Sandbox._of(drive(attach_sandbox(_session_of(client), id, options)))
 
     @property
     def id(self) -> str:
@@ -190,11 +188,11 @@ class Sandbox(_Commands[AsyncSandbox]):
     close = _blocking(AsyncSandbox.close)
 
     def detach(self, command: Command = None, **options: Unpack[DetachOptions]) -> Detached:
-        """As `exec`, but returns once the command has started, which then outlives this connection."""
+        """Starts what `exec` would, and returns once it is running. It outlives this connection."""
         return Detached(drive(self._inner.detach(command, **options)))
 
     def borrow(self, **options: Unpack[BorrowOptions]) -> Sandbox:
-        """A narrower handle, for a child agent. Closing it leaves this sandbox open."""
+        """Returns a narrower handle, for a child agent. Closing it leaves this sandbox open."""
         return self._of(drive(self._inner.borrow(**options)))
 
     def __enter__(self) -> Sandbox:
@@ -203,3 +201,16 @@ class Sandbox(_Commands[AsyncSandbox]):
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         drive(self._inner.__aexit__(kind, error, trace))
+
+
+def run(command: Command = None, **options: Unpack[ExecOptions]) -> ExecResult:
+    """Runs shell text, a list of words, or `code` in a fresh sandbox. The keywords are the protocol's.
+
+    A command that was accepted gives a result, however it ended. A refusal raises `pinfold.Error`.
+    """
+    return drive(Commands(Session(shared, Blocking())).exec(command, **options))
+
+
+def codeact(task: str, model: Model, **options: Unpack[CodeActOptions]) -> CodeActResult:
+    """Has `model`, a function from `[{"role", "content"}]` to text, solve a task by writing code."""
+    return drive(Commands(Session(shared, Blocking())).codeact(task, model, **options))
