@@ -106,7 +106,7 @@ loop::Task<void> Transfers::record_read(Job& job, const Read& read, std::string_
 loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const std::string& handle,
                                                        init::WriteFile request, std::string bytes,
                                                        Chunk chunk, std::shared_ptr<loop::Turnstile> line) {
-  loop::Turnstile::TaskLocation location(std::move(line));
+  loop::Turnstile::Place place(std::move(line));
   const Admission::Decide decide = [&] { return admission_.decide_transfer(job, handle, true); };
   Decision decision = co_await decide();
   // A stop interrupts a write that only waits for the one before it, but does not wait for an approval.
