@@ -14,6 +14,7 @@ from egress import egress
 from footprint import footprint
 from log import log_overhead, verification
 from measure import with_pauses
+from neighbours import bulk, neighbours
 from scaling import scaling
 from tools import tool_calls
 
@@ -25,6 +26,8 @@ PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
     "tools": tool_calls,
     "sustained": load.sustained,
     "floods": load.floods,
+    "neighbours": neighbours,
+    "bulk": bulk,
     "many": load.many,
     "egress": egress,
     "scaling": scaling,
