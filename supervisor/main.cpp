@@ -73,7 +73,7 @@ class Supervisor {
                    {setup.host.cpus_unavailable, setup.host.memory_unavailable, setup.host.pids_unavailable,
                     setup.account ? "" : "user needs a daemon that was started as root"},
                    registry_, approvals_),
-        commands_(admission_, approvals_, pool_, *log_, refusals_, artifacts_, tally_, policy_,
+        commands_(admission_, approvals_, pool_, registry_, *log_, refusals_, artifacts_, tally_, policy_,
                   setup.host.filters.without_writes),
         server_methods_(describe(setup.host, not_confined), commands_, registry_, *log_, refusals_, tally_,
                         policy_, [this] { return gauges(); }) {

@@ -27,7 +27,8 @@ loop::Task<Decision> Admission::decide_command(const Job& job, const ExecRequest
     handle.sandbox->check_usable();
   }
   co_await loop::offload(job.effort, [&] {
-    decision.plan = std::make_shared<policy::Plan>(handle.sandbox ? policy::decide_within(policy, caller, *handle.sandbox->plan(), handle.rights, request) : policy::decide(policy, unavailable_, caller, request));
+    auto plan = std::make_unique<policy::Plan>(handle.sandbox ? policy::decide_within(policy, caller, *handle.sandbox->plan(), handle.rights, request) : policy::decide(policy, unavailable_, caller, request));
+    decision.plan = job.effort.heavy() ? loop::destroyed_by_worker(caller.uid, std::move(plan)) : std::move(plan);
   });
   co_return decision;
 }

@@ -121,7 +121,7 @@ bool Approvals::may_answer(const policy::Caller& approver, const Open& question)
 }
 
 loop::Task<Json> Approvals::list(Call& call, protocol::Empty /*params*/) {
-  co_await loop::until(call.caught_up(), [&call] { return !call.behind(); });
+  co_await call.await_client();
   protocol::ApprovalListResult result;
   std::vector<std::shared_ptr<const Open>> listed;
   loop::Effort effort{call.caller().uid};

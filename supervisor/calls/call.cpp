@@ -9,6 +9,7 @@ namespace pinfold::supervisor {
 // NOLINTNEXTLINE(bugprone-exception-escape): only if the loop itself fails, and then the daemon should end.
 Call::~Call() {
   if (job_) client.jobs.erase(id_);
+  loop::discard(effort(), std::move(job_ ? job_->asked : asked_));
 }
 
 Job& Call::begin(Queue& queue, bool needs_room, std::size_t extra_bytes) {
@@ -19,6 +20,11 @@ Job& Call::begin(Queue& queue, bool needs_room, std::size_t extra_bytes) {
   release_line();
   client.jobs[id_] = job_.get();
   return *job_;
+}
+
+loop::Task<void> Call::await_client() {
+  release_line();
+  co_await loop::until(caught_up(), [this] { return !behind(); });
 }
 
 loop::Task<void> Call::record_refusal(Refusals& refusals, Error error) {

@@ -46,6 +46,8 @@ class Client {
   /// The lasting sandboxes that are closed when the connection is.
   std::vector<std::string> tied;
   Uploads uploads;
+  /// Its calls on artifacts take effect in the order that they were sent.
+  std::shared_ptr<loop::Turnstile> artifact_calls = std::make_shared<loop::Turnstile>();
   /// What has been received for commands' stdin and not yet written, in chunks and in bytes.
   std::size_t stdin_chunks = 0;
   std::size_t held_stdin = 0;
@@ -64,6 +66,8 @@ class Call final : public Requester {
   Job& begin(Queue& queue, bool needs_room = true, std::size_t extra_bytes = 0);
   /// For a call whose bytes are counted elsewhere from now on.
   void release_line() { claim_.reset(); }
+  /// For a call with no job and a large reply: waits until the client is ready for that.
+  loop::Task<void> await_client();
   /// Records the call's refusal, unless its job has made its last record.
   loop::Task<void> record_refusal(Refusals& refusals, Error error);
   /// Sends the notification that carries a stream's other end.

@@ -3,7 +3,6 @@
 #include <string_view>
 
 #include "audit/record.hpp"
-#include "supervisor/code/contexts.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -22,6 +21,8 @@ loop::Task<ExecResult> Commands::execute(Job& job, ExecRequest request, Step ste
   job.controls.emplace(request, job.cancel);
   // It is fixed on arrival, so that a change of the wall clock does not move it.
   if (request.deadline_unix) job.cancel.deadline = loop::after(*request.deadline_unix - loop::unix_now());
+  // This comes before any wait, so that neither a later stop nor later code for its context overtakes it.
+  std::unique_ptr<ContextTurn> turn = get_in_line(job, request);
   const Admission::Decide decide = [&] { return admission_.decide_command(job, request); };
   Decision decision = co_await decide();
 
@@ -34,11 +35,16 @@ loop::Task<ExecResult> Commands::execute(Job& job, ExecRequest request, Step ste
   if (needs_approval) {
     Json details = location_record(decision, step);
     details["method"] = "exec";
+    // Nothing waits for a command that waits for a person.
+    turn.reset();
+    job.lease.reset();
     entry.awaiting_approval = true;
     co_await admission_.get_approval(job, decision, decide, std::move(details));
     entry.awaiting_approval = false;
+    if (!job.cancelled()) turn = get_in_line(job, request);
   }
-  request = {};
+  if (!request.tools.empty()) job.slot.expect_to_lend();
+  loop::discard(job.effort, std::exchange(request, {}));
   if (!needs_approval || !job.cancelled()) {
     co_await job.require(log_, audit::kExecStart, [&] {
       Json record = plan_record(job.caller(), *decision.plan);
@@ -47,16 +53,22 @@ loop::Task<ExecResult> Commands::execute(Job& job, ExecRequest request, Step ste
     });
   }
 
-  Outcome outcome = co_await lease_and_run(job, decision, std::move(step));
+  Outcome outcome = co_await lease_and_run(job, decision, std::move(step), std::move(turn));
   entry.has_run = true;
   co_return co_await report(job, *decision.plan, std::move(outcome));
 }
 
-loop::Task<Outcome> Commands::lease_and_run(Job& job, const Decision& decision, Step step) {
+std::unique_ptr<ContextTurn> Commands::get_in_line(Job& job, const ExecRequest& request) {
+  if (!request.sandbox) return nullptr;
+  job.lease = std::make_unique<Lease>(registry_.find(job.caller().uid, *request.sandbox).sandbox, job.cancel);
+  return request.code && request.context ? std::make_unique<ContextTurn>(job.lease->sandbox(), request) : nullptr;
+}
+
+loop::Task<Outcome> Commands::lease_and_run(Job& job, const Decision& decision, Step step, std::unique_ptr<ContextTurn> turn) {
   const policy::Plan& plan = *decision.plan;
-  const std::unique_ptr<Program> program = program_for(job, plan, std::move(step));
-  if (decision.handle.sandbox) co_await Admission::join(job, decision.handle.sandbox);
-  if (job.lease && !job.cancelled()) co_await program->await_turn(*job.lease);
+  if (job.lease) co_await job.lease->await_admission();
+  if (turn) co_await turn->place.reach_front(job.cancel);
+  const std::unique_ptr<Program> program = program_for(job, plan, std::move(step), std::move(turn));
   co_await Admission::get_turn(job, *plan.profile);
   if (!job.lease && !job.cancelled()) co_await lease_fresh(job, decision, *program);
   if (job.lease) co_await job.lease->secure(true, plan.timeout.seconds);
@@ -64,7 +76,7 @@ loop::Task<Outcome> Commands::lease_and_run(Job& job, const Decision& decision, 
   co_return co_await run.run(job.lease.get());
 }
 
-std::unique_ptr<Program> Commands::program_for(Job& job, const policy::Plan& plan, Step step) {
+std::unique_ptr<Program> Commands::program_for(Job& job, const policy::Plan& plan, Step step, std::unique_ptr<ContextTurn> turn) {
   if (!plan.request.code) return std::make_unique<Program>(plan, deny_writes_, job.effort);
   ToolHost host{.requester = job.requester, .log = log_, .refusals = refusals_, .policy = policy_,
       .confirm = [this, &job, &plan](std::string id, const policy::Profile& profile, Json details, loop::Cancellation& cancel) {
@@ -72,7 +84,7 @@ std::unique_ptr<Program> Commands::program_for(Job& job, const policy::Plan& pla
             return approvals_.confirm(job.requester, {std::move(id), plan, profile, std::move(details), effort}, cancel);
           },
       .set_waiting = [&job](bool waiting) { job.slot.set_lending(waiting); }};
-  if (plan.request.context) return std::make_unique<ContextProgram>(plan, deny_writes_, job.effort, std::move(host), job.id, std::move(step), job.cancel);
+  if (turn) return std::make_unique<ContextProgram>(std::move(turn), plan, deny_writes_, job.effort, std::move(host), job.id, std::move(step), job.cancel);
   return std::make_unique<CodeProgram>(plan, deny_writes_, job.effort, std::move(host), job.id, std::move(step), job.cancel);
 }
 

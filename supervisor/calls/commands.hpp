@@ -7,7 +7,7 @@
 
 #include "supervisor/calls/admission.hpp"
 #include "supervisor/calls/metrics.hpp"
-#include "supervisor/code/tools.hpp"
+#include "supervisor/code/contexts.hpp"
 
 namespace pinfold::supervisor {
 
@@ -30,8 +30,8 @@ struct CommandEntry {
 class Commands {
  public:
   /// `deny_writes` is the filter for commands whose writes are denied.
-  Commands(Admission& admission, Approvals& approvals, Pool& pool, Log& log, Refusals& refusals, ArtifactStore& artifacts, Tally& tally, const policy::Shared& policy, base::Filter deny_writes)
-      : admission_(admission), approvals_(approvals), pool_(pool), log_(log), refusals_(refusals), artifacts_(artifacts), tally_(tally), policy_(policy), deny_writes_(std::move(deny_writes)) {}
+  Commands(Admission& admission, Approvals& approvals, Pool& pool, Registry& registry, Log& log, Refusals& refusals, ArtifactStore& artifacts, Tally& tally, const policy::Shared& policy, base::Filter deny_writes)
+      : admission_(admission), approvals_(approvals), pool_(pool), registry_(registry), log_(log), refusals_(refusals), artifacts_(artifacts), tally_(tally), policy_(policy), deny_writes_(std::move(deny_writes)) {}
 
   /// Throws if the command is refused, and then it never started; or if its result cannot be recorded. `step` is set if it is part of a CodeAct loop.
   loop::Task<ExecResult> execute(Job& job, ExecRequest request, Step step);
@@ -40,14 +40,17 @@ class Commands {
   [[nodiscard]] const std::list<CommandEntry*>& in_hand() const { return in_hand_; }
 
  private:
-  loop::Task<Outcome> lease_and_run(Job& job, const Decision& decision, Step step);
-  std::unique_ptr<Program> program_for(Job& job, const policy::Plan& plan, Step step);
+  /// Leases the lasting sandbox that `request` names, if any, and returns its place in line for any context.
+  std::unique_ptr<ContextTurn> get_in_line(Job& job, const ExecRequest& request);
+  loop::Task<Outcome> lease_and_run(Job& job, const Decision& decision, Step step, std::unique_ptr<ContextTurn> turn);
+  std::unique_ptr<Program> program_for(Job& job, const policy::Plan& plan, Step step, std::unique_ptr<ContextTurn> turn);
   loop::Task<void> lease_fresh(Job& job, const Decision& decision, Program& program);
   loop::Task<ExecResult> report(Job& job, const policy::Plan& plan, Outcome outcome);
 
   Admission& admission_;
   Approvals& approvals_;
   Pool& pool_;
+  Registry& registry_;
   Log& log_;
   Refusals& refusals_;
   ArtifactStore& artifacts_;

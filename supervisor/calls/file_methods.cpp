@@ -237,7 +237,9 @@ loop::Task<FileMethods::Piece> FileMethods::read_artifact_piece(Job& job, const 
 }
 
 loop::Task<Json> FileMethods::read_artifact(Call& call, protocol::ArtifactReadParams params) {
-  Job& job = call.begin(queue_, params.stream, params.stream ? kPieceBytes : 0);
+  Job& job = call.begin(queue_, true, params.stream ? kPieceBytes : 0);
+  std::optional<loop::Turnstile::Place> place;
+  if (!params.stream) co_await place.emplace(call.client.artifact_calls).reach_front(job.cancel);
   const PieceReader read_piece = [&](std::uint64_t offset, std::uint64_t size) {
     return read_artifact_piece(job, params.artifact, offset, size);
   };
@@ -249,10 +251,13 @@ loop::Task<Json> FileMethods::read_artifact(Call& call, protocol::ArtifactReadPa
 }
 
 loop::Task<Json> FileMethods::list_artifacts(Call& call, protocol::Empty /*params*/) {
-  // The length of the list is not known yet, so one connection's lists are made one at a time.
+  // The length of the list is not known until it is made.
   constexpr std::size_t kLongestList = 8 << 20;
-  Job& job = call.begin(queue_, false);
+  Job& job = call.begin(queue_);
+  loop::Turnstile::Place place(call.client.artifact_calls);
+  co_await place.reach_front(job.cancel);
   co_await job.await_client(kLongestList);
+  job.cancel.throw_if_requested();
   Json json;
   co_await loop::offload(loop::Effort::blocking(job.effort.owner), [&] {
     json = protocol::to_json(protocol::ArtifactListResult{artifacts_.list(job.effort.owner)});
@@ -263,6 +268,8 @@ loop::Task<Json> FileMethods::list_artifacts(Call& call, protocol::Empty /*param
 /// It goes ahead even if the log is full, as it may make room.
 loop::Task<Json> FileMethods::delete_artifact(Call& call, protocol::ArtifactDeleteParams params) {
   const policy::Caller& caller = call.caller();
+  loop::Turnstile::Place place(call.client.artifact_calls);
+  co_await place.reach_front(call.client.gone);
   co_await loop::offload(loop::Effort::blocking(caller.uid),
                          [&] { artifacts_.remove(caller.uid, params.artifact); });
   co_await log_.record("artifact.delete", random_id(), [&] {

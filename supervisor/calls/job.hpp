@@ -29,7 +29,9 @@ struct Job {
   loop::Task<void> require(Log& log, std::string_view type, Log::Members members) {
     co_await log.require(type, id, std::move(members), effort);
     // These are in the log now, and can be large.
-    for (const char* key : {"command", "argv", "code"}) asked.erase(key);
+    for (const char* key : {"command", "argv", "code"}) {
+      if (auto large = asked.get_ref<Json::object_t&>().extract(key)) loop::discard(effort, std::move(large.mapped()));
+    }
   }
 
   /// Makes the last record. Throws `otherwise` if it cannot be written now, as no reply may come before its

@@ -109,8 +109,10 @@ Queue::Slot* Queue::borrower_for(const Slot& lender) const {
   if (lender.borrower_ != nullptr || lender.connection_.stalled ||
       !base::has_share(lender.caller_.borrowed, total_.borrowed, kLoansForATurn * max_running_))
     return nullptr;
-  const auto found = std::ranges::find_if(waiting_, [&lender](const Slot* slot) {
-    return slot->arrival_ > lender.lends_after_ && &slot->connection_ == &lender.connection_ &&
+  // Half of the loans are kept for calls that end by themselves, so that a chain of them always has an end.
+  const bool plenty = total_.borrowed < kLoansForATurn * max_running_ / 2;
+  const auto found = std::ranges::find_if(waiting_, [&](const Slot* slot) {
+    return (plenty || !slot->may_lend_) && slot->arrival_ > lender.lends_after_ && &slot->connection_ == &lender.connection_ &&
            slot->within_profile();
   });
   return found != waiting_.end() ? *found : nullptr;

@@ -47,6 +47,9 @@ class Queue {
     /// have made that call, and then neither could end without the other.
     void set_lending(bool lending);
 
+    /// Says that it has tools, and so may come to lend.
+    void expect_to_lend() { may_lend_ = true; }
+
     [[nodiscard]] bool running() const { return running_; }
     /// Whether its connection's own calls have all the turns that it could get.
     [[nodiscard]] bool held_up_by_own() const;
@@ -69,6 +72,7 @@ class Queue {
     std::uint64_t arrival_;
     std::uint64_t most_ = UINT64_MAX;
     bool running_ = false;
+    bool may_lend_ = false;
     /// While it lends: the last call that had arrived when it began to.
     std::uint64_t lends_after_ = 0;
     Slot* lender_ = nullptr;

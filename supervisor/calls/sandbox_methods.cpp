@@ -55,7 +55,7 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, const SandboxRequest& req
 }
 
 loop::Task<Json> SandboxMethods::list(Call& call, protocol::Empty /*params*/) {
-  co_await loop::until(call.caught_up(), [&call] { return !call.behind(); });
+  co_await call.await_client();
   protocol::SandboxListResult result;
   for (const Handle* handle : registry_.all()) {
     if (handle->owner == call.caller().uid) result.sandboxes.push_back(handle->sandbox->info());
@@ -113,9 +113,8 @@ loop::Task<Json> SandboxMethods::stop(Call& call, protocol::SandboxStopParams pa
   if (handle.rights.borrowed)
     throw Error(ErrorCode::kPolicyDenied, "a borrowed handle cannot stop the sandbox");
   const Job& job = call.begin(queue_, false);
-  log_.note("sandbox.stop", job.id,
-            call_record(call.caller(), *policy_, {{"sandbox", handle.sandbox->id()}}));
   handle.sandbox->begin_stop(params.generation);
+  co_await log_.record("sandbox.stop", job.id, [&] { return call_record(call.caller(), *policy_, {{"sandbox", handle.sandbox->id()}}); });
   co_await handle.sandbox->await_stop(true);
   co_return protocol::to_json(handle.sandbox->info());
 }
@@ -123,7 +122,7 @@ loop::Task<Json> SandboxMethods::stop(Call& call, protocol::SandboxStopParams pa
 loop::Task<Json> SandboxMethods::close(Call& call, protocol::SandboxCloseParams params) {
   const Job& job = call.begin(queue_, false);
   const std::shared_ptr<Sandbox> closing = registry_.close(call.caller().uid, params.sandbox);
-  log_.note("sandbox.close", job.id, call_record(call.caller(), *policy_, {{"sandbox", params.sandbox}}));
+  co_await log_.record("sandbox.close", job.id, [&] { return call_record(call.caller(), *policy_, {{"sandbox", params.sandbox}}); });
   if (closing) co_await closing->await_stop(true);
   co_return Json::object();
 }

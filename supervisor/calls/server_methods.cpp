@@ -60,7 +60,7 @@ Json ServerMethods::info(Call& /*call*/, const protocol::Empty& /*params*/) {
 }
 
 loop::Task<Json> ServerMethods::status(Call& call, protocol::Empty /*params*/) {
-  co_await loop::until(call.caught_up(), [&call] { return !call.behind(); });
+  co_await call.await_client();
   const Gauges gauges = read_gauges_();
   ServerStatus status{.running = gauges.running,
                       .max_running = gauges.bounds.max_running,

@@ -108,7 +108,7 @@ class Contexts final : public Residents {
   std::shared_ptr<Context> find_or_add(const ExecRequest& request) {
     std::erase_if(contexts_,
                   [](const auto& entry) { return !entry.second->alive() && entry.second->calls->empty(); });
-    const Key key{request.sandbox.value(), request.language.value(), request.context.value()};
+    const Key key{request.sandbox.value(), request.language.value_or(Language::kPython), request.context.value()};
     if (contexts_.size() >= kMaxContexts && !contexts_.contains(key))
       throw Error(
           ErrorCode::kBusy,
@@ -133,6 +133,11 @@ class Contexts final : public Residents {
   std::map<Key, std::shared_ptr<Context>> contexts_;
 };
 
+Contexts& contexts_of(Sandbox& sandbox) {
+  if (!sandbox.residents) sandbox.residents = std::make_unique<Contexts>();
+  return dynamic_cast<Contexts&>(*sandbox.residents);
+}
+
 void check_same(const Json& wanted, const Json& had) {
   for (const auto& item : wanted.items()) {
     if (item.value() != had.at(item.key()))
@@ -143,15 +148,10 @@ void check_same(const Json& wanted, const Json& had) {
 
 }  // namespace
 
-loop::Task<void> ContextProgram::await_turn(Lease& lease) {
-  std::unique_ptr<Residents>& residents = lease.sandbox().residents;
-  if (!residents) residents = std::make_unique<Contexts>();
-  context_ = dynamic_cast<Contexts&>(*residents).find_or_add(plan_.request);
-  co_await place_.emplace(context_->calls).reach_front(cancel_);
-}
+ContextTurn::ContextTurn(Sandbox& sandbox, const ExecRequest& request) : context(contexts_of(sandbox).find_or_add(request)), place(context->calls) {}
 
 loop::Task<InitLink*> ContextProgram::prepare(Lease& lease) {
-  Context& context = *context_;
+  Context& context = *turn_->context;
   const std::uint64_t generation = lease.sandbox().revive().value();
   if (context.alive() && plan_.request.reset_context) {
     context.reaper->send(init::Stop{});
@@ -180,7 +180,7 @@ std::optional<Pipes> ContextProgram::start(InitLink& init, const SpawnOptions& o
                                            std::array<OutputPump, 2>& pumps) {
   info_ = {.name = *plan_.request.context, .fresh = !running_, .lost = true};
   start_ = loop::Clock::now();
-  const auto [out, err] = std::exchange(context_->outputs, {});
+  const auto [out, err] = std::exchange(turn_->context->outputs, {});
   if (out) running_->output = out->hand_over(pumps[0], dropped_between_calls_);
   if (err) running_->errors = err->hand_over(pumps[1], dropped_between_calls_);
   return CodeProgram::start(init, options, pumps);
@@ -205,7 +205,7 @@ loop::Task<bool> ContextProgram::interrupt(InitLink& reaper) {
 
 loop::Task<void> ContextProgram::finish(Observed& observed, bool kept) {
   info_->lost = !kept;
-  if (kept) context_->reaper->send(init::Deadline{});
+  if (kept) turn_->context->reaper->send(init::Deadline{});
   co_await CodeProgram::finish(observed, kept);
   ContextEnd end{.kept = kept, .raised = report_.exception.has_value()};
   if (report_.stays && report_.ended_at)
@@ -214,14 +214,13 @@ loop::Task<void> ContextProgram::finish(Observed& observed, bool kept) {
 }
 
 void ContextProgram::leave(std::array<base::Fd, 2>& pipes) {
-  if (info_ && info_->lost) context_->forget();
+  if (info_ && info_->lost) turn_->context->forget();
   for (std::size_t stream = 0; info_ && !info_->lost && stream < pipes.size(); ++stream) {
     if (pipes.at(stream))
-      context_->outputs.at(stream) = std::make_unique<HeldOutput>(std::move(pipes.at(stream)), effort_.owner);
+      turn_->context->outputs.at(stream) = std::make_unique<HeldOutput>(std::move(pipes.at(stream)), effort_.owner);
   }
-  place_.reset();
   channel_.reset();
-  context_.reset();
+  turn_.reset();
 }
 
 void ContextProgram::add_to(ExecResult& result) {

@@ -12,14 +12,22 @@ namespace pinfold::supervisor {
 
 struct Context;
 
+/// One call's place in line for the context that its request names. A context serves one call at a time.
+struct ContextTurn {
+  /// Throws BUSY if the sandbox has too many contexts.
+  ContextTurn(Sandbox& sandbox, const ExecRequest& request);
+
+  std::shared_ptr<Context> context;
+  loop::Turnstile::Place place;
+};
+
 class ContextProgram final : public CodeProgram {
  public:
-  using CodeProgram::CodeProgram;
-  ContextProgram(const ContextProgram&) = delete;
-  ContextProgram& operator=(const ContextProgram&) = delete;
-  ~ContextProgram() override = default;
+  /// `turn` is at the front of its line, unless the call is cancelled. The other arguments are a `CodeProgram`'s.
+  template <class... Arguments>
+  explicit ContextProgram(std::unique_ptr<ContextTurn> turn, Arguments&&... arguments)
+      : CodeProgram(std::forward<Arguments>(arguments)...), turn_(std::move(turn)) {}
 
-  loop::Task<void> await_turn(Lease& lease) override;
   loop::Task<InitLink*> prepare(Lease& lease) override;
   [[nodiscard]] bool is_resident() const override { return running_.has_value(); }
   std::optional<Pipes> start(InitLink& init, const SpawnOptions& options,
@@ -32,9 +40,7 @@ class ContextProgram final : public CodeProgram {
   void add_to(ExecResult& result) override;
 
  private:
-  std::shared_ptr<Context> context_;
-  /// A context serves one call at a time.
-  std::optional<loop::Turnstile::Place> place_;
+  std::unique_ptr<ContextTurn> turn_;
   /// It is set once the code has been sent.
   std::optional<ContextInfo> info_;
   loop::Clock::time_point start_;

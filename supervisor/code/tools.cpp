@@ -150,6 +150,8 @@ loop::Task<void> ToolCalls::serve(ParsedLine message, std::size_t bytes) {
     error = current_refusal();
   }
   if (error) co_await refuse(call, *error);
+  loop::discard(call.effort, std::move(call.arguments));
+  loop::discard(call.effort, std::move(message.value));
   --in_flight_;
   changed_.notify();
 }
@@ -248,7 +250,7 @@ loop::Task<Json> ToolCalls::ask_client(Call& call) {
 
   Json reply;
   reply["error"] = "the execution ended before the answer came";
-  if (closing_.requested()) co_return reply;
+  if (closing_.requested() || command_.requested()) co_return reply;
   if (with_client_++ == 0) host_.set_waiting(true);
   const std::shared_ptr<Question> question = host_.requester.ask("tool.call", std::move(params));
   co_await closing_.wait(question->changed, [&question] { return question->reply.has_value(); });

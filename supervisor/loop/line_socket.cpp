@@ -55,6 +55,8 @@ void LineBudget::enforce() {
   while (used_ > capacity_ && !unfinished_.empty()) {
     LineSocket* const victim = *std::ranges::max_element(
         unfinished_, {}, [this](const LineSocket* socket) { return by_owner_[socket->owner_]; });
+    // Finished lines cannot be dropped, so an owner who holds little may go some way past the bound.
+    if (by_owner_[victim->owner_] <= capacity_ / 10 && used_ <= capacity_ + (capacity_ / 4)) return;
     victim->skip_line(Line::Kind::kNoRoom);
   }
 }

@@ -19,6 +19,11 @@ constexpr std::size_t kMaxBacklogBytes = 4 << 20;
 /// log.
 constexpr std::size_t kMaxOtherCalls = 64;
 
+void discard_json(std::uint32_t owner, Json value) {
+  const loop::Effort effort{owner, rough_bytes(value)};
+  loop::discard(effort, std::move(value));
+}
+
 }  // namespace
 
 Session::Session(base::Fd socket, const Methods& methods, Refusals& refusals, Queue& queue,
@@ -116,13 +121,16 @@ void Session::end_input() {
 void Session::take_reply(const Json& id, Json reply) {
   const auto entry = questions_.extract(id.is_number_unsigned() ? id.get<std::uint64_t>() : 0);
   const std::shared_ptr<Question> question = entry ? entry.mapped().lock() : nullptr;
-  if (!question) return;
+  if (!question) return discard_json(caller.uid, std::move(reply));
   question->reply.emplace(std::move(reply));
   question->changed.notify();
 }
 
 std::shared_ptr<Question> Session::ask(std::string_view method, Json params) {
-  auto question = std::make_shared<Question>();
+  std::shared_ptr<Question> question(new Question, [owner = caller.uid](Question* done) {
+    if (done->reply) discard_json(owner, std::move(*done->reply));
+    delete done;
+  });
   if (input_ended_) {
     question->reply.emplace();
     return question;

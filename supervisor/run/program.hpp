@@ -22,12 +22,8 @@ class Program {
   Program& operator=(const Program&) = delete;
   virtual ~Program() = default;
 
-  // Before the run.
-
   /// What the pool may start ahead for it.
   virtual loop::Task<std::optional<Warmup>> warmup() { co_return std::nullopt; }
-  /// Waits for whatever it needs to itself in a lasting sandbox.
-  virtual loop::Task<void> await_turn(Lease& /*lease*/) { co_return; }
 
   // The steps of the run, in order.
 

@@ -36,7 +36,7 @@ TEST_F(Waiting, ARequestsSchemasHoldUpNobodyAndItCanBeCancelledMeanwhile) {
 
 TEST_F(Waiting, ALockedLogHoldsUpOnlyWhatMustBeRecorded) {
   exec("true");
-  base::Fd lock = base::open_at(AT_FDCWD, daemon->state() / "log/lock", O_RDONLY);
+  base::Fd lock = base::open_at(AT_FDCWD, daemon->state() / "audit/lock", O_RDONLY);
   base::check(::flock(lock.get(), LOCK_EX), "lock the log");
   const int waiting = start("touch ran");
   EXPECT_EQ(wire->call("server.status", Json::object())["commands"].size(), 1U);
@@ -48,7 +48,7 @@ TEST_F(Waiting, ALockedLogHoldsUpOnlyWhatMustBeRecorded) {
 
 TEST_F(Waiting, CallsBehindALogThatStaysLockedAreAllRefusedAndRecordedLater) {
   exec("true");
-  base::Fd lock = base::open_at(AT_FDCWD, daemon->state() / "log/lock", O_RDONLY);
+  base::Fd lock = base::open_at(AT_FDCWD, daemon->state() / "audit/lock", O_RDONLY);
   base::check(::flock(lock.get(), LOCK_EX), "lock the log");
   std::vector<int> ids(40);
   for (int& id : ids) id = start("touch ran");
@@ -83,7 +83,7 @@ TEST_F(Waiting, ToolsThatRunCommandsOnTheSameConnectionDoNotWaitOnEachOther) {
   std::set<int> outer;
   for (int count = 0; count < 6; ++count)
     outer.insert(
-        start({{"code", "callTool('t', {})"}, {"tools", {{{"name", "t"}}}}, {"timeout_seconds", 20}}));
+        start({{"code", "return callTool('t', {})"}, {"tools", {{{"name", "t"}}}}, {"timeout_seconds", 20}}));
   while (!std::ranges::all_of(outer, [this](int id) { return wire->answered(id); })) {
     ASSERT_TRUE(wire->receive());
     std::erase_if(inner, [this](const auto& call) {
@@ -129,6 +129,39 @@ threading.Thread(target=talk, daemon=True).start())",
   const Json flooded = talk(3'000'000);
   EXPECT_THAT(out(flooded), ::testing::AllOf(::testing::StartsWith("<x"), ::testing::EndsWith("x>next\n")));
   EXPECT_THAT(flooded["notices"].dump(), HasSubstr("since its last call"));
+}
+
+TEST_F(Waiting, ASlowRequestIsNotOvertakenByWhatFollowsIt) {
+  const std::string box = create();
+  const Json slow{{"context", "c"}, {"code", "x = 1 #" + std::string(40'000, '-')}, {"tools", {{{"name", "t"}}}}};
+  start_in(box, slow);
+  EXPECT_THAT(exec_in(box, {{"context", "c"}, {"code", "return x"}}), has({{"result", 1}}));
+  const int stopped = start_in(box, "sleep 5 #" + std::string(4 << 20, '-'));
+  wire->call("sandbox.stop", {{"sandbox", box}});
+  EXPECT_THAT(wire->wait(stopped), has({{"status", "environment_interrupted"}}));
+}
+
+TEST_F(Waiting, ACloseIsAnsweredOnlyOnceItIsRecorded) {
+  const std::string box = create();
+  base::Fd lock = base::open_at(AT_FDCWD, daemon->state() / "audit/lock", O_RDONLY);
+  base::check(::flock(lock.get(), LOCK_EX), "lock the log");
+  const int closing = wire->start("sandbox.close", {{"sandbox", box}});
+  // Nothing shows that a reply will not come, so it gets many turns in which to.
+  for (int turn = 0; turn < 2000; ++turn) wire->call("server.info", Json::object());
+  EXPECT_FALSE(wire->answered(closing));
+  lock.reset();
+  wire->wait(closing);
+  EXPECT_EQ(daemon->records("sandbox.close").size(), 1U);
+}
+
+TEST_F(Waiting, AClientThatReadsNothingCannotUseUpOthersRoom) {
+  serve({.flags = {"--max-running", "4", "--max-queued", "16"}});
+  Wire deaf = daemon->connect();
+  for (int count = 0; count < 900; ++count) deaf.start("server.metrics", Json::object());
+  for (int count = 0; count < 40; ++count) deaf.start("artifact.list", Json::object());
+  const std::string padded = R"({"jsonrpc":"2.0","id":0,"method":"sandbox.list"})" + std::string((16 << 20) - 100, ' ') + "\n";
+  for (int count = 0; count < 12; ++count) deaf.send(padded);
+  EXPECT_EQ(out(exec({{"command", "wc -c"}, {"stdin", std::string(3'000'000, 'x')}})), "3000000\n");
 }
 
 TEST_F(Waiting, ARefusalRecordsTheLimitsThatWereAskedFor) {

@@ -22,7 +22,7 @@
 namespace pinfold::test {
 namespace {
 
-TEST(Signals, EitherSideMayGoFirst) {
+TEST(Subscriptions, EitherSideMayGoFirst) {
   auto signal = std::make_unique<loop::Signal>();
   int calls = 0;
   loop::Subscription dropped;

@@ -144,7 +144,7 @@ TEST(PolicyFile, ARuleThatWasPastedIsReadAsIfTyped) {
 }
 
 TEST(PolicyFile, NoShippedProfileGivesUpIsolationUnasked) {
-  for (const char* name : {"docs/examples/policies/laptop", "examples/policies/shared-host",
+  for (const char* name : {"docs/examples/policies/laptop", "docs/examples/policies/shared-host",
                            "docs/examples/policies/grader", "packaging/debian/policy"}) {
     const policy::Policy shipped =
         parse_on_paper(read_text(fmt::format(PINFOLD_SOURCE_DIR "/{}.toml", name))).policy.value();

@@ -104,6 +104,17 @@ TEST_F(Turns, LoansAreBounded) {
   EXPECT_EQ(first.borrowed, 7U);
 }
 
+TEST_F(Turns, CallsWithToolsLeaveLoansForThoseWithout) {
+  for (int count = 0; count < 12; ++count) {
+    Queue::Slot& outer = slots.emplace_back(queue, 1, first, 0);
+    outer.expect_to_lend();
+    outer.ask_for_turn({});
+    outer.set_lending(true);
+  }
+  EXPECT_FALSE(slots.back().running());
+  EXPECT_TRUE(call(first).running());
+}
+
 TEST_F(Turns, NoLoanGoesBeyondAProfilesConcurrency) {
   for (int count = 0; count < 4; ++count) call(first, 1, 3).set_lending(true);
   EXPECT_TRUE(slots[2].running());
