@@ -154,14 +154,15 @@ async def test_a_sandbox_with_no_pids_left_can_be_reset_and_keeps_its_files(pinf
                     time.sleep(0.01)
             os._exit(0)
     """
+    crowd = "exec sh -c '" + " | ".join(["sleep 0.5"] * 8) + "'"  # Unlike bash, sh does not retry a fork.
     arguments = ["mcp", "--socket", str(home / "socket"), "--pids", "16"]
     async with Client(StdioServerParameters(command=pinfold, args=arguments, cwd=home / "workspace")) as host:
         await host.call_tool("run_python", {"code": fill})
         await until((home / "workspace/full").exists)
-        stuck = await host.call_tool("exec_command", {"command": "true | true | true | true"})
+        stuck = await host.call_tool("exec_command", {"command": crowd})
         assert stuck.is_error and "call reset_sandbox" in text(stuck), text(stuck)
         assert not (await host.call_tool("reset_sandbox", {})).is_error
-        after = await host.call_tool("exec_command", {"command": "cat /tmp/kept | cat | cat | cat"})
+        after = await host.call_tool("exec_command", {"command": "cat /tmp/kept; " + crowd})
         assert not after.is_error and "kept" in text(after) and "reset_sandbox" not in text(after)
 
 

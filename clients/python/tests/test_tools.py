@@ -118,23 +118,20 @@ def test_a_tools_failure_is_raised_in_the_code(client, function, cause):
     assert cause in raised.message
 
 
-def test_tools_run_at_once(client):
-    barrier = threading.Barrier(20, timeout=TIMEOUT)
-    code = "return Promise.all(Array.from({length: 20}, () => meet()))"
-    result = client.exec(code=code, language="js", tools=[pinfold.Tool(lambda: barrier.wait(), name="meet")])
-    assert sorted(result.result) == list(range(20))
-
-
-# Each tool waits until all have been called, so any bound on runs or threads breaks the barrier.
+# The daemon runs this many for one connection. The tools wait until that many runs hold every turn.
+TURNS = 64
 MANY_RUNS = {"code": "return nested()", "timeout_seconds": 3 * TIMEOUT}
 
 
 @pytest.mark.parametrize("runs", [64, 150])
 def test_parallel_runs_whose_tool_uses_the_same_client_do_not_wait_on_each_other(client, runs):
-    barrier = threading.Barrier(runs, timeout=TIMEOUT)
+    called, all_called = [], threading.Event()
 
     def nested():
-        barrier.wait()
+        called.append(True)
+        if len(called) >= TURNS:
+            all_called.set()
+        assert all_called.wait(TIMEOUT)
         return client.exec("printf inner").stdout.text
 
     with ThreadPoolExecutor(runs) as pool:
@@ -150,7 +147,7 @@ async def test_parallel_tasks_whose_tool_uses_the_same_client_do_not_wait_on_eac
 
     async def on_the_loop():
         called.append(True)
-        if len(called) == runs:
+        if len(called) >= TURNS:
             all_called.set()
         await asyncio.wait_for(all_called.wait(), TIMEOUT)
         return (await client.exec("printf inner")).stdout.text
@@ -162,6 +159,16 @@ async def test_parallel_tasks_whose_tool_uses_the_same_client_do_not_wait_on_eac
     async with pinfold.AsyncClient() as client:
         results = await asyncio.gather(*(client.exec(**MANY_RUNS, tools=[tool]) for _ in range(runs)))
     assert [result.result for result in results] == ["inner"] * runs
+
+
+async def test_every_tool_call_in_flight_gets_a_thread(twins):
+    barrier = threading.Barrier(300, timeout=TIMEOUT)
+    tools = [pinfold.Tool(lambda: barrier.wait(), name="meet")]
+    code = "return Promise.all(Array.from({length: 60}, () => meet()))"
+    client = await twins.client()
+    executions = [await client.start(code=code, language="js", tools=tools) for _ in range(5)]
+    numbers = [number for each in executions for number in (await each.wait()).check().result]
+    assert sorted(numbers) == list(range(300))
 
 
 def test_codeact_feeds_errors_back_to_any_callable():
