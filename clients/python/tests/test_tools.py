@@ -136,7 +136,7 @@ def test_parallel_runs_whose_tool_uses_the_same_client_do_not_wait_on_each_other
 
     with ThreadPoolExecutor(runs) as pool:
         results = list(pool.map(lambda _: client.exec(**MANY_RUNS, tools=[nested]), range(runs)))
-    assert [result.result for result in results] == ["inner"] * runs
+    assert [result.check().result for result in results] == ["inner"] * runs
 
 
 @pytest.mark.parametrize("runs", [64, 150])
@@ -158,7 +158,7 @@ async def test_parallel_tasks_whose_tool_uses_the_same_client_do_not_wait_on_eac
     tool = pinfold.Tool(on_the_loop if kind == "async" else on_a_thread, name="nested")
     async with pinfold.AsyncClient() as client:
         results = await asyncio.gather(*(client.exec(**MANY_RUNS, tools=[tool]) for _ in range(runs)))
-    assert [result.result for result in results] == ["inner"] * runs
+    assert [result.check().result for result in results] == ["inner"] * runs
 
 
 async def test_every_tool_call_in_flight_gets_a_thread(twins):
