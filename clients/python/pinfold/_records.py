@@ -209,7 +209,6 @@ class Approval(Record):
     offset: int | None
     mode: int | None
     more: bool | None
-    stream: bool | None
     tool: str | None
     arguments: Any
     exec: str | None
