@@ -142,7 +142,7 @@ Error read_error(const Json& error) {
 
 std::string read_bytes(const Json& json) {
   auto bytes = base::from_base64(json.get_ref<const std::string&>());
-  if (!bytes) throw Error(ErrorCode::kCommandUnavailable, "the daemon sent malformed base64");
+  if (!bytes) throw Error(ErrorCode::kInternalError, "the daemon sent malformed base64");
   return std::move(*bytes);
 }
 

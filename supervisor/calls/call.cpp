@@ -1,6 +1,5 @@
 #include "supervisor/calls/call.hpp"
 
-
 #include "base/utf8.hpp"
 #include "supervisor/loop/errors.hpp"
 
@@ -12,9 +11,9 @@ Call::~Call() {
   loop::discard(effort(), std::move(job_ ? job_->asked : asked_));
 }
 
-Job& Call::begin(Queue& queue, bool needs_room, std::size_t extra_bytes) {
+Job& Call::begin(Queue& queue, bool needs_room) {
   if (client.jobs.contains(id_)) invalid("the id " + id_.dump() + " belongs to a call that is in flight");
-  job_ = std::make_unique<Job>(queue, *this, client.load, bytes_ + extra_bytes, &client.gone, needs_room);
+  job_ = std::make_unique<Job>(queue, *this, client.load, bytes_, &client.gone, needs_room);
   job_->effort = effort();
   job_->asked = std::move(asked_);
   release_line();
@@ -34,7 +33,9 @@ loop::Task<void> Call::record_refusal(Refusals& refusals, Error error) {
   co_await refusals.record(id, caller(), error, std::move(asked));
 }
 
-void Call::pass_stream(base::Fd other_end) { client.notify("stream.open", protocol::to_json(protocol::StreamOpenParams{id_}), std::move(other_end)); }
+void Call::pass_stream(base::Fd other_end) {
+  client.notify("stream.open", protocol::to_json(protocol::StreamOpenParams{id_}), std::move(other_end));
+}
 
 std::shared_ptr<Question> Call::ask(std::string_view method, Json params) {
   params["request"] = id_;

@@ -57,13 +57,15 @@ enum class LiveOutput : std::uint8_t { kNo, kText, kBase64 };
 
 class Call final : public Requester {
  public:
-  /// `id` is null for a notification. `bytes` is the size of its line, and `claim` that line's part of the budget.
+  /// `id` is null for a notification. `bytes` is the size of its line, and `claim` that line's part of the
+  /// budget.
   Call(Client& from, Json id, Json asked, std::size_t bytes, loop::LineBudget::Claim claim)
       : client(from), id_(std::move(id)), asked_(std::move(asked)), bytes_(bytes), claim_(std::move(claim)) {}
   ~Call() override;
 
-  /// Gives the call a job, which `cancel` can find. It ends after the reply, as the reply need not wait for a sandbox's end, and a stop must not overtake the reply. The job counts as holding `extra_bytes` besides the call's line.
-  Job& begin(Queue& queue, bool needs_room = true, std::size_t extra_bytes = 0);
+  /// Gives the call a job, which `cancel` can find. It ends after the reply, as the reply need not wait for a
+  /// sandbox's end, and a stop must not overtake the reply.
+  Job& begin(Queue& queue, bool needs_room = true);
   /// For a call whose bytes are counted elsewhere from now on.
   void release_line() { claim_.reset(); }
   /// For a call with no job and a large reply: waits until the client is ready for that.

@@ -105,12 +105,12 @@ loop::Task<protocol::FileReadResult> FileMethods::deliver(Call& call, Job& job, 
         .data = std::move(piece.bytes), .eof = piece.eof, .file_bytes = piece.file_bytes};
   }
   const std::uint64_t most = max_bytes.value_or(UINT64_MAX);
-  std::optional<Streams::Open> to_client;
+  co_await streams_.await_room(job.effort.owner, job.cancel);
+  Streams::Open to_client(streams_, call, Streams::Direction::kToClient, job.cancel);
   for (std::uint64_t sent = 0;;) {
     const Piece piece = co_await read_piece(offset + sent, std::min<std::uint64_t>(most - sent, kPieceBytes));
     job.begin_next_piece();
-    if (!to_client) to_client.emplace(streams_, call, Streams::Direction::kToClient, job.cancel);
-    co_await to_client->send(piece.bytes);
+    co_await to_client.send(piece.bytes);
     sent += piece.bytes.size();
     if (piece.eof || piece.bytes.empty() || sent == most)
       co_return protocol::FileReadResult{.bytes = sent, .eof = piece.eof, .file_bytes = piece.file_bytes};
@@ -129,7 +129,7 @@ loop::Task<FileMethods::Piece> FileMethods::read_file_piece(Job& job, const prot
 
 loop::Task<Json> FileMethods::read(Call& call, protocol::FileReadParams params) {
   check_path(params.path);
-  Job& job = call.begin(queue_, true, params.stream ? kPieceBytes : 0);
+  Job& job = call.begin(queue_);
   const PieceReader read_piece = [&](std::uint64_t offset, std::uint64_t size) {
     return read_file_piece(job, params, offset, size);
   };
@@ -165,11 +165,12 @@ loop::Task<Json> FileMethods::write(Call& call, FileWrite write) {
 loop::Task<protocol::FileWriteResult> FileMethods::write_stream(Call& call,
                                                                 const protocol::FileWriteParams& params,
                                                                 init::WriteFile request) {
-  Job& job = call.begin(queue_, true, kPieceBytes);
+  Job& job = call.begin(queue_);
   const Decision decision = co_await admission_.decide_transfer(job, params.sandbox, true);
   decision.handle.sandbox->check_usable();
   // An approver is shown each piece.
   const std::size_t piece_bytes = decision.plan->confirm ? kChunkBytes : kPieceBytes;
+  co_await streams_.await_room(job.effort.owner, job.cancel);
   Streams::Open from_client(streams_, call, Streams::Direction::kFromClient, job.cancel);
   const auto own_line = std::make_shared<loop::Turnstile>();
   Chunk chunk{.upload = std::make_shared<Upload>()};
@@ -237,7 +238,7 @@ loop::Task<FileMethods::Piece> FileMethods::read_artifact_piece(Job& job, const 
 }
 
 loop::Task<Json> FileMethods::read_artifact(Call& call, protocol::ArtifactReadParams params) {
-  Job& job = call.begin(queue_, true, params.stream ? kPieceBytes : 0);
+  Job& job = call.begin(queue_);
   std::optional<loop::Turnstile::Place> place;
   if (!params.stream) co_await place.emplace(call.client.artifact_calls).reach_front(job.cancel);
   const PieceReader read_piece = [&](std::uint64_t offset, std::uint64_t size) {

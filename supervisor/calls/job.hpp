@@ -30,7 +30,8 @@ struct Job {
     co_await log.require(type, id, std::move(members), effort);
     // These are in the log now, and can be large.
     for (const char* key : {"command", "argv", "code"}) {
-      if (auto large = asked.get_ref<Json::object_t&>().extract(key)) loop::discard(effort, std::move(large.mapped()));
+      if (auto large = asked.get_ref<Json::object_t&>().extract(key))
+        loop::discard(effort, std::move(large.mapped()));
     }
   }
 
@@ -40,7 +41,7 @@ struct Job {
                             std::string_view outcome, std::size_t bytes = 0) {
     concluded = true;
     const loop::Effort needed{effort.owner, bytes};
-    const auto cause = co_await log.record(type, id, std::move(members), needed);
+    const auto cause = co_await log.conclude(type, id, std::move(members), needed);
     if (cause)
       throw Error(otherwise, std::string(outcome) +
                                  ", but the result is withheld, as the log cannot be written: " + *cause);

@@ -1,13 +1,15 @@
 #include "supervisor/calls/streams.hpp"
 
-#include <algorithm>
-#include <array>
-#include <cerrno>
-#include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
 #include <utility>
+
+#include <fmt/format.h>
 
 #include "base/error.hpp"
 #include "base/shares.hpp"
@@ -15,24 +17,41 @@
 namespace pinfold::supervisor {
 namespace {
 
-constexpr std::size_t kMaxStreams = 1024;
+/// Each may hold a piece of a file in memory.
+constexpr std::size_t kMaxStreams = 256;
 constexpr std::size_t kMaxStreamsEach = 128;
 
-[[noreturn]] void throw_abandoned() { throw Error(ErrorCode::kCommandCancelled, "the client closed the stream before the reply"); }
+[[noreturn]] void throw_abandoned() {
+  throw Error(ErrorCode::kCommandCancelled, "the client closed the stream before the reply");
+}
 
 }  // namespace
 
+loop::Task<void> Streams::await_room(std::uint32_t owner, loop::Cancellation& cancel) {
+  // Clients close their ends a moment after the replies, which can all come at once.
+  constexpr double kClosingSeconds = 2;
+  const Counts& own = by_owner_[owner];
+  const loop::Condition has_room = [&] {
+    return own.open < kMaxStreamsEach && base::has_share(own.open, count_, kMaxStreams);
+  };
+  while (true) {
+    const bool in_time = co_await cancel.wait(changed_, has_room, kClosingSeconds);
+    cancel.throw_if_requested();
+    if (in_time) co_return;
+    if (own.ended > 0 && own.ended == own.open)
+      throw Error(ErrorCode::kBusy,
+                  fmt::format("you have left {} streams open: close each when its reply has come", own.open));
+  }
+}
+
 Streams::Open::Open(Streams& streams, Call& call, Direction direction, loop::Cancellation& cancel)
     : streams_(streams), owner_(call.caller().uid), direction_(direction), cancel_(cancel) {
-  std::size_t& own = streams.by_owner_[owner_];
-  if (own >= kMaxStreamsEach || !base::has_share(own, streams.count_, kMaxStreams))
-    throw Error(ErrorCode::kBusy, fmt::format("you have {} streams open: close each when its reply has come", own));
   std::array<int, 2> ends{};
   base::check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
   base::Fd theirs(ends[1]);
   socket_ = loop::Watch(base::Fd(ends[0]));
   call.pass_stream(std::move(theirs));
-  ++own;
+  ++streams.by_owner_[owner_].open;
   ++streams.count_;
 }
 
@@ -46,10 +65,13 @@ Streams::Open::~Open() {
   }
   const auto ended = streams_.ended_.insert(streams_.ended_.end(), std::move(socket_));
   ended->when(loop::Event::kHungUp, [&streams = streams_, ended, owner = owner_] {
-    --streams.by_owner_[owner];
+    --streams.by_owner_[owner].open;
+    --streams.by_owner_[owner].ended;
     --streams.count_;
     streams.ended_.erase(ended);
+    streams.changed_.notify();
   });
+  ++streams_.by_owner_[owner_].ended;
 }
 
 loop::Task<void> Streams::Open::send(std::string_view bytes) {
@@ -66,7 +88,8 @@ loop::Task<std::string> Streams::Open::receive(std::size_t size) {
   static std::array<char, 256 << 10> buffer;
   // One byte more shows whether these are the last.
   while (!ended_ && received_.size() <= size) {
-    const ssize_t count = ::read(socket_.fd(), buffer.data(), std::min(buffer.size(), size + 1 - received_.size()));
+    const ssize_t count =
+        ::read(socket_.fd(), buffer.data(), std::min(buffer.size(), size + 1 - received_.size()));
     if (count > 0) received_.append(buffer.data(), static_cast<std::size_t>(count));
     pollfd state{socket_.fd(), 0, 0};
     // A client that dies also seems to end its input, and what it sent must not pass for the whole.

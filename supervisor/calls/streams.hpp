@@ -1,4 +1,6 @@
-// Bulk bytes between a client and the daemon, with no encoding. The daemon makes a socket pair and passes the client one end. It never takes a descriptor from a client, whose file could block whoever reads or closes it.
+// Bulk bytes between a client and the daemon, with no encoding. The daemon makes a socket pair and passes the
+// client one end. It never takes a descriptor from a client, whose file could block whoever reads or closes
+// it.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +20,7 @@ class Streams {
   /// It ends when it is destroyed.
   class Open {
    public:
-    /// Passes the other end to `call`'s client. Throws BUSY if the caller has too many.
+    /// Passes the other end to `call`'s client. Make it straight after `await_room`.
     Open(Streams& streams, Call& call, Direction direction, loop::Cancellation& cancel);
     Open(const Open&) = delete;
     Open& operator=(const Open&) = delete;
@@ -42,10 +44,22 @@ class Streams {
     bool ended_ = false;
   };
 
+  /// Waits until `owner` may open one more. Throws if the call is cancelled, or if that owner has left too
+  /// many unclosed.
+  loop::Task<void> await_room(std::uint32_t owner, loop::Cancellation& cancel);
+
  private:
-  std::map<std::uint32_t, std::size_t> by_owner_;
+  struct Counts {
+    std::size_t open = 0;
+    /// Of those, the ones that only wait for the client to close them.
+    std::size_t ended = 0;
+  };
+
+  loop::Signal changed_;
+  std::map<std::uint32_t, Counts> by_owner_;
   std::size_t count_ = 0;
-  /// A stream counts until the client has closed its end. A descriptor that is never received counts against the daemon in the kernel, so nobody may pile those up.
+  /// A stream counts until the client has closed its end. A descriptor that is never received counts against
+  /// the daemon in the kernel, so nobody may pile those up.
   std::list<loop::Watch> ended_;
 };
 

@@ -33,15 +33,22 @@ void Log::use(const policy::Audit& settings) {
 
 loop::Task<void> Log::require(std::string_view type, std::string id, Members members, loop::Effort effort) {
   auto entry = std::make_shared<Entry>(std::string(type), std::move(id));
-  entry->required = true;
+  entry->required = entry->decisive = true;
   const auto cause = co_await write(std::move(entry), std::move(members), effort);
   if (cause)
     throw Error(ErrorCode::kCommandUnavailable, "nothing runs while the log cannot be written: " + *cause);
 }
 
-loop::Task<std::optional<std::string>> Log::record(std::string_view type, std::string id, Members members,
-                                                   loop::Effort effort) {
-  return write(std::make_shared<Entry>(std::string(type), std::move(id)), std::move(members), effort);
+loop::Task<std::optional<std::string>> Log::conclude(std::string_view type, std::string id, Members members,
+                                                     loop::Effort effort) {
+  auto entry = std::make_shared<Entry>(std::string(type), std::move(id));
+  entry->decisive = true;
+  return write(std::move(entry), std::move(members), effort);
+}
+
+loop::Task<void> Log::record(std::string_view type, std::string id, Members members, loop::Effort effort) {
+  auto entry = std::make_shared<Entry>(std::string(type), std::move(id));
+  co_await write(std::move(entry), std::move(members), effort);
 }
 
 void Log::note(std::string_view type, std::string id, Json members) {

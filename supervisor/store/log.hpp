@@ -26,11 +26,13 @@ class Log {
 
   /// For what must not happen unrecorded. Throws COMMAND_UNAVAILABLE if it cannot be written.
   loop::Task<void> require(std::string_view type, std::string id, Members members, loop::Effort effort = {});
-  /// For what has happened, or must happen anyway. If the record cannot be written now, it is held until it
-  /// can, and the cause is returned.
-  loop::Task<std::optional<std::string>> record(std::string_view type, std::string id, Members members,
-                                                loop::Effort effort = {});
-  /// The same for a short record that nobody waits for.
+  /// For what has happened, but may be told only once it is recorded. If the record cannot be written now, it
+  /// is held until it can, and the cause is returned.
+  loop::Task<std::optional<std::string>> conclude(std::string_view type, std::string id, Members members,
+                                                  loop::Effort effort = {});
+  /// For what must happen anyway. It is held too, and nobody waits for it while the log is known to fail.
+  loop::Task<void> record(std::string_view type, std::string id, Members members, loop::Effort effort = {});
+  /// The same for a short record that nobody waits for at all.
   void note(std::string_view type, std::string id, Json members);
 
   void use(const policy::Audit& settings);
@@ -50,6 +52,8 @@ class Log {
     std::string members;
     /// If it cannot be written now, it is given up and not held.
     bool required = false;
+    /// Somebody needs to know how a real try ends.
+    bool decisive = false;
     /// It has been written, or the first try has failed for this reason.
     bool tried = false;
     std::optional<std::string> failure{};

@@ -60,8 +60,10 @@ class LogFile final : public Log {
       ++dropped_;
       return settle(*entry, "too many records are waiting to be written");
     }
-    enqueue(std::move(entry));
+    enqueue(entry);
     flush();
+    if (!entry->decisive && !last_failure_.empty() && may_hold(*entry, kMaxHeldBytes))
+      settle(*entry, last_failure_);
   }
 
   /// A call that has a record is always owed its last one.
@@ -107,6 +109,7 @@ class LogFile final : public Log {
     const std::shared_ptr<Entry> entry = std::move(queue_.front());
     queue_.pop_front();
     queued_bytes_ -= entry->members.size();
+    last_failure_.clear();
     last_seq_ = writer_.head().seq;
     if (audit::leaves_open(entry->type)) {
       open_.emplace(entry->id, last_seq_);
@@ -201,6 +204,7 @@ class LogFile final : public Log {
   std::deque<std::shared_ptr<Entry>> queue_;
   std::size_t queued_bytes_ = 0;
   std::uint64_t dropped_ = 0;
+  /// It is empty unless the latest try failed.
   std::string last_failure_;
   bool writing_ = false;
   loop::Signal idle_;

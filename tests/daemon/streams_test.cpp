@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include <string>
-#include <thread>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -144,6 +144,18 @@ TEST_F(Streaming, AnApproverSeesEveryByteAndCanRejectTheRest) {
   wire->approval = {{"result", {{"decision", "reject"}}}};
   EXPECT_THAT(put({{"path", "f"}}, "new"), refused("USER_REJECTED"));
   EXPECT_TRUE(read_text(workspace / "f") == bytes);
+}
+
+TEST_F(Streaming, OneMoreThanTheBoundWaitsForAnotherToEnd) {
+  std::vector<Opened> writing;
+  writing.reserve(128);
+  for (int count = 0; count < 128; ++count) writing.push_back(open("file.write", {{"path", "g"}}));
+  write_text(workspace / "f", "x");
+  const int waiting = wire->start("file.read", {{"sandbox", box}, {"path", "f"}, {"stream", true}});
+  exec_in(box, "true");
+  EXPECT_TRUE(wire->streams.empty());
+  writing.pop_back();
+  EXPECT_THAT(wire->wait(waiting), has({{"bytes", 1}}));
 }
 
 TEST_F(Streaming, StreamsThatAreNeverClosedAreBounded) {

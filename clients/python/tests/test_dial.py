@@ -82,7 +82,7 @@ def test_a_missing_library_is_named(folder, program):
         pytest.raises(pinfold.Error, match=r"libQ\.so\.6"),
         pinfold.Client(private=True, program_dir=folder, state_dir=folder / "state") as client,
     ):
-        client.exec("sleep 600")
+        client.exec("sleep 600", backend="docker" if program == "pinfold-docker" else None)
 
 
 def test_programs_are_looked_for_in_order(folder, monkeypatch):

@@ -59,3 +59,9 @@ def test_each_ray_node_runs_its_jobs_on_its_own_daemon(folder):
 def test_the_manuals_code_runs(folder):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     assert output_of([sys.executable, "-c", "\n".join(blocks)], cwd=folder).startswith("42\n")
+
+
+def test_the_framework_guides_code_prints_what_it_shows(folder):
+    guide = (ROOT / "docs/guides/framework-authors.md").read_text()
+    code, shown = (re.findall(rf"```{kind}\n(.*?)```", guide, re.DOTALL) for kind in ("python", "text"))
+    assert output_of([sys.executable, "-c", "\n".join(code)], cwd=folder).split() == "".join(shown).split()
