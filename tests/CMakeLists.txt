@@ -30,7 +30,19 @@ set(seconds 180)
 if(PINFOLD_SANITIZE)
   set(seconds 600) # Nothing is optimised there, and the large files take minutes.
 endif()
-gtest_discover_tests(pinfold-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT ${seconds})
+# Between them, these make every call there is. They leave their traffic for Outside.schemas to check.
+set(every_call "*Approv*:Artifacts.*:Overview.*:Loop.*:Load.Sixty*:On/Egress.Reaches*/namespace")
+foreach(suite Lasting Files Output Tools Terminals Detach)
+  string(APPEND every_call ":On/${suite}.*/namespace")
+endforeach()
+set(traffic ${CMAKE_CURRENT_BINARY_DIR}/traffic.jsonl)
+add_test(NAME Traffic.Reset COMMAND ${CMAKE_COMMAND} -E rm -f ${traffic})
+set_tests_properties(Traffic.Reset PROPERTIES FIXTURES_SETUP no_traffic)
+gtest_discover_tests(pinfold-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST TEST_FILTER ${every_call}
+                     PROPERTIES TIMEOUT ${seconds} ENVIRONMENT PINFOLD_TEST_TRAFFIC=${traffic}
+                                FIXTURES_REQUIRED no_traffic FIXTURES_SETUP traffic)
+gtest_discover_tests(pinfold-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST TEST_FILTER -${every_call}
+                     PROPERTIES TIMEOUT ${seconds})
 
 pinfold_has_heavy_headers(pinfold-tests)
 
@@ -42,12 +54,15 @@ if(NOT PINFOLD_SANITIZE)
       get_filename_component(name ${file} NAME_WE)
       string(REPLACE test_ ${prefix}. name ${name})
       add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/build/${environment}/bin/pytest -q -p no:cacheprovider ${file})
-      set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
+      # They are the longest, so they start first. Compiling the frameworks anew at each import would take minutes.
+      set_tests_properties(${name} PROPERTIES TIMEOUT 900 COST 60 ENVIRONMENT_MODIFICATION PYTHONDONTWRITEBYTECODE=unset:
+                           ENVIRONMENT
                            "PYTHONPATH=${PROJECT_SOURCE_DIR}/clients/python;PINFOLD_BUILD_DIR=${PROJECT_BINARY_DIR}")
     endforeach()
   endfunction()
   add_pytests(Python python-env ${PROJECT_SOURCE_DIR}/clients/python/tests)
   add_pytests(Outside outside-env ${CMAKE_CURRENT_SOURCE_DIR}/outside)
+  set_tests_properties(Outside.schemas PROPERTIES FIXTURES_REQUIRED traffic)
 
   set(on_v2 "On/Limits.*:On/Endings.*Kill*:On/Endings.TheMain*:On/Endings.Stopping*:On/Stock.AFresh*:On/Stock.AWorkspace*")
   # Its kernel is older too, so sockets are masked there and not kept away by Landlock.

@@ -168,8 +168,7 @@ TEST_F(Streaming, StreamsThatAreNeverClosedAreBounded) {
   }
   EXPECT_THAT(wire->wait(open("file.read", {{"path", "f"}}).id), refused("BUSY", "streams"));
   kept.clear();
-  EXPECT_TRUE(
-      eventually([this] { return wire->wait(open("file.read", {{"path", "f"}}).id).contains("bytes"); }));
+  EXPECT_THAT(wire->wait(open("file.read", {{"path", "f"}}).id), has({{"bytes", 1}}));
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import shutil
 import socket
@@ -10,17 +9,6 @@ import tomllib
 import pytest
 from jsonschema import Draft202012Validator
 from prometheus_client.parser import text_string_to_metric_families
-
-# Between them, these make every call there is.
-TESTS = ":".join(
-    [
-        *("*Approv*", "Artifacts.*", "Overview.*", "Loop.*", "Load.Sixty*", "On/Egress.Reaches*/namespace"),
-        *(
-            f"On/{suite}.*/namespace"
-            for suite in ("Lasting", "Files", "Output", "Tools", "Terminals", "Detach")
-        ),
-    ]
-)
 
 
 def closed(schema):
@@ -78,12 +66,8 @@ def test_real_traffic_fits_the_protocols_schema(source, build, home, ask):
     def check(name, value):
         Draft202012Validator({"$defs": definitions, "$ref": f"#/$defs/{name}"}).validate(value)
 
-    traffic = home / "traffic"
-    subprocess.run(
-        [build / "tests/pinfold-tests", f"--gtest_filter={TESTS}", "--gtest_brief=1"],
-        check=True,
-        env=os.environ | {"PINFOLD_TEST_TRAFFIC": str(traffic)},
-    )
+    # ctest first runs the tests that leave this: see tests/CMakeLists.txt.
+    traffic = build / "tests/traffic.jsonl"
     seen = set()
     for call, message in [*map(json.loads, traffic.open()), *streamed_read(home / "socket")]:
         check("daemon_call" if "method" in message else "reply", message)
