@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <array>
 #include <chrono>
 #include <filesystem>
 #include <mutex>
@@ -58,9 +59,13 @@ std::string file_in_image(const Engine& engine, const std::string& container, co
 std::vector<std::string> sockets_to_cover(const launcher::Create& request, const std::string& workspace) {
   std::vector<std::string> found;
   for (const std::string& path : launcher::sockets_in(request, {workspace, *request.workspace})) {
-    std::error_code gone;
-    const std::string real = std::filesystem::canonical(path, gone);
-    if (!gone && base::is_within(real, workspace) && std::filesystem::is_socket(real, gone) &&
+    std::error_code error;
+    const std::string real = std::filesystem::canonical(path, error);
+    const bool is_socket = !error && std::filesystem::is_socket(real, error);
+    // Only a socket that is gone, or that this user cannot reach, needs no cover.
+    if (error && std::ranges::count(std::array{ENOENT, ENOTDIR, ELOOP, EACCES}, error.value()) == 0)
+      throw Failure(error.value(), "look at the host's socket", path);
+    if (is_socket && base::is_within(real, workspace) &&
         std::ranges::count(found, real.substr(workspace.size())) == 0)
       found.push_back(real.substr(workspace.size()));
   }
