@@ -34,6 +34,8 @@ class LogService {
   /// Records the policy and takes its settings. `path` is empty for the built-in one.
   void policy_loaded(const policy::Policy& policy, const std::string& path);
   void policy_refused(const std::string& path, const std::string& why);
+  /// False while a record or a sync is put off.
+  [[nodiscard]] bool is_up_to_date() const { return records_.empty() && !sync_wanted_; }
 
   /// Call this when the channel is readable. It throws if what has been written cannot be made to last.
   void on_message();

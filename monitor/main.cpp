@@ -64,11 +64,18 @@ base::Fd open_program_for_all(const std::string& path) {
 
 /// A broker that never started has no container, so a `Release` has nothing left to do.
 std::string refusal_for_broker(std::string_view bytes, const base::Fault& fault) {
-  const auto request = base::decode<launcher::Request>(bytes);
+  launcher::Request request;
+  try {
+    request = base::decode<launcher::Request>(bytes);
+  } catch (const std::exception&) {
+    return base::encode(launcher::Reply{0, base::current_fault()});  // The broker would answer the same.
+  }
   launcher::Reply reply{request.ticket, fault};
   if (std::holds_alternative<launcher::Release>(request.body)) reply.body = launcher::Released{};
   return base::encode(reply);
 }
+
+constexpr const char* kIncompleteReload = "; the reload is incomplete: send SIGHUP again";
 
 class Monitor {
  public:
@@ -81,6 +88,7 @@ class Monitor {
     const launcher::Setup shared = set_up_launcher(launchers_end);
     set_up_supervisor(to_launcher, set_up_broker(shared));
     hand_out(first);
+    send_policy_if_recorded();
     state_.log->start_serving();
     if (listener_) notify_service_manager("READY=1");
     if (listener_ && ::isatty(STDERR_FILENO) == 1) base::log_error("listening on " + options.socket);
@@ -182,7 +190,13 @@ class Monitor {
     broker_.set_grants(grants);
     proxy_.set_grants(base::encode(loaded.proxy_grants));
     state_.log->policy_loaded(loaded.policy, loaded.real_path);
-    supervisor_.send_in_memory_file(base::encode(loaded.policy));
+    unsent_policy_ = base::encode(loaded.policy);
+  }
+
+  /// No command may run under a policy that the log does not have yet.
+  void send_policy_if_recorded() {
+    if (!unsent_policy_ || !state_.log->is_up_to_date()) return;
+    supervisor_.send_in_memory_file(*std::exchange(unsent_policy_, std::nullopt));
   }
 
   std::optional<LoadedPolicy> load_again() {
@@ -204,9 +218,12 @@ class Monitor {
       if (loaded && ::isatty(STDERR_FILENO) == 1) base::log_error("reloaded " + options_.policy);
     } catch (const base::Failure& failure) {
       if (failure.os_error() == EIO) throw;  // A sync reports a loss only once.
-      base::log_error(std::string(failure.what()) +
-                      (loaded ? "; the reload is incomplete: send SIGHUP again" : ""));
+      base::log_error(std::string(failure.what()) + (loaded ? kIncompleteReload : ""));
     }
+  }
+
+  void finish_reload() try { send_policy_if_recorded(); } catch (const base::Failure& failure) {
+    base::log_error(std::string(failure.what()) + kIncompleteReload);
   }
 
   /// Waits for events and handles them. Returns false if the supervisor has gone, and while `serving` also
@@ -248,6 +265,7 @@ class Monitor {
       base::drain_signals(reload_signal_.get());
       reload();
     }
+    if (serving) finish_reload();
     if (ready(kProxy) && !proxy_.on_readable()) return false;
     if (ready(kBroker) && !broker_.on_readable()) return false;
     if (ready(kSweeper)) sweeper_.reset();
@@ -269,6 +287,8 @@ class Monitor {
   OnDemandHelper proxy_{"pinfold-proxy"};
   std::optional<Helper> sweeper_;
   launcher::HostReport host_;
+  /// The supervisor gets this once its record is written.
+  std::optional<std::string> unsent_policy_;
 };
 
 /// A private daemon's client is waiting on the connection, and would take a bare hang-up to mean that its
@@ -279,10 +299,9 @@ void refuse_private_client(const base::Failure& failure) {
       {"code", kRefused},
       {"message", std::string("nothing runs while the log cannot be written: ") + failure.what()},
       {"data", {{"error_code", name_of(ErrorCode::kCommandUnavailable)}}}};
-  base::write_all(
-      STDIN_FILENO,
-      "{" + audit::members_of({{"jsonrpc", "2.0"}, {"id", nullptr}, {"error", error}}) + "}\n",
-      "the client's connection");
+  base::write_all(STDIN_FILENO,
+                  "{" + audit::members_of({{"jsonrpc", "2.0"}, {"id", nullptr}, {"error", error}}) + "}\n",
+                  "the client's connection");
 }
 
 int serve(const Options& options) {

@@ -1,9 +1,11 @@
 // The Docker back end against the real engine.
 
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <fmt/format.h>
 
+#include "base/channel.hpp"
 #include "tests/support/daemon.hpp"
 
 namespace pinfold::test {
@@ -142,6 +144,44 @@ TEST_F(Docker, ABrokerThatCannotStartFailsOnlyItsRequests) {
               refused("COMMAND_UNAVAILABLE", "pinfold-docker"));
   EXPECT_EQ(out(exec({{"command", "echo on"}, {"backend", "namespace"}})), "on\n");
   EXPECT_EQ(daemon->stop(), 0);
+}
+
+TEST_F(Docker, AMalformedRequestForABrokerThatCannotStartIsRefused) {
+  const TempDir home;
+  const fs::path bin = fs::path(install_programs(home)).parent_path();
+  fs::remove(bin / "pinfold-docker");
+  fs::remove(bin / "pinfold-supervisor");
+  // This stands in for a faulty supervisor. The third descriptor of its setup is the broker's channel.
+  write_text(bin / "pinfold-supervisor", R"(#!/usr/bin/python3
+import socket, sys
+broker = socket.socket(fileno=socket.recv_fds(socket.socket(fileno=0), 1 << 16, 16)[1][2])
+for _ in range(2):
+    broker.send(b"?")
+    assert broker.recv(1 << 16)
+print("refused twice", file=sys.stderr)
+)");
+  fs::permissions(bin / "pinfold-supervisor", fs::perms(0755));
+  Process monitor(Launch{.argv = {bin / "pinfold", "serve", "--socket", home.path() / "socket", "--state-dir",
+                                  home.path() / "state"}});
+  monitor.wait();
+  EXPECT_THAT(monitor.err(), HasSubstr("refused twice"));
+}
+
+TEST_F(Docker, AUsersDaemonCoversASocketThatWasBoundByWayOfAParentFolder) {
+  NEEDS_ROOT();
+  struct stat engine{};
+  NEEDS(::stat("/var/run/docker.sock", &engine) == 0 && engine.st_gid != 0,
+        "a group that may use the engine");
+  serve({.uid = kAlice, .groups = {engine.st_gid}}, "docker");
+  fs::create_directory(workspace / "sub");
+  std::vector<base::Fd> sockets;
+  for (const char* name : {"plain", "sub/../dots", "gone"}) {
+    const sockaddr_un address = base::socket_address(workspace / name);
+    sockets.emplace_back(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    ASSERT_EQ(::bind(sockets.back().get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  }
+  fs::remove(workspace / "gone");
+  EXPECT_EQ(out(exec("for name in *; do test -S $name || echo $name; done")), "dots\nplain\nsub\n");
 }
 
 TEST_F(Docker, TheSandboxsOwnUserIsNotInRootsGroup) {

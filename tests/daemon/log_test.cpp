@@ -268,14 +268,26 @@ TEST_F(Log, PrivateRunsAtOnceShareOneChainWithADaemon) {
   expect_intact();
 }
 
-TEST_F(Log, AProcessThatKeepsItLockedHoldsUpNoReload) {
+TEST_F(Log, AReloadWhileItIsLockedTakesEffectOnceItIsRecorded) {
   serve({.policy = with_audit("")});
+  const auto in_force = [this] { return daemon->connect().call("server.info", Json::object())["policy"]; };
+  const Json first = in_force();
   base::Fd lock = base::open_at(AT_FDCWD, daemon->state() / "audit" / audit::kLockFile, O_RDONLY);
   ASSERT_EQ(::flock(lock.get(), LOCK_EX), 0);
-  daemon->reload(with_audit("rotate = \"1M\""));
+  write_text(daemon->policy_file(), read_text(daemon->policy_file()) + "\n# This changes its hash.\n");
+  // The monitor takes the second signal only after it has done all that it can for the first.
+  for (int sent = 0; sent < 2; ++sent) {
+    daemon->signal(SIGHUP);
+    ASSERT_TRUE(eventually([this] {
+      return (std::stoull(status_field(daemon->monitor(), "ShdPnd"), nullptr, 16) & (1U << (SIGHUP - 1))) ==
+             0;
+    }));
+  }
+  EXPECT_EQ(in_force(), first);
   EXPECT_EQ(daemon->records("policy.load").size(), 1U);
   lock.reset();
-  EXPECT_TRUE(eventually([&] { return daemon->records("policy.load").size() == 2; }));
+  ASSERT_TRUE(eventually([&] { return in_force() != first; }));
+  EXPECT_THAT(daemon->records("policy.load").back(), has({{"policy", in_force()}}));
   expect_intact();
 }
 
