@@ -135,8 +135,8 @@ struct Halt {
 /// Whether a lasting sandbox has any process besides init. Answered by `Halted`, although nothing is ended.
 struct AskIfEmpty {};
 
-using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, MakeLasting, Open, Drain, Halt, Interrupt, Signal,
-                             Listen, Deadline, AskIfEmpty>;
+using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, MakeLasting, Open, Drain, Halt, Interrupt,
+                             Signal, Listen, Deadline, AskIfEmpty>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
 enum class Counter : std::uint8_t {
@@ -177,6 +177,8 @@ struct Ended {
   std::uint64_t cpu_microseconds = 0;
   /// It was the deadline that stopped it.
   bool timed_out = false;
+  /// It started on the reserve of pids, and its processes were killed because they did not fit the limit.
+  bool killed_for_pids = false;
   /// The most that any one of its ended processes held.
   std::uint64_t peak_resident_bytes = 0;
   /// All that they took, one after the other or at once.

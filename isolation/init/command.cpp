@@ -204,10 +204,20 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   base::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
   const base::Fd child_signals = base::watch_signals({SIGCHLD});
 
-  const bool borrows_pids = context.pid_reserve != nullptr && context.pid_reserve->borrow();
-  const auto start = Clock::now();
-  const Spawned spawned = spawn_program(program, std::move(stdio), user, ruleset.get(),
-                                        context.lasting ? nullptr : &context.oom_bias);
+  const PidReserve* const reserve = context.pid_reserve;
+  // The pids that are free during a loan are the borrower's.
+  if (reserve != nullptr && reserve->is_lent() && reserve->borrower() != ::getpid()) PidReserve::ask();
+  Clock::time_point start;
+  const auto try_to_spawn = [&] {
+    start = Clock::now();
+    return spawn_program(program, stdio, user, ruleset.get(), context.lasting ? nullptr : &context.oom_bias);
+  };
+  Spawned spawned = try_to_spawn();
+  if (reserve != nullptr && spawned.pid < 0 && spawned.os_error == EAGAIN) {
+    PidReserve::ask();
+    spawned = try_to_spawn();
+  }
+  stdio = {};
   if (spawned.os_error != 0) return StartFailed{spawned.os_error};
   // The command is running: from here nothing throws, since `Fault` promises that nothing ran.
   send_event(channel, Started{}, terminal ? std::vector{terminal->master()} : std::vector<int>());
@@ -227,7 +237,9 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
               .nanoseconds = static_cast<std::uint64_t>(tree.age().count()),
               .timed_out = !in_time};
   // Services that live on the reserve of pids would leave none for the command that is to kill them.
-  if (context.lasting && status && !(borrows_pids && context.pid_reserve->is_overdrawn())) {
+  ended.killed_for_pids = reserve != nullptr &&
+                          (reserve->was_evicted() || (status && reserve->is_overdrawn() && tree.count() > 0));
+  if (context.lasting && status && !ended.killed_for_pids) {
     ended.left_running = tree.count();  // In a lasting sandbox, services stay.
   } else {
     ended.clean = tree.kill(context.lasting ? kLastingReapMs : kReapMs).clean;

@@ -53,10 +53,10 @@ std::multimap<pid_t, Process> processes_by_parent() {
   return children;
 }
 
-std::vector<Process> list_descendants() {
+std::vector<Process> list_descendants(pid_t ancestor) {
   std::vector<Process> found;
   auto children = processes_by_parent();
-  for (std::vector<pid_t> parents{::getpid()}; !parents.empty();) {
+  for (std::vector<pid_t> parents{ancestor}; !parents.empty();) {
     const pid_t parent = parents.back();
     parents.pop_back();
     while (const auto entry = children.extract(parent))
@@ -80,9 +80,9 @@ void signal_descendants(int signal) {
   signal_others(signal, 0);
 }
 
-Census signal_others(int signal, pid_t spared) try {
+Census signal_others(int signal, pid_t spared, pid_t ancestor) try {
   Census census;
-  for (const Process& seen : list_descendants()) {
+  for (const Process& seen : list_descendants(ancestor)) {
     if (seen.pid == spared) continue;
     if (!seen.dead) ++census.alive;
     if (seen.stuck) ++census.stuck;
@@ -104,7 +104,7 @@ bool is_running(pid_t pid) try {
 }
 
 bool for_each_descendant(const std::function<void(pid_t)>& visit) try {
-  for (const Process& seen : list_descendants()) {
+  for (const Process& seen : list_descendants(::getpid())) {
     if (still_exists(seen)) visit(seen.pid);
   }
   return true;

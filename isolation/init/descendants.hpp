@@ -1,6 +1,6 @@
 #pragma once
 
-#include <sys/types.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <functional>
@@ -17,8 +17,8 @@ struct Census {
   std::size_t stuck = 0;
 };
 
-/// Signals every descendant but `spared`. Signal 0 only counts them.
-Census signal_others(int signal, pid_t spared);
+/// Signals every descendant of `ancestor` but `spared`. Signal 0 only counts them.
+Census signal_others(int signal, pid_t spared, pid_t ancestor = ::getpid());
 
 /// Whether the process is running or is busy in the kernel, as opposed to asleep, stopped or gone.
 bool is_running(pid_t pid);

@@ -6,8 +6,10 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <chrono>
 #include <set>
 #include <span>
+#include <thread>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
@@ -23,7 +25,9 @@ namespace {
 constexpr std::size_t kMaxDrained = 900;
 
 /// No event says that a pid has become free, so init looks this often while its reserve is lent.
-constexpr int kTakeBackMs = 50;
+constexpr int kTakeBackMs = 5;
+/// A task waits this long for another to give the reserve back.
+constexpr std::chrono::seconds kEvictionTimeout(2);
 
 bool close_all_but(int kept) {
   constexpr unsigned kFirst = 3;
@@ -56,20 +60,24 @@ class LastingInit {
                                 {channel_, POLLIN, 0},
                                 {reserve_ != nullptr ? reserve_->requests() : -1, POLLIN, 0}};
     for (const base::Fd& pipe : drained_) watched.push_back({pipe.get(), POLLIN, 0});
-    if (::poll(watched.data(), watched.size(),
-               reserve_ != nullptr && reserve_->is_lent() ? kTakeBackMs : -1) < 0)
+    for (const base::Fd& task : waiting_) watched.push_back({task.get(), POLLIN, 0});
+    if (::poll(watched.data(), watched.size(), is_reserve_lent() ? kTakeBackMs : -1) < 0)
       return errno == EINTR;
-    drop_output(std::span(watched).subspan(kFirstDrained));
+    const auto waiting = std::span(watched).last(waiting_.size());
+    drop_output(std::span(watched).subspan(kFirstDrained, drained_.size()));
     if (watched[kChildren].revents != 0) reap();
     if (reserve_ != nullptr) {
       reserve_->take_back(reapers_);
-      if (watched[kReserve].revents != 0) reserve_->answer_request(reapers_);
+      if (watched[kReserve].revents != 0) lend_to_reaper(reserve_->next_request());
+      start_waiting(waiting);
     }
     return watched[kSupervisor].revents == 0 || answer();
   }
 
   Halted halt() {
     reapers_.clear();
+    // They are closed and not erased, because a halt can come while the list is being walked.
+    for (base::Fd& task : waiting_) task.reset();
     return kill_descendants(child_signals_.get());
   }
 
@@ -109,7 +117,7 @@ class LastingInit {
           ::waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0 && errno == ECHILD;
       send_event(channel_, Halted{.clean = true, .empty = empty});
     } else if (packet.fds.size() == 1 && std::holds_alternative<Open>(request)) {
-      start_reaper(packet.fds[0].get());
+      open_task(std::move(packet.fds[0]));
     } else if (packet.fds.size() == 1) {
       if (drained_.size() == kMaxDrained) drained_.erase(drained_.begin());
       drained_.push_back(std::move(packet.fds[0]));
@@ -117,16 +125,62 @@ class LastingInit {
     return true;
   }
 
-  void start_reaper(int task) {
-    if (reserve_ != nullptr) reserve_->make_room_for_reaper(reapers_);
+  /// Returns the reaper, or -1 with errno set.
+  pid_t start_reaper(int task, bool borrows = false) {
     context_.oom_bias.raise();
     const pid_t reaper = ::fork();
     const int os_error = errno;
+    // Both record it, as either may look at the loan before the other has run.
+    if (borrows && reaper >= 0) reserve_->set_borrower(reaper == 0 ? ::getpid() : reaper);
     if (reaper == 0) in_reaper(task, context_);
     context_.oom_bias.restore();
-    if (reaper < 0) return send_event(task, StartFailed{os_error});
-    reapers_.insert(reaper);
+    if (reaper > 0) reapers_.insert(reaper);
+    errno = os_error;
+    return reaper;
   }
+
+  /// The supervisor may open a task long before it has a request for it, and only a request may borrow pids.
+  void open_task(base::Fd task) {
+    if (!is_reserve_lent() && start_reaper(task.get()) > 0) return;
+    if (reserve_ == nullptr) return send_event(task.get(), StartFailed{errno});
+    waiting_.push_back(std::move(task));
+  }
+
+  void start_waiting(std::span<const pollfd> tasks) {
+    for (std::size_t index = 0; index < tasks.size(); ++index) {
+      if (tasks[index].revents == POLLIN) end_loan();
+      if (tasks[index].revents == POLLIN && waiting_[index]) start_or_borrow(waiting_[index].get());
+      if (tasks[index].revents != 0) waiting_[index].reset();
+    }
+    std::erase_if(waiting_, [](const base::Fd& task) { return !task; });
+  }
+
+  void start_or_borrow(int task) {
+    if (!is_reserve_lent() && start_reaper(task) > 0) return;
+    const bool lent = reserve_->lend(reapers_);
+    if (reserve_->borrower() != 0) return send_event(task, StartFailed{EAGAIN});
+    if (start_reaper(task, lent) < 0) send_event(task, StartFailed{errno});
+  }
+
+  void lend_to_reaper(pid_t reaper) {
+    if (!reapers_.contains(reaper)) return;
+    if (reaper != reserve_->borrower()) end_loan();
+    if (reserve_->lend(reapers_)) reserve_->set_borrower(reaper);
+    if (reapers_.contains(reaper)) PidReserve::answer(reaper);
+  }
+
+  /// The newest task gets the reserve, so that no command can keep it from the one that is to kill it.
+  void end_loan() {
+    reserve_->shorten_loan();
+    const auto end = std::chrono::steady_clock::now() + kEvictionTimeout;
+    while (reserve_->borrower() != 0 && std::chrono::steady_clock::now() < end) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(kTakeBackMs));
+      reap();
+      reserve_->take_back(reapers_);
+    }
+  }
+
+  [[nodiscard]] bool is_reserve_lent() const { return reserve_ != nullptr && reserve_->is_lent(); }
 
   void reap() {
     base::drain_signals(child_signals_.get());
@@ -146,6 +200,8 @@ class LastingInit {
   base::Fd child_signals_ = base::watch_signals({SIGCHLD});
   std::set<pid_t> reapers_;
   std::vector<base::Fd> drained_;
+  /// These tasks have no reaper yet, for want of a pid.
+  std::vector<base::Fd> waiting_;
 };
 
 }  // namespace

@@ -140,8 +140,8 @@ void OomBias::restore() const noexcept {
   if (::write(file_.get(), own_.data(), own_.size()) < 0) base::log_error("cannot restore oom_score_adj");
 }
 
-Spawned spawn_program(const Program& program, Stdio stdio, const std::optional<User>& user, int ruleset,
-                      const OomBias* oom_bias) {
+Spawned spawn_program(const Program& program, const Stdio& stdio, const std::optional<User>& user,
+                      int ruleset, const OomBias* oom_bias) {
   if (program.argv.empty()) return {.os_error = EINVAL};
   const std::vector<std::string> env = environment_for(program, user);
   Launch launch{stdio,

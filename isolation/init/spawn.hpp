@@ -47,8 +47,8 @@ struct Spawned {
 
 /// The process gets a session of its own, default signals and no descriptor but `stdio`.
 /// `ruleset` is for Landlock, or -1. `oom_bias` is null in a reaper, which has inherited the bias.
-Spawned spawn_program(const Program& program, Stdio stdio, const std::optional<User>& user, int ruleset,
-                      const OomBias* oom_bias);
+Spawned spawn_program(const Program& program, const Stdio& stdio, const std::optional<User>& user,
+                      int ruleset, const OomBias* oom_bias);
 
 /// A new pseudo-terminal, from the devpts that the sandbox has. It belongs to whoever init acts as.
 class Terminal {

@@ -5,6 +5,8 @@
 #include <csignal>
 #include <cstring>
 
+#include "isolation/launcher_messages.hpp"
+
 namespace pinfold::supervisor {
 namespace {
 
@@ -56,11 +58,16 @@ Hit memory_hit(const policy::Plan& plan, const Observed& observed) {
 Hit pids_hit(const policy::Plan& plan, const Observed& observed) {
   const auto& ended = observed.init.ended;
   const auto& limit = plan.limits.pids;
+  if (ended && ended->killed_for_pids) return Hit::kOwnLimit;
   const bool holds_half = ended && limit && 2 * ended->left_running >= *limit;
   const bool its_own =
       observed.alone || observed.signs.refused_fork || observed.init.start_failed || holds_half;
   if (observed.reading.refused_forks == 0 || !its_own) return Hit::kNone;
-  return limit && observed.reading.peak_pids.value_or(*limit) >= *limit ? Hit::kOwnLimit : Hit::kOuterLimit;
+  if (!limit) return Hit::kOuterLimit;
+  // The peak counts the pids that init holds in reserve.
+  const launcher::Create sandbox{.limits = {.pids = limit}, .lasting = observed.generation.has_value()};
+  const std::uint64_t full = *limit + sandbox.pid_reserve();
+  return observed.reading.peak_pids.value_or(full) >= full ? Hit::kOwnLimit : Hit::kOuterLimit;
 }
 
 /// The first cause wins: a command that ended by itself keeps its own status, even if its deadline came next.

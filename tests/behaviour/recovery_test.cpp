@@ -55,7 +55,8 @@ time.sleep(100)
 
   std::string sleeper = unique_sleep();
 };
-ON_HOSTS(FullOfPids, Host{"namespace"}, Host{"namespace", true}, Host{"docker"}, Host{"docker", true});
+ON_HOSTS(FullOfPids, Host{"namespace"}, Host{"namespace", true}, Host{"namespace", false, true},
+         Host{"docker"}, Host{"docker", true});
 
 TEST_P(FullOfPids, ACommandCanStillKillByName) {
   // From 64 on, the next command's reaper is started ahead.
@@ -85,7 +86,7 @@ TEST_P(FullOfPids, NoServiceStaysBeyondTheLimit) {
   const std::string box = create_full(8);
   const std::string service = unique_sleep();
   for (int round = 0; round < 6; ++round) {
-    ASSERT_THAT(exec_in(box, service + " &"), has({{"exit_code", 0}}));
+    ASSERT_THAT(exec_in(box, service + " &"), has({{"exit_code", 0}, {"limits_hit", {"pids"}}}));
     EXPECT_EQ(count_processes(service), 0);
   }
   // One that fits does stay.
@@ -110,6 +111,80 @@ TEST_P(FullOfPids, ProcessesThatSurviveARecoveryMayForkAgain) {
   EXPECT_NE(out(exec_in(box, oldest)), usual);
   ASSERT_THAT(exec_in(box, "set -- $(pgrep -x sleep); shift; kill $(cat hog) $*"), has({{"exit_code", 0}}));
   EXPECT_TRUE(eventually([&] { return out(exec_in(box, oldest)) == usual; }));
+}
+
+TEST_P(FullOfPids, ACommandThatFitsKeepsNobodyFromForking) {
+  const std::string box = create({{"limits", {{"pids", 8}}}});
+  exec_in(box, fmt::format("{0} & {0} & {0} &", sleeper));
+  // With two reapers and two programs, seven pids are in use when the shell forks.
+  const int forker = start_in(box, ": >ready; until [ -e go ]; do :; done; /bin/echo forked");
+  await_ready();
+  const std::string other = unique_sleep();
+  start_in(box, "exec " + other);
+  ASSERT_TRUE(eventually([&] { return count_processes(other) == 1; }));
+  write_text(workspace / "go", "");
+  EXPECT_EQ(out(wire->wait(forker)), "forked\n");
+}
+
+TEST_P(FullOfPids, ACommandThatIsRefusedAForkDuringALoanIsToldOfTheLimit) {
+  const std::string box = create({{"limits", {{"pids", 8}}}});
+  exec_in(box, fmt::format("for i in 1 2 3 4 5 6; do {} & done", sleeper));
+  const int forker = start_in(box, ": >ready; until [ -e go ]; do :; done; /bin/echo forked & wait");
+  await_ready();
+  start_in(box, ": >go; exec " + unique_sleep());
+  EXPECT_THAT(wire->wait(forker), has({{"stdout", {{"text", ""}}}, {"limits_hit", {"pids"}}}));
+}
+
+TEST_P(FullOfPids, CommandsThatGoOnRunningDoNotKeepTheReserve) {
+  const std::string box = create_full(8);
+  std::vector<int> borrowers;
+  for (int round = 0; round < 4; ++round) {
+    const std::string lingerer = unique_sleep();
+    borrowers.push_back(start_in(box, "exec " + lingerer));
+    ASSERT_TRUE(eventually([&] { return count_processes(lingerer) == 1; }));
+  }
+  // The last one is ended by the time limit on a loan, and each of the others by the next.
+  for (const int id : borrowers)
+    EXPECT_THAT(wire->wait(id), has({{"signal", SIGKILL}, {"limits_hit", {"pids"}}}));
+  EXPECT_EQ(count_processes(sleeper), 7);
+  EXPECT_THAT(exec_in(box, "kill $(cat hog) && pkill -x sleep"), has({{"exit_code", 0}}));
+}
+
+TEST_P(FullOfPids, ABorrowerThatMakesRoomGoesOnLikeAnyCommand) {
+  const std::string box = create_full(8);
+  const int first = start_in(box, "kill $(cat hog); pkill -x sleep; : >ready; until [ -e go ]; do :; done");
+  await_ready();
+  EXPECT_THAT(exec_in(box, ": >go"), has({{"exit_code", 0}}));
+  EXPECT_THAT(wire->wait(first), has({{"exit_code", 0}, {"limits_hit", Json::array()}}));
+}
+
+using ReserveOfPids = Served;
+
+TEST_F(ReserveOfPids, IsNotLentWhereTheHostsRootCouldTakeIt) {
+  NEEDS_ROOT();
+  NEEDS_DOCKER();
+  serve({.flags = {"--allow-docker-root"}}, "docker");
+  const std::string box = create({{"limits", {{"pids", 8}}}});
+  const std::string fill = "for i in 1 2 3 4 5 6; do " + unique_sleep() + " & done";
+  ASSERT_THAT(exec_in(box, {{"command", fill}, {"user", "root"}}), has({{"exit_code", 0}}));
+  start_in(box, ": >ready; exec " + unique_sleep());
+  await_ready();
+  EXPECT_THAT(exec_in(box, ":"), has({{"status", "start_failed"}, {"limits_hit", {"pids"}}}));
+}
+
+TEST_F(ReserveOfPids, DoesNotMakeAnOuterLimitLookLikeTheSandboxsOwn) {
+  NEEDS_ROOT();
+  serve({.uid = kAlice});
+  const std::string box = create({{"limits", {{"pids", 40}}}});
+  // This leaves the sandbox 36 pids, which with init's and the reserve are more than its limit.
+  for (const fs::path& group : daemon->cgroup_parents()) {
+    if (!fs::exists(group / "pids.max")) continue;
+    NEEDS(fs::exists(group / "pids.peak"), "a kernel that counts the peak of pids");
+    write_text(group / "pids.max", std::to_string(std::stoi(read_text(group / "pids.current")) + 36));
+  }
+  const Json result = exec_in(box, "for i in $(seq 60); do " + unique_sleep() + " & done");
+  EXPECT_EQ(result["limits_hit"], Json::array());
+  EXPECT_THAT(result["body"], HasSubstr("outer limit"));
 }
 
 constexpr const char* kMakeIpcObjects = R"(python3 -c '
