@@ -44,7 +44,8 @@ class LogFile final : public Log {
   loop::Task<bool> catch_up() override {
     flush();
     co_await loop::until(idle_, [this] { return !writing_; });
-    co_return queue_.empty();
+    const bool whole = queue_.empty();
+    co_return whole;
   }
 
   loop::Task<void> finish() override {
