@@ -151,7 +151,6 @@ struct Profile {
   /// The line of each key that the file has.
   std::vector<Named<std::uint32_t>> lines;
 
-
   /// 0 if the key was left out.
   [[nodiscard]] std::uint32_t line_of(std::string_view key) const;
   /// For a message: "profile 'agents' (memory, line 12)".

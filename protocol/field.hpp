@@ -210,7 +210,7 @@ struct Codec<std::vector<T>> {
   static constexpr bool kNamed = requires(T item) { item.name; };
 
   static void parse(Json& json, List& list, const Path& path) {
-    Fields of_items;
+    Fields of_items;  // NOLINT(misc-const-correctness): it is set for some types.
     if constexpr (kNamed) of_items = fields_of<T>();
     check_list(json, of_items, path);
     for (Json& item : json.get_ref<Json::array_t&>()) {

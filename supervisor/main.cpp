@@ -44,7 +44,8 @@ ServerInfo describe(const launcher::HostReport& host, const std::string& not_con
                   .protocol = kProtocol,
                   .features = {protocol::kFeatures.begin(), protocol::kFeatures.end()},
                   .cgroup = host.cgroup};
-  for (const std::string& reason : {host.cpus_unavailable, host.memory_unavailable, host.pids_unavailable, not_confined}) {
+  for (const std::string& reason :
+       {host.cpus_unavailable, host.memory_unavailable, host.pids_unavailable, not_confined}) {
     if (!reason.empty() && std::ranges::count(info.warnings, reason) == 0) info.warnings.push_back(reason);
   }
   return info;

@@ -37,6 +37,7 @@ bool close_all_but(int kept) {
          ::close_range(number + 1, ~0U, 0) == 0;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a child must end, and never unwind into its parent's code.
 [[noreturn]] void in_reaper(int task, const Context& context) noexcept {
   // The task's channel replaces init's as stdin. Of init's other descriptors it keeps only the count of pids.
   const int counter = context.pid_reserve != nullptr ? context.pid_reserve->counter() : -1;

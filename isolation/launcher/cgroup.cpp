@@ -218,7 +218,8 @@ Cgroups::~Cgroups() {
 
 Cgroup Cgroups::create(std::uint64_t ticket, const Limits& limits) const {
   if ((limits.cpu_millis && !report_.cpus_unavailable.empty()) ||
-      (limits.memory_bytes && !report_.memory_unavailable.empty()) || (limits.pids && !report_.pids_unavailable.empty())) {
+      (limits.memory_bytes && !report_.memory_unavailable.empty()) ||
+      (limits.pids && !report_.pids_unavailable.empty())) {
     throw base::Failure(base::Cause::kHost, "a limit was asked for that this host cannot enforce");
   }
   Cgroup group(hierarchies_, std::to_string(ticket));

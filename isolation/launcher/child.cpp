@@ -194,6 +194,7 @@ Failure explained(const Failure& failure, const Launch& launch) {
 }
 
 /// Never returns or unwinds into the launcher, whose destructors would destroy other sandboxes' cgroups.
+// NOLINTNEXTLINE(bugprone-exception-escape): a child must end, and never unwind into its parent's code.
 [[noreturn]] void in_child(const Launch& launch, const std::function<void(const Launch&)>& work) noexcept {
   try {
     check(::setsid(), "setsid");

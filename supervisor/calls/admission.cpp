@@ -1,8 +1,8 @@
 #include "supervisor/calls/admission.hpp"
 
 #include <cstdint>
-#include <fmt/format.h>
 
+#include <fmt/format.h>
 
 namespace pinfold::supervisor {
 namespace {
@@ -10,7 +10,8 @@ namespace {
 /// A detached command is refused if none of those that hold it up ends in this time.
 constexpr double kDetachedWaitSeconds = 2;
 
-/// Whether an answer about one plan is an answer about the other. The words of the rule do not count, as they hold a line number.
+/// Whether an answer about one plan is an answer about the other. The words of the rule do not count, as they
+/// hold a line number.
 bool same_in_substance(const policy::Plan& one, const policy::Plan& other) {
   return one.profile->approvers == other.profile->approvers && approval_json(one) == approval_json(other);
 }
@@ -27,8 +28,12 @@ loop::Task<Decision> Admission::decide_command(const Job& job, const ExecRequest
     handle.sandbox->check_usable();
   }
   co_await loop::offload(job.effort, [&] {
-    auto plan = std::make_unique<policy::Plan>(handle.sandbox ? policy::decide_within(policy, caller, *handle.sandbox->plan(), handle.rights, request) : policy::decide(policy, unavailable_, caller, request));
-    decision.plan = job.effort.heavy() ? loop::destroyed_by_worker(caller.uid, std::move(plan)) : std::move(plan);
+    auto plan = std::make_unique<policy::Plan>(
+        handle.sandbox
+            ? policy::decide_within(policy, caller, *handle.sandbox->plan(), handle.rights, request)
+            : policy::decide(policy, unavailable_, caller, request));
+    decision.plan =
+        job.effort.heavy() ? loop::destroyed_by_worker(caller.uid, std::move(plan)) : std::move(plan);
   });
   co_return decision;
 }
@@ -36,7 +41,10 @@ loop::Task<Decision> Admission::decide_command(const Job& job, const ExecRequest
 loop::Task<Decision> Admission::decide_sandbox(const Job& job, const SandboxRequest& request) {
   const policy::Shared policy = policy_;
   Decision decision;
-  co_await loop::offload(job.effort, [&] { decision.plan = std::make_shared<policy::Plan>(policy::decide_sandbox(policy, unavailable_, job.caller(), request)); });
+  co_await loop::offload(job.effort, [&] {
+    decision.plan =
+        std::make_shared<policy::Plan>(policy::decide_sandbox(policy, unavailable_, job.caller(), request));
+  });
   registry_.check_share(job.caller().uid, *decision.plan->profile);
   co_return decision;
 }
@@ -44,7 +52,9 @@ loop::Task<Decision> Admission::decide_sandbox(const Job& job, const SandboxRequ
 loop::Task<Decision> Admission::decide_transfer(const Job& job, const std::string& sandbox, bool writes) {
   Decision decision{.handle = registry_.find(job.caller().uid, sandbox)};
   const policy::Plan& as_built = *decision.handle.sandbox->plan();
-  decision.plan = std::make_shared<policy::Plan>(writes ? policy::decide_write(policy_, job.caller(), as_built, decision.handle.rights) : policy::decide_use(policy_, job.caller(), as_built));
+  decision.plan = std::make_shared<policy::Plan>(
+      writes ? policy::decide_write(policy_, job.caller(), as_built, decision.handle.rights)
+             : policy::decide_use(policy_, job.caller(), as_built));
   co_return decision;
 }
 
@@ -69,10 +79,15 @@ loop::Task<void> Admission::get_turn(Job& job, const policy::Profile& profile) {
   slot.ask_for_turn(profile.concurrency);
   while (true) {
     const std::uint64_t ended = own.turns_ended;
-    const bool in_time = co_await job.cancel.wait(slot.changed, [&slot] { return slot.running(); }, own.detached ? kDetachedWaitSeconds : loop::kForever);
+    const bool in_time = co_await job.cancel.wait(
+        slot.changed, [&slot] { return slot.running(); },
+        own.detached ? kDetachedWaitSeconds : loop::kForever);
     if (in_time) break;
     if (own.turns_ended == ended && slot.held_up_by_own()) {
-      throw Error(ErrorCode::kBusy, fmt::format("you have {} detached commands running, which is as many as --max-running and the profile's concurrency allow: end one, or wait for one", own.running));
+      throw Error(ErrorCode::kBusy,
+                  fmt::format("you have {} detached commands running, which is as many as --max-running and "
+                              "the profile's concurrency allow: end one, or wait for one",
+                              own.running));
     }
   }
   if (!job.cancelled() && job.approved_until && loop::Clock::now() > *job.approved_until)

@@ -1,4 +1,5 @@
-// What stands between a call's arrival and its work: the policy's decision, an approval, and a turn in the queue. Each step throws if the call is refused, and returns early if it is cancelled.
+// What stands between a call's arrival and its work: the policy's decision, an approval, and a turn in the
+// queue. Each step throws if the call is refused, and returns early if it is cancelled.
 #pragma once
 
 #include <functional>
@@ -21,14 +22,16 @@ class Admission {
   /// Decides about a call, under the policy of that moment.
   using Decide = std::function<loop::Task<Decision>()>;
 
-  Admission(const policy::Shared& policy, policy::Unavailable unavailable, Registry& registry, Approvals& approvals)
+  Admission(const policy::Shared& policy, policy::Unavailable unavailable, Registry& registry,
+            Approvals& approvals)
       : policy_(policy), unavailable_(std::move(unavailable)), registry_(registry), approvals_(approvals) {}
 
   loop::Task<Decision> decide_command(const Job& job, const ExecRequest& request);
   loop::Task<Decision> decide_sandbox(const Job& job, const SandboxRequest& request);
   loop::Task<Decision> decide_transfer(const Job& job, const std::string& sandbox, bool writes);
 
-  /// Asks, if the plan needs that. It is then decided again, and asked about again if that has changed what would happen. `details` are shown with the plan.
+  /// Asks, if the plan needs that. It is then decided again, and asked about again if that has changed what
+  /// would happen. `details` are shown with the plan.
   loop::Task<void> get_approval(Job& job, Decision& decision, Decide decide, Json details);
   static loop::Task<void> get_turn(Job& job, const policy::Profile& profile);
   /// Leases a lasting sandbox, and waits out a stop that is under way.

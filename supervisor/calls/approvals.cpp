@@ -152,7 +152,7 @@ Json Approvals::answer(Call& call, const protocol::ApprovalAnswerParams& params)
                 fmt::format("no approval '{:.64}' waits for you; it may have been answered, or have expired",
                             params.approval));
   }
-  const std::shared_ptr<Open> question = *found;
+  const std::shared_ptr<Open> question = std::move(*found);
   open_.erase(found);
   question->answer = {.approver = caller_json(call.caller())};
   if (params.decision == "reject")

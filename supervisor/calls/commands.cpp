@@ -29,7 +29,8 @@ loop::Task<ExecResult> Commands::execute(Job& job, ExecRequest request, Step ste
   CommandEntry entry{job, decision};
   const auto listed = in_hand_.insert(in_hand_.end(), &entry);
   const std::shared_ptr<void> unlist(nullptr, [this, listed](void*) { in_hand_.erase(listed); });
-  if (request.code && !step.tools) step.tools = co_await compile_tools(request.tools, job.effort.owner, job.cancel);
+  if (request.code && !step.tools)
+    step.tools = co_await compile_tools(request.tools, job.effort.owner, job.cancel);
 
   const bool needs_approval = decision.plan->confirm.has_value();
   if (needs_approval) {
@@ -61,10 +62,12 @@ loop::Task<ExecResult> Commands::execute(Job& job, ExecRequest request, Step ste
 std::unique_ptr<ContextTurn> Commands::get_in_line(Job& job, const ExecRequest& request) {
   if (!request.sandbox) return nullptr;
   job.lease = std::make_unique<Lease>(registry_.find(job.caller().uid, *request.sandbox).sandbox, job.cancel);
-  return request.code && request.context ? std::make_unique<ContextTurn>(job.lease->sandbox(), request) : nullptr;
+  return request.code && request.context ? std::make_unique<ContextTurn>(job.lease->sandbox(), request)
+                                         : nullptr;
 }
 
-loop::Task<Outcome> Commands::lease_and_run(Job& job, const Decision& decision, Step step, std::unique_ptr<ContextTurn> turn) {
+loop::Task<Outcome> Commands::lease_and_run(Job& job, const Decision& decision, Step step,
+                                            std::unique_ptr<ContextTurn> turn) {
   const policy::Plan& plan = *decision.plan;
   if (job.lease) co_await job.lease->await_admission();
   if (turn) co_await turn->place.reach_front(job.cancel);
@@ -76,16 +79,26 @@ loop::Task<Outcome> Commands::lease_and_run(Job& job, const Decision& decision, 
   co_return co_await run.run(job.lease.get());
 }
 
-std::unique_ptr<Program> Commands::program_for(Job& job, const policy::Plan& plan, Step step, std::unique_ptr<ContextTurn> turn) {
+std::unique_ptr<Program> Commands::program_for(Job& job, const policy::Plan& plan, Step step,
+                                               std::unique_ptr<ContextTurn> turn) {
   if (!plan.request.code) return std::make_unique<Program>(plan, deny_writes_, job.effort);
-  ToolHost host{.requester = job.requester, .log = log_, .refusals = refusals_, .policy = policy_,
-      .confirm = [this, &job, &plan](std::string id, const policy::Profile& profile, Json details, loop::Cancellation& cancel) {
-            const loop::Effort effort{job.effort.owner, job.effort.bytes + rough_bytes(details)};
-            return approvals_.confirm(job.requester, {std::move(id), plan, profile, std::move(details), effort}, cancel);
-          },
-      .set_waiting = [&job](bool waiting) { job.slot.set_lending(waiting); }};
-  if (turn) return std::make_unique<ContextProgram>(std::move(turn), plan, deny_writes_, job.effort, std::move(host), job.id, std::move(step), job.cancel);
-  return std::make_unique<CodeProgram>(plan, deny_writes_, job.effort, std::move(host), job.id, std::move(step), job.cancel);
+  ToolHost host{.requester = job.requester,
+                .log = log_,
+                .refusals = refusals_,
+                .policy = policy_,
+                .confirm =
+                    [this, &job, &plan](std::string id, const policy::Profile& profile, Json details,
+                                        loop::Cancellation& cancel) {
+                      const loop::Effort effort{job.effort.owner, job.effort.bytes + rough_bytes(details)};
+                      return approvals_.confirm(
+                          job.requester, {std::move(id), plan, profile, std::move(details), effort}, cancel);
+                    },
+                .set_waiting = [&job](bool waiting) { job.slot.set_lending(waiting); }};
+  if (turn)
+    return std::make_unique<ContextProgram>(std::move(turn), plan, deny_writes_, job.effort, std::move(host),
+                                            job.id, std::move(step), job.cancel);
+  return std::make_unique<CodeProgram>(plan, deny_writes_, job.effort, std::move(host), job.id,
+                                       std::move(step), job.cancel);
 }
 
 loop::Task<void> Commands::lease_fresh(Job& job, const Decision& decision, Program& program) {
@@ -109,7 +122,9 @@ loop::Task<ExecResult> Commands::report(Job& job, const policy::Plan& plan, Outc
   const std::string_view what_happened = result.started ? "the command ran" : "the command did not run";
   const std::size_t hashed_bytes = result.result ? result.result->size() : 0;
   try {
-    co_await job.conclude(log_, audit::kExecResult, [&result] { return result_record(result); }, ErrorCode::kCommandOutcomeUnknown, what_happened, hashed_bytes);
+    co_await job.conclude(
+        log_, audit::kExecResult, [&result] { return result_record(result); },
+        ErrorCode::kCommandOutcomeUnknown, what_happened, hashed_bytes);
   } catch (const Error&) {
     job.withheld = std::move(result);
     throw;
@@ -119,7 +134,8 @@ loop::Task<ExecResult> Commands::report(Job& job, const policy::Plan& plan, Outc
 
 std::size_t bytes_in(const ExecResult& result) {
   std::size_t bytes = result.body.size() + (result.result ? result.result->size() : 0);
-  for (const StreamResult* stream : {&result.stdout_stream, &result.stderr_stream}) bytes += stream->text.size() * (stream->data ? 2 : 1);
+  for (const StreamResult* stream : {&result.stdout_stream, &result.stderr_stream})
+    bytes += stream->text.size() * (stream->data ? 2 : 1);
   return bytes;
 }
 

@@ -30,10 +30,22 @@ struct CommandEntry {
 class Commands {
  public:
   /// `deny_writes` is the filter for commands whose writes are denied.
-  Commands(Admission& admission, Approvals& approvals, Pool& pool, Registry& registry, Log& log, Refusals& refusals, ArtifactStore& artifacts, Tally& tally, const policy::Shared& policy, base::Filter deny_writes)
-      : admission_(admission), approvals_(approvals), pool_(pool), registry_(registry), log_(log), refusals_(refusals), artifacts_(artifacts), tally_(tally), policy_(policy), deny_writes_(std::move(deny_writes)) {}
+  Commands(Admission& admission, Approvals& approvals, Pool& pool, Registry& registry, Log& log,
+           Refusals& refusals, ArtifactStore& artifacts, Tally& tally, const policy::Shared& policy,
+           base::Filter deny_writes)
+      : admission_(admission),
+        approvals_(approvals),
+        pool_(pool),
+        registry_(registry),
+        log_(log),
+        refusals_(refusals),
+        artifacts_(artifacts),
+        tally_(tally),
+        policy_(policy),
+        deny_writes_(std::move(deny_writes)) {}
 
-  /// Throws if the command is refused, and then it never started; or if its result cannot be recorded. `step` is set if it is part of a CodeAct loop.
+  /// Throws if the command is refused, and then it never started; or if its result cannot be recorded. `step`
+  /// is set if it is part of a CodeAct loop.
   loop::Task<ExecResult> execute(Job& job, ExecRequest request, Step step);
 
   /// The oldest is first.
@@ -42,8 +54,10 @@ class Commands {
  private:
   /// Leases the lasting sandbox that `request` names, if any, and returns its place in line for any context.
   std::unique_ptr<ContextTurn> get_in_line(Job& job, const ExecRequest& request);
-  loop::Task<Outcome> lease_and_run(Job& job, const Decision& decision, Step step, std::unique_ptr<ContextTurn> turn);
-  std::unique_ptr<Program> program_for(Job& job, const policy::Plan& plan, Step step, std::unique_ptr<ContextTurn> turn);
+  loop::Task<Outcome> lease_and_run(Job& job, const Decision& decision, Step step,
+                                    std::unique_ptr<ContextTurn> turn);
+  std::unique_ptr<Program> program_for(Job& job, const policy::Plan& plan, Step step,
+                                       std::unique_ptr<ContextTurn> turn);
   loop::Task<void> lease_fresh(Job& job, const Decision& decision, Program& program);
   loop::Task<ExecResult> report(Job& job, const policy::Plan& plan, Outcome outcome);
 

@@ -111,7 +111,7 @@ loop::Task<void> Detachments::run(std::shared_ptr<Detached> command, ExecRequest
   ++running_;
   try {
     const Step no_loop;
-command->result = co_await commands_.execute(job, std::move(request), no_loop);
+    command->result = co_await commands_.execute(job, std::move(request), no_loop);
   } catch (const std::exception&) {
     command->error = current_refusal();
     command->result = std::move(job.withheld);

@@ -36,7 +36,7 @@ loop::Task<Json> ExecMethods::exec(Call& call, protocol::ExecParams params) {
   if (params.live_output)
     call.live_output = params.request.exact_bytes ? LiveOutput::kBase64 : LiveOutput::kText;
   const Step no_loop;
-ExecResult result = co_await commands_.execute(call.begin(queue_), std::move(params.request), no_loop);
+  ExecResult result = co_await commands_.execute(call.begin(queue_), std::move(params.request), no_loop);
   const loop::Effort effort{call.caller().uid, bytes_in(result)};
   co_return co_await result_json(effort, std::move(result));
 }

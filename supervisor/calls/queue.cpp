@@ -112,8 +112,8 @@ Queue::Slot* Queue::borrower_for(const Slot& lender) const {
   // Half of the loans are kept for calls that end by themselves, so that a chain of them always has an end.
   const bool plenty = total_.borrowed < kLoansForATurn * max_running_ / 2;
   const auto found = std::ranges::find_if(waiting_, [&](const Slot* slot) {
-    return (plenty || !slot->may_lend_) && slot->arrival_ > lender.lends_after_ && &slot->connection_ == &lender.connection_ &&
-           slot->within_profile();
+    return (plenty || !slot->may_lend_) && slot->arrival_ > lender.lends_after_ &&
+           &slot->connection_ == &lender.connection_ && slot->within_profile();
   });
   return found != waiting_.end() ? *found : nullptr;
 }

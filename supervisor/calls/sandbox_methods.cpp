@@ -114,7 +114,9 @@ loop::Task<Json> SandboxMethods::stop(Call& call, protocol::SandboxStopParams pa
     throw Error(ErrorCode::kPolicyDenied, "a borrowed handle cannot stop the sandbox");
   const Job& job = call.begin(queue_, false);
   handle.sandbox->begin_stop(params.generation);
-  co_await log_.record("sandbox.stop", job.id, [&] { return call_record(call.caller(), *policy_, {{"sandbox", handle.sandbox->id()}}); });
+  co_await log_.record("sandbox.stop", job.id, [&] {
+    return call_record(call.caller(), *policy_, {{"sandbox", handle.sandbox->id()}});
+  });
   co_await handle.sandbox->await_stop(true);
   co_return protocol::to_json(handle.sandbox->info());
 }
@@ -122,7 +124,8 @@ loop::Task<Json> SandboxMethods::stop(Call& call, protocol::SandboxStopParams pa
 loop::Task<Json> SandboxMethods::close(Call& call, protocol::SandboxCloseParams params) {
   const Job& job = call.begin(queue_, false);
   const std::shared_ptr<Sandbox> closing = registry_.close(call.caller().uid, params.sandbox);
-  co_await log_.record("sandbox.close", job.id, [&] { return call_record(call.caller(), *policy_, {{"sandbox", params.sandbox}}); });
+  co_await log_.record("sandbox.close", job.id,
+                       [&] { return call_record(call.caller(), *policy_, {{"sandbox", params.sandbox}}); });
   if (closing) co_await closing->await_stop(true);
   co_return Json::object();
 }

@@ -108,7 +108,8 @@ class Contexts final : public Residents {
   std::shared_ptr<Context> find_or_add(const ExecRequest& request) {
     std::erase_if(contexts_,
                   [](const auto& entry) { return !entry.second->alive() && entry.second->calls->empty(); });
-    const Key key{request.sandbox.value(), request.language.value_or(Language::kPython), request.context.value()};
+    const Key key{request.sandbox.value(), request.language.value_or(Language::kPython),
+                  request.context.value()};
     if (contexts_.size() >= kMaxContexts && !contexts_.contains(key))
       throw Error(
           ErrorCode::kBusy,
@@ -148,7 +149,8 @@ void check_same(const Json& wanted, const Json& had) {
 
 }  // namespace
 
-ContextTurn::ContextTurn(Sandbox& sandbox, const ExecRequest& request) : context(contexts_of(sandbox).find_or_add(request)), place(context->calls) {}
+ContextTurn::ContextTurn(Sandbox& sandbox, const ExecRequest& request)
+    : context(contexts_of(sandbox).find_or_add(request)), place(context->calls) {}
 
 loop::Task<InitLink*> ContextProgram::prepare(Lease& lease) {
   Context& context = *turn_->context;
@@ -217,7 +219,8 @@ void ContextProgram::leave(std::array<base::Fd, 2>& pipes) {
   if (info_ && info_->lost) turn_->context->forget();
   for (std::size_t stream = 0; info_ && !info_->lost && stream < pipes.size(); ++stream) {
     if (pipes.at(stream))
-      turn_->context->outputs.at(stream) = std::make_unique<HeldOutput>(std::move(pipes.at(stream)), effort_.owner);
+      turn_->context->outputs.at(stream) =
+          std::make_unique<HeldOutput>(std::move(pipes.at(stream)), effort_.owner);
   }
   channel_.reset();
   turn_.reset();

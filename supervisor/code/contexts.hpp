@@ -23,7 +23,8 @@ struct ContextTurn {
 
 class ContextProgram final : public CodeProgram {
  public:
-  /// `turn` is at the front of its line, unless the call is cancelled. The other arguments are a `CodeProgram`'s.
+  /// `turn` is at the front of its line, unless the call is cancelled. The other arguments are a
+  /// `CodeProgram`'s.
   template <class... Arguments>
   explicit ContextProgram(std::unique_ptr<ContextTurn> turn, Arguments&&... arguments)
       : CodeProgram(std::forward<Arguments>(arguments)...), turn_(std::move(turn)) {}

@@ -161,7 +161,7 @@ std::optional<Pipes> CodeProgram::start(InitLink& init, const SpawnOptions& opti
   tools_.emplace(host_, plan_, exec_, step_, *channel_, cancel_, changed);
   listening_ = true;
   loop::spawn(listen());
-  if (running_) return std::move(*running_);
+  if (running_) return std::exchange(running_, Pipes{});
   return spawn_on(init, plan_, std::move(files_), options, channel_->take_other_end());
 }
 

@@ -15,7 +15,9 @@
 
 namespace pinfold::supervisor::loop {
 
-/// GCC 12 destroys twice an aggregate or a lambda that is made within a `co_await` expression, even as a default argument. So unless it is trivial, as a lambda that captures by reference is, give it a name first.
+/// GCC 12 destroys twice an aggregate or a lambda that is made within a `co_await` expression, even as a
+/// default argument. So unless it is trivial, as a lambda that captures by reference is, give it a name
+/// first.
 template <class T>
 using Task = boost::asio::awaitable<T>;
 

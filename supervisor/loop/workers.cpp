@@ -31,7 +31,9 @@ struct Workers::State {
     std::uint64_t served = 0;
   };
 
-  State(std::size_t most, int nice) : most_threads(most), niceness(nice),
+  State(std::size_t most, int nice)
+      : most_threads(most),
+        niceness(nice),
         wakeup(base::Fd(base::check(::eventfd(0, EFD_CLOEXEC), "eventfd"))),
         wakeup_fd(wakeup.fd()) {
     deliver();

@@ -51,7 +51,8 @@ Workers& workers();
 /// use the caller's variables; it must use nothing that the loop may change meanwhile.
 Task<void> offload(Effort effort, Callback work);
 
-/// Destroys `value`, on a worker if the effort is heavy: freeing many small parts takes as long as making them.
+/// Destroys `value`, on a worker if the effort is heavy: freeing many small parts takes as long as making
+/// them.
 template <class T>
 void discard(Effort effort, T value) {
   if (effort.heavy()) workers().submit(effort.owner, [doomed = std::make_shared<T>(std::move(value))] {});

@@ -54,9 +54,9 @@ std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, SpawnFil
   const ExecRequest& request = plan.request;
   const bool native = !plan.traits().isolates;
   init::Spawn message{.location = {.user = request.user.value_or(""),
-                                .cwd = request.cwd.value_or(""),
-                                .native = native,
-                                .temporary_workspace = native && !request.workspace && !plan.lasting},
+                                   .cwd = request.cwd.value_or(""),
+                                   .native = native,
+                                   .temporary_workspace = native && !request.workspace && !plan.lasting},
                       .has_stdin = !request.tty && (request.stdin_data || request.stdin_open),
                       .has_script = static_cast<bool>(files.script),
                       .has_channel = static_cast<bool>(channel),

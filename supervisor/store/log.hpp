@@ -76,6 +76,6 @@ class Log {
 
 /// The real one. `monitor` is the channel on which to ask for the file, and `lock` is the file that all its
 /// writers lock.
-std::unique_ptr<Log> open_log(base::Fd monitor, base::Fd lock, std::string daemon);
+std::unique_ptr<Log> open_log(base::Fd monitor, base::Fd lock, const std::string& daemon);
 
 }  // namespace pinfold::supervisor

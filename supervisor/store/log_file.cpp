@@ -220,8 +220,8 @@ class LogFile final : public Log {
 
 }  // namespace
 
-std::unique_ptr<Log> open_log(base::Fd monitor, base::Fd lock, std::string daemon) {
-  return std::make_unique<LogFile>(std::move(monitor), std::move(lock), std::move(daemon));
+std::unique_ptr<Log> open_log(base::Fd monitor, base::Fd lock, const std::string& daemon) {
+  return std::make_unique<LogFile>(std::move(monitor), std::move(lock), daemon);
 }
 
 }  // namespace pinfold::supervisor

@@ -17,6 +17,8 @@ class NoLog final : public Log {
 
 }  // namespace
 
-std::unique_ptr<Log> open_log(base::Fd /*monitor*/, base::Fd /*lock*/, std::string /*daemon*/) { return std::make_unique<NoLog>(); }
+std::unique_ptr<Log> open_log(base::Fd /*monitor*/, base::Fd /*lock*/, const std::string& /*daemon*/) {
+  return std::make_unique<NoLog>();
+}
 
 }  // namespace pinfold::supervisor

@@ -47,8 +47,8 @@ class Launcher : public ::testing::Test {
       const base::Fd guard = base::open_at(AT_FDCWD, program("pinfold-guard"), O_PATH);
       base::send_packet(monitor_.get(), base::encode(setup),
                         {supervisors_peer.get(), init.get(), guard.get()});
-      has_pids_limit =
-          base::decode<launcher::HostReport>(base::receive_packet(monitor_.get()).bytes).pids_unavailable.empty();
+      has_pids_limit = base::decode<launcher::HostReport>(base::receive_packet(monitor_.get()).bytes)
+                           .pids_unavailable.empty();
     }
     grant({{.callers = {.uids = {0}}, .ceilings = {.pids = 100}},
            {.callers = {.uids = {kAlice}}, .workspaces = {home.path()}},

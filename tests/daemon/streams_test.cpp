@@ -52,7 +52,7 @@ class Streaming : public Served {
 
   Json put(const Json& params, std::string_view bytes) {
     const Opened opened = open("file.write", params);
-    std::jthread feeder([&] {
+    const std::jthread feeder([&] {
       feed(opened.stream, bytes);
       ::shutdown(opened.stream.get(), SHUT_WR);
     });

@@ -133,7 +133,8 @@ threading.Thread(target=talk, daemon=True).start())",
 
 TEST_F(Waiting, ASlowRequestIsNotOvertakenByWhatFollowsIt) {
   const std::string box = create();
-  const Json slow{{"context", "c"}, {"code", "x = 1 #" + std::string(40'000, '-')}, {"tools", {{{"name", "t"}}}}};
+  const Json slow{
+      {"context", "c"}, {"code", "x = 1 #" + std::string(40'000, '-')}, {"tools", {{{"name", "t"}}}}};
   start_in(box, slow);
   EXPECT_THAT(exec_in(box, {{"context", "c"}, {"code", "return x"}}), has({{"result", 1}}));
   const int stopped = start_in(box, "sleep 5 #" + std::string(4 << 20, '-'));
@@ -159,7 +160,8 @@ TEST_F(Waiting, AClientThatReadsNothingCannotUseUpOthersRoom) {
   Wire deaf = daemon->connect();
   for (int count = 0; count < 900; ++count) deaf.start("server.metrics", Json::object());
   for (int count = 0; count < 40; ++count) deaf.start("artifact.list", Json::object());
-  const std::string padded = R"({"jsonrpc":"2.0","id":0,"method":"sandbox.list"})" + std::string((16 << 20) - 100, ' ') + "\n";
+  const std::string padded =
+      R"({"jsonrpc":"2.0","id":0,"method":"sandbox.list"})" + std::string((16 << 20) - 100, ' ') + "\n";
   for (int count = 0; count < 12; ++count) deaf.send(padded);
   EXPECT_EQ(out(exec({{"command", "wc -c"}, {"stdin", std::string(3'000'000, 'x')}})), "3000000\n");
 }

@@ -28,7 +28,7 @@ int main(int argc, char** argv) {
   try {
     const pinfold::fuzz::Target& target = pinfold::fuzz::target_named(argc == 2 ? argv[1] : "");
     const std::vector<std::string> seeds = target.seeds();
-    std::mt19937 chance(7);
+    std::mt19937 chance(7);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
     for (std::size_t round = 0; round < kRounds; ++round) {
       input = seeds[round % seeds.size()];
       if (round >= seeds.size()) input = changed(input, seeds[chance() % seeds.size()], chance);

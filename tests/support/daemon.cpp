@@ -45,6 +45,7 @@ Daemon::Daemon(DaemonOptions options)
   start();
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the test should end if its daemon cannot be stopped.
 Daemon::~Daemon() {
   if (!process_) return;
   process_->signal(SIGTERM);

@@ -14,7 +14,8 @@ class Decide : public ::testing::Test {
  protected:
   policy::Plan plan(ExecRequest request, std::uint32_t uid = 7) {
     request.command = "true";
-    return policy::decide(std::make_shared<policy::Policy>(rules), unavailable, {.uid = uid}, std::move(request));
+    return policy::decide(std::make_shared<policy::Policy>(rules), unavailable, {.uid = uid},
+                          std::move(request));
   }
 
   std::string refusal(const ExecRequest& request, std::uint32_t uid = 7) {
