@@ -96,10 +96,18 @@ void HostFiles::open_up(const std::string& path, mode_t more) const {
 }
 
 std::optional<Status> HostFiles::status(const std::string& path, bool insist) const {
-  const base::Fd file = open_with(path, O_PATH, insist);
+  constexpr unsigned kWanted = STATX_BASIC_STATS | STATX_BTIME;
   struct statx found{};
-  if (!file || ::statx(file.get(), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &found) != 0)
-    return std::nullopt;
+  if (holds(path)) {
+    const base::Fd file = open_with(path, O_PATH, insist);
+    if (!file || ::statx(file.get(), "", AT_EMPTY_PATH, kWanted, &found) != 0) return std::nullopt;
+  } else {
+    // Outside the workspace the way there needs no checking, so one call does.
+    work_ += kLookUpWork + path.size();
+    if (::statx(AT_FDCWD, path.empty() ? "/" : path.c_str(), AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, kWanted,
+                &found) != 0)
+      return std::nullopt;
+  }
   const std::int64_t changed = nanoseconds_of(found.stx_ctime);
   const std::int64_t born = (found.stx_mask & STATX_BTIME) != 0 ? nanoseconds_of(found.stx_btime) : changed;
   Status status{.mode = found.stx_mode,

@@ -26,7 +26,12 @@ constexpr double kMarginSeconds = 0.25;
 /// what comes are kept for the next call.
 class HeldOutput {
  public:
-  HeldOutput(base::Fd pipe, std::uint32_t owner) : pipe_(std::move(pipe)), owner_(owner) { watch(); }
+  HeldOutput(base::Fd pipe, std::uint32_t owner) : unwatched_(std::move(pipe)), owner_(owner) {
+    pause_.at(loop::after(kFirstPauseSeconds), [this] {
+      pipe_ = loop::Watch(std::move(unwatched_));
+      watch();
+    });
+  }
   HeldOutput(const HeldOutput&) = delete;
   HeldOutput& operator=(const HeldOutput&) = delete;
   ~HeldOutput() {
@@ -41,7 +46,7 @@ class HeldOutput {
       pump.take(kept.tail);
       dropped += kept.dropped();
     }
-    return pipe_.release();
+    return unwatched_ ? std::move(unwatched_) : pipe_.release();
   }
 
  private:
@@ -51,6 +56,8 @@ class HeldOutput {
   static constexpr std::size_t kMostLarge = 64;
   /// A thread that never stops writing costs the supervisor only one read in this time.
   static constexpr double kPauseSeconds = 0.002;
+  /// The next call often comes sooner than this, and then the pipe need not be watched at all.
+  static constexpr double kFirstPauseSeconds = 0.1;
 
   void watch() {
     pipe_.when(loop::Event::kReadable, [this] {
@@ -72,6 +79,7 @@ class HeldOutput {
     capture_->append(bytes);
   }
 
+  base::Fd unwatched_;
   loop::Watch pipe_;
   loop::Timer pause_;
   std::uint32_t owner_;

@@ -24,6 +24,16 @@ constexpr std::size_t kRecordedArgumentBytes = 16 << 10;
 /// After this long at a request's schemas, a worker lets other work have a turn.
 constexpr double kCompilingSeconds = 0.005;
 
+/// So few schemas are compiled on the loop, in less time than it takes to wake a worker.
+constexpr std::size_t kQuickSchemaBytes = 1024;
+constexpr std::size_t kQuickTools = 8;
+
+/// A short pattern can take long to compile, and so can references.
+bool may_be_slow(const Tool& tool) {
+  return tool.input_schema.find("pattern") != std::string::npos ||
+         tool.input_schema.find("$ref") != std::string::npos;
+}
+
 /// Returns whether there was any.
 bool make_whole_numbers_integers(Json& value) {
   constexpr double kLargestExact = 0x1p53;
@@ -93,9 +103,13 @@ loop::Task<std::shared_ptr<const ToolSet>> compile_tools(const std::vector<Tool>
   for (const Tool& tool : tools) bytes += tool.input_schema.size();
   if (tools.size() > kMaxTools || bytes > kMaxSchemaBytes)
     throw Error(ErrorCode::kTooLarge, fmt::format("there may be {} tools, with 1 MiB of schemas", kMaxTools));
+  if (bytes <= kQuickSchemaBytes && tools.size() <= kQuickTools && std::ranges::none_of(tools, may_be_slow)) {
+    auto few = std::make_shared<ToolSet>();
+    for (const Tool& tool : tools) add_tool(*few, tool);
+    co_return few;
+  }
   const std::shared_ptr<ToolSet> compiled = loop::destroyed_by_worker(owner, std::make_unique<ToolSet>());
   for (auto next = tools.begin(); next != tools.end() && !cancel.requested();) {
-    // A short pattern can take long to compile.
     co_await loop::offload(loop::Effort::blocking(owner), [&] {
       const loop::Clock::time_point limit = loop::after(kCompilingSeconds);
       while (next != tools.end() && loop::Clock::now() < limit) add_tool(*compiled, *next++);

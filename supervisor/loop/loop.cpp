@@ -114,6 +114,10 @@ Subscription Signal::subscribe(Callback callback) const {
 }
 
 void Signal::notify() const {
+  if (subscribers_.size() == 1) {
+    if (const auto only = subscribers_.front().lock()) (*only)();
+    return;
+  }
   // It goes through a copy, as a subscriber may add to the list or destroy it.
   for (const auto& subscriber : std::vector(subscribers_)) {
     if (const auto callback = subscriber.lock()) (*callback)();

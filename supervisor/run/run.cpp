@@ -149,7 +149,7 @@ loop::Task<void> Run::run_on(Lease& lease, InitLink& init) {
   observed_.deadline = deadline();
   observed_.halted = lease.interrupted();
   observed_.seconds = elapsed();
-  observed_.reading = since(before, sandbox.backing().read());
+  observed_.reading = since(before, sandbox.backing().read(!sandbox.lasting()));
   observed_.alone = alone_at_start && lease.only_call();
   observed_.others_kills = sandbox.explained_kills - explained_before;
   co_await program_.finish(observed_, kept);

@@ -33,7 +33,9 @@ class Backing {
   [[nodiscard]] bool spoilt() const { return fault_ || (init_ && init_->state().settled()); }
   /// Once it is built, this returns init, or throws the reason why there is none.
   InitLink& init();
-  [[nodiscard]] Reading read() { return init_ ? read_counters(init_->counters()) : Reading{}; }
+  [[nodiscard]] Reading read(bool with_peak = false) {
+    return init_ ? read_counters(init_->counters(), with_peak) : Reading{};
+  }
 
   /// Whether the launcher can make paths read-only in it while it runs.
   [[nodiscard]] virtual bool can_cover() const = 0;

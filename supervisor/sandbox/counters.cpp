@@ -2,11 +2,11 @@
 
 #include <linux/magic.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
+#include <array>
 #include <charconv>
 #include <optional>
-
-#include "base/files.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -17,17 +17,15 @@ using init::Counter;
 std::optional<std::uint64_t> read(const Counters& counters, Counter counter, std::string_view key = "") {
   const auto found = counters.find(counter);
   if (found == counters.end()) return std::nullopt;
-  try {
-    for (const std::string& line :
-         base::split(base::read_all(found->second.get(), "a cgroup's counter"), '\n')) {
-      std::uint64_t value = 0;
-      if (line.starts_with(key) &&
-          std::from_chars(line.data() + key.size(), line.data() + line.size(), value).ec == std::errc{}) {
-        return value;
-      }
-    }
-  } catch (const base::Failure&) {
-    return std::nullopt;  // The group is gone, as the daemon is stopping.
+  // Each of these files is short, and comes whole in one read. That fails once the group is gone.
+  std::array<char, 1024> buffer{};
+  const ssize_t count = ::pread(found->second.get(), buffer.data(), buffer.size(), 0);
+  std::string_view rest(buffer.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+  for (std::size_t end = 0; (end = rest.find('\n')) != std::string_view::npos; rest.remove_prefix(end + 1)) {
+    std::uint64_t value = 0;
+    if (rest.starts_with(key) &&
+        std::from_chars(rest.data() + key.size(), rest.data() + end, value).ec == std::errc{})
+      return value;
   }
   return std::nullopt;
 }
@@ -53,12 +51,13 @@ Reading since(const Reading& before, Reading after) {
   return after;
 }
 
-Reading read_counters(const Counters& counters) {
+Reading read_counters(const Counters& counters, bool with_peak) {
   Reading reading{.oom_kills = read(counters, Counter::kMemoryEvents, "oom_kill ").value_or(0),
                   .refused_forks = read(counters, Counter::kPidsEvents, "max ").value_or(0)};
   if (reading.oom_kills > 0) reading.memory_overruns = read(counters, Counter::kMemoryEvents, "oom ");
   if (reading.refused_forks > 0) reading.peak_pids = read(counters, Counter::kPeakPids);
-  reading.usage.peak_memory_bytes = read(counters, Counter::kPeakMemory);
+  if (with_peak || reading.oom_kills > 0)
+    reading.usage.peak_memory_bytes = read(counters, Counter::kPeakMemory);
   if (const auto nanoseconds = read(counters, Counter::kCpuNanoseconds)) {
     reading.usage.cpu_seconds = static_cast<double>(*nanoseconds) / 1e9;
   } else if (const auto microseconds = read(counters, Counter::kCpuStat, "usage_usec ")) {

@@ -25,7 +25,8 @@ struct Reading {
 /// Pairs them up, leaving out any that is not a cgroup's file: another kind could block when read.
 void add_counters(Counters& counters, const std::vector<init::Counter>& kinds, std::span<base::Fd> files);
 
-Reading read_counters(const Counters& counters);
+/// Without `with_peak`, the peak of memory is read only if it is needed to explain a kill.
+Reading read_counters(const Counters& counters, bool with_peak);
 /// What was counted between the two. The peaks are `after`'s.
 Reading since(const Reading& before, Reading after);
 

@@ -44,7 +44,7 @@ def medians(jobs: Jobs, rounds: int, pause: float) -> dict[str, float]:
             milliseconds, result = timed(jobs[name], pause)
             if number >= 0:
                 samples[name].append(milliseconds)
-                stocked[name] += isinstance(result, dict) and result["stock"] is not None
+                stocked[name] += isinstance(result, dict) and result.get("stock") is not None
     print(f"\n{rounds} rounds, {f'{pause * 1000:.0f} ms pauses' if pause else 'back to back'}: median, p99")
     found = {name: statistics.median(times) for name, times in samples.items()}
     for name, times in samples.items():
