@@ -1,6 +1,6 @@
 pinfold_may_include(audit base)
 
-add_library(pinfold_audit STATIC log_owner.cpp key.cpp reader.cpp record.cpp verify.cpp writer.cpp)
+add_library(pinfold_audit STATIC key.cpp reader.cpp record.cpp verify.cpp writer.cpp)
 target_link_libraries(pinfold_audit PUBLIC pinfold_sha256 PRIVATE OpenSSL::Crypto)
 
 # Reading and showing the log.

@@ -8,7 +8,7 @@ target_link_libraries(pinfold_client PUBLIC pinfold_api PRIVATE pinfold_protocol
 # What the programs behind the `pinfold` command share.
 add_library(pinfold_cli STATIC cli/approve.cpp cli/options.cpp cli/parser.cpp cli/terminal.cpp)
 target_link_libraries(pinfold_cli PUBLIC pinfold_client pinfold_base fmt::fmt-header-only
-                      PRIVATE pinfold_private_paths CLI11::CLI11)
+                      PRIVATE pinfold_private_paths pinfold_protocol CLI11::CLI11)
 target_compile_options(pinfold_cli PRIVATE $<$<CONFIG:Release>:-O1>) # Halves CLI11's time in the compiler.
 
 add_executable(pinfold cli/doctor.cpp cli/main.cpp cli/manage.cpp cli/run.cpp cli/serve.cpp)

@@ -13,3 +13,8 @@ target_link_libraries(pinfold-monitor PRIVATE pinfold_policy_loader pinfold_serv
                       pinfold_boost_process nlohmann_json::nlohmann_json)
 pinfold_starts_fast(pinfold-monitor)
 pinfold_has_heavy_headers(pinfold-monitor)
+
+# It opens, repairs and signs the log, and so holds the key. The benchmark makes its large log with it.
+add_library(pinfold_log_owner STATIC log_owner.cpp)
+target_link_libraries(pinfold_log_owner PUBLIC pinfold_audit)
+target_link_libraries(pinfold-monitor PRIVATE pinfold_log_owner)

@@ -10,7 +10,7 @@
 #include <optional>
 #include <string>
 
-#include "audit/log_owner.hpp"
+#include "monitor/log_owner.hpp"
 #include "policy/policy.hpp"
 
 namespace pinfold::monitor {

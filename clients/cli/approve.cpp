@@ -6,12 +6,14 @@
 #include <ctime>
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include "base/fd.hpp"
 #include "base/units.hpp"
 #include "base/utf8.hpp"
 #include "clients/cli/commands.hpp"
 #include "clients/cli/terminal.hpp"
+#include "protocol/views.hpp"
 
 namespace pinfold::cli {
 namespace {
@@ -57,6 +59,20 @@ std::string sandbox_summary(const ExecRequest& request) {
   return summary + fmt::format(", {} s", request.timeout_seconds.value_or(0));
 }
 
+/// Adds each field that an approver may see and that has no row of its own, so that a new one cannot be left
+/// out.
+void add_other_fields(Rows& rows, const ExecRequest& request) {
+  constexpr auto kHaveRows = detail::list(
+      "allow", "argv", "backend", "code", "command", "context", "cwd", "env", "image", "interpreter",
+      "labels", "limits", "network", "permit", "profile", "read_only_paths", "sandbox", "shell",
+      "stdin_base64", "stdin_open", "timeout_seconds", "tools", "user", "workspace");
+  const protocol::Json shown = protocol::for_approver(request);
+  for (const auto& [name, value] : shown.items()) {
+    if (value.empty() || value == false || std::ranges::count(kHaveRows, name) > 0) continue;
+    rows.add(name, value.is_string() ? value.get<std::string>() : value.dump());
+  }
+}
+
 /// What would run comes last, so that nothing else can push it off the screen.
 std::string describe(const ApprovalRequest& approval) {
   const ExecRequest& request = approval.request;
@@ -70,10 +86,12 @@ std::string describe(const ApprovalRequest& approval) {
   rows.add_if("image", request.image);
   rows.add_if("user", request.user);
   rows.add("workspace", request.workspace.value_or("(an empty one)"));
+  rows.add("writes", protocol::Json::parse(approval.json).value("writes", ""));
   for (const std::string& path : request.read_only_paths) rows.add("read-only", path);
   rows.add_if("cwd", request.cwd);
   for (const auto& [name, value] : request.env)
     rows.add("env", fmt::format("{}={}", name, base::shell_words({value})));
+  add_other_fields(rows, request);
   if (request.stdin_data) rows.add_bytes("stdin", *request.stdin_data);
   if (request.stdin_open) rows.add("stdin", "open: the caller can send more, unseen, once it runs");
   if (approval.method == "file.write") {

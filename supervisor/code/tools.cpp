@@ -68,6 +68,8 @@ struct ToolAnswer {
   std::string text;
   /// The result as a loop's event shows it.
   Json shown{};
+
+  [[nodiscard]] const char* key() const { return failed ? "error" : "result"; }
 };
 
 ToolAnswer answer_in(Json reply) {
@@ -166,8 +168,7 @@ loop::Task<void> ToolCalls::serve(ParsedLine message, std::size_t bytes) {
   if (error) co_await refuse(call, *error);
   loop::discard(call.effort, std::move(call.arguments));
   loop::discard(call.effort, std::move(message.value));
-  --in_flight_;
-  changed_.notify();
+  if (in_flight_-- == kMaxCallsAtOnce || closing_.requested()) changed_.notify();
 }
 
 void ToolCalls::check_open() const {
@@ -274,25 +275,26 @@ loop::Task<Json> ToolCalls::ask_client(Call& call) {
 
 loop::Task<void> ToolCalls::answer(const Call& call, Json reply) {
   ToolAnswer given;
-  Json members = record(call);
+  std::string line;
   const loop::Effort effort{call.effort.owner, rough_bytes(reply)};
   co_await loop::offload(effort, [&] {
     given = answer_in(std::move(reply));
     if (step_.loop.empty()) given.shown = nullptr;
     if (!step_.loop.empty() && given.failed) given.shown = given.text;
-    members["failed"] = given.failed;
-    members["bytes"] = given.text.size();
-    members["sha256"] = base::sha256_of(given.text);
+    line = fmt::format(R"({{"id":{},"{}":{}}})", call.number.dump(), given.key(),
+                       given.failed ? json_text(given.text) : given.text);
   });
-  const char* const key = given.failed ? "error" : "result";
-  const std::size_t bytes = given.text.size();
-  channel_.send(bytes, [number = call.number, key, failed = given.failed, text = std::move(given.text)] {
-    return fmt::format(R"({{"id":{},"{}":{}}})", number.dump(), key, failed ? json_text(text) : text);
-  });
+  const std::size_t bytes = line.size();
+  channel_.send(bytes, [line = std::move(line)]() mutable { return std::move(line); });
+  // The code goes on meanwhile.
+  Json members = record(call);
+  members["failed"] = given.failed;
+  members["bytes"] = given.text.size();
+  co_await loop::offload(effort, [&] { members["sha256"] = base::sha256_of(given.text); });
   host_.log.note("tool.result", call.id, std::move(members));
   if (step_.loop.empty()) co_return;
   Json event{{"id", call.id}, {"name", call.name}};
-  event[key] = std::move(given.shown);
+  event[given.key()] = std::move(given.shown);
   step_.emit(host_.requester, "tool.result", std::move(event));
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <list>
 
 #include "pinfold/error.hpp"
@@ -12,7 +13,6 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
@@ -25,6 +25,55 @@ using boost::system::error_code;
 asio::io_context& context() {
   static asio::io_context instance(1);
   return instance;
+}
+
+/// A coroutine that waits in `until`.
+struct Sleeper {
+  /// It is set while the coroutine sleeps and has not been woken.
+  std::optional<asio::async_result<asio::use_awaitable_t<>, void()>::handler_type> resume;
+};
+
+/// The coroutines that have been woken. They go on as soon as the callback that woke them has returned,
+/// whereas Asio would first poll every descriptor again.
+class Woken {
+ public:
+  void add(Sleeper& sleeper) {
+    if (!sleeper.resume) return;
+    queue_.push_back(std::move(*sleeper.resume));
+    sleeper.resume.reset();
+    if (!within_callback_) resume_later();
+  }
+
+  void call(const Callback& callback) {
+    // A long line of them is not to keep descriptors waiting.
+    constexpr auto kLongestRun = std::chrono::microseconds(200);
+    within_callback_ = true;
+    callback();
+    for (const Clock::time_point limit = Clock::now() + kLongestRun;
+         !queue_.empty() && Clock::now() < limit;) {
+      auto resume = std::move(queue_.front());
+      queue_.pop_front();
+      resume();
+    }
+    within_callback_ = false;
+    if (!queue_.empty()) resume_later();
+  }
+
+ private:
+  void resume_later() {
+    if (std::exchange(posted_, true)) return;
+    asio::post(context(), [this] { call([this] { posted_ = false; }); });
+  }
+
+  std::deque<decltype(Sleeper::resume)::value_type> queue_;
+  bool within_callback_ = false;
+  bool posted_ = false;
+};
+
+Woken& woken() {
+  // It is never destroyed, as that would unwind coroutines whose objects have gone.
+  static auto* const kInstance = new Woken;
+  return *kInstance;
 }
 
 }  // namespace
@@ -76,7 +125,7 @@ void Watch::when(Event event, Callback callback) {
       kWaits[index], [weak = std::weak_ptr(state_), index, callback = std::move(callback)](error_code) {
         if (weak.expired()) return;
         weak.lock()->waiting[index] = false;
-        callback();
+        woken().call(callback);
       });
 }
 
@@ -96,7 +145,7 @@ void Timer::at(Clock::time_point time, Callback callback) {
   state_ = std::make_shared<State>();
   state_->timer.expires_at(time);
   state_->timer.async_wait([weak = std::weak_ptr(state_), callback = std::move(callback)](error_code) {
-    if (!weak.expired()) callback();
+    if (!weak.expired()) woken().call(callback);
   });
 }
 
@@ -126,15 +175,17 @@ void Signal::notify() const {
 
 Task<bool> until(Signals signals, Condition condition, Clock::time_point limit) {
   if (condition()) co_return true;
-  asio::steady_timer timer(context(), limit);
-  std::vector<Subscription> subscriptions;
-  subscriptions.reserve(signals.all().size());
-  for (const Signal* signal : signals.all())
-    subscriptions.push_back(signal->subscribe([&timer] { timer.cancel(); }));
+  Sleeper sleeper;
+  const auto wake = [&sleeper] { woken().add(sleeper); };
+  Timer timer;
+  if (limit != Clock::time_point::max()) timer.at(limit, wake);
+  std::array<Subscription, Signals::kMost> subscriptions;
+  std::ranges::transform(signals.all(), subscriptions.begin(),
+                         [&wake](const Signal* signal) { return signal->subscribe(wake); });
+  const auto sleep = [&sleeper](auto resume) { sleeper.resume.emplace(std::move(resume)); };
   do {
     if (Clock::now() >= limit) co_return false;
-    error_code cancelled;
-    co_await timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+    co_await asio::async_initiate<const asio::use_awaitable_t<>&, void()>(sleep, asio::use_awaitable);
   } while (!condition());
   co_return true;
 }

@@ -28,6 +28,8 @@ void spawn(Task<void> task);
 /// The signals that one wait listens to, written `one | another`.
 class Signals {
  public:
+  static constexpr std::size_t kMost = 5;
+
   Signals(const Signal& signal) : signals_{&signal} {}
 
   friend Signals operator|(Signals some, const Signal& another) {
@@ -37,7 +39,7 @@ class Signals {
   [[nodiscard]] std::span<const Signal* const> all() const { return {signals_.data(), count_}; }
 
  private:
-  std::array<const Signal*, 5> signals_;
+  std::array<const Signal*, kMost> signals_;
   std::size_t count_ = 1;
 };
 

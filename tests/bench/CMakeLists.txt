@@ -7,7 +7,7 @@ target_link_libraries(supervisor-without-log PRIVATE pinfold_supervisor)
 pinfold_starts_fast(supervisor-without-log)
 
 add_executable(fill-log fill_log.cpp)
-target_link_libraries(fill-log PRIVATE pinfold_audit)
+target_link_libraries(fill-log PRIVATE pinfold_log_owner)
 
 add_executable(tool-calls tool_calls.cpp)
 target_link_libraries(tool-calls PRIVATE pinfold::client)

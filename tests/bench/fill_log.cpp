@@ -2,11 +2,11 @@
 // hundred.
 #include <fcntl.h>
 
-#include "audit/log_owner.hpp"
 #include "audit/reader.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/units.hpp"
+#include "monitor/log_owner.hpp"
 
 int main(int argc, char** argv) try {
   using namespace pinfold;

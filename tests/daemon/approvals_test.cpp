@@ -86,7 +86,9 @@ TEST_F(Approval, TheCommandLineListsApprovesAndRejects) {
                                Not(HasSubstr("\xe2\x80\xae"))));
   EXPECT_EQ(approvals({"approve", pending()}).code, 0);
   EXPECT_EQ(out(wire->wait(id)), "ok\n");
-  id = ask(Json(":"));
+  id = ask(Json{{"command", ":"}, {"tty", true}});
+  EXPECT_THAT(approvals({"list"}).out, ::testing::AllOf(::testing::ContainsRegex("tty +true"),
+                                                        ::testing::ContainsRegex("writes +allow")));
   EXPECT_EQ(approvals({"reject", pending(), "--reason", "use staging"}).code, 0);
   EXPECT_THAT(wire->wait(id), refused("USER_REJECTED", "use staging"));
 }

@@ -1,4 +1,4 @@
-#include "audit/log_owner.hpp"
+#include "monitor/log_owner.hpp"
 
 #include <sys/file.h>
 #include <sys/random.h>
