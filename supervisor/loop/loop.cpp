@@ -1,5 +1,7 @@
 #include "supervisor/loop/loop.hpp"
 
+#include <poll.h>
+
 #include <algorithm>
 #include <array>
 #include <deque>
@@ -98,6 +100,22 @@ double unix_now() {
 }
 
 struct Watch::State {
+  static void wait(const std::shared_ptr<State>& state, Event event, Callback callback) {
+    using Descriptor = asio::posix::descriptor_base;
+    constexpr std::array kWaits{Descriptor::wait_read, Descriptor::wait_write, Descriptor::wait_error};
+    const auto index = static_cast<std::size_t>(event);
+    state->descriptor.async_wait(kWaits[index], [weak = std::weak_ptr(state), event, index,
+                                                 callback = std::move(callback)](error_code) mutable {
+      if (weak.expired()) return;
+      // Asio can give a new descriptor the events of one that was closed in the same turn.
+      pollfd now{weak.lock()->descriptor.native_handle(), 0, 0};
+      if (event == Event::kHungUp && ::poll(&now, 1, 0) == 0)
+        return wait(weak.lock(), event, std::move(callback));
+      weak.lock()->waiting[index] = false;
+      woken().call(callback);
+    });
+  }
+
   asio::posix::stream_descriptor descriptor{context()};
   std::array<bool, 3> waiting{};
 };
@@ -117,16 +135,8 @@ Watch& Watch::operator=(Watch&& other) noexcept {
 int Watch::fd() const { return state_ ? state_->descriptor.native_handle() : -1; }
 
 void Watch::when(Event event, Callback callback) {
-  using Descriptor = asio::posix::descriptor_base;
-  constexpr std::array kWaits{Descriptor::wait_read, Descriptor::wait_write, Descriptor::wait_error};
-  const auto index = static_cast<std::size_t>(event);
-  if (!state_ || std::exchange(state_->waiting[index], true)) return;
-  state_->descriptor.async_wait(
-      kWaits[index], [weak = std::weak_ptr(state_), index, callback = std::move(callback)](error_code) {
-        if (weak.expired()) return;
-        weak.lock()->waiting[index] = false;
-        woken().call(callback);
-      });
+  if (state_ && !std::exchange(state_->waiting[static_cast<std::size_t>(event)], true))
+    State::wait(state_, event, std::move(callback));
 }
 
 base::Fd Watch::release() {

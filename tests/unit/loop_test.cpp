@@ -36,6 +36,30 @@ TEST(Subscriptions, EitherSideMayGoFirst) {
   EXPECT_EQ(calls, 1);
 }
 
+TEST(Watches, ANewOneDoesNotGetTheHangUpOfOneThatWasJustClosed) {
+  auto first = base::make_channel();
+  auto second = base::make_channel();
+  auto healthy = base::make_channel();
+  std::array watches{loop::Watch(std::move(first.first)), loop::Watch(std::move(second.first))};
+  loop::Watch replacement;
+  bool hung_up = false;
+  // Both hang up in one turn. Whichever is heard first replaces the other, whose event is still to come.
+  for (std::size_t index = 0; index < watches.size(); ++index) {
+    watches.at(index).when(loop::Event::kHungUp, [&, index] {
+      watches.at(1 - index).close();
+      replacement = loop::Watch(std::move(healthy.first));
+      replacement.when(loop::Event::kHungUp, [&hung_up] { hung_up = true; });
+    });
+  }
+  first.second.reset();
+  second.second.reset();
+  settle();
+  ASSERT_TRUE(replacement);
+  EXPECT_FALSE(hung_up);
+  healthy.second.reset();
+  run_until([&hung_up] { return hung_up; });
+}
+
 TEST(Cancelling, GoesFromTheWholeToItsPartsAndTheFirstWishCounts) {
   loop::Cancellation whole;
   loop::Cancellation timed_out(&whole);
