@@ -188,6 +188,8 @@ void prepare_process() {
   // Left to itself, malloc would count the processors by reading a file that is out of reach by then.
   ::mallopt(M_ARENA_MAX, 4);
   base::Sha256::load();
+  // This starts no thread. It takes the descriptor that they need, as none may be left by then.
+  loop::workers();
 }
 
 /// Takes its set-up from the monitor on stdin, confines this process, and serves until it is told to stop.

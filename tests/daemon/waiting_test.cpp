@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include <fmt/format.h>
@@ -147,8 +148,9 @@ TEST_F(Waiting, ACloseIsAnsweredOnlyOnceItIsRecorded) {
   base::Fd lock = base::open_at(AT_FDCWD, daemon->state() / "audit/lock", O_RDONLY);
   base::check(::flock(lock.get(), LOCK_EX), "lock the log");
   const int closing = wire->start("sandbox.close", {{"sandbox", box}});
-  // Nothing shows that a reply will not come, so it gets many turns in which to.
-  for (int turn = 0; turn < 2000; ++turn) wire->call("server.info", Json::object());
+  // Nothing shows that a reply will not come, so it gets a while in which to.
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  wire->call("server.info", Json::object());
   EXPECT_FALSE(wire->answered(closing));
   lock.reset();
   wire->wait(closing);
