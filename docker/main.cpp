@@ -55,7 +55,7 @@ void confine(const Setup& setup) {
   base::check(::close_range(3, ~0U, 0), "close inherited descriptors");
   base::set_all_signals_blocked(true);
   base::Packet first = base::receive_packet(kMonitor);
-  if (first.transfer == base::Transfer::kClosed) ::_exit(0);  // The monitor gave up, and has said why.
+  if (first.transfer == base::Transfer::kClosed) ::_exit(0);  // The monitor only tried whether it can run.
   const auto setup = base::decode<Setup>(first.bytes);
   confine(setup);
   if (first.fds.empty()) sweep_and_exit(setup);

@@ -96,6 +96,11 @@ bool OnDemandHelper::on_readable() {
   pollfd request{channel_.get(), POLLIN, 0};
   if (helper_ || ::poll(&request, 1, 0) != 1 || (request.revents & POLLHUP) != 0) return false;
   try {
+    // A helper that dies with the supervisor's channel ends the daemon, so it first shows that it can run at
+    // all.
+    if (!Helper(name_).stop())
+      throw base::Failure(base::Cause::kHost,
+                          name_ + " cannot run on this host: `ldd` on it names any missing library");
     helper_.emplace(name_);
   } catch (const std::exception& error) {
     base::log_error(error.what());

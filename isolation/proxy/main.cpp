@@ -49,6 +49,7 @@ void confine() {
   base::set_all_signals_blocked(true);
   confine();
   const base::Packet first = base::receive_packet(kMonitor);
+  if (first.transfer == base::Transfer::kClosed) ::_exit(0);  // The monitor only tried whether it can run.
   base::codec::require(first.fds.size() == 1);
   static Service service(base::decode<Setup>(first.bytes));
   std::array<pollfd, 2> watched{{{kMonitor, POLLIN, 0}, {first.fds[0].get(), POLLIN, 0}}};

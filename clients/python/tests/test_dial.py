@@ -70,19 +70,29 @@ def test_a_users_sockets_are_where_the_daemon_puts_them(folder, monkeypatch):
         monkeypatch.delenv(name)
 
 
-@pytest.mark.parametrize(
-    "program", ["pinfold-monitor", "pinfold-launcher", "pinfold-supervisor", "pinfold-docker"]
-)
-def test_a_missing_library_is_named(folder, program):
+def break_program(folder, program):
     folder.chmod(0o755)
     for each in PROGRAMS.glob("pinfold-*"):
         shutil.copy(each, folder)
     (folder / program).write_bytes((PROGRAMS / program).read_bytes().replace(b"libc.so.6\0", b"libQ.so.6\0"))
+
+
+@pytest.mark.parametrize("program", ["pinfold-monitor", "pinfold-launcher", "pinfold-supervisor"])
+def test_a_missing_library_is_named(folder, program):
+    break_program(folder, program)
     with (
         pytest.raises(pinfold.Error, match=r"libQ\.so\.6"),
         pinfold.Client(private=True, program_dir=folder, state_dir=folder / "state") as client,
     ):
-        client.exec("sleep 600", backend="docker" if program == "pinfold-docker" else None)
+        client.exec("sleep 600")
+
+
+def test_a_broker_that_cannot_run_fails_only_docker_requests(folder):
+    break_program(folder, "pinfold-docker")
+    with pinfold.Client(private=True, program_dir=folder, state_dir=folder / "state") as client:
+        with pytest.raises(pinfold.Error, match="pinfold-docker cannot run"):
+            client.exec("true", backend="docker")
+        assert client.exec("echo hi").stdout.text == "hi\n"
 
 
 def test_programs_are_looked_for_in_order(folder, monkeypatch):
