@@ -50,6 +50,9 @@ struct Program {
   std::optional<std::uint64_t> file_bytes;
   /// The first of these that can be run takes the place of `argv[0]`.
   std::vector<std::string> preferred;
+  std::uint32_t umask = 022;
+  /// If not empty, the text for a ".gitconfig" in the command's home, which is made unless there is one.
+  std::string git_settings;
 };
 
 struct Size {
@@ -153,6 +156,9 @@ enum class Counter : std::uint8_t {
 struct Ready {
   bool landlock = false;
   std::vector<Counter> counters;
+  /// The git folder that came with a worktree or a submodule, as a path of the host's. No command has run yet, so
+  /// this is the launcher's word.
+  std::string git_folder;
 };
 
 /// Descriptor: the master of its terminal, if it has one.

@@ -49,6 +49,7 @@ struct Grant {
   /// Paths have every link resolved. A relative one starts at the workspace.
   std::vector<std::string> workspaces;
   std::vector<std::string> read_only_paths;
+  std::vector<std::string> writable_paths;
   std::vector<std::string> hidden_paths;
   std::vector<std::string> protected_paths;
   /// Those that hold a route's key, or a link on the way to one.
@@ -125,6 +126,10 @@ struct Create {
   /// Start no sandbox, but the guard of this one's workspace. That ends with its channel, and needs no
   /// `Release`.
   bool guard = false;
+  /// More folders that commands may change, each at its host path.
+  std::vector<std::string> writable_paths;
+  /// Like `home`, these can only add to what is hidden.
+  std::vector<std::string> credential_files;
 
   /// Init then has a second thread, which like the first does not count against the limit on pids.
   [[nodiscard]] bool guards_set_id() const { return kind != Kind::kNative && workspace && !permits.set_id; }

@@ -54,6 +54,8 @@ struct Choices {
   std::optional<std::string> confirm;
   /// Default limits that were dropped because this host cannot enforce them.
   std::vector<std::string> warnings;
+  /// For each result: what the caller's shell has and this sandbox may not.
+  std::vector<std::string> notices;
 
   [[nodiscard]] Enforced enforced() const { return {network, limits, allow_hosts}; }
   [[nodiscard]] const BackendTraits& traits() const { return traits_of(backend); }

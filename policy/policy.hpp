@@ -121,6 +121,8 @@ struct Profile {
   Texts read_only_paths;
   /// The same with every link resolved.
   Texts real_read_only_paths;
+  /// With every link resolved.
+  Texts writable_paths;
   /// Absolute and resolved, or relative to the workspace.
   Texts hidden_paths;
   Texts protected_paths;

@@ -163,6 +163,7 @@ struct FileReadParams {
   std::optional<std::uint64_t> offset{};
   std::optional<std::uint64_t> max_bytes{};
   bool stream = false;
+  std::optional<std::string> user{};
 };
 
 struct FileReadResult {
@@ -184,6 +185,7 @@ struct FileWriteParams {
   std::optional<std::string> upload{};
   bool abort = false;
   bool stream = false;
+  std::optional<std::string> user{};
 };
 
 struct FileWriteResult {
@@ -353,7 +355,8 @@ inline constexpr auto kMethodNames = detail::list(
 inline constexpr auto kFeatures = detail::list(
     "exec", "namespace", "native", "docker", "live_output", "stdin_open", "artifacts", "sandboxes", "files",
     "images", "policy", "approvals", "audit", "code", "tools", "contexts", "codeact", "stock", "status",
-    "metrics", "allow", "tty", "detach", "tie", "shell", "permit", "more", "streams");
+    "metrics", "allow", "tty", "detach", "tie", "shell", "permit", "more", "streams", "caller_tools",
+    "writable_paths");
 // clang-format on
 // END GENERATED
 

@@ -90,7 +90,19 @@ constexpr std::array<Field, 3> kFieldsOfTool{{
 }};
 PINFOLD_PARAMS(Tool)
 
-constexpr std::array<Field, 35> kFieldsOfExecRequest{{
+constexpr std::array<Field, 8> kFieldsOfCallerTools{{
+    PINFOLD_FIELD(CallerTools, roots, .name = "roots", .omit = true, .log = Log::kValue),
+    PINFOLD_FIELD(CallerTools, credential_files, .name = "credential_files", .omit = true),
+    PINFOLD_FIELD(CallerTools, path, .name = "path", .omit = true),
+    PINFOLD_FIELD(CallerTools, env, .name = "env", .omit = true),
+    PINFOLD_FIELD(CallerTools, git_name, .name = "git_name", .omit = true),
+    PINFOLD_FIELD(CallerTools, git_email, .name = "git_email", .omit = true),
+    PINFOLD_FIELD(CallerTools, umask, .name = "umask", .omit = true),
+    PINFOLD_FIELD(CallerTools, left_out, .name = "left_out", .omit = true),
+}};
+PINFOLD_PARAMS(CallerTools)
+
+constexpr std::array<Field, 37> kFieldsOfExecRequest{{
     PINFOLD_FIELD(ExecRequest, command, .name = "command", .omit = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecRequest, argv, .name = "argv", .omit = true, .if_empty = "it must name a program", .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecRequest, code, .name = "code", .omit = true, .log = Log::kValue, .approver = true),
@@ -126,10 +138,12 @@ constexpr std::array<Field, 35> kFieldsOfExecRequest{{
     PINFOLD_FIELD(ExecRequest, shell, .name = "shell", .omit = true, .log = Log::kValue, .log_unless = "/bin/sh", .approver = true),
     PINFOLD_FIELD(ExecRequest, permit, .name = "permit", .omit = true, .scope = Scope::kSandbox, .repeatable = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecRequest, home, .name = "home", .omit = true, .scope = Scope::kSandbox),
+    PINFOLD_FIELD(ExecRequest, writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
+    PINFOLD_FIELD(ExecRequest, caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_as = "toolchains", .log_member = "roots", .approver = true),
 }};
 PINFOLD_PARAMS(ExecRequest)
 
-constexpr std::array<Field, 15> kFieldsOfSandboxRequest{{
+constexpr std::array<Field, 20> kFieldsOfSandboxRequest{{
     PINFOLD_FIELD(SandboxRequest, backend, .name = "backend", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(SandboxRequest, profile, .name = "profile", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(SandboxRequest, image, .name = "image", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
@@ -145,6 +159,11 @@ constexpr std::array<Field, 15> kFieldsOfSandboxRequest{{
     PINFOLD_FIELD(SandboxRequest, shell, .name = "shell", .omit = true, .log = Log::kValue, .log_unless = "/bin/sh", .approver = true),
     PINFOLD_FIELD(SandboxRequest, permit, .name = "permit", .omit = true, .scope = Scope::kSandbox, .repeatable = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(SandboxRequest, home, .name = "home", .omit = true, .scope = Scope::kSandbox),
+    PINFOLD_FIELD(SandboxRequest, writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
+    PINFOLD_FIELD(SandboxRequest, caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_as = "toolchains", .log_member = "roots", .approver = true),
+    PINFOLD_FIELD(SandboxRequest, env, .name = "env", .omit = true, .scope = Scope::kProcess, .log = Log::kNames, .log_as = "env_names", .approver = true),
+    PINFOLD_FIELD(SandboxRequest, cwd, .name = "cwd", .omit = true, .scope = Scope::kProcess, .log = Log::kValue, .approver = true),
+    PINFOLD_FIELD(SandboxRequest, user, .name = "user", .omit = true, .scope = Scope::kProcess, .log = Log::kValue, .approver = true),
 }};
 PINFOLD_PARAMS(SandboxRequest)
 
@@ -314,7 +333,7 @@ constexpr std::array<Field, 2> kFieldsOfMessage{{
 }};
 PINFOLD_MESSAGE(Message)
 
-constexpr std::array<Field, 29> kFieldsOfCodeActRequest{{
+constexpr std::array<Field, 31> kFieldsOfCodeActRequest{{
     PINFOLD_FIELD(CodeActRequest, task, .name = "task", .required = true, .log = Log::kValue),
     PINFOLD_FIELD(CodeActRequest, tools, .name = "tools", .omit = true, .log = Log::kNames, .approver = true),
     PINFOLD_FIELD(CodeActRequest, react, .name = "react", .omit = true),
@@ -344,6 +363,8 @@ constexpr std::array<Field, 29> kFieldsOfCodeActRequest{{
     PINFOLD_FIELD(CodeActRequest, place.labels, .name = "labels", .omit = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(CodeActRequest, place.permit, .name = "permit", .omit = true, .scope = Scope::kSandbox, .repeatable = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(CodeActRequest, place.home, .name = "home", .omit = true, .scope = Scope::kSandbox),
+    PINFOLD_FIELD(CodeActRequest, place.writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
+    PINFOLD_FIELD(CodeActRequest, place.caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_as = "toolchains", .log_member = "roots", .approver = true),
 }};
 PINFOLD_PARAMS(CodeActRequest)
 
@@ -399,7 +420,7 @@ constexpr std::array<Field, 1> kFieldsOfServerMetricsResult{{
 }};
 PINFOLD_MESSAGE(ServerMetricsResult)
 
-constexpr std::array<Field, 37> kFieldsOfExecParams{{
+constexpr std::array<Field, 39> kFieldsOfExecParams{{
     PINFOLD_FIELD(ExecParams, request.command, .name = "command", .omit = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecParams, request.argv, .name = "argv", .omit = true, .if_empty = "it must name a program", .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecParams, request.code, .name = "code", .omit = true, .log = Log::kValue, .approver = true),
@@ -435,6 +456,8 @@ constexpr std::array<Field, 37> kFieldsOfExecParams{{
     PINFOLD_FIELD(ExecParams, request.shell, .name = "shell", .omit = true, .log = Log::kValue, .log_unless = "/bin/sh", .approver = true),
     PINFOLD_FIELD(ExecParams, request.permit, .name = "permit", .omit = true, .scope = Scope::kSandbox, .repeatable = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecParams, request.home, .name = "home", .omit = true, .scope = Scope::kSandbox),
+    PINFOLD_FIELD(ExecParams, request.writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
+    PINFOLD_FIELD(ExecParams, request.caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_as = "toolchains", .log_member = "roots", .approver = true),
     PINFOLD_FIELD(ExecParams, live_output, .name = "live_output", .omit = true),
     PINFOLD_FIELD(ExecParams, detach, .name = "detach", .omit = true),
 }};
@@ -549,12 +572,13 @@ constexpr std::array<Field, 1> kFieldsOfSandboxCloseParams{{
 }};
 PINFOLD_PARAMS(SandboxCloseParams)
 
-constexpr std::array<Field, 5> kFieldsOfFileReadParams{{
+constexpr std::array<Field, 6> kFieldsOfFileReadParams{{
     PINFOLD_FIELD(FileReadParams, sandbox, .name = "sandbox", .required = true),
     PINFOLD_FIELD(FileReadParams, path, .name = "path", .required = true, .log = Log::kValue),
     PINFOLD_FIELD(FileReadParams, offset, .name = "offset", .omit = true),
     PINFOLD_FIELD(FileReadParams, max_bytes, .name = "max_bytes", .omit = true),
     PINFOLD_FIELD(FileReadParams, stream, .name = "stream", .omit = true),
+    PINFOLD_FIELD(FileReadParams, user, .name = "user", .omit = true, .log = Log::kValue),
 }};
 PINFOLD_PARAMS(FileReadParams)
 
@@ -566,7 +590,7 @@ constexpr std::array<Field, 4> kFieldsOfFileReadResult{{
 }};
 PINFOLD_MESSAGE(FileReadResult)
 
-constexpr std::array<Field, 10> kFieldsOfFileWriteParams{{
+constexpr std::array<Field, 11> kFieldsOfFileWriteParams{{
     PINFOLD_FIELD(FileWriteParams, sandbox, .name = "sandbox", .required = true),
     PINFOLD_FIELD(FileWriteParams, path, .name = "path", .required = true, .log = Log::kValue),
     PINFOLD_FIELD(FileWriteParams, data, .name = "base64", .text_name = "text", .form = Form::kBase64, .omit = true),
@@ -577,6 +601,7 @@ constexpr std::array<Field, 10> kFieldsOfFileWriteParams{{
     PINFOLD_FIELD(FileWriteParams, upload, .name = "upload", .omit = true),
     PINFOLD_FIELD(FileWriteParams, abort, .name = "abort", .omit = true),
     PINFOLD_FIELD(FileWriteParams, stream, .name = "stream", .omit = true),
+    PINFOLD_FIELD(FileWriteParams, user, .name = "user", .omit = true, .log = Log::kValue),
 }};
 PINFOLD_PARAMS(FileWriteParams)
 
@@ -721,6 +746,8 @@ constexpr std::array kLoggedParams{
     &kFieldsOfExecParams[31],  // labels
     &kFieldsOfExecParams[32],  // shell
     &kFieldsOfExecParams[33],  // permit
+    &kFieldsOfExecParams[35],  // writable_paths
+    &kFieldsOfExecParams[36],  // caller_tools
     &kFieldsOfCodeActRequest[0],  // task
     &kFieldsOfFileReadParams[1],  // path
     &kFieldsOfArtifactReadParams[0],  // artifact

@@ -53,6 +53,24 @@ struct Tool {
   std::function<std::string(const std::string&)> call{};
 };
 
+/// What makes a sandbox like its caller's shell. A client finds it, with `find_caller_tools` or `pinfold
+/// tools`.
+struct CallerTools {
+  /// Toolchains' folders, to be shown read-only where the policy allows.
+  std::vector<std::string> roots{};
+  /// Files in those folders that may hold a token. They show as empty.
+  std::vector<std::string> credential_files{};
+  /// The folders of the caller's `PATH`. Those that the sandbox can see come first in its own.
+  std::vector<std::string> path{};
+  /// Variables by which the toolchains find themselves.
+  std::map<std::string, std::string> env{};
+  std::optional<std::string> git_name{};
+  std::optional<std::string> git_email{};
+  std::optional<std::uint16_t> umask{};
+  /// Programs that the caller would run from a folder that is no known toolchain.
+  std::vector<std::string> left_out{};
+};
+
 struct ExecRequest {
   /// Text for the `shell`, of any length. Give exactly one of `command`, `argv` and `code`.
   std::optional<std::string> command{};
@@ -72,8 +90,8 @@ struct ExecRequest {
   std::optional<std::string> context{};
   /// End that interpreter first, and start anew.
   bool reset_context = false;
-  /// Run in this lasting sandbox. The fields from `backend` to `limits`, and `home`, describe a fresh one,
-  /// and are then refused. Unset: a fresh one.
+  /// Run in this lasting sandbox. The fields from `backend` to `limits`, `home`, `writable_paths` and
+  /// `caller_tools` describe a fresh one, and are then refused. Unset: a fresh one.
   std::optional<std::string> sandbox{};
   /// `namespace`, `docker` or `native`. Unset: `namespace`.
   std::optional<Backend> backend{};
@@ -128,6 +146,10 @@ struct ExecRequest {
   std::vector<Permit> permit{};
   /// A folder to guard as a home, besides those of accounts. Unset: $HOME, if a shared folder holds that.
   std::optional<std::string> home{};
+  /// Up to 16 more folders of the host's, which commands may change at the same place.
+  std::vector<std::string> writable_paths{};
+  /// The caller's toolchains, git identity and umask.
+  std::optional<CallerTools> caller_tools{};
 };
 
 /// For a lasting sandbox.
@@ -164,6 +186,16 @@ struct SandboxRequest {
   std::vector<Permit> permit{};
   /// A folder to guard as a home, besides those of accounts. Unset: $HOME, if a shared folder holds that.
   std::optional<std::string> home{};
+  /// Up to 16 more folders of the host's, which commands may change at the same place.
+  std::vector<std::string> writable_paths{};
+  /// The caller's toolchains, git identity and umask.
+  std::optional<CallerTools> caller_tools{};
+  /// Variables for its commands, which their own `env` overrides.
+  std::map<std::string, std::string> env{};
+  /// Where its commands start and its file calls count from, unless they say. Unset: the workspace.
+  std::optional<std::string> cwd{};
+  /// With an image: who runs its commands and file calls, unless they say. Unset: `sandbox`.
+  std::optional<std::string> user{};
 };
 
 /// A narrower handle on a sandbox. What is unset stays as the lender has it.

@@ -82,6 +82,11 @@ class SandboxOptions(ApprovalOptions, total=False):
     shell: StrPath | None
     permit: Sequence[str] | None
     home: StrPath | None
+    writable_paths: Sequence[StrPath] | None
+    caller_tools: bool | Mapping[str, Any] | None
+    env: Mapping[str, str] | None
+    cwd: StrPath | None
+    user: str | None
 
 
 class BorrowOptions(TypedDict, total=False):
@@ -119,6 +124,8 @@ class DetachOptions(ApprovalOptions, total=False):
     shell: StrPath | None
     permit: Sequence[str] | None
     home: StrPath | None
+    writable_paths: Sequence[StrPath] | None
+    caller_tools: bool | Mapping[str, Any] | None
 
 
 class ExecOptions(_ExecCallbacks, total=False):
@@ -154,6 +161,8 @@ class ExecOptions(_ExecCallbacks, total=False):
     shell: StrPath | None
     permit: Sequence[str] | None
     home: StrPath | None
+    writable_paths: Sequence[StrPath] | None
+    caller_tools: bool | Mapping[str, Any] | None
 
 
 class FollowOptions(TypedDict, total=False):
@@ -199,6 +208,8 @@ class CodeActOptions(_CodeActCallbacks, total=False):
     labels: Mapping[str, str] | None
     permit: Sequence[str] | None
     home: StrPath | None
+    writable_paths: Sequence[StrPath] | None
+    caller_tools: bool | Mapping[str, Any] | None
 
 
 # END GENERATED

@@ -199,6 +199,8 @@ class Approval(Record):
     labels: dict[str, str] | None
     shell: str | None
     permit: list[str] | None
+    writable_paths: list[str] | None
+    caller_tools: Any
     writes: str | None
     env_set: list[str] | None
     handle: str | None
