@@ -7,6 +7,8 @@
 namespace pinfold::base {
 
 inline constexpr const char* kSystemSocket = "/run/pinfold/socket";
+/// The PATH that a sandbox starts with.
+inline constexpr const char* kSystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// A variable's value, unless it is unset or empty.
 std::optional<std::string> environment_value(const char* name);

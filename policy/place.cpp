@@ -9,6 +9,7 @@
 #include "base/files.hpp"
 #include "base/hosts.hpp"
 #include "pinfold/error.hpp"
+#include "policy/caller_tools.hpp"
 
 namespace pinfold::policy {
 namespace {
@@ -134,7 +135,7 @@ void choose_paths(const Profile& profile, Plan& plan) {
     return may_lie_within(path, {&profile.read_only_paths, &profile.real_read_only_paths});
   };
   for (const std::string& path : request.read_only_paths) {
-    if (!shown(path) && !may_lie_within(path, {&profile.workspaces, &profile.workspace_aliases}))
+    if (!may_read(profile, path))
       deny(profile, "read_only_paths", fmt::format("does not allow the read-only path {}", path));
   }
   if (!plan.traits().has_read_only_paths) return;
@@ -144,6 +145,25 @@ void choose_paths(const Profile& profile, Plan& plan) {
   if (request.read_only_paths.size() > base::kMaxReadOnlyPaths) {
     throw Error(ErrorCode::kTooLarge, fmt::format("read_only_paths may hold {} paths, the profile's included",
                                                   base::kMaxReadOnlyPaths));
+  }
+}
+
+void choose_writable_paths(const Profile& profile, Plan& plan) {
+  Texts& paths = plan.request.writable_paths;
+  for (const std::string& path : paths) {
+    if (!may_lie_within(path, {&profile.writable_paths, &profile.workspaces, &profile.workspace_aliases}))
+      deny(profile, "writable_paths", fmt::format("does not allow the writable path {}", path));
+  }
+  if (!plan.traits().has_read_only_paths || plan.image) {
+    if (paths.empty()) return;
+    throw Error(ErrorCode::kCommandUnavailable, "writable_paths needs the namespace back end, with no image");
+  }
+  std::erase_if(paths,
+                [&](const std::string& path) { return may_lie_within(path, {&profile.writable_paths}); });
+  paths.insert(paths.end(), profile.writable_paths.begin(), profile.writable_paths.end());
+  if (paths.size() > base::kMaxWritablePaths) {
+    throw Error(ErrorCode::kTooLarge, fmt::format("writable_paths may hold {} paths, the profile's included",
+                                                  base::kMaxWritablePaths));
   }
 }
 
@@ -173,6 +193,11 @@ void check_supported(const Plan& plan) {
 
 }  // namespace
 
+bool may_read(const Profile& profile, const std::string& path) {
+  return may_lie_within(path, {&profile.read_only_paths, &profile.real_read_only_paths,
+                               &profile.writable_paths, &profile.workspaces, &profile.workspace_aliases});
+}
+
 void deny(const Profile& profile, std::string_view key, std::string_view what) {
   throw Error(ErrorCode::kPolicyDenied, fmt::format("{} {}", profile.cite(key), what));
 }
@@ -197,6 +222,8 @@ void choose_place(const Unavailable& unavailable, Plan& plan) {
   choose_limits(profile, plan.traits().has_own_cgroups ? Unavailable{} : unavailable, plan);
   choose_image(profile, plan);
   choose_paths(profile, plan);
+  choose_writable_paths(profile, plan);
+  choose_tools(profile, plan);
   check_permits(plan);
   plan.other_users = plan.image && std::ranges::count(profile.other_users, plan.backend) > 0 &&
                      unavailable.other_users.empty();

@@ -18,4 +18,7 @@ template <class T>
 T within_ceiling(std::string_view name, const std::optional<T>& asked, const Profile& profile,
                  std::string_view key, const Limit<T>& rule);
 
+/// Whether a request may be shown that path, judged by its text.
+bool may_read(const Profile& profile, const std::string& path);
+
 }  // namespace pinfold::policy

@@ -7,6 +7,7 @@
 #include "base/files.hpp"
 #include "base/hosts.hpp"
 #include "pinfold/error.hpp"
+#include "policy/caller_tools.hpp"
 #include "policy/place.hpp"
 #include "policy/rules.hpp"
 #include "policy/validate.hpp"
@@ -156,6 +157,7 @@ void plan_command(std::optional<double> sandbox_seconds, const std::optional<std
   choose_permission(profile, plan);
   choose_environment(profile, plan);
   add_default_variables(profile, plan);
+  add_tool_variables(plan);
   choose_output(profile, plan);
   plan.timeout = combine_timeouts(profile.timeout_seconds, sandbox_seconds, plan.request.timeout_seconds);
   plan.request.timeout_seconds = plan.timeout.seconds;
@@ -191,8 +193,11 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
   if (adds(was.protected_paths, is.protected_paths)) deny(is, "protected_paths", "protects more");
   if (again.limits.file_bytes && !had.file_bytes) deny(is, "file_size", "limits the size of files");
   if (is.writes == Permission::kDeny && was.writes != Permission::kDeny) deny(is, "writes", "denies writes");
+  if (adds(is.writable_paths, was.writable_paths) && !sandbox.request.writable_paths.empty())
+    deny(is, "writable_paths", "has lost a folder");
   // The launcher judged the workspace by where its links led, which is not known here.
-  if (sandbox.request.workspace && std::ranges::any_of(was.workspaces, [&](const std::string& root) {
+  const bool shares = sandbox.request.workspace || !sandbox.request.writable_paths.empty();
+  if (shares && std::ranges::any_of(was.workspaces, [&](const std::string& root) {
         return !base::is_within_any(root, is.workspaces);
       })) {
     deny(is, "workspaces", "has lost a folder");

@@ -242,6 +242,14 @@ class ProfileReader {
         refuse_value(fmt::format("may hold {} paths", base::kMaxReadOnlyPaths));
       return path;
     });
+    std::size_t writable = 0;
+    read_list(table_, "writable_paths", profile_.writable_paths, [&](const Node& node) {
+      std::string real = host_.real_path(host_path_of(node, text_of(node)));
+      base::check_shareable(real);
+      if (++writable > base::kMaxWritablePaths)
+        refuse_value(fmt::format("may hold {} paths", base::kMaxWritablePaths));
+      return real;
+    });
     read_covered("hidden_paths", profile_.hidden_paths, [this](const std::string& text) {
       std::string path = path_of(text);
       if (!path.starts_with('/')) return path;

@@ -1,5 +1,7 @@
 #include "policy/validate.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <array>
 
@@ -15,7 +17,7 @@ namespace pinfold::policy {
 namespace {
 
 // Together these fit one message to the launcher.
-constexpr std::size_t kMaxReadOnlyPathBytes = 48 << 10;
+constexpr std::size_t kMaxSharedPathBytes = 48 << 10;
 constexpr std::size_t kMaxLabelBytes = 16 << 10;
 
 [[noreturn]] void invalid(const std::string& message) { throw Error(ErrorCode::kInvalidRequest, message); }
@@ -56,6 +58,17 @@ void check_code(const ExecRequest& request) {
   if (request.context && (request.stdin_data || request.stdin_open)) invalid("a context has no stdin");
 }
 
+void check_variables(const std::map<std::string, std::string>& env) {
+  for (const auto& [name, value] : env) {
+    check_text("a name in env", name);
+    if (name.empty() || name.find('=') != std::string::npos) {
+      // Up to the "=" only: this goes into the log, and what follows is a value.
+      invalid(fmt::format("'{:.100}' in env is not a variable's name", name.substr(0, name.find('=') + 1)));
+    }
+    check_text(fmt::format("env.{:.100}", name), value);
+  }
+}
+
 void check_program(const ExecRequest& request) {
   if (std::ranges::count(
           std::array{request.command.has_value(), !request.argv.empty(), request.code.has_value()}, true) !=
@@ -68,28 +81,49 @@ void check_program(const ExecRequest& request) {
     check_text(fmt::format("argv[{}]", index), request.argv[index]);
   }
   if (!request.argv.empty() && request.argv[0].empty()) invalid("argv[0], the program, is empty");
-  for (const auto& [name, value] : request.env) {
-    check_text("a name in env", name);
-    if (name.empty() || name.find('=') != std::string::npos) {
-      // Up to the "=" only: this goes into the log, and what follows is a value.
-      invalid(fmt::format("'{:.100}' in env is not a variable's name", name.substr(0, name.find('=') + 1)));
-    }
-    check_text(fmt::format("env.{:.100}", name), value);
+  check_variables(request.env);
+}
+
+/// Returns how many bytes they take.
+std::size_t check_host_paths(std::string_view name, const std::vector<std::string>& paths, std::size_t most) {
+  if (paths.size() > most) throw Error(ErrorCode::kTooLarge, fmt::format("{} may hold {} paths", name, most));
+  std::size_t bytes = 0;
+  for (const std::string& path : paths) {
+    check_host_path(fmt::format("each of {}", name), path);
+    bytes += path.size();
   }
+  return bytes;
+}
+
+/// Returns how many bytes of it go to the launcher.
+std::size_t check_tools(const CallerTools& tools) {
+  constexpr std::size_t kMaxEntries = 256;
+  check_host_paths("caller_tools.path", tools.path, kMaxEntries);
+  check_host_paths("caller_tools.left_out", tools.left_out, kMaxEntries);
+  if (std::ranges::any_of(tools.path,
+                          [](const std::string& folder) { return folder.find(':') != std::string::npos; }))
+    invalid("a folder in caller_tools.path holds a colon");
+  check_variables(tools.env);
+  if (tools.env.size() > kMaxEntries) invalid("caller_tools.env holds too many variables");
+  validate_path("caller_tools.git_name", tools.git_name.value_or(""));
+  validate_path("caller_tools.git_email", tools.git_email.value_or(""));
+  if (tools.umask > ACCESSPERMS) invalid("caller_tools.umask must be from 0 to 511");
+  return check_host_paths("caller_tools.roots", tools.roots, kMaxEntries) +
+         check_host_paths("caller_tools.credential_files", tools.credential_files, base::kMaxCredentialFiles);
 }
 
 void check_paths(const ExecRequest& request) {
   if (request.cwd) validate_path("cwd", *request.cwd);
   if (request.workspace) check_host_path("workspace", *request.workspace);
   if (request.home) check_host_path("home", *request.home);
-  std::size_t bytes = 0;
-  for (const std::string& path : request.read_only_paths) {
-    check_host_path("each of read_only_paths", path);
-    bytes += path.size();
-  }
-  if (request.read_only_paths.size() > base::kMaxReadOnlyPaths || bytes > kMaxReadOnlyPathBytes) {
-    throw Error(ErrorCode::kTooLarge, fmt::format("read_only_paths may hold {} paths and {} bytes",
-                                                  base::kMaxReadOnlyPaths, kMaxReadOnlyPathBytes));
+  const std::size_t bytes =
+      check_host_paths("read_only_paths", request.read_only_paths, base::kMaxReadOnlyPaths) +
+      check_host_paths("writable_paths", request.writable_paths, base::kMaxWritablePaths) +
+      (request.caller_tools ? check_tools(*request.caller_tools) : 0);
+  if (bytes > kMaxSharedPathBytes) {
+    throw Error(ErrorCode::kTooLarge,
+                fmt::format("read_only_paths, writable_paths and caller_tools may hold {} bytes of paths",
+                            kMaxSharedPathBytes));
   }
 }
 

@@ -91,7 +91,7 @@ constexpr std::array<Field, 3> kFieldsOfTool{{
 PINFOLD_PARAMS(Tool)
 
 constexpr std::array<Field, 8> kFieldsOfCallerTools{{
-    PINFOLD_FIELD(CallerTools, roots, .name = "roots", .omit = true, .log = Log::kValue),
+    PINFOLD_FIELD(CallerTools, roots, .name = "roots", .omit = true),
     PINFOLD_FIELD(CallerTools, credential_files, .name = "credential_files", .omit = true),
     PINFOLD_FIELD(CallerTools, path, .name = "path", .omit = true),
     PINFOLD_FIELD(CallerTools, env, .name = "env", .omit = true),
@@ -139,7 +139,7 @@ constexpr std::array<Field, 37> kFieldsOfExecRequest{{
     PINFOLD_FIELD(ExecRequest, permit, .name = "permit", .omit = true, .scope = Scope::kSandbox, .repeatable = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecRequest, home, .name = "home", .omit = true, .scope = Scope::kSandbox),
     PINFOLD_FIELD(ExecRequest, writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
-    PINFOLD_FIELD(ExecRequest, caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_as = "toolchains", .log_member = "roots", .approver = true),
+    PINFOLD_FIELD(ExecRequest, caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .approver = true),
 }};
 PINFOLD_PARAMS(ExecRequest)
 
@@ -160,7 +160,7 @@ constexpr std::array<Field, 20> kFieldsOfSandboxRequest{{
     PINFOLD_FIELD(SandboxRequest, permit, .name = "permit", .omit = true, .scope = Scope::kSandbox, .repeatable = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(SandboxRequest, home, .name = "home", .omit = true, .scope = Scope::kSandbox),
     PINFOLD_FIELD(SandboxRequest, writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
-    PINFOLD_FIELD(SandboxRequest, caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_as = "toolchains", .log_member = "roots", .approver = true),
+    PINFOLD_FIELD(SandboxRequest, caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .approver = true),
     PINFOLD_FIELD(SandboxRequest, env, .name = "env", .omit = true, .scope = Scope::kProcess, .log = Log::kNames, .log_as = "env_names", .approver = true),
     PINFOLD_FIELD(SandboxRequest, cwd, .name = "cwd", .omit = true, .scope = Scope::kProcess, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(SandboxRequest, user, .name = "user", .omit = true, .scope = Scope::kProcess, .log = Log::kValue, .approver = true),
@@ -364,7 +364,7 @@ constexpr std::array<Field, 31> kFieldsOfCodeActRequest{{
     PINFOLD_FIELD(CodeActRequest, place.permit, .name = "permit", .omit = true, .scope = Scope::kSandbox, .repeatable = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(CodeActRequest, place.home, .name = "home", .omit = true, .scope = Scope::kSandbox),
     PINFOLD_FIELD(CodeActRequest, place.writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
-    PINFOLD_FIELD(CodeActRequest, place.caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_as = "toolchains", .log_member = "roots", .approver = true),
+    PINFOLD_FIELD(CodeActRequest, place.caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .approver = true),
 }};
 PINFOLD_PARAMS(CodeActRequest)
 
@@ -457,7 +457,7 @@ constexpr std::array<Field, 39> kFieldsOfExecParams{{
     PINFOLD_FIELD(ExecParams, request.permit, .name = "permit", .omit = true, .scope = Scope::kSandbox, .repeatable = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecParams, request.home, .name = "home", .omit = true, .scope = Scope::kSandbox),
     PINFOLD_FIELD(ExecParams, request.writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
-    PINFOLD_FIELD(ExecParams, request.caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_as = "toolchains", .log_member = "roots", .approver = true),
+    PINFOLD_FIELD(ExecParams, request.caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .approver = true),
     PINFOLD_FIELD(ExecParams, live_output, .name = "live_output", .omit = true),
     PINFOLD_FIELD(ExecParams, detach, .name = "detach", .omit = true),
 }};
@@ -747,7 +747,6 @@ constexpr std::array kLoggedParams{
     &kFieldsOfExecParams[32],  // shell
     &kFieldsOfExecParams[33],  // permit
     &kFieldsOfExecParams[35],  // writable_paths
-    &kFieldsOfExecParams[36],  // caller_tools
     &kFieldsOfCodeActRequest[0],  // task
     &kFieldsOfFileReadParams[1],  // path
     &kFieldsOfArtifactReadParams[0],  // artifact

@@ -62,10 +62,11 @@ std::string sandbox_summary(const ExecRequest& request) {
 /// Adds each field that an approver may see and that has no row of its own, so that a new one cannot be left
 /// out.
 void add_other_fields(Rows& rows, const ExecRequest& request) {
-  constexpr auto kHaveRows = detail::list(
-      "allow", "argv", "backend", "code", "command", "context", "cwd", "env", "image", "interpreter",
-      "labels", "limits", "network", "permit", "profile", "read_only_paths", "sandbox", "shell",
-      "stdin_base64", "stdin_open", "timeout_seconds", "tools", "user", "workspace");
+  constexpr auto kHaveRows =
+      detail::list("allow", "argv", "backend", "code", "command", "context", "cwd", "env", "image",
+                   "interpreter", "labels", "limits", "network", "permit", "profile", "read_only_paths",
+                   "sandbox", "shell", "stdin_base64", "stdin_open", "timeout_seconds", "tools", "user",
+                   "workspace", "writable_paths", "caller_tools");
   const protocol::Json shown = protocol::for_approver(request);
   for (const auto& [name, value] : shown.items()) {
     if (value.empty() || value == false || std::ranges::count(kHaveRows, name) > 0) continue;
@@ -88,6 +89,7 @@ std::string describe(const ApprovalRequest& approval) {
   rows.add("workspace", request.workspace.value_or("(an empty one)"));
   rows.add("writes", protocol::Json::parse(approval.json).value("writes", ""));
   for (const std::string& path : request.read_only_paths) rows.add("read-only", path);
+  for (const std::string& path : request.writable_paths) rows.add("WRITABLE", path);
   rows.add_if("cwd", request.cwd);
   for (const auto& [name, value] : request.env)
     rows.add("env", fmt::format("{}={}", name, base::shell_words({value})));

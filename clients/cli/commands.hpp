@@ -26,6 +26,7 @@ int run_detached(const ClientOptions& where, RunOptions options);
 int report(const ExecResult& result, bool json, const std::string& program, int own_signal = 0);
 int doctor(const ClientOptions& where);
 void add_serve_command(Command root);
+void add_tools_command(Command root);
 
 /// Adds status, kill, metrics, sandbox, detached, artifact and approvals.
 void add_management_commands(Command root);

@@ -119,8 +119,8 @@ class Doctor {
     std::error_code ignored;
     // The current folder is the default workspace, and its file system is what matters. Nothing is written.
     if (const std::string here = std::filesystem::current_path(ignored); here.size() > 1) {
-      probe("workspace", "the current folder can be the workspace", {.command = "pwd", .workspace = here},
-            prints("/workspace\n"));
+      probe("workspace", "the current folder can be the workspace",
+            {.command = "cd /workspace && pwd", .workspace = here}, prints("/workspace\n"));
     }
   }
 

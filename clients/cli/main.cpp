@@ -52,6 +52,7 @@ class CommandLine {
         root, "doctor", "Try each back end and control, and give the remedy for what fails",
         [this] { return doctor(where_); }, "Exits with 1 if anything fails.");
     add_management_commands(root);
+    add_tools_command(root);
     for (const ExternalSubcommand& other : kExternalSubcommands) root.add(other.name, other.help);
     return nullptr;
   }
@@ -74,7 +75,7 @@ class CommandLine {
     app.flag("-t,--tty", "Give it a terminal of its own, as a shell or a pager needs", run_.request.tty);
     app.flag("-d,--detach", "With --sandbox: start it, and print its id for `pinfold detached`", run_.detach);
     app.flag("--json", "Print the result as JSON in place of the output", run_.json);
-    add_no_workspace_flag(app, no_workspace_);
+    add_sharing_flags(app, sharing_);
     add_yes_flag(app, run_.yes);
   }
 
@@ -82,13 +83,13 @@ class CommandLine {
     ExecRequest& request = run_.request;
     check_program_given(request);
     if (run_.detach) return run_detached(running_daemon(where_), run_);
-    if (!request.sandbox) choose_workspace(request.workspace, no_workspace_);
+    if (!request.sandbox) choose_shared(request, sharing_);
     return run(request.sandbox ? running_daemon(where_) : where_, run_);
   }
 
   ClientOptions where_;
   RunOptions run_;
-  bool no_workspace_ = false;
+  Sharing sharing_;
 };
 
 }  // namespace

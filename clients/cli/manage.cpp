@@ -165,13 +165,13 @@ class Management {
 
   void add_sandbox_commands(Command parent) {
     Command create = add(parent, "create", "Create one, and print its id", [this] {
-      choose_workspace(sandbox_.workspace, no_workspace_);
+      choose_shared(sandbox_, sharing_);
       const SandboxInfo info = Client(daemon()).create_sandbox(sandbox_, approval_callbacks(run_.yes));
       for (const std::string& warning : info.warnings) say("warning: " + warning);
       return print(info.id + "\n");
     });
     add_sandbox_options(create, sandbox_);
-    add_no_workspace_flag(create, no_workspace_);
+    add_sharing_flags(create, sharing_);
     add_yes_flag(create, run_.yes);
     create.value("--timeout", "TIME", "The most that one command gets", sandbox_.command_timeout_seconds,
                  base::parse_seconds);
@@ -291,7 +291,7 @@ class Management {
   std::vector<std::string> ids_;
   std::string path_;
   std::string reason_;
-  bool no_workspace_ = false;
+  Sharing sharing_;
   bool follow_ = false;
   bool eof_ = false;
 };

@@ -13,6 +13,7 @@
 #include "base/locations.hpp"
 #include "base/units.hpp"
 #include "isolation/private_paths.hpp"
+#include "pinfold/caller_tools.hpp"
 
 namespace pinfold::cli {
 namespace {
@@ -42,6 +43,23 @@ std::vector<std::string> likely_homes(const std::string& folder) {
   return homes;
 }
 
+void choose_workspace(std::optional<std::string>& workspace, bool none) {
+  if (workspace && none)
+    throw Error(ErrorCode::kInvalidRequest, "give only one of --workspace and --no-workspace");
+  if (workspace || none) return;
+  workspace = absolute(".");
+  for (const std::string& home : likely_homes(*workspace)) {
+    if (!home.starts_with('/')) continue;
+    const bool has_keys = launcher::is_credential_store(real_folder(home), *workspace);
+    if (!has_keys && !base::is_within(real_folder(home), *workspace)) continue;
+    throw Error(
+        ErrorCode::kInvalidRequest,
+        fmt::format("the current folder, {}, {}, so it is not shared unasked. Change to a project's folder, "
+                    "or pass --workspace DIR or --no-workspace",
+                    *workspace, has_keys ? "holds credentials" : "is a home or holds one"));
+  }
+}
+
 }  // namespace
 
 void add_client_options(Command app, ClientOptions& where) {
@@ -59,8 +77,9 @@ ClientOptions running_daemon(ClientOptions where) {
 
 void add_yes_flag(Command app, bool& yes) { app.flag("-y,--yes", "Confirm without asking", yes); }
 
-void add_no_workspace_flag(Command app, bool& none) {
-  app.flag("--no-workspace", "Start in an empty scratch folder", none);
+void add_sharing_flags(Command app, Sharing& sharing) {
+  app.flag("--no-workspace", "Start in an empty scratch folder", sharing.no_workspace);
+  app.flag("--no-caller-tools", "Leave out your toolchains, git name and umask", sharing.no_caller_tools);
 }
 
 template <class Request>
@@ -74,6 +93,8 @@ void add_sandbox_options(Command app, Request& request) {
   app.value("--workspace", "DIR", "The folder that commands may change [.]", request.workspace, real_folder);
   app.option("--ro", "PATH", "Also show this path, read-only, in the sandbox; repeatable",
              [&](const std::string& path) { request.read_only_paths.push_back(absolute(path)); });
+  app.option("--rw", "DIR", "Also let commands change this folder; repeatable",
+             [&](const std::string& path) { request.writable_paths.push_back(real_folder(path)); });
   app.value("--network", "NAME", "none, host, or for docker bridge [none; native: host]", request.network,
             named<Network>);
   app.option(
@@ -130,21 +151,13 @@ void check_program_given(const ExecRequest& request) {
     throw Error(ErrorCode::kInvalidRequest, "give either a program after --, a script with -c, or --code");
 }
 
-void choose_workspace(std::optional<std::string>& workspace, bool none) {
-  if (workspace && none)
-    throw Error(ErrorCode::kInvalidRequest, "give only one of --workspace and --no-workspace");
-  if (workspace || none) return;
-  workspace = absolute(".");
-  for (const std::string& home : likely_homes(*workspace)) {
-    if (!home.starts_with('/')) continue;
-    const bool has_keys = launcher::is_credential_store(real_folder(home), *workspace);
-    if (!has_keys && !base::is_within(real_folder(home), *workspace)) continue;
-    throw Error(
-        ErrorCode::kInvalidRequest,
-        fmt::format("the current folder, {}, {}, so it is not shared unasked. Change to a project's folder, "
-                    "or pass --workspace DIR or --no-workspace",
-                    *workspace, has_keys ? "holds credentials" : "is a home or holds one"));
-  }
+template <class Request>
+void choose_shared(Request& request, const Sharing& sharing) {
+  choose_workspace(request.workspace, sharing.no_workspace);
+  if (!sharing.no_caller_tools) request.caller_tools = find_caller_tools(request.workspace);
 }
+
+template void choose_shared(ExecRequest&, const Sharing&);
+template void choose_shared(SandboxRequest&, const Sharing&);
 
 }  // namespace pinfold::cli

@@ -16,7 +16,8 @@ namespace {
 template <class Request>
 std::optional<std::string> shared_home(const Request& request) {
   const auto named = base::environment_value("HOME");
-  if (!named || (!request.workspace && request.read_only_paths.empty())) return std::nullopt;
+  if (!named || (!request.workspace && request.read_only_paths.empty() && request.writable_paths.empty()))
+    return std::nullopt;
   std::error_code unreachable;
   const std::string home = std::filesystem::canonical(*named, unreachable);
   if (unreachable) return std::nullopt;
@@ -24,8 +25,9 @@ std::optional<std::string> shared_home(const Request& request) {
     const std::string folder = std::filesystem::canonical(path, unreachable);
     return !unreachable && base::is_within(home, folder);
   };
-  const bool shared =
-      holds_it(request.workspace.value_or("")) || std::ranges::any_of(request.read_only_paths, holds_it);
+  const bool shared = holds_it(request.workspace.value_or("")) ||
+                      std::ranges::any_of(request.read_only_paths, holds_it) ||
+                      std::ranges::any_of(request.writable_paths, holds_it);
   return shared ? std::optional(home) : std::nullopt;
 }
 

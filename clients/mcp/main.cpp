@@ -97,10 +97,10 @@ int main(int argc, char** argv) {
   using namespace pinfold;
   ClientOptions where;
   SandboxRequest request{.shell = "auto"};
-  bool no_workspace = false;
+  cli::Sharing sharing;
   bool yes = false;
   const auto serve = [&] {
-    cli::choose_workspace(request.workspace, no_workspace);
+    cli::choose_shared(request, sharing);
     request.labels.emplace("client", "mcp");
     mcp::Session session(where, request, yes);
     mcp::Server(session).run();
@@ -115,7 +115,7 @@ int main(int argc, char** argv) {
               base::parse_seconds);
     app.value("--shell", "PROGRAM", "Runs commands' text [bash where the sandbox has it]", request.shell,
               cli::as_is);
-    app.flag("--no-workspace", "Work in an empty scratch folder", no_workspace);
+    cli::add_sharing_flags(app, sharing);
     app.flag("-y,--yes", "Confirm whatever the policy asks the caller about", yes);
     return nullptr;
   });

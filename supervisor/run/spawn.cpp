@@ -11,6 +11,7 @@
 
 #include "base/codec.hpp"
 #include "base/files.hpp"
+#include "policy/caller_tools.hpp"
 #include "policy/rules.hpp"
 
 namespace pinfold::supervisor {
@@ -42,6 +43,8 @@ SpawnFiles command_files(const policy::Plan& plan, const base::Filter& deny_writ
 SpawnFiles program_files(const policy::Plan& plan, const base::Filter& deny_writes, init::Program program,
                          std::string_view script) {
   program.file_bytes = plan.limits.file_bytes;
+  if (const auto& tools = plan.request.caller_tools; tools && tools->umask) program.umask = *tools->umask;
+  program.git_settings = policy::git_settings_of(plan);
   for (const auto& [name, value] : plan.request.env) program.env.push_back(fmt::format("{}={}", name, value));
   if (plan.writes == Writes::kDeny) program.deny_writes = deny_writes;
   SpawnFiles files{base::memory_file(base::encode(program))};

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from person import USER, Person
 
 
 @pytest.fixture
@@ -54,3 +55,8 @@ def ask(pinfold, home):
         yield run
         daemon.terminate()
     assert daemon.returncode == 0
+
+
+@pytest.fixture(params=[0, USER], ids=["root", "user"])
+def person(request, home, build):
+    return Person(home, build, request.param)

@@ -104,6 +104,8 @@ class Explanation {
         asked_.workspace ? "workspaces" : "", asked_.workspace.has_value());
     for (const std::string& path : plan_.request.read_only_paths)
       add("read-only", path, "read_only_paths", std::ranges::count(profile_.read_only_paths, path) == 0);
+    for (const std::string& path : plan_.request.writable_paths)
+      add("writable", path, "writable_paths", std::ranges::count(profile_.writable_paths, path) == 0);
     if (!profile_.hidden_paths.empty()) add("hidden", words_for(profile_.hidden_paths), "hidden_paths");
     if (!profile_.protected_paths.empty())
       add("protected", words_for(profile_.protected_paths), "protected_paths");

@@ -106,7 +106,7 @@ class CodeActLine {
     add_process_options(app, request_.place);
     app.value("--sandbox", "ID", "Run in this lasting sandbox", request_.place.sandbox, as_is);
     app.value("--context", "NAME", "Keep variables from step to step", request_.place.context, as_is);
-    add_no_workspace_flag(app, no_workspace_);
+    add_sharing_flags(app, sharing_);
     add_yes_flag(app, yes_);
     app.flag("-q,--quiet", "Do not show the steps", quiet_);
     app.flag("--json", "Print each event and then the result, as a JSON object a line", json_);
@@ -125,7 +125,7 @@ class CodeActLine {
     if (key) endpoint_.key = key->substr(0, key->find_last_not_of(" \r\n") + 1);
     if (base::printable(endpoint_.key) != endpoint_.key)
       throw Error(ErrorCode::kInvalidRequest, "the key holds a control character");
-    if (!request_.place.sandbox) choose_workspace(request_.place.workspace, no_workspace_);
+    if (!request_.place.sandbox) choose_shared(request_.place, sharing_);
     where_.private_daemon = !request_.place.sandbox;
     const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
     if (deadline_seconds_) request_.deadline_unix = now.count() + *deadline_seconds_;
@@ -217,7 +217,7 @@ class CodeActLine {
   std::vector<std::string> tools_files_;
   std::optional<std::string> key_variable_;
   std::optional<double> deadline_seconds_;
-  bool no_workspace_ = false;
+  Sharing sharing_;
   bool yes_ = false;
   bool quiet_ = false;
   bool json_ = false;

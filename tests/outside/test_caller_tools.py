@@ -1,0 +1,136 @@
+"""A sandbox runs the tools that its caller would, and is shown nothing else of the caller's."""
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("folder", "marker", "tokens"),
+    [
+        (".nvm/versions/node/v99/bin", "", [".npmrc", ".nvm/versions/node/v99/etc/npmrc"]),
+        (".pyenv/shims", ".pyenv/versions/3/bin", [".pyenv/versions/3/pip.conf", ".pyenv/.git/config"]),
+        (".cargo/bin", "", [".cargo/credentials.toml", ".cargo/config.toml"]),
+        (
+            "any/conda/bin",
+            "any/conda/conda-meta",
+            ["any/conda/.condarc", "any/conda/pkgs/urls.txt", "any/notes"],
+        ),
+        ("sdk/node/bin", "sdk/node/lib/node_modules", ["sdk/node/etc/npmrc"]),
+    ],
+)
+def test_a_toolchain_on_the_path_runs_read_only_and_without_its_tokens(person, folder, marker, tokens):
+    program = person.home / folder / "node"
+    person.add_program(program, "own")
+    person.put_first_on_path(program.parent)
+    files = " ".join(str(person.home / name) for name in tokens)
+    person.shell(f"mkdir -p ~/{marker}; for f in {files}; do mkdir -p $(dirname $f); echo MARKER >$f; done")
+    assert person.run(f"node; cat {files}; touch {program} && echo changed").stdout == "own\n"
+    assert person.run("command -v node", "--no-caller-tools").stdout != f"{program}\n"
+
+
+def test_rustups_toolchains_come_with_its_programs(person):
+    person.shell(
+        "mkdir -p ~/.cargo/bin ~/.rustup; echo stable >~/.rustup/settings.toml; cp /bin/true ~/.cargo/bin/rustup"
+    )
+    person.put_first_on_path(person.home / ".cargo/bin")
+    assert person.run("cat $RUSTUP_HOME/settings.toml").stdout == "stable\n"
+
+
+def test_a_version_file_above_the_workspace_still_chooses(person):
+    person.shell("mkdir -p ~/.pyenv/shims; echo 3.9 >~/.python-version")
+    person.put_first_on_path(person.home / ".pyenv/shims")
+    assert person.run("cat ../.python-version").stdout == "3.9\n"
+
+
+def test_of_the_local_folder_only_tools_are_shown(person):
+    python = person.add_python(person.home / ".local/share/uv/python/cpython-3")
+    person.shell(f"""mkdir -p ~/.local/bin ~/.local/lib/node_modules; cd ~/.local
+        ln -s {python} bin/python3; cp /bin/echo bin/uv; echo MARKER >bin/deploy; echo MARKER >share/notes""")
+    person.put_first_on_path(person.home / ".local/bin")
+    done = person.run(
+        f"python3 -c 'import sys; print(sys.prefix)'; uv ran; cd {person.home}/.local; cat bin/deploy share/notes"
+    )
+    assert done.stdout == f"{python.parents[1]}\nran\n"
+
+
+@pytest.mark.parametrize("prefix", [".local/share/uv/python/cpython-3", "opt/python"])
+@pytest.mark.parametrize("how", ["--symlinks", "--copies"])
+def test_the_python_behind_a_venv_comes_along_though_it_is_not_on_the_path(person, prefix, how):
+    person.shell(f"{person.add_python(person.home / prefix)} -m venv --without-pip {how} env")
+    assert (
+        person.run("env/bin/python -c 'import sys; print(sys.base_prefix)'").stdout
+        == f"{person.home / prefix}\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "target", ["", "bin", ".local/bin", ".ssh", "work/bin", ".pyenv/../.ssh", "other/.venv/bin"]
+)
+def test_a_planted_venv_shows_nothing(person, target):
+    for prefix in ("", ".local", "work"):
+        person.add_python(person.home / prefix)
+    secrets = " ".join(
+        f"{person.home}/{name}/secret" for name in (".", ".local", ".ssh", "work", "other/.venv/bin")
+    )
+    folder = person.home / target
+    person.shell(f"""mkdir -p ~/.ssh ~/.pyenv ~/other/.venv/bin .venv/bin; touch ~/other/.venv/pyvenv.cfg
+        for f in {secrets}; do echo MARKER >$f; done
+        echo 'home = {folder}' >.venv/pyvenv.cfg; ln -s {folder}/secret .venv/bin/python
+        ln -s {folder}/.. venv; ln -s {folder} tools""")
+    person.put_first_on_path(person.project / "tools")
+    assert "read-only" not in person.shell("$PINFOLD tools")
+    assert person.run(f"cat {secrets} .venv/bin/python; echo end").stdout == "end\n"
+
+
+def test_no_program_of_the_workspaces_runs_on_the_host(person):
+    person.shell(
+        "mkdir bin; printf '#!/bin/sh\\ntouch ~/mark\\n' >bin/git; chmod +x bin/git; mkdir .venv; mkfifo .venv/pyvenv.cfg"
+    )
+    person.put_first_on_path(person.project / "bin")
+    assert person.run("command -v git").stdout == f"{person.project}/bin/git\n"
+    assert not (person.home / "mark").exists()
+
+
+def test_another_version_never_runs_silently(person):
+    assert "another version" not in person.run("true").stderr
+    person.add_program(person.home / "stuff/python3", "own")
+    person.put_first_on_path(person.home / "stuff")
+    assert f"another version of a tool may run: {person.home}/stuff/python3" in person.run("true").stderr
+    done = person.run("python3", "--ro", person.home / "stuff")
+    assert (done.stdout, "another version" in done.stderr) == ("own\n", False)
+
+
+def test_a_toolchain_that_the_policy_bars_is_named(person):
+    root = person.home / ".nvm/versions/node/v99"
+    person.add_program(root / "bin/node", "own")
+    person.put_first_on_path(root / "bin")
+    only = f'workspaces = ["{person.project}"]'
+    for keys, cause in [
+        (only, "read_only_paths"),
+        (f'workspaces = ["/"]\nhidden_paths = ["{person.home}/.nvm"]', "hidden_paths"),
+        ('workspaces = ["/"]\nenv.barred = ["PATH"]', "env.barred"),
+    ]:
+        with person.served(keys):
+            done = person.run(f"ls {root}; echo end")
+        assert done.stdout == "end\n"
+        assert f"another version of a tool may run: {root}" in done.stderr
+        assert cause in done.stderr
+    with person.served(f'{only}\nread_only_paths = ["{person.home}/.nvm"]'):
+        done = person.run("node")
+    assert (done.stdout, done.stderr) == ("own\n", "")
+
+
+def test_git_has_the_name_that_the_host_would_use_and_a_repository_can_set_its_own(person):
+    person.shell(f"""git init -q; git config -f ~/work.inc user.name 'Té "s" \\ter #1'
+        git config --global 'includeIf.gitdir:{person.project}/.path' ~/work.inc; git config --global github.token MARKER""")
+    done = person.run(
+        "git config --global -l; git init -q ~/r; cd ~/r; git config user.name Own; git config user.name"
+    )
+    assert done.stdout == 'user.name=Té "s" \\ter #1\nuser.email=tester@example.org\nOwn\n'
+
+
+def test_the_umask_is_the_callers(person):
+    person.shell("umask 027; $PINFOLD run -c 'touch f'; $PINFOLD run --no-caller-tools -c 'touch g'")
+    assert person.shell("stat -c %a f g") == "640\n644\n"
+    with person.served():
+        person.shell("umask 002; box=$($PINFOLD sandbox create); $PINFOLD sandbox put $box f d/h")
+    assert person.shell("stat -c %a d") == "775\n"
