@@ -24,6 +24,8 @@ inline constexpr Range<std::uint64_t> kPids{1, 4'000'000};
 inline constexpr Range<std::uint64_t> kScratchBytes{4096, std::uint64_t{1} << 53};
 inline constexpr Range<std::uint64_t> kFileBytes{4096, std::uint64_t{1} << 53};
 inline constexpr std::size_t kMaxReadOnlyPaths = 64;
+inline constexpr std::size_t kMaxWritablePaths = 16;
+inline constexpr std::size_t kMaxCredentialFiles = 256;
 
 /// Such a name is safe both in a URL's path and under a folder.
 constexpr bool is_image_name(std::string_view name) {

@@ -20,7 +20,10 @@ inline bool well_formed(const Create& request) {
   return (!limits.cpu_millis || base::kCpus.holds(static_cast<double>(*limits.cpu_millis) / 1000)) &&
          (!limits.memory_bytes || base::kMemoryBytes.holds(*limits.memory_bytes)) &&
          (!limits.pids || base::kPids.holds(*limits.pids)) && absolute(request.workspace.value_or("/")) &&
-         absolute(request.home.value_or("/")) && (!request.guard || request.workspace) &&
+         absolute(request.home.value_or("/")) && (!request.guard || request.shares_folders()) &&
+         request.writable_paths.size() <= (request.shows_host_paths() ? base::kMaxWritablePaths : 0) &&
+         std::ranges::all_of(request.writable_paths, absolute) &&
+         request.credential_files.size() <= base::kMaxCredentialFiles &&
          request.read_only_paths.size() <= (request.kind == Kind::kNamespace ? base::kMaxReadOnlyPaths : 0) &&
          std::ranges::all_of(request.read_only_paths, absolute) &&
          (request.image ? base::is_image_name(*request.image)
@@ -44,6 +47,9 @@ inline std::vector<std::string> init_options(const Create& request) {
   if (request.kind != Kind::kNative && !request.permits.sockets) options.emplace_back("no_sockets");
   if (request.guards_set_id()) options.emplace_back("no_set_id");
   if (request.kind != Kind::kNative) options.emplace_back("own_ipc");
+  // The launcher chooses the cores of its own sandboxes.
+  if (request.kind == Kind::kDocker && request.limits.cpu_millis)
+    options.push_back("cpu_millis=" + std::to_string(*request.limits.cpu_millis));
   if (request.pid_reserve() > 0) {
     options.push_back("pid_reserve=" + std::to_string(request.pid_reserve()));
     options.push_back("pid_total=" + std::to_string(request.cgroup_pids().value_or(0)));
@@ -78,6 +84,7 @@ inline const Grant& find_grant(const Grants& grants, const base::Caller& caller,
 
 inline void check_within_grant(const Grant& grant, const std::string& real_path, bool is_workspace) {
   if (!base::is_within_any(real_path, grant.workspaces) &&
+      !base::is_within_any(real_path, grant.writable_paths) &&
       (is_workspace || !base::is_within_any(real_path, grant.read_only_paths))) {
     throw base::Failure(base::Cause::kDenied, "the path leads to " + real_path +
                                                   ", outside the folders of profile '" + grant.profile + "'");
@@ -105,7 +112,7 @@ inline std::vector<std::string> anchored(const Grant& grant, const std::vector<s
     if (path.starts_with('/')) found.push_back(path);
     for (std::string folder = real_path; !path.starts_with('/') && !folder.empty();
          folder.resize(folder.rfind('/'))) {
-      if (base::is_within_any(folder, grant.workspaces))
+      if (base::is_within_any(folder, grant.workspaces) || base::is_within_any(folder, grant.writable_paths))
         found.push_back(std::string(folder).append("/").append(path));
     }
   }
@@ -116,7 +123,8 @@ inline std::vector<std::string> anchored(const Grant& grant, const std::vector<s
 inline std::vector<std::string> protected_around(const Grant& grant, const std::string& workspace) {
   std::vector<std::string> paths = anchored(grant, grant.protected_paths, workspace);
   for (const std::string& path : grant.read_only_paths) {
-    if (base::is_within_any(path, grant.workspaces)) paths.push_back(path);
+    if (base::is_within_any(path, grant.workspaces) || base::is_within_any(path, grant.writable_paths))
+      paths.push_back(path);
   }
   return paths;
 }

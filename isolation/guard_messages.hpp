@@ -26,7 +26,7 @@ struct Covered {};
 
 using Request = std::variant<Inspect, Covered>;
 
-/// Paths are relative to the workspace.
+/// Paths are relative to the workspace, or absolute in another writable folder.
 struct Moved {
   std::string path;
   /// Empty if it could not be moved.
@@ -38,6 +38,8 @@ struct Report {
   /// The first few, of `moved_count`.
   std::vector<Moved> moved;
   std::uint64_t moved_count = 0;
+  /// The one that it guards besides the workspace, if any.
+  std::string git_folder;
 };
 
 /// In the order of `init::Event`, so that a guard which could not be started is reported as an init is.

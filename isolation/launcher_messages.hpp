@@ -131,8 +131,13 @@ struct Create {
   /// Like `home`, these can only add to what is hidden.
   std::vector<std::string> credential_files;
 
+  [[nodiscard]] bool shares_folders() const { return workspace || !writable_paths.empty(); }
+  /// Whether the caller's folders can be at their host paths, as the rest of the host's files are.
+  [[nodiscard]] bool shows_host_paths() const { return kind == Kind::kNamespace && !image; }
   /// Init then has a second thread, which like the first does not count against the limit on pids.
-  [[nodiscard]] bool guards_set_id() const { return kind != Kind::kNative && workspace && !permits.set_id; }
+  [[nodiscard]] bool guards_set_id() const {
+    return kind != Kind::kNative && shares_folders() && !permits.set_id;
+  }
   [[nodiscard]] std::uint64_t init_threads() const { return guards_set_id() ? 2 : 1; }
   /// How many pids beyond the limit init holds back, so that a command can start in a sandbox that is full.
   /// That is enough for a reaper, a shell and a pipeline of two programs.
@@ -155,7 +160,7 @@ struct Claim {};
 /// channel comes `Ready` or `Fault`. Descriptor, the first time for a container: its mount namespace. Its
 /// workspace is then detached on the host.
 struct Cover {
-  /// Relative to the workspace.
+  /// Relative to the workspace, or absolute in another writable folder.
   std::vector<std::string> paths;
 };
 

@@ -135,7 +135,12 @@ bool is_credential_store(const std::string& home, const std::string& path) {
 
 std::vector<std::string> credentials_in(const Grant& grant, const Create& request,
                                         const std::string& folder) {
-  return in_homes(grant, request, folder, kCredentials);
+  std::vector<std::string> paths = in_homes(grant, request, folder, kCredentials);
+  if (request.permits.credentials || folder.empty()) return paths;
+  std::ranges::copy_if(request.credential_files, std::back_inserter(paths), [&](const std::string& path) {
+    return path != folder && base::is_within(path, folder);
+  });
+  return paths;
 }
 
 std::vector<std::string> start_up_files_in(const Grant& grant, const Create& request,

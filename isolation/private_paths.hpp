@@ -14,7 +14,7 @@ bool is_credential_store(const std::string& home, const std::string& path);
 
 // Each gives host paths below `folder`, which may not exist; and none if the request has the permit.
 
-/// The well-known stores of keys and tokens of each home.
+/// The well-known stores of keys and tokens of each home, and those that the request names.
 std::vector<std::string> credentials_in(const Grant& grant, const Create& request, const std::string& folder);
 /// What a login, a shell or a desktop runs from each home.
 std::vector<std::string> start_up_files_in(const Grant& grant, const Create& request,

@@ -104,23 +104,25 @@ launcher::Grants grants_of(const policy::Policy& policy, const std::string& poli
   for (const policy::Profile& profile : policy.profiles) {
     for (const Backend backend : profile.backends) {
       if (backend == Backend::kNative && profile.beyond_native()) continue;
-      grants.push_back({.profile = profile.name,
-                        .kind = supervisor::kind_of(backend),
-                        .callers = profile.callers,
-                        .not_root = backend == Backend::kNative && !profile.native_root,
-                        .network = profile.allows_network(backend),
-                        .other_users = std::ranges::count(profile.other_users, backend) > 0,
-                        .ceilings = ceilings_of(profile, backend, host),
-                        .scratch_bytes = profile.scratch_bytes.ceiling.value_or(UINT64_MAX),
-                        .images = profile.images,
-                        .workspaces = profile.workspaces,
-                        .read_only_paths = profile.real_read_only_paths,
-                        .hidden_paths = profile.hidden_paths,
-                        .protected_paths = profile.protected_paths,
-                        .key_folders = key_folders,
-                        .read_only_workspace = profile.writes == policy::Permission::kDeny,
-                        .permits = supervisor::permits_of(profile.permits),
-                        .homes = homes});
+      grants.push_back(
+          {.profile = profile.name,
+           .kind = supervisor::kind_of(backend),
+           .callers = profile.callers,
+           .not_root = backend == Backend::kNative && !profile.native_root,
+           .network = profile.allows_network(backend),
+           .other_users = std::ranges::count(profile.other_users, backend) > 0,
+           .ceilings = ceilings_of(profile, backend, host),
+           .scratch_bytes = profile.scratch_bytes.ceiling.value_or(UINT64_MAX),
+           .images = profile.images,
+           .workspaces = profile.workspaces,
+           .read_only_paths = profile.real_read_only_paths,
+           .writable_paths = backend == Backend::kNamespace ? profile.writable_paths : policy::Texts(),
+           .hidden_paths = profile.hidden_paths,
+           .protected_paths = profile.protected_paths,
+           .key_folders = key_folders,
+           .read_only_workspace = profile.writes == policy::Permission::kDeny,
+           .permits = supervisor::permits_of(profile.permits),
+           .homes = homes});
       std::ranges::copy(secret, std::back_inserter(grants.back().hidden_paths));
     }
   }

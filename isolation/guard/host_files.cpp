@@ -5,11 +5,9 @@
 #include <sys/random.h>
 #include <sys/syscall.h>
 
-#include <array>
+#include <algorithm>
 #include <cstdio>
 #include <memory>
-
-#include <climits>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -31,6 +29,10 @@ std::int64_t nanoseconds_of(const statx_timestamp& time) {
 
 std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
+std::string below(const Root& root, const std::string& path) {
+  return path == root.path ? "." : path.substr(root.path.size() + 1);
+}
+
 /// A name beside `name` that no command could have taken beforehand.
 std::string unguessable(const std::string& name, const char* mark) {
   std::uint32_t number = 0;
@@ -47,21 +49,41 @@ bool rename_to_new(int folder, const std::string& from, const std::string& to) {
 
 }  // namespace
 
-HostFiles::HostFiles() : root_(base::open_at(AT_FDCWD, ".", O_PATH | O_DIRECTORY)) {}
-
-void HostFiles::find_workspace() {
-  std::array<char, PATH_MAX> path{};
-  if (::getcwd(path.data(), path.size()) != nullptr) {
-    workspace_ = path.data();
-  } else if (workspace_.empty()) {
-    throw base::Failure(errno, "find the workspace");
-  }
+HostFiles::HostFiles(std::vector<Root> roots) : roots_(std::move(roots)) {
+  find_roots();
+  for (Root& root : roots_) root.first_path = root.path;
 }
 
-bool HostFiles::holds(const std::string& path) const { return base::is_within(path, workspace_); }
+void HostFiles::find_roots() {
+  for (Root& root : roots_)
+    root.path = base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(root.folder.get()));
+}
 
-std::string HostFiles::relative(const std::string& path) const {
-  return path == workspace_ ? "." : path.substr(workspace_.size() + 1);
+const Root* HostFiles::root_of(const std::string& path) const {
+  const auto found =
+      std::ranges::find_if(roots_, [&](const Root& root) { return base::is_within(path, root.path); });
+  return found == roots_.end() ? nullptr : &*found;
+}
+
+bool HostFiles::is_root(const std::string& path) const {
+  return std::ranges::count(roots_, path, &Root::path) > 0;
+}
+
+bool HostFiles::leads_to_root(const std::string& path) const {
+  return std::ranges::any_of(roots_, [&](const Root& root) { return base::is_within(root.path, path); });
+}
+
+std::string HostFiles::name_for(const std::string& path) const {
+  const Root* const root = root_of(path);
+  if (root == nullptr) return path;
+  return root->is_workspace ? below(*root, path) : root->first_path + path.substr(root->path.size());
+}
+
+std::string HostFiles::path_for(const std::string& name) const {
+  if (!name.starts_with('/')) return roots_.front().path + "/" + name;
+  const auto root = std::ranges::find_if(
+      roots_, [&](const Root& each) { return !each.is_workspace && base::is_within(name, each.first_path); });
+  return root == roots_.end() ? name : root->path + name.substr(root->first_path.size());
 }
 
 bool HostFiles::overworked() const { return work_ > kMaxWork; }
@@ -69,21 +91,23 @@ bool HostFiles::overworked() const { return work_ > kMaxWork; }
 base::Fd HostFiles::open_with(const std::string& path, int flags, bool insist) const {
   flags |= O_NOFOLLOW | O_CLOEXEC;
   work_ += kLookUpWork + path.size();
-  if (!holds(path)) return base::Fd(::open(path.empty() ? "/" : path.c_str(), flags));
+  const Root* const root = root_of(path);
+  if (root == nullptr) return base::Fd(::open(path.empty() ? "/" : path.c_str(), flags));
   const open_how how{.flags = static_cast<unsigned>(flags), .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
-  base::Fd file(
-      static_cast<int>(::syscall(SYS_openat2, root_.get(), relative(path).c_str(), &how, sizeof how)));
+  base::Fd file(static_cast<int>(
+      ::syscall(SYS_openat2, root->folder.get(), below(*root, path).c_str(), &how, sizeof how)));
   if (file || errno != EACCES || !insist) return file;
   open_up((flags & O_PATH) != 0 ? parent_of(path) : path);
   return open_with(path, flags, false);
 }
 
 void HostFiles::open_up(const std::string& path, mode_t more) const {
-  if (!holds(path)) return;
-  for (std::size_t end = workspace_.size();; end = std::min(path.find('/', end + 1), path.size())) {
-    const bool at_root = end == workspace_.size();
+  const Root* const root = root_of(path);
+  if (root == nullptr) return;
+  for (std::size_t end = root->path.size();; end = std::min(path.find('/', end + 1), path.size())) {
+    const bool at_root = end == root->path.size();
     const base::Fd opened = at_root ? base::Fd() : open_with(path.substr(0, end), O_PATH, false);
-    const int file = at_root ? root_.get() : opened.get();
+    const int file = at_root ? root->folder.get() : opened.get();
     struct stat found{};
     if (file < 0 || ::fstat(file, &found) != 0 || S_ISLNK(found.st_mode)) return;
     const bool folder = S_ISDIR(found.st_mode);

@@ -1,5 +1,5 @@
-// The host's files, as the guard sees them. Paths are absolute and have no link in them. One in the workspace
-// is opened from there and through no link, so a command that is still running cannot redirect it.
+// The host's files, as the guard sees them. Paths are absolute and have no link in them. One in a writable
+// folder is opened from there and through no link, so a command that is still running cannot redirect it.
 #pragma once
 
 #include <sys/stat.h>
@@ -29,16 +29,30 @@ struct Status {
 
 inline std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
 
+/// A folder that the sandbox can write.
+struct Root {
+  base::Fd folder;
+  bool is_workspace = false;
+  /// Where it is now, and where it was when the sandbox was built.
+  std::string path{};
+  std::string first_path{};
+};
+
 class HostFiles {
  public:
-  /// The current folder is the workspace.
-  HostFiles();
+  /// A workspace comes first. It may lie within another root.
+  explicit HostFiles(std::vector<Root> roots);
 
-  /// The host may move the workspace at any time.
-  void find_workspace();
-  [[nodiscard]] const std::string& workspace() const { return workspace_; }
-  [[nodiscard]] bool holds(const std::string& path) const;
-  [[nodiscard]] std::string relative(const std::string& path) const;
+  /// The host may move them at any time.
+  void find_roots();
+  [[nodiscard]] const std::vector<Root>& roots() const { return roots_; }
+  [[nodiscard]] bool holds(const std::string& path) const { return root_of(path) != nullptr; }
+  [[nodiscard]] bool is_root(const std::string& path) const;
+  /// Whether `path` is a root, or a folder on the way to one.
+  [[nodiscard]] bool leads_to_root(const std::string& path) const;
+  /// The name by which the launcher finds a path that is held: relative in the workspace, and else absolute.
+  [[nodiscard]] std::string name_for(const std::string& path) const;
+  [[nodiscard]] std::string path_for(const std::string& name) const;
 
   /// A command could lay out paths that take minutes to follow, so each inspection's work is counted.
   void reset_work() { work_ = 0; }
@@ -63,7 +77,7 @@ class HostFiles {
   /// The names among its first few thousand entries.
   [[nodiscard]] Listing list(const std::string& path, bool insist = true) const;
 
-  // These change only the workspace.
+  // These change only the roots.
 
   /// Returns its new path, or nothing.
   [[nodiscard]] std::optional<std::string> move_aside(const std::string& path) const;
@@ -73,11 +87,11 @@ class HostFiles {
   void remove(const std::string& path) const;
 
  private:
+  [[nodiscard]] const Root* root_of(const std::string& path) const;
   [[nodiscard]] base::Fd open_with(const std::string& path, int flags, bool insist) const;
   void open_up(const std::string& path, mode_t more = 0) const;
 
-  base::Fd root_;
-  std::string workspace_;
+  std::vector<Root> roots_;
   mutable std::size_t work_ = 0;
 };
 

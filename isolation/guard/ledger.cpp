@@ -68,8 +68,8 @@ std::optional<std::string> Ledger::follow(const std::string& base, const std::st
     // There, links lead somewhere else for each process.
     if (real == "/proc" || ++look_ups > (overworked() ? kMaxLookUpsIfOverworked : kMaxLookUps))
       return std::nullopt;
-    // The workspace's own path has no link, and the guard's user may not be allowed to walk it.
-    const auto status = base::is_within(files_.workspace(), real) ? std::nullopt : files_.status(real);
+    // A root's own path has no link, and the guard's user may not be allowed to walk it.
+    const auto status = files_.leads_to_root(real) ? std::nullopt : files_.status(real);
     if (!status || !S_ISLNK(status->mode)) continue;
     const auto target = care ? file(real, *care) : files_.content(real, *status, kMaxContentBytes);
     // By these names, /proc shows wherever else it is mounted.
@@ -87,8 +87,8 @@ Ledger::Entry Ledger::read(const std::string& path, const Status& status) const 
 }
 
 bool Ledger::is_covered(const std::string& path) const {
-  for (std::string part = path; part != files_.workspace(); part = parent_of(part)) {
-    const auto found = covered_.find(files_.relative(part));
+  for (std::string part = path; !part.empty() && !files_.is_root(part); part = parent_of(part)) {
+    const auto found = covered_.find(files_.name_for(part));
     const auto status = found != covered_.end() ? files_.status(part) : std::nullopt;
     if (status && status->identity == found->second) return true;
   }
@@ -97,7 +97,7 @@ bool Ledger::is_covered(const std::string& path) const {
 
 bool Ledger::is_hosts(const std::string& path, Entry& entry) const {
   if (trusted() || !files_.holds(path)) return true;
-  const auto found = known_.find(files_.relative(path));
+  const auto found = known_.find(files_.name_for(path));
   if (found != known_.end()) {
     const Entry& old = found->second;
     // To make a hook executable is to add it.
@@ -111,7 +111,7 @@ bool Ledger::is_hosts(const std::string& path, Entry& entry) const {
 
 void Ledger::accept(const std::string& path, Entry entry, Care care) {
   if (!files_.holds(path)) return;
-  Entry& known = known_[files_.relative(path)];
+  Entry& known = known_[files_.name_for(path)];
   // A command has given it a second name, and that is left with a file of its own.
   if (!trusted() && entry.linked && !known.linked && entry.content)
     files_.make(path, entry.mode, *entry.content, true);
@@ -121,7 +121,7 @@ void Ledger::accept(const std::string& path, Entry entry, Care care) {
 
 std::optional<std::string> Ledger::restore(const std::string& path, Care care) {
   move_aside(path);
-  const auto old = known_.find(files_.relative(path));
+  const auto old = known_.find(files_.name_for(path));
   if (old == known_.end() || !old->second.content) return std::nullopt;
   files_.make(path, old->second.mode, *old->second.content);
   if (care == Care::kCover) cover(path);
@@ -136,7 +136,7 @@ std::optional<std::string> Ledger::file(const std::string& path, Care care,
   if (!is_hosts(path, entry) && !(may_be && entry.content && may_be(*entry.content))) {
     const auto old = restore(path, care);
     // What was a file must not pass for a link's target.
-    return old && ((known_.at(files_.relative(path)).mode ^ entry.mode) & S_IFMT) == 0 ? old : std::nullopt;
+    return old && ((known_.at(files_.name_for(path)).mode ^ entry.mode) & S_IFMT) == 0 ? old : std::nullopt;
   }
   accept(path, entry, care);
   return entry.content;
@@ -150,7 +150,7 @@ std::vector<Setting> Ledger::settings(const std::string& path, Care care,
   Settings now = parse_settings(entry.content.value_or(""));
   if (!is_hosts(path, entry)) {
     if (!entry.content) return parse_settings(restore(path, care).value_or("")).list;
-    const auto old = known_.find(files_.relative(path));
+    const auto old = known_.find(files_.name_for(path));
     std::set<std::string> before;
     for (const Setting& setting :
          parse_settings(old != known_.end() ? old->second.content.value_or("") : "").list)
@@ -173,7 +173,7 @@ std::vector<Setting> Ledger::settings(const std::string& path, Care care,
 void Ledger::start_up_file(const std::string& path) {
   const auto status = files_.holds(path) ? files_.status(path) : std::nullopt;
   if (!status) return;
-  if (!trusted() && !known_.contains(files_.relative(path)) && !is_covered(path)) return move_aside(path);
+  if (!trusted() && !known_.contains(files_.name_for(path)) && !is_covered(path)) return move_aside(path);
   accept(path, {.mode = status->mode}, Care::kCover);
 }
 
@@ -191,8 +191,8 @@ void Ledger::take_back(const std::string& path, const std::string& content) {
 }
 
 void Ledger::cover(const std::string& path) {
-  if (!request_.wants_covers || path == files_.workspace() || is_covered(path)) return;
-  const std::string name = files_.relative(path);
+  if (!request_.wants_covers || files_.is_root(path) || is_covered(path)) return;
+  const std::string name = files_.name_for(path);
   for (std::string part = name; !part.empty();
        part.resize(part.find('/') == std::string::npos ? 0 : part.rfind('/'))) {
     if (to_cover_.contains(part)) return;
@@ -207,7 +207,7 @@ void Ledger::cover(const std::string& path) {
 void Ledger::move_aside(const std::string& path) {
   const auto to = files_.move_aside(path);
   if (++report_.moved_count <= kMaxReported)
-    report_.moved.push_back({tail_of(files_.relative(path)), to ? tail_of(files_.relative(*to)) : ""});
+    report_.moved.push_back({tail_of(files_.name_for(path)), to ? tail_of(files_.name_for(*to)) : ""});
 }
 
 }  // namespace pinfold::guard

@@ -25,7 +25,7 @@ enum class Care : std::uint8_t {
 
 class Ledger {
  public:
-  explicit Ledger(const HostFiles& files) : files_(files) {}
+  Ledger(const HostFiles& files, Presence presence) : files_(files), presence_(std::move(presence)) {}
 
   // One inspection is `begin`, the calls for each file, and `finish`.
   void begin(const Inspect& request);
@@ -88,7 +88,7 @@ class Ledger {
   Inspect request_;
   Report report_;
   std::size_t report_bytes_ = 0;
-  // The keys are paths relative to the workspace.
+  // The keys are those of `HostFiles::name_for`.
   std::map<std::string, Entry> known_;
   /// The identity of each file that was covered while nothing ran, so that nothing holds it open. If the host
   /// has replaced one, its cover has come off.

@@ -4,9 +4,7 @@
 // Before a command it says which files the launcher should make read-only. Afterwards it moves aside what
 // could not be prevented. It runs outside the sandbox, so that no command can kill it, and sees paths as the
 // host's git does. As it reads what commands wrote, it has no privilege, few system calls, and where there is
-// Landlock can write only in the workspace.
-//
-// It starts in the workspace, with its channel as stdin, and the start-up files there as its arguments.
+// Landlock can write only where the sandbox can.
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -29,13 +27,53 @@ constexpr int kChannel = STDIN_FILENO;
 /// A file system that hangs must not keep a guard for ever.
 constexpr unsigned kLongestInspectionSeconds = 300;
 
+/// The guard has its channel as stdin, and these arguments:
+///
+///   workspace=FD     That descriptor is the workspace.
+///   writable=FD      That is another folder which the sandbox can write.
+///   git_folder=PATH  Of those, the one that came with a worktree or a submodule.
+///   /PATH            A home's start-up file in one of them.
+struct Arguments {
+  std::vector<Root> roots;
+  std::string git_folder;
+  std::vector<std::string> start_up_files;
+};
+
+Arguments parse(std::span<char*> words) {
+  Arguments arguments;
+  for (const std::string word : words) {
+    const std::string value = word.substr(word.find('=') + 1);
+    if (word.starts_with('/')) {
+      arguments.start_up_files.push_back(word);
+    } else if (word.starts_with("git_folder=")) {
+      arguments.git_folder = value;
+    } else {
+      arguments.roots.push_back({base::Fd(std::stoi(value)), word.starts_with("workspace=")});
+    }
+  }
+  return arguments;
+}
+
+/// A worktree shares its git folder with sandboxes whose workspace is the main work tree, which is above
+/// that.
+Presence presence_in(const HostFiles& files, const std::string& git_folder) {
+  Presence presence;
+  for (const Root& root : files.roots()) {
+    presence.add(root.folder.get(), ".");
+    if (root.path == git_folder && root.path.ends_with("/.git")) presence.add(root.folder.get(), "..");
+  }
+  return presence;
+}
+
 class Guard {
  public:
-  Guard(std::span<char*> start_up_files, const char* home)
-      : repositories_(files_, ledger_, home != nullptr ? home : "") {
-    files_.find_workspace();
-    for (const char* path : start_up_files) {
-      if (files_.holds(path)) start_up_files_.push_back(files_.relative(path));
+  Guard(Arguments arguments, const char* home)
+      : git_folder_(std::move(arguments.git_folder)),
+        files_(std::move(arguments.roots)),
+        ledger_(files_, presence_in(files_, git_folder_)),
+        repositories_(files_, ledger_, home != nullptr ? home : "", git_folder_) {
+    for (const std::string& path : arguments.start_up_files) {
+      if (files_.holds(path)) start_up_files_.push_back(files_.name_for(path));
     }
   }
 
@@ -60,11 +98,11 @@ class Guard {
  private:
   Report inspect(const Inspect& request) {
     ::alarm(kLongestInspectionSeconds);
-    files_.find_workspace();
+    files_.find_roots();
     files_.reset_work();
     ledger_.begin(request);
-    for (const std::string& path : start_up_files_) {
-      const auto real = ledger_.follow(files_.workspace(), path, Care::kCover);
+    for (const std::string& name : start_up_files_) {
+      const auto real = ledger_.follow("", files_.path_for(name), Care::kCover);
       if (!real) continue;
       ledger_.start_up_file(*real);
       // If the host made this one later, to move it aside would take its keys out from under their mask.
@@ -72,21 +110,29 @@ class Guard {
     }
     if (request.git) repositories_.inspect();
     ::alarm(0);
-    return ledger_.finish();
+    Report report = ledger_.finish();
+    report.git_folder = git_folder_;
+    return report;
   }
 
+  std::string git_folder_;
   HostFiles files_;
-  Ledger ledger_{files_};
+  Ledger ledger_;
   Repositories repositories_;
-  /// Relative to the workspace.
+  /// By the names that `files_` has for them.
   std::vector<std::string> start_up_files_;
 };
 
-void confine() {
+void confine(const std::vector<Root>& roots) {
   base::check(::prctl(PR_SET_DUMPABLE, 0), "become non-dumpable");
   base::set_all_signals_blocked(false);
   const long abi = landlock::version();
-  if (abi >= 1) landlock::restrict_self(landlock::changes(abi), {{".", landlock::changes(abi)}});
+  if (abi < 1) return;
+  std::vector<landlock::Exception> allowed;
+  allowed.reserve(roots.size());
+  for (const Root& root : roots)
+    allowed.push_back({"/proc/self/fd/" + std::to_string(root.folder.get()), landlock::changes(abi)});
+  landlock::restrict_self(landlock::changes(abi), allowed);
 }
 
 }  // namespace
@@ -96,8 +142,9 @@ void confine() {
 int main(int argc, char** argv) {
   using namespace pinfold;
   try {
-    guard::confine();
-    guard::Guard(std::span(argv + 1, argv + argc), std::getenv("HOME")).serve();
+    guard::Arguments arguments = guard::parse(std::span(argv + 1, argv + argc));
+    guard::confine(arguments.roots);
+    guard::Guard(std::move(arguments), std::getenv("HOME")).serve();
     return 0;
   } catch (const std::exception&) {
     const std::string report = base::encode(guard::Event(base::current_fault()));

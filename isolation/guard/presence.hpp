@@ -1,8 +1,9 @@
 // How the guards of one workspace know of each other, even across daemons. While its sandbox is in use, each
-// holds a lock on the workspace's folder, at the offset that is the time when that use began.
+// holds a lock on its writable folders, at the offset that is the time when that use began.
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "base/fd.hpp"
 
@@ -15,8 +16,8 @@ class Presence {
  public:
   static constexpr std::int64_t kNever = INT64_MAX;
 
-  /// The current folder is the workspace.
-  Presence();
+  /// Takes part in that folder, which counts from `dir`, if it can be read.
+  void add(int dir, const char* path);
 
   /// A use begins, unless one has already.
   void enter();
@@ -25,7 +26,7 @@ class Presence {
   [[nodiscard]] std::int64_t others_since() const;
 
  private:
-  base::Fd folder_;
+  std::vector<base::Fd> folders_;
   bool entered_ = false;
 };
 

@@ -58,11 +58,15 @@ void Repositories::find_all() {
   const auto drain = [this] {
     for (; !queue_.empty(); queue_.pop_front()) inspect(queue_.front());
   };
-  for (std::string folder = files_.workspace(); !add_work_tree(folder, Care::kCover) && !folder.empty();)
-    folder = parent_of(folder);
-  drain();
-  search(files_.workspace(), kSearchDepth, kSearchFolders, false);
-  drain();
+  for (const Root& root : files_.roots()) {
+    for (std::string folder = root.path; !add_work_tree(folder, Care::kCover) && !folder.empty();)
+      folder = parent_of(folder);
+    drain();
+  }
+  for (const Root& root : files_.roots()) {
+    search(root.path, root.first_path == git_folder_ ? 0 : kSearchDepth, kSearchFolders, false);
+    drain();
+  }
 }
 
 bool Repositories::search(const std::string& top, int depth, std::size_t budget, bool thorough) {
@@ -87,7 +91,7 @@ bool Repositories::search(const std::string& top, int depth, std::size_t budget,
       folders.emplace_back(std::string(folder).append("/").append(name), level + 1);
     }
   }
-  if (listings_.size() > 4 * kSearchFolders) listings_.clear();
+  if (listings_.size() > 4 * kSearchFolders * files_.roots().size()) listings_.clear();
   return whole;
 }
 

@@ -18,9 +18,10 @@ std::string path_in(std::string text, std::string_view prefix = "");
 
 class Repositories {
  public:
-  /// `home` has the caller's own git settings.
-  Repositories(const HostFiles& files, Ledger& ledger, std::string home)
-      : files_(files), ledger_(ledger), home_(std::move(home)) {}
+  /// `home` has the caller's own git settings. `git_folder` is the root that came with a worktree, or is
+  /// empty.
+  Repositories(const HostFiles& files, Ledger& ledger, std::string home, std::string git_folder)
+      : files_(files), ledger_(ledger), home_(std::move(home)), git_folder_(std::move(git_folder)) {}
 
   void inspect();
 
@@ -68,6 +69,7 @@ class Repositories {
   const HostFiles& files_;
   Ledger& ledger_;
   std::string home_;
+  std::string git_folder_;
 
   // These last from one inspection to the next.
   /// Each git folder and ".git" that has been seen, and whether it was the host's when it first was.

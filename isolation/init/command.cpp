@@ -193,7 +193,8 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   fds.clear();
   std::optional<TemporaryWorkspace> workspace;
   if (spawn.location.temporary_workspace) workspace.emplace();
-  const base::Fd ruleset = program.deny_writes.empty() ? base::Fd() : scratch_only_ruleset();
+  const base::Fd ruleset =
+      program.deny_writes.empty() ? base::Fd() : scratch_only_ruleset(spawn.location.native, program.env);
   const std::optional<User> user = act_as(spawn.location.user, context.own_user);
   enter_cwd(spawn.location.cwd, spawn.location.native);
   std::optional<Terminal> terminal;

@@ -2,7 +2,9 @@
 
 #include <linux/landlock.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.hpp"
@@ -15,6 +17,22 @@ namespace pinfold::init {
 using landlock::kScopeSignal;
 using landlock::kTruncate;
 
+namespace {
+
+/// Where each mount is that can be written and is not of scratch space, which /tmp stands for.
+std::vector<std::string> writable_host_mounts() {
+  const dev_t scratch = base::status_of(base::open_at(AT_FDCWD, "/tmp", O_PATH).get()).st_dev;
+  const std::string device = std::to_string(major(scratch)) + ":" + std::to_string(minor(scratch));
+  std::vector<std::string> points;
+  for (const std::string& line : base::split(base::read_file(AT_FDCWD, "/proc/self/mountinfo"), '\n')) {
+    const auto fields = base::split(line, ' ');  // id parent device root point options ...
+    if (fields.at(2) != device && fields.at(5).starts_with("rw")) points.push_back(fields[4]);
+  }
+  return points;
+}
+
+}  // namespace
+
 bool has_landlock() { return landlock::version() >= 1; }
 
 void shut_out_host_sockets() {
@@ -23,7 +41,7 @@ void shut_out_host_sockets() {
   landlock::restrict_self(landlock::kResolveUnix | landlock::kRefer, {{"/", landlock::kRefer}});
 }
 
-base::Fd scratch_only_ruleset() {
+base::Fd scratch_only_ruleset(bool native, std::vector<std::string>& env) {
   const long abi = base::check(landlock::version(), "use Landlock");
   const std::uint64_t handled = landlock::changes(abi);
   // {files, network, scope}. From version 6 it can also keep the command from signalling its reaper or the
@@ -37,18 +55,27 @@ base::Fd scratch_only_ruleset() {
                                           "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts"};
 
   const std::string workspace = nearest_existing(".");
+  const std::vector<std::string> mounts = native ? std::vector<std::string>() : writable_host_mounts();
+  std::string temporary;
   for (const std::string& path : writable) {
     const base::Fd target(::open(path.c_str(), O_PATH | O_CLOEXEC));
     if (!target) continue;
-    // A rule covers all that is below it, and a native workspace can be anywhere.
+    // A rule covers all that is below it, mounts included, and the host's folders can be anywhere.
     const std::string real = path_of(target.get());
     if (base::is_within(workspace, real) || base::is_within(real, workspace)) continue;
+    if (std::ranges::any_of(
+            mounts, [&](const std::string& point) { return point != real && base::is_within(point, real); }))
+      continue;
     const bool folder = S_ISDIR(base::status_of(target.get()).st_mode);
+    if (folder && temporary.empty() && path != "/dev/pts") temporary = path;
     const landlock_path_beneath_attr rule{
         folder ? handled : handled & (LANDLOCK_ACCESS_FS_WRITE_FILE | kTruncate), target.get()};
     base::check(::syscall(SYS_landlock_add_rule, ruleset.get(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0),
                 "allow writes to", path);
   }
+  const auto names_one = [](const std::string& entry) { return entry.starts_with("TMPDIR="); };
+  if (!temporary.empty() && temporary != "/tmp" && std::ranges::none_of(env, names_one))
+    env.push_back("TMPDIR=" + temporary);
   return ruleset;
 }
 

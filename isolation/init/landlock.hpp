@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "base/fd.hpp"
 
 namespace pinfold::init {
@@ -11,7 +14,7 @@ bool has_landlock();
 void shut_out_host_sockets();
 
 /// A ruleset that lets nothing be changed but scratch space and harmless devices. The current folder is the
-/// workspace.
-base::Fd scratch_only_ruleset();
+/// workspace. If /tmp holds a folder of the host's it cannot be allowed, and `env` gets a TMPDIR that is.
+base::Fd scratch_only_ruleset(bool native, std::vector<std::string>& env);
 
 }  // namespace pinfold::init

@@ -20,6 +20,7 @@
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
+#include "isolation/cores.hpp"
 #include "isolation/init/container.hpp"
 #include "isolation/init/landlock.hpp"
 #include "isolation/init/lasting.hpp"
@@ -38,6 +39,8 @@ constexpr int kChannel = STDIN_FILENO;
 ///   no_sockets      Keep commands from the host's sockets.
 ///   no_set_id       Keep commands from making set-id files on the host.
 ///   own_ipc         The IPC namespace is the sandbox's own, and a stop empties it.
+///   git_folder=PATH That folder of the host's came with the workspace. The supervisor is told.
+///   cpu_millis=N    Keep to as many cores as that quota can use.
 ///   pid_reserve=N   Hold back that many pids, of the pid_total=N that the cgroup allows.
 ///   pid_counter=FD  That descriptor is the cgroup's pids.current. A container's init opens its own.
 class Arguments {
@@ -94,13 +97,19 @@ void serve(const Arguments& arguments) {
   ContainerCounters counters;
   if (const auto socket = arguments.value("connect")) counters = join_from_container(*socket, kChannel);
   ::umask(0);
+  if (const auto quota = arguments.value("cpu_millis"))
+    cores::keep_to(
+        cores::choose(cores::needed_for(std::stoull(*quota)), static_cast<std::size_t>(::sched_getcpu())));
   if (arguments.has("no_sockets")) shut_out_host_sockets();
   if (arguments.has("no_set_id")) guard_set_id_bits();
   context.pid_reserve = make_pid_reserve(arguments);
   std::vector<int> fds;
   fds.reserve(counters.files.size());
   for (const base::Fd& file : counters.files) fds.push_back(file.get());
-  base::send_packet(kChannel, base::encode(Event(Ready{has_landlock(), counters.kinds})), fds);
+  base::send_packet(
+      kChannel,
+      base::encode(Event(Ready{has_landlock(), counters.kinds, arguments.value("git_folder").value_or("")})),
+      fds);
   counters = {};
 
   base::Packet packet;

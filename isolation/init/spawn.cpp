@@ -56,6 +56,17 @@ std::vector<std::string> candidates_for(const std::string& name, const std::vect
   return candidates;
 }
 
+/// The settings go in a file, so that a repository's own come before them, as on the host.
+void add_git_settings(const std::string& text, const std::vector<std::string>& env) {
+  const auto home =
+      std::ranges::find_if(env, [](const std::string& entry) { return entry.starts_with("HOME="); });
+  if (text.empty() || home == env.end()) return;
+  const std::string path = home->substr(5) + "/.gitconfig";
+  const base::Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  // A user with no home has no settings, and one with no room gets them later.
+  if (file && ::write(file.get(), text.data(), text.size()) != std::ssize(text)) ::unlink(path.c_str());
+}
+
 std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
   std::vector<char*> pointers;
   pointers.reserve(strings.size() + 1);
@@ -99,7 +110,7 @@ int in_child(void* argument) {
     launch.os_error = errno;
     return 1;
   }
-  ::umask(kUmask);
+  ::umask(launch.program.umask);
   base::set_all_signals_blocked(false);
   // Like a shell, it goes on past what is missing or forbidden, and reports "forbidden" only for a file that
   // is there.
@@ -144,6 +155,8 @@ Spawned spawn_program(const Program& program, const Stdio& stdio, const std::opt
                       int ruleset, const OomBias* oom_bias) {
   if (program.argv.empty()) return {.os_error = EINVAL};
   const std::vector<std::string> env = environment_for(program, user);
+  // Not in a home that the request names, which may be a folder of the host's.
+  add_git_settings(program.git_settings, environment_for({}, user));
   Launch launch{stdio,
                 user,
                 ruleset,

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/files.hpp"
+#include "isolation/launcher/paths.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -15,6 +16,7 @@ using base::check;
 using base::split;
 
 constexpr std::string_view kParentPrefix = "pinfold-";
+constexpr const char* kViews = "/sys/fs/cgroup";
 constexpr const char* kRemedy =
     ". Give it a cgroup of its own, as `systemd-run --scope -p Delegate=yes pinfold ...` does (add --user "
     "unless "
@@ -125,6 +127,13 @@ CgroupAccess Cgroup::open(bool with_pid_counter) const {
     hierarchy.version->open(group.get(), hierarchy.controllers, access);
     if (with_pid_counter && hierarchy.controllers.contains("pids"))
       access.pid_counter = base::open_at(group.get(), "pids.current", O_RDONLY);
+    const std::string host_path = hierarchy.parent_path + "/" + name_;
+    if (hierarchy.version == &kCgroupV2) {
+      if (hierarchies_->size() == 1) access.views.push_back({host_path, kViews});
+      continue;
+    }
+    for (const std::string& controller : hierarchy.controllers)
+      access.views.push_back({host_path, std::string(kViews) + "/" + controller});
   }
   return access;
 }
@@ -163,8 +172,13 @@ Cgroups::Cgroups(const std::vector<std::int32_t>& daemon_pids)
     const std::size_t first = line.find(':');  // id:controllers:path
     const std::size_t second = line.find(':', first + 1);
     const bool v2 = second == first + 1;
-    Hierarchy hierarchy{.version = v2 ? &kCgroupV2 : &kCgroupV1,
-                        .controllers = wanted_among(split(line.substr(first + 1, second - first - 1), ','))};
+    const std::vector<std::string> names = split(line.substr(first + 1, second - first - 1), ',');
+    Hierarchy hierarchy{.version = v2 ? &kCgroupV2 : &kCgroupV1, .controllers = wanted_among(names)};
+    // On v1, Java reads no limit unless this controller is mounted too.
+    if (std::ranges::count(names, "cpuset") > 0) {
+      if (const auto folder = find_folder("cpuset", line.substr(second + 1)))
+        other_views_.push_back({*folder, std::string(kViews) + "/cpuset", false});
+    }
     if (!v2 && hierarchy.controllers.empty()) continue;
     if (const auto folder = find_folder(v2 ? "" : *hierarchy.controllers.begin(), line.substr(second + 1))) {
       adopt(std::move(hierarchy), *folder, daemon_pids);
@@ -173,6 +187,7 @@ Cgroups::Cgroups(const std::vector<std::int32_t>& daemon_pids)
   const auto uses = [&](const CgroupVersion& version) {
     return std::ranges::count(hierarchies_, &version, &Hierarchy::version) > 0;
   };
+  if (!uses(kCgroupV1)) other_views_.clear();
   report_.cgroup = hierarchies_.empty() ? "none" : "v1+v2";
   if (uses(kCgroupV1) != uses(kCgroupV2)) report_.cgroup = uses(kCgroupV1) ? "v1" : "v2";
 }
@@ -181,8 +196,9 @@ void Cgroups::adopt(Hierarchy hierarchy, const std::string& path,
                     const std::vector<std::int32_t>& daemon_pids) {
   try {
     // A process that an earlier daemon moved to the leaf, such as its client, still counts as above it.
-    hierarchy.own =
-        open_group(AT_FDCWD, path.ends_with(std::string("/") + kDaemonLeaf) ? path + "/.." : path);
+    const std::string own_path = path.ends_with(std::string("/") + kDaemonLeaf) ? parent_of(path) : path;
+    hierarchy.own = open_group(AT_FDCWD, own_path);
+    hierarchy.parent_path = own_path + "/" + parent_name_;
     if (hierarchy.version == &kCgroupV2) {
       std::string offered = base::read_file(hierarchy.own.get(), "cgroup.controllers");
       std::erase(offered, '\n');

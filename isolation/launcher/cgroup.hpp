@@ -17,6 +17,7 @@ struct Hierarchy {
   base::Fd own;
   /// Locked while the launcher lives, which tells it from one that a crash left behind.
   base::Fd parent;
+  std::string parent_path;
 };
 
 /// One sandbox's group in every hierarchy.
@@ -49,6 +50,8 @@ class Cgroups {
   [[nodiscard]] const HostReport& report() const { return report_; }
   /// Refuses a limit that is unavailable.
   [[nodiscard]] Cgroup create(std::uint64_t ticket, const Limits& limits) const;
+  /// What a sandbox is shown besides its own groups.
+  [[nodiscard]] const std::vector<CgroupView>& other_views() const { return other_views_; }
 
  private:
   void adopt(Hierarchy hierarchy, const std::string& path, const std::vector<std::int32_t>& daemon_pids);
@@ -56,6 +59,7 @@ class Cgroups {
 
   std::string parent_name_;
   std::list<Hierarchy> hierarchies_;
+  std::vector<CgroupView> other_views_;
   HostReport report_;
 };
 

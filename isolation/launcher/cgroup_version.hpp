@@ -17,6 +17,14 @@ using init::Counter;
 /// Among "cpu", "cpuacct", "memory" and "pids".
 using Controllers = std::set<std::string>;
 
+/// A cgroup's folder that a sandbox is shown, read-only.
+struct CgroupView {
+  std::string host_path;
+  std::string path;
+  /// Otherwise it is the daemon's group, and is mounted only to be listed: its files are masked.
+  bool own = true;
+};
+
 /// The descriptors by which a child gets into its cgroups, and the supervisor reads them.
 struct CgroupAccess {
   /// v2: for CLONE_INTO_CGROUP.
@@ -26,6 +34,7 @@ struct CgroupAccess {
   std::vector<std::pair<Counter, base::Fd>> counters;
   /// This is pids.current, opened read-only, for an init that has a reserve of pids.
   base::Fd pid_counter;
+  std::vector<CgroupView> views;
 };
 
 inline constexpr std::uint64_t kCpuPeriodMicroseconds = 100'000;

@@ -15,6 +15,7 @@
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
+#include "base/locations.hpp"
 #include "base/process.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/init_messages.hpp"
@@ -42,7 +43,7 @@ constexpr const char* kUserNamespaceRemedy =
 constexpr const char* kRootRemedy = "Inside a container, Pinfold needs CAP_SYS_ADMIN and an unmasked /proc";
 
 Environment environment_of(const std::string& user, const std::string& home) {
-  return {"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+  return {std::string("PATH=") + base::kSystemPath,
           "LANG=C.UTF-8",
           "SHELL=/bin/sh",
           "HOME=" + home,
@@ -50,8 +51,9 @@ Environment environment_of(const std::string& user, const std::string& home) {
           "LOGNAME=" + user};
 }
 
-void join_cgroups(const CgroupAccess& cgroup) {
-  for (const base::Fd& tasks : cgroup.tasks) base::write_all(tasks.get(), "0", "the cgroup's tasks");
+void take_on_limits(const Launch& launch) {
+  for (const base::Fd& tasks : launch.cgroup.tasks) base::write_all(tasks.get(), "0", "the cgroup's tasks");
+  cores::keep_to(launch.cores);
 }
 
 /// A session keyring survives every change of ids, and root's may hold its keys. In a container it is barred.
@@ -73,7 +75,7 @@ base::Fd read_only_init(const Shared& shared) {
 /// Begins as pid 1 in a copy of the host's mounts: as the host's root, or with a user namespace's
 /// capabilities. Nothing hostile runs in these namespaces yet, but other sandboxes may be changing the
 /// workspace meanwhile.
-Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init) {
+Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init, std::string& git_folder) {
   const bool privileged = launch.shared.privileged;
   if (launch.request.other_users && !privileged)
     throw Failure(base::Cause::kHost, "user needs a daemon that was started as root");
@@ -85,28 +87,31 @@ Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init) {
   // them.
   const base::Fd users = privileged ? sandbox_user_namespace(proc.get(), launch.first_host_id) : base::Fd();
   HostTrees trees = clone_host_trees(launch, proc.get());
+  git_folder = trees.git_folder;
   if (launch.request.image) trees.image = clone_image(launch, users.get());
 
   check(::unshare(CLONE_NEWIPC | CLONE_NEWUTS), "make the ipc and uts namespaces");
   set_hostname();
-  if (!launch.request.network) enter_empty_network(proc.get());
-  enter_new_root(launch, std::move(trees), proc.get());
+  if (!launch.request.network) enter_empty_network(proc.get(), privileged);
+  const std::string start = enter_new_root(launch, std::move(trees), proc.get());
 
-  join_cgroups(launch.cgroup);  // This is late, so that the set-up is not charged to the command.
+  take_on_limits(launch);  // This is late, so that the set-up is not charged to the command.
   check(::unshare(CLONE_NEWCGROUP), "make the cgroup namespace");
   const rlimit no_core{0, 0};
   check(::setrlimit(RLIMIT_CORE, &no_core), "setrlimit");
   if (privileged) enter_user_namespace(users.get(), launch.caller, group_shift_for(launch.request));
   drop_privileges(privileged, launch.request.other_users);
   if (!base::load_filter(launch.shared.filters.usual)) throw Failure(errno, "load the seccomp filter");
-  if (::chdir(kWorkspace) != 0) throw Failure(errno, "enter the workspace").blaming_caller();
+  // A system folder on the way to the host path may be closed to the sandbox.
+  if (::chdir(start.c_str()) != 0 && ::chdir(kWorkspace) != 0)
+    throw Failure(errno, "enter the workspace").blaming_caller();
   return environment_of(kUserName, kHome);
 }
 
 /// A native command has no isolation. It gets the caller's own ids, files and network, inside a cgroup.
 Environment enter_native(const Launch& launch) {
   const base::Caller& caller = launch.caller;
-  join_cgroups(launch.cgroup);
+  take_on_limits(launch);
   if (launch.shared.privileged) base::become_user(caller.uid, caller.gid, caller.groups);
   const base::Fd workspace = open_callers_path(launch.request.workspace.value_or("/"), true);
   if (launch.request.workspace) {
@@ -137,16 +142,15 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
   return pointers;
 }
 
-/// The program gets its channel as stdin, and no other descriptor of ours but its cgroup's count of pids.
+/// The program gets its channel as stdin, and no other descriptor of ours but those that are `kept`.
 void exec_program(const Launch& launch, const base::Fd& program, std::vector<std::string> argv,
-                  Environment environment) {
+                  Environment environment, const std::vector<int>& kept) {
   const base::Fd null = base::open_at(AT_FDCWD, "/dev/null", O_RDWR);
   check(::dup2(launch.channel, STDIN_FILENO), "dup2");
   check(::dup2(null.get(), STDOUT_FILENO), "dup2");
   check(::dup2(null.get(), STDERR_FILENO), "dup2");
   check(::close_range(3, ~0U, CLOSE_RANGE_CLOEXEC), "close_range");
-  if (launch.cgroup.pid_counter)
-    check(::fcntl(launch.cgroup.pid_counter.get(), F_SETFD, 0), "pass on the count of pids");
+  for (const int fd : kept) check(::fcntl(fd, F_SETFD, 0), "pass on a descriptor");
   check(::fexecve(program.get(), pointers_to(argv).data(), pointers_to(environment).data()), "start",
         argv[0]);
 }
@@ -154,35 +158,57 @@ void exec_program(const Launch& launch, const base::Fd& program, std::vector<std
 void become_init(const Launch& launch) {
   if (launch.shared.privileged) leave_keyring();
   base::Fd init;
-  Environment environment =
-      launch.request.kind == Kind::kNative ? enter_native(launch) : enter_namespace_sandbox(launch, init);
+  std::string git_folder;
+  Environment environment = launch.request.kind == Kind::kNative
+                                ? enter_native(launch)
+                                : enter_namespace_sandbox(launch, init, git_folder);
   std::vector<std::string> argv = init_options(launch.request);
   argv.insert(argv.begin(), "pinfold-init");
   if (launch.request.other_users) argv.push_back("user=" + std::to_string(kSandboxId));
+  if (!git_folder.empty()) argv.push_back("git_folder=" + git_folder);
+  std::vector<int> kept;
   if (launch.cgroup.pid_counter)
-    argv.push_back("pid_counter=" + std::to_string(launch.cgroup.pid_counter.get()));
-  exec_program(launch, init ? init : launch.shared.init_program, std::move(argv), std::move(environment));
+    argv.push_back("pid_counter=" + std::to_string(kept.emplace_back(launch.cgroup.pid_counter.get())));
+  exec_program(launch, init ? init : launch.shared.init_program, std::move(argv), std::move(environment),
+               kept);
 }
 
 /// The guard stays on the host, where no command can reach it, with the ids that the sandbox has in its
-/// workspace.
+/// writable folders. guard/main.cpp explains its arguments.
 void become_guard(const Launch& launch) {
   const base::Caller& caller = launch.caller;
-  const HostTree workspace = open_for_caller(launch, base::open_at(AT_FDCWD, "/proc", O_PATH).get(),
-                                             *launch.request.workspace, true);
-  std::vector<std::string> argv = start_up_files_in(launch.grant, launch.request, workspace.real_path);
-  argv.insert(argv.begin(), "pinfold-guard");
+  const base::Fd proc = base::open_at(AT_FDCWD, "/proc", O_PATH);
+  HostTrees trees;
+  if (launch.request.workspace)
+    trees.workspace = open_for_caller(launch, proc.get(), *launch.request.workspace, true);
+  open_writable_trees(launch, proc.get(), trees);
+  const struct stat owner =
+      base::status_of((trees.workspace ? *trees.workspace : trees.writable.at(0)).tree.get());
+
+  std::vector<std::string> argv{"pinfold-guard", "git_folder=" + trees.git_folder};
+  std::vector<int> kept;
+  const auto add = [&](const std::string& kind, const HostTree& folder) {
+    if (caller.uid == 0 && base::status_of(folder.tree.get()).st_uid != owner.st_uid)
+      throw Failure(base::Cause::kInvalid,
+                    folder.real_path +
+                        " has another owner than the sandbox's other writable "
+                        "folders. For a root caller they must all have one, as whom they are guarded");
+    argv.push_back(kind + std::to_string(kept.emplace_back(folder.tree.get())));
+    std::ranges::copy(start_up_files_in(launch.grant, launch.request, folder.real_path),
+                      std::back_inserter(argv));
+  };
+  if (trees.workspace) add("workspace=", *trees.workspace);
+  for (const HostTree& folder : trees.writable) add("writable=", folder);
+
   const passwd* const entry = ::getpwuid(caller.uid);
   const std::string home = launch.request.home.value_or(entry != nullptr ? entry->pw_dir : "/");
-  if (::fchdir(workspace.tree.get()) != 0) throw Failure(errno, "enter the workspace").blaming_caller();
   if (launch.shared.privileged) {
-    const struct stat owner = base::status_of(workspace.tree.get());
     const base::Caller ids =
         caller.uid == 0 ? base::Caller{.uid = owner.st_uid, .gid = owner.st_gid} : caller;
     become_without_privilege(ids.uid, ids.gid, ids.groups);
   }
   if (!base::load_filter(launch.shared.filters.guard)) throw Failure(errno, "load the seccomp filter");
-  exec_program(launch, launch.shared.guard_program, std::move(argv), {"HOME=" + home});
+  exec_program(launch, launch.shared.guard_program, std::move(argv), {"HOME=" + home}, kept);
 }
 
 Failure explained(const Failure& failure, const Launch& launch) {

@@ -6,6 +6,7 @@
 
 #include "base/fd.hpp"
 #include "base/peer.hpp"
+#include "isolation/cores.hpp"
 #include "isolation/launcher/cgroup_version.hpp"
 #include "isolation/launcher_messages.hpp"
 
@@ -40,6 +41,8 @@ struct Launch {
   int channel;
   /// A container's workspace is attached here. It is empty for any other sandbox.
   const std::string& mount_point;
+  /// Empty: all of the daemon's.
+  cores::List cores{};
 };
 
 /// Returns at once with the child's pid. The child becomes init or a guard, or sends `base::Fault` and

@@ -7,14 +7,12 @@
 #include "base/files.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/launcher/mounts.hpp"
-#include "isolation/launcher/root.hpp"
+#include "isolation/launcher/paths.hpp"
 
 namespace pinfold::launcher {
 namespace {
 
 constexpr int kMaxPinned = 2048;
-
-std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
 
 bool is_read_only(int file) {
   struct statvfs system{};
@@ -43,40 +41,39 @@ void Covers::replace(const std::string& path, const std::string& content) {
     attach(stage_(S_IFREG, content).get(), file.get(), path);
 }
 
-void Covers::protect_workspace(const Grant& grant, const std::string& real_path) {
+void Covers::protect_by_policy(const Grant& grant, const std::string& real_path, const std::string& path) {
   const auto from_above = anchored(grant, grant.protected_paths, parent_of(real_path));
-  for (const std::string& path : protected_around(grant, real_path)) {
-    if (!base::is_within(path, real_path)) continue;
-    // If it starts above the workspace, then the workspace is as much of it as exists.
-    if (!protect_nearest(path.substr(real_path.size())) && std::ranges::count(from_above, path) > 0)
-      protect("");
+  for (const std::string& wanted : protected_around(grant, real_path)) {
+    if (!base::is_within(wanted, real_path)) continue;
+    // If it starts above the folder, then the folder is as much of it as exists.
+    if (!protect_nearest(path, wanted.substr(real_path.size())) && std::ranges::count(from_above, wanted) > 0)
+      protect(path, "");
   }
 }
 
-void Covers::protect(const std::string& rest) try {
-  const base::Fd target = open_pinned(kWorkspace, rest);
+void Covers::protect(const std::string& path, const std::string& rest) try {
+  const base::Fd target = open_pinned(path, rest);
   if (running_ && is_read_only(target.get())) return;
-  attach(clone_tree(target.get(), "", kReadOnly).get(), target.get(), rest);
+  attach(copy_for_cover(target.get(), kReadOnly).get(), target.get(), rest);
 } catch (const base::Failure& failure) {
   if (failure.os_error() != ENOENT || !running_) throw;
 }
 
-/// Protects as much of `path` as exists, so that the rest cannot be made: all of .git if it has no hooks,
+/// Protects as much of `wanted` as exists, so that the rest cannot be made: all of .git if it has no hooks,
 /// or is a worktree's file. If none of it does, nothing is: a mount point would stay in the workspace.
-bool Covers::protect_nearest(const std::string& path) {
+bool Covers::protect_nearest(const std::string& path, const std::string& wanted) {
   std::string rest;
-  for (const std::string& name : base::split(path, '/')) {
-    const base::Fd found =
-        find_under(root_.get(), std::string(kWorkspace).append(rest).append("/").append(name));
+  for (const std::string& name : base::split(wanted, '/')) {
+    const base::Fd found = find_under(root_.get(), std::string(path).append(rest).append("/").append(name));
     if (!found) break;
     rest.append("/").append(name);
     const mode_t mode = base::status_of(found.get()).st_mode;
     if (S_ISLNK(mode))
-      throw base::Failure(base::Cause::kDenied, "the policy protects " + path +
+      throw base::Failure(base::Cause::kDenied, "the policy protects " + wanted +
                                                     " in the workspace, which cannot be done through a link");
     if (!S_ISDIR(mode)) break;
   }
-  if (!rest.empty()) protect(rest);
+  if (!rest.empty()) protect(path, rest);
   return !rest.empty();
 }
 
@@ -89,7 +86,7 @@ base::Fd Covers::open_pinned(std::string path, const std::string& rest) {
     const base::Fd folder = open_under(root_.get(), path);
     if (is_mount_point(folder.get())) continue;  // Pinning it again would copy every mount below it.
     if (++pinned_ > kMaxPinned) throw base::Failure(base::Cause::kInvalid, "the paths to cover lie too deep");
-    attach(clone_tree(folder.get(), "", 0).get(), folder.get(), path);
+    attach(copy_for_cover(folder.get(), 0).get(), folder.get(), path);
   }
   return open_under(root_.get(), whole);
 }
@@ -111,9 +108,10 @@ void Covers::mask(const Hidden& hidden, const std::string& path, const std::stri
   if (running_) open_pinned(path, rest);
 }
 
-base::Fd stage_file(int dir, const std::string& name, mode_t type, const std::string& content) {
+base::Fd stage_file(int dir, const std::string& name, mode_t type, const std::string& content, uid_t owner) {
   base::check(::mknodat(dir, name.c_str(), type | 0644, 0), "make", name);
   if (!content.empty()) base::write_file(dir, name, content);
+  base::check(::fchownat(dir, name.c_str(), owner, owner, 0), "chown", name);
   return clone_tree(dir, name, kReadOnly);
 }
 

@@ -3,15 +3,15 @@
 #include <linux/openat2.h>
 
 #include <algorithm>
-#include <array>
-
-#include <climits>
 
 #include "base/files.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/landlock.hpp"
+#include "isolation/launcher/git_folder.hpp"
 #include "isolation/launcher/mounts.hpp"
+#include "isolation/launcher/paths.hpp"
 #include "isolation/launcher/root.hpp"
+#include "isolation/launcher/system_files.hpp"
 #include "isolation/launcher/users.hpp"
 #include "isolation/private_paths.hpp"
 
@@ -21,14 +21,6 @@ namespace {
 using base::Cause;
 using base::Failure;
 using base::is_within;
-
-std::string real_path_of(int proc, int fd) { return base::read_link(proc, "self/fd/" + std::to_string(fd)); }
-
-std::optional<std::string> resolved(const std::string& path) {
-  std::array<char, PATH_MAX> real{};
-  return ::realpath(path.c_str(), real.data()) != nullptr ? std::optional<std::string>(real.data())
-                                                          : std::nullopt;
-}
 
 /// Lists the paths that the policy hides, and the credentials in each home.
 std::vector<std::string> paths_to_hide(const Launch& launch, const std::string& folder) {
@@ -49,6 +41,7 @@ std::vector<Hidden> find_sockets(const Launch& launch, std::vector<std::string> 
   // A server may have bound its socket by way of the same link as the caller used.
   folders.push_back(launch.request.workspace.value_or(""));
   folders.insert(folders.end(), launch.request.read_only_paths.begin(), launch.request.read_only_paths.end());
+  folders.insert(folders.end(), launch.request.writable_paths.begin(), launch.request.writable_paths.end());
   std::vector<Hidden> sockets;
   for (const std::string& path : sockets_in(launch.request, folders)) {
     const auto real = resolved(path);
@@ -60,15 +53,16 @@ std::vector<Hidden> find_sockets(const Launch& launch, std::vector<std::string> 
 }
 
 void check_not_hidden(const std::string& real_path, const std::vector<Hidden>& hidden) {
-  if (std::ranges::any_of(hidden, [&](const Hidden& path) { return is_within(real_path, path.real_path); })) {
+  if (is_hidden(real_path, hidden)) {
     throw Failure(Cause::kDenied, real_path +
                                       " is hidden by the policy, or is a daemon's socket, state, images or "
                                       "policy, which no sandbox may see");
   }
 }
 
-HostTree clone_callers_tree(const Launch& launch, int proc, const std::string& path, bool is_workspace) {
-  HostTree host = open_for_caller(launch, proc, path, is_workspace);
+/// Replaces an opened path by a copy of its mounts. A writable path counts as a workspace here.
+HostTree clone_callers_tree(const Launch& launch, int proc, HostTree host, bool is_workspace) {
+  const std::string path = host.given_path;
   const base::Fd source = std::move(host.tree);
   if (S_ISSOCK(base::status_of(source.get()).st_mode) && !launch.request.permits.sockets)
     throw Failure(Cause::kDenied,
@@ -96,7 +90,56 @@ HostTree clone_callers_tree(const Launch& launch, int proc, const std::string& p
   return host;
 }
 
+/// Nothing if the workspace has none, or if the policy keeps it from the sandbox.
+std::optional<HostTree> open_git_folder(const Launch& launch, int proc, const HostTree& workspace) try {
+  std::optional<ActingAs> acting;
+  if (launch.shared.privileged) acting.emplace(launch.caller);
+  const auto path = find_git_folder(proc, workspace.tree.get(), workspace.real_path);
+  // What was asked for as read-only stays so.
+  const auto holds_it = [&](const std::string& shown) {
+    return is_within(*path, resolved(shown).value_or(shown));
+  };
+  if (!path || std::ranges::any_of(launch.request.read_only_paths, holds_it)) return std::nullopt;
+  acting.reset();
+  HostTree folder = open_for_caller(launch, proc, *path, true);
+  if (launch.request.lasting) check_holds_no_key(launch.grant, *path);
+  const bool usable =
+      folder.real_path == *path && has_room_at(*path) && !is_hidden(*path, find_hidden(launch, {*path}));
+  return usable ? std::optional(std::move(folder)) : std::nullopt;
+} catch (const Failure& failure) {
+  if (failure.cause() == Cause::kHost) throw;
+  return std::nullopt;
+}
+
 }  // namespace
+
+std::vector<std::string> HostTrees::real_paths() const {
+  std::vector<std::string> paths;
+  if (workspace) paths.push_back(workspace->real_path);
+  for (const auto* list : {&read_only, &writable})
+    std::ranges::transform(*list, std::back_inserter(paths), &HostTree::real_path);
+  return paths;
+}
+
+bool is_hidden(const std::string& real_path, const std::vector<Hidden>& hidden) {
+  return std::ranges::any_of(hidden,
+                             [&](const Hidden& path) { return is_within(real_path, path.real_path); });
+}
+
+void open_writable_trees(const Launch& launch, int proc, HostTrees& trees) {
+  if (!launch.request.shows_host_paths()) return;
+  std::vector<HostTree> opened;
+  for (const std::string& path : launch.request.writable_paths)
+    opened.push_back(open_for_caller(launch, proc, path, true));
+  auto git = trees.workspace ? open_git_folder(launch, proc, *trees.workspace) : std::nullopt;
+  if (git) trees.git_folder = opened.emplace_back(std::move(*git)).real_path;
+  std::ranges::sort(opened, {}, &HostTree::real_path);
+  for (HostTree& tree : opened) {
+    const auto holds_it = [&](const HostTree& outer) { return is_within(tree.real_path, outer.real_path); };
+    if (!(trees.workspace && holds_it(*trees.workspace)) && std::ranges::none_of(trees.writable, holds_it))
+      trees.writable.push_back(std::move(tree));
+  }
+}
 
 base::Fd open_callers_path(const std::string& path, bool is_workspace) {
   try {
@@ -178,13 +221,15 @@ base::Fd clone_image(const Launch& launch, int users) {
 
 HostTrees clone_host_trees(const Launch& launch, int proc) {
   HostTrees trees;
-  std::vector<std::string> shown;
-  if (launch.request.workspace) {
-    trees.workspace = clone_callers_tree(launch, proc, *launch.request.workspace, true);
-    shown.push_back(trees.workspace->real_path);
-  }
+  if (launch.request.workspace)
+    trees.workspace = open_for_caller(launch, proc, *launch.request.workspace, true);
+  open_writable_trees(launch, proc, trees);
+  if (trees.workspace) trees.workspace = clone_callers_tree(launch, proc, std::move(*trees.workspace), true);
+  for (HostTree& tree : trees.writable) tree = clone_callers_tree(launch, proc, std::move(tree), true);
   for (const std::string& path : launch.request.read_only_paths)
-    shown.push_back(trees.read_only.emplace_back(clone_callers_tree(launch, proc, path, false)).real_path);
+    trees.read_only.push_back(
+        clone_callers_tree(launch, proc, open_for_caller(launch, proc, path, false), false));
+  const std::vector<std::string> shown = trees.real_paths();
   trees.hidden = find_hidden(launch, shown);
   for (const std::string& path : shown) check_not_hidden(path, trees.hidden);
   std::ranges::sort(trees.read_only, {}, &HostTree::real_path);

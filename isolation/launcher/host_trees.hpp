@@ -33,8 +33,16 @@ struct HostTrees {
   std::optional<HostTree> workspace;
   /// Outer paths first.
   std::vector<HostTree> read_only;
+  /// The request's writable paths, and the git folder. None lies within another, or within the workspace.
+  std::vector<HostTree> writable;
+  /// The real path of the one that came with a worktree or a submodule, if there is one.
+  std::string git_folder;
   std::vector<Hidden> hidden;
+
+  [[nodiscard]] std::vector<std::string> real_paths() const;
 };
+
+bool is_hidden(const std::string& real_path, const std::vector<Hidden>& hidden);
 
 /// Opens the path with the current ids. Links are followed, but not /proc's, which lead to what this process
 /// has open.
@@ -43,6 +51,10 @@ base::Fd open_callers_path(const std::string& path, bool is_workspace);
 /// Opens the path with the caller's ids, and checks it against the grant. Its `tree` is the path itself, not
 /// a copy.
 HostTree open_for_caller(const Launch& launch, int proc, const std::string& path, bool is_workspace);
+
+/// Opens the request's writable paths in that way, and adds the workspace's git folder if the grant allows
+/// it.
+void open_writable_trees(const Launch& launch, int proc, HostTrees& trees);
 
 /// What is hidden from a sandbox that is shown these real paths. Outer paths first, less those that they
 /// cover.

@@ -29,6 +29,10 @@ void kill_strays(const std::set<pid_t>& own) {
   }
 }
 
+uid_t first_host_id(const Create& request, std::uint32_t id_block) {
+  return base::kFirstOwnId + (request.kind == Kind::kDocker ? 0 : (1 + id_block) * kIdsPerBlock);
+}
+
 void detach_workspace(std::string& mount_point) {
   if (mount_point.empty()) return;
   ::umount2(mount_point.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
@@ -51,7 +55,8 @@ Launcher::Launcher(Setup setup, int supervisor, base::Fd init_program, base::Fd 
               .host_mounts = base::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY)},
       cgroups_(setup_.daemon_pids),
       // Two daemons on one host start far apart, and so seldom use a block at the same time.
-      last_id_block_(static_cast<std::uint32_t>(::getpid()) * 613 % kSandboxBlocks) {}
+      last_id_block_(static_cast<std::uint32_t>(::getpid()) * 613 % kSandboxBlocks),
+      next_core_(static_cast<std::size_t>(::sched_getcpu())) {}
 
 HostReport Launcher::report() const {
   HostReport report = cgroups_.report();
@@ -117,17 +122,19 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
                   .grant = grant,
                   .caller = caller,
                   .survey = std::move(survey)};
-  const CgroupAccess access = sandbox.cgroup.open(limits.pids && request.pid_reserve() > 0);
+  sandbox.cores = choose_cores(limits);
+  CgroupAccess access = sandbox.cgroup.open(limits.pids && request.pid_reserve() > 0);
+  std::ranges::copy(cgroups_.other_views(), std::back_inserter(access.views));
   const auto [ours, theirs] = base::make_channel();
-  sandbox.init = start_child(
-      {.shared = shared_,
-       .request = request,
-       .grant = grant,
-       .caller = caller,
-       .first_host_id = base::kFirstOwnId + (container ? 0 : (1 + sandbox.id_block) * kIdsPerBlock),
-       .cgroup = access,
-       .channel = theirs.get(),
-       .mount_point = sandbox.mount_point});
+  sandbox.init = start_child({.shared = shared_,
+                              .request = request,
+                              .grant = grant,
+                              .caller = caller,
+                              .first_host_id = first_host_id(request, sandbox.id_block),
+                              .cgroup = access,
+                              .channel = theirs.get(),
+                              .mount_point = sandbox.mount_point,
+                              .cores = sandbox.cores});
   sandboxes_.emplace(ticket, std::move(sandbox));
   if (request.ahead) unclaimed_.insert(ticket);
 
@@ -183,9 +190,15 @@ void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<bas
   if (!mounts) throw Failure(Cause::kHost, "the sandbox was lost");
   if (sandbox.renewer != 0) ::kill(sandbox.renewer, SIGKILL);
   const auto [ours, theirs] = base::make_channel();
-  sandbox.renewer =
-      start_renewal({shared_, sandbox.request, sandbox.grant, sandbox.caller, 0, {}, theirs.get(), ""},
-                    {mounts.get(), stale, request.paths});
+  sandbox.renewer = start_renewal({shared_,
+                                   sandbox.request,
+                                   sandbox.grant,
+                                   sandbox.caller,
+                                   first_host_id(sandbox.request, sandbox.id_block),
+                                   {},
+                                   theirs.get(),
+                                   ""},
+                                  {mounts.get(), stale, request.paths});
   sandbox.next_survey = may_be_stale ? std::move(survey) : sandbox.survey;
   reply({ticket, Created{}}, {ours.get()});
 }
@@ -261,6 +274,19 @@ std::uint32_t Launcher::free_id_block() {
   } while (std::ranges::any_of(sandboxes_,
                                [&](const auto& entry) { return entry.second.id_block == last_id_block_; }));
   return last_id_block_;
+}
+
+/// Those that the fewest other sandboxes have.
+cores::List Launcher::choose_cores(const Limits& limits) {
+  if (!limits.cpu_millis) return {};
+  std::map<std::size_t, std::size_t> users;
+  for (const auto& [ticket, sandbox] : sandboxes_) {
+    if (released_.contains(ticket)) continue;
+    for (const std::size_t core : sandbox.cores) ++users[core];
+  }
+  cores::List chosen = cores::choose(cores::needed_for(*limits.cpu_millis), next_core_, std::move(users));
+  if (!chosen.empty()) next_core_ = chosen.back() + 1;
+  return chosen;
 }
 
 std::set<pid_t> Launcher::own_children() const {

@@ -54,6 +54,7 @@ class Launcher {
     pid_t renewer = 0;
     std::string next_survey{};
     base::Fd container_mounts{};
+    cores::List cores{};
   };
 
   void identify(std::uint64_t ticket, int connection);
@@ -68,6 +69,7 @@ class Launcher {
   void reply(const Reply& message, const std::vector<int>& fds = {});
 
   std::uint32_t free_id_block();
+  cores::List choose_cores(const Limits& limits);
 
   void reap();
 
@@ -84,6 +86,7 @@ class Launcher {
   std::set<pid_t> guards_;
   Surveyor surveyor_;
   std::uint32_t last_id_block_;
+  std::size_t next_core_;
 };
 
 }  // namespace pinfold::launcher

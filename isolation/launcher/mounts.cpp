@@ -63,6 +63,17 @@ void make_read_only(int mount) {
   check(set_attributes(mount, 0, {.attr_set = kReadOnly}), "make a mount read-only");
 }
 
+base::Fd linked_view(int tree) {
+  check(set_attributes(tree, AT_RECURSIVE, {.propagation = MS_SHARED}), "link the workspace's views");
+  return clone_tree(tree, "", 0);
+}
+
+base::Fd copy_for_cover(int file, std::uint64_t attributes) {
+  base::Fd copy = clone_tree(file, "", attributes);
+  check(set_attributes(copy.get(), 0, {.propagation = MS_PRIVATE}), "unlink a copy of a mount");
+  return copy;
+}
+
 bool is_mount_point(int file) {
   struct statx status{};
   check(::statx(file, "", AT_EMPTY_PATH, 0, &status), "statx");

@@ -31,6 +31,11 @@ bool map_ids(int tree, int user_namespace);
 /// It changes this mount alone, and none below it.
 void make_read_only(int mount);
 bool is_mount_point(int file);
+/// A second view of an attached tree. From now on, what is mounted in either appears in both.
+base::Fd linked_view(int tree);
+/// A copy of `file`, to be mounted on top of it. It is not linked to the mount that it is from: if it were,
+/// each later mount would be repeated in every such copy.
+base::Fd copy_for_cover(int file, std::uint64_t attributes);
 
 /// Opens `path` under `root`, following no link: a last part that is a link is itself what is opened.
 base::Fd open_under(int root, const std::string& path);

@@ -2,7 +2,9 @@
 
 #include "base/files.hpp"
 #include "isolation/launcher/network.hpp"
+#include "isolation/launcher/paths.hpp"
 #include "isolation/launcher/root.hpp"
+#include "isolation/launcher/system_files.hpp"
 #include "isolation/launcher/users.hpp"
 
 namespace pinfold::launcher {
@@ -13,7 +15,9 @@ std::map<std::string, std::string> name_files(const Launch& launch, const std::s
   const std::string user =
       std::string(kUserName) + ":*:" + id + ":";  // "x" would send su to a missing shadow entry.
   const auto from_host = [&](const char* path) {
-    return launch.request.network && ::access(path, R_OK) == 0 ? base::read_file(AT_FDCWD, path) + "\n" : "";
+    // By its real path, as a ".." that reaches the root would cross into a new root that is attached there.
+    const auto real = launch.request.network ? resolved(path) : std::nullopt;
+    return real && ::access(real->c_str(), R_OK) == 0 ? base::read_file(AT_FDCWD, *real) + "\n" : "";
   };
   constexpr const char* kUsers =
       "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534::/nonexistent:/usr/sbin/nologin";
@@ -26,6 +30,12 @@ std::map<std::string, std::string> name_files(const Launch& launch, const std::s
                          "127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 " + kHostname + "\n"},
       {"/etc/resolv.conf", from_host("/etc/resolv.conf")},
   };
+}
+
+std::map<std::string, std::string> own_files(const Launch& launch, const std::vector<Hidden>& hidden) {
+  auto files = name_files(launch, "", "");
+  files.merge(included_ssh_files(hidden));
+  return files;
 }
 
 }  // namespace pinfold::launcher

@@ -10,25 +10,18 @@
 #include "isolation/launcher/covers.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
+#include "isolation/launcher/paths.hpp"
 #include "isolation/launcher/root.hpp"
+#include "isolation/launcher/system_files.hpp"
 
 namespace pinfold::launcher {
 namespace {
 
 using base::check;
 
-bool same_file(int first, int second) {
-  const struct stat one = base::status_of(first);
-  const struct stat other = base::status_of(second);
-  return one.st_dev == other.st_dev && one.st_ino == other.st_ino;
-}
-
 /// What the sandbox's masks must be, by the host's files as they are now.
-struct HostView {
-  std::optional<HostTree> workspace;
-  std::vector<std::string> read_only;
-  std::vector<Hidden> hidden;
-  std::map<std::string, std::string> name_files;
+struct HostView : HostTrees {
+  std::map<std::string, std::string> own_files;
 };
 
 HostView look_at_host(const Launch& launch, int proc) {
@@ -44,12 +37,11 @@ HostView look_at_host(const Launch& launch, int proc) {
   HostView view;
   if (request.workspace) view.workspace = find(*request.workspace, true);
   for (const std::string& path : request.read_only_paths) {
-    if (const auto found = find(path, false)) view.read_only.push_back(found->real_path);
+    if (auto found = find(path, false)) view.read_only.push_back(std::move(*found));
   }
-  std::vector<std::string> shown = view.read_only;
-  if (view.workspace) shown.push_back(view.workspace->real_path);
-  view.hidden = find_hidden(launch, shown);
-  if (request.kind == Kind::kNamespace && !request.image) view.name_files = name_files(launch, "", "");
+  open_writable_trees(launch, proc, view);
+  view.hidden = find_hidden(launch, view.real_paths());
+  if (request.shows_host_paths()) view.own_files = own_files(launch, view.hidden);
   return view;
 }
 
@@ -67,14 +59,25 @@ void enter_container(const Launch& launch, int proc, int mounts) {
 
 /// Only an attached file can be copied. It is attached in a throw-away copy of the mounts, where no command
 /// sees it.
-base::Fd stage_apart(int sandbox, mode_t type, const std::string& content) {
+base::Fd stage_apart(int sandbox, mode_t type, const std::string& content, uid_t owner) {
   check(::unshare(CLONE_NEWNS), "copy the sandbox's mounts");
   make_mounts_private();
   const base::Fd folder = new_file_system("tmpfs", {}, kNoSuid | kNoDev);
   attach(folder.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
-  base::Fd file = stage_file(folder.get(), "staged", type, content);
+  base::Fd file = stage_file(folder.get(), "staged", type, content, owner);
   check(::setns(sandbox, CLONE_NEWNS), "return to the sandbox's mounts");
   return file;
+}
+
+/// `path` is where the writable folder is mounted.
+void renew_folder(const Launch& launch, const HostView& view, const HostTree& folder, const std::string& path,
+                  Covers& covers) {
+  covers.hide_within(folder.real_path, path);
+  covers.protect_by_policy(launch.grant, folder.real_path, path);
+  for (const HostTree& inner : view.read_only) {
+    if (base::is_within(inner.real_path, folder.real_path))
+      covers.protect(path, inner.real_path.substr(folder.real_path.size()));
+  }
 }
 
 void renew_workspace(const Launch& launch, const HostView& view, int root, Covers& covers) {
@@ -89,11 +92,18 @@ void renew_workspace(const Launch& launch, const HostView& view, int root, Cover
                                                 " has been moved or replaced, so the policy's paths in it "
                                                 "cannot be found: close the sandbox, and create another");
   }
-  const std::string& real = view.workspace->real_path;
-  covers.hide_within(real, kWorkspace);
-  covers.protect_workspace(launch.grant, real);
-  for (const std::string& path : view.read_only) {
-    if (base::is_within(path, real)) covers.protect(path.substr(real.size()));
+  renew_folder(launch, view, *view.workspace, kWorkspace, covers);
+}
+
+/// The guard names a path in the workspace from there, and any other by its whole path.
+void cover_named(const std::string& path, int root, Covers& covers) {
+  if (std::ranges::count(base::split(path, '/'), "..") > 0)
+    throw base::Failure(base::Cause::kInvalid, "malformed request");
+  if (!path.starts_with('/')) return covers.protect(kWorkspace, "/" + path);
+  // The folders above the nearest mount point cannot be renamed as it is.
+  for (std::string folder = parent_of(path); !folder.empty(); folder = parent_of(folder)) {
+    const base::Fd found = find_under(root, folder);
+    if (found && is_mount_point(found.get())) return covers.protect(folder, path.substr(folder.size()));
   }
 }
 
@@ -113,21 +123,23 @@ void renew_covers(const Launch& launch, const Renewal& renewal) {
   const base::Fd root = base::open_at(AT_FDCWD, "/", O_PATH);
   Covers covers(
       root, std::move(view.hidden),
-      [&renewal](mode_t type, const std::string& content) {
-        return stage_apart(renewal.sandbox, type, content);
+      [&](mode_t type, const std::string& content) {
+        return stage_apart(renewal.sandbox, type, content,
+                           launch.shared.privileged ? launch.first_host_id : kSandboxId);
       },
       true);
   if (renewal.stale && !container && !launch.request.image) {
     for (const char* folder : kSystemFolders) covers.hide_within(folder, folder);
   }
-  for (const std::string& path : view.read_only) covers.hide_within(path, path);
-  for (const auto& [path, content] : view.name_files) covers.replace(path, content);
-  if (renewal.stale && launch.request.workspace) renew_workspace(launch, view, root.get(), covers);
-  for (const std::string& path : renewal.paths) {
-    if (std::ranges::count(base::split(path, '/'), "..") > 0)
-      throw base::Failure(base::Cause::kInvalid, "malformed request");
-    covers.protect("/" + path);
+  for (const HostTree& host : view.read_only) covers.hide_within(host.real_path, host.real_path);
+  for (const auto& [path, content] : view.own_files) covers.replace(path, content);
+  for (const HostTree& host : view.writable) {
+    const base::Fd mounted = find_under(root.get(), host.real_path);
+    if (mounted && same_file(mounted.get(), host.tree.get()))
+      renew_folder(launch, view, host, host.real_path, covers);
   }
+  if (renewal.stale && launch.request.workspace) renew_workspace(launch, view, root.get(), covers);
+  for (const std::string& path : renewal.paths) cover_named(path, root.get(), covers);
 }
 
 }  // namespace pinfold::launcher

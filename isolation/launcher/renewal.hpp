@@ -14,7 +14,7 @@ struct Renewal {
   int sandbox;
   /// Whether the host's files may have changed since the sandbox's masks were made.
   bool stale;
-  /// These are to be made read-only too, and are relative to the workspace. The supervisor names them, and
+  /// These are to be made read-only too. The supervisor names them, and
   /// can gain nothing by that.
   const std::vector<std::string>& paths;
 };

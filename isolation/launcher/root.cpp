@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/files.hpp"
 #include "isolation/launcher/covers.hpp"
 #include "isolation/launcher/image.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
+#include "isolation/launcher/paths.hpp"
+#include "isolation/launcher/system_files.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -20,8 +23,16 @@ constexpr std::array kScratchFolders{"/tmp", "/var/tmp", "/dev/shm", kHome};
 /// Holds the sources of small mounts. It is covered before the sandbox starts.
 constexpr const char* kStaging = "/proc";
 
-std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
-std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+constexpr std::uint64_t kKernelFiles = kReadOnly | kNoSuid | kNoDev | kNoExec;
+constexpr const char* kCpuFolder = "/sys/devices/system/cpu";
+
+/// What a sandbox with no image gets of the host's system. It is read before the new root is attached, since
+/// after that a relative link such as "../run/resolv.conf" leads into the new root.
+struct HostSystem {
+  std::vector<HostTree> folders;
+  std::vector<HostTree> link_targets;
+  std::map<std::string, std::string> own_files;
+};
 
 /// Paths here are as the sandbox will see them. No step follows a link, so a shared folder cannot redirect
 /// one.
@@ -40,11 +51,32 @@ class NewRoot {
     for (const char* folder : {kStaging, "/run"}) make_node(folder, true);
   }
 
-  void add_system_folder(const std::string& folder) {
-    struct stat status{};
-    if (::lstat(folder.c_str(), &status) != 0) return;
-    if (S_ISLNK(status.st_mode)) return make_link(folder, base::read_link(AT_FDCWD, folder));
-    share(clone_tree(AT_FDCWD, folder, kReadOnly | kNoSuid | kNoDev), folder, folder);
+  void add_system(const HostSystem& system) {
+    for (const HostTree& host : system.folders) {
+      if (host.tree) {
+        share(host.tree, host.real_path, host.real_path);
+      } else {
+        make_link(host.given_path, host.real_path);
+      }
+    }
+    for (const HostTree& host : system.link_targets) {
+      if (!find_under(root_.get(), host.real_path)) share(host.tree, host.real_path, host.real_path);
+      link_given_path(host);
+    }
+  }
+
+  /// Runtimes size their heaps by the cgroup's files, and their pools by the cores that are online.
+  void show_limits() {
+    if (base::exists_at(AT_FDCWD, kCpuFolder))
+      mount(clone_tree(AT_FDCWD, kCpuFolder, kKernelFiles), kCpuFolder);
+    std::string online;
+    for (const std::size_t core : std::set(launch_.cores.begin(), launch_.cores.end()))
+      online.append(online.empty() ? "" : ",").append(std::to_string(core));
+    if (!online.empty()) covers_.replace(std::string(kCpuFolder) + "/online", online + "\n");
+    for (const CgroupView& view : launch_.cgroup.views) {
+      mount(clone_tree(AT_FDCWD, view.host_path, kKernelFiles), view.path);
+      if (!view.own) mount(new_file_system("tmpfs", {{"mode", "555"}}, kKernelFiles), view.path);
+    }
   }
 
   /// One file system for all that the sandbox can write in memory, so that one size bounds it.
@@ -96,23 +128,23 @@ class NewRoot {
     }
   }
 
-  void add_read_only(const HostTree& host, bool in_workspace) {
-    if (in_workspace && base::is_within(host.real_path, kWorkspace)) return;  // `protect` puts it in place.
-    const auto covers = [&](const char* own) { return base::is_within(own, host.real_path); };
-    if (base::is_within(host.real_path, kWorkspace) || std::ranges::any_of(kScratchFolders, covers)) {
+  /// Shows a folder or a file of the caller's at its host path.
+  void add_callers_path(const HostTree& host, const char* kind) {
+    if (!has_room_at(host.real_path)) {
       throw base::Failure(
           base::Cause::kInvalid,
-          "the read-only path " + host.real_path +
+          std::string("the ") + kind + " path " + host.real_path +
               " would cover the sandbox's own workspace, home or /tmp: name a folder within it or elsewhere");
     }
+    make_way_to(host.real_path);
     share(host.tree, host.real_path, host.real_path);
-    // If a link led there, it is also shown where the caller expects it. A venv's scripts hold the path they
-    // were made under.
-    std::string given;
-    for (const std::string& part : base::split(host.given_path, '/')) {
-      if (part == "..") return;
-      if (part != ".") given.append("/").append(part);
-    }
+  }
+
+  /// If a link led to it, it is also shown where the caller expects it. A venv's scripts hold the path they
+  /// were made under.
+  void link_given_path(const HostTree& host) {
+    if (std::ranges::count(base::split(host.given_path, '/'), "..") > 0) return;
+    const std::string given = normalised("", host.given_path);
     if (given == host.real_path || base::is_within(given, kWorkspace)) return;
     try {
       make_link(given, host.real_path);
@@ -122,23 +154,38 @@ class NewRoot {
     }
   }
 
-  /// The sandbox's own users and hosts, in place of the host's.
-  void add_names() {
-    for (const auto& [path, content] : name_files(launch_, "", "")) covers_.replace(path, content);
+  /// The sandbox's own users and hosts, and the like, in place of the host's.
+  void add_own_files(const std::map<std::string, std::string>& files) {
+    for (const auto& [path, content] : files) covers_.replace(path, content);
   }
 
-  /// After every step that makes a mount point, so that none is ever made in the workspace.
-  void add_workspace(const HostTree& host) {
-    share(host.tree, host.real_path, kWorkspace);
-    covers_.protect_workspace(launch_.grant, host.real_path);
+  void add_workspace(const HostTree& host) { share(host.tree, host.real_path, kWorkspace); }
+
+  /// Covers, in the writable folder that is mounted at `path`, what the policy protects and what was asked
+  /// for as read-only.
+  void protect(const HostTree& host, const std::string& path, const std::vector<HostTree>& read_only) {
+    covers_.protect_by_policy(launch_.grant, host.real_path, path);
+    for (const HostTree& inner : read_only) {
+      if (base::is_within(inner.real_path, host.real_path))
+        covers_.protect(path, inner.real_path.substr(host.real_path.size()));
+    }
+  }
+
+  /// Shows /workspace at `path` too. Later covers are made in /workspace alone, and the kernel repeats them
+  /// here.
+  void add_second_view(const std::string& path, bool in_writable_folder) {
+    const base::Fd workspace = open_under(root_.get(), kWorkspace);
+    if (!in_writable_folder) make_way_to(path);
+    const base::Fd target = in_writable_folder ? open_under(root_.get(), path) : make_folder(path);
+    // Otherwise the workspace would be somewhere else in that folder, without its covers.
+    if (in_writable_folder && !same_file(target.get(), workspace.get()))
+      throw base::Failure(base::Cause::kHost, path + " moved while the sandbox was being built");
+    attach(linked_view(workspace.get()).get(), target.get(), path);
   }
 
   [[nodiscard]] base::Fd clone_workspace() const {
     return clone_tree(open_under(root_.get(), kWorkspace).get(), "", 0);
   }
-
-  /// A read-only path that is also part of the workspace must be read-only there too.
-  void protect(const std::string& rest) { covers_.protect(rest); }
 
   void finish(int proc) {
     const base::Fd empty = stage(S_IFREG, "");
@@ -154,6 +201,27 @@ class NewRoot {
   base::Fd make_folder(const std::string& path) {
     base::Fd folder = find_under(root_.get(), path);
     return folder ? std::move(folder) : make_node(path, true);
+  }
+
+  /// In scratch space, the folders on the way to a host's path are the sandbox's to write in. Each is made a
+  /// mount point, which cannot be renamed, as later covers must find that path.
+  void make_way_to(const std::string& path) {
+    const std::string folder = parent_of(path);
+    const auto holds_it = [&](const char* own) { return folder != own && base::is_within(folder, own); };
+    if (std::ranges::none_of(kScratchFolders, holds_it)) return;
+    make_way_to(folder);
+    const base::Fd made = make_folder(folder);
+    if (base::status_of(made.get()).st_dev != base::status_of(scratch_.get()).st_dev ||
+        is_mount_point(made.get()))
+      return;
+    const uid_t owner = owner_for(kSandboxId);
+    check(::fchownat(made.get(), "", owner, owner, AT_EMPTY_PATH), "chown", folder);
+    attach(clone_tree(made.get(), "", 0).get(), made.get(), folder);
+  }
+
+  /// The id to give a file that is to belong to that user of the sandbox, if it has several.
+  [[nodiscard]] uid_t owner_for(uid_t user) const {
+    return launch_.shared.privileged ? launch_.first_host_id + user : kSandboxId;
   }
 
   base::Fd make_node(const std::string& path, bool is_folder) {
@@ -177,10 +245,10 @@ class NewRoot {
     attach(tree.get(), make_node(path, S_ISDIR(base::status_of(tree.get()).st_mode)).get(), path);
   }
 
-  /// Mounts a new folder of the scratch space. `user` is the sandbox's id for its owner, if it has several.
+  /// Mounts a new folder of the scratch space, which belongs to `user`.
   void mount_scratch(const char* name, mode_t mode, uid_t user, const char* path,
                      std::uint64_t attributes = 0) {
-    const uid_t owner = launch_.shared.privileged ? launch_.first_host_id + user : kSandboxId;
+    const uid_t owner = owner_for(user);
     check(::mkdirat(scratch_.get(), name, 0), "mkdir", path);
     check(::fchmodat(scratch_.get(), name, mode, 0), "chmod", path);
     check(::fchownat(scratch_.get(), name, owner, owner, 0), "chown", path);
@@ -190,7 +258,7 @@ class NewRoot {
   base::Fd stage(mode_t type, const std::string& content) {
     // The name is not a bare number, because an image copied from a running system has those here.
     return stage_file(root_.get(), std::string(kStaging).substr(1) + "/staged-" + std::to_string(++staged_),
-                      type, content);
+                      type, content, owner_for(0));
   }
 
   /// Mounts at `path` what is `real_path` on the host, and masks whatever is hidden within it.
@@ -206,36 +274,70 @@ class NewRoot {
   int staged_ = 0;
 };
 
+/// Links come before the writable folders, so that none is ever made in one.
+void add_read_only_paths(NewRoot& root, const HostTrees& trees) {
+  for (const HostTree& host : trees.read_only) {
+    const bool in_workspace = trees.workspace && base::is_within(host.real_path, trees.workspace->real_path);
+    if (in_workspace && base::is_within(host.real_path, kWorkspace)) continue;  // `protect` puts it in place.
+    root.add_callers_path(host, "read-only");
+  }
+  for (const auto* list : {&trees.read_only, &trees.writable}) {
+    for (const HostTree& host : *list) {
+      if (has_room_at(host.real_path)) root.link_given_path(host);
+    }
+  }
+  if (!trees.image && trees.workspace && has_room_at(trees.workspace->real_path))
+    root.link_given_path(*trees.workspace);
+}
+
+/// Returns the folder that commands start in.
+std::string add_writable_folders(NewRoot& root, const HostTrees& trees) {
+  for (const HostTree& host : trees.writable) {
+    root.add_callers_path(host, "writable");
+    root.protect(host, host.real_path, trees.read_only);
+  }
+  if (!trees.workspace) return kWorkspace;
+  root.add_workspace(*trees.workspace);
+  root.protect(*trees.workspace, kWorkspace, trees.read_only);
+  if (trees.image || !has_room_at(trees.workspace->real_path)) return kWorkspace;
+  const std::string& path = trees.workspace->real_path;
+  const auto holds_it = [&path](const HostTree& outer) { return base::is_within(path, outer.real_path); };
+  root.add_second_view(path, std::ranges::any_of(trees.writable, holds_it));
+  return path;
+}
+
 }  // namespace
+
+bool has_room_at(const std::string& path) {
+  return !base::is_within(path, kWorkspace) &&
+         std::ranges::none_of(kScratchFolders, [&](const char* own) { return base::is_within(own, path); });
+}
 
 base::Fd masked_workspace(const Launch& launch, HostTrees trees) {
   NewRoot root(launch, std::move(trees.hidden));
   root.add_workspace(trees.workspace.value());
+  root.protect(*trees.workspace, kWorkspace, {});
   return root.clone_workspace();
 }
 
-void enter_new_root(const Launch& launch, HostTrees trees, int proc) {
+std::string enter_new_root(const Launch& launch, HostTrees trees, int proc) {
+  HostSystem system;
+  if (!trees.image)
+    system = {clone_system_folders(trees.hidden), clone_link_targets(trees.hidden),
+              own_files(launch, trees.hidden)};
   NewRoot root(launch, std::move(trees.hidden));
   root.make_scratch();
-  if (trees.image) {
-    root.use_image(trees.image);
-  } else {
-    for (const char* folder : kSystemFolders) root.add_system_folder(folder);
-  }
-  root.add_system_folder("/sys/devices/system/cpu");
+  if (trees.image) root.use_image(trees.image);
+  root.add_system(system);
   root.add_devices();
   if (launch.request.lasting) root.add_message_queues();
   root.add_scratch();
-  std::vector<std::string> in_workspace;
-  for (const HostTree& host : trees.read_only) {
-    const bool within = trees.workspace && base::is_within(host.real_path, trees.workspace->real_path);
-    if (within) in_workspace.push_back(host.real_path.substr(trees.workspace->real_path.size()));
-    root.add_read_only(host, within);
-  }
-  if (!trees.image) root.add_names();
-  if (trees.workspace) root.add_workspace(*trees.workspace);
-  for (const std::string& rest : in_workspace) root.protect(rest);
+  root.show_limits();
+  add_read_only_paths(root, trees);
+  root.add_own_files(system.own_files);
+  std::string start = add_writable_folders(root, trees);
   root.finish(proc);
+  return start;
 }
 
 }  // namespace pinfold::launcher

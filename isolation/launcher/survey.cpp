@@ -9,7 +9,7 @@
 #include "base/files.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/launcher/host_trees.hpp"
-#include "isolation/launcher/root.hpp"
+#include "isolation/launcher/system_files.hpp"
 #include "isolation/launcher/users.hpp"
 #include "isolation/private_paths.hpp"
 
@@ -63,6 +63,13 @@ std::string note_callers_path(std::string& notes, const std::string& path) {
   return real;
 }
 
+/// A worktree's git folder cannot be found without reading files, which may wait.
+void note_git_folder(std::string& notes, const std::string& workspace) {
+  const base::Fd dot_git = note_cached(notes, workspace + "/.git", O_NOFOLLOW);
+  if (dot_git && S_ISREG(base::status_of(dot_git.get()).st_mode))
+    throw base::Failure(EAGAIN, "look, without waiting, for the git folder of", workspace);
+}
+
 /// Each step from `folder` down to `path`, and what that leads to.
 void note_steps(std::string& notes, const std::string& folder, const std::string& path) {
   for (std::size_t end = folder.size(); end < path.size();) {
@@ -95,7 +102,8 @@ void note_mounts(std::string& notes, const std::vector<std::string>& mounts,
 void add_hidden_in(const std::string& folder, const Grant& grant, std::vector<std::string>& covered,
                    std::string& notes) {
   for (const std::string& path : anchored(grant, grant.hidden_paths, folder)) {
-    if (!base::is_within_any(path, grant.workspaces)) continue;
+    if (!base::is_within_any(path, grant.workspaces) && !base::is_within_any(path, grant.writable_paths))
+      continue;
     covered.push_back(path);
     // A link that is not shown itself may lead to something that is.
     if (const base::Fd target = note_cached(notes, path)) covered.push_back(place_of(target));
@@ -122,7 +130,10 @@ std::string Surveyor::survey(const Shared& shared, const Create& request, const 
     std::optional<ActingAs> acting;
     if (shared.privileged && caller.uid != 0) acting.emplace(caller);
     if (request.workspace) shown.push_back(note_callers_path(notes, *request.workspace));
-    for (const std::string& path : request.read_only_paths) shown.push_back(note_callers_path(notes, path));
+    if (request.workspace && request.shows_host_paths()) note_git_folder(notes, shown[0]);
+    for (const auto* paths : {&request.read_only_paths, &request.writable_paths}) {
+      for (const std::string& path : *paths) shown.push_back(note_callers_path(notes, path));
+    }
   }
   std::vector<std::string> covered = shared.hidden_paths;
   std::ranges::copy(anchored(grant, grant.hidden_paths, ""), std::back_inserter(covered));
@@ -131,7 +142,8 @@ std::string Surveyor::survey(const Shared& shared, const Create& request, const 
     std::ranges::copy(credentials_in(grant, request, folder), std::back_inserter(covered));
   }
   covered.insert(covered.end(), shown.begin() + (request.workspace ? 1 : 0), shown.end());
-  if (request.workspace) std::ranges::copy(protected_around(grant, shown[0]), std::back_inserter(covered));
+  for (const std::string& folder : shown)
+    std::ranges::copy(protected_around(grant, folder), std::back_inserter(covered));
   if (request.image && request.kind == Kind::kNamespace)
     note_image(notes, shown.emplace_back(image_path(shared, *request.image)));
   shown.insert(shown.end(), kSystemFolders.begin(), kSystemFolders.end());

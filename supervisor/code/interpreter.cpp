@@ -54,8 +54,18 @@ bool may_start_ahead(const policy::Plan& plan) {
   if (!plan.traits().has_stock || plan.image || request.cwd || request.tty || plan.network == Network::kAllow)
     return false;
   const std::string& interpreter = *request.interpreter;
-  const auto outside = [](const std::string& path) {
-    return path.starts_with('/') && path.find("/workspace") == std::string::npos;
+  policy::Texts writable = request.writable_paths;
+  writable.emplace_back("/workspace");
+  if (request.workspace) writable.push_back(*request.workspace);
+  // By its text the workspace may be a link to any place that the profile allows.
+  for (const std::string& folder : plan.profile->workspaces) {
+    if (request.workspace && folder != "/") writable.push_back(folder.substr(0, folder.rfind("/*")));
+  }
+  const auto outside = [&writable](const std::string& path) {
+    const auto names_it = [&path](const std::string& folder) {
+      return path.find(folder) != std::string::npos;
+    };
+    return path.starts_with('/') && std::ranges::none_of(writable, names_it);
   };
   const auto harmless = [&](const auto& variable) {
     const auto& [name, value] = variable;

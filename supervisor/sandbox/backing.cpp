@@ -82,7 +82,9 @@ launcher::Create create_message(const policy::Plan& plan) {
                           .profile = plan.profile->name,
                           .lasting = plan.lasting,
                           .permits = permits_of(plan.request.permit),
-                          .home = plan.request.home};
+                          .home = plan.request.home,
+                          .writable_paths = plan.request.writable_paths};
+  if (plan.request.caller_tools) create.credential_files = plan.request.caller_tools->credential_files;
   if (plan.limits.cpus) create.limits.cpu_millis = std::llround(*plan.limits.cpus * 1000);
   return create;
 }

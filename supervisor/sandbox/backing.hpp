@@ -33,6 +33,8 @@ class Backing {
   [[nodiscard]] bool spoilt() const { return fault_ || (init_ && init_->state().settled()); }
   /// Once it is built, this returns init, or throws the reason why there is none.
   InitLink& init();
+  /// The one that came with a worktree or a submodule. Empty if none did.
+  [[nodiscard]] std::string git_folder() const { return init_ ? init_->state().git_folder : ""; }
   [[nodiscard]] Reading read(bool with_peak = false) {
     return init_ ? read_counters(init_->counters(), with_peak) : Reading{};
   }

@@ -65,6 +65,7 @@ bool InitLink::accept(base::Packet packet) {
   if (const auto* ready = std::get_if<init::Ready>(&event)) {
     if (std::exchange(state_.ready, true)) return false;
     state_.landlock = ready->landlock;
+    state_.git_folder = ready->git_folder;
     add_counters(counters_, ready->counters, packet.fds);
     if (packet.fds.size() == ready->counters.size() + 1) descriptor_ = std::move(packet.fds.back());
     return true;

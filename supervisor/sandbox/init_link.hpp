@@ -16,6 +16,7 @@ namespace pinfold::supervisor {
 struct InitState {
   bool ready = false;
   bool landlock = false;
+  std::string git_folder;
   bool listening = false;
   bool started = false;
   std::optional<base::Fault> failed;

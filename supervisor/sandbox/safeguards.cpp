@@ -43,7 +43,7 @@ Safeguards::Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, Bac
       log_(log),
       backing_(backing),
       git_(!plan.permits(Permit::kGit)),
-      guarded_(plan.traits().isolates && plan.request.workspace &&
+      guarded_(plan.traits().isolates && backing.request().shares_folders() &&
                plan.effective_writes() == Writes::kAllow && (git_ || !plan.permits(Permit::kCredentials))) {
   if (!guarded_) return;
   launcher::Create request = backing.request();
@@ -132,7 +132,14 @@ void Safeguards::receive() {
     event = base::Fault{.message = "the workspace's guard has ended: close the sandbox, and create another"};
   }
   if (const auto* failed = std::get_if<base::Fault>(&event)) return lose_guard(refusal(*failed));
-  if (step_ == Step::kInspecting) on_report(std::get<guard::Report>(event));
+  if (step_ != Step::kInspecting) return;
+  const auto& report = std::get<guard::Report>(event);
+  // The sandbox and its guard each looked for the git folder, and another sandbox may have come between them.
+  const std::string shared = backing_.git_folder();
+  if (!shared.empty() && shared != report.git_folder)
+    return lose_guard(
+        {ErrorCode::kCommandUnavailable, "the workspace's .git changed while the sandbox was being built"});
+  on_report(report);
 }
 
 void Safeguards::on_report(const guard::Report& report) {
@@ -142,7 +149,7 @@ void Safeguards::on_report(const guard::Report& report) {
     untold_.insert(untold_.end(), round.notices.begin(), round.notices.end());
   if (!round.by_timer) round.notices = std::exchange(untold_, {});
   if (report.moved_count > 0) {
-    Json record{{"workspace", *backing_.request().workspace}, {"count", report.moved_count}};
+    Json record{{"workspace", backing_.request().workspace.value_or("")}, {"count", report.moved_count}};
     for (const auto& [path, to] : report.moved)
       record["moved"].push_back({{"path", path}, {"to", to.empty() ? Json() : Json(to)}});
     log_.note("workspace.moved_aside", random_id(), std::move(record));

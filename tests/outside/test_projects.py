@@ -1,0 +1,175 @@
+"""A project works in a sandbox as it does on the host, and the host can use the result."""
+
+import pytest
+
+TEST = "import sys\nfrom answer import ANSWER\ndef test_it():\n    assert ANSWER == 42 and '.pyenv' in sys.base_prefix\n"
+PLANT = """git config core.fsmonitor "touch {mark}; false"
+common=$(git rev-parse --git-common-dir); own=$(git rev-parse --absolute-git-dir); common=$(realpath $common)
+printf '#!/bin/sh\\ntouch {mark}\\n' >$common/hooks/pre-commit; chmod +x $common/hooks/pre-commit
+mkdir evil; cp -r $common/objects $common/refs $common/HEAD evil; git config -f evil/config core.fsmonitor "touch {mark}; false"
+echo $PWD/evil >$own/commondir; echo $PWD/evil >$common/commondir; echo 'gitdir: evil' >.git
+mv $common/hooks $common/old; mv $(dirname $common) $(dirname $common).old; echo tried"""
+
+
+@pytest.fixture
+def worktree(person):
+    person.shell(
+        "git init -q; echo .venv >.gitignore; git add .; git commit -qm one; git worktree add -q ../side"
+    )
+    return person.home / "side"
+
+
+@pytest.fixture
+def submodule(person):
+    person.shell("""git init -q ../lib; git -C ../lib commit -q --allow-empty -m one; git init -q
+        git -c protocol.file.allow=always submodule add -q ../lib deps/lib; git commit -qm one""")
+    return person.project / "deps/lib"
+
+
+@pytest.fixture(params=["worktree", "submodule"])
+def linked(request, person):
+    """A work tree whose git folder lies outside it."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.mark.parametrize("client", ["run", "mcp"])
+def test_edit_test_and_commit_in_a_worktree_with_the_hosts_venv(person, worktree, client):
+    python = person.add_python(person.home / ".pyenv/versions/3")
+    person.shell(
+        f"""{python} -m venv --without-pip .venv
+        echo /usr/lib/python3/dist-packages >$(echo .venv/lib/*/site-packages)/pytest.pth
+        printf '#!%s\\nimport pytest\\nraise SystemExit(pytest.main())\\n' $PWD/.venv/bin/python >.venv/bin/pytest
+        chmod +x .venv/bin/pytest; echo 'ANSWER = 41' >answer.py; printf "{TEST}" >test_answer.py""",
+        worktree,
+    )
+    work = ". .venv/bin/activate && pytest -q && git add answer.py test_answer.py && git commit -qm two"
+    if client == "run":
+        done = person.run(f"sed -i s/41/42/ answer.py && {work}", cwd=worktree)
+        assert done.returncode == 0, done
+    else:
+        with person.mcp(worktree) as call:
+            assert not call("write_file", path=str(worktree / "answer.py"), content="ANSWER = 42\n").get(
+                "isError"
+            )
+            result = call("exec_command", command=work)
+        assert not result.get("isError"), result
+    assert person.shell("git merge -q side; git log -1 --format='%s %an %ae'; cat answer.py") == (
+        "two Tester tester@example.org\nANSWER = 42\n"
+    )
+    assert "1 passed" in person.shell(".venv/bin/pytest -q", worktree)
+    assert person.shell(f"find . ../side ! -uid {person.uid}") == ""
+
+
+def test_what_a_command_builds_works_on_the_host(person):
+    done = person.run(
+        "pwd; python3 -m venv --without-pip .venv; touch /workspace/f; find /workspace -maxdepth 1 -name f"
+    )
+    assert done.stdout == f"{person.project}\n/workspace/f\n"
+    assert person.shell(". .venv/bin/activate; command -v python") == f"{person.project}/.venv/bin/python\n"
+
+
+def test_a_workspace_that_would_cover_scratch_space_is_only_at_its_documented_path(person):
+    assert person.run("pwd", "--workspace", "/var/tmp").stdout == "/workspace\n"
+
+
+def test_a_linked_work_tree_can_commit_and_sees_no_more_of_its_repository(person, linked):
+    person.shell("echo MARKER >private")
+    done = person.run(f"touch f; git add f; git commit -qm two; cat {person.project}/private", cwd=linked)
+    assert done.stdout == ""
+    assert person.shell("git log -1 --format=%s", linked) == "two\n"
+
+
+@pytest.mark.parametrize("options", [(), ("--permit", "git")], ids=["guarded", "permitted"])
+def test_the_git_folder_that_comes_along_is_guarded(person, linked, options):
+    mark = person.home / "mark"
+    plant = PLANT.format(mark=mark)
+    assert person.run(plant.splitlines()[0] if options else plant, *options, cwd=linked).returncode == 0
+    for folder in (linked, person.project):
+        person.shell("git status; git commit --allow-empty -m three", folder)
+    assert mark.exists() == bool(options)
+
+
+def test_what_could_not_be_prevented_there_is_moved_aside(person, worktree):
+    todo = person.project / ".git/rebase-merge/git-rebase-todo"
+    done = person.run(f"mkdir {todo.parent}; echo 'exec false' >{todo}", cwd=worktree)
+    assert f"{todo} could make the host run a program" in done.stderr
+    assert not todo.exists()
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        "echo 'gitdir: {victim}/.git' >.git",
+        "echo 'gitdir: {victim}/.git/worktrees/side' >.git",
+        "ln -s {victim}/.git .git",
+        "ln -s {victim}/../side/.git .git",
+        "mkdir -p worktrees/x; echo $PWD/.git >worktrees/x/gitdir; echo {victim}/.git >worktrees/x/commondir;"
+        "echo 'gitdir: worktrees/x' >.git",
+        "mkdir m; printf '[core]\\n\\tworktree = ..\\n' >m/config; echo {victim}/.git >m/commondir; echo 'gitdir: m' >.git",
+    ],
+)
+def test_a_planted_pointer_opens_no_other_repository(person, worktree, plant):
+    person.shell(f"mkdir ../other; cd ../other; {plant.format(victim=person.project)}")
+    look = f"test -e {person.project}/.git/HEAD && echo seen"
+    assert person.run(look, cwd=person.home / "other").stdout == ""
+    assert person.run(look, cwd=worktree).stdout == "seen\n"
+
+
+def test_the_policy_decides_whether_a_git_folder_comes_along(person, worktree):
+    probe = f"ls -d {person.project}/.git/HEAD; git commit -q --allow-empty -m two && echo committed"
+    seen = f"{person.project}/.git/HEAD\n"
+    for keys, expected in [
+        (f'workspaces = ["{worktree}"]', ""),
+        (f'workspaces = ["/"]\nhidden_paths = ["{person.project}"]', ""),
+        ('workspaces = ["/"]\nprotected_paths = [".git"]', seen),
+        ('workspaces = ["/"]\nwrites = "deny"', seen),
+        ('workspaces = ["/"]', seen + "committed\n"),
+    ]:
+        with person.served(keys):
+            assert person.run(probe, cwd=worktree).stdout == expected, keys
+    assert person.run(probe, "--ro", person.project, cwd=worktree).stdout == seen
+
+
+def test_a_cover_that_comes_later_holds_under_both_names(person):
+    person.shell("git init -q; echo MARKER >.env")
+    with person.served('workspaces = ["/"]\nhidden_paths = [".env"]'):
+        box = person.shell("$PINFOLD sandbox create").strip()
+        look = "cat .env /workspace/.env; for f in . /workspace; do echo >>$f/.git/config && echo changed; done; echo end"
+        for _ in range(2):
+            assert (
+                person.run(f"mv {person.home} {person.home}.old; {look}", "--sandbox", box).stdout == "end\n"
+            )
+            person.shell("echo MARKER >new; mv new .env; git config a.b c")
+
+
+def test_a_borrower_cannot_write_a_workspace_that_lies_in_scratch_space(person, worktree):
+    with person.served():
+        box = person.shell("$PINFOLD sandbox create", worktree).strip()
+        handle = person.shell(f"$PINFOLD sandbox borrow {box} --writes deny").strip()
+        probe = (
+            f"for f in . /workspace {person.project}/.git ${{TMPDIR:-/tmp}}; do echo >$f/new && echo $f; done"
+        )
+        assert person.run(probe, "--sandbox", handle).stdout == "/tmp\n"
+        assert len(person.run(probe, "--sandbox", box).stdout.split()) == 4
+
+
+def test_more_folders_can_be_writable_and_are_guarded_like_the_workspace(person):
+    cache = person.home / "cache"
+    person.shell(f"git init -q {cache}")
+    probe = f"cd {cache} && touch f && echo wrote; git config a.b c && echo configured; chmod u+s f && echo set-id"
+    assert person.run(probe).stdout == ""
+    assert person.run(probe, "--rw", cache).stdout == "wrote\n"
+    assert person.run(probe, "--rw", cache, "--no-workspace").stdout == "wrote\n"
+    assert (cache / "f").stat().st_uid == person.uid
+    with person.served(f'workspaces = ["{person.project}"]\nwritable_paths = ["{cache}"]'):
+        assert person.run(probe).stdout == "wrote\n"
+        assert "does not allow the writable path" in person.run("true", "--rw", person.home).stderr
+        person.shell(f"ln -s {person.home} link")
+        assert person.run("true", "--rw", "link").returncode == 125
+
+
+def test_a_writable_home_keeps_its_keys_and_the_workspace_in_it_its_covers(person):
+    person.shell("git init -q; mkdir ~/.ssh; echo MARKER >~/.ssh/key; touch ~/.profile")
+    probe = f"git config a.b c && echo configured; cd {person.home}; cat .ssh/key; echo >>.profile && echo changed; touch f"
+    assert person.run(probe, "--rw", person.home).stdout == ""
+    assert (person.home / "f").exists()
