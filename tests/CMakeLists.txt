@@ -66,7 +66,7 @@ if(NOT PINFOLD_SANITIZE)
 
   set(on_v2 "On/Limits.*:On/Endings.*Kill*:On/Endings.TheMain*:On/Endings.Stopping*:On/Stock.AFresh*:On/Stock.AWorkspace*")
   # Its kernel is older too, so sockets are masked there and not kept away by Landlock.
-  string(APPEND on_v2 ":On/Blame.Only*:OuterLimits.*:On/HostSockets.*:On/SetId.*:On/Git.Nothing*")
+  string(APPEND on_v2 ":On/Blame.Only*:OuterLimits.*:On/HostSockets.*:On/SetId.*:On/Git.Nothing*:On/Sizing.TheMemory*")
   add_test(NAME CgroupV2.InAVirtualMachine
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/vm/run.sh ${PROJECT_BINARY_DIR}
                    ${PROJECT_SOURCE_DIR}/build/images/pinfold-base:local "${on_v2}:Native.ACommandThat*:*ClockStep*-*/docker:*_image")
