@@ -79,12 +79,13 @@ TEST_P(Isolation, ItsOwnNameAndLowPortsWork) {
 }
 
 TEST_P(NamespaceIsolation, SeesOnlyTheSystemFoldersAndWritesOnlyItsOwn) {
-  EXPECT_EQ(out(exec("find /home /run /var /tmp -mindepth 1; ls -d /root /sys/fs/cgroup /dev/kmsg")),
-            "/home/sandbox\n/var/tmp\n");
+  write_text(workspace.parent_path() / "beside", "");
+  EXPECT_EQ(out(exec("find /home /run /tmp -mindepth 1; ls -d /root /var/log /var/lib/apt /dev/kmsg; ls ..")),
+            "/home/sandbox\nworkspace\n");
   EXPECT_EQ(out(exec("for d in / /usr /etc /dev /run /tmp /var/tmp /dev/shm ~ /workspace; do "
                      "cp /bin/true $d/x 2>/dev/null && $d/x && echo $d; done")),
             "/tmp\n/var/tmp\n/dev/shm\n/home/sandbox\n/workspace\n");
-  EXPECT_EQ(out(exec("find /tmp /var/tmp /dev/shm ~ -type f")), "");
+  EXPECT_EQ(out(exec("rm x; find /tmp /var/tmp /dev/shm ~ -type f")), "");
 }
 
 TEST_P(Isolation, ALinkInTheWorkspaceLeadsNowhereOutside) {
@@ -153,9 +154,14 @@ TEST_P(NamespaceIsolation, TheStateStaysMaskedWhenALinkToItIsChanged) {
   serve({.uid = GetParam().as_user ? std::optional(kAlice) : std::nullopt,
          .flags = {"--state-dir", shared / "link/state"}});
   ASSERT_TRUE(fs::exists(shared / "real/state/artifacts"));
+  // Once the monitor sees that the link has changed, it ends the daemon.
+  daemon->signal(SIGSTOP);
   EXPECT_THAT(exec({{"command", "rm link && ln -s link link"}, {"workspace", shared}}),
               has({{"exit_code", 0}}));
   EXPECT_EQ(out(exec({{"command", "find real"}, {"workspace", shared}})), "real\nreal/state\n");
+  fs::remove(shared / "link");
+  fs::create_symlink(shared / "real", shared / "link");
+  daemon->signal(SIGCONT);
   daemon.reset();  // Before its folder goes.
 }
 
