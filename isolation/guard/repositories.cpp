@@ -43,6 +43,7 @@ void Repositories::inspect() {
   if (ledger_.trusted()) {
     baseline_.clear();
     baseline_indexes_.clear();
+    idle_indexes_.clear();
   }
   folders_budget_ = baseline_.size() + kMaxNewRepositories;
   for (const Repository& known : baseline_) {
@@ -154,7 +155,13 @@ void Repositories::add_linked_work_trees(const std::string& common_dir, Care car
     const auto status = files_.status(git_dir + "/gitdir");
     const auto back = status ? files_.content(git_dir + "/gitdir", *status, PATH_MAX) : std::nullopt;
     const auto dot_git = back ? ledger_.follow(git_dir, path_in(*back), std::nullopt) : std::nullopt;
-    if (dot_git && files_.holds(parent_of(*dot_git))) add_work_tree(parent_of(*dot_git), care);
+    if (!dot_git) continue;
+    // An index can lead from a work tree outside, by "..", to a repository that a command made. This file is
+    // the only way to find that work tree, so it must stay as it is.
+    const bool outside = !files_.holds(parent_of(*dot_git));
+    if (outside)
+      ledger_.file(git_dir + "/gitdir", care, [&](const std::string&) { return !hosts_[git_dir]; });
+    if (!outside || files_.holds(git_dir)) add_work_tree(parent_of(*dot_git), care);
   }
 }
 
@@ -204,8 +211,29 @@ IndexFolders Repositories::index_at(const Repository& repository, const std::str
   return cached.value;
 }
 
+/// As the host left it, the index of a work tree elsewhere names nothing here. So it is read only once it has
+/// changed.
+bool Repositories::is_idle_outside(const Repository& repository, const std::string& work_tree) {
+  const auto overlaps = [&](const Root& root) {
+    return root.first_path != git_folder_ &&
+           (base::is_within(root.path, work_tree) || base::is_within(work_tree, root.path));
+  };
+  if (!files_.holds(repository.git_dir) || std::ranges::any_of(files_.roots(), overlaps)) return false;
+  const std::string path = repository.git_dir + "/index";
+  const auto status = files_.status(path);
+  const HostFiles::Listing listing = files_.list(repository.git_dir);
+  const auto is_split = [](const std::string& name) { return name.starts_with("sharedindex."); };
+  if (!status || !S_ISREG(status->mode) || status->version.empty() || !listing.whole ||
+      std::ranges::any_of(listing.others, is_split))
+    return false;
+  if (ledger_.trusted()) idle_indexes_[path] = status->version;
+  const auto known = idle_indexes_.find(path);
+  return known != idle_indexes_.end() && known->second == status->version;
+}
+
 void Repositories::inspect_index(const Repository& repository, const std::string& work_tree,
                                  std::size_t id_bytes) {
+  if (is_idle_outside(repository, work_tree)) return;
   bool changed = false;
   const IndexFolders own = index_at(repository, "index", {id_bytes}, changed);
   const IndexFolders shared = own.shared.empty()

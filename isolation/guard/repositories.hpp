@@ -60,6 +60,7 @@ class Repositories {
   void inspect_programs(const std::vector<Setting>& settings, const Repository& repository);
   /// The program of a command, and the script that it may be given.
   void inspect_command(const std::string& base, const std::string& command, Care care);
+  bool is_idle_outside(const Repository& repository, const std::string& work_tree);
   void inspect_index(const Repository& repository, const std::string& work_tree, std::size_t id_bytes);
   /// Sets `changed` unless the file is as the host left it.
   IndexFolders index_at(const Repository& repository, const std::string& name, const IndexOptions& options,
@@ -77,6 +78,7 @@ class Repositories {
   /// Those of the last trusted inspection, which no flood of new ones can crowd out.
   std::vector<Repository> baseline_;
   std::map<std::string, std::string> baseline_indexes_;
+  std::map<std::string, std::string> idle_indexes_;
   std::map<std::string, Cached<IndexFolders>> indexes_;
   std::map<std::string, Cached<HostFiles::Listing>> listings_;
 

@@ -173,3 +173,18 @@ def test_a_writable_home_keeps_its_keys_and_the_workspace_in_it_its_covers(perso
     probe = f"git config a.b c && echo configured; cd {person.home}; cat .ssh/key; echo >>.profile && echo changed; touch f"
     assert person.run(probe, "--rw", person.home).stdout == ""
     assert (person.home / "f").exists()
+
+
+@pytest.mark.parametrize("workspace", ["project", "side"])
+def test_another_worktrees_index_cannot_lead_git_to_a_planted_repository(person, worktree, workspace):
+    person.shell("git worktree add -q ../third")
+    mark, theirs = person.home / "mark", person.project / ".git/worktrees/third"
+    person.run(f"echo /nowhere/.git >{theirs}/gitdir", cwd=person.home / workspace)
+    # Git writes no path with "..", and reads one without a word.
+    plant = f"""set -e; git init -q a/b/c; cd a/b/c; git commit -q --allow-empty -m x
+        git config core.fsmonitor 'touch {mark}; false'
+        GIT_INDEX_FILE=/tmp/index git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),xx/{workspace}/a/b/c
+        sed s,xx/{workspace},../{workspace}, /tmp/index >{theirs}/index"""
+    assert person.run(plant, cwd=person.home / workspace).returncode == 0
+    person.shell("git status", person.home / "third")
+    assert not mark.exists()
