@@ -49,12 +49,42 @@ std::vector<gid_t> groups_of(int connection) {
   return groups;
 }
 
-/// How many pid namespaces the process is in, counting from that of /proc. Anyone may read this.
-std::ptrdiff_t pid_depth(const std::string& process) {
-  for (const std::string& line : split(read_file(AT_FDCWD, "/proc/" + process + "/status"), '\n')) {
-    if (line.starts_with("NSpid:")) return std::ranges::count(line, '\t');
+/// Anyone may read this.
+std::string status_of_process(const std::string& process) {
+  return read_file(AT_FDCWD, "/proc/" + process + "/status");
+}
+
+/// Returns the name and then the values of one line.
+std::vector<std::string> field_in(const std::string& status, const std::string& name) {
+  for (const std::string& line : split(status, '\n')) {
+    if (line.starts_with(name + ":")) return split(line, '\t');
   }
-  throw Failure(ENOENT, "find NSpid in the status of process", process);
+  throw Failure(ENOENT, "find in a process's status", name);
+}
+
+bool is_in_our_pid_namespace(const std::string& status) {
+  return field_in(status, "NSpid").size() == field_in(status_of_process("self"), "NSpid").size();
+}
+
+/// Every sandbox has a pid namespace of its own. The uid is compared too, as the pid may have passed to
+/// another process.
+bool is_outside_sandboxes(const ucred& peer) try {
+  const std::string status = status_of_process(std::to_string(peer.pid));
+  return is_in_our_pid_namespace(status) && field_in(status, "Uid").at(2) == std::to_string(peer.uid);
+} catch (const Failure&) {
+  return false;
+}
+
+/// A caller whose uid could be a sandbox's must be seen not to be one. That is no concern of a user's daemon,
+/// which serves only that user.
+void check_uid(const ucred& peer, uid_t acceptor) {
+  if (peer.uid < kFirstOwnId || peer.uid > INT32_MAX) return;
+  const bool is_a_helpers = peer.uid <= kFirstOwnId + 1;
+  if (is_a_helpers || (peer.uid != acceptor && !is_outside_sandboxes(peer))) {
+    throw Failure(Cause::kDenied,
+                  std::string(kInsideSandbox) + ", and uid " + std::to_string(peer.uid) +
+                      " is one that Pinfold uses itself. If it is yours, start a daemon of your own");
+  }
 }
 
 }  // namespace
@@ -69,13 +99,13 @@ bool Who::includes(const Caller& caller) const {
 Caller caller_of(int connection, const std::string& socket_path, uid_t acceptor) {
   check_accepted(connection, socket_path, acceptor);
   const auto peer = socket_option<ucred>(connection, SO_PEERCRED);
-  if (peer.uid >= kFirstOwnId || peer.gid >= kFirstOwnId) throw Failure(Cause::kDenied, kInsideSandbox);
+  check_uid(peer, acceptor);
   return {peer.uid, peer.gid, peer.pid, groups_of(connection)};
 }
 
 void refuse_if_sandboxed(const Caller& caller) {
   const std::string pid = std::to_string(caller.pid);
-  if (caller.pid == 0 || pid_depth(pid) == pid_depth("self")) return;
+  if (caller.pid == 0 || is_in_our_pid_namespace(status_of_process(pid))) return;
   // A sandbox cannot change its mounts or its root. If the process has gone, the read throws.
   const std::string path = "/proc/" + pid + "/mountinfo";
   const std::string mounts = read_all(open_at(AT_FDCWD, path, O_RDONLY).get(), path, kMaxMountTableBytes);

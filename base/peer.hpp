@@ -9,8 +9,8 @@
 
 namespace pinfold::base {
 
-/// Host ids from here up are Pinfold's own, and never a caller's. They lie above the ranges that systemd,
-/// SSSD and useradd hand out, and below 2^31.
+/// The host's ids from here to 2^31 are for the supervisor, the proxy and then sandboxes. They lie above the
+/// ranges that systemd, SSSD and useradd hand out, but a cloud directory may give one to a caller too.
 inline constexpr std::uint32_t kFirstOwnId = 0x7800'0000;
 
 // Marks in a process's mount table, by which any daemon can tell that it is in any Pinfold sandbox.

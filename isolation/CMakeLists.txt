@@ -51,6 +51,7 @@ add_executable(pinfold-launcher
   launcher/cgroup.cpp launcher/cgroup_v1.cpp launcher/cgroup_v2.cpp launcher/child.cpp launcher/covers.cpp
   launcher/host_trees.cpp launcher/renewal.cpp
   launcher/image.cpp launcher/launcher.cpp launcher/main.cpp launcher/mounts.cpp launcher/names.cpp
-  launcher/network.cpp launcher/root.cpp launcher/survey.cpp launcher/users.cpp)
+  launcher/network.cpp launcher/root.cpp launcher/survey.cpp launcher/users.cpp
+  launcher/id_map.cpp launcher/subordinate_ids.cpp)
 target_link_libraries(pinfold-launcher PRIVATE pinfold_private_paths pinfold_confinement PkgConfig::cap)
 pinfold_starts_fast(pinfold-launcher)

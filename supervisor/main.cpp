@@ -70,10 +70,13 @@ class Supervisor {
         artifacts_(std::move(fds.artifacts), bounds_),
         helpers_{HelperLink(std::move(fds.launcher)), HelperLink(std::move(fds.broker)),
                  loop::Watch(std::move(fds.proxy)), setup.account.has_value()},
-        admission_(policy_,
-                   {setup.host.cpus_unavailable, setup.host.memory_unavailable, setup.host.pids_unavailable,
-                    setup.account ? "" : "user needs a daemon that was started as root"},
-                   registry_, approvals_),
+        admission_(
+            policy_,
+            {setup.host.cpus_unavailable, setup.host.memory_unavailable, setup.host.pids_unavailable,
+             setup.account
+                 ? ""
+                 : "on Docker, user needs a daemon that was started as root: use the namespace back end"},
+            registry_, approvals_),
         commands_(admission_, approvals_, pool_, registry_, *log_, refusals_, artifacts_, tally_, policy_,
                   setup.host.filters.without_writes),
         server_methods_(describe(setup.host, not_confined), commands_, registry_, *log_, refusals_, tally_,

@@ -13,17 +13,24 @@
 #include <array>
 #include <cerrno>
 #include <charconv>
+#include <optional>
 #include <string>
 
 #include <climits>
 
 #include "base/files.hpp"
+#include "isolation/init/user.hpp"
 
 namespace pinfold::init {
 namespace {
 
-/// How a group shows that has no id in the sandbox.
-constexpr gid_t kUnmapped = 65534;
+std::string read_status(int process, const char* path) {
+  const base::Fd file(::openat(process, path, O_RDONLY | O_CLOEXEC));
+  std::string status(16 << 10, '\0');
+  status.resize(
+      static_cast<std::size_t>(std::max<ssize_t>(::read(file.get(), status.data(), status.size()), 0)));
+  return status;
+}
 
 /// The numbers on one line of /proc/PID/status.
 std::vector<unsigned> numbers_in(std::string_view status, const std::string& name, int radix = 10) {
@@ -43,6 +50,30 @@ base::Fd open_how_at(int dir, const std::string& path, const open_how& how) {
 }
 
 std::string own_link_to(const base::Fd& file) { return "/proc/self/fd/" + std::to_string(file.get()); }
+
+bool is_open(long call) {
+#ifdef SYS_open
+  if (call == SYS_open) return true;
+#endif
+  return call == SYS_openat;
+}
+
+bool is_chown(long call) {
+  return std::ranges::any_of(kChownCalls, [call](const auto& entry) { return entry.first == call; });
+}
+
+/// The user who stands for the caller has the same uid and gid, and owns the workspace or at least this file.
+bool stands_for_caller(std::uint32_t id, const struct statx& file) {
+  struct stat workspace{};
+  return id != kUnmapped &&
+         (id == file.stx_uid || (::stat("/workspace", &workspace) == 0 && id == workspace.st_uid));
+}
+
+/// `os_error` is 0 for success.
+void reply_to(int listener, const seccomp_notif& call, int os_error, std::uint32_t flags = 0) {
+  seccomp_notif_resp response{.id = call.id, .error = -os_error, .flags = flags};
+  ::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);  // It fails only if the caller has gone.
+}
 
 /// Each step returns 0 or an errno.
 class ProxiedCall {
@@ -109,24 +140,71 @@ class ProxiedCall {
     return file && hand_over(file, asked.flags) ? 0 : ENOSYS;
   }
 
+  /// Does an open whose mode has a set-id bit, as some package managers make. If it succeeds, the caller has
+  /// been answered.
+  int create_file(const OwnMounts& own) {
+    // A command that may not write has a filter more than init, and Landlock rules that this thread lacks.
+    const auto filters = numbers_in(status_, "Seccomp_filters");
+    if (filters.empty() ||
+        filters != numbers_in(read_status(AT_FDCWD, "/proc/self/status"), "Seccomp_filters"))
+      return EPERM;
+    const std::size_t first = call_.data.nr == SYS_openat ? 1 : 0;
+    std::string path;
+    if (!read_path(first, path)) return errno;
+    const std::size_t name = path.rfind('/') + 1;
+    const base::Fd folder = find(first == 1 ? number(0) : AT_FDCWD, path.substr(0, name) + ".", 0);
+    struct statx status{};
+    if (!folder || ::statx(folder.get(), "", AT_EMPTY_PATH, STATX_MNT_ID, &status) != 0) return errno;
+    if (std::ranges::count(own, status.stx_mnt_id) == 0) return EPERM;
+    const auto flags = static_cast<unsigned>(number(first + 1));
+    const base::Fd file =
+        open_how_at(folder.get(), path.substr(name),
+                    {flags | O_CLOEXEC | O_NOCTTY, call_.data.args[first + 2] & ALLPERMS & ~umask_,
+                     RESOLVE_NO_XDEV | RESOLVE_NO_MAGICLINKS});
+    if (!file) return errno == EXDEV ? EPERM : errno;
+    return hand_over(file, flags) ? 0 : errno;
+  }
+
+  /// Returns nothing unless the file is one of the host's, which are to stay the caller's. The kernel would
+  /// say EOVERFLOW, on which cp and tar fail: they expect EPERM, or as root success.
+  std::optional<int> change_owner(const OwnMounts& own, std::atomic<std::uint32_t>& refused_groups) {
+    const base::Fd file = file_to_chown();
+    struct statx old{};
+    if (!file || ::statx(file.get(), "", AT_EMPTY_PATH, STATX_UID | STATX_GID | STATX_MNT_ID, &old) != 0 ||
+        std::ranges::count(own, old.stx_mnt_id) > 0)
+      return std::nullopt;
+    const std::size_t first = call_.data.nr == SYS_fchownat ? 2 : 1;
+    const auto uid = static_cast<uid_t>(number(first));
+    const auto gid = static_cast<gid_t>(number(first + 1));
+    const bool is_member = std::ranges::count(own_groups(), gid) > 0;
+    const bool is_root = ::setfsuid(~0U) == 0;
+    const bool keeps_uid = is_root && !stands_for_caller(uid, old);
+    const bool keeps_gid = is_root && !stands_for_caller(gid, old) && (!is_member || gid == kUnmapped);
+    const int os_error =
+        ::fchownat(file.get(), "", keeps_uid ? ~0U : uid, keeps_gid ? ~0U : gid, AT_EMPTY_PATH) == 0 ? 0
+                                                                                                     : errno;
+    // Another user's file would lose its group on the host too, unless that is one of the caller's.
+    const bool is_callers = uid == old.stx_uid || (gid == kUnmapped && is_member);
+    if ((keeps_gid || os_error != 0) && is_callers && gid != old.stx_gid && gid != ~0U) ++refused_groups;
+    return os_error == EOVERFLOW ? EPERM : os_error;
+  }
+
  private:
   [[nodiscard]] int number(std::size_t argument) const { return static_cast<int>(call_.data.args[argument]); }
 
   bool take_ids() {
-    const base::Fd file(::openat(process_.get(), "status", O_RDONLY | O_CLOEXEC));
-    std::string status(16 << 10, '\0');
-    status.resize(
-        static_cast<std::size_t>(std::max<ssize_t>(::read(file.get(), status.data(), status.size()), 0)));
-    const auto masks = numbers_in(status, "Umask", 8);
-    const auto uids = numbers_in(status, "Uid");  // The last of the four is the one for files.
-    const auto gids = numbers_in(status, "Gid");
-    const auto groups = numbers_in(status, "Groups");
+    status_ = read_status(process_.get(), "status");
+    const auto masks = numbers_in(status_, "Umask", 8);
+    const auto uids = numbers_in(status_, "Uid");  // The last of the four is the one for files.
+    const auto gids = numbers_in(status_, "Gid");
+    const auto groups = numbers_in(status_, "Groups");
     if (masks.empty() || uids.empty() || gids.empty()) return false;
     umask_ = masks[0];
-    // Only an init that is the sandbox's root has commands with other ids. Unmapped groups are those that it
-    // has too.
-    if (::geteuid() == 0 && std::ranges::count(groups, kUnmapped) == 0)
-      ::syscall(SYS_setgroups, groups.size(), groups.data());
+    // Only an init that is the sandbox's root has commands with other ids. Its own groups may be unmapped,
+    // and then cannot be set again.
+    if (::geteuid() == 0 && groups != own_groups() &&
+        ::syscall(SYS_setgroups, groups.size(), groups.data()) != 0)
+      return false;
     ::setfsgid(gids.back());
     ::setfsuid(uids.back());
     return static_cast<gid_t>(::setfsgid(~0U)) == gids.back() &&
@@ -172,6 +250,18 @@ class ProxiedCall {
                        {O_PATH | O_CLOEXEC | follow, 0, RESOLVE_NO_MAGICLINKS});
   }
 
+  [[nodiscard]] base::Fd file_to_chown() const {
+    if (call_.data.nr == SYS_fchown) return callers_file(number(0));
+    const bool takes_folder = call_.data.nr == SYS_fchownat;
+    int flags = takes_folder ? number(4) : 0;
+#ifdef SYS_lchown
+    if (call_.data.nr == SYS_lchown) flags = AT_SYMLINK_NOFOLLOW;
+#endif
+    std::string path;
+    if (!read_path(takes_folder ? 1 : 0, path)) return {};
+    return find(takes_folder ? number(0) : AT_FDCWD, path, flags);
+  }
+
   [[nodiscard]] bool hand_over(const base::Fd& file, std::uint64_t flags) const {
     const seccomp_notif_addfd add{.id = call_.id,
                                   .flags = SECCOMP_ADDFD_FLAG_SEND,
@@ -184,6 +274,7 @@ class ProxiedCall {
   const seccomp_notif& call_;
   base::Fd process_;
   base::Fd memory_;
+  std::string status_;
   std::uint64_t umask_ = 0;
 };
 
@@ -202,17 +293,23 @@ OwnMounts find_own_mounts() {
   return ids;
 }
 
-void do_for_caller(int listener, const seccomp_notif& call, const OwnMounts& own) {
+void do_for_caller(int listener, const seccomp_notif& call, const OwnMounts& own,
+                   std::atomic<std::uint32_t>& refused_groups) {
   ProxiedCall proxied(listener, call);
-  const bool opens = call.data.nr == SYS_openat2;
-  if (!proxied.attach()) return reply_to(listener, call, opens ? ENOSYS : EPERM);
-  const int os_error = opens ? proxied.open_file() : proxied.change_mode(own);
-  if (!opens || os_error != 0) reply_to(listener, call, os_error);
+  const bool openat2 = call.data.nr == SYS_openat2;
+  if (!proxied.attach()) return give_up(listener, call, openat2 ? ENOSYS : EPERM);
+  if (is_chown(call.data.nr)) {
+    const std::optional<int> os_error = proxied.change_owner(own, refused_groups);
+    return os_error ? reply_to(listener, call, *os_error) : give_up(listener, call, EPERM);
+  }
+  if (!openat2 && !is_open(call.data.nr)) return reply_to(listener, call, proxied.change_mode(own));
+  const int os_error = openat2 ? proxied.open_file() : proxied.create_file(own);
+  if (os_error != 0) reply_to(listener, call, os_error);
 }
 
-void reply_to(int listener, const seccomp_notif& call, int os_error) {
-  seccomp_notif_resp response{.id = call.id, .error = -os_error};
-  ::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);  // It fails only if the caller has gone.
+void give_up(int listener, const seccomp_notif& call, int os_error) {
+  if (is_chown(call.data.nr)) return reply_to(listener, call, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE);
+  reply_to(listener, call, os_error);
 }
 
 }  // namespace pinfold::init

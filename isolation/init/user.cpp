@@ -5,6 +5,7 @@
 #include <sys/fsuid.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdio>
 #include <memory>
@@ -57,35 +58,57 @@ Account look_up(const std::string& wanted) {
   return *found;
 }
 
-/// The caller's groups, which init has, are kept. But the engine adds group 0 for a container's root.
-void leave_roots_group() {
-  std::vector<gid_t> groups(static_cast<std::size_t>(base::check(::getgroups(0, nullptr), "getgroups")));
-  base::check(::getgroups(static_cast<int>(groups.size()), groups.data()), "getgroups");
-  if (std::erase(groups, 0U) > 0)
-    base::check(::syscall(SYS_setgroups, groups.size(), groups.data()), "leave root's group");
+base::Failure no_id_for(const std::string& name) {
+  return {
+      base::Cause::kHost,
+      "the sandbox has no id for the user '" + name +
+          "'. Its users need ids below 65536, and under a user's daemon also the package uidmap and a range "
+          "of 65536 ids for that user in /etc/subuid and /etc/subgid. Without those it has one user: "
+          "`sandbox`, or root if it is created with that user"};
+}
+
+/// Root and the sandbox's own user can stand for the caller, and so keep the caller's groups, which init has.
+void join_with_callers_groups(const Account& account) {
+  std::vector<gid_t> groups = own_groups();
+  // The engine adds group 0 for a container's root.
+  const bool leaves_roots = account.user.uid != 0 && std::erase(groups, 0U) > 0;
+  // A group that has no id here would be lost by any change.
+  const bool joins = account.groups.size() > 1 && std::ranges::count(groups, kUnmapped) == 0;
+  if (joins) groups.insert(groups.end(), account.groups.begin(), account.groups.end());
+  // A sandbox with one id cannot join any.
+  if ((leaves_roots || joins) && ::syscall(SYS_setgroups, groups.size(), groups.data()) != 0 && leaves_roots)
+    throw base::Failure(errno, "leave root's group");
 }
 
 }  // namespace
 
+std::vector<gid_t> own_groups() {
+  std::vector<gid_t> groups(static_cast<std::size_t>(std::max(::getgroups(0, nullptr), 0)));
+  groups.resize(
+      static_cast<std::size_t>(std::max(::getgroups(static_cast<int>(groups.size()), groups.data()), 0)));
+  return groups;
+}
+
 std::optional<User> act_as(const std::string& name, const std::optional<std::string>& own_user) {
   if (!own_user) {
-    if (!name.empty()) throw base::Failure(base::Cause::kDenied, "this sandbox has only its own user");
+    if (!name.empty() && look_up(name).user.uid != ::geteuid()) throw no_id_for(name);
     return std::nullopt;
   }
+  const uid_t own = as_number(*own_user).value();
+  const Account account = name.empty() ? Account{{own, {}}, own, {}} : look_up(name);
+  const uid_t uid = account.user.uid;
   // By the raw calls, which leave the ids of init's other thread as they are.
-  Account account;
-  if (name.empty()) {
-    account.user.uid = account.gid = as_number(*own_user).value();
-    leave_roots_group();
+  const auto require = [&](bool taken) {
+    if (!taken) throw no_id_for(name.empty() ? "sandbox" : name);
+  };
+  require(::syscall(SYS_setresgid, account.gid, account.gid, account.gid) == 0);
+  if (uid == 0 || uid == own) {
+    join_with_callers_groups(account);
   } else {
-    account = look_up(name);
-    base::check(::syscall(SYS_setgroups, account.groups.size(), account.groups.data()), "take the groups of",
-                name);
+    require(::syscall(SYS_setgroups, account.groups.size(), account.groups.data()) == 0);
   }
-  base::check(::syscall(SYS_setresgid, account.gid, account.gid, account.gid), "take the group of", name);
-  ::setfsuid(account.user.uid);
-  if (static_cast<uid_t>(::setfsuid(~0U)) != account.user.uid)
-    throw base::Failure(EINVAL, "take the uid of", name);
+  ::setfsuid(uid);
+  require(static_cast<uid_t>(::setfsuid(~0U)) == uid);
   return account.user;
 }
 

@@ -9,6 +9,12 @@
 
 namespace pinfold::init {
 
+/// How an owner or a group shows that has no id in the sandbox. With other users it is also nobody's id.
+inline constexpr gid_t kUnmapped = 65534;
+
+/// These are the calling thread's. It throws nothing.
+std::vector<gid_t> own_groups();
+
 struct User {
   uid_t uid = 0;
   /// HOME and the like.

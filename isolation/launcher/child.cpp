@@ -16,6 +16,7 @@
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
+#include "isolation/callers_groups.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/init_messages.hpp"
 #include "isolation/launcher/host_trees.hpp"
@@ -23,6 +24,7 @@
 #include "isolation/launcher/network.hpp"
 #include "isolation/launcher/renewal.hpp"
 #include "isolation/launcher/root.hpp"
+#include "isolation/launcher/subordinate_ids.hpp"
 #include "isolation/launcher/users.hpp"
 #include "isolation/private_paths.hpp"
 
@@ -64,7 +66,7 @@ void leave_keyring() {
 /// user's, the way must lead through a read-only mount. Empty if there is no need.
 base::Fd read_only_init(const Shared& shared) {
   const struct stat status = base::status_of(shared.init_program.get());
-  if (shared.privileged || status.st_uid != kSandboxId || status.st_nlink == 0) return {};
+  if (shared.privileged || status.st_uid != ::geteuid() || status.st_nlink == 0) return {};
   return clone_tree(AT_FDCWD,
                     base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(shared.init_program.get())),
                     kReadOnly);
@@ -75,15 +77,13 @@ base::Fd read_only_init(const Shared& shared) {
 /// workspace meanwhile.
 Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init) {
   const bool privileged = launch.shared.privileged;
-  if (launch.request.other_users && !privileged)
-    throw Failure(base::Cause::kHost, "user needs a daemon that was started as root");
-  if (!privileged) map_own_user(launch.shared.uid, launch.shared.gid);
+  const bool has_root = (privileged || map_own_user(launch)) && launch.request.other_users;
   make_mounts_private();
   init = read_only_init(launch.shared);
   const base::Fd proc = new_file_system("proc", {}, kNoSuid | kNoDev | kNoExec);
   // Under root the other namespaces belong to the host, so even a capability in this one has no power over
   // them.
-  const base::Fd users = privileged ? sandbox_user_namespace(proc.get(), launch.first_host_id) : base::Fd();
+  const base::Fd users = privileged ? sandbox_user_namespace(launch, proc.get()) : base::Fd();
   HostTrees trees = clone_host_trees(launch, proc.get());
   if (launch.request.image) trees.image = clone_image(launch, users.get());
 
@@ -96,8 +96,8 @@ Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init) {
   check(::unshare(CLONE_NEWCGROUP), "make the cgroup namespace");
   const rlimit no_core{0, 0};
   check(::setrlimit(RLIMIT_CORE, &no_core), "setrlimit");
-  if (privileged) enter_user_namespace(users.get(), launch.caller, group_shift_for(launch.request));
-  drop_privileges(privileged, launch.request.other_users);
+  if (privileged) enter_user_namespace(launch, users.get());
+  drop_privileges(privileged || has_root, has_root);
   if (!base::load_filter(launch.shared.filters.usual)) throw Failure(errno, "load the seccomp filter");
   if (::chdir(kWorkspace) != 0) throw Failure(errno, "enter the workspace").blaming_caller();
   return environment_of(kUserName, kHome);
@@ -124,7 +124,9 @@ Environment enter_native(const Launch& launch) {
 void attach_containers_workspace(const Launch& launch) {
   make_mounts_private();
   const base::Fd proc = new_file_system("proc", {}, kNoSuid | kNoDev | kNoExec);
-  const base::Fd tree = masked_workspace(launch, clone_host_trees(launch, proc.get()));
+  HostTrees trees = clone_host_trees(launch, proc.get());
+  hold_containers_groups(launch);
+  const base::Fd tree = masked_workspace(launch, std::move(trees));
   check(::setns(launch.shared.host_mounts.get(), CLONE_NEWNS), "return to the host's mounts");
   check(::mkdir(launch.mount_point.c_str(), 0700), "mkdir", launch.mount_point);
   attach(tree.get(), base::open_at(AT_FDCWD, launch.mount_point, O_PATH | O_NOFOLLOW).get(),
@@ -158,7 +160,7 @@ void become_init(const Launch& launch) {
       launch.request.kind == Kind::kNative ? enter_native(launch) : enter_namespace_sandbox(launch, init);
   std::vector<std::string> argv = init_options(launch.request);
   argv.insert(argv.begin(), "pinfold-init");
-  if (launch.request.other_users) argv.push_back("user=" + std::to_string(kSandboxId));
+  if (launch.request.other_users && ::geteuid() == 0) argv.push_back("user=" + std::to_string(kSandboxId));
   if (launch.cgroup.pid_counter)
     argv.push_back("pid_counter=" + std::to_string(launch.cgroup.pid_counter.get()));
   exec_program(launch, init ? init : launch.shared.init_program, std::move(argv), std::move(environment));
@@ -178,11 +180,21 @@ void become_guard(const Launch& launch) {
   if (launch.shared.privileged) {
     const struct stat owner = base::status_of(workspace.tree.get());
     const base::Caller ids =
-        caller.uid == 0 ? base::Caller{.uid = owner.st_uid, .gid = owner.st_gid} : caller;
+        caller.uid == 0
+            ? base::Caller{.uid = owner.st_uid, .gid = owner.st_gid, .groups = other_groups(caller)}
+            : caller;
     become_without_privilege(ids.uid, ids.gid, ids.groups);
   }
   if (!base::load_filter(launch.shared.filters.guard)) throw Failure(errno, "load the seccomp filter");
   exec_program(launch, launch.shared.guard_program, std::move(argv), {"HOME=" + home});
+}
+
+/// Under a user's daemon the sandbox's other users can own files in the workspace. Only the root of a
+/// namespace with the same ids can move those aside.
+void become_guard_of_other_users(const Launch& launch) {
+  map_own_user(launch);
+  drop_privileges(false, true);
+  become_guard(launch);
 }
 
 Failure explained(const Failure& failure, const Launch& launch) {
@@ -220,9 +232,12 @@ pid_t start_renewal(const Launch& launch, const Renewal& renewal) {
 }
 
 pid_t start_child(const Launch& launch) {
+  SubordinateIds ids(launch);
   if (launch.request.guard) {
-    const pid_t guard = check(::fork(), "fork");
-    if (guard == 0) in_child(launch, become_guard);
+    const auto guard = static_cast<pid_t>(
+        check(ids.exist() ? ::syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0) : ::fork(), "fork"));
+    ids.map(guard);
+    if (guard == 0) in_child(launch, ids.exist() ? become_guard_of_other_users : become_guard);
     return guard;
   }
   clone_args how{.exit_signal = SIGCHLD};
@@ -236,9 +251,10 @@ pid_t start_child(const Launch& launch) {
   } else {
     pid = ::syscall(SYS_clone, how.flags | SIGCHLD, 0, 0, 0, 0);  // Containers commonly bar clone3.
   }
+  if (pid < 0) throw explained(Failure(errno, "clone the sandbox's first process"), launch);
+  ids.map(static_cast<pid_t>(pid));
   if (pid == 0)
     in_child(launch, launch.request.kind == Kind::kDocker ? attach_containers_workspace : become_init);
-  if (pid < 0) throw explained(Failure(errno, "clone the sandbox's first process"), launch);
   return static_cast<pid_t>(pid);
 }
 

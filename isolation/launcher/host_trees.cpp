@@ -79,13 +79,7 @@ HostTree clone_callers_tree(const Launch& launch, int proc, const std::string& p
   host.tree = clone_tree(source.get(), "", kNoSuid | kNoDev | (writable ? 0 : kReadOnly));
   if (!launch.shared.privileged) return host;
 
-  // The sandbox's user stands in for the caller, and so can do no more there than the caller could.
-  // Root could do anything, and gets the folder's owner instead.
-  const struct stat owner = base::status_of(source.get());
-  const bool root = launch.caller.uid == 0;
-  const base::Fd users = mount_user_namespace(
-      proc, root ? owner.st_uid : launch.caller.uid, root ? owner.st_gid : launch.caller.gid,
-      launch.first_host_id + kSandboxId, group_shift_for(launch.request));
+  const base::Fd users = mount_user_namespace(launch, proc, base::status_of(source.get()));
   // A read-only path that cannot be mapped shows only what anyone may read.
   if (!map_ids(host.tree.get(), users.get()) && is_workspace) {
     throw Failure(Cause::kHost,

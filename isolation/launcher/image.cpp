@@ -6,6 +6,7 @@
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
 #include "isolation/launcher/root.hpp"
+#include "isolation/launcher/users.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -28,9 +29,9 @@ std::string read_from(int image, const std::string& path) {
 base::Fd mount_image(const Launch& launch, int folder, const std::string& image, const std::string& scratch) {
   const std::string upper = scratch + "/upper";
   const std::string work = scratch + "/work";
-  const uid_t owner = launch.shared.privileged ? launch.first_host_id : kSandboxId;
+  // Under a user's daemon they stay that user's, like the files of an image that it can change.
   const auto give = [&](const std::string& path) {
-    check(::fchownat(folder, path.c_str(), owner, owner, 0), "chown", path);
+    if (launch.shared.privileged) give_to(launch, 0, folder, path);
   };
   // Put in the upper layer beforehand, these replace whatever the image has there, links included. The name
   // files are then ordinary files, which the sandbox's root can change.
@@ -51,7 +52,12 @@ base::Fd mount_image(const Launch& launch, int folder, const std::string& image,
   try {
     std::vector<MountOption> options{
         {"source", base::kRootSource}, {"lowerdir", image}, {"upperdir", upper}, {"workdir", work}};
-    if (!launch.shared.privileged) options.emplace_back("userxattr", "");
+    if (launch.shared.privileged) {
+      // Without redirects an image's folder cannot be renamed. The kernel allows them only to root.
+      options.insert(options.end(), {{"redirect_dir", "on"}, {"metacopy", "off"}});
+    } else {
+      options.emplace_back("userxattr", "");
+    }
     return new_file_system("overlay", options, kNoSuid | kNoDev);
   } catch (const base::Failure& failure) {
     throw failure.with_remedy("An image needs overlayfs, and under a root daemon Linux 5.19 or later");

@@ -1,11 +1,25 @@
 #include "isolation/launcher/names.hpp"
 
 #include "base/files.hpp"
+#include "isolation/callers_groups.hpp"
 #include "isolation/launcher/network.hpp"
 #include "isolation/launcher/root.hpp"
 #include "isolation/launcher/users.hpp"
 
 namespace pinfold::launcher {
+namespace {
+
+/// Names each alias for the host's group that it stands for.
+std::string with_aliases(const Launch& launch, std::string group) {
+  if (!launch.shared.privileged) return group;
+  for (const auto& [on_disk, alias] : held_groups(launch.caller, launch.request, 0)) {
+    if (alias >= kFirstGroupAlias && alias < kFirstGroupAlias + kMaxGroupAliases)
+      group += "host-" + std::to_string(on_disk) + ":x:" + std::to_string(alias) + ":\n";
+  }
+  return group;
+}
+
+}  // namespace
 
 std::map<std::string, std::string> name_files(const Launch& launch, const std::string& passwd,
                                               const std::string& group) {
@@ -20,7 +34,8 @@ std::map<std::string, std::string> name_files(const Launch& launch, const std::s
   return {
       {"/etc/passwd",
        base::with_account(passwd.empty() ? kUsers : passwd, user + id + "::" + kHome + ":/bin/sh")},
-      {"/etc/group", base::with_account(group.empty() ? "root:x:0:\nnogroup:x:65534:" : group, user)},
+      {"/etc/group",
+       with_aliases(launch, base::with_account(group.empty() ? "root:x:0:\nnogroup:x:65534:" : group, user))},
       {"/etc/hostname", std::string(kHostname) + "\n"},
       {"/etc/hosts", from_host("/etc/hosts") +
                          "127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 " + kHostname + "\n"},

@@ -11,6 +11,7 @@
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
 #include "isolation/launcher/root.hpp"
+#include "isolation/launcher/users.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -58,6 +59,7 @@ HostView look_at_host(const Launch& launch, int proc) {
 void enter_container(const Launch& launch, int proc, int mounts) {
   const base::Fd owner(check(::ioctl(mounts, NS_GET_USERNS), "find the owner of the container's mounts"));
   const bool roots = same_file(owner.get(), base::open_at(proc, "self/ns/user", O_RDONLY).get());
+  hold_containers_groups(launch);
   if (roots) check(::setns(mounts, CLONE_NEWNS), "enter the container's mounts");
   const base::Fd init =
       roots ? find_under(base::open_at(AT_FDCWD, "/", O_PATH).get(), base::kInitInContainer) : base::Fd();

@@ -8,6 +8,7 @@
 #include "isolation/launcher/image.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
+#include "isolation/launcher/users.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -180,10 +181,9 @@ class NewRoot {
   /// Mounts a new folder of the scratch space. `user` is the sandbox's id for its owner, if it has several.
   void mount_scratch(const char* name, mode_t mode, uid_t user, const char* path,
                      std::uint64_t attributes = 0) {
-    const uid_t owner = launch_.shared.privileged ? launch_.first_host_id + user : kSandboxId;
     check(::mkdirat(scratch_.get(), name, 0), "mkdir", path);
     check(::fchmodat(scratch_.get(), name, mode, 0), "chmod", path);
-    check(::fchownat(scratch_.get(), name, owner, owner, 0), "chown", path);
+    give_to(launch_, user, scratch_.get(), name);
     mount(clone_tree(scratch_.get(), name, attributes), path);
   }
 

@@ -13,25 +13,32 @@
 #include <string>
 
 #include "base/files.hpp"
-#include "isolation/launcher_messages.hpp"
+#include "isolation/callers_groups.hpp"
+#include "isolation/launcher/id_map.hpp"
 
 namespace pinfold::launcher {
 namespace {
 
 using base::check;
 
-std::string extent(uid_t inside, uid_t outside, uid_t count) {
-  if (count == 0) return "";
-  return std::to_string(inside) + " " + std::to_string(outside) + " " + std::to_string(count) + "\n";
+/// The last value is no id.
+constexpr std::uint64_t kAllIds = UINT32_MAX;
+/// The kernel shows an unmapped owner or group as this id.
+constexpr uid_t kNobody = 65534;
+
+/// The kernel lets nobody write to a file whose owner or group has no mapping, so a mount maps all the ids
+/// that the sandbox's processes cannot take. The root of a container can take any.
+IdMap ids_of_others(const Launch& launch, std::uint64_t shift) {
+  IdMap ids;
+  if (launch.request.kind == Kind::kDocker && launch.request.other_users) return ids;
+  ids.map(0, shift, kAllIds - shift).map(kAllIds - shift, 0, shift);
+  ids.unmap_outside(launch.first_host_id, kIdsPerBlock);
+  return ids;
 }
 
-/// The kernel lets nobody write to a file whose owner or group has no mapping, so the others are mapped as
-/// well.
-std::string all_but(uid_t swapped, uid_t host_id, uid_t shift = 0) {
-  if (swapped >= base::kFirstOwnId)
-    throw base::Failure(base::Cause::kDenied, "the folder belongs to a sandbox's id");
-  return extent(0, shift, swapped) + extent(swapped, host_id, 1) +
-         extent(swapped + 1, shift + swapped + 1, base::kFirstOwnId - swapped - 1);
+void set_groups(const std::vector<HeldGroup>& groups, std::vector<gid_t> more) {
+  for (const HeldGroup& group : groups) more.push_back(group.held);
+  check(::setgroups(more.size(), more.data()), "setgroups");
 }
 
 /// A namespace needs a process to be born with, but that process may be dead, so long as it is not reaped.
@@ -57,38 +64,66 @@ bool set_file_ids(uid_t uid, gid_t gid) {
 
 }  // namespace
 
-void map_own_user(uid_t uid, gid_t gid) {
-  base::write_file(AT_FDCWD, "/proc/self/setgroups", "deny");
-  base::write_file(AT_FDCWD, "/proc/self/uid_map", extent(kSandboxId, uid, 1));
-  base::write_file(AT_FDCWD, "/proc/self/gid_map", extent(kSandboxId, gid, 1));
+uid_t callers_id(const Create& request) {
+  return request.other_users && (request.root_is_caller || request.guard) ? 0 : kSandboxId;
 }
 
-gid_t group_shift_for(const Create& request) {
-  // All ordinary gids fit above this, where hosts have no files.
-  constexpr gid_t kShift = 0x8000'0000;
-  return request.kind == Kind::kNamespace && !request.permits.group_files ? kShift : 0;
+bool map_own_user(const Launch& launch) {
+  const auto is_written = [&](const char* map) {
+    return launch.request.other_users && !base::read_file(AT_FDCWD, map).empty();
+  };
+  if (is_written("/proc/self/uid_map")) return true;
+  const uid_t id = callers_id(launch.request);
+  base::write_file(AT_FDCWD, "/proc/self/uid_map", IdMap().map(id, launch.shared.uid).text());
+  if (!is_written("/proc/self/gid_map")) {
+    base::write_file(AT_FDCWD, "/proc/self/setgroups", "deny");
+    base::write_file(AT_FDCWD, "/proc/self/gid_map", IdMap().map(id, launch.shared.gid).text());
+  }
+  return id == 0;
 }
 
-base::Fd sandbox_user_namespace(int proc, uid_t first_host_id) {
-  // 65534 is left out, so that the host's files, which show as that id, belong to nobody inside.
-  const std::string map = extent(0, first_host_id, 65534);
+base::Fd sandbox_user_namespace(const Launch& launch, int proc) {
+  // Only other users need the id that the host's files show as.
+  const std::string map =
+      IdMap().map(0, launch.first_host_id, launch.request.other_users ? kIdsPerBlock : kNobody).text();
   return make_user_namespace(proc, map, map);
 }
 
-base::Fd mount_user_namespace(int proc, uid_t uid, gid_t gid, uid_t host_id, gid_t group_shift) {
-  return make_user_namespace(proc, all_but(uid, host_id), all_but(gid, host_id, group_shift));
+base::Fd mount_user_namespace(const Launch& launch, int proc, const struct stat& owner) {
+  const base::Caller& caller = launch.caller;
+  const uid_t id = callers_id(launch.request);
+  // A container's root is the host's.
+  const uid_t host_id = launch.request.kind == Kind::kDocker && id == 0 ? 0 : launch.first_host_id + id;
+  IdMap uids = ids_of_others(launch, 0);
+  IdMap gids = ids_of_others(launch, group_shift_for(launch.request));
+  std::vector<HeldGroup> groups = held_groups(caller, launch.request, launch.first_host_id);
+  groups.resize(std::min(groups.size(), kMaxGroupAliases));
+  for (const HeldGroup& group : groups) gids.map(group.on_disk, group.held);
+  uids.map(caller.uid == 0 ? owner.st_uid : caller.uid, host_id);
+  gids.map(caller.uid == 0 ? owner.st_gid : caller.gid, host_id);
+  return make_user_namespace(proc, uids.text(), gids.text());
 }
 
-void enter_user_namespace(int users, const base::Caller& caller, gid_t group_shift) {
-  std::vector<gid_t> groups;
-  if (caller.uid != 0) {
-    groups = caller.groups;
-    groups.push_back(caller.gid);
+void give_to(const Launch& launch, uid_t user, int dir, const std::string& path) {
+  const bool privileged = launch.shared.privileged;
+  const uid_t owner = privileged ? launch.first_host_id + user : user;
+  if (::fchownat(dir, path.c_str(), owner, owner, AT_SYMLINK_NOFOLLOW) != 0 &&
+      (privileged || errno != EINVAL))
+    throw base::Failure(errno, "chown", path);
+}
+
+void hold_containers_groups(const Launch& launch) {
+  set_groups(held_groups(launch.caller, launch.request, base::kFirstOwnId), {base::kFirstOwnId + kSandboxId});
+}
+
+void enter_user_namespace(const Launch& launch, int users) {
+  const base::Caller& caller = launch.caller;
+  std::vector<gid_t> in_system_folders;
+  if (launch.request.permits.group_files && caller.uid != 0) {
+    in_system_folders = caller.groups;
+    in_system_folders.push_back(caller.gid);
   }
-  if (group_shift != 0)
-    std::erase_if(groups, [](gid_t gid) { return gid >= base::kFirstOwnId; });  // No mount maps those.
-  for (gid_t& gid : groups) gid += group_shift;
-  check(::setgroups(groups.size(), groups.data()), "setgroups");
+  set_groups(held_groups(caller, launch.request, launch.first_host_id), std::move(in_system_folders));
   check(::setns(users, CLONE_NEWUSER), "enter the user namespace");
 }
 

@@ -83,10 +83,8 @@ TEST_F(Users, NeedAnImageAndOnDockerAnExpressPermission) {
 
 TEST_F(Users, RootInANamespaceSandboxIsNotRootOnTheHost) {
   NEEDS_ROOT();
-  start_and_await_ready({{"command", "su sandbox -c 'touch ready'; cat"},
-                         {"user", "root"},
-                         {"image", kImage},
-                         {"stdin_open", true}});
+  start_and_await_ready(
+      {{"command", "touch ready; cat"}, {"user", "root"}, {"image", kImage}, {"stdin_open", true}});
   const pid_t init = child_named(daemon->helper("pinfold-launcher"), "pinfold-init");
   EXPECT_THAT(status_field(child_named(init, "cat"), "Uid"), ::testing::MatchesRegex("(2[0-9]{9}\t?){4}"));
 }
@@ -113,8 +111,8 @@ TEST_F(Users, AUsersDaemonRunsAnImageAsItsOneUser) {
   EXPECT_THAT(wire->call("file.read", {{"sandbox", box}, {"path", "/static-program"}, {"max_bytes", 3}}),
               has({{"base64", "f0VM"}}));
   EXPECT_FALSE(fs::exists(root / "opt"));
-  EXPECT_THAT(exec({{"command", "true"}, {"image", "tiny"}, {"user", "root"}}),
-              refused("COMMAND_UNAVAILABLE", "as root"));
+  EXPECT_THAT(exec({{"command", "true"}, {"image", "tiny"}, {"user", "nobody"}}),
+              refused("COMMAND_UNAVAILABLE", "/etc/subuid"));
 }
 
 TEST_F(Users, AChangedImageIsNotServedStaleFromTheStock) {

@@ -51,6 +51,15 @@ TEST_P(SetId, FoldersTheSandboxesOwnFilesAndOpenat2GoOnWorking) {
       "2770\n2755\n2770\n2775\n");
 }
 
+TEST_P(SetId, ACommandThatMayNotWriteIsNotHelpedToOpenSuchAFile) {
+  fs::copy(PINFOLD_PROBE, workspace / "probe");
+  const std::string box = create();
+  const Json reader = wire->call("sandbox.borrow", {{"sandbox", box}, {"writes", "deny"}})["sandbox"];
+  const std::string command = "cd; /workspace/probe open-setuid";
+  EXPECT_EQ(out(exec_in(reader, command)), "EPERM\n");
+  EXPECT_EQ(out(exec_in(box, command)), "ok\n");
+}
+
 TEST_P(SetId, ThePermitIsForOrdinaryCallersAlone) {
   const Json result = exec({{"command", "touch file; chmod u+s file"}, {"permit", {"set_id"}}});
   EXPECT_EQ(result.contains("refused"), daemon->uid() == 0) << result;
