@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "isolation/callers_groups.hpp"
 #include "isolation/grants.hpp"
 
 namespace pinfold::docker {
@@ -84,7 +85,10 @@ Json host_config(const Spec& spec) {
   if (request.other_users) config["CapAdd"] = {"SETUID", "SETGID", "CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL"};
   if (!spec.setup.settings.runtime.empty()) config["Runtime"] = spec.setup.settings.runtime;
   // As in a namespace sandbox, an ordinary caller's groups grant and deny what they do outside.
-  if (spec.caller.uid != 0 && spec.uid != 0) {
+  if (::geteuid() == 0) {
+    for (const auto& group : launcher::held_groups(spec.caller, request, base::kFirstOwnId))
+      config["GroupAdd"].push_back(std::to_string(group.held));
+  } else if (spec.uid != 0) {
     config["GroupAdd"].push_back(std::to_string(spec.caller.gid));
     for (const gid_t group : spec.caller.groups) config["GroupAdd"].push_back(std::to_string(group));
   }

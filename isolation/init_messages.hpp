@@ -156,8 +156,8 @@ enum class Counter : std::uint8_t {
 struct Ready {
   bool landlock = false;
   std::vector<Counter> counters;
-  /// The git folder that came with a worktree or a submodule, as a path of the host's. No command has run yet, so
-  /// this is the launcher's word.
+  /// The git folder that came with a worktree or a submodule, as a path of the host's. No command has run
+  /// yet, so this is the launcher's word.
   std::string git_folder;
 };
 
@@ -191,6 +191,8 @@ struct Ended {
   std::uint64_t touched_bytes = 0;
   /// In a lasting sandbox, this many of the command's processes stay.
   std::uint64_t left_running = 0;
+  /// While it ran, a file on the host could not be given a group, which programs such as sed do not report.
+  bool group_refused = false;
 };
 
 struct Transferred {

@@ -130,6 +130,8 @@ struct Create {
   std::vector<std::string> writable_paths;
   /// Like `home`, these can only add to what is hidden.
   std::vector<std::string> credential_files;
+  /// With `other_users`: the sandbox's root stands for the caller in the host's folders, and not `sandbox`.
+  bool root_is_caller = false;
 
   /// Init then has a second thread, which like the first does not count against the limit on pids.
   [[nodiscard]] bool guards_set_id() const { return kind != Kind::kNative && workspace && !permits.set_id; }

@@ -198,10 +198,9 @@ void choose_place(const Unavailable& unavailable, Plan& plan) {
   choose_image(profile, plan);
   choose_paths(profile, plan);
   check_permits(plan);
-  plan.other_users = plan.image && std::ranges::count(profile.other_users, plan.backend) > 0 &&
-                     unavailable.other_users.empty();
-  if (plan.request.user && !unavailable.other_users.empty())
-    throw Error(ErrorCode::kCommandUnavailable, unavailable.other_users);
+  const bool has_users = !plan.traits().is_container || unavailable.other_users.empty();
+  plan.other_users = plan.image && std::ranges::count(profile.other_users, plan.backend) > 0 && has_users;
+  if (plan.request.user && !has_users) throw Error(ErrorCode::kCommandUnavailable, unavailable.other_users);
   if (!plan.traits().isolates && profile.writes == Permission::kDeny) plan.writes = Writes::kDeny;
   check_supported(plan);
 }

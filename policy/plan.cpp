@@ -214,6 +214,7 @@ Plan decide_sandbox(const Shared& policy, const Unavailable& unavailable, const 
                     const SandboxRequest& request) {
   ExecRequest place{.labels = request.labels, .shell = request.shell};
   protocol::copy_sandbox_fields(request, place);
+  place.user = request.user;
   validate_place(place);
   validate_seconds("command_timeout_seconds", request.command_timeout_seconds);
   validate_seconds("idle_timeout_seconds", request.idle_timeout_seconds);

@@ -25,8 +25,7 @@ void add_to(base::Who& who, const Node& node, const Host& host, TableReader& tab
   // Not an error, or removing an account would keep the daemon from starting. It grants nothing.
   if (!id)
     return table.warn(node, fmt::format("there is no {} '{}' on this host", group ? "group" : "user", name));
-  if (*id >= base::kFirstOwnId)
-    refuse_value(fmt::format("'{}' is among the ids that Pinfold keeps for sandboxes", text));
+  if (*id >= UINT32_MAX) refuse_value(fmt::format("'{}' is beyond the last id, 4294967294", text));
   (group ? who.gids : who.uids).push_back(static_cast<std::uint32_t>(*id));
 }
 

@@ -18,6 +18,7 @@
 #include "base/process.hpp"
 #include "isolation/init/descendants.hpp"
 #include "isolation/init/landlock.hpp"
+#include "isolation/init/set_id.hpp"
 #include "isolation/init/spawn.hpp"
 #include "isolation/init/workspace.hpp"
 
@@ -212,6 +213,7 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
     start = Clock::now();
     return spawn_program(program, stdio, user, ruleset.get(), context.lasting ? nullptr : &context.oom_bias);
   };
+  const std::uint32_t refused_groups = count_refused_groups();
   Spawned spawned = try_to_spawn();
   if (reserve != nullptr && spawned.pid < 0 && spawned.os_error == EAGAIN) {
     PidReserve::ask();
@@ -244,6 +246,7 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   } else {
     ended.clean = tree.kill(context.lasting ? kLastingReapMs : kReapMs).clean;
   }
+  ended.group_refused = count_refused_groups() != refused_groups;
   add_childrens_usage(ended);
   return ended;
 }

@@ -20,6 +20,7 @@ void Signs::look_at(std::string_view piece) {
   // Programs write one message in several pieces, so each half counts by itself.
   names_git = names_git || has_any(piece, {".git", ".husky", "config file"});
   refused_write = refused_write || has_any(piece, {"Read-only file system", "esource busy"});
+  unmapped_id = unmapped_id || has_any(piece, {"Value too large for", "EOVERFLOW"});
   refused_fork =
       refused_fork || has_any(piece, {"Cannot fork", "can't fork", "Resource temporarily unavailable",
                                       "EAGAIN", "start new thread", "create native thread"});

@@ -84,6 +84,7 @@ launcher::Create create_message(const policy::Plan& plan) {
                           .permits = permits_of(plan.request.permit),
                           .home = plan.request.home};
   if (plan.limits.cpus) create.limits.cpu_millis = std::llround(*plan.limits.cpus * 1000);
+  create.root_is_caller = plan.other_users && (plan.request.user == "root" || plan.request.user == "0");
   return create;
 }
 

@@ -60,6 +60,7 @@ std::string Pool::kind_of_order(const Order& order) const {
   if (plan.network == Network::kAllow) settings["network"] = name_of(plan.network);
   std::string kind =
       json_text(settings) + base::encode(plan.other_users) +
+      base::encode(create_message(plan).root_is_caller) +
       base::encode(policy::Caller{.uid = caller.uid, .gid = caller.gid, .groups = caller.groups});
   if (order.warmup) kind += order.warmup->key;
   return kind.size() <= kLongestKey ? kind : "";
