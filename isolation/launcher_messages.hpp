@@ -130,6 +130,8 @@ struct Create {
   std::vector<std::string> writable_paths;
   /// Like `home`, these can only add to what is hidden.
   std::vector<std::string> credential_files;
+  /// With `other_users`: the sandbox's root stands for the caller in the host's folders, and not `sandbox`.
+  bool root_is_caller = false;
 
   [[nodiscard]] bool shares_folders() const { return workspace || !writable_paths.empty(); }
   /// Whether the caller's folders can be at their host paths, as the rest of the host's files are.

@@ -8,6 +8,7 @@
 #include "isolation/grants.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/paths.hpp"
+#include "isolation/launcher/users.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -108,10 +109,10 @@ void Covers::mask(const Hidden& hidden, const std::string& path, const std::stri
   if (running_) open_pinned(path, rest);
 }
 
-base::Fd stage_file(int dir, const std::string& name, mode_t type, const std::string& content, uid_t owner) {
+base::Fd stage_file(const Launch& launch, int dir, const std::string& name, mode_t type, const std::string& content) {
   base::check(::mknodat(dir, name.c_str(), type | 0644, 0), "make", name);
   if (!content.empty()) base::write_file(dir, name, content);
-  base::check(::fchownat(dir, name.c_str(), owner, owner, 0), "chown", name);
+  give_to(launch, 0, dir, name);
   return clone_tree(dir, name, kReadOnly);
 }
 

@@ -41,6 +41,6 @@ class Covers {
 };
 
 /// Makes the file for `Covers::Stage` at `name` under `dir`, which must be attached.
-base::Fd stage_file(int dir, const std::string& name, mode_t type, const std::string& content, uid_t owner);
+base::Fd stage_file(const Launch& launch, int dir, const std::string& name, mode_t type, const std::string& content);
 
 }  // namespace pinfold::launcher

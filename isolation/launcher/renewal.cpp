@@ -13,6 +13,7 @@
 #include "isolation/launcher/paths.hpp"
 #include "isolation/launcher/root.hpp"
 #include "isolation/launcher/system_files.hpp"
+#include "isolation/launcher/users.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -50,6 +51,7 @@ HostView look_at_host(const Launch& launch, int proc) {
 void enter_container(const Launch& launch, int proc, int mounts) {
   const base::Fd owner(check(::ioctl(mounts, NS_GET_USERNS), "find the owner of the container's mounts"));
   const bool roots = same_file(owner.get(), base::open_at(proc, "self/ns/user", O_RDONLY).get());
+  hold_containers_groups(launch);
   if (roots) check(::setns(mounts, CLONE_NEWNS), "enter the container's mounts");
   const base::Fd init =
       roots ? find_under(base::open_at(AT_FDCWD, "/", O_PATH).get(), base::kInitInContainer) : base::Fd();
@@ -59,12 +61,12 @@ void enter_container(const Launch& launch, int proc, int mounts) {
 
 /// Only an attached file can be copied. It is attached in a throw-away copy of the mounts, where no command
 /// sees it.
-base::Fd stage_apart(int sandbox, mode_t type, const std::string& content, uid_t owner) {
+base::Fd stage_apart(const Launch& launch, int sandbox, mode_t type, const std::string& content) {
   check(::unshare(CLONE_NEWNS), "copy the sandbox's mounts");
   make_mounts_private();
   const base::Fd folder = new_file_system("tmpfs", {}, kNoSuid | kNoDev);
   attach(folder.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
-  base::Fd file = stage_file(folder.get(), "staged", type, content, owner);
+  base::Fd file = stage_file(launch, folder.get(), "staged", type, content);
   check(::setns(sandbox, CLONE_NEWNS), "return to the sandbox's mounts");
   return file;
 }
@@ -124,8 +126,7 @@ void renew_covers(const Launch& launch, const Renewal& renewal) {
   Covers covers(
       root, std::move(view.hidden),
       [&](mode_t type, const std::string& content) {
-        return stage_apart(renewal.sandbox, type, content,
-                           launch.shared.privileged ? launch.first_host_id : kSandboxId);
+        return stage_apart(launch, renewal.sandbox, type, content);
       },
       true);
   if (renewal.stale && !container && !launch.request.image) {

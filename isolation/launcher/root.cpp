@@ -11,6 +11,7 @@
 #include "isolation/launcher/names.hpp"
 #include "isolation/launcher/paths.hpp"
 #include "isolation/launcher/system_files.hpp"
+#include "isolation/launcher/users.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -214,14 +215,8 @@ class NewRoot {
     if (base::status_of(made.get()).st_dev != base::status_of(scratch_.get()).st_dev ||
         is_mount_point(made.get()))
       return;
-    const uid_t owner = owner_for(kSandboxId);
-    check(::fchownat(made.get(), "", owner, owner, AT_EMPTY_PATH), "chown", folder);
+    give_to(launch_, kSandboxId, made.get(), ".");
     attach(clone_tree(made.get(), "", 0).get(), made.get(), folder);
-  }
-
-  /// The id to give a file that is to belong to that user of the sandbox, if it has several.
-  [[nodiscard]] uid_t owner_for(uid_t user) const {
-    return launch_.shared.privileged ? launch_.first_host_id + user : kSandboxId;
   }
 
   base::Fd make_node(const std::string& path, bool is_folder) {
@@ -248,17 +243,16 @@ class NewRoot {
   /// Mounts a new folder of the scratch space, which belongs to `user`.
   void mount_scratch(const char* name, mode_t mode, uid_t user, const char* path,
                      std::uint64_t attributes = 0) {
-    const uid_t owner = owner_for(user);
     check(::mkdirat(scratch_.get(), name, 0), "mkdir", path);
     check(::fchmodat(scratch_.get(), name, mode, 0), "chmod", path);
-    check(::fchownat(scratch_.get(), name, owner, owner, 0), "chown", path);
+    give_to(launch_, user, scratch_.get(), name);
     mount(clone_tree(scratch_.get(), name, attributes), path);
   }
 
   base::Fd stage(mode_t type, const std::string& content) {
     // The name is not a bare number, because an image copied from a running system has those here.
-    return stage_file(root_.get(), std::string(kStaging).substr(1) + "/staged-" + std::to_string(++staged_),
-                      type, content, owner_for(0));
+    return stage_file(launch_, root_.get(), std::string(kStaging).substr(1) + "/staged-" + std::to_string(++staged_),
+                      type, content);
   }
 
   /// Mounts at `path` what is `real_path` on the host, and masks whatever is hidden within it.
