@@ -1,4 +1,6 @@
 // `pinfold codeact`, against a stand-in for the model's server; and the C++ client's tools.
+#include <sys/stat.h>
+
 #include <csignal>
 #include <latch>
 
@@ -101,6 +103,58 @@ TEST_F(CodeActCli, NorByALinkOrAnEditableInstall) {
   EXPECT_EQ(rewrite_and_call(workspace, {"env/bin/python", "tools/main.py"}).out, "mine\n");
 }
 
+TEST_F(CodeActCli, NorByALinkInAFolderThatHoldsTheWorkspace) {
+  const fs::path above = daemon->home().folder("above");
+  workspace = above / "project";
+  fs::create_directory(workspace);
+  fs::create_symlink("elsewhere", workspace / "own-link");
+  EXPECT_EQ(rewrite_and_call(above, Json::array({"pwd"})).out, above.native() + "\n");
+  fs::create_symlink("project/helper.py", above / "helper.py");
+  EXPECT_EQ(rewrite_and_call(above, {"python3", "tool.py"}).out, "mine None\n");
+}
+
+TEST_F(CodeActCli, NorByALinkBehindALinkOrBehindManyFiles) {
+  const fs::path apart = daemon->home().folder("apart");
+  const fs::path library = daemon->home().folder("library");
+  fs::create_symlink(library, apart / "helper");
+  fs::create_symlink(apart, library / "loop");
+  EXPECT_EQ(rewrite_and_call(apart, Json::array({"pwd"})).out, apart.native() + "\n");
+  fs::create_symlink(workspace / "helper.py", library / "__init__.py");
+  EXPECT_EQ(rewrite_and_call(apart, {"python3", "tool.py"}).out, "mine None\n");
+
+  // In whichever order the two folders are listed, the link is once behind all the files.
+  const fs::path large = daemon->home().folder("large");
+  for (const char* name : {"a", "b"}) {
+    fs::create_directory(large / name);
+    ASSERT_EQ(::mkfifo((large / name / "file").c_str(), 0600), 0);  // It counts, and takes no time to copy.
+    for (int index = 0; index < 20'000; ++index)
+      fs::create_hard_link(large / name / "file", large / name / std::to_string(index));
+  }
+  EXPECT_EQ(rewrite_and_call(large, Json::array({"pwd"})).out, large.native() + "\n");
+  for (const char* name : {"a", "b"}) {
+    fs::create_symlink(workspace / "helper.py", large / name / "link");
+    EXPECT_THAT(rewrite_and_call(large, Json::array({"pwd"})).err, HasSubstr("must run from a copy")) << name;
+    fs::remove(large / name / "link");
+  }
+}
+
+TEST_F(CodeActCli, AWorktreesGitFolderCountsAsWritable) {
+  const fs::path main = daemon->home().folder("main");
+  ASSERT_EQ(
+      run({{"/bin/sh", "-ec",
+            "git init -q; git -c user.name=t -c user.email=t@example.org commit -q --allow-empty -m one; "
+            "git worktree add -q $0",
+            workspace},
+           {},
+           main})
+          .code,
+      0);
+  const fs::path apart = daemon->home().folder("apart");
+  EXPECT_EQ(rewrite_and_call(apart, {"ls", "-d", main}).out, main.native() + "\n");
+  EXPECT_THAT(rewrite_and_call(apart, {"ls", main / ".git/objects"}).err,
+              HasSubstr("which the code can write"));
+}
+
 TEST_F(CodeActCli, ACopiedToolFindsTheWorkspaceAndLosesNothingThatItWrote) {
   const Finished done =
       rewrite_and_call(workspace, {"sh", "-c", "echo kept >notes; echo $PINFOLD_WORKSPACE"});
@@ -123,6 +177,27 @@ TEST_F(CodeActCli, RetriesWhatMayPassAndHonoursRetryAfter) {
               HasSubstr("model_failed"));
 }
 
+TEST_F(CodeActCli, RetriesAsTheServerAdvises) {
+  const Finished done = run(command(
+      {R"({"status": 409, "headers": {"retry-after-ms": "20", "Retry-After": "9999"}})"_j,
+       R"({"status": 400, "headers": {"x-should-retry": "true", "retry-after-ms": "1.5"}})"_j, "answer"},
+      {}));
+  EXPECT_EQ(done.out, "answer\n");
+  EXPECT_THAT(done.err, ::testing::AllOf(HasSubstr("in 0.02 s"), HasSubstr("in 0.0015 s")));
+  EXPECT_EQ(run(command({R"({"status": 503, "headers": {"x-should-retry": "false"}})"_j, "never"}, {})).code,
+            1);
+  EXPECT_EQ(requests().size(), 2U);
+}
+
+TEST_F(CodeActCli, KeepsTheQueryOfABaseUrl) {
+  for (const char* rest : {"?version=1/", "chat/completions?version=1/"}) {
+    Launch launch = command({"answer"}, {});
+    launch.env.at(0) += rest;
+    EXPECT_EQ(run(launch).out, "answer\n");
+    EXPECT_EQ(requests().at(1)["path"], "/v1/chat/completions?version=1/");
+  }
+}
+
 TEST_F(CodeActCli, SaysWhyThereIsNoAnswer) {
   for (const auto& [reply, cause] : std::vector<std::pair<Json, std::string>>{
            {R"({"status": 401, "body": {"error": {"message": "bad key s3cret"}}})"_j, "401: bad key [key]"},
@@ -131,6 +206,12 @@ TEST_F(CodeActCli, SaysWhyThereIsNoAnswer) {
             "cut off"},
            {R"({"body": {"choices": [{"finish_reason": "content_filter", "message": {"content": "I"}}]}})"_j,
             "content_filter"},
+           {R"({"body": {"choices": [{"finish_reason": "tool_calls", "message": {"content": "I"}}]}})"_j,
+            "tool_calls"},
+           {R"({"body": {"choices": [{"finish_reason": "error", "message": {"content": "I"}}]}})"_j,
+            "broke off"},
+           {R"({"body": {"error": {"message": "overloaded"}}})"_j, "200: overloaded"},
+           {"</think>", "max_steps"},
            {"", "max_steps"},
            {code("1 / 0"), "max_steps"}}) {
     const Finished done = run(command({reply}, {"--max-steps", "1"}));

@@ -11,7 +11,7 @@
 namespace pinfold::cli {
 
 struct Endpoint {
-  /// What comes before "/chat/completions".
+  /// What comes before "/chat/completions", and then any query.
   std::string base_url;
   std::string model;
   /// May be empty.

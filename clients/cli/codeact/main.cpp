@@ -88,8 +88,8 @@ class CodeActLine {
               as_is);
     app.value("--model-timeout", "TIME", "For each request to the model [2m]", endpoint_.timeout_seconds,
               base::parse_seconds);
-    app.value("--retries", "N", "After a timeout, a lost connection, 408, 429 or 5xx [4]", endpoint_.retries,
-              base::parse_count);
+    app.value("--retries", "N", "After a timeout, a lost connection, 408, 409, 429 or 5xx [4]",
+              endpoint_.retries, base::parse_count);
     app.option("--tools", "FILE", "Host commands that the code may call; repeatable",
                [this](const std::string& path) { tools_files_.push_back(path); });
     app.flag("--react", "Send each outcome back to the model, until it gives an answer", request_.react);
@@ -149,10 +149,10 @@ class CodeActLine {
       return std::ranges::count(request_.place.permit, permit) > 0;
     };
     const std::optional<std::string> workspace = find_workspace(client);
-    std::optional<std::string> writable;
+    std::vector<std::string> writable = request_.place.writable_paths;
+    if (workspace) writable.push_back(*workspace);
+    writable = permits(Permit::kToolsInPlace) ? std::vector<std::string>() : with_git_folders(writable);
     std::vector<std::string> environment;
-    if (workspace && !permits(Permit::kToolsInPlace))
-      writable = std::filesystem::weakly_canonical(*workspace);
     // The model's key is withheld under any name that holds it.
     const auto key = base::environment_value(key_variable_.value_or("OPENAI_API_KEY").c_str());
     for (char* const* entry = environ; *entry != nullptr; ++entry) {

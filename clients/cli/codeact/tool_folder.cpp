@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <fstream>
+#include <set>
 
+#include <climits>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -83,11 +85,49 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return {fs::directory_iterator(folder, unlisted), fs::directory_iterator()};
 }
 
+/// Throws if a tool could open something in the folder that this cannot list.
+fs::directory_iterator all_entries_of(const fs::path& folder) {
+  std::error_code unlisted;
+  fs::directory_iterator entries(folder, unlisted);
+  const bool is_closed =
+      unlisted && ::access(folder.c_str(), X_OK) != 0 && (errno == EACCES || errno == ENOENT);
+  if (unlisted && !is_closed)
+    refuse(fmt::format("{} cannot be searched for links to what the code can write ({})", folder.native(),
+                       unlisted.message()));
+  return entries;
+}
+
+/// The folder that one of git's small files names after `prefix`, or "" if there is none.
+fs::path folder_named_in(const fs::path& file, std::string_view prefix) {
+  std::error_code missing;
+  if (!fs::is_regular_file(file, missing)) return {};
+  std::string text(PATH_MAX + prefix.size(), '\0');
+  std::ifstream(file).read(text.data(), static_cast<std::streamsize>(text.size()));
+  text.resize(text.find_last_not_of(std::string_view("\r\n\0", 3)) + 1);
+  if (!text.starts_with(prefix)) return {};
+  return fs::canonical(file.parent_path() / text.substr(prefix.size()), missing);
+}
+
 }  // namespace
 
-ToolFolder::ToolFolder(const fs::path& folder, std::optional<std::string> writable)
+std::vector<std::string> with_git_folders(const std::vector<std::string>& folders) {
+  std::vector<std::string> all;
+  for (const std::string& folder : folders) {
+    fs::path real = fs::weakly_canonical(folder);
+    if (!real.has_filename()) real = real.parent_path();
+    all.push_back(real);
+    const fs::path own = folder_named_in(real / ".git", "gitdir: ");
+    if (own.empty()) continue;
+    all.push_back(own);
+    if (const fs::path common = folder_named_in(own / "commondir", ""); !common.empty())
+      all.push_back(common);
+  }
+  return all;
+}
+
+ToolFolder::ToolFolder(const fs::path& folder, std::vector<std::string> writable)
     : folder_(fs::canonical(folder)), writable_(std::move(writable)) {
-  if (!writable_ || !(can_be_changed(folder_) || has_link_to_writable())) return;
+  if (writable_.empty() || !(can_be_changed(folder_) || has_link_to_writable(folder_))) return;
   try {
     make_copy();
   } catch (...) {
@@ -115,21 +155,39 @@ ToolFolder::~ToolFolder() {
   fs::remove_all(copy_.parent_path(), failed);
 }
 
-/// A link among the tools brings what it leads to within reach of their imports.
-bool ToolFolder::has_link_to_writable() const {
-  if (base::is_within(writable_.value_or(""), folder_.native())) return false;  // A copy would hold it all.
-  std::size_t count = 0;
-  for (const auto& entry :
-       fs::recursive_directory_iterator(folder_, fs::directory_options::skip_permission_denied)) {
-    if (entry.is_symlink() && can_be_changed(entry)) return true;
-    if (++count == kMaxCopiedFiles) break;
+bool ToolFolder::is_writable(const fs::path& real) const {
+  return std::ranges::any_of(
+      writable_, [&](const std::string& folder) { return base::is_within(real.native(), folder); });
+}
+
+bool ToolFolder::mentions_writable(const std::string& text) const {
+  return std::ranges::any_of(
+      writable_, [&](const std::string& folder) { return find_mention(text, folder) != std::string::npos; });
+}
+
+/// A link among the tools brings what it leads to within reach of their imports, and so does any link there.
+/// The search has no bound, as what it left out could hold one.
+bool ToolFolder::has_link_to_writable(const fs::path& folder) const {
+  std::set<fs::path> found{folder};
+  for (std::vector<fs::path> waiting{folder}; !waiting.empty();) {
+    const fs::path next = std::move(waiting.back());
+    waiting.pop_back();
+    // A link that lies in a writable folder is reached only through that folder.
+    if (is_writable(next)) continue;
+    for (const fs::directory_entry& entry : all_entries_of(next)) {
+      std::error_code unreachable;
+      const bool is_link = entry.is_symlink(unreachable);
+      if (is_link && can_be_changed(entry)) return true;
+      if (!entry.is_directory(unreachable)) continue;
+      const fs::path real = is_link ? fs::canonical(entry) : entry.path();
+      if (found.insert(real).second) waiting.push_back(real);
+    }
   }
   return false;
 }
 
-/// Returns whether any step of the way is in the writable folder, each link's included.
+/// Returns whether any step of the way is in a writable folder, each link's included.
 bool ToolFolder::can_be_changed(const fs::path& path, int links) const {
-  if (!writable_) return false;
   fs::path walked;
   for (const fs::path& part : path) {
     std::error_code failed;
@@ -137,9 +195,9 @@ bool ToolFolder::can_be_changed(const fs::path& path, int links) const {
     if (!failed && (links == kMaxLinks || can_be_changed(walked / target, links + 1))) return true;
     const fs::path next = fs::weakly_canonical(walked / part, failed);
     walked = failed ? walked / part : next;
-    if (walked != *writable_ && base::is_within(walked.native(), *writable_)) return true;
+    if (is_writable(walked.parent_path())) return true;
   }
-  return base::is_within(walked.native(), *writable_);
+  return is_writable(walked);
 }
 
 void ToolFolder::make_copy() {
@@ -149,6 +207,8 @@ void ToolFolder::make_copy() {
                                     std::string("/var/tmp"), std::string("/dev/shm")}) {
     std::string path = parent + "/pinfold-tools-XXXXXX";
     if (!parent.starts_with('/') || can_be_changed(path)) continue;
+    std::error_code unreachable;
+    if (base::is_within(fs::weakly_canonical(path, unreachable).native(), folder_.native())) continue;
     if (parent == cache) ::mkdir(cache.c_str(), 0700);
     if (::mkdtemp(path.data()) == nullptr) continue;
     copy_ = fs::path(path) / folder_.filename();
@@ -157,7 +217,7 @@ void ToolFolder::make_copy() {
       copy_entry(entry, copy_ / entry.path().filename());
     return;
   }
-  refuse("there is no temporary folder outside the workspace, for a copy of the tools");
+  refuse("there is no temporary folder outside the workspace and the tools' own, for a copy of the tools");
 }
 
 void ToolFolder::copy_entry(const fs::path& from, const fs::path& to) {
@@ -168,13 +228,15 @@ void ToolFolder::copy_entry(const fs::path& from, const fs::path& to) {
   const bool is_link = fs::is_symlink(from);
   if (fs::is_regular_file(real) && (!is_link || can_be_changed(real))) bytes_ += fs::file_size(real);
   if (++files_ > kMaxCopiedFiles || bytes_ > kMaxCopiedBytes) {
-    refuse(fmt::format(
-        "the code can write {}, so its tools must run from a copy, and that may have {} files and 256 MiB",
-        folder_.native(), kMaxCopiedFiles));
+    refuse(
+        fmt::format("the code can write {}, or what a link there leads to, so its tools must run from a "
+                    "copy, and that may "
+                    "have {} files and 256 MiB",
+                    folder_.native(), kMaxCopiedFiles));
   }
   if (is_link && base::is_within(real.native(), folder_.native())) {
     fs::create_symlink(copy_ / real.lexically_relative(folder_), to);
-  } else if (is_link && !can_be_changed(real)) {
+  } else if (is_link && !can_be_changed(real) && !(fs::is_directory(real) && has_link_to_writable(real))) {
     fs::create_symlink(real, to);
   } else if (fs::is_directory(real)) {
     fs::create_directory(to);
@@ -199,7 +261,7 @@ std::optional<std::string> ToolFolder::safe_text(std::string text) const {
   for (std::size_t at = 0; !copy_.empty() && (at = find_mention(text, from, at)) != std::string::npos;
        at += copy_.native().size())
     text.replace(at, from.size(), copy_.native());
-  if (writable_ && find_mention(text, *writable_) != std::string::npos) return std::nullopt;
+  if (mentions_writable(text)) return std::nullopt;
   return text;
 }
 
@@ -213,8 +275,7 @@ void ToolFolder::check_python(const fs::path& program) const {
   for (const fs::path& version : versions) {
     if (!version.filename().native().starts_with("python")) continue;
     for (const fs::path& file : entries_of(version / "site-packages")) {
-      if (adds_to_pythons_path(file) &&
-          find_mention(base::read_file(AT_FDCWD, file), writable_.value_or("")) != std::string::npos)
+      if (adds_to_pythons_path(file) && mentions_writable(base::read_file(AT_FDCWD, file)))
         refuse(fmt::format("{} has a tool's Python import from a folder that the code can write",
                            file.native()));
     }
@@ -238,7 +299,7 @@ std::optional<std::string> ToolFolder::safe_path(const std::string& text) const 
 }
 
 std::vector<std::string> ToolFolder::safe_environment(std::vector<std::string> variables) const {
-  if (!writable_) return variables;
+  if (writable_.empty()) return variables;
   for (std::string& variable : variables) {
     const std::string name = variable.substr(0, variable.find('='));
     if (name == "PWD") variable = "PWD=" + path().native();
@@ -260,7 +321,7 @@ std::vector<std::string> ToolFolder::safe_environment(std::vector<std::string> v
 
 std::vector<std::string> ToolFolder::safe_command(std::vector<std::string> words,
                                                   const std::vector<std::string>& variables) const {
-  if (!writable_) return words;
+  if (writable_.empty()) return words;
   if (words[0].find('/') == std::string::npos) {
     const fs::path found = find_program(words[0], variables, path());
     // Never a bare name, which would be looked up later, in our own PATH.
