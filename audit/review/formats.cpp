@@ -29,16 +29,18 @@ std::string table_header() {
   return fmt::format(kTableRow, "TIME", "ID", "CALLER", "BACKEND", "OUTCOME", "APPROVER", "WHAT");
 }
 
+std::string start_of(const std::string& text, std::size_t chars) {
+  const std::string_view start = base::first_chars(text, chars);
+  return start.size() == text.size() ? text
+                                     : fmt::format("{} [+{} bytes]", start, text.size() - start.size());
+}
+
 std::string table_row(const Json& entry) {
   const auto cell = [](const std::string& text) { return text.empty() ? "-" : base::printable(text); };
-  const std::string subject = subject_of(entry);
-  const std::string_view start = base::first_chars(subject, kSubjectChars);
-  return fmt::format(
-      kTableRow, cell(text_in(entry, "time").substr(0, 19) + "Z"), cell(text_in(entry, "id").substr(0, 12)),
-      cell(person_in(entry, "caller")), cell(text_in(entry, "backend")), cell(outcome_of(entry)),
-      cell(approver_of(entry)),
-      base::printable(start) +
-          (start.size() < subject.size() ? fmt::format(" [+{} bytes]", subject.size() - start.size()) : ""));
+  return fmt::format(kTableRow, cell(text_in(entry, "time").substr(0, 19) + "Z"),
+                     cell(text_in(entry, "id").substr(0, 12)), cell(person_in(entry, "caller")),
+                     cell(text_in(entry, "backend")), cell(outcome_of(entry)), cell(approver_of(entry)),
+                     base::printable(start_of(subject_of(entry), kSubjectChars)));
 }
 
 std::string json_line(const Json& entry) { return entry.dump(-1, ' ', true) + "\n"; }
@@ -125,11 +127,28 @@ Json event_of(const Json& entry, int activity, const char* time_key, int status,
           {"unmapped", unmapped}};
 }
 
+/// Cuts each string that is longer than OCSF allows, and says at its end how much is missing.
+void shorten_strings(Json& value) {
+  constexpr std::size_t kMaxChars = 65'535;
+  constexpr std::size_t kRoomForTheMark = 32;
+  if (value.is_structured()) {
+    for (Json& inner : value) shorten_strings(inner);
+  } else if (auto* const text = value.get_ptr<std::string*>();
+             text != nullptr && base::count_chars(*text) > kMaxChars) {
+    *text = start_of(*text, kMaxChars - kRoomForTheMark);
+  }
+}
+
+std::string line_of(Json event) {
+  shorten_strings(event);
+  return json_line(event);
+}
+
 std::string line_with_outcome(Json event, const Json& entry) {
   event["status_code"] = text_in(entry, entry.contains("error_code") ? "error_code" : "status");
   if (entry.contains("message")) event["status_detail"] = text_in(entry, "message");
   if (entry.contains("exit_code")) event["exit_code"] = entry["exit_code"];
-  return event.dump(-1, ' ', true) + "\n";
+  return line_of(std::move(event));
 }
 
 }  // namespace
@@ -174,9 +193,8 @@ std::string ocsf_lines(const Json& entry) {
     return line_with_outcome(event_of(entry, kLaunch, "time", kFailure, status == "refused" ? kMedium : kLow),
                              entry);
   const bool unknown = status == "outcome_unknown";
-  std::string lines = event_of(entry, kLaunch, "start_time", unknown ? kUnknown : kSuccess, kInformational)
-                          .dump(-1, ' ', true) +
-                      "\n";
+  std::string lines =
+      line_of(event_of(entry, kLaunch, "start_time", unknown ? kUnknown : kSuccess, kInformational));
   if (status == "running") return lines;
   const int outcome = entry.contains("error_code") ? kFailure : kSuccess;
   const bool notable = status != "exited" || entry.contains("limits_hit");

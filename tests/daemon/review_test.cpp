@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "base/files.hpp"
+#include "base/utf8.hpp"
 #include "tests/support/daemon.hpp"
 
 namespace pinfold::test {
@@ -96,6 +97,19 @@ TEST_F(Review, TheExportIsOcsfProcessActivity) {
   EXPECT_THAT(
       events[6],
       has({{"activity_id", 1}, {"status_code", "POLICY_DENIED"}, {"process", {{"cmd_line", kHostile}}}}));
+}
+
+TEST_F(Review, TheExportHasNoStringLongerThanOcsfAllows) {
+  constexpr std::size_t kMaxChars = 65'535;
+  const std::string fits = ": \u00e9" + std::string(kMaxChars - 3, 'x');
+  exec(fits);
+  exec({{"argv", {"true", fits}}});
+  const std::vector<Json> events = json_lines(daemon->audit({"export"}).out);
+  ASSERT_EQ(events.size(), 11U);
+  EXPECT_TRUE(events[7]["process"]["cmd_line"] == fits);
+  EXPECT_TRUE(events[9]["process"]["cmd_line"].get<std::string>().ends_with(" bytes]"));
+  for (const Json& value : Json(events).flatten())
+    EXPECT_LE(value.is_string() ? base::count_chars(value.get<std::string>()) : 0, kMaxChars);
 }
 
 TEST_F(Review, ThePageRendersFiltersAndKeepsTextAsText) {
