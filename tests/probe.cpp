@@ -19,10 +19,14 @@
 #include <cstddef>
 #include <cstdio>
 #include <cstring>
+#include <ctime>
 #include <map>
 #include <string_view>
 
 namespace {
+
+constexpr long kBadAddress = 1;
+constexpr long kX32Bit = 1L << 30;
 
 /// Types into a pseudo-terminal of its own.
 long inject(unsigned long request) {
@@ -38,7 +42,7 @@ long getpid_by_other_abi() {
   errno = -result;
   return result;
 #else
-  return ::syscall(1 << 30);
+  return ::raise(SIGSYS);
 #endif
 }
 
@@ -74,6 +78,21 @@ int main(int argc, char** argv) {
        }},
       {"clone3", [] { return ::syscall(SYS_clone3, nullptr, 0); }},
       {"mount", [] { return ::syscall(SYS_mount, nullptr, nullptr, nullptr, 0, nullptr); }},
+      // Even for root, the arguments of these are such that the kernel would refuse them and change nothing.
+      {"clock_settime", [] { return ::syscall(SYS_clock_settime, CLOCK_MONOTONIC, nullptr); }},
+      {"settimeofday", [] { return ::syscall(SYS_settimeofday, kBadAddress, nullptr); }},
+      {"adjtimex", [] { return ::syscall(SYS_adjtimex, nullptr); }},
+      {"clock_adjtime", [] { return ::syscall(SYS_clock_adjtime, CLOCK_MONOTONIC, nullptr); }},
+      {"init_module", [] { return ::syscall(SYS_init_module, nullptr, 0L, nullptr); }},
+      {"finit_module", [] { return ::syscall(SYS_finit_module, -1, nullptr, 0); }},
+      {"delete_module", [] { return ::syscall(SYS_delete_module, nullptr, 0); }},
+      {"reboot", [] { return ::syscall(SYS_reboot, 0, 0, -1, nullptr); }},
+      {"swapon", [] { return ::syscall(SYS_swapon, nullptr, 0); }},
+      {"sethostname", [] { return ::syscall(SYS_sethostname, nullptr, -1); }},
+      {"syslog", [] { return ::syscall(SYS_syslog, -1, nullptr, 0); }},
+      {"open_by_handle_at", [] { return ::syscall(SYS_open_by_handle_at, -1, nullptr, 0); }},
+      {"no-call", [] { return ::syscall(-1); }},
+      {"x32", [] { return ::syscall(kX32Bit | SYS_getpid); }},
       {"keyctl", [] { return ::syscall(SYS_keyctl, -1, 0, 0, 0, 0); }},
       {"bpf", [] { return ::syscall(SYS_bpf, -1, nullptr, 0); }},
       {"io_uring", [] { return ::syscall(SYS_io_uring_setup, 0, nullptr); }},

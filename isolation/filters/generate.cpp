@@ -54,6 +54,11 @@ constexpr auto kRecentCalls = std::to_array<std::pair<std::string_view, int>>({
     {"mseal", 462},
 });
 
+/// The calls of x32 have the architecture of x86-64, and numbers from here on.
+constexpr std::uint32_t kFirstX32Call = 0x4000'0000;
+/// A tracer skips a call by making its number -1, which must not kill the process.
+constexpr std::uint32_t kFirstNegativeCall = 0x8000'0000;
+
 /// The type bytes of the ioctl requests that file systems define.
 constexpr std::array<scmp_datum_t, 6> kFileSystemIoctlTypes{
     'f',   // Attributes, ext4, encryption and verity
@@ -190,22 +195,28 @@ class AllowList {
       if (spans.empty() || spans.back().exit != exit)
         spans.push_back({static_cast<std::uint32_t>(number), exit});
     }
-    // The calls of x32 have the architecture of x86-64, and numbers beyond the last span.
+    if (target_.architecture() == SCMP_ARCH_X86_64) {
+      spans.push_back({kFirstX32Call, Exit::kOtherAbi});
+      spans.push_back({kFirstNegativeCall, Exit::kUnknown});
+    }
+    // A 32-bit program could not even exit if its calls failed. It is killed by SIGSYS, which tells the
+    // supervisor what happened.
     Program program{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, arch)),
                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, target_.architecture(), 1, 0),
-                    BPF_STMT(BPF_RET | BPF_K, fail_with(ENOSYS)),
+                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
                     BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
     append_search(program, spans, program.size() + spans.size() - 1);
     program.push_back(BPF_STMT(BPF_RET | BPF_K, fail_with(ENOSYS)));
     program.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
     program.push_back(BPF_STMT(BPF_RET | BPF_K, fail_with(EPERM)));
+    program.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS));
     for (const sock_filter& instruction : rules_.compile()) program.push_back(instruction);
     return program;
   }
 
  private:
   /// Where the search sends a call. These are in the order of the instructions that follow the search.
-  enum class Exit : std::uint8_t { kUnknown, kAllow, kRefuse, kRules };
+  enum class Exit : std::uint8_t { kUnknown, kAllow, kRefuse, kOtherAbi, kRules };
 
   /// The numbers from `first` up to the next span's.
   struct Span {

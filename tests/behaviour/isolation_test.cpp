@@ -3,6 +3,8 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <csignal>
+
 #include <fmt/format.h>
 
 #include "tests/support/daemon.hpp"
@@ -227,7 +229,7 @@ TEST_P(Isolation, DangerousCallsAreRefusedByTheFilter) {
                                                    {"bpf", "EPERM"},
                                                    {"clone3", "ENOSYS"},
                                                    {"io_uring", "ENOSYS"},
-                                                   {"other-abi", "ENOSYS"},
+                                                   {"no-call", "ENOSYS"},
                                                    {"tiocsti", "EPERM"},
                                                    {"tiocsti-high-bits", "EPERM"},
                                                    {"socket-vsock", "EAFNOSUPPORT"},
@@ -243,6 +245,28 @@ TEST_P(Isolation, DangerousCallsAreRefusedByTheFilter) {
        {"unshare-user", "clone-user", "mount", "clone3", "socket-uevent", "socket-uevent-high-bits"}) {
     EXPECT_NE(control(name), answers.at(name)) << name;
   }
+}
+
+TEST_P(Isolation, CallsThatNeedPrivilegeFailAsTheyDoForAnyUser) {
+  const std::vector<std::string> names{"clock_settime", "settimeofday", "adjtimex",      "clock_adjtime",
+                                       "init_module",   "finit_module", "delete_module", "reboot",
+                                       "swapon",        "sethostname",  "syslog",        "open_by_handle_at"};
+  std::string command = "./probe socket-inet";
+  std::string answers = "ok\n";
+  for (const std::string& name : names) {
+    command += fmt::format("; echo {0} $(./probe {0})", name);
+    answers += name + " EPERM\n";
+  }
+  fs::copy(PINFOLD_PROBE, workspace / "probe");
+  EXPECT_EQ(out(exec(command)), answers);
+}
+
+TEST_P(Isolation, ACallOfAnotherAbiKillsItsProcess) {
+  EXPECT_EQ(probe("no-call"), "ENOSYS");
+  EXPECT_EQ(exec({{"argv", {"./probe", "other-abi"}}})["signal"], SIGSYS);
+#ifdef __x86_64__
+  EXPECT_EQ(exec({{"argv", {"./probe", "x32"}}})["signal"], SIGSYS);
+#endif
 }
 
 using RootDaemon = Served;
