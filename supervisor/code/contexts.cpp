@@ -21,6 +21,8 @@ constexpr std::size_t kMaxContexts = 32;
 /// The supervisor interrupts a context itself, as only it hears that the code is done. Init does so this much
 /// later.
 constexpr double kMarginSeconds = 0.25;
+/// After this long, a result goes without the reason for its failure.
+constexpr double kEvidenceSeconds = 1;
 
 /// Reads a context's stream between calls, so that its threads never block on it. The head and the tail of
 /// what comes are kept for the next call.
@@ -147,6 +149,15 @@ Contexts& contexts_of(Sandbox& sandbox) {
   return dynamic_cast<Contexts&>(*sandbox.residents);
 }
 
+/// Init gives this unasked only when a process ends.
+loop::Task<void> ask_for_evidence(InitLink& reaper, Observed& observed) {
+  if (!reaper.send(init::AskForEvidence{})) co_return;
+  const InitState& said = reaper.state();
+  const loop::Condition answered = [&said] { return said.evidence_owed == 0 || said.settled(); };
+  co_await loop::until(reaper.changed, answered, loop::after(kEvidenceSeconds));
+  if (said.evidence_owed == 0) observed.evidence = said.evidence;
+}
+
 void check_same(const Json& wanted, const Json& had) {
   for (const auto& item : wanted.items()) {
     if (item.value() != had.at(item.key()))
@@ -221,6 +232,8 @@ loop::Task<void> ContextProgram::finish(Observed& observed, bool kept) {
   if (report_.stays && report_.ended_at)
     end.done_after = *report_.ended_at - loop::seconds_of(start_.time_since_epoch());
   end_in_context(observed, end);
+  if (kept && (end.raised || observed.cut_short))
+    co_await ask_for_evidence(*turn_->context->reaper, observed);
 }
 
 void ContextProgram::leave(std::array<base::Fd, 2>& pipes) {

@@ -164,6 +164,7 @@ ExecResult classify(const policy::Plan& plan, const Observed& observed) {
       .network_refusals = observed.network_refusals,
       .enforced = plan.enforced(),
       .warnings = plan.warnings};
+  result.notices = plan.notices;
   // A lasting sandbox's cgroup counts its other commands and its services too.
   if (observed.generation) {
     result.usage = {.cpu_seconds = measured

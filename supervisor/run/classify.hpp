@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "pinfold/result.hpp"
@@ -34,6 +35,11 @@ struct Observed {
   /// Of the kills in `reading`, how many other commands have answered for.
   std::uint64_t others_kills = 0;
   Signs signs;
+  /// The end of its stdout, and then that of its stderr. It is empty unless the command failed.
+  std::string last_output;
+  init::Evidence evidence;
+  /// Git's settings and hooks in its workspace are read-only.
+  bool guards_git = false;
   /// Init's CPU time is of an interpreter's whole life, not of this call.
   bool shared_process = false;
   std::vector<NetworkRefusal> network_refusals;

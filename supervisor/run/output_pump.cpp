@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <exception>
 #include <utility>
 
@@ -18,6 +19,11 @@ namespace {
 constexpr int kFloodPipeBytes = 256 << 10;
 /// While this much waits for the disk, the command is not read.
 constexpr std::size_t kMaxUnsavedBytes = 1 << 20;
+constexpr std::size_t kEndingBytes = 8 << 10;
+
+std::string_view last_bytes(std::string_view bytes) {
+  return bytes.substr(bytes.size() - std::min(bytes.size(), kEndingBytes));
+}
 
 }  // namespace
 
@@ -74,6 +80,8 @@ void OutputPump::take(std::string_view bytes) {
   if (bytes.empty()) return;
   capture_.append(bytes);
   signs_.look_at(bytes);
+  if (ending_.size() > 2 * kEndingBytes) ending_.erase(0, ending_.size() - kEndingBytes);
+  ending_.append(last_bytes(bytes));
   if (bytes_ < plan_.save_bytes) {
     saving_->waiting.append(bytes.substr(0, plan_.save_bytes - bytes_));
     save_waiting();
@@ -81,6 +89,8 @@ void OutputPump::take(std::string_view bytes) {
   bytes_ += bytes.size();
   requester_.output(stream_, bytes);
 }
+
+std::string_view OutputPump::ending() const { return last_bytes(ending_); }
 
 void OutputPump::save_waiting() {
   if (saving_->busy) return;

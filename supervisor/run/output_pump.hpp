@@ -39,6 +39,8 @@ class OutputPump {
   /// Then waits for the stream to be saved.
   loop::Task<Output> finish();
   [[nodiscard]] const Signs& signs() const { return signs_; }
+  /// The last few kilobytes, whatever the capture keeps.
+  [[nodiscard]] std::string_view ending() const;
 
  private:
   /// The raw stream on its way to an artifact. A worker has `writer` and `error` while `busy` is set.
@@ -63,6 +65,7 @@ class OutputPump {
   bool widened_ = false;
   Capture capture_;
   Signs signs_;
+  std::string ending_;
   std::uint64_t bytes_ = 0;
   std::shared_ptr<Saving> saving_;
   std::array<loop::Subscription, 2> subscriptions_;

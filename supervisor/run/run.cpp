@@ -14,13 +14,10 @@
 #include "base/utf8.hpp"
 #include "supervisor/loop/errors.hpp"
 #include "supervisor/run/body.hpp"
+#include "supervisor/run/obstacles.hpp"
 
 namespace pinfold::supervisor {
 namespace {
-
-constexpr const char* kGitIsReadOnly =
-    "Git's settings and hooks in the workspace are read-only, as the host's git would run what they name. "
-    "For one command use `git -c NAME=VALUE`; to change or remove them, use the permit 'git' (--permit git).";
 
 /// Any other kind of file could block when it is read.
 bool is_terminal_master(int fd) {
@@ -113,6 +110,9 @@ loop::Task<Outcome> Run::run(Lease* lease) {
   observed_.signs = pumps_[0].signs().with(pumps_[1].signs());
 
   Outcome outcome{classify(plan_, observed_)};
+  if (outcome.result.error_code)
+    observed_.last_output = fmt::format("{}\n{}", pumps_[0].ending(), pumps_[1].ending());
+  name_obstacles(plan_, observed_, outcome.result);
   if (lease != nullptr) {
     leave(*lease, std::move(pipes));
     co_await lease->check_workspace();
@@ -145,6 +145,8 @@ loop::Task<void> Run::run_on(Lease& lease, InitLink& init) {
   controls_.screen_ = nullptr;
 
   observed_.init = init.state();
+  if (observed_.init.ended) observed_.evidence = observed_.init.ended->evidence;
+  observed_.guards_git = sandbox.safeguards().guards_git();
   observed_.cancelled_as = cancel_.status();
   observed_.deadline = deadline();
   observed_.halted = lease.interrupted();
@@ -246,8 +248,6 @@ void Run::leave(Lease& lease, std::array<base::Fd, 2> pipes) {
   program_.leave(pipes);
   lease.leave_behind(observed_.init.ended && observed_.init.ended->left_running > 0, std::move(pipes));
   if (answers_for_a_kill(plan_, observed_)) ++sandbox.explained_kills;
-  if (observed_.signs.refused_write && observed_.signs.names_git && sandbox.safeguards().guards_git())
-    lease.notices.emplace_back(kGitIsReadOnly);
 }
 
 std::size_t bytes_to_render(const Outcome& outcome) {

@@ -1,17 +1,13 @@
 #include "supervisor/run/signs.hpp"
 
 #include <algorithm>
-#include <initializer_list>
+
+#include "supervisor/run/error_lines.hpp"
 
 namespace pinfold::supervisor {
 namespace {
 
 constexpr std::size_t kLookedAtBytes = 2048;
-
-bool has_any(std::string_view text, std::initializer_list<std::string_view> phrases) {
-  return std::ranges::any_of(
-      phrases, [text](std::string_view phrase) { return text.find(phrase) != std::string_view::npos; });
-}
 
 }  // namespace
 

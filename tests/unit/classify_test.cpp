@@ -35,6 +35,12 @@ TEST_F(Classifier, ACommandThatEndedByItselfKeepsItsStatusThoughACancelCame) {
   EXPECT_EQ(result().exit_code, std::nullopt);
 }
 
+TEST_F(Classifier, ThePlansNoticesAreInEveryResult) {
+  plan.notices = {"A toolchain was left out."};
+  observed.init.ended = {.wait_status = W_EXITCODE(0, 0)};
+  EXPECT_EQ(result().notices, plan.notices);
+}
+
 TEST_F(Classifier, SilenceIsAnUnknownOutcomeOnlyIfTheCommandMayHaveStarted) {
   EXPECT_EQ(result().status, Status::kEnvironmentInterrupted);
   observed.init.started = false;

@@ -1,0 +1,109 @@
+#include "supervisor/run/obstacles.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include <fmt/format.h>
+
+#include "base/units.hpp"
+#include "supervisor/run/error_lines.hpp"
+#include "supervisor/run/file_obstacles.hpp"
+
+namespace pinfold::supervisor {
+namespace {
+
+using init::Since;
+
+/// What a shell exits with when the filter has killed its child.
+constexpr int kChildMadeABadCall = 128 + SIGSYS;
+
+std::string network_notice(const policy::Plan& plan, const Observed& observed, const ErrorLines& errors) {
+  // A context's code can be quicker than init's count of what came before it. Then its message decides.
+  const Since tried = observed.evidence.tried_network;
+  const bool met = tried == Since::kThisCommand ||
+                   (tried == Since::kEarlier &&
+                    errors.has({"etwork is unreachable", "in name resolution", "ENETUNREACH", "EAI_AGAIN"}));
+  if (!met || !observed.network_refusals.empty()) return "";
+  const std::string_view who = observed.alone ? "The command" : "The command, or another process meanwhile,";
+  if (plan.network == Network::kAllow) {
+    return fmt::format(
+        "{} tried to reach the network directly. This sandbox has no DNS, and reaches its allowed hosts only "
+        "through the HTTP proxy in $HTTPS_PROXY: have the program use that.",
+        who);
+  }
+  return fmt::format("{} tried to reach the network, and this sandbox has none. {}", who,
+                     plan.profile->network.ceiling == Network::kNone
+                         ? "The policy allows none, so put what is needed in the workspace."
+                         : "Make a sandbox that may reach the host, by `network` (--allow-host HOST), or put "
+                           "what is needed in the workspace.");
+}
+
+std::string scratch_notice(const policy::Plan& plan, const Observed& observed, const ErrorLines& errors,
+                           const FileObstacles& files) {
+  const Since full = observed.evidence.scratch_full;
+  const std::vector<ErrorLine> lines = errors.with({"o space left on device"});
+  const auto in_scratch = [&files](const std::string& path) { return files.is_scratch(path); };
+  const bool disk_is_full = observed.evidence.cwd_is_full && !files.is_scratch(".");
+  // Many programs remove what they wrote, so that the space is free again by now.
+  const bool says_so =
+      !has_any(errors.command(), {"/dev/full"}) && std::ranges::any_of(lines, [&](const ErrorLine& line) {
+        return line.paths.empty() ? !disk_is_full : std::ranges::any_of(line.paths, in_scratch);
+      });
+  const bool met = full == Since::kThisCommand || says_so ||
+                   (full == Since::kEarlier &&
+                    errors.has({"o space left", "I/O error", "write error", "ENOSPC", "disk is full"}));
+  if (!met) return "";
+  return fmt::format(
+      "{}: /tmp, /var/tmp, /dev/shm{} have {} in all{}. Remove files there{}, or make a sandbox with more, "
+      "by "
+      "`limits.scratch_bytes` (--scratch SIZE).",
+      full == Since::kNever ? "A write found no room, and the sandbox's scratch space may have been full"
+                            : "The sandbox's scratch space is full",
+      plan.request.workspace ? " and the home" : ", the home and the workspace",
+      base::format_size(plan.limits.scratch_bytes.value_or(0)),
+      plan.traits().is_container ? ", in fixed shares" : "",
+      plan.request.workspace ? ", write to the workspace" : "");
+}
+
+std::string other_abi_notice(const ExecResult& result, const ErrorLines& errors) {
+  if (result.signal != SIGSYS && result.exit_code != kChildMadeABadCall &&
+      !errors.has({"Bad system call", "bad system call", "Signals.SIGSYS", "signal: 'SIGSYS'"}))
+    return "";
+  return "A process was killed by SIGSYS, which is how the sandbox stops a 32-bit program. Only 64-bit "
+         "programs run here: use a 64-bit build.";
+}
+
+bool has_failed(const ExecResult& result) {
+  return result.started && result.error_code &&
+         (result.status == Status::kExited || result.status == Status::kSignalled ||
+          result.status == Status::kTimedOut);
+}
+
+}  // namespace
+
+init::Watchlist watchlist_for(const policy::Plan& plan) {
+  if (!plan.traits().isolates) return {};
+  init::Watchlist watchlist{.network = plan.network != plan.traits().open_network,
+                            .scratch = {"/tmp", "/var/tmp", "/dev/shm", "/home/sandbox"}};
+  if (!plan.request.workspace) watchlist.scratch.emplace_back("/workspace");
+  return watchlist;
+}
+
+void name_obstacles(const policy::Plan& plan, const Observed& observed, ExecResult& result) {
+  const auto add = [&result](std::string notice) {
+    if (!notice.empty()) result.notices.push_back(std::move(notice));
+  };
+  // `git push -u` and the like succeed, and report a change of settings that they did not make.
+  if (!has_failed(result)) return add(git_settings_notice(observed));
+  // The native back end has the host's files and network, and a filter only if its writes are denied.
+  if (!plan.traits().isolates && plan.writes != Writes::kDeny) return;
+  const ErrorLines errors(plan.request, observed.last_output);
+  const FileObstacles files(plan, observed, errors);
+  add(other_abi_notice(result, errors));
+  add(files.notice(result));
+  if (!plan.traits().isolates) return;
+  add(network_notice(plan, observed, errors));
+  add(scratch_notice(plan, observed, errors, files));
+}
+
+}  // namespace pinfold::supervisor
