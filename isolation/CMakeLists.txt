@@ -37,7 +37,7 @@ endfunction()
 pinfold_static_program(pinfold-init
   init/command.cpp init/container.cpp init/descendants.cpp init/draft.cpp init/files.cpp init/landlock.cpp
   init/ipc.cpp init/lasting.cpp init/main.cpp init/pid_reserve.cpp init/proxied_call.cpp init/set_id.cpp init/spawn.cpp init/task.cpp
-  init/user.cpp init/workspace.cpp)
+  init/user.cpp init/witness.cpp init/workspace.cpp)
 
 pinfold_static_program(pinfold-guard
   guard/git_index.cpp guard/git_settings.cpp guard/host_files.cpp guard/ledger.cpp guard/main.cpp

@@ -72,6 +72,14 @@ struct Deadline {
   bool interrupt = false;
 };
 
+/// What init looks at if a command fails.
+struct Watchlist {
+  /// The sandbox has a network namespace of its own, with only a loopback.
+  bool network = false;
+  /// The folders of its scratch space. There are none if it does not isolate.
+  std::vector<std::string> scratch;
+};
+
 /// Descriptors: the `Program`; unless it has a terminal, stdout and stderr; then if flagged stdin, the
 /// script, which becomes 3, and the code's channel, which becomes 4.
 struct Spawn {
@@ -81,6 +89,7 @@ struct Spawn {
   bool has_channel = false;
   std::optional<Size> terminal;
   Deadline deadline;
+  Watchlist watchlist;
 };
 
 /// TERM to the command's whole tree, then KILL.
@@ -88,6 +97,9 @@ struct Stop {};
 /// Interrupts an interpreter context: the main process gets INT, and every other gets KILL. It is answered by
 /// `Halted`.
 struct Interrupt {};
+
+/// For a context whose code has failed, although its process stays. It is answered by `Evidence`.
+struct AskForEvidence {};
 
 /// To the terminal's foreground group, or with no terminal the main process's group.
 struct Signal {
@@ -139,7 +151,7 @@ struct Halt {
 struct AskIfEmpty {};
 
 using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, MakeLasting, Open, Drain, Halt, Interrupt,
-                             Signal, Listen, Deadline, AskIfEmpty>;
+                             Signal, Listen, Deadline, AskIfEmpty, AskForEvidence>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
 enum class Counter : std::uint8_t {
@@ -156,8 +168,8 @@ enum class Counter : std::uint8_t {
 struct Ready {
   bool landlock = false;
   std::vector<Counter> counters;
-  /// The git folder that came with a worktree or a submodule, as a path of the host's. No command has run yet, so
-  /// this is the launcher's word.
+  /// The git folder that came with a worktree or a submodule, as a path of the host's. No command has run
+  /// yet, so this is the launcher's word.
   std::string git_folder;
 };
 
@@ -169,6 +181,27 @@ struct Listening {};
 
 struct StartFailed {
   std::int32_t os_error = 0;
+};
+
+/// Since when something has been so: since before the command began, or only since then.
+enum class Since : std::uint8_t { kNever, kEarlier, kThisCommand, kLast = kThisCommand };
+
+struct MountPoint {
+  std::string path;
+  bool read_only = false;
+};
+
+/// What the kernel shows of the sandbox once a command has failed.
+struct Evidence {
+  /// Some process looked up a name, or tried an address that has no route.
+  Since tried_network = Since::kNever;
+  Since scratch_full = Since::kNever;
+  /// Where the command started.
+  std::string cwd;
+  /// The file system there has next to no room.
+  bool cwd_is_full = false;
+  /// It is empty if they are too many for a message.
+  std::vector<MountPoint> mounts;
 };
 
 struct Ended {
@@ -191,6 +224,8 @@ struct Ended {
   std::uint64_t touched_bytes = 0;
   /// In a lasting sandbox, this many of the command's processes stay.
   std::uint64_t left_running = 0;
+  /// It is empty if the command succeeded.
+  Evidence evidence;
 };
 
 struct Transferred {
@@ -209,6 +244,7 @@ struct Halted {
 
 /// A `Fault` says that the sandbox could not be built, that a command's user or folder is wrong, or that a
 /// transfer failed. No command was run.
-using Event = std::variant<Ready, base::Fault, Started, StartFailed, Ended, Transferred, Halted, Listening>;
+using Event =
+    std::variant<Ready, base::Fault, Started, StartFailed, Ended, Transferred, Halted, Listening, Evidence>;
 
 }  // namespace pinfold::init

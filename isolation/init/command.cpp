@@ -19,6 +19,7 @@
 #include "isolation/init/descendants.hpp"
 #include "isolation/init/landlock.hpp"
 #include "isolation/init/spawn.hpp"
+#include "isolation/init/witness.hpp"
 #include "isolation/init/workspace.hpp"
 
 namespace pinfold::init {
@@ -137,12 +138,16 @@ class Tree {
 };
 
 /// Does what the supervisor has asked. False for a stop, for anything unknown, and if it has gone.
-bool handle_request(int channel, Tree& tree, const std::optional<Terminal>& terminal) noexcept try {
+bool handle_request(int channel, Tree& tree, Witness& witness,
+                    const std::optional<Terminal>& terminal) noexcept try {
   const Request request = base::decode<Request>(base::receive_packet(channel).bytes);
   if (std::holds_alternative<Interrupt>(request)) {
     send_event(channel, Halted{tree.interrupt()});
   } else if (const auto* deadline = std::get_if<Deadline>(&request)) {
     tree.set_deadline(*deadline);
+    if (deadline->restart) witness.begin();
+  } else if (std::holds_alternative<AskForEvidence>(request)) {
+    send_event(channel, witness.evidence());
   } else if (const auto* signal = std::get_if<Signal>(&request)) {
     tree.signal_group(terminal ? ::tcgetpgrp(terminal->master()) : 0, signal->number);
   } else {
@@ -204,6 +209,7 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   base::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
   const base::Fd child_signals = base::watch_signals({SIGCHLD});
 
+  Witness witness(spawn.watchlist, context.lasting);
   const PidReserve* const reserve = context.pid_reserve;
   // The pids that are free during a loan are the borrower's.
   if (reserve != nullptr && reserve->is_lent() && reserve->borrower() != ::getpid()) PidReserve::ask();
@@ -227,7 +233,7 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   bool in_time = true;
   do {
     in_time = tree.await_end(channel);
-  } while (in_time && !tree.status() && handle_request(channel, tree, terminal));
+  } while (in_time && !tree.status() && handle_request(channel, tree, witness, terminal));
 
   const std::optional<int> status = tree.status();
   if (!status) tree.terminate();
@@ -245,6 +251,7 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
     ended.clean = tree.kill(context.lasting ? kLastingReapMs : kReapMs).clean;
   }
   add_childrens_usage(ended);
+  if (status != 0) ended.evidence = witness.evidence();
   return ended;
 }
 

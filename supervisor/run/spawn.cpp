@@ -12,6 +12,7 @@
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "policy/rules.hpp"
+#include "supervisor/run/obstacles.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -60,7 +61,8 @@ std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, SpawnFil
                       .has_stdin = !request.tty && (request.stdin_data || request.stdin_open),
                       .has_script = static_cast<bool>(files.script),
                       .has_channel = static_cast<bool>(channel),
-                      .deadline = options.deadline};
+                      .deadline = options.deadline,
+                      .watchlist = watchlist_for(plan)};
   Pipes ours;
   Pipes theirs;
   if (request.tty) message.terminal = {options.tty_size.rows, options.tty_size.columns};

@@ -18,6 +18,7 @@ bool InitLink::send(const init::Request& request, const std::vector<int>& fds) {
     if (std::holds_alternative<init::Halt>(request) || std::holds_alternative<init::MakeLasting>(request) ||
         std::holds_alternative<init::Interrupt>(request) || std::holds_alternative<init::AskIfEmpty>(request))
       ++state_.halts_owed;
+    if (std::holds_alternative<init::AskForEvidence>(request)) ++state_.evidence_owed;
     return true;
   } catch (const base::Failure&) {
     return false;
@@ -74,6 +75,10 @@ bool InitLink::accept(base::Packet packet) {
     state_.stuck = halted->stuck;
     state_.empty = halted->empty;
     return state_.halts_owed-- > 0;
+  }
+  if (const auto* evidence = std::get_if<init::Evidence>(&event)) {
+    state_.evidence = *evidence;
+    return state_.evidence_owed-- > 0;
   }
   if (state_.started) {
     if (const auto* ended = std::get_if<init::Ended>(&event)) state_.ended = *ended;

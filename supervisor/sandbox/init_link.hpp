@@ -29,6 +29,9 @@ struct InitState {
   bool stuck = false;
   /// What it last answered to `AskIfEmpty`.
   bool empty = false;
+  /// How many times it has still to answer `AskForEvidence`, and its last answer.
+  int evidence_owed = 0;
+  init::Evidence evidence;
   bool closed = false;
 
   /// Nothing more will be said.
