@@ -38,6 +38,10 @@ struct TaskLocation {
   bool native = false;
   /// Make an empty workspace, and remove it at the end.
   bool temporary_workspace = false;
+  /// What "~" stands for, if the task's variables set HOME.
+  std::optional<std::string> home;
+  /// The workspace's path on the host, or empty.
+  std::string host_workspace;
 };
 
 /// Travels in a memfd, as it may be larger than a packet.
@@ -99,17 +103,20 @@ struct Listen {
   std::uint16_t port = 0;
 };
 
-/// Descriptor: a pipe for the bytes.
+/// Descriptor: a pipe for the bytes. Those of a `folder` are a tar archive, and until its end the reaper
+/// takes a request for each further piece on the same channel.
 struct ReadFile {
   TaskLocation location;
   std::string path;
   std::uint64_t offset = 0;
   std::uint64_t max_bytes = 0;
   bool workspace_only = false;
+  bool folder = false;
 };
 
 /// Descriptor: a memfd with the bytes. At offset 0 they replace the file; with none they are appended. With
-/// `more`, the file stays as it is, and the reaper takes further bytes on the same channel.
+/// `more`, the file stays as it is, and the reaper takes further bytes on the same channel. Those for a
+/// `folder` are a tar archive.
 struct WriteFile {
   TaskLocation location;
   std::string path;
@@ -117,6 +124,12 @@ struct WriteFile {
   std::optional<std::uint32_t> mode;
   std::optional<std::uint64_t> file_bytes;
   bool more = false;
+  bool folder = false;
+};
+
+/// A task that only takes the user and enters the folder. It is answered by `Transferred`.
+struct TryLocation {
+  TaskLocation location;
 };
 
 /// Makes the sandbox a lasting one. Answered by `Halted`. Then come only the three requests below.
@@ -139,7 +152,7 @@ struct Halt {
 struct AskIfEmpty {};
 
 using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, MakeLasting, Open, Drain, Halt, Interrupt,
-                             Signal, Listen, Deadline, AskIfEmpty>;
+                             Signal, Listen, Deadline, AskIfEmpty, TryLocation>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
 enum class Counter : std::uint8_t {
@@ -156,8 +169,8 @@ enum class Counter : std::uint8_t {
 struct Ready {
   bool landlock = false;
   std::vector<Counter> counters;
-  /// The git folder that came with a worktree or a submodule, as a path of the host's. No command has run yet, so
-  /// this is the launcher's word.
+  /// The git folder that came with a worktree or a submodule, as a path of the host's. No command has run
+  /// yet, so this is the launcher's word.
   std::string git_folder;
 };
 
@@ -196,6 +209,8 @@ struct Ended {
 struct Transferred {
   std::uint64_t file_bytes = 0;
   bool eof = false;
+  /// How many of a folder's entries are of a kind that is not copied.
+  std::uint64_t left_out = 0;
 };
 
 struct Halted {

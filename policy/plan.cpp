@@ -17,6 +17,8 @@ namespace {
 
 /// More could not be sent: a result is one line.
 constexpr std::uint64_t kMaxCaptureBytes = 16 << 20;
+/// A lasting sandbox's variables are kept for its whole life.
+constexpr std::size_t kMaxSandboxEnvBytes = 256 << 10;
 
 /// Writes the choices into the request, so that a walk over its fields shows what will happen.
 void fill_in(Plan& plan) {
@@ -66,9 +68,8 @@ void choose_output(const Profile& profile, Plan& plan) {
   }
 }
 
-void choose_environment(const Profile& profile, Plan& plan) {
-  auto& env = plan.request.env;
-  for (const auto& [name, value] : env) {
+void check_environment(const Profile& profile, const ExecRequest& request) {
+  for (const auto& [name, value] : request.env) {
     const auto set = std::ranges::find(profile.env.set, name, &Named<std::string>::name);
     if (set != profile.env.set.end()) {
       // Even to the same value, or a caller could test guesses at it.
@@ -79,7 +80,11 @@ void choose_environment(const Profile& profile, Plan& plan) {
     if (!base::matches_any(name, profile.env.passed))
       deny(profile, "env.passed", fmt::format("does not pass the variable {:.100}", name));
   }
-  for (const auto& [name, value] : profile.env.set) env[name] = value;
+}
+
+void choose_environment(const Profile& profile, Plan& plan) {
+  check_environment(profile, plan.request);
+  for (const auto& [name, value] : profile.env.set) plan.request.env[name] = value;
 }
 
 /// A request's own values stand, and can gain it nothing.
@@ -161,6 +166,25 @@ void plan_command(std::optional<double> sandbox_seconds, const std::optional<std
   plan.request.timeout_seconds = plan.timeout.seconds;
 }
 
+/// Checks the `env` and `user` that a lasting sandbox gives to its calls.
+void check_defaults(const Plan& sandbox) {
+  std::size_t bytes = 0;
+  for (const auto& [name, value] : sandbox.request.env) bytes += name.size() + value.size();
+  if (bytes > kMaxSandboxEnvBytes)
+    throw Error(ErrorCode::kTooLarge, fmt::format("a sandbox's env may hold {} bytes", kMaxSandboxEnvBytes));
+  check_user(sandbox);
+  check_environment(*sandbox.profile, sandbox.request);
+}
+
+/// Who does a call in a lasting sandbox. A borrowed handle never has the sandbox's default user, who may be
+/// root.
+std::optional<std::string> user_within(const Plan& sandbox, const Rights& rights,
+                                       const std::optional<std::string>& named) {
+  if (!rights.borrowed) return named ? named : sandbox.request.user;
+  if (named) throw Error(ErrorCode::kPolicyDenied, "a borrowed handle cannot name a user");
+  return std::nullopt;
+}
+
 Texts secret_places(const Policy& policy) {
   Texts places;
   for (const Profile& profile : policy.profiles) {
@@ -179,6 +203,7 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
   const Plan again =
       plan_sandbox(now, {had.cpus ? "" : reason, had.memory_bytes ? "" : reason, had.pids ? "" : reason},
                    caller, sandbox.request);
+  check_defaults(again);
   const Profile& was = *sandbox.profile;
   const Profile& is = *again.profile;
   const auto adds = [](const Texts& before, const Texts& after) {
@@ -212,12 +237,17 @@ Plan decide(const Shared& policy, const Unavailable& unavailable, const Caller& 
 
 Plan decide_sandbox(const Shared& policy, const Unavailable& unavailable, const Caller& caller,
                     const SandboxRequest& request) {
-  ExecRequest place{.labels = request.labels, .shell = request.shell};
+  ExecRequest place{.user = request.user,
+                    .cwd = request.cwd,
+                    .env = request.env,
+                    .labels = request.labels,
+                    .shell = request.shell};
   protocol::copy_sandbox_fields(request, place);
   validate_place(place);
   validate_seconds("command_timeout_seconds", request.command_timeout_seconds);
   validate_seconds("idle_timeout_seconds", request.idle_timeout_seconds);
   Plan plan = plan_sandbox(policy, unavailable, caller, std::move(place));
+  check_defaults(plan);
   plan.lasting = true;
   plan.timeout =
       combine_timeouts(plan.profile->timeout_seconds, request.command_timeout_seconds, std::nullopt);
@@ -256,8 +286,8 @@ Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandb
           ErrorCode::kInvalidRequest,
           fmt::format("the sandbox was made without the permit '{}': create one with it", name_of(permit)));
   }
-  if (request.user && rights.borrowed)
-    throw Error(ErrorCode::kPolicyDenied, "a borrowed handle cannot name a user");
+  request.user = user_within(sandbox, rights, request.user);
+  request.env.insert(sandbox.request.env.begin(), sandbox.request.env.end());
   Plan plan = decide_use(policy, caller, sandbox);
   plan.request = std::move(request);
   protocol::copy_scope(sandbox.request, plan.request, protocol::Scope::kSandbox);
@@ -268,8 +298,21 @@ Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandb
   return plan;
 }
 
-Plan decide_write(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights) {
+Plan decide_read(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
+                 const std::optional<std::string>& user) {
   Plan plan = decide_use(policy, caller, sandbox);
+  plan.request.user = user_within(sandbox, rights, user);
+  check_user(plan);
+  plan.request.cwd = rights.cwd;
+  // A transfer runs no program, so of the variables only the one behind "~" counts.
+  choose_environment(*plan.profile, plan);
+  std::erase_if(plan.request.env, [](const auto& variable) { return variable.first != "HOME"; });
+  return plan;
+}
+
+Plan decide_write(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
+                  const std::optional<std::string>& user) {
+  Plan plan = decide_read(policy, caller, sandbox, rights, user);
   const Profile& profile = *plan.profile;
   if (rights.writes == Writes::kDeny)
     throw Error(ErrorCode::kPolicyDenied, "this handle's writes are denied", EACCES);
@@ -278,7 +321,6 @@ Plan decide_write(const Shared& policy, const Caller& caller, const Plan& sandbo
         ErrorCode::kPolicyDenied,
         (profile.writes == Permission::kDeny ? profile : *sandbox.profile).cite("writes") + " denies writes",
         EACCES);
-  plan.request.cwd = rights.cwd;
   plan.confirm.reset();
   if (profile.writes == Permission::kConfirm)
     plan.confirm = profile.cite("writes") + " asks for confirmation of each write";

@@ -83,7 +83,8 @@ struct Rights {
 /// The plan for this caller's request, or a refusal as a thrown `pinfold::Error`.
 Plan decide(const Shared& policy, const Unavailable& unavailable, const Caller& caller, ExecRequest request);
 
-/// The same for a lasting sandbox. Its plan has no program.
+/// The same for a lasting sandbox. Its plan has no program, and its `env`, `cwd` and `user` are the defaults
+/// for its calls.
 Plan decide_sandbox(const Shared& policy, const Unavailable& unavailable, const Caller& caller,
                     const SandboxRequest& request);
 /// The same for a command in the lasting sandbox whose plan is `sandbox`.
@@ -91,8 +92,11 @@ Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandb
                    ExecRequest request);
 /// The sandbox's plan under today's policy. Refuses a sandbox that the caller could no longer make.
 Plan decide_use(const Shared& policy, const Caller& caller, const Plan& sandbox);
-/// The same for writing one of its files.
-Plan decide_write(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights);
+/// The same for reading and for writing its files, as `user` if that is set.
+Plan decide_read(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
+                 const std::optional<std::string>& user);
+Plan decide_write(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
+                  const std::optional<std::string>& user);
 /// A borrower's rights, which are never wider than the lender's.
 Rights narrow(const Rights& lender, const BorrowRequest& request);
 

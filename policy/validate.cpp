@@ -68,6 +68,9 @@ void check_program(const ExecRequest& request) {
     check_text(fmt::format("argv[{}]", index), request.argv[index]);
   }
   if (!request.argv.empty() && request.argv[0].empty()) invalid("argv[0], the program, is empty");
+}
+
+void check_variables(const ExecRequest& request) {
   for (const auto& [name, value] : request.env) {
     check_text("a name in env", name);
     if (name.empty() || name.find('=') != std::string::npos) {
@@ -135,6 +138,11 @@ void validate_path(std::string_view name, const std::string& path) {
   if (path.size() >= PATH_MAX) invalid(fmt::format("{} is longer than {} bytes", name, PATH_MAX - 1));
 }
 
+void validate_user(const std::optional<std::string>& user) {
+  if (user) validate_path("user", *user);
+  if (user == "") invalid("user is empty");
+}
+
 void validate_seconds(std::string_view name, const std::optional<double>& seconds) {
   if (seconds && !(*seconds > 0)) invalid(fmt::format("{} must be above 0, not {}", name, *seconds));
 }
@@ -147,13 +155,13 @@ void validate(const ExecRequest& request) {
 }
 
 void validate_place(const ExecRequest& request) {
+  check_variables(request);
   check_paths(request);
   check_numbers(request);
   check_hosts(request);
   check_labels(request);
   if (request.profile) validate_path("profile", *request.profile);
-  if (request.user) validate_path("user", *request.user);
-  if (request.user == "") invalid("user is empty");
+  validate_user(request.user);
   if (request.shell) validate_path("shell", *request.shell);
   if (request.shell == "") invalid("shell is empty");
   if (request.image && !base::is_image_name(*request.image))

@@ -193,11 +193,26 @@ struct FileWriteResult {
   std::vector<std::string> notices{};
 };
 
+struct FolderReadParams {
+  std::string sandbox{};
+  std::string path{};
+  bool stream = false;
+  std::optional<std::string> user{};
+};
+
+struct FolderWriteParams {
+  std::string sandbox{};
+  std::string path{};
+  bool stream = false;
+  std::optional<std::string> user{};
+};
+
 struct ArtifactPublishParams {
   std::string sandbox{};
   std::string path{};
   std::optional<std::string> name{};
   std::optional<std::string> media_type{};
+  std::optional<std::string> user{};
 };
 
 struct ArtifactReadParams {
@@ -308,6 +323,8 @@ using SandboxListParams = Empty;
 using SandboxTieResult = Empty;
 using SandboxStopResult = SandboxInfo;
 using SandboxCloseResult = Empty;
+using FolderReadResult = FolderResult;
+using FolderWriteResult = FolderResult;
 using ArtifactPublishResult = Artifact;
 using ArtifactListParams = Empty;
 using ArtifactDeleteResult = Empty;
@@ -338,6 +355,8 @@ enum class Method : std::uint8_t {
   kSandboxClose,
   kFileRead,
   kFileWrite,
+  kFolderRead,
+  kFolderWrite,
   kArtifactPublish,
   kArtifactRead,
   kArtifactList,
@@ -350,13 +369,13 @@ inline constexpr auto kMethodNames = detail::list(
     "server.info", "server.status", "server.kill", "server.metrics", "exec", "exec.stdin", "exec.resize",
     "exec.signal", "exec.read", "exec.wait", "cancel", "codeact.run", "sandbox.create", "sandbox.list",
     "sandbox.borrow", "sandbox.tie", "sandbox.stop", "sandbox.close", "file.read", "file.write",
-    "artifact.publish", "artifact.read", "artifact.list", "artifact.delete", "approval.list",
-    "approval.answer");
+    "folder.read", "folder.write", "artifact.publish", "artifact.read", "artifact.list", "artifact.delete",
+    "approval.list", "approval.answer");
 inline constexpr auto kFeatures = detail::list(
     "exec", "namespace", "native", "docker", "live_output", "stdin_open", "artifacts", "sandboxes", "files",
     "images", "policy", "approvals", "audit", "code", "tools", "contexts", "codeact", "stock", "status",
     "metrics", "allow", "tty", "detach", "tie", "shell", "permit", "more", "streams", "caller_tools",
-    "writable_paths");
+    "writable_paths", "folders");
 // clang-format on
 // END GENERATED
 

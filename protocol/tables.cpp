@@ -279,6 +279,14 @@ constexpr std::array<Field, 9> kFieldsOfSandboxInfo{{
 }};
 PINFOLD_MESSAGE(SandboxInfo)
 
+constexpr std::array<Field, 4> kFieldsOfFolderResult{{
+    PINFOLD_FIELD(FolderResult, entries, .name = "entries"),
+    PINFOLD_FIELD(FolderResult, file_bytes, .name = "file_bytes"),
+    PINFOLD_FIELD(FolderResult, bytes, .name = "bytes"),
+    PINFOLD_FIELD(FolderResult, notices, .name = "notices"),
+}};
+PINFOLD_MESSAGE(FolderResult)
+
 constexpr std::array<Field, 8> kFieldsOfCommandStatus{{
     PINFOLD_FIELD(CommandStatus, id, .name = "id"),
     PINFOLD_FIELD(CommandStatus, caller_uid, .name = "caller_uid"),
@@ -611,11 +619,28 @@ constexpr std::array<Field, 2> kFieldsOfFileWriteResult{{
 }};
 PINFOLD_MESSAGE(FileWriteResult)
 
-constexpr std::array<Field, 4> kFieldsOfArtifactPublishParams{{
+constexpr std::array<Field, 4> kFieldsOfFolderReadParams{{
+    PINFOLD_FIELD(FolderReadParams, sandbox, .name = "sandbox", .required = true),
+    PINFOLD_FIELD(FolderReadParams, path, .name = "path", .required = true, .log = Log::kValue),
+    PINFOLD_FIELD(FolderReadParams, stream, .name = "stream", .omit = true),
+    PINFOLD_FIELD(FolderReadParams, user, .name = "user", .omit = true, .log = Log::kValue),
+}};
+PINFOLD_PARAMS(FolderReadParams)
+
+constexpr std::array<Field, 4> kFieldsOfFolderWriteParams{{
+    PINFOLD_FIELD(FolderWriteParams, sandbox, .name = "sandbox", .required = true),
+    PINFOLD_FIELD(FolderWriteParams, path, .name = "path", .required = true, .log = Log::kValue),
+    PINFOLD_FIELD(FolderWriteParams, stream, .name = "stream", .omit = true),
+    PINFOLD_FIELD(FolderWriteParams, user, .name = "user", .omit = true, .log = Log::kValue),
+}};
+PINFOLD_PARAMS(FolderWriteParams)
+
+constexpr std::array<Field, 5> kFieldsOfArtifactPublishParams{{
     PINFOLD_FIELD(ArtifactPublishParams, sandbox, .name = "sandbox", .required = true),
     PINFOLD_FIELD(ArtifactPublishParams, path, .name = "path", .required = true, .log = Log::kValue),
     PINFOLD_FIELD(ArtifactPublishParams, name, .name = "name", .omit = true),
     PINFOLD_FIELD(ArtifactPublishParams, media_type, .name = "media_type", .omit = true),
+    PINFOLD_FIELD(ArtifactPublishParams, user, .name = "user", .omit = true, .log = Log::kValue),
 }};
 PINFOLD_PARAMS(ArtifactPublishParams)
 

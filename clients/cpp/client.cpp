@@ -51,7 +51,8 @@ Json create(detail::Link& link, const char* method, Json params, ExecCallbacks c
 
 void write_chunks(detail::Link& link, const std::string& sandbox, const std::string& path,
                   const WriteOptions& options, const std::function<std::string_view()>& next_chunk) {
-  Json params{{"sandbox", sandbox}, {"path", path}, {"append", options.append}};
+  Json params = detail::file_params(sandbox, path, options.user);
+  params["append"] = options.append;
   if (options.mode) params["mode"] = *options.mode;
   Transfer(link, "file.write", std::move(params),
            {.on_approval = options.on_approval, .on_approval_pending = options.on_approval_pending})
@@ -231,13 +232,15 @@ void Client::close_sandbox(const std::string& sandbox) {
 }
 
 void Client::read_file(const std::string& sandbox, const std::string& path,
-                       const std::function<void(std::string_view)>& on_chunk) {
-  Transfer(*link_, "file.read", {{"sandbox", sandbox}, {"path", path}}).read(on_chunk);
+                       const std::function<void(std::string_view)>& on_chunk,
+                       const ReadFileOptions& options) {
+  Transfer(*link_, "file.read", detail::file_params(sandbox, path, options.user)).read(on_chunk);
 }
 
-std::string Client::read_file(const std::string& sandbox, const std::string& path) {
+std::string Client::read_file(const std::string& sandbox, const std::string& path,
+                              const ReadFileOptions& options) {
   std::string whole;
-  read_file(sandbox, path, [&](std::string_view chunk) { whole.append(chunk); });
+  read_file(sandbox, path, [&](std::string_view chunk) { whole.append(chunk); }, options);
   return whole;
 }
 
@@ -254,7 +257,7 @@ void Client::write_file(const std::string& sandbox, const std::string& path, std
 
 Artifact Client::publish_artifact(const std::string& sandbox, const std::string& path,
                                   const PublishOptions& options) {
-  Json params{{"sandbox", sandbox}, {"path", path}};
+  Json params = detail::file_params(sandbox, path, options.user);
   if (options.name) params["name"] = *options.name;
   if (options.media_type) params["media_type"] = *options.media_type;
   return decode(link_->call("artifact.publish", std::move(params)), detail::read_artifact);

@@ -87,6 +87,13 @@ Json request_json(const CodeActRequest& request) {
   return protocol::to_json(std::move(sent));
 }
 
+Json file_params(const std::string& sandbox, const std::string& path,
+                 const std::optional<std::string>& user) {
+  Json params{{"sandbox", sandbox}, {"path", path}};
+  if (user) params["user"] = *user;
+  return params;
+}
+
 CodeActEvent read_event(const Json& params) {
   CodeActEvent event{.json = params.dump()};
   read(params, "type", event.type);
@@ -110,6 +117,7 @@ ApprovalRequest read_approval(const Json& params) {
   read(params, "path", approval.path);
   read(params, "offset", approval.offset);
   read(params, "mode", approval.mode);
+  read(params, "names", approval.names);
   read(params, "tool", approval.tool);
   if (const Json& content = member(params, "base64"); !content.is_null())
     approval.content = read_bytes(content);
@@ -130,6 +138,8 @@ ExecResult read_result(const Json& json) { return read_with_text<ExecResult>(jso
 ServerStatus read_status(const Json& json) { return read_with_text<ServerStatus>(json, true); }
 
 Artifact read_artifact(const Json& json) { return protocol::read_message<Artifact>(json); }
+
+FolderResult read_folder_result(const Json& json) { return protocol::read_message<FolderResult>(json); }
 
 SandboxInfo read_sandbox(const Json& json) { return protocol::read_message<SandboxInfo>(json); }
 

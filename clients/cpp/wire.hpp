@@ -14,12 +14,15 @@ Json request_json(const ExecRequest& request);
 Json request_json(const SandboxRequest& request);
 Json request_json(const BorrowRequest& request);
 Json request_json(const CodeActRequest& request);
+/// The parameters that every call on a file or a folder has.
+Json file_params(const std::string& sandbox, const std::string& path, const std::optional<std::string>& user);
 CodeActEvent read_event(const Json& params);
 CodeActResult read_codeact_result(const Json& json);
 
 ApprovalRequest read_approval(const Json& params);
 Artifact read_artifact(const Json& json);
 ExecResult read_result(const Json& json);
+FolderResult read_folder_result(const Json& json);
 SandboxInfo read_sandbox(const Json& json);
 ServerInfo read_server_info(const Json& json);
 ServerStatus read_status(const Json& json);

@@ -151,12 +151,21 @@ class Client {
   /// `next_chunk` returns an empty string at the end. If it throws, the file stays as it was. What `on_chunk`
   /// got is the whole file only if `read_file` returns.
   void read_file(const std::string& sandbox, const std::string& path,
-                 const std::function<void(std::string_view)>& on_chunk);
+                 const std::function<void(std::string_view)>& on_chunk, const ReadFileOptions& options = {});
   void write_file(const std::string& sandbox, const std::string& path,
                   const std::function<std::string()>& next_chunk, const WriteOptions& options = {});
-  std::string read_file(const std::string& sandbox, const std::string& path);
+  std::string read_file(const std::string& sandbox, const std::string& path,
+                        const ReadFileOptions& options = {});
   void write_file(const std::string& sandbox, const std::string& path, std::string_view bytes,
                   const WriteOptions& options = {});
+
+  /// These copy what is in one folder into another, which is made if it is missing. `path` is the sandbox's,
+  /// and `to` and `from` are this program's. They take constant memory, and if they throw nothing has
+  /// changed.
+  FolderResult read_folder(const std::string& sandbox, const std::string& path, const std::string& to,
+                           const ReadFolderOptions& options = {});
+  FolderResult write_folder(const std::string& sandbox, const std::string& path, const std::string& from,
+                            const WriteFolderOptions& options = {});
 
   /// Stores a copy of a workspace file.
   Artifact publish_artifact(const std::string& sandbox, const std::string& path,

@@ -111,9 +111,10 @@ struct ExecRequest {
   /// `cpus` (from 0.01), `memory_bytes` (from 4 MiB), `pids`, `scratch_bytes`, `file_bytes`. Unset: 2, 1 GiB,
   /// 512, half the memory, none.
   Limits limits{};
-  /// With an image: a user in it, by name or uid. Unset: `sandbox`.
+  /// With an image: a user in it, by name or uid. Unset: the sandbox's; `sandbox`.
   std::optional<std::string> user{};
-  /// Relative to the workspace. Native must stay inside it. Unset: the workspace.
+  /// A path in the sandbox. A relative one starts at the workspace, which native must stay inside. Unset: the
+  /// sandbox's; the workspace.
   std::optional<std::string> cwd{};
   /// Variables, laid over the base environment.
   std::map<std::string, std::string> env{};
@@ -214,13 +215,14 @@ struct ApprovalRequest {
   std::string rule;
   /// The question's id.
   std::string approval;
-  /// "exec", "sandbox.create", "file.write" or "tool.call".
+  /// "exec", "sandbox.create", "file.write", "folder.write" or "tool.call".
   std::string method;
   std::uint32_t caller_uid = 0;
   std::string caller_program;
   double expires_unix = 0;
 
-  /// For "file.write". With no `offset` it appends.
+  /// For "file.write", which with no `offset` appends. For "folder.write", `content` is a piece of a tar
+  /// archive.
   std::string path;
   std::string content;
   std::optional<std::uint64_t> offset;
@@ -231,6 +233,8 @@ struct ApprovalRequest {
   std::string arguments;
   /// As it came over the wire, with any fields that this library does not know.
   std::string json;
+  /// For "folder.write": the entries that `content` has, or has a part of.
+  std::vector<std::string> names{};
 };
 
 /// For a detached command's output.
@@ -241,11 +245,34 @@ struct ReadOptions {
   double wait_seconds = 0;
 };
 
+struct ReadFileOptions {
+  /// With an image: who opens it. Unset: the sandbox's.
+  std::optional<std::string> user{};
+};
+
 struct WriteOptions {
   bool append = false;
   /// Permission bits, such as 0755.
   std::optional<std::uint32_t> mode{};
   /// As in `ExecCallbacks`. Where writes need confirming, each chunk of 512 KiB is asked about.
+  std::function<bool(const ApprovalRequest&)> on_approval{};
+  std::function<void(const ApprovalRequest&)> on_approval_pending{};
+  /// With an image: who writes it. Unset: the sandbox's.
+  std::optional<std::string> user{};
+};
+
+struct ReadFolderOptions {
+  /// With an image: who reads it. Unset: the sandbox's.
+  std::optional<std::string> user{};
+  /// A folder with more than these is refused, as a sandbox can make one of any size at no cost.
+  std::uint64_t max_bytes = std::uint64_t{16} << 30;
+  std::uint64_t max_entries = 1'000'000;
+};
+
+struct WriteFolderOptions {
+  /// With an image: who writes it. Unset: the sandbox's.
+  std::optional<std::string> user{};
+  /// As in `ExecCallbacks`. Where writes need confirming, each 512 KiB of the archive is asked about.
   std::function<bool(const ApprovalRequest&)> on_approval{};
   std::function<void(const ApprovalRequest&)> on_approval_pending{};
 };
@@ -255,6 +282,8 @@ struct PublishOptions {
   std::optional<std::string> name{};
   /// Unset: by the name's ending.
   std::optional<std::string> media_type{};
+  /// With an image: who opens it. Unset: the sandbox's.
+  std::optional<std::string> user{};
 };
 
 }  // namespace pinfold

@@ -159,6 +159,18 @@ struct SandboxInfo {
   std::vector<std::string> warnings{};
 };
 
+/// A folder that was copied into or out of a sandbox.
+struct FolderResult {
+  /// Its files, links and folders, itself included.
+  std::uint64_t entries = 0;
+  /// The sizes of its files, added up.
+  std::uint64_t file_bytes = 0;
+  /// The size of the archive that carried it.
+  std::uint64_t bytes = 0;
+  /// What was left out, or moved aside.
+  std::vector<std::string> notices{};
+};
+
 struct CommandStatus {
   std::string id{};
   std::uint32_t caller_uid = 0;

@@ -195,7 +195,7 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   if (spawn.location.temporary_workspace) workspace.emplace();
   const base::Fd ruleset = program.deny_writes.empty() ? base::Fd() : scratch_only_ruleset();
   const std::optional<User> user = act_as(spawn.location.user, context.own_user);
-  enter_cwd(spawn.location.cwd, spawn.location.native);
+  CallersPaths(spawn.location, user).enter_cwd();
   std::optional<Terminal> terminal;
   if (spawn.terminal) {
     terminal.emplace(*spawn.terminal);

@@ -1,6 +1,5 @@
 #include "isolation/init/draft.hpp"
 
-#include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/xattr.h>
 
@@ -8,18 +7,13 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/folder_draft.hpp"
 
 namespace pinfold::init {
 namespace {
 
 using base::check;
 using base::Failure;
-
-std::string unused_name() {
-  std::uint64_t number = 0;
-  check(::getrandom(&number, sizeof number, 0), "getrandom");
-  return ".pinfold-draft-" + std::to_string(number);
-}
 
 std::uint64_t size_of(int file) { return static_cast<std::uint64_t>(base::status_of(file).st_size); }
 
@@ -56,7 +50,7 @@ Draft::Draft(base::Fd folder, std::string name, base::Fd existing)
   if (unnamed >= 0) {
     file_ = base::Fd(unnamed);
   } else if (errno == EOPNOTSUPP) {
-    const std::string own_name = unused_name();
+    const std::string own_name = base::unused_draft_name();
     file_ = base::Fd(::openat(folder_.get(), own_name.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode));
     if (file_) own_name_ = own_name;
   }
@@ -101,7 +95,7 @@ bool Draft::rename_into_place(std::optional<std::uint32_t> mode) {
   }
   if (mode) check(::fchmod(file_.get(), *mode), "chmod", name_);
   if (own_name_.empty()) {
-    const std::string own_name = unused_name();
+    const std::string own_name = base::unused_draft_name();
     check(::linkat(AT_FDCWD, ("/proc/self/fd/" + std::to_string(file_.get())).c_str(), folder_.get(),
                    own_name.c_str(), AT_SYMLINK_FOLLOW),
           "write", name_);

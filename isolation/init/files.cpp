@@ -6,8 +6,6 @@
 
 #include <algorithm>
 
-#include "base/channel.hpp"
-#include "base/codec.hpp"
 #include "base/files.hpp"
 #include "isolation/init/draft.hpp"
 #include "isolation/init/user.hpp"
@@ -21,40 +19,27 @@ using base::Failure;
 
 constexpr std::size_t kBufferBytes = 64 << 10;
 
-/// Enters the place. Returns the folder that the path must lie within.
-std::string enter(const TaskLocation& location, bool workspace_only, const Context& context) {
-  std::string bound = workspace_only || location.native ? nearest_existing(".") : "/";
-  act_as(location.user, context.own_user);
-  enter_cwd(location.cwd, location.native);
-  return bound;
-}
-
-void check_within(const std::string& real_path, const std::string& bound, const std::string& path) {
-  if (!base::is_within(real_path, bound))
-    throw Failure(base::Cause::kOutsideWorkspace, path + " is outside the workspace");
-}
-
 /// Opening a FIFO or a device can block or have effects, so the kind is looked at first, and again
 /// afterwards.
-base::Fd open_regular(const std::string& path, int flags, const std::string& bound) {
+base::Fd open_regular(const std::string& path, int flags, const Bound& bound) {
   const auto check_kind = [&](mode_t mode) {
     if (S_ISDIR(mode)) throw Failure(EISDIR, "open", path);
     if (!S_ISREG(mode)) throw Failure(EINVAL, "open", path).with_remedy("It is not a regular file");
   };
-  check_within(nearest_existing(path), bound, path);
+  bound.check(nearest_existing(path), path);
   struct stat status{};
   if (::stat(path.c_str(), &status) == 0) check_kind(status.st_mode);
   base::Fd file = base::open_at(AT_FDCWD, path, flags | O_NONBLOCK | O_NOCTTY);
   check_kind(base::status_of(file.get()).st_mode);
-  if (bound != "/") check_within(path_of(file.get()), bound, path);
+  if (bound) bound.check(path_of(file.get()), path);
   return file;
 }
 
-void make_parents(const std::string& path, const std::string& bound) {
+void make_parents(const std::string& path, const Bound& bound) {
   for (std::size_t slash = 0; (slash = path.find('/', slash + 1)) != std::string::npos;) {
     const std::string folder = path.substr(0, slash);
     if (base::exists_at(AT_FDCWD, folder)) continue;
-    check_within(nearest_existing(folder), bound, path);
+    bound.check(nearest_existing(folder), path);
     if (::mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) throw Failure(errno, "mkdir", folder);
   }
 }
@@ -77,20 +62,20 @@ std::uint64_t size_of(const base::Fd& file) {
 }
 
 /// Returns where a file that does not exist would be made.
-std::string past_dangling_links(std::string path, const std::string& bound) {
+std::string past_dangling_links(std::string path, const Bound& bound) {
   constexpr int kMaxLinks = 40;
   for (int links = 0; base::exists_at(AT_FDCWD, path); ++links) {
     // Where there is a bound, a dangling link would have the file made wherever it points.
-    if (bound != "/" || links == kMaxLinks) throw Failure(ELOOP, "open", path);
+    if (bound || links == kMaxLinks) throw Failure(ELOOP, "open", path);
     const std::string target = base::read_link(AT_FDCWD, path);
     path.replace(target.starts_with('/') ? 0 : path.rfind('/') + 1, std::string::npos, target);
   }
   return path;
 }
 
-Draft draft_for(const std::string& path, const std::string& bound) {
+Draft draft_for(const std::string& path, const Bound& bound) {
   make_parents(path, bound);
-  check_within(nearest_existing(path), bound, path);
+  bound.check(nearest_existing(path), path);
   base::Fd existing;
   if (::access(path.c_str(), F_OK) == 0 || errno != ENOENT) {
     existing = open_regular(path, O_WRONLY, bound);
@@ -102,15 +87,21 @@ Draft draft_for(const std::string& path, const std::string& bound) {
   const std::string real = existing ? path_of(existing.get()) : past_dangling_links(path, bound);
   const std::size_t name = real.rfind('/') + 1;
   base::Fd folder = base::open_at(AT_FDCWD, real.substr(0, name) + ".", O_PATH | O_DIRECTORY);
-  check_within(path_of(folder.get()), bound, path);
+  bound.check(path_of(folder.get()), path);
   return {std::move(folder), real.substr(name), std::move(existing)};
 }
 
 }  // namespace
 
+std::string enter_for(const std::string& path, const TaskLocation& location, const Context& context) {
+  const CallersPaths paths(location, act_as(location.user, context.own_user));
+  paths.enter_cwd();
+  return paths.resolve(path);
+}
+
 Transferred read_file(const ReadFile& request, int pipe, const Context& context) try {
-  const base::Fd file =
-      open_regular(request.path, O_RDONLY, enter(request.location, request.workspace_only, context));
+  const Bound bound(request.workspace_only || request.location.native);
+  const base::Fd file = open_regular(enter_for(request.path, request.location, context), O_RDONLY, bound);
   const bool eof = copy(file.get(), request.offset, request.max_bytes, pipe, request.path);
   return {size_of(file), eof};
 } catch (const Failure& failure) {
@@ -123,18 +114,16 @@ Transferred write_file(int channel, const WriteFile& request, int source, const 
     const rlimit limit{*request.file_bytes, *request.file_bytes};
     base::check(::setrlimit(RLIMIT_FSIZE, &limit), "setrlimit");
   }
-  Draft draft = draft_for(request.path, enter(request.location, false, context));
+  const Bound bound(request.location.native);
+  Draft draft = draft_for(enter_for(request.path, request.location, context), bound);
   std::uint64_t bytes = draft.add(source);
   std::optional<std::uint32_t> mode = request.mode;
   for (bool more = request.more; more;) {
     send_event(channel, Transferred{bytes, false});
-    const base::Packet packet = base::receive_packet(channel);
-    const auto next = base::decode<Request>(packet.bytes);  // Throws if the upload was given up.
-    const auto* chunk = std::get_if<WriteFile>(&next);
-    base::codec::require(chunk != nullptr && packet.fds.size() == 1);
-    bytes = draft.add(packet.fds[0].get());
-    if (chunk->mode) mode = chunk->mode;
-    more = chunk->more;
+    const auto [chunk, next_source] = next_piece(channel, request);
+    bytes = draft.add(next_source.get());
+    if (chunk.mode) mode = chunk.mode;
+    more = chunk.more;
   }
   return {draft.commit(request.offset, mode), true};
 } catch (const Failure& failure) {

@@ -76,10 +76,13 @@ class LastingInit {
   }
 
   Halted halt() {
+    context_.open_drafts->await_tidying(reapers_);
     reapers_.clear();
     // They are closed and not erased, because a halt can come while the list is being walked.
     for (base::Fd& task : waiting_) task.reset();
-    return kill_descendants(child_signals_.get());
+    const Halted halted = kill_descendants(child_signals_.get());
+    context_.open_drafts->reset();
+    return halted;
   }
 
  private:
@@ -209,6 +212,7 @@ class LastingInit {
 
 void serve_lasting(int channel, const MakeLasting& last, Context& context) {
   context.lasting = true;
+  context.open_drafts = &OpenDrafts::make_shared();
   base::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
   std::optional<TemporaryWorkspace> workspace;
   if (last.temporary_workspace) workspace.emplace();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/fd.hpp"
+#include "isolation/init/open_drafts.hpp"
 #include "isolation/init/pid_reserve.hpp"
 #include "isolation/init/spawn.hpp"
 #include "isolation/init_messages.hpp"
@@ -22,6 +23,8 @@ struct Context {
   bool own_ipc = false;
   /// Only a lasting sandbox with a limit on pids has one.
   PidReserve* pid_reserve = nullptr;
+  /// Every lasting sandbox has one.
+  OpenDrafts* open_drafts = nullptr;
 };
 
 void send_event(int channel, const Event& event, const std::vector<int>& fds = {});

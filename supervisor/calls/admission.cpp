@@ -49,12 +49,13 @@ loop::Task<Decision> Admission::decide_sandbox(const Job& job, const SandboxRequ
   co_return decision;
 }
 
-loop::Task<Decision> Admission::decide_transfer(const Job& job, const std::string& sandbox, bool writes) {
+loop::Task<Decision> Admission::decide_transfer(const Job& job, const std::string& sandbox,
+                                                const std::optional<std::string>& user, bool writes) {
   Decision decision{.handle = registry_.find(job.caller().uid, sandbox)};
   const policy::Plan& as_built = *decision.handle.sandbox->plan();
-  decision.plan = std::make_shared<policy::Plan>(
-      writes ? policy::decide_write(policy_, job.caller(), as_built, decision.handle.rights)
-             : policy::decide_use(policy_, job.caller(), as_built));
+  const auto decide = writes ? policy::decide_write : policy::decide_read;
+  decision.plan =
+      std::make_shared<policy::Plan>(decide(policy_, job.caller(), as_built, decision.handle.rights, user));
   co_return decision;
 }
 

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "supervisor/calls/approvals.hpp"
@@ -28,7 +29,8 @@ class Admission {
 
   loop::Task<Decision> decide_command(const Job& job, const ExecRequest& request);
   loop::Task<Decision> decide_sandbox(const Job& job, const SandboxRequest& request);
-  loop::Task<Decision> decide_transfer(const Job& job, const std::string& sandbox, bool writes);
+  loop::Task<Decision> decide_transfer(const Job& job, const std::string& sandbox,
+                                       const std::optional<std::string>& user, bool writes);
 
   /// Asks, if the plan needs that. It is then decided again, and asked about again if that has changed what
   /// would happen. `details` are shown with the plan.

@@ -10,21 +10,19 @@
 #include <vector>
 
 #include "base/sha256.hpp"
-#include "policy/validate.hpp"
 #include "supervisor/loop/errors.hpp"
 
 namespace pinfold::supervisor {
 namespace {
 
 constexpr std::size_t kMaxNameBytes = 255;
-/// A stream goes in pieces of this size, each with its own record. It holds a turn only while a piece is in
-/// the sandbox, so a slow client keeps nobody waiting.
-constexpr std::size_t kPieceBytes = 1 << 20;
 constexpr std::uint64_t kPermissionBits = 0777;
 
-void check_path(const std::string& path) {
-  policy::validate_path("path", path);
-  if (path.empty()) invalid("path is empty");
+template <class Params>
+Target file_target(const Params& params) {
+  Target target{params.sandbox, params.path, params.user};
+  target.check();
+  return target;
 }
 
 std::string media_type_of(std::string name) {
@@ -63,7 +61,7 @@ std::string checked_label(const std::string& key, std::string text) {
 }
 
 void check_write(const protocol::FileWriteParams& params) {
-  check_path(params.path);
+  file_target(params);
   if (params.append && params.offset) invalid("give only one of offset and append");
   if (params.mode > kPermissionBits) invalid("mode must be permission bits, from 0 to 511: 0o755 is 493");
   if (params.stream && (params.data || params.offset || params.more || params.upload))
@@ -117,21 +115,21 @@ loop::Task<protocol::FileReadResult> FileMethods::deliver(Call& call, Job& job, 
   }
 }
 
-loop::Task<FileMethods::Piece> FileMethods::read_file_piece(Job& job, const protocol::FileReadParams& params,
+loop::Task<FileMethods::Piece> FileMethods::read_file_piece(Job& job, const Target& target,
                                                             std::uint64_t offset, std::uint64_t size) {
-  const init::ReadFile request{.path = params.path, .offset = offset, .max_bytes = size};
-  Transfers::Read read = co_await transfers_.read(job, params.sandbox, request);
-  co_await transfers_.record_read(job, read, "file.read", params.sandbox, params.path, [&] {
+  const init::ReadFile request{.offset = offset, .max_bytes = size};
+  Transfers::Read read = co_await transfers_.read(job, target, request);
+  co_await transfers_.record_read(job, read, "file.read", target, [&] {
     return Json{{"offset", offset}, {"bytes", read.bytes.size()}, {"sha256", base::sha256_of(read.bytes)}};
   });
   co_return Piece{std::move(read.bytes), read.done.eof, read.done.file_bytes};
 }
 
 loop::Task<Json> FileMethods::read(Call& call, protocol::FileReadParams params) {
-  check_path(params.path);
+  const Target target = file_target(params);
   Job& job = call.begin(queue_);
   const PieceReader read_piece = [&](std::uint64_t offset, std::uint64_t size) {
-    return read_file_piece(job, params, offset, size);
+    return read_file_piece(job, target, offset, size);
   };
   protocol::FileReadResult result =
       co_await deliver(call, job, read_piece, params.offset.value_or(0), params.max_bytes, params.stream);
@@ -149,24 +147,25 @@ loop::Task<Json> FileMethods::write(Call& call, FileWrite write) {
   const Chunk chunk = params.stream ? Chunk{} : uploads.admit(write.upload, write.offset, write.more);
   if (write.error) throw Error(*write.error);
   if (call.id().is_null()) co_return Json();
-  init::WriteFile request{.path = params.path, .offset = params.offset, .more = params.more};
+  const Target target = file_target(params);
+  init::WriteFile request{.offset = params.offset, .more = params.more};
   if (!params.append && chunk.number == 0) request.offset = params.offset.value_or(0);
   if (params.mode) request.mode = static_cast<std::uint32_t>(*params.mode);
   protocol::FileWriteResult result;
   if (params.stream) {
-    result = co_await write_stream(call, params, request);
+    result = co_await write_stream(call, target, request);
   } else {
-    result = co_await transfers_.write(call.begin(queue_), params.sandbox, request, std::move(*params.data),
-                                       chunk, uploads.line_for(params.sandbox));
+    Transfers::Write piece{request, std::move(*params.data)};
+    result = co_await transfers_.write(call.begin(queue_), target, std::move(piece), chunk,
+                                       uploads.line_for(params.sandbox));
   }
   co_return protocol::to_json(std::move(result));
 }
 
-loop::Task<protocol::FileWriteResult> FileMethods::write_stream(Call& call,
-                                                                const protocol::FileWriteParams& params,
+loop::Task<protocol::FileWriteResult> FileMethods::write_stream(Call& call, const Target& target,
                                                                 init::WriteFile request) {
   Job& job = call.begin(queue_);
-  const Decision decision = co_await admission_.decide_transfer(job, params.sandbox, true);
+  const Decision decision = co_await admission_.decide_transfer(job, target.sandbox, target.user, true);
   decision.handle.sandbox->check_usable();
   // An approver is shown each piece.
   const std::size_t piece_bytes = decision.plan->confirm ? kChunkBytes : kPieceBytes;
@@ -178,9 +177,10 @@ loop::Task<protocol::FileWriteResult> FileMethods::write_stream(Call& call,
   for (;; ++chunk.number) {
     std::string bytes = co_await from_client.receive(piece_bytes);
     request.more = !from_client.ended();
-    if (!params.append) request.offset = chunk.upload->bytes;
+    if (request.offset) request.offset = chunk.upload->bytes;
+    Transfers::Write piece{request, std::move(bytes)};
     protocol::FileWriteResult result =
-        co_await transfers_.write(job, params.sandbox, request, std::move(bytes), chunk, own_line);
+        co_await transfers_.write(job, target, std::move(piece), chunk, own_line);
     notices.insert(notices.end(), result.notices.begin(), result.notices.end());
     if (!request.more) co_return protocol::FileWriteResult{result.file_bytes, std::move(notices)};
     job.begin_next_piece();
@@ -188,7 +188,7 @@ loop::Task<protocol::FileWriteResult> FileMethods::write_stream(Call& call,
 }
 
 loop::Task<Json> FileMethods::publish(Call& call, protocol::ArtifactPublishParams params) {
-  check_path(params.path);
+  const Target target = file_target(params);
   const std::string name =
       checked_label("name", params.name.value_or(params.path.substr(params.path.rfind('/') + 1)));
   const std::string media_type = checked_label("media_type", params.media_type.value_or(media_type_of(name)));
@@ -202,12 +202,12 @@ loop::Task<Json> FileMethods::publish(Call& call, protocol::ArtifactPublishParam
       writer->append(bytes);
     });
   };
-  const init::ReadFile request{.path = params.path, .max_bytes = UINT64_MAX, .workspace_only = true};
+  const init::ReadFile request{.max_bytes = UINT64_MAX, .workspace_only = true};
   Transfers::Read read;
   Json artifact;
   std::exception_ptr failure;
   try {
-    read = co_await transfers_.read(job, params.sandbox, request, append);
+    read = co_await transfers_.read(job, target, request, append);
     co_await append(read.bytes);
     co_await loop::offload(on_disk, [&] { artifact = protocol::to_json(writer->commit()); });
   } catch (const std::exception&) {
@@ -217,7 +217,7 @@ loop::Task<Json> FileMethods::publish(Call& call, protocol::ArtifactPublishParam
     co_await loop::offload(on_disk, [&writer] { writer.reset(); });
     std::rethrow_exception(failure);
   }
-  co_await transfers_.record_read(job, read, "artifact.publish", params.sandbox, params.path,
+  co_await transfers_.record_read(job, read, "artifact.publish", target,
                                   [&artifact] { return Json{{"artifact", artifact}}; });
   co_return artifact;
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "supervisor/calls/folder_methods.hpp"
 #include "supervisor/calls/streams.hpp"
 #include "supervisor/calls/transfer.hpp"
 
@@ -31,11 +32,15 @@ class FileMethods {
   FileMethods(Admission& admission, ArtifactStore& artifacts, Queue& queue, Log& log,
               const policy::Shared& policy)
       : transfers_(admission, log),
+        folders_(admission, transfers_, streams_, queue),
         admission_(admission),
         artifacts_(artifacts),
         queue_(queue),
         log_(log),
         policy_(policy) {}
+
+  /// Folders count against the same bound on streams.
+  FolderMethods& folders() { return folders_; }
 
   loop::Task<Json> read(Call& call, protocol::FileReadParams params);
   loop::Task<Json> write(Call& call, FileWrite write);
@@ -54,19 +59,19 @@ class FileMethods {
   /// Reads and records one piece, from an offset and of at most a size.
   using PieceReader = std::function<loop::Task<Piece>(std::uint64_t, std::uint64_t)>;
 
-  loop::Task<Piece> read_file_piece(Job& job, const protocol::FileReadParams& params, std::uint64_t offset,
-                                    std::uint64_t size);
+  loop::Task<Piece> read_file_piece(Job& job, const Target& target, std::uint64_t offset, std::uint64_t size);
   loop::Task<Piece> read_artifact_piece(Job& job, const std::string& id, std::uint64_t offset,
                                         std::uint64_t size);
   /// Gives the client one piece in the result, or if it wants a `stream` every piece through that.
   loop::Task<protocol::FileReadResult> deliver(Call& call, Job& job, PieceReader read_piece,
                                                std::uint64_t offset, std::optional<std::uint64_t> max_bytes,
                                                bool stream);
-  loop::Task<protocol::FileWriteResult> write_stream(Call& call, const protocol::FileWriteParams& params,
+  loop::Task<protocol::FileWriteResult> write_stream(Call& call, const Target& target,
                                                      init::WriteFile request);
 
   Transfers transfers_;
   Streams streams_;
+  FolderMethods folders_;
   Admission& admission_;
   ArtifactStore& artifacts_;
   Queue& queue_;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "supervisor/calls/transfer.hpp"
 #include "supervisor/loop/errors.hpp"
 
 namespace pinfold::supervisor {
@@ -38,6 +39,7 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, const SandboxRequest& req
   co_await job.lease->secure(true);
   co_await job.lease->check_workspace();
   job.cancel.throw_if_requested();
+  if (request.user || request.cwd) co_await try_location(job, plan);
 
   // Others may be made during any wait, so the share is checked before the record and again after it.
   registry_.check_share(owner, *plan.profile);
@@ -47,7 +49,9 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, const SandboxRequest& req
     return record;
   });
   registry_.check_share(owner, *plan.profile);
-  registry_.add(job.id, {owner, sandbox, {.command_timeout_seconds = request.command_timeout_seconds}});
+  registry_.add(
+      job.id,
+      {owner, sandbox, {.cwd = request.cwd, .command_timeout_seconds = request.command_timeout_seconds}});
   if (request.idle_timeout_seconds)
     sandbox->expire_after(*request.idle_timeout_seconds,
                           [&registry = registry_, owner, id = job.id] { registry.close(owner, id); });

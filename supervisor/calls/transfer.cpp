@@ -10,28 +10,25 @@
 #include "base/base64.hpp"
 #include "base/files.hpp"
 #include "base/sha256.hpp"
+#include "policy/validate.hpp"
 #include "supervisor/loop/errors.hpp"
+#include "supervisor/run/spawn.hpp"
 
 namespace pinfold::supervisor {
 namespace {
 
-/// A transfer fails if the sandbox makes no progress for this long.
-constexpr double kProgressSeconds = 60;
 constexpr std::size_t kSinkBytes = 1 << 20;
 constexpr int kWidePipeBytes = 256 << 10;
 
-Json transfer_record(const Job& job, const Decision& decision, const std::string& handle,
-                     const std::string& path, Json members) {
+Json transfer_record(const Job& job, const Decision& decision, const Target& target, Json members) {
   const policy::Plan& plan = *decision.plan;
-  members.update(sandbox_record(decision.handle.sandbox->id(), handle));
-  members.update({{"path", path}, {"profile", plan.profile->name}, {"backend", name_of(plan.backend)}});
-  if (decision.handle.rights.cwd) members["cwd"] = *decision.handle.rights.cwd;
+  members.update(sandbox_record(decision.handle.sandbox->id(), target.sandbox));
+  members.update(
+      {{"path", target.path}, {"profile", plan.profile->name}, {"backend", name_of(plan.backend)}});
+  if (plan.request.cwd) members["cwd"] = *plan.request.cwd;
+  if (plan.request.user) members["user"] = *plan.request.user;
   if (!plan.request.labels.empty()) members["labels"] = plan.request.labels;
   return call_record(job.caller(), *plan.policy, std::move(members));
-}
-
-init::TaskLocation location_for(const Decision& decision) {
-  return {.cwd = decision.handle.rights.cwd.value_or(""), .native = !decision.plan->traits().isolates};
 }
 
 init::Transferred transferred_in(const InitState& said, bool in_time) {
@@ -68,18 +65,35 @@ loop::Task<bool> read_pipe(loop::Watch& pipe, std::uint64_t most, std::string& b
 
 }  // namespace
 
-loop::Task<Transfers::Read> Transfers::read(Job& job, const std::string& handle, init::ReadFile request,
-                                            Sink sink) {
+void Target::check() const {
+  policy::validate_path("path", path);
+  if (path.empty()) invalid("path is empty");
+  policy::validate_user(user);
+}
+
+loop::Task<void> try_location(Job& job, const policy::Plan& plan) {
+  InitLink* const reaper = co_await job.lease->open_task();
+  job.cancel.throw_if_requested();
+  reaper->send(init::TryLocation{location_of(plan)});
+  const bool in_time = co_await job.cancel.wait(
+      reaper->changed, [reaper] { return reaper->state().settled(); }, kProgressSeconds);
+  job.cancel.throw_if_requested();
+  transferred_in(reaper->state(), in_time);
+}
+
+loop::Task<Transfers::Read> Transfers::read(Job& job, const Target& target, init::ReadFile request, Sink sink,
+                                            base::Fd kept) {
   Read read;
-  read.decision = co_await admission_.decide_transfer(job, handle, false);
+  read.decision = co_await admission_.decide_transfer(job, target.sandbox, target.user, false);
   co_await Admission::join(job, read.decision.handle.sandbox);
   co_await Admission::get_turn(job, *read.decision.plan->profile);
   job.cancel.throw_if_requested();
   co_await job.lease->secure(false);
-  InitLink* const reaper = co_await job.lease->open_task();
+  InitLink* const reaper = co_await job.lease->open_task(std::move(kept));
   job.cancel.throw_if_requested();
 
-  request.location = location_for(read.decision);
+  request.location = location_of(*read.decision.plan);
+  request.path = target.path;
   auto ends = make_pipe();
   loop::Watch pipe(std::move(ends.first));
   reaper->send(request, {ends.second.get()});
@@ -92,22 +106,27 @@ loop::Task<Transfers::Read> Transfers::read(Job& job, const std::string& handle,
   // Even if the reaper has finished, what it sent may not all have been read.
   job.cancel.throw_if_requested();
   read.done = transferred_in(reaper->state(), in_time);
+  if (request.folder && !read.done.eof) read.reaper = reaper->copy_channel();
   co_return read;
 }
 
 loop::Task<void> Transfers::record_read(Job& job, const Read& read, std::string_view type,
-                                        const std::string& handle, const std::string& path,
-                                        Log::Members members) {
+                                        const Target& target, Log::Members members) {
   co_await job.conclude(
-      log_, type, [&] { return transfer_record(job, read.decision, handle, path, members()); },
+      log_, type, [&] { return transfer_record(job, read.decision, target, members()); },
       ErrorCode::kCommandUnavailable, "the file was read", read.bytes.size());
 }
 
-loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const std::string& handle,
-                                                       init::WriteFile request, std::string bytes,
+loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const Target& target, Write piece,
                                                        Chunk chunk, std::shared_ptr<loop::Turnstile> line) {
+  init::WriteFile& request = piece.request;
+  const std::string& bytes = piece.bytes;
+  Json& details = piece.details;
+  const char* const method = request.folder ? "folder.write" : "file.write";
   loop::Turnstile::Place place(std::move(line));
-  const Admission::Decide decide = [&] { return admission_.decide_transfer(job, handle, true); };
+  const Admission::Decide decide = [&] {
+    return admission_.decide_transfer(job, target.sandbox, target.user, true);
+  };
   Decision decision = co_await decide();
   // A stop interrupts a write that only waits for the one before it, but does not wait for an approval.
   if (!decision.plan->confirm) co_await Admission::join(job, decision.handle.sandbox);
@@ -115,18 +134,17 @@ loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const std::stri
   job.cancel.throw_if_requested();
 
   job.effort.bytes = bytes.size();
-  Json details;
   Json shown;
   base::Fd content;
   co_await loop::offload(job.effort, [&] {
-    details = {{"bytes", bytes.size()},
-               {"sha256", base::sha256_of(bytes)},
-               {"offset", request.offset ? Json(*request.offset) : Json()}};
+    details.update({{"bytes", bytes.size()},
+                    {"sha256", base::sha256_of(bytes)},
+                    {"offset", request.offset ? Json(*request.offset) : Json()}});
     if (request.mode) details["mode"] = *request.mode;
     if (request.more) details["more"] = true;
     if (!decision.plan->confirm) return;
-    shown = transfer_record(job, decision, handle, request.path, details);
-    shown["method"] = "file.write";
+    shown = transfer_record(job, decision, target, details);
+    shown["method"] = method;
     shown["base64"] = base::to_base64(bytes);
   });
   co_await admission_.get_approval(job, decision, decide, std::move(shown));
@@ -141,14 +159,16 @@ loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const std::stri
   job.cancel.throw_if_requested();
 
   // The record comes first. If the write fails, a refusal with the same id follows.
-  co_await log_.require("file.write", job.id,
-                        [&] { return transfer_record(job, decision, handle, request.path, details); });
-  request.location = location_for(decision);
+  const loop::Effort for_record{job.effort.owner, rough_bytes(details)};
+  co_await log_.require(
+      method, job.id, [&] { return transfer_record(job, decision, target, details); }, for_record);
+  request.location = location_of(*decision.plan);
+  request.path = target.path;
   request.file_bytes = decision.plan->limits.file_bytes;
   reaper->send(request, {content.get()});
   // Cancelling does not cut this short: the chunk is being written, and the next must not overtake it.
   const bool in_time = co_await loop::until(
-      reaper->changed, [reaper] { return reaper->state().settled(); }, loop::after(kProgressSeconds));
+      reaper->changed, [reaper] { return reaper->state().settled(); }, loop::after(piece.seconds));
   co_await lease.check_workspace();
   const init::Transferred done = transferred_in(reaper->state(), in_time);
   if (request.more) {

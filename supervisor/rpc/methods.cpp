@@ -95,6 +95,8 @@ Methods::Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached
       {kFileRead, {bind_to(files, &FileMethods::read), kNeedsId}},
       // Even as a notification it can abort an upload, or leave a gap in one.
       {kFileWrite, {bind_to(files, &FileMethods::write, &FileWrite::read)}},
+      {kFolderRead, {bind_to(files.folders(), &FolderMethods::read), kNeedsId}},
+      {kFolderWrite, {bind_to(files.folders(), &FolderMethods::write), kNeedsId}},
       {kArtifactPublish, {bind_to(files, &FileMethods::publish), kNeedsId}},
       {kArtifactRead, {bind_to(files, &FileMethods::read_artifact), kNeedsId}},
       {kArtifactList, {bind_to(files, &FileMethods::list_artifacts), kNeedsId}},

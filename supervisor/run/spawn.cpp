@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include <array>
+#include <filesystem>
 #include <vector>
 
+#include <climits>
 #include <fmt/format.h>
 
 #include "base/codec.hpp"
@@ -49,14 +51,25 @@ SpawnFiles program_files(const policy::Plan& plan, const base::Filter& deny_writ
   return files;
 }
 
+init::TaskLocation location_of(const policy::Plan& plan) {
+  const ExecRequest& request = plan.request;
+  const bool native = !plan.traits().isolates;
+  init::TaskLocation location{.user = request.user.value_or(""),
+                              .cwd = request.cwd.value_or(""),
+                              .native = native,
+                              .temporary_workspace = native && !request.workspace && !plan.lasting};
+  // A value that is cut here is still too long for a path.
+  if (const auto home = request.env.find("HOME"); home != request.env.end())
+    location.home = home->second.substr(0, PATH_MAX);
+  if (request.workspace && !native)
+    location.host_workspace = std::filesystem::path(*request.workspace).lexically_normal();
+  return location;
+}
+
 std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, SpawnFiles files,
                               const SpawnOptions& options, base::Fd channel) {
   const ExecRequest& request = plan.request;
-  const bool native = !plan.traits().isolates;
-  init::Spawn message{.location = {.user = request.user.value_or(""),
-                                   .cwd = request.cwd.value_or(""),
-                                   .native = native,
-                                   .temporary_workspace = native && !request.workspace && !plan.lasting},
+  init::Spawn message{.location = location_of(plan),
                       .has_stdin = !request.tty && (request.stdin_data || request.stdin_open),
                       .has_script = static_cast<bool>(files.script),
                       .has_channel = static_cast<bool>(channel),

@@ -31,6 +31,9 @@ SpawnFiles command_files(const policy::Plan& plan, const base::Filter& deny_writ
 SpawnFiles program_files(const policy::Plan& plan, const base::Filter& deny_writes, init::Program program,
                          std::string_view script);
 
+/// Who does a plan's command or transfer, and where.
+init::TaskLocation location_of(const policy::Plan& plan);
+
 struct SpawnOptions {
   TtySize tty_size{};
   init::Deadline deadline{};

@@ -209,8 +209,9 @@ class Approval(Record):
     bytes: int | None
     sha256: str | None
     offset: int | None
-    mode: int | None
     more: bool | None
+    mode: int | None
+    names: list[str] | None
     tool: str | None
     arguments: Any
     exec: str | None
@@ -237,6 +238,15 @@ class ServerInfo(Record):
     cgroup: str
     warnings: list[str]
     policy: str
+
+
+class FolderResult(Record):
+    """A folder that was copied into or out of a sandbox."""
+
+    entries: int
+    file_bytes: int
+    bytes: int
+    notices: list[str]
 
 
 class CodeActResult(Record):
