@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import socket
@@ -34,18 +35,22 @@ def lines_of(connection, descriptors):
         yield from lines
 
 
-def streamed_read(path):
-    """The traffic of a `file.read` with `stream`, as pairs of a call and a message of the daemon's."""
+def streamed_calls(path):
+    """The traffic of calls with `stream`, as pairs of a call and a message of the daemon's."""
     traffic, streams = [], []
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(str(path))
         lines = (json.loads(line) for line in lines_of(connection, streams))
 
-        def call(method, **params):
+        def call(method, send=None, **params):
             request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
             connection.sendall(json.dumps(request).encode() + b"\n")
             while "method" in (message := next(lines)):
                 traffic.append((None, message))
+                if send:
+                    with socket.socket(fileno=os.dup(streams[-1])) as stream:
+                        stream.sendall(send)
+                        stream.shutdown(socket.SHUT_WR)
             assert "result" in message, message
             traffic.append((request, message))
             return message["result"]
@@ -53,8 +58,13 @@ def streamed_read(path):
         file = {"sandbox": call("sandbox.create")["sandbox"], "path": "note"}
         call("file.write", **file, text="hi")
         assert call("file.read", **file, stream=True)["bytes"] == 2
-    with socket.socket(fileno=streams.pop()) as stream:
-        assert stream.recv(16) == b"hi"
+        folder = {"sandbox": file["sandbox"], "stream": True}
+        size = call("folder.read", **folder, path=".")["bytes"]
+        with socket.socket(fileno=streams[0]) as note, socket.socket(fileno=streams[1]) as archive:
+            assert note.recv(16) == b"hi"
+            send = archive.recv(size, socket.MSG_WAITALL)
+        assert call("folder.write", send, **folder, path="copy")["file_bytes"] == 2
+    os.close(streams[2])
     return traffic
 
 
@@ -69,7 +79,7 @@ def test_real_traffic_fits_the_protocols_schema(source, build, home, ask):
     # ctest first runs the tests that leave this: see tests/CMakeLists.txt.
     traffic = build / "tests/traffic.jsonl"
     seen = set()
-    for call, message in [*map(json.loads, traffic.open()), *streamed_read(home / "socket")]:
+    for call, message in [*map(json.loads, traffic.open()), *streamed_calls(home / "socket")]:
         check("daemon_call" if "method" in message else "reply", message)
         seen.add(message.get("method"))
         if call and "result" in message:

@@ -183,6 +183,8 @@ class Sandbox(_Commands[AsyncSandbox]):
     info = _blocking(AsyncSandbox.info)
     read_file = _blocking(AsyncSandbox.read_file)
     write_file = _blocking(AsyncSandbox.write_file)
+    read_folder = _blocking(AsyncSandbox.read_folder)
+    write_folder = _blocking(AsyncSandbox.write_folder)
     publish_artifact = _blocking(AsyncSandbox.publish_artifact)
     stop = _blocking(AsyncSandbox.stop)
     close = _blocking(AsyncSandbox.close)

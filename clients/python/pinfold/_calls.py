@@ -129,8 +129,20 @@ class Exchange:
 
         return await self._transfer(params, receive)
 
-    async def upload(self, params: dict[str, Any], chunks: Chunks) -> None:
-        async def send(stream: Stream) -> None:
+    async def download_to(self, params: dict[str, Any], take: Callable[[Callable[[int], bytes]], int]) -> Any:
+        """`take` runs on a thread, with a function that receives bytes. It returns how many it has had."""
+
+        async def receive(stream: Stream) -> Any:
+            count = await self._on_a_thread(functools.partial(take, stream.read_some))
+            result = await self._result()
+            if result.get("bytes") != count:
+                raise InternalError("the stream did not carry the bytes that the daemon counted")
+            return result
+
+        return await self._transfer(params, receive)
+
+    async def upload(self, params: dict[str, Any], chunks: Chunks) -> Any:
+        async def send(stream: Stream) -> Any:
             while chunk := await chunks.next(None):
                 rest = stream.write_some(chunk)
                 if rest and not await self._on_a_thread(functools.partial(stream.write_all, rest)):
@@ -138,9 +150,9 @@ class Exchange:
                     await self._result()
                     raise InternalError("the daemon closed the stream before it had all the bytes")
             stream.end_writing()
-            await self._result()
+            return await self._result()
 
-        await self._transfer(params, send)
+        return await self._transfer(params, send)
 
     async def _transfer(self, params: dict[str, Any], move: Callable[[Stream], Awaitable[T]]) -> T:
         async def work() -> T:

@@ -7,14 +7,15 @@ import os
 import sys
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Generator, Mapping
-from typing import TYPE_CHECKING, Any
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, cast
 
 from ._calls import Chunks, Exchange, Session
 from ._connection import Connection, shared
 from ._dial import Dialler
 from ._errors import Error, InvalidRequestError, NotFoundError
 from ._execution import AsyncDetached, AsyncExecution, feed_stdin
-from ._records import Approval, Artifact, CodeActResult, ExecResult, SandboxInfo, ServerInfo
+from ._records import Approval, Artifact, CodeActResult, ExecResult, FolderResult, SandboxInfo, ServerInfo
 from ._runner import Runner, asyncio_runner
 
 if TYPE_CHECKING:
@@ -254,24 +255,84 @@ class AsyncSandbox(Commands):
         exchange, params, _ = await self._prepare_exec(command, options, detach=True)
         return AsyncDetached(self._session, (await exchange.run(params))["id"])
 
-    async def read_file(self, path: StrPath, *, offset: int = 0, max_bytes: int | None = None) -> bytes:
-        """A relative path starts at the workspace. A failure has `errno` and `os_error`."""
-        return await self._session.download("file.read", path=path, offset=offset, max_bytes=max_bytes)
+    async def read_file(
+        self, path: StrPath, *, offset: int = 0, max_bytes: int | None = None, user: str | None = None
+    ) -> bytes:
+        """A relative path starts at the sandbox's `cwd`. A failure has `errno` and `os_error`."""
+        return await self._session.download(
+            "file.read", path=path, offset=offset, max_bytes=max_bytes, user=user
+        )
 
     async def write_file(
-        self, path: StrPath, data: Content, *, append: bool = False, mode: int | None = None
+        self,
+        path: StrPath,
+        data: Content,
+        *,
+        append: bool = False,
+        mode: int | None = None,
+        user: str | None = None,
     ) -> None:
         """Writes text, bytes or what a binary file holds, all or nothing, and makes missing parents."""
         chunks = Chunks(data, self._session.runner)
-        exchange, params = self._session.prepare("file.write", {"path": path, "append": append, "mode": mode})
+        exchange, params = self._session.prepare(
+            "file.write", {"path": path, "append": append, "mode": mode, "user": user}
+        )
         await exchange.upload(params, chunks)
 
+    async def read_folder(
+        self,
+        path: StrPath,
+        to: StrPath,
+        *,
+        max_bytes: int = 16 << 30,
+        max_entries: int = 1_000_000,
+        user: str | None = None,
+    ) -> FolderResult:
+        """Copies what is in the sandbox's folder `path` into this program's folder `to`, all or nothing.
+
+        A failure with this program's own files is an `OSError`.
+        """
+        from ._folder_draft import FolderDraft  # Importing tarfile takes longer than running a command.
+
+        runner = self._session.runner
+        exchange, params = self._session.prepare("folder.read", {"path": path, "user": user})
+        draft = FolderDraft(os.fspath(to), max_bytes, max_entries)
+        try:
+            result = await exchange.download_to(params, draft.unpack)
+            await runner.offload(draft.commit)
+        finally:
+            await runner.offload(draft.close)
+        return FolderResult(result)
+
+    async def write_folder(self, path: StrPath, source: StrPath, *, user: str | None = None) -> FolderResult:
+        """Copies what is in this program's folder `source` into the sandbox's folder `path`, all or nothing.
+
+        A failure with this program's own files is an `OSError`.
+        """
+        from ._folder_packer import FolderPacker
+
+        exchange, params = self._session.prepare("folder.write", {"path": path, "user": user})
+        with closing(FolderPacker(os.fspath(source))) as packer:
+            result = await exchange.upload(params, Chunks(cast("Content", packer), self._session.runner))
+        if packer.left_out:
+            result["notices"] += [
+                f"Sockets, FIFOs and devices are not copied: the folder has {packer.left_out}."
+            ]
+        return FolderResult(result)
+
     async def publish_artifact(
-        self, path: StrPath, *, name: str | None = None, media_type: str | None = None
+        self,
+        path: StrPath,
+        *,
+        name: str | None = None,
+        media_type: str | None = None,
+        user: str | None = None,
     ) -> Artifact:
         """Copies a file of the workspace to the daemon's store, where it outlasts the sandbox."""
         return Artifact(
-            await self._session.call("artifact.publish", path=path, name=name, media_type=media_type)
+            await self._session.call(
+                "artifact.publish", path=path, name=name, media_type=media_type, user=user
+            )
         )
 
     async def borrow(self, **options: Unpack[BorrowOptions]) -> AsyncSandbox:

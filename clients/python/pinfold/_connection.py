@@ -98,6 +98,12 @@ class Stream:
                 whole.write(more)
         return whole.getvalue()
 
+    def read_some(self, most: int) -> bytes:
+        """Returns no bytes at the end, which an error brings early as in `read_all`."""
+        with self._in_use, suppress(OSError):
+            return self._socket.recv(most)
+        return b""
+
     def write_some(self, data: memoryview) -> memoryview:
         """Returns what the socket did not take at once."""
         try:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import posixpath
 import re
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -30,26 +29,8 @@ from ._shared import NO_TIMEOUT_SECONDS, SMALL_CAPTURE, Collector, exit_code_of,
 
 __all__ = ["PinfoldConfig", "PinfoldSandboxEnvironment"]
 
-# The protocol's file calls have no `user`, so for one these do the work. Nothing is found through the image's
-# PATH, which another user may be able to write to.
-_PINNED = "export PATH=/usr/bin:/bin LC_ALL=C; "
-_READ = _PINNED + 'head -c "$1" -- "$2"'
-# A file is replaced by a finished draft where that keeps its owner, so a failure leaves it as it was.
-_WRITE = (
-    _PINNED
-    + """mkdir -p -- "$1" || exit
-if [ -f "$2" ] && [ ! -L "$2" ] && [ -w "$2" ] && [ -w "$1" ] && { [ -O "$2" ] || [ "$(id -u)" = 0 ]; }; then
-  draft=$(mktemp -- "$1/.pinfold-draft-XXXXXX") || exit
-  trap 'rm -f -- "$draft"' EXIT
-  cp -p -- "$2" "$draft" && tee -- "$draft" >/dev/null || exit
-  mv -f -- "$draft" "$2" 2>/dev/null || tee -- "$2" <"$draft" >/dev/null
-else
-  tee -- "$2" >/dev/null
-fi"""
-)
 # These refusals have no error code of their own.
 _ABOUT_THE_USER = re.compile(r"^user |(not allow|cannot name a|has no|only its own) user\b")
-_ERRNO_BY_TEXT = {os.strerror(number): number for number in errno.errorcode}
 
 
 class PinfoldConfig(BaseModel, frozen=True, extra="allow"):
@@ -63,6 +44,9 @@ class PinfoldConfig(BaseModel, frozen=True, extra="allow"):
     network: str | dict[str, list[str]] | None = None
     limits: dict[str, int | float] | None = None
     labels: dict[str, str] | None = None
+    env: dict[str, str] | None = None
+    cwd: str | None = None
+    user: str | None = None
     command_timeout_seconds: float | None = None
     idle_timeout_seconds: float | None = None
     close_on_disconnect: bool | None = None
@@ -134,13 +118,10 @@ class PinfoldSandboxEnvironment(SandboxEnvironment):
         return ExecResult(result.ok, exit_code_of(result), stdout.text(), with_ending(stderr.text(), result))
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        if user is not None:
-            await self._transfer_as(user, _WRITE, posixpath.dirname(file) or ".", file, 0, contents)
-            return
         try:
-            await self.sandbox.write_file(file, contents)
+            await self.sandbox.write_file(file, contents, user=user)
         except _errors.Error as error:
-            raise _translated(error, file) from error
+            raise _translated(error, file, user) from error
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
@@ -150,56 +131,32 @@ class PinfoldSandboxEnvironment(SandboxEnvironment):
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
         too_many = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE + 1
-        if user is not None:
-            data = await self._transfer_as(user, _READ, str(too_many), file, too_many)
-        else:
-            try:
-                data = await self.sandbox.read_file(file, max_bytes=too_many)
-            except _errors.Error as error:
-                raise _translated(error, file) from error
+        try:
+            data = await self.sandbox.read_file(file, max_bytes=too_many, user=user)
+        except _errors.Error as error:
+            raise _translated(error, file, user) from error
         if len(data) >= too_many:
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         return data.decode() if text else data
-
-    async def _transfer_as(
-        self,
-        user: str,
-        script: str,
-        argument: str,
-        file: str,
-        max_bytes: int,
-        stdin: str | bytes | None = None,
-    ) -> bytes:
-        argv = ["/bin/sh", "-c", script, "sh", argument, "./-" if file == "-" else file]
-        # It keeps the sandbox's default timeout, as a FIFO would block it for good.
-        result, stdout, _ = await self._run(argv, max_bytes, user, None, stdin=stdin, timeout_seconds=None)
-        if result.ok:
-            return stdout.data()
-        number = _ERRNO_BY_TEXT.get(result.stderr.text.strip().rpartition(": ")[2])
-        if number is None:
-            raise SandboxUnavailableError(f"cannot transfer {file} as {user}: {result.body}")
-        raise OSError(number, os.strerror(number), file)
 
     async def _run(
         self, argv: list[str], max_bytes: int, user: str | None, timeout: int | None, **options: Any
     ) -> tuple[_records.ExecResult, Collector, Collector]:
         stdout, stderr = Collector(max_bytes), Collector(max_bytes)
-        options.setdefault("timeout_seconds", timeout or NO_TIMEOUT_SECONDS)
         try:
             result = await self.sandbox.exec(
                 argv,
                 user=user,
+                timeout_seconds=timeout or NO_TIMEOUT_SECONDS,
                 exact_bytes=True,
                 capture=SMALL_CAPTURE,
                 on_output=lambda output: (stdout if output.stream == "stdout" else stderr).add(output),
                 **options,
             )
         except _errors.Error as error:
-            if user is not None and _ABOUT_THE_USER.search(str(error)):
-                raise SandboxUserUnsupportedError(str(error)) from error
             if isinstance(error, _errors.NotFoundError) and str(error).startswith("enter cwd"):
                 raise FileNotFoundError(str(error)) from error
-            raise _translated(error, argv[0]) from error
+            raise _translated(error, argv[0], user) from error
         ending = with_ending("", result).strip()
         if result.status == "timed_out":
             raise SandboxTimeoutError(ending, stdout.text() + stderr.text(), reason="command")
@@ -208,8 +165,10 @@ class PinfoldSandboxEnvironment(SandboxEnvironment):
         return result, stdout, stderr
 
 
-def _translated(error: _errors.Error, path: str) -> Exception:
+def _translated(error: _errors.Error, path: str, user: str | None) -> Exception:
     """Into what Inspect shows to the model as a tool error, where there is such a thing."""
+    if user is not None and not error.errno and _ABOUT_THE_USER.search(str(error)):
+        return SandboxUserUnsupportedError(str(error))
     if error.errno:
         return OSError(error.errno, os.strerror(error.errno), path)
     if isinstance(
