@@ -64,7 +64,7 @@ std::string unused_draft_name() {
   return std::string(kDraftPrefix) + std::to_string(number);
 }
 
-FolderDraft::FolderDraft(std::string path, FolderBounds bounds) : bounds_(bounds) {
+FolderDraft::FolderDraft(const std::string& path, FolderBounds bounds) : bounds_(bounds) {
   if (path.empty()) throw Failure(Cause::kInvalid, "the folder's path is empty");
   Parts parts = split(path, '/');
   std::erase(parts, ".");
@@ -80,6 +80,7 @@ FolderDraft::FolderDraft(std::string path, FolderBounds bounds) : bounds_(bounds
   if (!journal_) journal_ = memory_file("");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): each step that throws is inside `succeeds`.
 FolderDraft::~FolderDraft() {
   bool restored = true;
   const bool read = succeeds([&] {

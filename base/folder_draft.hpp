@@ -35,7 +35,7 @@ struct FolderBounds {
 class FolderDraft {
  public:
   /// Links in `path` itself are followed. What is missing of it is made by `commit`.
-  FolderDraft(std::string path, FolderBounds bounds);
+  FolderDraft(const std::string& path, FolderBounds bounds);
   FolderDraft(const FolderDraft&) = delete;
   FolderDraft& operator=(const FolderDraft&) = delete;
   /// Unless `commit` has put every file in place, this leaves the folder as it was.
