@@ -35,8 +35,8 @@ function(pinfold_static_program target)
 endfunction()
 
 pinfold_static_program(pinfold-init
-  init/command.cpp init/container.cpp init/descendants.cpp init/draft.cpp init/files.cpp init/landlock.cpp
-  init/ipc.cpp init/lasting.cpp init/main.cpp init/pid_reserve.cpp init/proxied_call.cpp init/set_id.cpp init/spawn.cpp init/task.cpp
+  init/command.cpp init/container.cpp init/descendants.cpp init/draft.cpp init/files.cpp init/folders.cpp init/landlock.cpp
+  init/ipc.cpp init/lasting.cpp init/main.cpp init/open_drafts.cpp init/pid_reserve.cpp init/proxied_call.cpp init/set_id.cpp init/spawn.cpp init/task.cpp
   init/user.cpp init/workspace.cpp)
 
 pinfold_static_program(pinfold-guard

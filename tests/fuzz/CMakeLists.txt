@@ -1,6 +1,6 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-add_library(pinfold_fuzz OBJECT body.cpp channel.cpp git.cpp http.cpp log.cpp mcp.cpp messages.cpp policy.cpp
+add_library(pinfold_fuzz OBJECT archive.cpp body.cpp channel.cpp git.cpp http.cpp log.cpp mcp.cpp messages.cpp policy.cpp
             replies.cpp target.cpp wire.cpp ../../clients/mcp/protocol.cpp ../../clients/cli/codeact/reply.cpp
             ../../docker/tar.cpp ../../isolation/guard/git_index.cpp ../../isolation/guard/git_settings.cpp)
 target_link_libraries(pinfold_fuzz PUBLIC pinfold_calls pinfold_policy_file pinfold_proxy pinfold_review)
@@ -17,6 +17,6 @@ foreach(program fuzz-replay fuzzer)
   target_link_libraries(${program} PRIVATE pinfold_fuzz)
 endforeach()
 
-foreach(target body channel git http log mcp messages policy replies wire)
+foreach(target archive body channel git http log mcp messages policy replies wire)
   add_test(NAME Fuzz.${target} COMMAND fuzz-replay ${target})
 endforeach()

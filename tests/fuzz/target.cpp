@@ -11,7 +11,7 @@ namespace pinfold::fuzz {
 
 const Target& target_named(std::string_view name) {
   for (const Target* target :
-       {&kWire, &kMessages, &kChannel, &kBody, &kReplies, &kLog, &kPolicy, &kHttp, &kMcp, &kGit}) {
+       {&kWire, &kMessages, &kChannel, &kBody, &kReplies, &kLog, &kPolicy, &kHttp, &kMcp, &kGit, &kArchive}) {
     if (target->name == name) return *target;
   }
   throw std::invalid_argument(fmt::format("there is no fuzz target '{}'", name));

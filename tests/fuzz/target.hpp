@@ -27,6 +27,7 @@ extern const Target kPolicy;
 extern const Target kHttp;
 extern const Target kMcp;
 extern const Target kGit;
+extern const Target kArchive;
 
 /// Throws if there is none.
 const Target& target_named(std::string_view name);
