@@ -6,7 +6,8 @@ target_link_libraries(pinfold_client PUBLIC pinfold_api PRIVATE pinfold_protocol
                       $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # What the programs behind the `pinfold` command share.
-add_library(pinfold_cli STATIC cli/approve.cpp cli/options.cpp cli/parser.cpp cli/terminal.cpp)
+add_library(pinfold_cli STATIC cli/approve.cpp cli/json_lines.cpp cli/listings.cpp cli/nearest.cpp cli/options.cpp
+            cli/parser.cpp cli/terminal.cpp)
 target_link_libraries(pinfold_cli PUBLIC pinfold_client pinfold_base fmt::fmt-header-only
                       PRIVATE pinfold_private_paths pinfold_protocol CLI11::CLI11)
 target_compile_options(pinfold_cli PRIVATE $<$<CONFIG:Release>:-O1>) # Halves CLI11's time in the compiler.
@@ -20,7 +21,7 @@ target_link_libraries(pinfold-codeact PRIVATE pinfold_cli pinfold_http nlohmann_
 target_compile_options(pinfold-codeact PRIVATE $<$<CONFIG:Release>:-O1>)
 pinfold_has_heavy_headers(pinfold-codeact)
 
-add_executable(pinfold-mcp mcp/main.cpp mcp/protocol.cpp mcp/session.cpp mcp/tools.cpp)
+add_executable(pinfold-mcp mcp/instructions.cpp mcp/main.cpp mcp/protocol.cpp mcp/server.cpp mcp/session.cpp mcp/tools.cpp)
 target_link_libraries(pinfold-mcp PRIVATE pinfold_cli nlohmann_json::nlohmann_json)
 target_compile_options(pinfold-mcp PRIVATE $<$<CONFIG:Release>:-O1>)
 pinfold_embed(pinfold-mcp mcp/tools.json)

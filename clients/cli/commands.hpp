@@ -24,7 +24,7 @@ int run_detached(const ClientOptions& where, RunOptions options);
 /// Prints the result as JSON or explains it on stderr, and returns the exit code. `own_signal` is the one
 /// that made us cancel the command.
 int report(const ExecResult& result, bool json, const std::string& program, int own_signal = 0);
-int doctor(const ClientOptions& where);
+int doctor(const ClientOptions& where, bool json);
 void add_serve_command(Command root);
 
 /// Adds status, kill, metrics, sandbox, detached, artifact and approvals.

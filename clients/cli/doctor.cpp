@@ -12,6 +12,7 @@
 #include "base/error.hpp"
 #include "base/utf8.hpp"
 #include "clients/cli/commands.hpp"
+#include "clients/cli/json_lines.hpp"
 #include "clients/cli/terminal.hpp"
 
 namespace pinfold::cli {
@@ -19,7 +20,7 @@ namespace {
 
 class Doctor {
  public:
-  explicit Doctor(const ClientOptions& where) : client_(where) {}
+  Doctor(const ClientOptions& where, bool json) : client_(where), json_(json) {}
 
   bool examine() {
     const ServerInfo info = client_.server_info();
@@ -43,7 +44,8 @@ class Doctor {
  private:
   using Verdict = std::function<bool(const ExecResult&)>;
 
-  static void print(std::string_view mark, std::string_view subject, std::string_view detail) {
+  void print(std::string_view mark, std::string_view subject, std::string_view detail) const {
+    if (json_) return print_json({{"mark", mark}, {"subject", subject}, {"detail", detail}});
     write_fully(STDOUT_FILENO, fmt::format("{:<5} {:<21} {}\n", mark, subject, base::printable(detail)));
   }
 
@@ -119,8 +121,8 @@ class Doctor {
     std::error_code ignored;
     // The current folder is the default workspace, and its file system is what matters. Nothing is written.
     if (const std::string here = std::filesystem::current_path(ignored); here.size() > 1) {
-      probe("workspace", "the current folder can be the workspace", {.command = "pwd", .workspace = here},
-            prints("/workspace\n"));
+      probe("workspace", "the current folder can be the workspace",
+            {.command = "test . -ef /workspace && echo there", .workspace = here}, prints("there\n"));
     }
   }
 
@@ -168,12 +170,13 @@ class Doctor {
   }
 
   Client client_;
+  bool json_;
   Backend backend_ = Backend::kNamespace;
   bool healthy_ = true;
 };
 
 }  // namespace
 
-int doctor(const ClientOptions& where) { return Doctor(where).examine() ? 0 : 1; }
+int doctor(const ClientOptions& where, bool json) { return Doctor(where, json).examine() ? 0 : 1; }
 
 }  // namespace pinfold::cli

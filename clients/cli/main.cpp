@@ -7,6 +7,7 @@
 #include "base/locations.hpp"
 #include "base/units.hpp"
 #include "clients/cli/commands.hpp"
+#include "clients/cli/listings.hpp"
 #include "clients/cli/options.hpp"
 
 namespace pinfold::cli {
@@ -50,7 +51,8 @@ class CommandLine {
     add_serve_command(root);
     add(
         root, "doctor", "Try each back end and control, and give the remedy for what fails",
-        [this] { return doctor(where_); }, "Exits with 1 if anything fails.");
+        [this] { return doctor(where_, run_.json); }, "Exits with 1 if anything fails.")
+        .flag("--json", "One JSON object a line", run_.json);
     add_management_commands(root);
     for (const ExternalSubcommand& other : kExternalSubcommands) root.add(other.name, other.help);
     return nullptr;
@@ -81,6 +83,8 @@ class CommandLine {
   int run_command() {
     ExecRequest& request = run_.request;
     check_program_given(request);
+    if (request.sandbox)
+      request.sandbox = whole_id(running_daemon(where_), Listed::kSandbox, *request.sandbox);
     if (run_.detach) return run_detached(running_daemon(where_), run_);
     if (!request.sandbox) choose_workspace(request.workspace, no_workspace_);
     return run(request.sandbox ? running_daemon(where_) : where_, run_);

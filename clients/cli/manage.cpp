@@ -11,6 +11,8 @@
 #include "base/units.hpp"
 #include "base/utf8.hpp"
 #include "clients/cli/commands.hpp"
+#include "clients/cli/json_lines.hpp"
+#include "clients/cli/listings.hpp"
 #include "clients/cli/options.hpp"
 #include "clients/cli/terminal.hpp"
 
@@ -70,7 +72,8 @@ int show_status(const ClientOptions& where, bool json) {
   return print(json ? status.json + "\n" : text);
 }
 
-int list_sandboxes(const ClientOptions& where) {
+int list_sandboxes(const ClientOptions& where, bool json) {
+  if (json) return print(list_as_json(where, Listed::kSandbox));
   constexpr std::string_view kRow = "{:<32}  {:<9}  {:<8}  {:<20}  {}\n";
   std::string table = fmt::format(kRow, "ID", "BACKEND", "STATE", "IMAGE", "WORKSPACE");
   for (const SandboxInfo& info : Client(where).list_sandboxes()) {
@@ -80,7 +83,8 @@ int list_sandboxes(const ClientOptions& where) {
   return print(table);
 }
 
-int list_artifacts(const ClientOptions& where) {
+int list_artifacts(const ClientOptions& where, bool json) {
+  if (json) return print(list_as_json(where, Listed::kArtifact));
   constexpr std::string_view kRow = "{:<32}  {:>12}  {:<20}  {}\n";
   std::string table = fmt::format(kRow, "ID", "BYTES", "EXPIRES", "NAME");
   for (const Artifact& artifact : Client(where).list_artifacts()) {
@@ -140,7 +144,7 @@ class Management {
   }
 
   Command with_sandbox(Command app) {
-    app.argument("sandbox", "The sandbox, or a borrowed handle", id_);
+    app.argument("sandbox", "Its id or the start of that, or a borrowed handle", id_);
     return app;
   }
 
@@ -151,12 +155,20 @@ class Management {
 
   [[nodiscard]] ClientOptions daemon() const { return running_daemon(where_); }
 
+  /// Returns the id that was given, in full.
+  [[nodiscard]] std::string id_of(Listed kind) const { return whole_id(daemon(), kind, id_); }
+  [[nodiscard]] std::string sandbox_id() const { return id_of(Listed::kSandbox); }
+
+  void add_listing(Command parent, const std::string& help, Action action) {
+    add(parent, "list", help, std::move(action)).flag("--json", "One JSON object a line", run_.json);
+  }
+
   void add_operator_commands(Command root) {
     add(root, "status", "Show the running commands, sandboxes, queue and stock", [this] {
       return show_status(daemon(), run_.json);
     }).flag("--json", "Print it as JSON", run_.json);
     add(root, "kill", "Cancel a command or close a sandbox", [this] {
-      Client(daemon()).kill(id_);
+      Client(daemon()).kill(id_of(Listed::kRunning));
       return 0;
     }).argument("id", "As `pinfold status` shows it", id_);
     add(root, "metrics", "Print the daemon's metrics in Prometheus's text format",
@@ -164,13 +176,9 @@ class Management {
   }
 
   void add_sandbox_commands(Command parent) {
-    Command create = add(parent, "create", "Create one, and print its id", [this] {
-      choose_workspace(sandbox_.workspace, no_workspace_);
-      const SandboxInfo info = Client(daemon()).create_sandbox(sandbox_, approval_callbacks(run_.yes));
-      for (const std::string& warning : info.warnings) say("warning: " + warning);
-      return print(info.id + "\n");
-    });
-    add_sandbox_options(create, sandbox_);
+    Command create =
+        add(parent, "create", "Create one, and print its id", [this] { return create_sandbox(); });
+    add_process_options(create, sandbox_);
     add_no_workspace_flag(create, no_workspace_);
     add_yes_flag(create, run_.yes);
     create.value("--timeout", "TIME", "The most that one command gets", sandbox_.command_timeout_seconds,
@@ -178,21 +186,22 @@ class Management {
     create.value("--shell", "PROGRAM", "Runs its commands' text [/bin/sh]", sandbox_.shell, as_is);
     create.value("--idle-timeout", "TIME", "Close it after this long unused [never]",
                  sandbox_.idle_timeout_seconds, base::parse_seconds);
-    add(parent, "list", "List yours", [this] { return list_sandboxes(daemon()); });
+    create.flag("--json", "Print its description as JSON", run_.json);
+    add_listing(parent, "List yours", [this] { return list_sandboxes(daemon(), run_.json); });
     Command shell = with_sandbox(
         add(parent, "shell", "Open a shell in it, on a terminal", [this] { return open_shell(); }));
     shell.value("--user", "NAME", "With an image: as this user of it, such as root", run_.request.user,
                 as_is);
     add_yes_flag(shell, run_.yes);
     Command borrow = with_sandbox(add(parent, "borrow", "Print a narrower handle, for a child agent", [this] {
-      return print(Client(daemon()).borrow_sandbox(id_, borrow_) + "\n");
+      return print(Client(daemon()).borrow_sandbox(sandbox_id(), borrow_) + "\n");
     }));
     borrow.value("--cwd", "DIR", "Where its commands start", borrow_.cwd, as_is);
     borrow.value("--writes", "NAME", "allow or deny", borrow_.writes, named<Writes>);
     borrow.value("--timeout", "TIME", "The most that one command gets", borrow_.command_timeout_seconds,
                  base::parse_seconds);
     with_path(add(parent, "read", "Write one of its files to stdout", [this] {
-      Client(daemon()).read_file(id_, path_, print);
+      Client(daemon()).read_file(sandbox_id(), path_, print);
       return 0;
     }));
     Command write =
@@ -201,26 +210,35 @@ class Management {
     write.flag("--append", "Add to the file's end", write_.append);
     write.value("--mode", "OCTAL", "Such as 755", write_.mode, parse_mode);
     with_sandbox(add(parent, "stop", "End its processes and keep its files", [this] {
-      Client(daemon()).stop_sandbox(id_);
+      Client(daemon()).stop_sandbox(sandbox_id());
       return 0;
     }));
     with_sandbox(add(parent, "close", "Remove all but its workspace and artifacts", [this] {
-      Client(daemon()).close_sandbox(id_);
+      Client(daemon()).close_sandbox(sandbox_id());
       return 0;
     }));
+  }
+
+  int create_sandbox() {
+    choose_workspace(sandbox_.workspace, no_workspace_);
+    const SandboxInfo info = Client(daemon()).create_sandbox(sandbox_, approval_callbacks(run_.yes));
+    for (const std::string& warning : info.warnings) say("warning: " + warning);
+    if (!run_.json) return print(info.id + "\n");
+    print_json(info);
+    return 0;
   }
 
   int write_file() {
     const ExecCallbacks callbacks = approval_callbacks(run_.yes);
     write_.on_approval = callbacks.on_approval;
     write_.on_approval_pending = callbacks.on_approval_pending;
-    Client(daemon()).write_file(id_, path_, read_stdin, write_);
+    Client(daemon()).write_file(sandbox_id(), path_, read_stdin, write_);
     return 0;
   }
 
   int open_shell() {
     ExecRequest& request = run_.request;
-    request.sandbox = id_;
+    request.sandbox = sandbox_id();
     request.command = "command -v bash >/dev/null && exec bash; exec sh";
     request.tty = true;
     request.timeout_seconds = 7 * 86400;  // The policy cuts it to its ceiling.
@@ -233,31 +251,37 @@ class Management {
       app.argument("id", "As `pinfold run --detach` printed it", id_);
       return app;
     };
-    Command read = add_one("read", "Write its output so far to stdout",
-                           [this] { return read_detached(daemon(), id_, read_, follow_); });
+    Command read = add_one("read", "Write its output so far to stdout", [this] {
+      return read_detached(daemon(), id_of(Listed::kDetached), read_, follow_);
+    });
     read.value("--stream", "NAME", "stdout or stderr [stdout]", read_.stream, named<Stream>);
     read.value("--offset", "N", "Start at this byte [0]", read_.offset, base::parse_count);
     read.flag("-f,--follow", "Go on until it ends", follow_);
     add_one("write", "Pass stdin on to it", [this] {
-      return write_detached(daemon(), id_, eof_);
+      return write_detached(daemon(), id_of(Listed::kDetached), eof_);
     }).flag("--eof", "Then end its input", eof_);
     add_one("wait", "Wait for its end, and exit as it did", [this] {
-      return report(Client(daemon()).attach(id_).wait().value(), run_.json, "the program");
+      return report(Client(daemon()).attach(id_of(Listed::kDetached)).wait().value(), run_.json,
+                    "the program");
     }).flag("--json", "Print the result", run_.json);
   }
 
   void add_artifact_commands(Command parent) {
     Command publish = with_path(
-        add(parent, "publish", "Store a copy of a sandbox's workspace file, and print its id",
-            [this] { return print(Client(daemon()).publish_artifact(id_, path_, publish_).id + "\n"); }));
+        add(parent, "publish", "Store a copy of a sandbox's workspace file, and print its id", [this] {
+          return print(Client(daemon()).publish_artifact(sandbox_id(), path_, publish_).id + "\n");
+        }));
     publish.value("--name", "NAME", "[the file's]", publish_.name, as_is);
     publish.value("--media-type", "TYPE", "[by the name's ending]", publish_.media_type, as_is);
-    add(parent, "list", "List your artifacts", [this] { return list_artifacts(where_); });
+    add_listing(parent, "List your artifacts", [this] { return list_artifacts(where_, run_.json); });
     add(parent, "read", "Write an artifact to stdout", [this] {
-      Client(where_).read_artifact(id_, print);
+      const std::string id = whole_id(where_, Listed::kArtifact, id_);
+      Client(where_).read_artifact(id, print);
       return 0;
     }).argument("id", "The artifact", id_);
     add(parent, "delete", "Delete artifacts", [this] {
+      // A mistake in any id must be found before the first is deleted.
+      for (std::string& id : ids_) id = whole_id(where_, Listed::kArtifact, id);
       Client client(where_);
       for (const std::string& id : ids_) client.delete_artifact(id);
       return 0;
@@ -265,15 +289,14 @@ class Management {
   }
 
   void add_approvals_commands(Command parent) {
-    add(parent, "list", "Show each call that you may answer for", [this] {
-      return list_approvals(daemon(), run_.json);
-    }).flag("--json", "One JSON object a line", run_.json);
+    add_listing(parent, "Show each call that you may answer for",
+                [this] { return list_approvals(daemon(), run_.json); });
     add(parent, "approve", "Let one call go ahead", [this] {
-      Client(daemon()).approve(id_);
+      Client(daemon()).approve(id_of(Listed::kApproval));
       return 0;
     }).argument("id", "The approval", id_);
     Command reject = add(parent, "reject", "Refuse one call", [this] {
-      Client(daemon()).reject(id_, reason_);
+      Client(daemon()).reject(id_of(Listed::kApproval), reason_);
       return 0;
     });
     reject.argument("id", "The approval", id_);

@@ -117,13 +117,17 @@ void add_exec_options(Command app, ExecRequest& request) {
             request.capture.save_bytes, base::parse_size);
 }
 
-void add_process_options(Command app, ExecRequest& request) {
+template <class Request>
+void add_process_options(Command app, Request& request) {
   add_sandbox_options(app, request);
   app.value("--user", "NAME", "With an image: run as this user of it, such as root", request.user, as_is);
   app.value("--cwd", "DIR", "Where to start, relative to the workspace", request.cwd, as_is);
   app.option("-e,--env", "NAME[=VALUE]", "Set a variable, or pass on your own; repeatable",
              [&](const std::string& text) { set_pair(request.env, text, std::getenv(text.c_str())); });
 }
+
+template void add_process_options(Command, ExecRequest&);
+template void add_process_options(Command, SandboxRequest&);
 
 void check_program_given(const ExecRequest& request) {
   if (!request.command && !request.code && request.argv.empty())

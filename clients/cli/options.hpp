@@ -15,7 +15,8 @@ void add_no_workspace_flag(Command app, bool& none);
 template <class Request>
 void add_sandbox_options(Command app, Request& request);
 /// Adds the sandbox's options, and the user, folder and variables that a process gets.
-void add_process_options(Command app, ExecRequest& request);
+template <class Request>
+void add_process_options(Command app, Request& request);
 /// Adds the process's options, and those that say what to run.
 void add_exec_options(Command app, ExecRequest& request);
 /// Throws unless something to run was given.

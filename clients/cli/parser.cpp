@@ -9,6 +9,8 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "clients/cli/json_lines.hpp"
+#include "clients/cli/nearest.hpp"
 #include "clients/cli/terminal.hpp"
 #include "pinfold/error.hpp"
 #include "pinfold/version.hpp"
@@ -22,8 +24,75 @@ constexpr const char* kExamples = R"(Examples:
   pinfold serve --socket /tmp/pinfold.sock
   pinfold doctor)";
 
-int dispatch(std::vector<std::string> words,
-             const std::function<std::vector<std::string>*(Command)>& define) {
+/// Returns the subcommand that was given to `app`, or null.
+const CLI::App* subcommand_of(const CLI::App& app) {
+  const std::vector<CLI::App*> given = app.get_subcommands();
+  return given.empty() ? nullptr : given.front();
+}
+
+/// This holds after a failed parse too, as CLI11 sorts all the words before it judges any.
+bool wants_json(const CLI::App& root) {
+  for (const CLI::App* app = &root; app != nullptr; app = subcommand_of(*app)) {
+    const CLI::Option* flag = app->get_option_no_throw("--json");
+    if (flag != nullptr && flag->count() > 0) return true;
+    const CLI::Option* format = app->get_option_no_throw("--format");
+    if (format != nullptr && format->count() > 0 && format->results().back() == "json") return true;
+  }
+  return false;
+}
+
+/// Names the first word that `app` could not place, if that was meant as an option or a subcommand.
+std::optional<std::string> unknown_name_in(const CLI::App& app) {
+  std::vector<std::string> words = app.remaining();
+  std::erase(words, "--");
+  if (words.empty()) return std::nullopt;
+  std::vector<std::string> names;
+  if (words.front().starts_with('-')) {
+    for (const CLI::Option* option : app.get_options()) {
+      for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+    }
+    const std::string typed = words.front().substr(0, words.front().find('='));
+    return "unknown option " + typed + suggest_nearest(typed, names);
+  }
+  for (const CLI::App* subcommand : app.get_subcommands(nullptr)) names.push_back(subcommand->get_name());
+  if (names.empty() || subcommand_of(app) != nullptr) return std::nullopt;
+  return "unknown command " + words.front() + suggest_nearest(words.front(), names);
+}
+
+/// A mistyped name comes first, because it causes other errors, such as its value being taken for an
+/// argument.
+std::string usage_mistake(const CLI::App& root, const CLI::ParseError& error, bool takes_program) {
+  for (const CLI::App* app = &root; app != nullptr; app = subcommand_of(*app)) {
+    if (const auto unknown = unknown_name_in(*app))
+      return *unknown + (unknown->ends_with('?') ? " See --help" : ". See --help");
+  }
+  const bool stray = takes_program && dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
+  return error.what() + std::string(stray ? "; the program goes after --. " : ". ") + "See --help";
+}
+
+/// Says why on stderr, and with `--json` on stdout too. Returns the exit code.
+int fail(const Error& error, bool json, bool show_code = false) {
+  say(error.what() + (show_code ? " (" + std::string(name_of(error.code())) + ")" : ""));
+  if (json) print_json(error);
+  return kOwnFailure;
+}
+
+ErrorCode code_for(base::Cause cause) {
+  switch (cause) {
+    case base::Cause::kInvalid:
+      return ErrorCode::kInvalidRequest;
+    case base::Cause::kDenied:
+      return ErrorCode::kPolicyDenied;
+    case base::Cause::kNotFound:
+      return ErrorCode::kNotFound;
+    default:
+      return ErrorCode::kCommandUnavailable;
+  }
+}
+
+/// Sets `json` as soon as it knows whether that was asked for.
+int dispatch(std::vector<std::string> words, const std::function<std::vector<std::string>*(Command)>& define,
+             bool& json) {
   CLI::App app{"Runs commands in sandboxes, under limits and deadlines.", "pinfold"};
   app.set_version_flag("--version", std::string("pinfold ") + kVersion);
   app.footer(kExamples)->require_subcommand(0, 1);
@@ -41,10 +110,12 @@ int dispatch(std::vector<std::string> words,
     app.parse(words);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    const bool stray = program != nullptr && dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
-    say(error.what() + std::string(stray ? "; the program goes after --. " : ". ") + "See --help");
-    return kOwnFailure;
+    return fail({ErrorCode::kInvalidRequest, usage_mistake(app, error, program != nullptr)}, wants_json(app));
+  } catch (...) {
+    json = wants_json(app);
+    throw;
   }
+  json = wants_json(app);
   for (const auto& [subcommand, action] : actions) {
     if (subcommand->parsed()) return action();
   }
@@ -95,18 +166,21 @@ int run_program(std::vector<std::string> words,
   for (int fd = 0; fd < 3; ++fd) {
     if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) < 0) return kOwnFailure;
   }
+  bool json = false;
   try {
-    return dispatch(std::move(words), define);
+    return dispatch(std::move(words), define, json);
   } catch (const Error& error) {
-    say(std::string(error.what()) + " (" + std::string(name_of(error.code())) + ")");
+    return fail(error, json, true);
+  } catch (const base::Failure& failure) {
+    return fail({code_for(failure.cause()), failure.what(), failure.os_error()}, json);
   } catch (const std::runtime_error& error) {
-    say(error.what());
+    return fail({ErrorCode::kCommandUnavailable, error.what()}, json);
   } catch (const std::bad_alloc&) {
     say("out of memory");
+    return kOwnFailure;
   } catch (const std::exception& error) {
-    say(std::string("a bug in Pinfold: ") + error.what() + " (INTERNAL_ERROR)");
+    return fail({ErrorCode::kInternalError, std::string("a bug in Pinfold: ") + error.what()}, json, true);
   }
-  return kOwnFailure;
 }
 
 std::string as_is(std::string_view text) { return std::string(text); }

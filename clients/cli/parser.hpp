@@ -53,7 +53,7 @@ class Command {
 };
 
 /// This is the whole of a `main`. `define` adds the subcommands, and may return a list that gets the words
-/// after "--", unparsed.
+/// after "--", unparsed. If the subcommand was given `--json`, a refusal is also printed as JSON.
 int run_program(std::vector<std::string> words,
                 const std::function<std::vector<std::string>*(Command)>& define);
 

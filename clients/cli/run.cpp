@@ -13,6 +13,7 @@
 
 #include "base/error.hpp"
 #include "clients/cli/commands.hpp"
+#include "clients/cli/json_lines.hpp"
 #include "clients/cli/terminal.hpp"
 
 namespace pinfold::cli {
@@ -176,8 +177,12 @@ int report(const ExecResult& result, bool json, const std::string& program, int 
 
 int run_detached(const ClientOptions& where, RunOptions options) {
   options.request.stdin_open = !options.no_stdin;
-  write_fully(STDOUT_FILENO,
-              Client(where).detach(options.request, approval_callbacks(options.yes)).id() + "\n");
+  const std::string id = Client(where).detach(options.request, approval_callbacks(options.yes)).id();
+  if (options.json) {
+    print_json({{"id", id}});
+  } else {
+    write_fully(STDOUT_FILENO, id + "\n");
+  }
   return 0;
 }
 

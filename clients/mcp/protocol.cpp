@@ -9,12 +9,13 @@ namespace pinfold::mcp {
 namespace {
 
 constexpr auto kWithHandshake = detail::list("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05");
-constexpr std::string_view kStateless = "2026-07-28";
+/// The revisions before this one do not mention batches, and those after it forbid them.
+constexpr std::string_view kWithBatches = "2025-03-26";
+constexpr const char* kVersionKey = "io.modelcontextprotocol/protocolVersion";
+constexpr const char* kCapabilitiesKey = "io.modelcontextprotocol/clientCapabilities";
 constexpr int kUnsupportedVersion = -32022;
 constexpr int kMaxDepth = 64;
-constexpr const char* kInstructions =
-    "These tools act in one Linux sandbox. The project's folder is /workspace, where commands start. "
-    "Files and background processes last from one call to the next; shell and Python variables do not.";
+constexpr std::size_t kMaxBatch = 1024;
 
 Request faulty(Json id, int code, const std::string& message) {
   return {.id = std::move(id), .params = {{"code", code}, {"message", message}}};
@@ -28,11 +29,35 @@ Json all_versions() {
 
 Json identity() { return {{"name", "pinfold"}, {"version", kVersion}}; }
 
+/// Returns null if the request's `_meta` has no such member.
+Json meta_of(const Request& request, const char* key) {
+  const auto meta = request.params.find("_meta");
+  return meta != request.params.end() && meta->is_object() ? meta->value(key, Json()) : Json();
+}
+
+/// Checks what a request with no handshake must say for itself.
+Request as_stateless(Request request) {
+  request.version = kStateless;
+  if (request.id.is_null()) return request;
+  const Json asked = meta_of(request, kVersionKey);
+  if (!asked.is_string())
+    return faulty(request.id, kInvalidParams, std::string("params._meta needs the string ") + kVersionKey);
+  if (asked != kStateless) {
+    Request refusal = faulty(request.id, kUnsupportedVersion, "unsupported protocol version");
+    refusal.params["data"] = {{"supported", all_versions()}, {"requested", asked}};
+    return refusal;
+  }
+  if (!meta_of(request, kCapabilitiesKey).is_object())
+    return faulty(request.id, kInvalidParams,
+                  std::string("params._meta needs the object ") + kCapabilitiesKey);
+  return request;
+}
+
 Json result_of(const Request& request, const std::function<Json(const Request&)>& serve) {
   if (request.method == "ping") return Json::object();
-  if (request.method != "initialize" && request.method != "server/discover") return serve(request);
-  Json result{{"capabilities", {{"tools", Json::object()}, {"resources", Json::object()}}},
-              {"instructions", kInstructions}};
+  Json result = serve(request);
+  if (!request.is_greeting()) return result;
+  result["capabilities"] = {{"tools", Json::object()}, {"resources", Json::object()}};
   result.update(request.method == "initialize"
                     ? Json{{"protocolVersion", request.version}, {"serverInfo", identity()}}
                     : Json{{"supportedVersions", all_versions()}});
@@ -41,8 +66,20 @@ Json result_of(const Request& request, const std::function<Json(const Request&)>
 
 }  // namespace
 
-std::optional<Request> Protocol::read(std::string_view line) {
-  if (line.find_first_not_of(" \t\r") == std::string_view::npos) return std::nullopt;
+std::string to_line(const Json& message) {
+  return message.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::optional<Json> progress_of(const Request& request, std::int64_t seconds) {
+  const Json token = meta_of(request, "progressToken");
+  if (!token.is_string() && !token.is_number()) return std::nullopt;
+  const Json params{
+      {"progressToken", token}, {"progress", seconds}, {"message", std::to_string(seconds) + " s so far"}};
+  return Json{{"jsonrpc", "2.0"}, {"method", "notifications/progress"}, {"params", params}};
+}
+
+HostLine Protocol::read(std::string_view line) {
+  if (line.find_first_not_of(" \t\r") == std::string_view::npos) return {};
   bool too_deep = false;
   Json message = Json::parse(
       line,
@@ -51,8 +88,29 @@ std::optional<Request> Protocol::read(std::string_view line) {
       },
       false);
   if (too_deep || message.is_discarded())
-    return faulty(nullptr, kParseError, "the line is not JSON, or is nested too deep");
-  if (!message.is_object()) return faulty(nullptr, kInvalidRequest, "send one object a line, and no batch");
+    return {.requests = {faulty(nullptr, kParseError, "the line is not JSON, or is nested too deep")}};
+  if (message.is_array()) return read_batch(std::move(message));
+  HostLine single;
+  if (auto request = read_message(std::move(message), false)) single.requests.push_back(std::move(*request));
+  return single;
+}
+
+HostLine Protocol::read_batch(Json messages) {
+  if (version_ != kWithBatches) {
+    return {.requests = {faulty(nullptr, kInvalidRequest,
+                                "send one object a line: only the revision 2025-03-26 has batches")}};
+  }
+  if (messages.empty() || messages.size() > kMaxBatch)
+    return {.requests = {faulty(nullptr, kInvalidRequest, "a batch must hold from 1 to 1024 messages")}};
+  HostLine batch{.batch = true};
+  for (Json& message : messages) {
+    if (auto request = read_message(std::move(message), true)) batch.requests.push_back(std::move(*request));
+  }
+  return batch;
+}
+
+std::optional<Request> Protocol::read_message(Json message, bool in_batch) {
+  if (!message.is_object()) return faulty(nullptr, kInvalidRequest, "a message must be an object");
   if (!message.contains("method") && (message.contains("result") || message.contains("error")))
     return std::nullopt;
   const bool has_id = message.contains("id");
@@ -65,25 +123,24 @@ std::optional<Request> Protocol::read(std::string_view line) {
     return faulty(id, kInvalidRequest, "method must be a name, and params an object");
 
   Request request{std::move(id), message["method"], std::move(params), version_};
-  const Json meta = request.params.value("_meta", Json());
   if (request.method == "initialize") {
+    if (in_batch) return faulty(request.id, kInvalidRequest, "initialize may not be part of a batch");
     const Json asked = request.params.value("protocolVersion", Json());
     const auto* const known =
         std::ranges::find_if(kWithHandshake, [&](std::string_view version) { return asked == version; });
     request.version = version_ = known != kWithHandshake.end() ? *known : kWithHandshake[0];
-  } else if (const auto asked = meta.find("io.modelcontextprotocol/protocolVersion"); asked != meta.end()) {
-    request.version = kStateless;
-    if (*asked == kStateless || !has_id) return request;
-    request = faulty(request.id, kUnsupportedVersion, "unsupported protocol version");
-    request.params["data"] = {{"supported", all_versions()}, {"requested", *asked}};
-  } else if (request.method == "server/discover") {
-    request.version = kStateless;
+    return request;
   }
+  const bool stateless = request.method == "server/discover" || !meta_of(request, kVersionKey).is_null() ||
+                         !meta_of(request, kCapabilitiesKey).is_null();
+  if (stateless) return as_stateless(std::move(request));
   return request;
 }
 
-std::string Protocol::answer(const Request& request, const std::function<Json(const Request&)>& serve) {
-  Json reply{{"jsonrpc", "2.0"}, {"id", request.id}};
+Json Protocol::answer(const Request& request, const std::function<Json(const Request&)>& serve) {
+  Json reply{{"jsonrpc", "2.0"}};
+  // Unlike JSON-RPC, MCP has no null id: one that could not be read is left out.
+  if (!request.id.is_null()) reply["id"] = request.id;
   try {
     if (request.method.empty()) {
       reply["error"] = request.params;
@@ -101,7 +158,7 @@ std::string Protocol::answer(const Request& request, const std::function<Json(co
   } catch (const std::exception& error) {
     reply["error"] = {{"code", kInternalError}, {"message", error.what()}};
   }
-  return reply.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  return reply;
 }
 
 }  // namespace pinfold::mcp

@@ -2,9 +2,16 @@
 
 #include <algorithm>
 
+#include "clients/cli/commands.hpp"
 #include "clients/cli/terminal.hpp"
 
 namespace pinfold::mcp {
+namespace {
+
+/// The official Python client gives `server/discover` 10 s.
+constexpr std::chrono::seconds kPreviewTimeout{7};
+
+}  // namespace
 
 void Cancellation::cancel() {
   const std::scoped_lock lock(mutex_);
@@ -44,17 +51,53 @@ Session::Session(ClientOptions where, SandboxRequest request, bool approve_all)
       cli::say("the policy asks for confirmation; pass --yes if your MCP host asks you about each call");
     return approve_all;
   };
+  callbacks_.on_approval_pending = cli::approval_callbacks(approve_all).on_approval_pending;
+}
+
+std::optional<SandboxInfo> Session::sandbox() {
+  const std::scoped_lock lock(mutex_);
+  return sandbox_;
+}
+
+/// A host starts its servers long before a model uses them, if it ever does. So this sandbox has none of the
+/// host's folders, keeps no approver waiting, and is closed at once, with its connection.
+SandboxInfo Session::preview() {
+  const std::unique_lock opening(opening_, kPreviewTimeout);
+  if (auto made = sandbox()) return std::move(*made);
+  if (!opening) throw Error(ErrorCode::kBusy, "the sandbox is still being made");
+  SandboxRequest empty{.backend = request_.backend,
+                       .profile = request_.profile,
+                       .image = request_.image,
+                       .network = request_.network,
+                       .allow_hosts = request_.allow_hosts,
+                       .limits = request_.limits,
+                       .labels = request_.labels,
+                       .close_on_disconnect = true};
+  empty.labels["purpose"] = "instructions";
+  ExecCallbacks callbacks = callbacks_;
+  callbacks.on_approval_pending = [](const ApprovalRequest&) {
+    throw Error(ErrorCode::kUserRejected, "the sandbox needs approval");
+  };
+  detail::Link link(detail::dial(where_));
+  const auto create = link.start("sandbox.create", detail::request_json(empty), std::move(callbacks));
+  if (!link.wait_for(*create, kPreviewTimeout)) throw Error(ErrorCode::kBusy, "the sandbox is slow to start");
+  SandboxInfo info = detail::decode(link.wait(*create), detail::read_sandbox);
+  // Until it is closed, it counts among the sandboxes that the profile allows.
+  link.wait_for(*link.start("sandbox.close", {{"sandbox", info.id}}), std::chrono::seconds(1));
+  return info;
 }
 
 std::pair<std::shared_ptr<detail::Link>, std::string> Session::open() {
+  const std::scoped_lock opening(opening_);
+  if (const std::scoped_lock lock(mutex_); sandbox_) return {link_, sandbox_->id};
+  const auto link = std::make_shared<detail::Link>(detail::dial(where_));
+  const SandboxInfo made = detail::decode(
+      link->call("sandbox.create", detail::request_json(request_), callbacks_), detail::read_sandbox);
+  for (const std::string& warning : made.warnings) cli::say("warning: " + warning);
   const std::scoped_lock lock(mutex_);
-  if (sandbox_.empty()) {
-    link_ = std::make_shared<detail::Link>(detail::dial(where_));
-    const Json made = link_->call("sandbox.create", detail::request_json(request_), callbacks_);
-    for (const Json& warning : made.at("warnings")) cli::say("warning: " + warning.get<std::string>());
-    sandbox_ = made.at("sandbox");
-  }
-  return {link_, sandbox_};
+  link_ = link;
+  sandbox_ = made;
+  return {link, made.id};
 }
 
 bool Session::has_gone(detail::Link& link, const std::string& sandbox) try {
@@ -74,7 +117,7 @@ Json Session::in_sandbox(Json params, const Action& action) {
   } catch (const Error& error) {
     if (error.os_error() != 0 || !has_gone(*link, sandbox)) throw;
     const std::scoped_lock lock(mutex_);
-    if (sandbox_ == sandbox) sandbox_.clear();
+    if (sandbox_ && sandbox_->id == sandbox) sandbox_.reset();
     throw Error(error.code(),
                 std::string(error.what()) +
                     ". The sandbox has gone: the next call gets a new one, with only the workspace kept");
@@ -87,21 +130,20 @@ Json Session::call(const char* method, Json params, Cancellation& cancellation) 
   });
 }
 
-FilePart Session::read_file(const std::string& path, std::uint64_t offset, std::size_t most,
-                            Cancellation& cancellation) {
+FilePart Session::read_file(Json file, std::uint64_t offset, std::size_t most, Cancellation& cancellation) {
+  file.update({{"offset", offset}, {"max_bytes", most}});
   std::string bytes;
   const Json result =
-      in_sandbox({{"path", path}, {"offset", offset}, {"max_bytes", most}},
-                 [&](const std::shared_ptr<detail::Link>& link, Json params) {
-                   detail::Transfer transfer(*link, "file.read", std::move(params));
-                   cancellation.watch(link, transfer.id());
-                   return transfer.read([&bytes](std::string_view chunk) { bytes.append(chunk); });
-                 });
+      in_sandbox(std::move(file), [&](const std::shared_ptr<detail::Link>& link, Json params) {
+        detail::Transfer transfer(*link, "file.read", std::move(params));
+        cancellation.watch(link, transfer.id());
+        return transfer.read([&bytes](std::string_view chunk) { bytes.append(chunk); });
+      });
   return {std::move(bytes), result.at("eof"), result.at("file_bytes")};
 }
 
-Json Session::write_file(const std::string& path, std::string_view bytes, Cancellation& cancellation) {
-  return in_sandbox({{"path", path}}, [&](const std::shared_ptr<detail::Link>& link, Json params) {
+Json Session::write_file(Json file, std::string_view bytes, Cancellation& cancellation) {
+  return in_sandbox(std::move(file), [&](const std::shared_ptr<detail::Link>& link, Json params) {
     detail::Transfer transfer(*link, "file.write", std::move(params), callbacks_);
     cancellation.watch(link, transfer.id());
     return transfer.write([&] {

@@ -42,15 +42,22 @@ struct FilePart {
 
 class Session {
  public:
-  /// Nothing is started before the first call, so that a failure reaches the model as that call's error.
+  /// The sandbox is made at the first call, so that a failure reaches the model as that call's error.
   Session(ClientOptions where, SandboxRequest request, bool approve_all);
+
+  [[nodiscard]] const SandboxRequest& request() const { return request_; }
+  /// Returns nothing before the first call, and after the sandbox has gone.
+  std::optional<SandboxInfo> sandbox();
+  /// Describes the sandbox, or before there is one, an empty one with the same policy, network and limits.
+  /// Throws if that cannot be had promptly.
+  SandboxInfo preview();
 
   /// Calls a method that takes the sandbox as a parameter.
   Json call(const char* method, Json params, Cancellation& cancellation);
-  FilePart read_file(const std::string& path, std::uint64_t offset, std::size_t most,
-                     Cancellation& cancellation);
+  /// `file` has the "path", and may have a "user".
+  FilePart read_file(Json file, std::uint64_t offset, std::size_t most, Cancellation& cancellation);
   /// Returns `file.write`'s result.
-  Json write_file(const std::string& path, std::string_view bytes, Cancellation& cancellation);
+  Json write_file(Json file, std::string_view bytes, Cancellation& cancellation);
 
   // The user's other commands and artifacts are none of this host's business.
 
@@ -80,9 +87,11 @@ class Session {
   ClientOptions where_;
   SandboxRequest request_;
   ExecCallbacks callbacks_;
+  /// It is held while a sandbox is made, which may wait for an approver. It is taken before `mutex_`.
+  std::timed_mutex opening_;
   std::mutex mutex_;
   std::shared_ptr<detail::Link> link_;
-  std::string sandbox_;
+  std::optional<SandboxInfo> sandbox_;
   std::map<std::string, Json> artifacts_;
   std::set<std::string> commands_;
 };

@@ -1,11 +1,13 @@
 #include "clients/mcp/tools.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include <fmt/format.h>
 
 #include "base/base64.hpp"
 #include "base/utf8.hpp"
+#include "clients/cli/nearest.hpp"
 
 namespace pinfold::mcp {
 namespace {
@@ -26,9 +28,28 @@ const Json& catalogue() {
 bool has_type(const Json& value, const Json& type) {
   if (type == "string") return value.is_string();
   if (type == "boolean") return value.is_boolean();
+  if (type == "object")
+    return value.is_object() && std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_string));
   if (!value.is_number()) return false;
   const auto number = value.get<double>();
   return type == "number" || (number >= 0 && number <= 0x1p53 && number == std::floor(number));
+}
+
+std::string type_in_words(const Json& property) {
+  const std::string type = property.at("type");
+  if (type == "object") return "object, whose values are strings";
+  return property.contains("minimum") ? type + ", from 0 up" : type;
+}
+
+std::string suggest_member(const std::string& typed, const Json& object) {
+  std::vector<std::string> names;
+  for (const auto& member : object.items()) names.push_back(member.key());
+  return cli::suggest_nearest(typed, names);
+}
+
+/// Picks out the arguments that every file call takes.
+Json file_named_in(const Json& arguments) {
+  return {{"path", arguments.at("path")}, {"user", arguments.value("user", Json())}};
 }
 
 /// A null counts as left out. What passes goes to the daemon, so nothing unknown may.
@@ -38,11 +59,11 @@ Json checked(const Json& schema, const Json& given) {
   Json arguments = Json::object();
   for (const auto& [name, value] : given.items()) {
     const auto property = schema.at("properties").find(name);
-    if (property == schema.at("properties").end()) refuse(fmt::format("unknown argument '{}'", name));
+    if (property == schema.at("properties").end())
+      refuse(fmt::format("unknown argument '{}'{}", name, suggest_member(name, schema.at("properties"))));
     if (value.is_null()) continue;
     if (!has_type(value, property->at("type")))
-      refuse(fmt::format("{} must be of type {}{}", name, property->at("type").get<std::string>(),
-                         property->contains("minimum") ? ", from 0 up" : ""));
+      refuse(fmt::format("{} must be of type {}", name, type_in_words(*property)));
     arguments[name] = value;
   }
   for (const Json& name : schema.at("required")) {
@@ -180,12 +201,12 @@ class ToolCall {
 
   void read_file(const Json& arguments) {
     const auto offset = arguments.value("offset", std::uint64_t{0});
-    FilePart part = session_.read_file(arguments.at("path"), offset, kPageBytes, cancellation_);
+    FilePart part = session_.read_file(file_named_in(arguments), offset, kPageBytes, cancellation_);
     const char* type = offset == 0 ? image_type(part.bytes) : nullptr;
     // The size of a file in /proc is given as 0.
     const std::uint64_t least = offset + part.bytes.size() + (part.eof ? 0 : 1);
     if (type == nullptr) return show_page(part.bytes, offset, std::max(part.file_bytes, least));
-    if (!part.eof) part = session_.read_file(arguments.at("path"), 0, kMaxImageBytes + 1, cancellation_);
+    if (!part.eof) part = session_.read_file(file_named_in(arguments), 0, kMaxImageBytes + 1, cancellation_);
     if (part.bytes.size() > kMaxImageBytes)
       throw Error(ErrorCode::kTooLarge, "an image may take 4 MiB: scale it down");
     content_.push_back({{"type", "image"}, {"mimeType", type}, {"data", base::to_base64(part.bytes)}});
@@ -193,7 +214,7 @@ class ToolCall {
 
   void write_file(const Json& arguments) {
     const std::string_view content = arguments.at("content").get_ref<const std::string&>();
-    Json written = session_.write_file(arguments.at("path"), content, cancellation_);
+    Json written = session_.write_file(file_named_in(arguments), content, cancellation_);
     say(fmt::format("Wrote {} bytes.", content.size()));
     for (const Json& notice : written["notices"]) say("Notice: " + notice.get<std::string>());
   }
@@ -238,10 +259,21 @@ Json call_tool(Session& session, const Request& request, Cancellation& cancellat
   return ToolCall(session, request, cancellation).run(name, request.params.value("arguments", Json()));
 }
 
-Json list_resources(Session& session) {
+/// A stateless list may not change with what other requests have made. There, the link in a tool's result is
+/// the way to an artifact.
+Json list_resources(Session& session, const Request& request) {
   Json resources = Json::array();
-  for (const Json& artifact : session.artifacts()) resources.push_back(resource_for(artifact));
+  if (request.version != kStateless) {
+    for (const Json& artifact : session.artifacts()) resources.push_back(resource_for(artifact));
+  }
   return {{"resources", std::move(resources)}};
+}
+
+Json list_resource_templates() {
+  const Json artifacts{{"uriTemplate", std::string(kScheme) + "{id}"},
+                       {"name", "artifact"},
+                       {"description", "A file that was published, or output that was too long to return"}};
+  return {{"resourceTemplates", Json::array({artifacts})}};
 }
 
 Json read_resource(Session& session, const Json& uri) try {

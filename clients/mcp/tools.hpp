@@ -9,7 +9,8 @@ namespace pinfold::mcp {
 Json list_tools();
 /// Only an unknown tool is a protocol error. Any other failure is a result with `isError`, for the model.
 Json call_tool(Session& session, const Request& request, Cancellation& cancellation);
-Json list_resources(Session& session);
+Json list_resources(Session& session, const Request& request);
+Json list_resource_templates();
 Json read_resource(Session& session, const Json& uri);
 
 }  // namespace pinfold::mcp

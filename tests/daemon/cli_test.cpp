@@ -184,6 +184,8 @@ TEST_F(Cli, DoctorSkipsWhatThePolicyDoesNotAllow) {
   const Finished done = pinfold({"doctor", "--socket", daemon.socket()});
   EXPECT_EQ(done.code, 0) << done.out;
   EXPECT_THAT(done.out, ::testing::ContainsRegex("ok +namespace exec.*skip +native"));
+  const std::string lines = pinfold({"doctor", "--json", "--socket", daemon.socket()}).out;
+  EXPECT_THAT(Json::parse(lines.substr(0, lines.find('\n'))), has({{"mark", "ok"}, {"subject", "daemon"}}));
 }
 
 TEST_F(Cli, AHomeIsSharedOnlyOnPurposeAndThenWithoutItsKeys) {

@@ -10,12 +10,15 @@
 #include "base/files.hpp"
 #include "base/locations.hpp"
 #include "base/utf8.hpp"
+#include "clients/cli/json_lines.hpp"
+#include "clients/cli/listings.hpp"
 #include "clients/cli/terminal.hpp"
 
 namespace pinfold::admin {
 namespace {
 
-constexpr std::size_t kShortestId = 6;
+/// The members of an entry by which `show` finds it.
+constexpr std::array kIdMembers{"id", "sandbox", "handle", "approval", "exec", "loop"};
 
 std::string folder_path(const AuditOptions& options) {
   const auto state = options.state_dir ? options.state_dir : base::default_state_dir();
@@ -54,6 +57,27 @@ std::string details_text(const Json& entry) {
   return text;
 }
 
+/// Returns the id in the log that `start` is the start of, or else `start`. A borrowed handle is left out,
+/// because knowing one is what lets a child agent use it.
+std::string whole_id_in_log(int folder, const std::string& start) {
+  if (!cli::is_short_id(start)) return start;
+  std::set<std::string> ids;
+  std::set<std::string> handles;
+  const auto collect = [&](const Json& entry) {
+    for (const char* key : kIdMembers) {
+      // A refusal's record holds whatever its caller sent, which need not be an id.
+      std::string id = text_in(entry, key);
+      if (!id.starts_with(start) || cli::is_short_id(id)) continue;
+      (std::string_view(key) == "handle" ? handles : ids).insert(std::move(id));
+    }
+  };
+  Entries entries(folder);
+  entries.read(collect);
+  entries.unfinished(collect);
+  for (const std::string& handle : handles) ids.erase(handle);
+  return cli::only_match(start, ids).value_or(start);
+}
+
 }  // namespace
 
 int audit_verify(const AuditOptions& options) {
@@ -82,15 +106,12 @@ int audit_list(const AuditOptions& options) {
 }
 
 int audit_show(const AuditOptions& options) {
-  if (options.id.size() < kShortestId)
-    throw base::Failure(base::Cause::kInvalid,
-                        fmt::format("give at least {} characters of the id", kShortestId));
+  if (options.id.empty()) throw base::Failure(base::Cause::kInvalid, "the id is empty");
   const base::Fd folder = open_log(options);
+  const std::string id = whole_id_in_log(folder.get(), options.id);
   bool found = false;
   const auto show = [&](const Json& entry) {
-    const auto names_it = [&](const char* key) { return text_in(entry, key).starts_with(options.id); };
-    if (std::ranges::none_of(std::array{"id", "sandbox", "handle", "approval", "exec", "loop"}, names_it))
-      return;
+    if (std::ranges::none_of(kIdMembers, [&](const char* key) { return text_in(entry, key) == id; })) return;
     print(options.format == "json" ? format_named("json").lines(entry)
                                    : (found ? "\n" : "") + details_text(entry));
     found = true;
@@ -98,8 +119,12 @@ int audit_show(const AuditOptions& options) {
   Entries entries(folder.get());
   entries.read(show);
   entries.unfinished(show);
-  if (!found) cli::say("the log has nothing with the id " + options.id);
-  return std::max(code_after(entries), found ? 0 : 1);
+  const int code = code_after(entries);
+  if (found) return code;
+  const Error missing(ErrorCode::kNotFound, "the log has nothing with the id " + id);
+  cli::say(missing.what());
+  if (options.format == "json") cli::print_json(missing);
+  return 1;
 }
 
 int audit_report(const AuditOptions& options) {
