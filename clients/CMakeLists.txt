@@ -1,6 +1,6 @@
 pinfold_may_include(base clients isolation monitor protocol)
 
-add_library(pinfold_client STATIC cpp/client.cpp cpp/dial.cpp cpp/link.cpp cpp/wire.cpp)
+add_library(pinfold_client STATIC cpp/client.cpp cpp/dial.cpp cpp/folders.cpp cpp/link.cpp cpp/wire.cpp)
 add_library(pinfold::client ALIAS pinfold_client)
 target_link_libraries(pinfold_client PUBLIC pinfold_api PRIVATE pinfold_protocol pinfold_base Threads::Threads
                       $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -73,6 +73,13 @@ void add_other_fields(Rows& rows, const ExecRequest& request) {
   }
 }
 
+/// The content is a piece of a tar archive, so its names say more than its bytes would.
+void add_folder_piece(Rows& rows, const ApprovalRequest& approval) {
+  rows.add_bytes("entries", fmt::format("{}", fmt::join(approval.names, "\n")));
+  rows.add("NOT SHOWN", fmt::format("their content, in {} bytes of an archive", approval.content.size()));
+  rows.add("write into", approval.path);
+}
+
 /// What would run comes last, so that nothing else can push it off the screen.
 std::string describe(const ApprovalRequest& approval) {
   const ExecRequest& request = approval.request;
@@ -99,6 +106,8 @@ std::string describe(const ApprovalRequest& approval) {
     if (approval.mode) rows.add("mode", fmt::format("{:o}", *approval.mode));
     rows.add(approval.offset ? "write" : "append to", approval.path);
     if (approval.offset > 0U) rows.add("at offset", std::to_string(*approval.offset));
+  } else if (approval.method == "folder.write") {
+    add_folder_piece(rows, approval);
   } else if (approval.method == "sandbox.create") {
     rows.add("create", "a lasting sandbox, through which the workspace's files can be read and written");
   } else if (approval.method == "tool.call") {

@@ -22,6 +22,7 @@ namespace {
 constexpr const char* kSandboxExamples = R"(Examples, with `pinfold serve` running:
   box=$(pinfold sandbox create --image pinfold-base:local --idle-timeout 1h)
   pinfold sandbox write $box app/server.py < server.py
+  pinfold sandbox write-folder $box app/static ./static
   pinfold run --sandbox $box -c 'python3 app/server.py &'
   pinfold sandbox close $box)";
 
@@ -95,6 +96,11 @@ int list_artifacts(const ClientOptions& where, bool json) {
   return print(table);
 }
 
+int show_notices(const FolderResult& result) {
+  for (const std::string& notice : result.notices) say(notice);
+  return 0;
+}
+
 int read_detached(const ClientOptions& where, const std::string& id, ReadOptions options, bool follow) {
   Client client(where);
   Detached command = client.attach(id);
@@ -149,7 +155,8 @@ class Management {
   }
 
   Command with_path(Command app) {
-    with_sandbox(app).argument("path", "In the sandbox; relative to its workspace", path_);
+    with_sandbox(app).argument("path", "In the sandbox; relative to where its commands start", path_);
+    app.value("--user", "NAME", "With an image: as this user of it, such as root", user_, as_is);
     return app;
   }
 
@@ -200,15 +207,7 @@ class Management {
     borrow.value("--writes", "NAME", "allow or deny", borrow_.writes, named<Writes>);
     borrow.value("--timeout", "TIME", "The most that one command gets", borrow_.command_timeout_seconds,
                  base::parse_seconds);
-    with_path(add(parent, "read", "Write one of its files to stdout", [this] {
-      Client(daemon()).read_file(sandbox_id(), path_, print);
-      return 0;
-    }));
-    Command write =
-        with_path(add(parent, "write", "Write stdin to one of its files", [this] { return write_file(); }));
-    add_yes_flag(write, run_.yes);
-    write.flag("--append", "Add to the file's end", write_.append);
-    write.value("--mode", "OCTAL", "Such as 755", write_.mode, parse_mode);
+    add_transfer_commands(parent);
     with_sandbox(add(parent, "stop", "End its processes and keep its files", [this] {
       Client(daemon()).stop_sandbox(sandbox_id());
       return 0;
@@ -228,12 +227,45 @@ class Management {
     return 0;
   }
 
-  int write_file() {
+  void add_transfer_commands(Command parent) {
+    with_path(add(parent, "read", "Write one of its files to stdout", [this] {
+      Client(daemon()).read_file(sandbox_id(), path_, print, {.user = user_});
+      return 0;
+    }));
+    Command write = with_path(add(parent, "write", "Write stdin to one of its files", [this] {
+      Client(daemon()).write_file(sandbox_id(), path_, read_stdin, for_writing(write_));
+      return 0;
+    }));
+    add_yes_flag(write, run_.yes);
+    write.flag("--append", "Add to the file's end", write_.append);
+    write.value("--mode", "OCTAL", "Such as 755", write_.mode, parse_mode);
+    Command out =
+        with_path(add(parent, "read-folder", "Copy what is in one of its folders to the host", [this] {
+          read_folder_.user = user_;
+          return show_notices(Client(daemon()).read_folder(sandbox_id(), path_, folder_, read_folder_));
+        }));
+    out.argument("to", "The host's folder, which is made if it is missing", folder_);
+    out.value("--max-size", "SIZE", "Refuse a folder that holds more [16G]", read_folder_.max_bytes,
+              base::parse_size);
+    out.value("--max-entries", "N", "Refuse one with more files, links and folders [1000000]",
+              read_folder_.max_entries, base::parse_count);
+    Command in =
+        with_path(add(parent, "write-folder", "Copy what is in a host's folder to one of its own", [this] {
+          return show_notices(
+              Client(daemon()).write_folder(sandbox_id(), path_, folder_, for_writing(WriteFolderOptions{})));
+        }));
+    in.argument("from", "The host's folder", folder_);
+    add_yes_flag(in, run_.yes);
+  }
+
+  /// Adds the user, and the callbacks that ask for approval.
+  template <class Options>
+  [[nodiscard]] Options for_writing(Options options) const {
     const ExecCallbacks callbacks = approval_callbacks(run_.yes);
-    write_.on_approval = callbacks.on_approval;
-    write_.on_approval_pending = callbacks.on_approval_pending;
-    Client(daemon()).write_file(sandbox_id(), path_, read_stdin, write_);
-    return 0;
+    options.on_approval = callbacks.on_approval;
+    options.on_approval_pending = callbacks.on_approval_pending;
+    options.user = user_;
+    return options;
   }
 
   int open_shell() {
@@ -269,6 +301,7 @@ class Management {
   void add_artifact_commands(Command parent) {
     Command publish = with_path(
         add(parent, "publish", "Store a copy of a sandbox's workspace file, and print its id", [this] {
+          publish_.user = user_;
           return print(Client(daemon()).publish_artifact(sandbox_id(), path_, publish_).id + "\n");
         }));
     publish.value("--name", "NAME", "[the file's]", publish_.name, as_is);
@@ -308,11 +341,14 @@ class Management {
   SandboxRequest sandbox_;
   BorrowRequest borrow_;
   WriteOptions write_;
+  ReadFolderOptions read_folder_;
   PublishOptions publish_;
   ReadOptions read_;
   std::string id_;
   std::vector<std::string> ids_;
   std::string path_;
+  std::string folder_;
+  std::optional<std::string> user_;
   std::string reason_;
   bool no_workspace_ = false;
   bool follow_ = false;

@@ -118,7 +118,7 @@ class Server {
  private:
   /// Reads stdin to its end, and returns whether it was a script. The end of a script says only that there
   /// are no more requests, while a host closes stdin to have the server exit. A host is on pipes or sockets,
-  /// and either waits for a reply before it goes on, or keeps stdin open while a call runs.
+  /// ends each line, and either waits for a reply before it goes on, or keeps stdin open while a call runs.
   bool read_requests() {
     detail::LineSplitter lines;
     bool waited_for_reply = false;
@@ -129,7 +129,8 @@ class Server {
       if (lines.unfinished().size() > kMaxLineBytes)
         throw Error(ErrorCode::kTooLarge, "the host sent a line of over 64 MiB");
     }
-    const bool like_a_host = waited_for_reply || Clock::now() - last_input > kScriptsPause;
+    const bool like_a_host =
+        lines.unfinished().empty() && (waited_for_reply || Clock::now() - last_input > kScriptsPause);
     on_line(lines.unfinished());
     return !like_a_host || !is_pipe_or_socket(STDIN_FILENO) || !is_pipe_or_socket(STDOUT_FILENO);
   }

@@ -206,5 +206,64 @@ TEST_F(CliUsage, ALastingSandboxTakesVariablesAndAFolder) {
   EXPECT_EQ(printed({"run", "--sandbox", box, "-c", "echo $MINE $A ${PWD##*/}"}), "mine b app");
 }
 
+TEST_F(CliUsage, WholeFoldersGoInAndOut) {
+  const std::string box = start_of(create({{"workspace", nullptr}}));
+  fs::create_directories(workspace / "tree/deep/empty");
+  write_text(workspace / "tree/deep/a.txt", "text\n");
+  EXPECT_EQ(printed({"sandbox", "write-folder", box, "/tmp/in", "tree"}), "");
+  EXPECT_EQ(printed({"run", "--sandbox", box, "--", "cat", "/tmp/in/deep/a.txt"}), "text");
+  EXPECT_EQ(pinfold({"sandbox", "read-folder", box, "/tmp/in", "back", "--max-size", "4"}).code, 125);
+  EXPECT_FALSE(fs::exists(workspace / "back/deep"));
+  EXPECT_EQ(printed({"sandbox", "read-folder", box, "/tmp/in", "back"}), "");
+  EXPECT_EQ(read_text(workspace / "back/deep/a.txt"), "text\n");
+  EXPECT_TRUE(fs::is_directory(workspace / "back/deep/empty"));
+  EXPECT_THAT(pinfold({"sandbox", "write-folder", box, "/tmp/in", "absent"}).err, HasSubstr("absent"));
+}
+
+TEST_F(CliUsageByOthers, AnApproverSeesWhatAFolderHolds) {
+  daemon->reload(fmt::format(
+      "[profiles.root]\ncallers = \"root\"\n"
+      "[profiles.p]\ncallers = {}\nexecute = \"allow\"\nwrites = \"confirm\"\napprovers = \"root\"\n",
+      kAlice));
+  const std::string box =
+      Wire(connect_as(daemon->socket(), kAlice)).call("sandbox.create", Json::object())["sandbox"];
+  const TempDir hers;
+  const fs::path tree = hers.folder("tree", kAlice);
+  write_text(tree / "plan.txt", "text");
+  Process writer({.argv = {install_programs(hers), "sandbox", "write-folder", box, "in", tree, "--socket",
+                           daemon->socket()},
+                  .uid = kAlice});
+  ASSERT_TRUE(eventually([&] { return writer.err().find("approvals approve") != std::string::npos; }));
+  const std::string shown = pinfold({"approvals", "list"}).out;
+  EXPECT_THAT(shown, AllOf(HasSubstr("plan.txt"), ::testing::ContainsRegex("write into +in")));
+  ASSERT_EQ(printed({"approvals", "approve", start_of(shown)}), "");
+  EXPECT_EQ(writer.wait(), 0) << writer.err();
+}
+
+class CliUsageInAnImage : public CliUsage {
+ protected:
+  void SetUp() override {
+    NEEDS_ROOT();
+    NEEDS(fs::exists(fs::path(kImageDir) / kImage), "the image of ./dev image");
+    serve({.flags = {"--image-dir", kImageDir}});
+  }
+};
+
+TEST_F(CliUsageInAnImage, ASandboxAndItsTransfersTakeAUser) {
+  const std::string box =
+      printed({"sandbox", "create", "--image", kImage, "--no-workspace", "--user", "root"});
+  EXPECT_EQ(printed({"run", "--sandbox", box, "--", "id", "-un"}), "root");
+  fs::create_directory(workspace / "tree");
+  for (const Words& words : {Words{"sandbox", "write", box, "/root/a"},
+                             {"sandbox", "read", box, "/root/a"},
+                             {"sandbox", "write-folder", box, "/root/tree", "tree"},
+                             {"sandbox", "read-folder", box, "/root/tree", "back"}}) {
+    Words as_other = words;
+    as_other.insert(as_other.end(), {"--user", "sandbox"});
+    EXPECT_THAT(pinfold(as_other).err, HasSubstr("Permission denied")) << words[1];
+    EXPECT_EQ(printed(words), "");
+  }
+}
+
 }  // namespace
 }  // namespace pinfold::test
