@@ -120,6 +120,10 @@ struct ExecWaitResult {
   std::optional<ExecResult> result{};
 };
 
+struct ExecListResult {
+  std::vector<std::string> executions{};
+};
+
 struct CancelParams {
   Json request{};
   std::optional<std::string> execution{};
@@ -315,6 +319,7 @@ using ServerStatusResult = ServerStatus;
 using ServerKillResult = Empty;
 using ServerMetricsParams = Empty;
 using ExecResizeResult = Empty;
+using ExecListParams = Empty;
 using CodeactRunParams = CodeActRequest;
 using CodeactRunResult = CodeActResult;
 using SandboxCreateParams = SandboxRequest;
@@ -345,6 +350,7 @@ enum class Method : std::uint8_t {
   kExecSignal,
   kExecRead,
   kExecWait,
+  kExecList,
   kCancel,
   kCodeactRun,
   kSandboxCreate,
@@ -367,10 +373,10 @@ enum class Method : std::uint8_t {
 
 inline constexpr auto kMethodNames = detail::list(
     "server.info", "server.status", "server.kill", "server.metrics", "exec", "exec.stdin", "exec.resize",
-    "exec.signal", "exec.read", "exec.wait", "cancel", "codeact.run", "sandbox.create", "sandbox.list",
-    "sandbox.borrow", "sandbox.tie", "sandbox.stop", "sandbox.close", "file.read", "file.write",
-    "folder.read", "folder.write", "artifact.publish", "artifact.read", "artifact.list", "artifact.delete",
-    "approval.list", "approval.answer");
+    "exec.signal", "exec.read", "exec.wait", "exec.list", "cancel", "codeact.run", "sandbox.create",
+    "sandbox.list", "sandbox.borrow", "sandbox.tie", "sandbox.stop", "sandbox.close", "file.read",
+    "file.write", "folder.read", "folder.write", "artifact.publish", "artifact.read", "artifact.list",
+    "artifact.delete", "approval.list", "approval.answer");
 inline constexpr auto kFeatures = detail::list(
     "exec", "namespace", "native", "docker", "live_output", "stdin_open", "artifacts", "sandboxes", "files",
     "images", "policy", "approvals", "audit", "code", "tools", "contexts", "codeact", "stock", "status",

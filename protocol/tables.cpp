@@ -535,6 +535,11 @@ constexpr std::array<Field, 1> kFieldsOfExecWaitResult{{
 }};
 PINFOLD_MESSAGE(ExecWaitResult)
 
+constexpr std::array<Field, 1> kFieldsOfExecListResult{{
+    PINFOLD_FIELD(ExecListResult, executions, .name = "executions"),
+}};
+PINFOLD_MESSAGE(ExecListResult)
+
 constexpr std::array<Field, 2> kFieldsOfCancelParams{{
     PINFOLD_FIELD(CancelParams, request, .name = "request", .omit = true),
     PINFOLD_FIELD(CancelParams, execution, .name = "execution", .omit = true),

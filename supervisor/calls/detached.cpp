@@ -151,6 +151,14 @@ std::shared_ptr<Detached> Detachments::find(const policy::Caller& caller, const 
   return found->second;
 }
 
+Json Detachments::list(Call& call, const protocol::Empty& /*params*/) {
+  protocol::ExecListResult result;
+  for (const auto& [id, command] : by_id_) {
+    if (command->caller().uid == call.caller().uid) result.executions.push_back(id);
+  }
+  return protocol::to_json(std::move(result));
+}
+
 loop::Task<Json> Detachments::read(Call& call, protocol::ExecReadParams params) {
   const auto command = find(call.caller(), params.execution);
   const std::size_t most = std::min(params.max_bytes.value_or(kChunkBytes), kChunkBytes);

@@ -72,6 +72,7 @@ class Detachments {
   loop::Task<Json> start(Call& call, ExecRequest request);
   loop::Task<Json> read(Call& call, protocol::ExecReadParams params);
   loop::Task<Json> wait(Call& call, protocol::ExecWaitParams params);
+  Json list(Call& call, const protocol::Empty& params);
 
   /// Throws NOT_FOUND for another user's, as for one that has been forgotten. If the caller `uses` it,
   /// today's policy must still let them use its sandbox.

@@ -84,6 +84,7 @@ Methods::Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached
       {kExecSignal, {bind_to(exec, &ExecMethods::signal)}},
       {kExecRead, {bind_to(detached, &Detachments::read), kNeedsId}},
       {kExecWait, {bind_to(detached, &Detachments::wait), kNeedsId}},
+      {kExecList, {bind_to(detached, &Detachments::list)}},
       {kCancel, {bind_to(exec, &ExecMethods::cancel)}},
       {kCodeactRun, {bind_to(codeact, &CodeActMethods::run), kNeedsId}},
       {kSandboxCreate, {bind_to(sandboxes, &SandboxMethods::create), kNeedsId}},

@@ -38,6 +38,7 @@ TEST_P(Detach, ACommandIsReadWrittenAndAwaitedFromOtherConnections) {
   EXPECT_THAT(on(job, "exec.read", {{"stream", "stderr"}, {"exact_bytes", true}}),
               has({{"base64", "b29wcwo="}}));
   EXPECT_THAT(daemon->records("exec.result").at(0), has({{"id", job["id"]}, {"exit_code", 3}}));
+  EXPECT_EQ(wire->call("exec.list", Json::object())["executions"], Json::array({job["id"]}));
 }
 
 TEST_P(Detach, ItEndsByACancelItsDeadlineOrItsSandboxsStop) {

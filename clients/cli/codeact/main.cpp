@@ -18,6 +18,7 @@
 #include "clients/cli/codeact/endpoint.hpp"
 #include "clients/cli/codeact/host_tools.hpp"
 #include "clients/cli/commands.hpp"
+#include "clients/cli/listings.hpp"
 #include "clients/cli/options.hpp"
 #include "clients/cli/terminal.hpp"
 
@@ -127,6 +128,7 @@ class CodeActLine {
       throw Error(ErrorCode::kInvalidRequest, "the key holds a control character");
     if (!request_.place.sandbox) choose_workspace(request_.place.workspace, no_workspace_);
     where_.private_daemon = !request_.place.sandbox;
+    if (auto& sandbox = request_.place.sandbox) sandbox = whole_id(where_, Listed::kSandbox, *sandbox);
     const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
     if (deadline_seconds_) request_.deadline_unix = now.count() + *deadline_seconds_;
   }
