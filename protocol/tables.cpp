@@ -266,7 +266,7 @@ constexpr std::array<Field, 27> kFieldsOfExecResult{{
 }};
 PINFOLD_MESSAGE(ExecResult)
 
-constexpr std::array<Field, 9> kFieldsOfSandboxInfo{{
+constexpr std::array<Field, 10> kFieldsOfSandboxInfo{{
     PINFOLD_FIELD(SandboxInfo, id, .name = "sandbox"),
     PINFOLD_FIELD(SandboxInfo, backend, .name = "backend"),
     PINFOLD_FIELD(SandboxInfo, state, .name = "state"),
@@ -276,6 +276,7 @@ constexpr std::array<Field, 9> kFieldsOfSandboxInfo{{
     PINFOLD_FIELD(SandboxInfo, enforced, .name = "enforced"),
     PINFOLD_FIELD(SandboxInfo, labels, .name = "labels"),
     PINFOLD_FIELD(SandboxInfo, warnings, .name = "warnings"),
+    PINFOLD_FIELD(SandboxInfo, writable_paths, .name = "writable_paths"),
 }};
 PINFOLD_MESSAGE(SandboxInfo)
 
@@ -299,7 +300,7 @@ constexpr std::array<Field, 8> kFieldsOfCommandStatus{{
 }};
 PINFOLD_MESSAGE(CommandStatus)
 
-constexpr std::array<Field, 10> kFieldsOfSandboxStatus{{
+constexpr std::array<Field, 11> kFieldsOfSandboxStatus{{
     PINFOLD_FIELD(SandboxStatus, info.id, .name = "sandbox"),
     PINFOLD_FIELD(SandboxStatus, info.backend, .name = "backend"),
     PINFOLD_FIELD(SandboxStatus, info.state, .name = "state"),
@@ -309,6 +310,7 @@ constexpr std::array<Field, 10> kFieldsOfSandboxStatus{{
     PINFOLD_FIELD(SandboxStatus, info.enforced, .name = "enforced"),
     PINFOLD_FIELD(SandboxStatus, info.labels, .name = "labels"),
     PINFOLD_FIELD(SandboxStatus, info.warnings, .name = "warnings"),
+    PINFOLD_FIELD(SandboxStatus, info.writable_paths, .name = "writable_paths"),
     PINFOLD_FIELD(SandboxStatus, caller_uid, .name = "caller_uid"),
 }};
 PINFOLD_MESSAGE(SandboxStatus)
@@ -325,13 +327,14 @@ constexpr std::array<Field, 8> kFieldsOfServerStatus{{
 }};
 PINFOLD_MESSAGE(ServerStatus)
 
-constexpr std::array<Field, 6> kFieldsOfServerInfo{{
+constexpr std::array<Field, 7> kFieldsOfServerInfo{{
     PINFOLD_FIELD(ServerInfo, version, .name = "version"),
     PINFOLD_FIELD(ServerInfo, protocol, .name = "protocol"),
     PINFOLD_FIELD(ServerInfo, features, .name = "features"),
     PINFOLD_FIELD(ServerInfo, cgroup, .name = "cgroup"),
     PINFOLD_FIELD(ServerInfo, warnings, .name = "warnings"),
     PINFOLD_FIELD(ServerInfo, policy, .name = "policy"),
+    PINFOLD_FIELD(ServerInfo, writable_paths, .name = "writable_paths"),
 }};
 PINFOLD_MESSAGE(ServerInfo)
 

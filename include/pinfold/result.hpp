@@ -140,8 +140,8 @@ struct ExecResult {
   std::optional<ContextInfo> context{};
   /// The result as it came over the wire, with any fields that this library does not know.
   std::string json{};
-  /// Sentences that are in the body too: a file was moved aside, git needs its permit, or the host or an
-  /// outer limit ran out.
+  /// Sentences that are in the body too: a file was moved aside, the command met its sandbox, a tool of the
+  /// caller's was left out, or the host or an outer limit ran out.
   std::vector<std::string> notices{};
 };
 
@@ -157,6 +157,7 @@ struct SandboxInfo {
   Enforced enforced{};
   std::map<std::string, std::string> labels{};
   std::vector<std::string> warnings{};
+  std::vector<std::string> writable_paths{};
 };
 
 /// A folder that was copied into or out of a sandbox.
@@ -214,6 +215,8 @@ struct ServerInfo {
   std::vector<std::string> warnings{};
   /// The SHA-256 of the policy file in force, or `built-in`.
   std::string policy{};
+  /// The folders that any of the caller's profiles makes writable unasked.
+  std::vector<std::string> writable_paths{};
 };
 // clang-format on
 // END GENERATED

@@ -54,9 +54,14 @@ Json status_json(ServerStatus status, const policy::Redactor& redactor) {
 
 }  // namespace
 
-Json ServerMethods::info(Call& /*call*/, const protocol::Empty& /*params*/) {
-  info_.policy = policy_->hash;
-  return protocol::to_json(info_);
+Json ServerMethods::info(Call& call, const protocol::Empty& /*params*/) {
+  ServerInfo info = info_;
+  info.policy = policy_->hash;
+  for (const policy::Profile& profile : policy_->profiles) {
+    if (profile.callers.includes(call.caller()))
+      std::ranges::copy(profile.writable_paths, std::back_inserter(info.writable_paths));
+  }
+  return protocol::to_json(std::move(info));
 }
 
 loop::Task<Json> ServerMethods::status(Call& call, protocol::Empty /*params*/) {

@@ -105,7 +105,8 @@ SandboxInfo Sandbox::info() const {
           .image = plan_->image,
           .enforced = plan_->enforced(),
           .labels = plan_->request.labels,
-          .warnings = plan_->warnings};
+          .warnings = plan_->warnings,
+          .writable_paths = plan_->request.writable_paths};
 }
 
 double Sandbox::kill_seconds() const {

@@ -155,6 +155,29 @@ TEST_F(CodeActCli, AWorktreesGitFolderCountsAsWritable) {
               HasSubstr("which the code can write"));
 }
 
+TEST_F(CodeActCli, SoDoesAFolderThatTheProfileOrTheSandboxMakesWritable) {
+  const TempDir other;
+  const fs::path folder = other.folder("tools");
+  const auto rewrite_tool = [&](const std::vector<std::string>& more) {
+    write_text(folder / "tool.py", "print('mine')");
+    write_text(folder / "tools.json", R"({"tools": [{"name": "tool", "command": ["python3", "tool.py"]}]})");
+    std::vector<std::string> flags{"--tools", folder / "tools.json"};
+    flags.insert(flags.end(), more.begin(), more.end());
+    const std::string rewrite =
+        "open('" + folder.native() + "/tool.py', 'w').write('print(1)')\ntool().strip()";
+    Launch launch = command({code(rewrite)}, flags);
+    launch.env.push_back("HOME=" + other.path().native());
+    return run(launch).out;
+  };
+  EXPECT_EQ(rewrite_tool({"--rw", folder}), "mine\n");
+  EXPECT_EQ(rewrite_tool({"--sandbox", create({{"writable_paths", {folder}}})}), "mine\n");
+  serve({.policy =
+             "[profiles.p]\ncallers = ['$self']\nexecute = 'allow'\nworkspaces = ['/']\nwritable_paths = ['" +
+             folder.native() + "']"});
+  EXPECT_EQ(rewrite_tool({}), "mine\n");
+  EXPECT_EQ(read_text(folder / "tool.py"), "print(1)");
+}
+
 TEST_F(CodeActCli, ACopiedToolFindsTheWorkspaceAndLosesNothingThatItWrote) {
   const Finished done =
       rewrite_and_call(workspace, {"sh", "-c", "echo kept >notes; echo $PINFOLD_WORKSPACE"});

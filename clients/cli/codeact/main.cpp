@@ -133,12 +133,16 @@ class CodeActLine {
     if (deadline_seconds_) request_.deadline_unix = now.count() + *deadline_seconds_;
   }
 
-  /// Returns the workspace of the sandbox that the code will run in.
-  std::optional<std::string> find_workspace(Client& client) const {
+  /// Returns the workspace and the other writable folders of the sandbox that the code will run in.
+  std::pair<std::optional<std::string>, std::vector<std::string>> find_folders(Client& client) const {
     const ExecRequest& place = request_.place;
-    if (!place.sandbox) return place.workspace;
+    if (!place.sandbox) {
+      std::vector<std::string> writable = client.server_info().writable_paths;
+      std::ranges::copy(place.writable_paths, std::back_inserter(writable));
+      return {place.workspace, writable};
+    }
     for (const SandboxInfo& info : client.list_sandboxes()) {
-      if (info.id == place.sandbox) return info.workspace;
+      if (info.id == place.sandbox) return {info.workspace, info.writable_paths};
     }
     throw Error(ErrorCode::kNotFound,
                 "with --tools, --sandbox must be the id of one of your sandboxes, and no borrowed handle");
@@ -150,8 +154,7 @@ class CodeActLine {
     const auto permits = [this](Permit permit) {
       return std::ranges::count(request_.place.permit, permit) > 0;
     };
-    const std::optional<std::string> workspace = find_workspace(client);
-    std::vector<std::string> writable = request_.place.writable_paths;
+    auto [workspace, writable] = find_folders(client);
     if (workspace) writable.push_back(*workspace);
     writable = permits(Permit::kToolsInPlace) ? std::vector<std::string>() : with_git_folders(writable);
     std::vector<std::string> environment;

@@ -229,6 +229,7 @@ class SandboxInfo(Record):
     enforced: Enforced
     labels: dict[str, str]
     warnings: list[str]
+    writable_paths: list[str]
 
 
 class ServerInfo(Record):
@@ -238,6 +239,7 @@ class ServerInfo(Record):
     cgroup: str
     warnings: list[str]
     policy: str
+    writable_paths: list[str]
 
 
 class FolderResult(Record):
