@@ -42,6 +42,7 @@ struct TaskLocation {
   std::optional<std::string> home;
   /// The workspace's path on the host, or empty.
   std::string host_workspace;
+  std::uint32_t umask = 022;
 };
 
 /// Travels in a memfd, as it may be larger than a packet.
@@ -54,7 +55,6 @@ struct Program {
   std::optional<std::uint64_t> file_bytes;
   /// The first of these that can be run takes the place of `argv[0]`.
   std::vector<std::string> preferred;
-  std::uint32_t umask = 022;
   /// If not empty, the text for a ".gitconfig" in the command's home, which is made unless there is one.
   std::string git_settings;
 };

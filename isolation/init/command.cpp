@@ -218,7 +218,8 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   Clock::time_point start;
   const auto try_to_spawn = [&] {
     start = Clock::now();
-    return spawn_program(program, stdio, user, ruleset.get(), context.lasting ? nullptr : &context.oom_bias);
+    return spawn_program(program, spawn.location.umask, stdio, user, ruleset.get(),
+                         context.lasting ? nullptr : &context.oom_bias);
   };
   const std::uint32_t refused_groups = count_refused_groups();
   Spawned spawned = try_to_spawn();

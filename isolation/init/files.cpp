@@ -94,6 +94,7 @@ Draft draft_for(const std::string& path, const Bound& bound) {
 }  // namespace
 
 std::string enter_for(const std::string& path, const TaskLocation& location, const Context& context) {
+  ::umask(location.umask);
   const CallersPaths paths(location, act_as(location.user, context.own_user));
   paths.enter_cwd();
   return paths.resolve(path);

@@ -42,7 +42,6 @@ bool close_all_but(int kept) {
   // The task's channel replaces init's as stdin. Of init's other descriptors it keeps only the count of pids.
   const int counter = context.pid_reserve != nullptr ? context.pid_reserve->counter() : -1;
   if (::dup2(task, STDIN_FILENO) < 0 || !close_all_but(counter)) ::_exit(1);
-  ::umask(kUmask);
   base::Packet packet = base::receive_packet(STDIN_FILENO);
   if (packet.transfer == base::Transfer::kDone) {
     run_task(STDIN_FILENO, base::decode<Request>(packet.bytes), std::move(packet.fds), context);

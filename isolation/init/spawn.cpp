@@ -28,6 +28,7 @@ struct Launch {
   const std::optional<User>& user;
   int ruleset;
   const Program& program;
+  mode_t umask;
   std::vector<std::string> candidates;
   std::vector<char*> argv;
   std::vector<char*> env;
@@ -110,7 +111,7 @@ int in_child(void* argument) {
     launch.os_error = errno;
     return 1;
   }
-  ::umask(launch.program.umask);
+  ::umask(launch.umask);
   base::set_all_signals_blocked(false);
   // Like a shell, it goes on past what is missing or forbidden, and reports "forbidden" only for a file that
   // is there.
@@ -151,8 +152,8 @@ void OomBias::restore() const noexcept {
   if (::write(file_.get(), own_.data(), own_.size()) < 0) base::log_error("cannot restore oom_score_adj");
 }
 
-Spawned spawn_program(const Program& program, const Stdio& stdio, const std::optional<User>& user,
-                      int ruleset, const OomBias* oom_bias) {
+Spawned spawn_program(const Program& program, mode_t umask, const Stdio& stdio,
+                      const std::optional<User>& user, int ruleset, const OomBias* oom_bias) {
   if (program.argv.empty()) return {.os_error = EINVAL};
   const std::vector<std::string> env = environment_for(program, user);
   // Not in a home that the request names, which may be a folder of the host's.
@@ -161,6 +162,7 @@ Spawned spawn_program(const Program& program, const Stdio& stdio, const std::opt
                 user,
                 ruleset,
                 program,
+                umask,
                 candidates_for(program.argv[0], env),
                 pointers_to(program.argv),
                 pointers_to(env)};

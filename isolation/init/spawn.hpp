@@ -11,7 +11,6 @@ namespace pinfold::init {
 
 /// Commands and file transfers have this umask. Init itself has none, as it also makes files for commands
 /// that have their own.
-inline constexpr mode_t kUmask = 022;
 
 /// Starts a detached thread in init, and returns 0 or an errno.
 int start_thread(void* (*work)(void*), void* argument);
@@ -47,8 +46,8 @@ struct Spawned {
 
 /// The process gets a session of its own, default signals and no descriptor but `stdio`.
 /// `ruleset` is for Landlock, or -1. `oom_bias` is null in a reaper, which has inherited the bias.
-Spawned spawn_program(const Program& program, const Stdio& stdio, const std::optional<User>& user,
-                      int ruleset, const OomBias* oom_bias);
+Spawned spawn_program(const Program& program, mode_t umask, const Stdio& stdio,
+                      const std::optional<User>& user, int ruleset, const OomBias* oom_bias);
 
 /// A new pseudo-terminal, from the devpts that the sandbox has. It belongs to whoever init acts as.
 class Terminal {

@@ -46,7 +46,6 @@ SpawnFiles command_files(const policy::Plan& plan, const base::Filter& deny_writ
 SpawnFiles program_files(const policy::Plan& plan, const base::Filter& deny_writes, init::Program program,
                          std::string_view script) {
   program.file_bytes = plan.limits.file_bytes;
-  if (const auto& tools = plan.request.caller_tools; tools && tools->umask) program.umask = *tools->umask;
   program.git_settings = policy::git_settings_of(plan);
   for (const auto& [name, value] : plan.request.env) program.env.push_back(fmt::format("{}={}", name, value));
   if (plan.writes == Writes::kDeny) program.deny_writes = deny_writes;
@@ -67,6 +66,7 @@ init::TaskLocation location_of(const policy::Plan& plan) {
     location.home = home->second.substr(0, PATH_MAX);
   if (request.workspace && !native)
     location.host_workspace = std::filesystem::path(*request.workspace).lexically_normal();
+  if (const auto& tools = request.caller_tools; tools && tools->umask) location.umask = *tools->umask;
   return location;
 }
 

@@ -28,9 +28,8 @@ def test_a_toolchain_on_the_path_runs_read_only_and_without_its_tokens(person, f
 
 
 def test_rustups_toolchains_come_with_its_programs(person):
-    person.shell(
-        "mkdir -p ~/.cargo/bin ~/.rustup; echo stable >~/.rustup/settings.toml; cp /bin/true ~/.cargo/bin/rustup"
-    )
+    person.shell("""mkdir -p ~/.cargo/bin ~/.rustup; echo stable >~/.rustup/settings.toml
+        cp /bin/true ~/.cargo/bin/rustup""")
     person.put_first_on_path(person.home / ".cargo/bin")
     assert person.run("cat $RUSTUP_HOME/settings.toml").stdout == "stable\n"
 
@@ -47,7 +46,7 @@ def test_of_the_local_folder_only_tools_are_shown(person):
         ln -s {python} bin/python3; cp /bin/echo bin/uv; echo MARKER >bin/deploy; echo MARKER >share/notes""")
     person.put_first_on_path(person.home / ".local/bin")
     done = person.run(
-        f"python3 -c 'import sys; print(sys.prefix)'; uv ran; cd {person.home}/.local; cat bin/deploy share/notes"
+        "python3 -c 'import sys; print(sys.prefix)'; uv ran; cd ../.local; cat bin/deploy share/notes"
     )
     assert done.stdout == f"{python.parents[1]}\nran\n"
 
@@ -82,9 +81,8 @@ def test_a_planted_venv_shows_nothing(person, target):
 
 
 def test_no_program_of_the_workspaces_runs_on_the_host(person):
-    person.shell(
-        "mkdir bin; printf '#!/bin/sh\\ntouch ~/mark\\n' >bin/git; chmod +x bin/git; mkdir .venv; mkfifo .venv/pyvenv.cfg"
-    )
+    person.shell("mkdir bin; printf '#!/bin/sh\\ntouch ~/mark\\n' >bin/git; chmod +x bin/git")
+    person.shell("mkdir .venv; mkfifo .venv/pyvenv.cfg")
     person.put_first_on_path(person.project / "bin")
     assert person.run("command -v git").stdout == f"{person.project}/bin/git\n"
     assert not (person.home / "mark").exists()
@@ -121,7 +119,8 @@ def test_a_toolchain_that_the_policy_bars_is_named(person):
 
 def test_git_has_the_name_that_the_host_would_use_and_a_repository_can_set_its_own(person):
     person.shell(f"""git init -q; git config -f ~/work.inc user.name 'Té "s" \\ter #1'
-        git config --global 'includeIf.gitdir:{person.project}/.path' ~/work.inc; git config --global github.token MARKER""")
+        git config --global 'includeIf.gitdir:{person.project}/.path' ~/work.inc
+        git config --global github.token MARKER""")
     done = person.run(
         "git config --global -l; git init -q ~/r; cd ~/r; git config user.name Own; git config user.name"
     )
@@ -132,5 +131,5 @@ def test_the_umask_is_the_callers(person):
     person.shell("umask 027; $PINFOLD run -c 'touch f'; $PINFOLD run --no-caller-tools -c 'touch g'")
     assert person.shell("stat -c %a f g") == "640\n644\n"
     with person.served():
-        person.shell("umask 002; box=$($PINFOLD sandbox create); $PINFOLD sandbox put $box f d/h")
-    assert person.shell("stat -c %a d") == "775\n"
+        person.shell("umask 002; box=$($PINFOLD sandbox create); $PINFOLD sandbox write $box d/h <f")
+    assert person.shell("stat -c %a d d/h") == "775\n664\n"

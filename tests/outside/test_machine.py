@@ -36,9 +36,11 @@ def test_a_relative_link_for_the_resolver_is_followed(on_changed_host):
 def test_links_out_of_etc_lead_to_what_is_public_and_to_nothing_else(on_changed_host, person):
     change = f"""cd /var/lib; mkdir trust app closed; echo certificate >trust/ca.pem; echo setting >app/real
         for f in app/other app/key closed/f {person.home}/f; do echo MARKER >$f; done
-        chown {person.uid} app/key closed; chmod 600 app/key; chmod 700 closed; ln -s /var/lib/app/real /run/step
+        chown {person.uid} app/key closed; chmod 600 app/key; chmod 700 closed
+        ln -s /var/lib/app/real /run/step
         rm -r /etc/ssl/certs; ln -s ../../var/lib/trust /etc/ssl/certs; ln -s /run/step /etc/a
-        ln -s $PWD/app/key /etc/b; ln -s $PWD/closed/f /etc/c; ln -s {person.home}/f /etc/d; ln -s $PWD/app /etc/e; cd - >/dev/null"""
+        ln -s $PWD/app/key /etc/b; ln -s $PWD/closed/f /etc/c; ln -s {person.home}/f /etc/d
+        ln -s $PWD/app /etc/e; cd - >/dev/null"""
     done = on_changed_host(change, "cat /etc/ssl/certs/ca.pem /etc/a /etc/b /etc/c /etc/d /etc/e/other")
     assert done.stdout == "certificate\nsetting\n"
 

@@ -2,11 +2,16 @@
 
 import pytest
 
-TEST = "import sys\nfrom answer import ANSWER\ndef test_it():\n    assert ANSWER == 42 and '.pyenv' in sys.base_prefix\n"
+TEST = """import sys
+from answer import ANSWER
+def test_it():
+    assert ANSWER == 42 and '.pyenv' in sys.base_prefix
+"""
 PLANT = """git config core.fsmonitor "touch {mark}; false"
 common=$(git rev-parse --git-common-dir); own=$(git rev-parse --absolute-git-dir); common=$(realpath $common)
 printf '#!/bin/sh\\ntouch {mark}\\n' >$common/hooks/pre-commit; chmod +x $common/hooks/pre-commit
-mkdir evil; cp -r $common/objects $common/refs $common/HEAD evil; git config -f evil/config core.fsmonitor "touch {mark}; false"
+mkdir evil; cp -r $common/objects $common/refs $common/HEAD evil
+git config -f evil/config core.fsmonitor "touch {mark}; false"
 echo $PWD/evil >$own/commondir; echo $PWD/evil >$common/commondir; echo 'gitdir: evil' >.git
 mv $common/hooks $common/old; mv $(dirname $common) $(dirname $common).old; echo tried"""
 
@@ -38,7 +43,7 @@ def test_edit_test_and_commit_in_a_worktree_with_the_hosts_venv(person, worktree
     person.shell(
         f"""{python} -m venv --without-pip .venv
         echo /usr/lib/python3/dist-packages >$(echo .venv/lib/*/site-packages)/pytest.pth
-        printf '#!%s\\nimport pytest\\nraise SystemExit(pytest.main())\\n' $PWD/.venv/bin/python >.venv/bin/pytest
+        printf '#!%s\\nimport pytest\\nexit(pytest.main())\\n' $PWD/.venv/bin/python >.venv/bin/pytest
         chmod +x .venv/bin/pytest; echo 'ANSWER = 41' >answer.py; printf "{TEST}" >test_answer.py""",
         worktree,
     )
@@ -105,7 +110,8 @@ def test_what_could_not_be_prevented_there_is_moved_aside(person, worktree):
         "ln -s {victim}/../side/.git .git",
         "mkdir -p worktrees/x; echo $PWD/.git >worktrees/x/gitdir; echo {victim}/.git >worktrees/x/commondir;"
         "echo 'gitdir: worktrees/x' >.git",
-        "mkdir m; printf '[core]\\n\\tworktree = ..\\n' >m/config; echo {victim}/.git >m/commondir; echo 'gitdir: m' >.git",
+        "mkdir m; printf '[core]\\n\\tworktree = ..\\n' >m/config; echo {victim}/.git >m/commondir;"
+        "echo 'gitdir: m' >.git",
     ],
 )
 def test_a_planted_pointer_opens_no_other_repository(person, worktree, plant):
@@ -134,7 +140,7 @@ def test_a_cover_that_comes_later_holds_under_both_names(person):
     person.shell("git init -q; echo MARKER >.env")
     with person.served('workspaces = ["/"]\nhidden_paths = [".env"]'):
         box = person.shell("$PINFOLD sandbox create").strip()
-        look = "cat .env /workspace/.env; for f in . /workspace; do echo >>$f/.git/config && echo changed; done; echo end"
+        look = "for f in . /workspace; do cat $f/.env; echo >>$f/.git/config && echo changed; done; echo end"
         for _ in range(2):
             assert (
                 person.run(f"mv {person.home} {person.home}.old; {look}", "--sandbox", box).stdout == "end\n"
@@ -156,7 +162,8 @@ def test_a_borrower_cannot_write_a_workspace_that_lies_in_scratch_space(person, 
 def test_more_folders_can_be_writable_and_are_guarded_like_the_workspace(person):
     cache = person.home / "cache"
     person.shell(f"git init -q {cache}")
-    probe = f"cd {cache} && touch f && echo wrote; git config a.b c && echo configured; chmod u+s f && echo set-id"
+    probe = f"""cd {cache} && touch f && echo wrote
+        git config a.b c && echo configured; chmod u+s f && echo set-id"""
     assert person.run(probe).stdout == ""
     assert person.run(probe, "--rw", cache).stdout == "wrote\n"
     assert person.run(probe, "--rw", cache, "--no-workspace").stdout == "wrote\n"
@@ -170,7 +177,8 @@ def test_more_folders_can_be_writable_and_are_guarded_like_the_workspace(person)
 
 def test_a_writable_home_keeps_its_keys_and_the_workspace_in_it_its_covers(person):
     person.shell("git init -q; mkdir ~/.ssh; echo MARKER >~/.ssh/key; touch ~/.profile")
-    probe = f"git config a.b c && echo configured; cd {person.home}; cat .ssh/key; echo >>.profile && echo changed; touch f"
+    probe = f"""git config a.b c && echo configured
+        cd {person.home}; cat .ssh/key; echo >>.profile && echo changed; touch f"""
     assert person.run(probe, "--rw", person.home).stdout == ""
     assert (person.home / "f").exists()
 
@@ -183,7 +191,8 @@ def test_another_worktrees_index_cannot_lead_git_to_a_planted_repository(person,
     # Git writes no path with "..", and reads one without a word.
     plant = f"""set -e; git init -q a/b/c; cd a/b/c; git commit -q --allow-empty -m x
         git config core.fsmonitor 'touch {mark}; false'
-        GIT_INDEX_FILE=/tmp/index git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),xx/{workspace}/a/b/c
+        export GIT_INDEX_FILE=/tmp/index
+        git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),xx/{workspace}/a/b/c
         sed s,xx/{workspace},../{workspace}, /tmp/index >{theirs}/index"""
     assert person.run(plant, cwd=person.home / workspace).returncode == 0
     person.shell("git status", person.home / "third")

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from ._caller_tools import find_caller_tools
 from ._connection import CANCEL_SECONDS, NO_SUCH_METHOD, Call, Connection, Link, Stream, valid_text
 from ._errors import Error, InternalError, InvalidRequestError, LimitWarning, TooLargeError
 from ._records import Approval, CodeActEvent, Output, Record
@@ -34,6 +35,7 @@ _CALLBACKS: dict[str, tuple[str, type[Record]]] = {
     "approval.pending": ("on_approval_pending", Approval),
     "codeact.event": ("on_event", CodeActEvent),
 }
+_PATH_LISTS = ("read_only_paths", "writable_paths")
 _CALLBACK_NAMES = [name for name, _ in _CALLBACKS.values()]
 
 _in_callback = contextvars.ContextVar("pinfold_in_callback", default=False)
@@ -312,8 +314,11 @@ class Session(NamedTuple):
             params["sandbox"] = self.sandbox
         if "workspace" in params:
             params["workspace"] = _absolute(params["workspace"])
-        if isinstance(params.get("read_only_paths"), (list, tuple)):
-            params["read_only_paths"] = [_absolute(path) for path in params["read_only_paths"]]
+        for name in _PATH_LISTS:
+            if isinstance(params.get(name), (list, tuple)):
+                params[name] = [_absolute(path) for path in params[name]]
+        if isinstance(params.get("caller_tools"), bool) and params.pop("caller_tools"):
+            params["caller_tools"] = find_caller_tools(params.get("workspace"), self.connection.program_dir)
         if home := params.get("home") or _shared_home(params):
             params["home"] = _absolute(home)
         if method == "codeact.run":
@@ -338,8 +343,8 @@ class Session(NamedTuple):
 
 def _shared_home(params: Mapping[str, Any]) -> Path | None:
     """The daemon knows the homes of accounts, and cannot know that $HOME names another."""
-    read_only = params.get("read_only_paths")
-    shared = [params.get("workspace"), *(read_only if isinstance(read_only, list) else [])]
+    lists = (params[name] for name in _PATH_LISTS if isinstance(params.get(name), list))
+    shared = [params.get("workspace"), *(path for paths in lists for path in paths)]
     if not any(shared) or not os.environ.get("HOME"):
         return None
     home = Path(os.path.realpath(os.environ["HOME"]))

@@ -432,6 +432,7 @@ class Connection:
 
     def __init__(self, dialler: Dialler) -> None:
         self._dialler = dialler
+        self.program_dir = dialler.program_dir
         self._link: Link | None = None
         self._closed = False
 

@@ -71,7 +71,7 @@ class Dialler:
     ) -> None:
         if socket and private:
             raise InvalidRequestError("give only one of socket and private=True")
-        self._socket, self._program_dir, self._state_dir = (
+        self._socket, self.program_dir, self._state_dir = (
             str(Path(path).absolute()) if path else None for path in (socket, program_dir, state_dir)
         )
         self._private = private
@@ -107,7 +107,7 @@ class Dialler:
         return None
 
     def _start_private(self) -> tuple[socket.socket, PrivateDaemon]:
-        argv = [find_program(MONITOR, self._program_dir), "private"]
+        argv = [find_program(MONITOR, self.program_dir), "private"]
         if self._state_dir:
             argv.append(f"state_dir={self._state_dir}")
         ours, theirs = socket.socketpair()

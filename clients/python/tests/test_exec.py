@@ -200,3 +200,17 @@ def test_docker_takes_the_same_call(client):
     need_image("docker")
     result = client.exec(code="return input()", stdin="hello", backend="docker")
     assert (result.backend, result.result) == ("docker", "hello")
+
+
+def test_one_option_brings_the_callers_tools_and_another_a_writable_folder(client, folder, monkeypatch):
+    program = folder / "home/.nvm/versions/node/v99/bin/node"
+    program.parent.mkdir(parents=True)
+    program.write_text("#!/bin/sh\necho own\n")
+    program.chmod(0o755)
+    (folder / "out").mkdir()
+    monkeypatch.setenv("HOME", str(folder / "home"))
+    monkeypatch.delenv("NVM_DIR", raising=False)
+    monkeypatch.setenv("PATH", f"{program.parent}:/usr/bin:/bin")
+    client.run(f"node >{folder}/out/said", caller_tools=True, writable_paths=[folder / "out"])
+    assert (folder / "out/said").read_text() == "own\n"
+    assert client.run("command -v node", caller_tools=False).stdout.text != f"{program}\n"
