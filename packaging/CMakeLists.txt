@@ -36,6 +36,7 @@ install(DIRECTORY ../protocol/schema DESTINATION ${CMAKE_INSTALL_DOCDIR}/protoco
 install(FILES ../protocol/protocol.toml DESTINATION ${CMAKE_INSTALL_DOCDIR}/protocol COMPONENT main)
 install(DIRECTORY ../include TYPE DOC COMPONENT main FILES_MATCHING PATTERN *.hpp)
 install(FILES debian/pinfold.service debian/policy.toml DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging/debian COMPONENT main)
+install(DIRECTORY debian/apparmor DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging/debian COMPONENT main)
 
 find_program(python python3)
 if(python AND NOT CMAKE_CROSSCOMPILING AND NOT PINFOLD_SANITIZE)
@@ -47,11 +48,13 @@ endif()
 
 # Only in the .deb, whose paths are fixed.
 foreach(file_and_folder pinfold.service:/lib/systemd/system policy.toml:/etc/pinfold
-                        sysusers/pinfold.conf:/usr/lib/sysusers.d tmpfiles/pinfold.conf:/usr/lib/tmpfiles.d)
+                        sysusers/pinfold.conf:/usr/lib/sysusers.d tmpfiles/pinfold.conf:/usr/lib/tmpfiles.d
+                        apparmor/pinfold:/usr/share/pinfold/apparmor)
   string(REPLACE ":" ";" parts ${file_and_folder})
   list(POP_FRONT parts file folder)
   install(FILES debian/${file} DESTINATION ${folder} COMPONENT service EXCLUDE_FROM_ALL)
 endforeach()
+install(PROGRAMS debian/apparmor.sh DESTINATION /usr/share/pinfold COMPONENT service EXCLUDE_FROM_ALL)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
@@ -66,7 +69,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "systemd | systemd-sysusers, systemd | systemd-tmpfiles, init-system-helpers")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
-foreach(file conffiles postinst prerm postrm)
+foreach(file conffiles postinst prerm postrm triggers)
   list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/debian/${file})
 endforeach()
 include(CPack)

@@ -1,5 +1,8 @@
 import gzip
+import os
+import platform
 import re
+import runpy
 import subprocess
 
 import pytest
@@ -67,3 +70,50 @@ def test_the_man_pages_and_the_completion_have_every_option(prefix):
     assert offered("audit", "ve") == ["verify"]
     assert offered("run", "--json", "--mem") == ["--memory"]
     assert offered("run", "--", "ls", "--m") == []
+
+
+def test_the_docs_state_the_libraries_that_the_programs_need(source, build):
+    reader = runpy.run_path(source / "packaging/library_floor.py")
+    programs = build / "bin"
+    docs = (source / "docs/operating.md").read_text()
+    glibc = reader["floor"](programs, "GLIBC")
+    tag = f"manylinux_{glibc.replace('.', '_')}"
+    assert reader["platform_tag"](programs) == f"{tag}_{platform.machine()}"
+    assert f"`{tag}`" in docs
+    assert f"| glibc {glibc} |" in docs
+    assert f"`GLIBCXX_{reader['floor'](programs, 'GLIBCXX')}`" in docs
+    assert set(re.findall(r"`(lib\S+\.so\.\d+)`", docs)) == reader["libraries"](programs)
+
+
+@pytest.fixture
+def with_apparmor(source, home):
+    """Runs a script beside the package's files, with an /etc/apparmor.d of its own that starts empty.
+
+    It never loads a profile, as AppArmor is said to be off. `$0` is the package's script.
+    """
+    assert os.geteuid() == 0 or not os.environ.get("CI")
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
+    (home / "bin").mkdir()
+    (home / "bin/aa-enabled").symlink_to("/bin/false")
+    debian = source / "packaging/debian"
+    prepare = f"""mount -t tmpfs none /usr/share; mount -t tmpfs none /etc/apparmor.d
+        mkdir /usr/share/pinfold; cp -r {debian}/apparmor /usr/share/pinfold"""
+    return lambda script: output(
+        *("unshare", "-m", "sh", "-ec", f"{prepare}; {script}", debian / "apparmor.sh"),
+        env={"PATH": f"{home}/bin:/usr/sbin:/usr/bin"},
+        stderr=subprocess.STDOUT,
+    )
+
+
+def test_the_apparmor_profile_is_left_out_where_the_parser_cannot_read_it(with_apparmor):
+    assert with_apparmor("apparmor_parser -V >/dev/null; $0 enable; ls /etc/apparmor.d; $0 disable") == ""
+
+
+def test_the_apparmor_profile_is_linked_where_the_parser_reads_it(with_apparmor, home):
+    # Debian 12 has no parser that knows the rule.
+    (home / "bin/apparmor_parser").symlink_to("/bin/true")
+    link = "/etc/apparmor.d/pinfold"
+    twice = f"$0 enable; $0 enable; grep -x '  userns,' {link}; $0 disable; ls /etc/apparmor.d"
+    assert with_apparmor(twice) == "  userns,\n"
+    assert with_apparmor(f"echo mine >{link}; $0 enable; $0 disable; cat {link}") == "mine\n"

@@ -9,7 +9,7 @@ trap 'rm -rf --one-file-system "$work"' EXIT
 root=$work/root
 
 libraries=$(dpkg-deb -f "$package" Depends | tr , '\n' | awk '{ print $1 }' | paste -sd,)
-"$here/../../images/bootstrap.sh" "$root" "$libraries,systemd-sysv,dbus-user-session,libpam-systemd,adduser,man-db"
+"$here/../../images/bootstrap.sh" "$root" "$libraries,systemd-sysv,dbus-user-session,libpam-systemd,adduser,man-db,apparmor"
 cp "$package" "$root/pinfold.deb"
 install "$here/guest.sh" "$root/guest"
 cat >"$root/etc/systemd/system/guest.service" <<'UNIT'

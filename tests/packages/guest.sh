@@ -19,6 +19,7 @@ forks='for i in $(seq 20); do sleep 1 & done'
 
 expect root '^active enabled' 'systemctl is-active pinfold; systemctl is-enabled pinfold'
 expect root 'pinfold' "stat -c %U /var/lib/pinfold/artifacts"
+expect root '^absent' 'test -e /usr/share/pinfold/apparmor/pinfold && ! test -L /etc/apparmor.d/pinfold && echo absent'
 expect member '^pinfold member' 'pinfold run -c "hostname; touch made" && stat -c %U made'
 for backend in namespace native; do
   expect member '"status":"out_of_memory"' "pinfold run --backend $backend --json --memory 32M -- $hog"
