@@ -1,14 +1,16 @@
-// The broker's two requests. The engine is slow, so each container has a thread of its own.
+// The broker's three requests. The engine is slow, so each container has a thread of its own.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <semaphore>
 
 #include "base/channel.hpp"
-#include "docker/setup.hpp"
+#include "docker/engine_info.hpp"
 
 namespace pinfold::docker {
 
@@ -30,6 +32,9 @@ class Broker {
  private:
   void run_container(std::uint64_t ticket, const launcher::Create& request, const launcher::Grant& grant,
                      const base::Caller& caller);
+  void report_engine(std::uint64_t ticket);
+  /// Asks the engine, unless it has answered within `most_age`.
+  EngineInfo engine_info(std::chrono::seconds most_age);
   [[nodiscard]] bool released(std::uint64_t ticket);
   void reply(const launcher::Reply& message, const std::vector<int>& fds = {}) const;
 
@@ -37,8 +42,11 @@ class Broker {
   base::Fd supervisor_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  /// Whether each has been released.
-  std::map<std::uint64_t, bool> containers_;
+  /// Each has its release, once that has come.
+  std::map<std::uint64_t, std::optional<launcher::Release>> containers_;
+  std::optional<EngineInfo> engine_info_;
+  std::chrono::steady_clock::time_point described_at_;
+  bool reporting_ = false;
   /// An engine that is given many at once makes each miss its deadline.
   std::counting_semaphore<> starting_{4};
   bool swept_ = false;

@@ -1,6 +1,5 @@
 #include "docker/container.hpp"
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -41,6 +40,22 @@ Json inspect_image(const Engine& engine, const std::string& name) {
   return response.json("inspect the image");
 }
 
+/// It is empty if there is no such file. The engine's archive of a link holds only the link.
+std::string read_from_container(const Engine& engine, const std::string& container,
+                                std::filesystem::path path) {
+  constexpr int kMostLinks = 8;
+  for (int links = 0; links <= kMostLinks; ++links) {
+    const Response response =
+        engine.call("GET", "/containers/" + container + "/archive?path=" + base::url_encoded(path));
+    if (response.status == kNotFound) break;
+    response.check("read " + base::printable(path.native()));
+    const ArchiveEntry entry = first_entry_in(response.body);
+    if (entry.link.empty()) return entry.content;
+    path = (path.parent_path() / entry.link).lexically_normal();
+  }
+  return "";
+}
+
 /// An image never changes, and asking has the engine mount it, so the answers are kept.
 std::string file_in_image(const Engine& engine, const std::string& container, const std::string& image,
                           const std::string& path) {
@@ -48,11 +63,10 @@ std::string file_in_image(const Engine& engine, const std::string& container, co
   static std::mutex mutex;
   static std::map<std::string, std::string> kept;
   if (const std::scoped_lock lock(mutex); kept.contains(image + path)) return kept[image + path];
-  const Response response = engine.call("GET", "/containers/" + container + "/archive?path=" + path);
-  if (response.status != kNotFound) response.check("read " + path);
+  std::string content = read_from_container(engine, container, path);
   const std::scoped_lock lock(mutex);
   if (kept.size() == kMaxKept) kept.clear();
-  return kept[image + path] = response.status == kNotFound ? "" : first_file_in(response.body);
+  return kept[image + path] = std::move(content);
 }
 
 /// The host's sockets in a user's workspace, each from the slash that follows the workspace's own path.
@@ -102,29 +116,33 @@ Container::~Container() {
 }
 
 base::Fd Container::start(const launcher::Create& request, const launcher::Grant& grant,
-                          const base::Caller& caller) {
+                          const base::Caller& caller, const EngineInfo& info) {
   const bool privileged = ::geteuid() == 0;
   if (setup_.shared.run_dir.empty())
     throw Failure(Cause::kHost,
                   "the daemon has no run folder: set PINFOLD_STATE_DIR to a folder that you can write");
   if (request.other_users && !privileged)
     throw Failure(Cause::kHost, "user needs a daemon that was started as root");
+  if (privileged && info.rootless)
+    throw Failure(
+        Cause::kHost,
+        "the Docker engine is rootless, and cannot reach the files of a daemon that was started as root: "
+        "start the daemon as the engine's user, or name root's engine with --docker-socket");
+  check_dropped_limits(info, request, grant);
   const Engine engine(setup_.settings);
-  const Json info = engine.call("GET", "/info").json("describe itself");
   Spec spec{.setup = setup_,
             .request = request,
             .grant = grant,
             .caller = caller,
+            .engine = info,
             .socket = socket_,
-            .host_cpus = std::max<std::uint64_t>(info.at("NCPU").get<std::uint64_t>(), 1),
             .image = inspect_image(engine, request.image.value())};
   // A container's ids are the host's. An ordinary one would let that user reach into it, so root uses one of
   // our own.
   spec.uid = spec.gid = base::kFirstOwnId + launcher::kSandboxId;
   if (!privileged) {
-    const bool rootless = member(info, "/SecurityOptions").dump().find("name=rootless") != std::string::npos;
-    spec.uid = rootless ? 0 : caller.uid;
-    spec.gid = rootless ? 0 : caller.gid;
+    spec.uid = info.rootless ? 0 : caller.uid;
+    spec.gid = info.rootless ? 0 : caller.gid;
   }
   if (request.workspace) spec.workspace = workspace_source(spec);
   if (request.workspace && !privileged) spec.sockets = sockets_to_cover(request, *spec.workspace);
@@ -137,19 +155,18 @@ base::Fd Container::start(const launcher::Create& request, const launcher::Grant
   check_applied(config, member(created, "/Warnings"),
                 engine.call("GET", "/containers/" + name_ + "/json").json("inspect the container"));
   add_user(engine, spec);
+  InitWatch& watch = watch_.emplace(engine, name_);
   engine.call("POST", "/containers/" + name_ + "/start").check("start the container");
-
-  pollfd knock{listener.get(), POLLIN, 0};
-  if (::poll(&knock, 1, static_cast<int>(setup_.settings.timeout_ms)) <= 0) {
-    throw Failure(Cause::kHost,
-                  "the container's init did not connect. The engine must run on this host, with a runtime "
-                  "that passes Unix sockets through");
-  }
+  watch.await_connection(listener.get(), std::chrono::milliseconds(setup_.settings.timeout_ms));
   base::Fd channel(check(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"));
   ::unlink(socket_.c_str());
   // Sent from here, so that a supervisor that is taken over cannot leave it out.
   base::send_packet(channel.get(), base::encode(init::Confine{filters::sandbox()}));
   return channel;
+}
+
+std::optional<std::int32_t> Container::await_wait_status() {
+  return watch_ ? watch_->await_death().wait_status : std::nullopt;
 }
 
 std::string Container::workspace_source(const Spec& spec) const {

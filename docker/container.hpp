@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "base/fd.hpp"
 #include "docker/engine.hpp"
+#include "docker/init_watch.hpp"
 #include "docker/spec.hpp"
 
 namespace pinfold::docker {
@@ -18,7 +20,10 @@ class Container {
   ~Container();
 
   /// Returns the channel to its init, which has been sent its filter. Never pulls.
-  base::Fd start(const launcher::Create& request, const launcher::Grant& grant, const base::Caller& caller);
+  base::Fd start(const launcher::Create& request, const launcher::Grant& grant, const base::Caller& caller,
+                 const EngineInfo& info);
+  /// For an init that has hung up: how it ended, as `waitpid` says it, if the engine tells.
+  std::optional<std::int32_t> await_wait_status();
 
  private:
   [[nodiscard]] std::string workspace_source(const Spec& spec) const;
@@ -31,6 +36,7 @@ class Container {
   std::string name_;
   std::string socket_;
   bool may_exist_ = false;
+  std::optional<InitWatch> watch_;
 };
 
 /// Removes the containers of earlier daemons on this state folder that no longer run, and no others.

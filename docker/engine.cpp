@@ -1,8 +1,11 @@
 #include "docker/engine.hpp"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <charconv>
 
+#include "base/channel.hpp"
 #include "base/files.hpp"
 #include "base/http_client.hpp"
 
@@ -26,9 +29,9 @@ Version parse_version(const std::string& text) {
   return version;
 }
 
-std::string find_socket(const std::vector<std::string>& sockets) {
-  if (sockets.empty())
-    throw Failure(Cause::kHost, "DOCKER_HOST is not a unix:// address: unset it, or pass --docker-socket");
+std::string find_socket(const Settings& settings) {
+  const std::vector<std::string>& sockets = settings.sockets;
+  if (sockets.empty()) throw Failure(Cause::kHost, settings.why_no_socket);
   const auto found =
       std::ranges::find_if(sockets, [](const std::string& path) { return base::exists_at(AT_FDCWD, path); });
   return found != sockets.end() ? *found : sockets.front();
@@ -50,14 +53,15 @@ Json Response::json(const std::string& step) const {
   return Json::parse(body);
 }
 
-Engine::Engine(const Settings& settings)
-    : socket_(find_socket(settings.sockets)), timeout_ms_(settings.timeout_ms) {
-  const Response ping = call("GET", "/_ping");
+Engine::Engine(const Settings& settings) : socket_(find_socket(settings)), timeout_ms_(settings.timeout_ms) {
+  Response ping = call("GET", "/_ping");
   ping.check("answer a ping");
-  const Version version = std::min(parse_version(ping.api_version), kNewest);
+  is_podman_ = ping.headers.contains("libpod-api-version");
+  const std::string offered = ping.headers["api-version"];
+  const Version version = std::min(parse_version(offered), kNewest);
   if (version < kOldest)
-    throw Failure(Cause::kHost, "the Docker engine's API version is '" + ping.api_version +
-                                    "': upgrade it to 1.40 or later");
+    throw Failure(Cause::kHost,
+                  "the Docker engine's API version is '" + offered + "': upgrade it to 1.40 or later");
   prefix_ = "/v" + std::to_string(version.first) + "." + std::to_string(version.second);
 }
 
@@ -77,7 +81,22 @@ Response Engine::call(const char* method, const std::string& path, const std::st
                       "). Start it and make sure that this user may use it, or name its socket with "
                       "--docker-socket; or use the namespace back end");
   }
-  return {response.status, std::move(response.body), response.headers["api-version"]};
+  return {response.status, std::move(response.body), std::move(response.headers)};
+}
+
+/// This does not use libcurl, whose calls block until the response has ended. With HTTP/1.0 that response
+/// comes as it is, not in chunks.
+base::Fd Engine::begin_post(const std::string& path) const {
+  base::Fd socket(base::check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"));
+  const timeval timeout{.tv_sec = static_cast<time_t>(timeout_ms_ / 1000) + 1};
+  base::check(::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout), "setsockopt");
+  const sockaddr_un address = base::socket_address(socket_);
+  base::check(::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
+              "connect to the Docker engine at", socket_);
+  base::write_all(socket.get(),
+                  "POST " + prefix_ + path + " HTTP/1.0\r\nHost: localhost\r\nContent-Length: 0\r\n\r\n",
+                  socket_);
+  return socket;
 }
 
 Json member(const Json& json, const std::string& pointer) {

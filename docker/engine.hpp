@@ -1,10 +1,12 @@
 // The Docker Engine API over its Unix socket. Every call has a deadline; every failure is a `base::Failure`.
 #pragma once
 
+#include <map>
 #include <string>
 
 #include <nlohmann/json.hpp>
 
+#include "base/fd.hpp"
 #include "docker/setup.hpp"
 
 namespace pinfold::docker {
@@ -14,7 +16,7 @@ using Json = nlohmann::json;
 struct Response {
   long status = 0;
   std::string body;
-  std::string api_version;
+  std::map<std::string, std::string> headers;
 
   /// Throws the engine's own message unless the call succeeded.
   void check(const std::string& step) const;
@@ -29,11 +31,16 @@ class Engine {
 
   [[nodiscard]] Response call(const char* method, const std::string& path, const std::string& body = "",
                               const std::string& content_type = "application/json") const;
+  /// Sends a call whose response may last as long as a container, and returns the socket that it will come
+  /// on.
+  [[nodiscard]] base::Fd begin_post(const std::string& path) const;
+  [[nodiscard]] bool is_podman() const { return is_podman_; }
 
  private:
   std::string socket_;
   std::uint64_t timeout_ms_;
   std::string prefix_;
+  bool is_podman_ = false;
 };
 
 /// A member at any depth, such as "/HostConfig/Memory". Null if it is missing.

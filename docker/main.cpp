@@ -16,6 +16,7 @@
 #include "base/confinement.hpp"
 #include "base/http_client.hpp"
 #include "docker/broker.hpp"
+#include "docker/spec.hpp"
 #include "isolation/filters.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/landlock.hpp"
@@ -30,6 +31,8 @@ constexpr int kMonitor = STDIN_FILENO;
 /// which lists the host's sockets, and can make and remove names only in the run folder.
 void confine(const Setup& setup) {
   base::load_http_client();
+  own_ulimits();
+  base::raise_descriptor_limit();  // Each container has a connection to the engine.
   // Any container's user must be able to connect to its socket. The run folder keeps out everyone else.
   ::umask(0111);
   if (const long abi = landlock::version(); abi >= 1) {

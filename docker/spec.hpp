@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "docker/engine.hpp"
+#include "docker/engine_info.hpp"
 
 namespace pinfold::docker {
 
@@ -19,6 +19,7 @@ struct Spec {
   const launcher::Create& request;
   const launcher::Grant& grant;
   const base::Caller& caller;
+  const EngineInfo& engine;
   /// These are the ids of the sandbox's user in the container.
   std::uint32_t uid = 0;
   std::uint32_t gid = 0;
@@ -27,10 +28,12 @@ struct Spec {
   /// These sockets are in the workspace, and must be covered.
   std::vector<std::string> sockets;
   std::string socket;
-  std::uint64_t host_cpus = 0;
   /// This is the engine's description of the image.
   Json image;
 };
+
+/// Reads this process's limits on files and processes. Call it before the broker confines itself.
+const Json& own_ulimits();
 
 /// The body of the request to create it.
 Json container_config(const Spec& spec);

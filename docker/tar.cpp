@@ -18,6 +18,7 @@ constexpr Field kGid{116, 8};
 constexpr Field kSize{124, 12};
 constexpr Field kTime{136, 12};
 constexpr Field kChecksum{148, 8};
+constexpr Field kLink{157, 100};
 constexpr std::size_t kType = 156;
 constexpr std::size_t kMagic = 257;
 
@@ -31,18 +32,20 @@ void put_octal(std::string& header, Field field, std::size_t value) {
 
 }  // namespace
 
-std::string first_file_in(std::string_view archive) {
+ArchiveEntry first_entry_in(std::string_view archive) {
   while (archive.size() >= kBlock) {
     const std::string_view digits = archive.substr(kSize.offset, kSize.size);
     std::size_t size = 0;
     std::from_chars(digits.begin(), digits.end(), size, 8);
     const char type = archive[kType];
+    const std::string_view link = archive.substr(kLink.offset, kLink.size);
+    if (type == '2') return {.link = std::string(link.substr(0, link.find('\0')))};
     archive.remove_prefix(kBlock);
-    if (type == '0') return std::string(archive.substr(0, size));
+    if (type == '0') return {.content = std::string(archive.substr(0, size))};
     if (type != 'x') break;  // Extended attributes come before their file.
     archive.remove_prefix(std::min(padded(size), archive.size()));
   }
-  return "";
+  return {};
 }
 
 std::string make_archive(const std::map<std::string, std::string>& files) {

@@ -8,8 +8,13 @@
 
 namespace pinfold::docker {
 
-/// The content of the archive's first entry; empty if that is not a regular file.
-std::string first_file_in(std::string_view archive);
+/// Both members are empty for anything but a regular file or a symbolic link.
+struct ArchiveEntry {
+  std::string content;
+  std::string link;
+};
+
+ArchiveEntry first_entry_in(std::string_view archive);
 /// Root's, with mode 644. Names are short.
 std::string make_archive(const std::map<std::string, std::string>& files);
 

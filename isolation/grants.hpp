@@ -51,22 +51,22 @@ inline std::vector<std::string> init_options(const Create& request) {
   return options;
 }
 
-/// Paths are left for whoever opens them to check, with `check_within_grant`.
+/// Paths are left for whoever opens them to check, with `check_within_grant`. Whether an engine does lack
+/// a limit that was dropped is left for the broker.
 inline const Grant& find_grant(const Grants& grants, const base::Caller& caller, const Create& request) {
   if (!well_formed(request)) throw base::Failure(base::Cause::kInvalid, "malformed request");
   const auto within = [](const std::optional<std::uint64_t>& limit,
-                         const std::optional<std::uint64_t>& ceiling) {
-    return !ceiling || (limit && *limit <= *ceiling);
-  };
+                         const std::optional<std::uint64_t>& ceiling,
+                         bool droppable) { return !ceiling || (limit ? *limit <= *ceiling : droppable); };
   const auto found = std::ranges::find_if(grants, [&](const Grant& grant) {
     return grant.profile == request.profile && grant.kind == request.kind && grant.callers.includes(caller) &&
            (!grant.not_root || caller.uid != 0) && (grant.network || !request.network) &&
            (grant.other_users || !request.other_users) && permitted(grant, caller, request) &&
            (!request.image || base::matches_any(*request.image, grant.images)) &&
            request.scratch_bytes <= grant.scratch_bytes &&
-           within(request.limits.cpu_millis, grant.ceilings.cpu_millis) &&
-           within(request.limits.memory_bytes, grant.ceilings.memory_bytes) &&
-           within(request.limits.pids, grant.ceilings.pids);
+           within(request.limits.cpu_millis, grant.ceilings.cpu_millis, grant.droppable.cpus) &&
+           within(request.limits.memory_bytes, grant.ceilings.memory_bytes, grant.droppable.memory) &&
+           within(request.limits.pids, grant.ceilings.pids, grant.droppable.pids);
   });
   // Without root, a sandbox can only have the daemon's own ids.
   if ((::geteuid() != 0 && caller.uid != ::geteuid()) || found == grants.end()) {

@@ -35,6 +35,13 @@ struct Permits {
   bool group_files = false;
 };
 
+/// The limits that a container may go without, despite their ceilings, if its engine cannot enforce them.
+struct Droppable {
+  bool cpus = false;
+  bool memory = false;
+  bool pids = false;
+};
+
 /// The most that one profile's callers may have on one back end, and what they get whether they ask or not.
 struct Grant {
   std::string profile;
@@ -44,6 +51,7 @@ struct Grant {
   bool network = false;
   bool other_users = false;
   Limits ceilings;
+  Droppable droppable;
   std::uint64_t scratch_bytes = UINT64_MAX;
   std::vector<std::string> images;
   /// Paths have every link resolved. A relative one starts at the workspace.
@@ -146,7 +154,10 @@ struct Create {
 };
 
 /// Kills what is left of the sandbox with this ticket. Answered when nothing is.
-struct Release {};
+struct Release {
+  /// Its init has hung up, and the answer should say how that ended.
+  bool init_died = false;
+};
 /// Whether the sandbox with this ticket, built ahead, is still what would be built now. Asked once.
 struct Claim {};
 
@@ -159,9 +170,12 @@ struct Cover {
   std::vector<std::string> paths;
 };
 
+/// Only for the broker. Answered by `EngineReport`.
+struct DescribeEngine {};
+
 struct Request {
   std::uint64_t ticket = 0;
-  std::variant<Identify, Create, Release, Claim, Cover> body;
+  std::variant<Identify, Create, Release, Claim, Cover, DescribeEngine> body;
 };
 
 // The supervisor gets these.
@@ -173,13 +187,23 @@ struct Created {
   std::vector<init::Counter> counters;
 };
 
-struct Released {};
+struct Released {
+  /// How its init ended, as `waitpid` says it, if that is known.
+  std::optional<std::int32_t> wait_status;
+};
+
+/// Why the engine cannot enforce each limit. It is empty if the engine can.
+struct EngineReport {
+  std::string cpus_unavailable;
+  std::string memory_unavailable;
+  std::string pids_unavailable;
+};
 
 struct Claimed {};
 
 struct Reply {
   std::uint64_t ticket = 0;
-  std::variant<Identity, Created, Released, base::Fault, Claimed> body;
+  std::variant<Identity, Created, Released, base::Fault, Claimed, EngineReport> body;
 };
 
 /// Of Pinfold's own host ids, the first block is for the supervisor and containers, and each other for one

@@ -10,6 +10,7 @@
 
 #include "base/files.hpp"
 #include "base/locations.hpp"
+#include "monitor/engine_socket.hpp"
 #include "monitor/policy_file.hpp"
 #include "monitor/state.hpp"
 
@@ -27,6 +28,12 @@ launcher::Limits ceilings_of(const policy::Profile& profile, Backend backend,
   if (const auto cpus = ceiling(profile.cpus, host.cpus_unavailable))
     ceilings.cpu_millis = std::llround(*cpus * 1000);
   return ceilings;
+}
+
+/// What an engine can enforce is known only once it is asked, which the broker does.
+launcher::Droppable droppable_of(const policy::Profile& profile, Backend backend) {
+  if (backend != Backend::kDocker) return {};
+  return {.cpus = !profile.cpus.named, .memory = !profile.memory_bytes.named, .pids = !profile.pids.named};
 }
 
 /// Of root, of the people in /etc/passwd, and of each user whom the policy names. A directory service is not
@@ -111,6 +118,7 @@ launcher::Grants grants_of(const policy::Policy& policy, const std::string& poli
                         .network = profile.allows_network(backend),
                         .other_users = std::ranges::count(profile.other_users, backend) > 0,
                         .ceilings = ceilings_of(profile, backend, host),
+                        .droppable = droppable_of(profile, backend),
                         .scratch_bytes = profile.scratch_bytes.ceiling.value_or(UINT64_MAX),
                         .images = profile.images,
                         .workspaces = profile.workspaces,

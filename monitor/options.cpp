@@ -12,15 +12,6 @@
 namespace pinfold::monitor {
 namespace {
 
-std::vector<std::string> usual_engine_sockets() {
-  constexpr std::string_view kScheme = "unix://";
-  if (const auto host = base::environment_value("DOCKER_HOST")) {
-    if (!host->starts_with(kScheme) || *host == kScheme) return {};
-    return {std::filesystem::absolute(host->substr(kScheme.size()))};
-  }
-  return default_engine_sockets();
-}
-
 base::Failure invalid(const std::string& message) { return {base::Cause::kInvalid, message}; }
 
 std::string absolute_path(std::string_view path) {
@@ -71,7 +62,8 @@ constexpr auto kServeOptions = std::to_array<ServeOption>({
      }},
     {"image-dir", "DIR", "Root file systems for the namespace back end [images, beside the programs' folder]",
      [](Options& options, std::string_view value) { options.image_dir = absolute_path(value); }},
-    {"docker-socket", "PATH", "The Docker engine's socket [$DOCKER_HOST, the system's, a rootless one]",
+    {"docker-socket", "PATH",
+     "Docker's or Podman's socket [$DOCKER_HOST, the Docker context, the usual ones]",
      [](Options& options, std::string_view value) { options.docker.sockets = {absolute_path(value)}; }},
     {"docker-runtime", "NAME", "The OCI runtime for containers [the engine's]",
      [](Options& options, std::string_view value) { options.docker.runtime = value; }},
@@ -106,23 +98,12 @@ std::string usual_socket() {
 
 std::span<const ServeOption> serve_options() { return kServeOptions; }
 
-std::vector<std::string> default_engine_sockets() {
-  std::vector<std::string> sockets{"/var/run/docker.sock"};
-  // A rootless engine's. It comes first for a user who may not use the system's.
-  if (const auto runtime = base::environment_value("XDG_RUNTIME_DIR")) {
-    sockets.insert(::access(sockets[0].c_str(), W_OK) == 0 ? sockets.end() : sockets.begin(),
-                   *runtime + "/docker.sock");
-  }
-  return sockets;
-}
-
 Options parse_options(std::span<char*> arguments) {
   const std::string_view mode = arguments.empty() ? "" : arguments.front();
   Options options{
       .state_dir = base::default_state_dir().value_or(""),
       .image_dir = base::environment_value("PINFOLD_IMAGE_DIR")
-                       .value_or(std::filesystem::path(base::own_program_dir()).parent_path() / "images"),
-      .docker = {.sockets = usual_engine_sockets()}};
+                       .value_or(std::filesystem::path(base::own_program_dir()).parent_path() / "images")};
   if (mode != "serve" && mode != "private") throw invalid("use `pinfold serve`");
   for (const char* argument : arguments.subspan(1)) apply_argument(options, argument);
   if (mode == "serve" && options.socket.empty()) options.socket = usual_socket();

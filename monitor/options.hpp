@@ -25,8 +25,6 @@ struct Options {
   [[nodiscard]] bool is_private() const { return socket.empty(); }
 };
 
-std::vector<std::string> default_engine_sockets();
-
 Options parse_options(std::span<char*> arguments);
 
 }  // namespace pinfold::monitor

@@ -194,7 +194,8 @@ void choose_place(const Unavailable& unavailable, Plan& plan) {
   const Profile& profile = *plan.profile;
   choose_backend(profile, plan);
   choose_network(profile, plan);
-  choose_limits(profile, plan.traits().has_own_cgroups ? Unavailable{} : unavailable, plan);
+  const Unavailable on_engine{unavailable.engine_cpus, unavailable.engine_memory, unavailable.engine_pids};
+  choose_limits(profile, plan.traits().has_own_cgroups ? on_engine : unavailable, plan);
   choose_image(profile, plan);
   choose_paths(profile, plan);
   check_permits(plan);

@@ -21,6 +21,10 @@ struct Unavailable {
   std::string memory;
   std::string pids;
   std::string other_users;
+  /// These stand for the first three on a back end whose engine sets the limits.
+  std::string engine_cpus;
+  std::string engine_memory;
+  std::string engine_pids;
 };
 
 /// A plan keeps the policy that made it, which a reload may have replaced since.

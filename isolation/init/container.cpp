@@ -30,8 +30,8 @@ ContainerCounters join_from_container(const std::string& socket_path, int channe
   const base::Fd socket(base::check(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "socket"));
   const sockaddr_un address = base::socket_address(socket_path);
   base::check(::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
-              "connect");
-  base::check(::dup2(socket.get(), channel), "dup2");
+              "connect to", socket_path);
+  for (const int copy : {channel, STDERR_FILENO}) base::check(::dup2(socket.get(), copy), "dup2");
   if (!base::load_filter(base::decode<Confine>(base::receive_packet(channel).bytes).filter)) {
     throw base::Failure(errno, "load the seccomp filter");
   }
@@ -44,6 +44,11 @@ ContainerCounters join_from_container(const std::string& socket_path, int channe
   }
   counters.files.push_back(base::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY));
   return counters;
+}
+
+void give_to_user(const std::string& folder, const std::string& uid) {
+  const auto id = static_cast<uid_t>(std::stoul(uid));
+  base::check(::chown(folder.c_str(), id, id), "give the sandbox's user", folder);
 }
 
 base::Fd open_containers_pid_counter() {

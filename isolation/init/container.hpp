@@ -15,9 +15,12 @@ struct ContainerCounters {
   std::vector<base::Fd> files;
 };
 
-/// Connects to the broker's socket as `channel`, loads the filter that the broker sends, and opens the
-/// counters of the container's cgroup.
+/// Connects to the broker's socket as `channel` and as stderr, loads the filter that the broker sends, and
+/// opens the counters of the container's cgroup.
 ContainerCounters join_from_container(const std::string& socket_path, int channel);
+
+/// The user's gid is the same number.
+void give_to_user(const std::string& folder, const std::string& uid);
 
 /// Opens the pids.current of the container's cgroup. It is empty if the runtime does not show that file.
 base::Fd open_containers_pid_counter();

@@ -20,6 +20,7 @@
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
+#include "base/files.hpp"
 #include "isolation/init/container.hpp"
 #include "isolation/init/landlock.hpp"
 #include "isolation/init/lasting.hpp"
@@ -35,6 +36,7 @@ constexpr int kChannel = STDIN_FILENO;
 ///
 ///   connect=PATH    Init is in a container, and gets its channel by connecting to that socket.
 ///   user=UID        Init is the sandbox's root, and that is the user whom commands run as.
+///   give_to_user=A:B  Make those folders that user's, as the engine could not.
 ///   no_sockets      Keep commands from the host's sockets.
 ///   no_set_id       Keep commands from making set-id files on the host.
 ///   own_ipc         The IPC namespace is the sandbox's own, and a stop empties it.
@@ -93,6 +95,8 @@ void serve(const Arguments& arguments) {
   context.own_ipc = arguments.has("own_ipc");
   ContainerCounters counters;
   if (const auto socket = arguments.value("connect")) counters = join_from_container(*socket, kChannel);
+  for (const std::string& folder : base::split(arguments.value("give_to_user").value_or(""), ':'))
+    give_to_user(folder, context.own_user.value());
   ::umask(0);
   if (arguments.has("no_sockets")) shut_out_host_sockets();
   if (arguments.has("no_set_id")) guard_set_id_bits();
@@ -100,6 +104,9 @@ void serve(const Arguments& arguments) {
   std::vector<int> fds;
   fds.reserve(counters.files.size());
   for (const base::Fd& file : counters.files) fds.push_back(file.get());
+  // Stderr has been the channel so far. From here on an error need not be fatal, and reapers would inherit
+  // it.
+  base::check(::dup2(STDOUT_FILENO, STDERR_FILENO), "dup2");
   base::send_packet(kChannel, base::encode(Event(Ready{has_landlock(), counters.kinds})), fds);
   counters = {};
 
@@ -118,6 +125,13 @@ void serve(const Arguments& arguments) {
   }
 }
 
+/// The supervisor takes plain text on the channel as init's last words.
+void report_fatal_error(const char* message) {
+  struct stat channel{};
+  if (::fstat(kChannel, &channel) == 0 && S_ISSOCK(channel.st_mode)) ::dup2(kChannel, STDERR_FILENO);
+  base::log_error(message);
+}
+
 }  // namespace
 }  // namespace pinfold::init
 
@@ -126,7 +140,7 @@ int main(int argc, char** argv) {
     pinfold::init::serve(pinfold::init::Arguments(std::span(argv + 1, argv + argc)));
     return 0;
   } catch (const std::exception& error) {
-    pinfold::base::log_error(error.what());
+    pinfold::init::report_fatal_error(error.what());
     return 1;
   }
 }

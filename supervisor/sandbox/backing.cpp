@@ -111,11 +111,25 @@ void Backing::create_init(HelperLink& helper, int connection) {
   create(helper, connection, [this](const launcher::Created& created, std::vector<base::Fd> fds) {
     init_.emplace(std::move(fds[0]), false);
     add_counters(init_->counters(), created.counters, std::span(fds).subspan(1));
-    subscriptions_.push_back(init_->changed.subscribe([this] {
-      if (init_->state().ready && !std::exchange(ready_, true)) on_ready(*init_);
-      changed.notify();
-    }));
+    subscriptions_.push_back(init_->changed.subscribe([this] { on_init_change(); }));
   });
+}
+
+void Backing::on_init_change() {
+  const InitState& state = init_->state();
+  if (state.ready && !std::exchange(ready_, true)) on_ready(*init_);
+  if (state.closed && !destroying_ && !death_) {
+    death_ = init::Death{.last_words = state.last_words, .out_of_memory = !ready_ && read().oom_kills > 0};
+    // The helper says how init ended when it is released. Once it runs tasks, they read its counters first.
+    if (!ready_) destroy();
+  }
+  changed.notify();
+}
+
+std::optional<std::string> Backing::cause_of_death() const {
+  // An init that was ready exits with 0 only when it is told to.
+  if (!death_ || (ready_ && death_->wait_status == 0)) return std::nullopt;
+  return init::describe(*death_);
 }
 
 void Backing::fail(base::Fault fault) {
@@ -137,18 +151,21 @@ InitLink& Backing::init() {
   if (fault_) throw refusal(*fault_);
   if (init_ && init_->state().ready) return *init_;
   if (init_ && init_->state().failed) throw refusal(*init_->state().failed);
-  throw Error(ErrorCode::kCommandUnavailable, read().oom_kills > 0
-                                                  ? "the memory limit is too small for a sandbox"
-                                                  : "the sandbox's init did not come up");
+  throw Error(ErrorCode::kCommandUnavailable, init::describe_at_start(death_.value_or(init::Death{})));
 }
 
 void Backing::destroy() {
   destroying_ = true;
+  // Any other init is ended by the release itself.
+  bool init_died = death_ && init_->state().hung_up;
   // The last to create goes first, so that a container ends before its workspace is detached.
   for (; !holders_.empty(); holders_.pop_back()) {
     ++releases_owed_;
-    subscriptions_.push_back(
-        holders_.back()->ask({ticket_, launcher::Release{}}, -1, [this](const auto&, const auto&) {
+    const launcher::Release release{std::exchange(init_died, false)};
+    subscriptions_.push_back(holders_.back()->ask(
+        {ticket_, release}, -1, [this, release](const launcher::Reply& reply, const auto&) {
+          const auto* released = std::get_if<launcher::Released>(&reply.body);
+          if (release.init_died && released != nullptr) death_->wait_status = released->wait_status;
           --releases_owed_;
           changed.notify();
         }));

@@ -6,8 +6,10 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
+#include "isolation/init_death.hpp"
 #include "policy/plan.hpp"
 #include "supervisor/sandbox/helper_link.hpp"
 #include "supervisor/sandbox/init_link.hpp"
@@ -28,7 +30,11 @@ class Backing {
 
   /// Asks the launcher whether one that was built ahead is still right. It is `building` until that is known.
   void claim();
-  [[nodiscard]] bool building() const { return !spoilt() && (claiming_ || !init_ || !init_->state().ready); }
+  /// One whose init has died on the way is `building` until it is known how.
+  [[nodiscard]] bool building() const {
+    if (death_ && !ready_) return !destroyed();
+    return !spoilt() && (claiming_ || !init_ || !init_->state().ready);
+  }
   /// Whether `init` would throw, or has nothing more to say.
   [[nodiscard]] bool spoilt() const { return fault_ || (init_ && init_->state().settled()); }
   /// Once it is built, this returns init, or throws the reason why there is none.
@@ -45,6 +51,9 @@ class Backing {
   /// Has every process in it killed from outside. Read the counters first.
   void destroy();
   [[nodiscard]] bool destroyed() const { return destroying_ && releases_owed_ == 0; }
+  /// How init ended, as in "was killed by SIGSEGV", if it died by itself. It is whole once this is
+  /// `destroyed`.
+  [[nodiscard]] std::optional<std::string> cause_of_death() const;
 
   [[nodiscard]] std::uint64_t ticket() const { return ticket_; }
   [[nodiscard]] const launcher::Create& request() const { return request_; }
@@ -68,12 +77,15 @@ class Backing {
   Helpers& helpers_;
 
  private:
+  void on_init_change();
+
   std::uint64_t ticket_;
   launcher::Create request_;
   /// The helpers that have been asked to create, and not yet to release.
   std::vector<HelperLink*> holders_;
   std::optional<base::Fault> fault_;
   std::optional<InitLink> init_;
+  std::optional<init::Death> death_;
   std::vector<loop::Subscription> subscriptions_;
   bool ready_ = false;
   bool claiming_ = false;

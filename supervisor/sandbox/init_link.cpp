@@ -6,6 +6,17 @@
 #include "base/codec.hpp"
 
 namespace pinfold::supervisor {
+namespace {
+
+constexpr std::size_t kMostLastWords = 1000;
+
+std::optional<init::Event> event_in(std::string_view bytes) try {
+  return base::decode<init::Event>(bytes);
+} catch (const base::Failure&) {
+  return std::nullopt;
+}
+
+}  // namespace
 
 InitLink::InitLink(base::Fd channel, bool ready) : channel_(std::move(channel)), state_{.ready = ready} {
   channel_.when(loop::Event::kReadable, [this] { receive(); });
@@ -50,7 +61,8 @@ void InitLink::receive() {
     try {
       base::Packet packet = base::receive_packet(channel_.fd());
       if (packet.transfer == base::Transfer::kWouldBlock) break;
-      state_.closed = packet.transfer == base::Transfer::kClosed || !accept(std::move(packet));
+      state_.hung_up = packet.transfer == base::Transfer::kClosed;
+      state_.closed = state_.hung_up || !accept(std::move(packet));
     } catch (const base::Failure&) {
       state_.closed = true;
     }
@@ -60,8 +72,16 @@ void InitLink::receive() {
   changed.notify();
 }
 
+/// Before init is ready no command has run, so it is let finish. The bound keeps it from holding up the loop.
+bool InitLink::accept_last_words(std::string_view bytes) {
+  state_.last_words.append(bytes.substr(0, kMostLastWords - state_.last_words.size()));
+  return !state_.ready && !bytes.empty() && state_.last_words.size() < kMostLastWords;
+}
+
 bool InitLink::accept(base::Packet packet) {
-  const auto event = base::decode<init::Event>(packet.bytes);
+  const std::optional<init::Event> decoded = event_in(packet.bytes);
+  if (!decoded) return accept_last_words(packet.bytes);
+  const init::Event& event = *decoded;
   if (const auto* ready = std::get_if<init::Ready>(&event)) {
     if (std::exchange(state_.ready, true)) return false;
     state_.landlock = ready->landlock;

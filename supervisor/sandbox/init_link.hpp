@@ -3,6 +3,8 @@
 #pragma once
 
 #include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/channel.hpp"
@@ -30,6 +32,10 @@ struct InitState {
   /// What it last answered to `AskIfEmpty`.
   bool empty = false;
   bool closed = false;
+  /// It was init that closed the channel, which it does only by ending.
+  bool hung_up = false;
+  /// The start of what it wrote in place of a message, as it does when it fails.
+  std::string last_words;
 
   /// Nothing more will be said.
   [[nodiscard]] bool settled() const { return failed || start_failed || ended || transferred || closed; }
@@ -61,6 +67,7 @@ class InitLink {
  private:
   void receive();
   bool accept(base::Packet packet);
+  bool accept_last_words(std::string_view bytes);
 
   loop::Watch channel_;
   std::uint64_t times_writable_ = 0;

@@ -93,6 +93,8 @@ loop::Task<base::Fd> Lease::open_reaper() {
 loop::Task<InitLink*> Lease::open_task(base::Fd kept) {
   if (sandbox_->lasting() && !kept) kept = co_await open_reaper();
   if (cancel_.requested()) co_return nullptr;
+  if (!sandbox_->lasting() && sandbox_->init_->state().closed)
+    co_await sandbox_->refuse_as_lost("before the command");
   co_return kept ? &reaper_.emplace(std::move(kept), true) : sandbox_->init_;
 }
 
@@ -102,13 +104,15 @@ loop::Task<void> Lease::end_by_force() {
     backing.destroy();
     co_await loop::until(
         backing.changed, [&backing] { return backing.destroyed(); }, loop::after(kDestroySeconds));
-    co_return;
+  } else {
+    if (!interrupted_) {
+      sandbox_->record_event("sandbox.stop", "a command's processes could not be ended alone");
+      sandbox_->begin_stop();
+    }
+    co_await sandbox_->await_stop(false);
   }
-  if (!interrupted_) {
-    sandbox_->record_event("sandbox.stop", "a command's processes could not be ended alone");
-    sandbox_->begin_stop();
-  }
-  co_await sandbox_->await_stop(false);
+  if (const auto cause = sandbox_->backing().cause_of_death())
+    notices.push_back("The sandbox was lost: its init " + *cause + ".");
 }
 
 void Lease::leave_behind(bool processes, std::array<base::Fd, 2> pipes) {

@@ -59,14 +59,24 @@ loop::Task<void> Sandbox::open(const policy::Plan& plan, Json origin, int connec
     co_await loop::until(
         changed, [&said] { return said.halts_owed == 0 || said.settled(); },
         loop::after(plan.traits().build_seconds));
-    if (!sent || said.halts_owed != 0 || said.settled())
-      throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost as it started");
+    if (!sent || said.halts_owed != 0 || said.settled()) co_await refuse_as_lost("as it started");
     // These would count every command and service together.
     for (const auto shared : {init::Counter::kCpuNanoseconds, init::Counter::kCpuStat})
       init.counters().erase(shared);
   }
   init_ = &init;
   enter(State::kRunning);
+}
+
+loop::Task<void> Sandbox::refuse_as_lost(const char* when) {
+  backing_->destroy();
+  co_await loop::until(changed, [this] { return backing_->destroyed(); }, loop::after(kRemovalSeconds));
+  throw Error(ErrorCode::kCommandUnavailable, fmt::format("the sandbox was lost {}{}", when, why_lost()));
+}
+
+std::string Sandbox::why_lost() const {
+  const auto cause = backing_->cause_of_death();
+  return cause ? " (its init " + *cause + ")" : "";
 }
 
 void Sandbox::enter(State state) {
@@ -78,7 +88,8 @@ void Sandbox::check_usable() const {
   if (closed_) throw Error(ErrorCode::kNotFound, "sandbox " + id_ + " has been closed");
   if (lost_)
     throw Error(ErrorCode::kCommandUnavailable,
-                "sandbox " + id_ + " was lost, with all but its workspace: close it and create another");
+                "sandbox " + id_ + " was lost" + why_lost() +
+                    ", with all but its workspace: close it and create another");
 }
 
 std::optional<std::uint64_t> Sandbox::revive() {

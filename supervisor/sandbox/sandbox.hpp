@@ -107,6 +107,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   [[nodiscard]] bool stopping() const { return state_ == State::kKilling || state_ == State::kDraining; }
   void enter(State state);
+  /// Finds out how its init ended, and throws that.
+  loop::Task<void> refuse_as_lost(const char* when);
+  [[nodiscard]] std::string why_lost() const;
   void on_backing_change();
   void on_lease_ended();
 

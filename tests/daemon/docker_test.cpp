@@ -68,6 +68,22 @@ TEST_F(Docker, AnImageNeedsNothingInItAndItsOwnEnvironmentIsKept) {
   docker({"rmi", image});
 }
 
+TEST_F(Docker, AnImageKeepsItsUsersIfTheirFileIsALink) {
+  const TempDir folder;
+  const fs::path root = folder.path() / "root";
+  fs::create_directories(root / "etc");
+  fs::copy_file("/bin/busybox", root / "cat");
+  write_text(root / "users", "ann:x:7:7::/:/bin/sh\n");
+  fs::create_symlink("../users", root / "etc/passwd");
+  run({.argv = {"/bin/tar", "-cf", "root.tar", "-C", "root", "."}, .cwd = folder.path()});
+  const std::string image = fmt::format("pinfold-test:{}", ::getpid());
+  docker({"import", folder.path() / "root.tar", image});
+  EXPECT_THAT(out(exec({{"argv", {"/cat", "/etc/passwd"}}, {"image", image}})),
+              ::testing::StartsWith("ann:"));
+  daemon->stop();
+  docker({"rmi", image});
+}
+
 TEST_F(Docker, AContainerRemovedFromOutsideInterruptsItsCommandsAndWedgesNothing) {
   const std::string box = create();
   const int running = start_in(box, "echo so far; touch ready; " + unique_sleep());
