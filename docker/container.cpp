@@ -123,11 +123,7 @@ base::Fd Container::start(const launcher::Create& request, const launcher::Grant
                   "the daemon has no run folder: set PINFOLD_STATE_DIR to a folder that you can write");
   if (request.other_users && !privileged)
     throw Failure(Cause::kHost, "user needs a daemon that was started as root");
-  if (privileged && info.rootless)
-    throw Failure(
-        Cause::kHost,
-        "the Docker engine is rootless, and cannot reach the files of a daemon that was started as root: "
-        "start the daemon as the engine's user, or name root's engine with --docker-socket");
+  check_usable(info, setup_.settings);
   check_dropped_limits(info, request, grant);
   const Engine engine(setup_.settings);
   Spec spec{.setup = setup_,

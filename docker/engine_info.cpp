@@ -57,7 +57,8 @@ EngineInfo describe_podman(const Engine& engine) {
                   .rootless = member(host, "/security/rootless") == true,
                   .remaps_ids = true,  // Its settings can ask for that, and it does not say.
                   .selinux = member(host, "/security/selinuxEnabled") == true,
-                  .cpus = host.at("cpus").get<std::uint64_t>()};
+                  .cpus = host.at("cpus").get<std::uint64_t>(),
+                  .only_runtime = host.value(Json::json_pointer("/ociRuntime/name"), "")};
   const bool version_2 = member(host, "/cgroupVersion") == "v2";
   if (!version_2 && !info.rootless) {
     read_limits(engine.call("GET", "/info").json("describe itself"), info);
@@ -78,6 +79,19 @@ EngineInfo describe_podman(const Engine& engine) {
 
 EngineInfo describe(const Engine& engine) {
   return engine.is_podman() ? describe_podman(engine) : describe_docker(engine);
+}
+
+void check_usable(const EngineInfo& info, const Settings& settings) {
+  if (::geteuid() == 0 && info.rootless)
+    throw base::Failure(
+        base::Cause::kHost,
+        "the Docker engine is rootless, and cannot reach the files of a daemon that was started as root: "
+        "start the daemon as the engine's user, or name root's engine with --docker-socket");
+  if (!settings.runtime.empty() && info.only_runtime && *info.only_runtime != settings.runtime)
+    throw base::Failure(base::Cause::kHost,
+                        "Podman would run the container with '" + *info.only_runtime + "', not with '" +
+                            settings.runtime +
+                            "' as --docker-runtime says: set `runtime` in its containers.conf");
 }
 
 void check_dropped_limits(const EngineInfo& info, const launcher::Create& request,

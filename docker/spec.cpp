@@ -70,8 +70,12 @@ void adapt_to_engine(const EngineInfo& engine, Json& config) {
   if (engine.remaps_ids) config["UsernsMode"] = "host";
   if (engine.selinux) config["SecurityOpt"].push_back("label=disable");
   if (!engine.limits_swap) config.erase("MemorySwap");
+  if (!engine.podman) return;
+  // These are Docker's own defaults. A rootless engine takes only a range of ids that it has.
+  config["Sysctls"] = {{"net.ipv4.ip_unprivileged_port_start", "0"},
+                       {"net.ipv4.ping_group_range", engine.rootless ? "0 0" : "0 2147483647"}};
   // Podman would raise these to a million, and fail on a host that does not let it.
-  if (engine.podman) std::ranges::copy(own_ulimits(), std::back_inserter(config["Ulimits"]));
+  std::ranges::copy(own_ulimits(), std::back_inserter(config["Ulimits"]));
 }
 
 Json host_config(const Spec& spec) {
@@ -148,7 +152,7 @@ Json container_config(const Spec& spec) {
   // Podman gives these folders to the container's first user, who is then root.
   if (spec.request.other_users && spec.engine.podman) {
     const bool has_own_workspace = !spec.workspace && !spec.grant.read_only_workspace;
-    entry_point.push_back(std::string("give_to_user=") + kHome + (has_own_workspace ? ":/workspace" : ""));
+    entry_point.push_back(std::string("give=") + kHome + (has_own_workspace ? ":/workspace" : ""));
   }
   for (const std::string& option : launcher::init_options(spec.request)) entry_point.push_back(option);
   // Podman takes even "none" for a check to schedule, so that is said only if the image has one.

@@ -13,6 +13,8 @@
 namespace pinfold::monitor {
 namespace {
 
+constexpr const char* kPodmanSocket = "/run/podman/podman.sock";
+
 std::string docker_config_folder() {
   if (const auto named = base::environment_value("DOCKER_CONFIG")) return std::filesystem::absolute(*named);
   if (const auto home = base::environment_value("HOME")) return std::filesystem::absolute(*home + "/.docker");
@@ -43,7 +45,9 @@ docker::ContextAnswer chosen_engine() {
 }  // namespace
 
 std::vector<std::string> default_engine_sockets() {
-  std::vector<std::string> sockets{"/var/run/docker.sock", "/run/podman/podman.sock"};
+  std::vector<std::string> sockets{"/var/run/docker.sock"};
+  // Its folder is usually closed to a user, who then can neither use it nor mask it.
+  if (::access(kPodmanSocket, F_OK) == 0 || errno == ENOENT) sockets.emplace_back(kPodmanSocket);
   if (const auto runtime = base::environment_value("XDG_RUNTIME_DIR")) {
     sockets.insert(sockets.begin() + 1, *runtime + "/docker.sock");
     sockets.push_back(*runtime + "/podman/podman.sock");

@@ -36,7 +36,7 @@ constexpr int kChannel = STDIN_FILENO;
 ///
 ///   connect=PATH    Init is in a container, and gets its channel by connecting to that socket.
 ///   user=UID        Init is the sandbox's root, and that is the user whom commands run as.
-///   give_to_user=A:B  Make those folders that user's, as the engine could not.
+///   give=A:B        Make those folders that user's, as the engine could not.
 ///   no_sockets      Keep commands from the host's sockets.
 ///   no_set_id       Keep commands from making set-id files on the host.
 ///   own_ipc         The IPC namespace is the sandbox's own, and a stop empties it.
@@ -95,7 +95,7 @@ void serve(const Arguments& arguments) {
   context.own_ipc = arguments.has("own_ipc");
   ContainerCounters counters;
   if (const auto socket = arguments.value("connect")) counters = join_from_container(*socket, kChannel);
-  for (const std::string& folder : base::split(arguments.value("give_to_user").value_or(""), ':'))
+  for (const std::string& folder : base::split(arguments.value("give").value_or(""), ':'))
     give_to_user(folder, context.own_user.value());
   ::umask(0);
   if (arguments.has("no_sockets")) shut_out_host_sockets();

@@ -111,7 +111,7 @@ loop::Task<void> Lease::end_by_force() {
     }
     co_await sandbox_->await_stop(false);
   }
-  if (const auto cause = sandbox_->backing().cause_of_death())
+  if (const auto cause = sandbox_->backing().cause_of_death(); cause && !sandbox_->closed_)
     notices.push_back("The sandbox was lost: its init " + *cause + ".");
 }
 

@@ -258,7 +258,7 @@ TEST_F(Engines, WithNoneAllElseWorks) {
 }
 
 /// The docker command writes the contexts: "mock" is the mock engine, and "other" a socket that is missing.
-class Contexts : public Engines {
+class DockerContexts : public Engines {
  protected:
   void SetUp() override {
     NEEDS_DOCKER();
@@ -284,7 +284,7 @@ class Contexts : public Engines {
   fs::path config = folder.path() / ".docker";
 };
 
-TEST_F(Contexts, TheEngineIsChosenAsByTheDockerCommand) {
+TEST_F(DockerContexts, TheEngineIsChosenAsByTheDockerCommand) {
   const auto is_mock = refused("COMMAND_UNAVAILABLE", "reached the start");
   EXPECT_THAT(exec_with({}), is_mock);
   EXPECT_THAT(exec_with({"DOCKER_CONTEXT=other"}), refused("COMMAND_UNAVAILABLE", "other does not answer"));
@@ -294,7 +294,7 @@ TEST_F(Contexts, TheEngineIsChosenAsByTheDockerCommand) {
   EXPECT_THAT(exec_with({"DOCKER_CONFIG=" + (folder.path() / "moved").native()}), is_mock);
 }
 
-TEST_F(Contexts, OneThatCannotBeFollowedIsRefusedAndAllElseWorks) {
+TEST_F(DockerContexts, OneThatCannotBeFollowedIsRefusedAndAllElseWorks) {
   context({"create", "remote", "--docker", "host=ssh://ann@engine.invalid"});
   EXPECT_THAT(
       exec_with({"DOCKER_CONTEXT=remote"}),
@@ -305,7 +305,7 @@ TEST_F(Contexts, OneThatCannotBeFollowedIsRefusedAndAllElseWorks) {
   EXPECT_THAT(exec_with({}), refused("COMMAND_UNAVAILABLE", "cannot be read as JSON"));
 }
 
-TEST_F(Contexts, ItsSocketIsHiddenFromSandboxes) {
+TEST_F(DockerContexts, ItsSocketIsHiddenFromSandboxes) {
   const Json look{{"command", "test -S engine && echo seen"},
                   {"backend", "namespace"},
                   {"workspace", folder.path()},

@@ -112,12 +112,13 @@ tar -cf image.tar -C image .)"},
   void expect_a_whole_sandbox() {
     run({.argv = {"/usr/bin/git", "init", "-q"}, .cwd = workspace});
     const Json fresh = exec({{"command", R"(id -un; echo made >file; touch ~/a /tmp/b; ls /tmp /sys/class/net
-grep -E '^(CapEff|NoNewPrivs)' /proc/self/status; head -c 9000000 /dev/zero >/tmp/b || echo full
+grep -E '^(CapEff|NoNewPrivs)' /proc/self/status; cat /proc/sys/net/ipv4/ip_unprivileged_port_start
+head -c 9000000 /dev/zero >/tmp/b || echo full
 touch .git/other && ! touch .git/config && ! touch .git/hooks/pre-commit && echo covered)"},
                              {"limits", {{"scratch_bytes", 8 << 20}, {"cpus", 0.57}}}});
     EXPECT_EQ(out(fresh),
               "sandbox\n/sys/class/net:\nlo\n\n/"
-              "tmp:\nb\nCapEff:\t0000000000000000\nNoNewPrivs:\t1\nfull\ncovered\n");
+              "tmp:\nb\nCapEff:\t0000000000000000\nNoNewPrivs:\t1\n0\nfull\ncovered\n");
     EXPECT_EQ(fresh.value("warnings", Json::array()), Json::array());
     EXPECT_EQ(read_text(workspace / "file"), "made\n");
     EXPECT_EQ(owner_of(workspace / "file"), 0U);
@@ -145,7 +146,7 @@ using Remapped = OwnEngine;
 
 TEST_F(Podman, GivesAWholeSandboxAndNothingOfItsOwnSettings) {
   start_podman(0);
-  serve({.flags = {"--allow-docker-root"}}, "docker");
+  serve({.flags = {"--allow-docker-root", "--docker-runtime", "crun"}}, "docker");
   expect_a_whole_sandbox();
   const std::string shown = "env; cat /run/secrets/*";
   EXPECT_THAT(out(exec({{"command", "touch file ~/file && id -un; " + shown}, {"workspace", nullptr}})),
@@ -153,6 +154,16 @@ TEST_F(Podman, GivesAWholeSandboxAndNothingOfItsOwnSettings) {
   EXPECT_THAT(ask_engine({"run", "--rm", "--network=none", "--ulimit=nofile=64", "--ulimit=nproc=9999",
                           kImage, "sh", "-c", shown}),
               HasSubstr("s3cret"));
+  serve({.flags = {"--docker-runtime", "runsc"}}, "docker");
+  EXPECT_THAT(exec("true"), refused("COMMAND_UNAVAILABLE", "not with 'runsc'"));
+}
+
+TEST_F(Podman, RootsClosedFolderForItsSocketIsNoObstacleToAUser) {
+  fs::create_directory("/run/podman");
+  set_owner("/run/podman", 0, 0, 0700);
+  serve({.uid = kAlice});
+  EXPECT_THAT(exec({{"command", "test -d /run/podman"}, {"read_only_paths", {"/run"}}}),
+              has({{"exit_code", 0}}));
 }
 
 TEST_F(Podman, ARootlessOneRunsWithoutTheDefaultLimitsThatItLacksAndSaysSo) {

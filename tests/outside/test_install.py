@@ -107,7 +107,10 @@ def with_apparmor(source, home):
 
 
 def test_the_apparmor_profile_is_left_out_where_the_parser_cannot_read_it(with_apparmor):
-    assert with_apparmor("apparmor_parser -V >/dev/null; $0 enable; ls /etc/apparmor.d; $0 disable") == ""
+    assert (
+        with_apparmor("command -v apparmor_parser >/dev/null; $0 enable; ls /etc/apparmor.d; $0 disable")
+        == ""
+    )
 
 
 def test_the_apparmor_profile_is_linked_where_the_parser_reads_it(with_apparmor, home):
