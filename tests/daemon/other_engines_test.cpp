@@ -71,7 +71,8 @@ class OwnEngine : public Served {
   void start_engine(std::vector<std::string> command, std::vector<std::string> env = {}) {
     command.insert(command.begin(),
                    {PINFOLD_SOURCE_DIR "/tests/daemon/own_engine.sh", "env", "PATH=/usr/sbin:/usr/bin"});
-    engine_.emplace(Launch{.argv = std::move(command), .env = std::move(env)});
+    // Podman leaves a file in its working folder when a container runs out of memory.
+    engine_.emplace(Launch{.argv = std::move(command), .env = std::move(env), .cwd = folder.path()});
     const auto answers = [this] { return fs::exists(socket) && !ask_engine({"ps"}).empty(); };
     if (!eventually([&] { return !engine_->running() || answers(); }) || !engine_->running())
       throw std::runtime_error("the engine did not start: " + engine_->err());
