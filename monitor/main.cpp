@@ -18,6 +18,7 @@
 #include "base/files.hpp"
 #include "base/locations.hpp"
 #include "base/process.hpp"
+#include "monitor/engine_socket.hpp"
 #include "monitor/grants.hpp"
 #include "monitor/helper.hpp"
 #include "monitor/listener.hpp"
@@ -336,7 +337,7 @@ int main(int argc, char** argv) {
   using namespace pinfold::monitor;
   try {
     start_clean();
-    return serve(parse_options(std::span(argv + 1, argv + argc)));
+    return serve(with_engine_socket(parse_options(std::span(argv + 1, argv + argc))));
   } catch (const std::exception& error) {
     pinfold::base::log_error(error.what());
     return kCannotStart;

@@ -176,9 +176,10 @@ Texts secret_places(const Policy& policy) {
 void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sandbox) {
   const Limits& had = sandbox.limits;
   const std::string reason = "the sandbox was built without it";
-  const Plan again =
-      plan_sandbox(now, {had.cpus ? "" : reason, had.memory_bytes ? "" : reason, had.pids ? "" : reason},
-                   caller, sandbox.request);
+  const std::string cpus = had.cpus ? "" : reason;
+  const std::string memory = had.memory_bytes ? "" : reason;
+  const std::string pids = had.pids ? "" : reason;
+  const Plan again = plan_sandbox(now, {cpus, memory, pids, "", cpus, memory, pids}, caller, sandbox.request);
   const Profile& was = *sandbox.profile;
   const Profile& is = *again.profile;
   const auto adds = [](const Texts& before, const Texts& after) {

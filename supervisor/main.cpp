@@ -73,7 +73,7 @@ class Supervisor {
         admission_(policy_,
                    {setup.host.cpus_unavailable, setup.host.memory_unavailable, setup.host.pids_unavailable,
                     setup.account ? "" : "user needs a daemon that was started as root"},
-                   registry_, approvals_),
+                   registry_, approvals_, &engine_limits_),
         commands_(admission_, approvals_, pool_, registry_, *log_, refusals_, artifacts_, tally_, policy_,
                   setup.host.filters.without_writes),
         server_methods_(describe(setup.host, not_confined), commands_, registry_, *log_, refusals_, tally_,
@@ -156,6 +156,7 @@ class Supervisor {
   ArtifactStore artifacts_;
 
   Helpers helpers_;
+  EngineLimits engine_limits_{helpers_};
   Pool pool_{helpers_, *log_, bounds_};
   Registry registry_;
 

@@ -36,9 +36,8 @@ using Environment = std::vector<std::string>;
 
 constexpr const char* kUserNamespaceRemedy =
     "This host may bar unprivileged user namespaces (see user.max_user_namespaces, "
-    "kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns): allow them, or "
-    "start the "
-    "daemon as root";
+    "kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns): allow them, "
+    "on Ubuntu by the AppArmor profile in Pinfold's .deb, or start the daemon as root";
 constexpr const char* kRootRemedy = "Inside a container, Pinfold needs CAP_SYS_ADMIN and an unmasked /proc";
 
 Environment environment_of(const std::string& user, const std::string& home) {
@@ -143,7 +142,8 @@ void exec_program(const Launch& launch, const base::Fd& program, std::vector<std
   const base::Fd null = base::open_at(AT_FDCWD, "/dev/null", O_RDWR);
   check(::dup2(launch.channel, STDIN_FILENO), "dup2");
   check(::dup2(null.get(), STDOUT_FILENO), "dup2");
-  check(::dup2(null.get(), STDERR_FILENO), "dup2");
+  // Until init is ready, whatever it writes goes to the supervisor, to explain its death with.
+  check(::dup2(launch.request.guard ? null.get() : launch.channel, STDERR_FILENO), "dup2");
   check(::close_range(3, ~0U, CLOSE_RANGE_CLOEXEC), "close_range");
   if (launch.cgroup.pid_counter)
     check(::fcntl(launch.cgroup.pid_counter.get(), F_SETFD, 0), "pass on the count of pids");

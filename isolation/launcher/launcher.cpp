@@ -72,6 +72,7 @@ void Launcher::answer_one() {
     if (std::holds_alternative<Claim>(request.body)) return claim(request.ticket);
     if (const auto* paths = std::get_if<Cover>(&request.body))
       return cover(request.ticket, *paths, std::move(packet.fds));
+    base::codec::require(!std::holds_alternative<DescribeEngine>(request.body));
     if (packet.fds.empty())
       throw Failure(Cause::kBusy, "no connection came along: the launcher is out of descriptors");
     if (packet.fds.size() != 1)
@@ -218,8 +219,9 @@ void Launcher::tidy() {
     Sandbox& sandbox = sandboxes_.at(ticket);
     if (sandbox.init != 0 || !sandbox.cgroup.destroy()) return false;
     detach_workspace(sandbox.mount_point);
+    const Released released{sandbox.wait_status};
     sandboxes_.erase(ticket);
-    reply({ticket, Released{}});
+    reply({ticket, released});
     return true;
   });
 }
@@ -235,6 +237,7 @@ void Launcher::reap() {
     if (found != sandboxes_.end()) {
       Sandbox& sandbox = found->second;
       if (sandbox.renewer == child && status == 0) sandbox.survey = std::move(sandbox.next_survey);
+      if (sandbox.init == child) sandbox.wait_status = status;
       (sandbox.renewer == child ? sandbox.renewer : sandbox.init) = 0;
     }
     orphans_possible = orphans_possible || found == sandboxes_.end() || status != 0;

@@ -54,6 +54,8 @@ class Launcher {
     pid_t renewer = 0;
     std::string next_survey{};
     base::Fd container_mounts{};
+    /// How init ended, once it is reaped.
+    std::optional<std::int32_t> wait_status{};
   };
 
   void identify(std::uint64_t ticket, int connection);

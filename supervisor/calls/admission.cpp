@@ -18,7 +18,13 @@ bool same_in_substance(const policy::Plan& one, const policy::Plan& other) {
 
 }  // namespace
 
-loop::Task<Decision> Admission::decide_command(const Job& job, const ExecRequest& request) {
+loop::Task<std::optional<policy::Unavailable>> Admission::ask_engine(Job& job, const Decision& decision) {
+  if (engine_ == nullptr || decision.handle.sandbox || !decision.plan->traits().has_own_cgroups)
+    co_return std::nullopt;
+  co_return co_await engine_->add_to(unavailable_, job.cancel);
+}
+
+loop::Task<Decision> Admission::decide_command(Job& job, const ExecRequest& request) {
   const policy::Caller& caller = job.caller();
   const policy::Shared policy = policy_;
   Decision decision;
@@ -27,24 +33,30 @@ loop::Task<Decision> Admission::decide_command(const Job& job, const ExecRequest
     handle = registry_.find(caller.uid, *request.sandbox);
     handle.sandbox->check_usable();
   }
-  co_await loop::offload(job.effort, [&] {
+  const auto make_plan = [&](const policy::Unavailable& unavailable) {
     auto plan = std::make_unique<policy::Plan>(
         handle.sandbox
             ? policy::decide_within(policy, caller, *handle.sandbox->plan(), handle.rights, request)
-            : policy::decide(policy, unavailable_, caller, request));
+            : policy::decide(policy, unavailable, caller, request));
     decision.plan =
         job.effort.heavy() ? loop::destroyed_by_worker(caller.uid, std::move(plan)) : std::move(plan);
-  });
+  };
+  co_await loop::offload(job.effort, [&] { make_plan(unavailable_); });
+  const std::optional<policy::Unavailable> more = co_await ask_engine(job, decision);
+  if (more) co_await loop::offload(job.effort, [&] { make_plan(*more); });
   co_return decision;
 }
 
-loop::Task<Decision> Admission::decide_sandbox(const Job& job, const SandboxRequest& request) {
+loop::Task<Decision> Admission::decide_sandbox(Job& job, const SandboxRequest& request) {
   const policy::Shared policy = policy_;
   Decision decision;
-  co_await loop::offload(job.effort, [&] {
+  const auto make_plan = [&](const policy::Unavailable& unavailable) {
     decision.plan =
-        std::make_shared<policy::Plan>(policy::decide_sandbox(policy, unavailable_, job.caller(), request));
-  });
+        std::make_shared<policy::Plan>(policy::decide_sandbox(policy, unavailable, job.caller(), request));
+  };
+  co_await loop::offload(job.effort, [&] { make_plan(unavailable_); });
+  const std::optional<policy::Unavailable> more = co_await ask_engine(job, decision);
+  if (more) co_await loop::offload(job.effort, [&] { make_plan(*more); });
   registry_.check_share(job.caller().uid, *decision.plan->profile);
   co_return decision;
 }

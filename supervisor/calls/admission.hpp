@@ -7,6 +7,7 @@
 #include <string>
 
 #include "supervisor/calls/approvals.hpp"
+#include "supervisor/sandbox/engine_limits.hpp"
 #include "supervisor/sandbox/registry.hpp"
 
 namespace pinfold::supervisor {
@@ -23,11 +24,15 @@ class Admission {
   using Decide = std::function<loop::Task<Decision>()>;
 
   Admission(const policy::Shared& policy, policy::Unavailable unavailable, Registry& registry,
-            Approvals& approvals)
-      : policy_(policy), unavailable_(std::move(unavailable)), registry_(registry), approvals_(approvals) {}
+            Approvals& approvals, EngineLimits* engine = nullptr)
+      : policy_(policy),
+        unavailable_(std::move(unavailable)),
+        registry_(registry),
+        approvals_(approvals),
+        engine_(engine) {}
 
-  loop::Task<Decision> decide_command(const Job& job, const ExecRequest& request);
-  loop::Task<Decision> decide_sandbox(const Job& job, const SandboxRequest& request);
+  loop::Task<Decision> decide_command(Job& job, const ExecRequest& request);
+  loop::Task<Decision> decide_sandbox(Job& job, const SandboxRequest& request);
   loop::Task<Decision> decide_transfer(const Job& job, const std::string& sandbox, bool writes);
 
   /// Asks, if the plan needs that. It is then decided again, and asked about again if that has changed what
@@ -38,10 +43,14 @@ class Admission {
   static loop::Task<void> join(Job& job, const std::shared_ptr<Sandbox>& sandbox);
 
  private:
+  /// A container's plan is made a second time if its engine turns out to lack a limit.
+  loop::Task<std::optional<policy::Unavailable>> ask_engine(Job& job, const Decision& decision);
+
   const policy::Shared& policy_;
   policy::Unavailable unavailable_;
   Registry& registry_;
   Approvals& approvals_;
+  EngineLimits* engine_;
 };
 
 }  // namespace pinfold::supervisor

@@ -53,7 +53,9 @@ void hear_init(std::string_view bytes) {
   must(!state.started || !(state.failed || state.start_failed || state.transferred));
 }
 
-void hear_engine(std::string_view bytes) { must(docker::first_file_in(bytes).size() <= bytes.size()); }
+void hear_engine(std::string_view bytes) {
+  must(docker::first_entry_in(bytes).content.size() <= bytes.size());
+}
 
 constexpr std::array kListeners{hear_supervisor,
                                 hear_init,
