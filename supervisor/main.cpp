@@ -76,7 +76,7 @@ class Supervisor {
              setup.account
                  ? ""
                  : "on Docker, user needs a daemon that was started as root: use the namespace back end"},
-            registry_, approvals_),
+            registry_, approvals_, &engine_limits_),
         commands_(admission_, approvals_, pool_, registry_, *log_, refusals_, artifacts_, tally_, policy_,
                   setup.host.filters.without_writes),
         server_methods_(describe(setup.host, not_confined), commands_, registry_, *log_, refusals_, tally_,
@@ -159,6 +159,7 @@ class Supervisor {
   ArtifactStore artifacts_;
 
   Helpers helpers_;
+  EngineLimits engine_limits_{helpers_};
   Pool pool_{helpers_, *log_, bounds_};
   Registry registry_;
 

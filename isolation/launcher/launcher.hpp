@@ -55,6 +55,8 @@ class Launcher {
     std::string next_survey{};
     base::Fd container_mounts{};
     cores::List cores{};
+    /// How init ended, once it is reaped.
+    std::optional<std::int32_t> wait_status{};
   };
 
   void identify(std::uint64_t ticket, int connection);
