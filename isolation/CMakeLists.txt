@@ -50,6 +50,7 @@ target_link_libraries(pinfold_private_paths PUBLIC pinfold_base)
 add_executable(pinfold-launcher
   launcher/cgroup.cpp launcher/cgroup_v1.cpp launcher/cgroup_v2.cpp launcher/child.cpp launcher/covers.cpp
   launcher/git_folder.cpp launcher/host_trees.cpp launcher/renewal.cpp launcher/system_files.cpp
+  launcher/writable_trees.cpp
   launcher/image.cpp launcher/launcher.cpp launcher/main.cpp launcher/mounts.cpp launcher/names.cpp
   launcher/network.cpp launcher/root.cpp launcher/survey.cpp launcher/users.cpp
   launcher/id_map.cpp launcher/subordinate_ids.cpp)

@@ -175,6 +175,8 @@ struct Claim {};
 struct Cover {
   /// Relative to the workspace, or absolute in another writable folder.
   std::vector<std::string> paths;
+  /// As init named it. A command may have broken the links by which it was found.
+  std::string git_folder;
 };
 
 /// Only for the broker. Answered by `EngineReport`.

@@ -94,7 +94,7 @@ void add_sandbox_options(Command app, Request& request) {
   app.option("--ro", "PATH", "Also show this path, read-only, in the sandbox; repeatable",
              [&](const std::string& path) { request.read_only_paths.push_back(absolute(path)); });
   app.option("--rw", "DIR", "Also let commands change this folder; repeatable",
-             [&](const std::string& path) { request.writable_paths.push_back(real_folder(path)); });
+             [&](const std::string& path) { request.writable_paths.push_back(absolute(path)); });
   app.value("--network", "NAME", "none, host, or for docker bridge [none; native: host]", request.network,
             named<Network>);
   app.option(

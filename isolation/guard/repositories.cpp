@@ -152,16 +152,14 @@ void Repositories::add_linked_work_trees(const std::string& common_dir, Care car
     --folders_budget_;
     const std::string git_dir = std::string(common_dir).append("/worktrees/").append(name);
     if (files_.holds(git_dir)) add_git_dir(git_dir, "", care);
-    const auto status = files_.status(git_dir + "/gitdir");
-    const auto back = status ? files_.content(git_dir + "/gitdir", *status, PATH_MAX) : std::nullopt;
+    const bool hosts = hosts_.contains(git_dir) && hosts_.at(git_dir);
+    // This file is the only way to find the work tree, so it must stay as it is. One that lies outside counts
+    // too, as its index can lead by ".." to a repository that a command made.
+    const auto back = ledger_.file(git_dir + "/gitdir", hosts ? care : Care::kCheck,
+                                   [hosts](const std::string&) { return !hosts; });
     const auto dot_git = back ? ledger_.follow(git_dir, path_in(*back), std::nullopt) : std::nullopt;
-    if (!dot_git) continue;
-    // An index can lead from a work tree outside, by "..", to a repository that a command made. This file is
-    // the only way to find that work tree, so it must stay as it is.
-    const bool outside = !files_.holds(parent_of(*dot_git));
-    if (outside)
-      ledger_.file(git_dir + "/gitdir", care, [&](const std::string&) { return !hosts_[git_dir]; });
-    if (!outside || files_.holds(git_dir)) add_work_tree(parent_of(*dot_git), care);
+    if (dot_git && (files_.holds(git_dir) || files_.holds(parent_of(*dot_git))))
+      add_work_tree(parent_of(*dot_git), care);
   }
 }
 

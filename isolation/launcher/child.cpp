@@ -27,6 +27,7 @@
 #include "isolation/launcher/root.hpp"
 #include "isolation/launcher/subordinate_ids.hpp"
 #include "isolation/launcher/users.hpp"
+#include "isolation/launcher/writable_trees.hpp"
 #include "isolation/private_paths.hpp"
 
 namespace pinfold::launcher {

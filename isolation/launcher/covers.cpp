@@ -42,13 +42,17 @@ void Covers::replace(const std::string& path, const std::string& content) {
     attach(stage_(S_IFREG, content).get(), file.get(), path);
 }
 
-void Covers::protect_by_policy(const Grant& grant, const std::string& real_path, const std::string& path) {
+void Covers::protect_within(const HostTrees& trees, const std::string& real_path, const std::string& path) {
+  const Grant& grant = trees.grant;
   const auto from_above = anchored(grant, grant.protected_paths, parent_of(real_path));
   for (const std::string& wanted : protected_around(grant, real_path)) {
     if (!base::is_within(wanted, real_path)) continue;
     // If it starts above the folder, then the folder is as much of it as exists.
     if (!protect_nearest(path, wanted.substr(real_path.size())) && std::ranges::count(from_above, wanted) > 0)
       protect(path, "");
+  }
+  for (const HostTree& inner : trees.read_only) {
+    if (base::is_within(inner.real_path, real_path)) protect(path, inner.real_path.substr(real_path.size()));
   }
 }
 
@@ -78,8 +82,6 @@ bool Covers::protect_nearest(const std::string& path, const std::string& wanted)
   return !rest.empty();
 }
 
-/// Opens `path` + `rest`, making each folder on the way a mount point, which cannot be renamed. Otherwise a
-/// command could move one, and the next sandbox would mask or protect the wrong place.
 base::Fd Covers::open_pinned(std::string path, const std::string& rest) {
   const std::string whole = path + rest;
   for (const std::string& name : base::split(parent_of(rest), '/')) {
@@ -109,7 +111,8 @@ void Covers::mask(const Hidden& hidden, const std::string& path, const std::stri
   if (running_) open_pinned(path, rest);
 }
 
-base::Fd stage_file(const Launch& launch, int dir, const std::string& name, mode_t type, const std::string& content) {
+base::Fd stage_file(const Launch& launch, int dir, const std::string& name, mode_t type,
+                    const std::string& content) {
   base::check(::mknodat(dir, name.c_str(), type | 0644, 0), "make", name);
   if (!content.empty()) base::write_file(dir, name, content);
   give_to(launch, 0, dir, name);

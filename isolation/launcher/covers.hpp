@@ -23,14 +23,17 @@ class Covers {
   void hide_within(const std::string& real_path, const std::string& path);
   /// The sandbox's own file in place of the host's, if that exists.
   void replace(const std::string& path, const std::string& content);
-  /// The policy's paths, in a writable folder that is `real_path` on the host, and is mounted at `path`.
-  void protect_by_policy(const Grant& grant, const std::string& real_path, const std::string& path);
+  /// Protects the policy's paths and the read-only ones, in a writable folder that is `real_path` on the
+  /// host, and is mounted at `path`.
+  void protect_within(const HostTrees& trees, const std::string& real_path, const std::string& path);
   /// Makes `rest` of the folder at `path` read-only. It starts with a slash or is empty, and may be a link.
   void protect(const std::string& path, const std::string& rest);
+  /// Opens `path` + `rest`, making each folder on the way a mount point, which cannot be renamed. Otherwise a
+  /// command could move one, and the next sandbox would mask or protect the wrong place.
+  base::Fd open_pinned(std::string path, const std::string& rest);
 
  private:
   bool protect_nearest(const std::string& path, const std::string& wanted);
-  base::Fd open_pinned(std::string path, const std::string& rest);
   void mask(const Hidden& hidden, const std::string& path, const std::string& rest);
 
   const base::Fd& root_;
@@ -41,6 +44,7 @@ class Covers {
 };
 
 /// Makes the file for `Covers::Stage` at `name` under `dir`, which must be attached.
-base::Fd stage_file(const Launch& launch, int dir, const std::string& name, mode_t type, const std::string& content);
+base::Fd stage_file(const Launch& launch, int dir, const std::string& name, mode_t type,
+                    const std::string& content);
 
 }  // namespace pinfold::launcher

@@ -41,6 +41,17 @@ bool is_submodule_of(int git_dir, const std::string& real_git_dir, const std::st
          std::ranges::any_of(lines_of(git_dir, "config.worktree"), leads_back);
 }
 
+/// A bare repository may have work trees within it, whose files are not this workspace's to see.
+bool holds_work_trees(int folder, const std::string& real_folder) {
+  if (!base::exists_at(folder, "worktrees")) return false;
+  const base::Fd list = base::open_at(folder, "worktrees", O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+  return std::ranges::any_of(base::list_folder(list.get()), [&](const std::string& name) {
+    const std::vector<std::string> back = lines_of(list.get(), (name + "/gitdir").c_str());
+    return !back.empty() &&
+           base::is_within(normalised(real_folder + "/worktrees/" + name, back[0]), real_folder);
+  });
+}
+
 }  // namespace
 
 std::optional<std::string> find_git_folder(int proc, int workspace, const std::string& real_workspace) try {
@@ -60,7 +71,8 @@ std::optional<std::string> find_git_folder(int proc, int workspace, const std::s
   if (base::status_of(git_dir.get()).st_uid != owner || base::status_of(folder.get()).st_uid != owner ||
       !base::exists_at(folder.get(), "HEAD") || !base::exists_at(folder.get(), "objects"))
     return std::nullopt;
-  return real_path_of(proc, folder.get());
+  const std::string real_folder = real_path_of(proc, folder.get());
+  return holds_work_trees(folder.get(), real_folder) ? std::nullopt : std::optional(real_folder);
 } catch (const base::Failure&) {
   return std::nullopt;  // The file leads nowhere, and git in the sandbox will say so.
 }

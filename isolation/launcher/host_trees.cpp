@@ -7,12 +7,11 @@
 #include "base/files.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/landlock.hpp"
-#include "isolation/launcher/git_folder.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/paths.hpp"
-#include "isolation/launcher/root.hpp"
 #include "isolation/launcher/system_files.hpp"
 #include "isolation/launcher/users.hpp"
+#include "isolation/launcher/writable_trees.hpp"
 #include "isolation/private_paths.hpp"
 
 namespace pinfold::launcher {
@@ -23,9 +22,9 @@ using base::Failure;
 using base::is_within;
 
 /// Lists the paths that the policy hides, and the credentials in each home.
-std::vector<std::string> paths_to_hide(const Launch& launch, const std::string& folder) {
+std::vector<std::string> paths_to_hide(const Launch& launch, const Grant& grant, const std::string& folder) {
   std::vector<std::string> paths;
-  for (const std::string& path : anchored(launch.grant, launch.grant.hidden_paths, folder)) {
+  for (const std::string& path : anchored(grant, grant.hidden_paths, folder)) {
     paths.push_back(path);
     if (const auto real = resolved(path)) paths.push_back(*real);  // If it is a link, so is what it leads to.
   }
@@ -61,48 +60,30 @@ void check_not_hidden(const std::string& real_path, const std::vector<Hidden>& h
 }
 
 /// Replaces an opened path by a copy of its mounts. A writable path counts as a workspace here.
-HostTree clone_callers_tree(const Launch& launch, int proc, HostTree host, bool is_workspace) {
-  const std::string path = host.given_path;
+void clone_callers_tree(const Launch& launch, int proc, const HostTrees& trees, HostTree& host,
+                        bool is_workspace) {
+  const std::string& path = host.given_path;
   const base::Fd source = std::move(host.tree);
   if (S_ISSOCK(base::status_of(source.get()).st_mode) && !launch.request.permits.sockets)
     throw Failure(Cause::kDenied,
                   path + " is a socket, which a sandbox may reach only with the permit 'sockets'");
   if (launch.request.lasting) check_holds_no_key(launch.grant, host.real_path);
   const bool writable = is_workspace && !launch.grant.read_only_workspace &&
-                        !base::is_within_any(host.real_path, protected_around(launch.grant, host.real_path));
+                        !base::is_within_any(host.real_path, protected_around(trees.grant, host.real_path));
   host.tree = clone_tree(source.get(), "", kNoSuid | kNoDev | (writable ? 0 : kReadOnly));
-  if (!launch.shared.privileged) return host;
+  if (!launch.shared.privileged) return;
 
   const base::Fd users = mount_user_namespace(launch, proc, base::status_of(source.get()));
   // A read-only path that cannot be mapped shows only what anyone may read.
-  if (!map_ids(host.tree.get(), users.get()) && is_workspace) {
+  if (map_ids(host.tree.get(), users.get()) || !is_workspace) return;
+  if (host.real_path != trees.git_folder) {
     throw Failure(Cause::kHost,
                   std::string(Failure(errno, "id-map the workspace", path).what()) +
                       ". Put it on a file system with id-mapped mounts, such as ext4, xfs or btrfs, "
                       "or start the daemon as an ordinary user");
   }
-  return host;
-}
-
-/// Nothing if the workspace has none, or if the policy keeps it from the sandbox.
-std::optional<HostTree> open_git_folder(const Launch& launch, int proc, const HostTree& workspace) try {
-  std::optional<ActingAs> acting;
-  if (launch.shared.privileged) acting.emplace(launch.caller);
-  const auto path = find_git_folder(proc, workspace.tree.get(), workspace.real_path);
-  // What was asked for as read-only stays so.
-  const auto holds_it = [&](const std::string& shown) {
-    return is_within(*path, resolved(shown).value_or(shown));
-  };
-  if (!path || std::ranges::any_of(launch.request.read_only_paths, holds_it)) return std::nullopt;
-  acting.reset();
-  HostTree folder = open_for_caller(launch, proc, *path, true);
-  if (launch.request.lasting) check_holds_no_key(launch.grant, *path);
-  const bool usable =
-      folder.real_path == *path && has_room_at(*path) && !is_hidden(*path, find_hidden(launch, {*path}));
-  return usable ? std::optional(std::move(folder)) : std::nullopt;
-} catch (const Failure& failure) {
-  if (failure.cause() == Cause::kHost) throw;
-  return std::nullopt;
+  // Nobody asked for the git folder, so it is no reason to refuse.
+  host.tree = clone_tree(source.get(), "", kNoSuid | kNoDev | kReadOnly);
 }
 
 }  // namespace
@@ -118,21 +99,6 @@ std::vector<std::string> HostTrees::real_paths() const {
 bool is_hidden(const std::string& real_path, const std::vector<Hidden>& hidden) {
   return std::ranges::any_of(hidden,
                              [&](const Hidden& path) { return is_within(real_path, path.real_path); });
-}
-
-void open_writable_trees(const Launch& launch, int proc, HostTrees& trees) {
-  if (!launch.request.shows_host_paths()) return;
-  std::vector<HostTree> opened;
-  for (const std::string& path : launch.request.writable_paths)
-    opened.push_back(open_for_caller(launch, proc, path, true));
-  auto git = trees.workspace ? open_git_folder(launch, proc, *trees.workspace) : std::nullopt;
-  if (git) trees.git_folder = opened.emplace_back(std::move(*git)).real_path;
-  std::ranges::sort(opened, {}, &HostTree::real_path);
-  for (HostTree& tree : opened) {
-    const auto holds_it = [&](const HostTree& outer) { return is_within(tree.real_path, outer.real_path); };
-    if (!(trees.workspace && holds_it(*trees.workspace)) && std::ranges::none_of(trees.writable, holds_it))
-      trees.writable.push_back(std::move(tree));
-  }
 }
 
 base::Fd open_callers_path(const std::string& path, bool is_workspace) {
@@ -164,14 +130,14 @@ bool masks_sockets(const Create& request) {
   return !request.permits.sockets && (request.kind == Kind::kDocker || !landlock::guards_sockets());
 }
 
-std::vector<Hidden> find_hidden(const Launch& launch, std::vector<std::string> shown) {
+std::vector<Hidden> find_hidden(const Launch& launch, const Grant& grant, std::vector<std::string> shown) {
   std::vector<std::string> paths = launch.shared.hidden_paths;
   std::optional<ActingAs> acting;  // A sandbox may have made the links.
   if (launch.shared.privileged) acting.emplace(launch.caller);
   const std::vector<Hidden> sockets = find_sockets(launch, shown);
   shown.emplace_back();  // The empty folder stands for the absolute paths, which the system folders may hold.
   for (const std::string& folder : shown)
-    std::ranges::copy(paths_to_hide(launch, folder), std::back_inserter(paths));
+    std::ranges::copy(paths_to_hide(launch, grant, folder), std::back_inserter(paths));
   acting.reset();
 
   std::ranges::sort(paths);
@@ -218,13 +184,14 @@ HostTrees clone_host_trees(const Launch& launch, int proc) {
   if (launch.request.workspace)
     trees.workspace = open_for_caller(launch, proc, *launch.request.workspace, true);
   open_writable_trees(launch, proc, trees);
-  if (trees.workspace) trees.workspace = clone_callers_tree(launch, proc, std::move(*trees.workspace), true);
-  for (HostTree& tree : trees.writable) tree = clone_callers_tree(launch, proc, std::move(tree), true);
   for (const std::string& path : launch.request.read_only_paths)
-    trees.read_only.push_back(
-        clone_callers_tree(launch, proc, open_for_caller(launch, proc, path, false), false));
+    trees.read_only.push_back(open_for_caller(launch, proc, path, false));
+  trees.grant = grant_for(launch, trees);
+  if (trees.workspace) clone_callers_tree(launch, proc, trees, *trees.workspace, true);
+  for (HostTree& tree : trees.writable) clone_callers_tree(launch, proc, trees, tree, true);
+  for (HostTree& tree : trees.read_only) clone_callers_tree(launch, proc, trees, tree, false);
   const std::vector<std::string> shown = trees.real_paths();
-  trees.hidden = find_hidden(launch, shown);
+  trees.hidden = find_hidden(launch, trees.grant, shown);
   for (const std::string& path : shown) check_not_hidden(path, trees.hidden);
   std::ranges::sort(trees.read_only, {}, &HostTree::real_path);
   return trees;

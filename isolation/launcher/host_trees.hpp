@@ -37,6 +37,8 @@ struct HostTrees {
   std::vector<HostTree> writable;
   /// The real path of the one that came with a worktree or a submodule, if there is one.
   std::string git_folder;
+  /// It has the paths to hide and protect in all of these.
+  Grant grant;
   std::vector<Hidden> hidden;
 
   [[nodiscard]] std::vector<std::string> real_paths() const;
@@ -52,13 +54,9 @@ base::Fd open_callers_path(const std::string& path, bool is_workspace);
 /// a copy.
 HostTree open_for_caller(const Launch& launch, int proc, const std::string& path, bool is_workspace);
 
-/// Opens the request's writable paths in that way, and adds the workspace's git folder if the grant allows
-/// it.
-void open_writable_trees(const Launch& launch, int proc, HostTrees& trees);
-
 /// What is hidden from a sandbox that is shown these real paths. Outer paths first, less those that they
 /// cover.
-std::vector<Hidden> find_hidden(const Launch& launch, std::vector<std::string> shown);
+std::vector<Hidden> find_hidden(const Launch& launch, const Grant& grant, std::vector<std::string> shown);
 
 /// Whether the host's sockets need masks, as init cannot shut them out.
 bool masks_sockets(const Create& request);

@@ -199,7 +199,7 @@ void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<bas
                                    {},
                                    theirs.get(),
                                    ""},
-                                  {mounts.get(), stale, request.paths});
+                                  {mounts.get(), stale, request});
   sandbox.next_survey = may_be_stale ? std::move(survey) : sandbox.survey;
   reply({ticket, Created{}}, {ours.get()});
 }

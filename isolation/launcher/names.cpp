@@ -47,9 +47,10 @@ std::map<std::string, std::string> name_files(const Launch& launch, const std::s
   };
 }
 
-std::map<std::string, std::string> own_files(const Launch& launch, const std::vector<Hidden>& hidden) {
+std::map<std::string, std::string> own_files(const Launch& launch, int proc,
+                                             const std::vector<Hidden>& hidden) {
   auto files = name_files(launch, "", "");
-  files.merge(included_ssh_files(hidden));
+  files.merge(included_ssh_files(proc, hidden));
   return files;
 }
 

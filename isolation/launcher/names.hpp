@@ -13,6 +13,7 @@ std::map<std::string, std::string> name_files(const Launch& launch, const std::s
                                               const std::string& group);
 
 /// For a sandbox with no image: those, and the other files that it gets in place of the host's.
-std::map<std::string, std::string> own_files(const Launch& launch, const std::vector<Hidden>& hidden);
+std::map<std::string, std::string> own_files(const Launch& launch, int proc,
+                                             const std::vector<Hidden>& hidden);
 
 }  // namespace pinfold::launcher

@@ -14,6 +14,7 @@
 #include "isolation/launcher/root.hpp"
 #include "isolation/launcher/system_files.hpp"
 #include "isolation/launcher/users.hpp"
+#include "isolation/launcher/writable_trees.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -25,7 +26,7 @@ struct HostView : HostTrees {
   std::map<std::string, std::string> own_files;
 };
 
-HostView look_at_host(const Launch& launch, int proc) {
+HostView look_at_host(const Launch& launch, int proc, const std::string& git_folder) {
   const Create& request = launch.request;
   const auto find = [&](const std::string& path, bool is_workspace) -> std::optional<HostTree> {
     try {
@@ -40,9 +41,17 @@ HostView look_at_host(const Launch& launch, int proc) {
   for (const std::string& path : request.read_only_paths) {
     if (auto found = find(path, false)) view.read_only.push_back(std::move(*found));
   }
-  open_writable_trees(launch, proc, view);
-  view.hidden = find_hidden(launch, view.real_paths());
-  if (request.shows_host_paths()) view.own_files = own_files(launch, view.hidden);
+  std::vector<std::string> writable = request.writable_paths;
+  if (!git_folder.empty()) writable.push_back(git_folder);
+  for (const std::string& path : writable) {
+    HostTree found = find(path, true).value_or(HostTree{{}, path, path});
+    if (!view.workspace || !base::is_within(found.real_path, view.workspace->real_path))
+      view.writable.push_back(std::move(found));
+  }
+  view.git_folder = git_folder;
+  view.grant = grant_for(launch, view);
+  view.hidden = find_hidden(launch, view.grant, view.real_paths());
+  if (request.shows_host_paths()) view.own_files = own_files(launch, proc, view.hidden);
   return view;
 }
 
@@ -71,30 +80,22 @@ base::Fd stage_apart(const Launch& launch, int sandbox, mode_t type, const std::
   return file;
 }
 
-/// `path` is where the writable folder is mounted.
-void renew_folder(const Launch& launch, const HostView& view, const HostTree& folder, const std::string& path,
+/// `host` has no tree if the folder has gone. `path` is where it was mounted.
+void renew_folder(const HostView& view, const HostTree& host, const std::string& path, int root,
                   Covers& covers) {
-  covers.hide_within(folder.real_path, path);
-  covers.protect_by_policy(launch.grant, folder.real_path, path);
-  for (const HostTree& inner : view.read_only) {
-    if (base::is_within(inner.real_path, folder.real_path))
-      covers.protect(path, inner.real_path.substr(folder.real_path.size()));
+  const base::Fd mounted = find_under(root, path);
+  if (host.tree && mounted && same_file(host.tree.get(), mounted.get())) {
+    covers.hide_within(host.real_path, path);
+    return covers.protect_within(view, host.real_path, path);
   }
-}
-
-void renew_workspace(const Launch& launch, const HostView& view, int root, Covers& covers) {
-  const std::string& given = launch.request.workspace.value();
-  if (!view.workspace || !same_file(view.workspace->tree.get(), open_under(root, kWorkspace).get())) {
-    const auto lay_in_it = [&given](const std::string& path) {
-      return !path.starts_with('/') || base::is_within(path, given);
-    };
-    if (std::ranges::none_of(launch.grant.hidden_paths, lay_in_it) && launch.grant.protected_paths.empty())
-      return;
-    throw base::Failure(base::Cause::kHost, "the workspace " + given +
-                                                " has been moved or replaced, so the policy's paths in it "
-                                                "cannot be found: close the sandbox, and create another");
-  }
-  renew_folder(launch, view, *view.workspace, kWorkspace, covers);
+  const auto lay_in_it = [&host](const std::string& hidden) {
+    return !hidden.starts_with('/') || base::is_within(hidden, host.given_path);
+  };
+  if (std::ranges::none_of(view.grant.hidden_paths, lay_in_it) && view.grant.protected_paths.empty()) return;
+  throw base::Failure(base::Cause::kHost, (path == kWorkspace ? "the workspace " : "the folder ") +
+                                              host.given_path +
+                                              " has been moved or replaced, so the policy's paths in it "
+                                              "cannot be found: close the sandbox, and create another");
 }
 
 /// The guard names a path in the workspace from there, and any other by its whole path.
@@ -113,7 +114,7 @@ void cover_named(const std::string& path, int root, Covers& covers) {
 
 void renew_covers(const Launch& launch, const Renewal& renewal) {
   const base::Fd proc = base::open_at(AT_FDCWD, "/proc", O_PATH);
-  HostView view = renewal.stale ? look_at_host(launch, proc.get()) : HostView{};
+  HostView view = renewal.stale ? look_at_host(launch, proc.get(), renewal.cover.git_folder) : HostView{};
   const bool container = launch.request.kind == Kind::kDocker;
   if (container) {
     enter_container(launch, proc.get(), renewal.sandbox);
@@ -134,13 +135,12 @@ void renew_covers(const Launch& launch, const Renewal& renewal) {
   }
   for (const HostTree& host : view.read_only) covers.hide_within(host.real_path, host.real_path);
   for (const auto& [path, content] : view.own_files) covers.replace(path, content);
-  for (const HostTree& host : view.writable) {
-    const base::Fd mounted = find_under(root.get(), host.real_path);
-    if (mounted && same_file(mounted.get(), host.tree.get()))
-      renew_folder(launch, view, host, host.real_path, covers);
+  for (const HostTree& host : view.writable) renew_folder(view, host, host.real_path, root.get(), covers);
+  if (renewal.stale && launch.request.workspace) {
+    const HostTree gone{.given_path = *launch.request.workspace};
+    renew_folder(view, view.workspace ? *view.workspace : gone, kWorkspace, root.get(), covers);
   }
-  if (renewal.stale && launch.request.workspace) renew_workspace(launch, view, root.get(), covers);
-  for (const std::string& path : renewal.paths) cover_named(path, root.get(), covers);
+  for (const std::string& path : renewal.cover.paths) cover_named(path, root.get(), covers);
 }
 
 }  // namespace pinfold::launcher

@@ -2,9 +2,6 @@
 // every mount off it.
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "isolation/launcher/child.hpp"
 
 namespace pinfold::launcher {
@@ -14,9 +11,8 @@ struct Renewal {
   int sandbox;
   /// Whether the host's files may have changed since the sandbox's masks were made.
   bool stale;
-  /// These are to be made read-only too. The supervisor names them, and
-  /// can gain nothing by that.
-  const std::vector<std::string>& paths;
+  /// The supervisor names its paths, and can gain nothing by that.
+  const Cover& cover;
 };
 
 /// In a child of the launcher's, which ends up among the sandbox's mounts, and in no other of its namespaces

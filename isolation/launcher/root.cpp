@@ -160,26 +160,25 @@ class NewRoot {
     for (const auto& [path, content] : files) covers_.replace(path, content);
   }
 
-  void add_workspace(const HostTree& host) { share(host.tree, host.real_path, kWorkspace); }
+  void add_writable(const HostTrees& trees, const HostTree& host) {
+    add_callers_path(host, "writable");
+    covers_.protect_within(trees, host.real_path, host.real_path);
+  }
 
-  /// Covers, in the writable folder that is mounted at `path`, what the policy protects and what was asked
-  /// for as read-only.
-  void protect(const HostTree& host, const std::string& path, const std::vector<HostTree>& read_only) {
-    covers_.protect_by_policy(launch_.grant, host.real_path, path);
-    for (const HostTree& inner : read_only) {
-      if (base::is_within(inner.real_path, host.real_path))
-        covers_.protect(path, inner.real_path.substr(host.real_path.size()));
-    }
+  void add_workspace(const HostTrees& trees, const HostTree& host) {
+    share(host.tree, host.real_path, kWorkspace);
+    covers_.protect_within(trees, host.real_path, kWorkspace);
   }
 
   /// Shows /workspace at `path` too. Later covers are made in /workspace alone, and the kernel repeats them
-  /// here.
-  void add_second_view(const std::string& path, bool in_writable_folder) {
+  /// here. `outer` is the writable folder that holds that path, or is empty.
+  void add_second_view(const std::string& path, const std::string& outer) {
     const base::Fd workspace = open_under(root_.get(), kWorkspace);
-    if (!in_writable_folder) make_way_to(path);
-    const base::Fd target = in_writable_folder ? open_under(root_.get(), path) : make_folder(path);
+    if (outer.empty()) make_way_to(path);
+    const base::Fd target =
+        outer.empty() ? make_folder(path) : covers_.open_pinned(outer, path.substr(outer.size()));
     // Otherwise the workspace would be somewhere else in that folder, without its covers.
-    if (in_writable_folder && !same_file(target.get(), workspace.get()))
+    if (!outer.empty() && !same_file(target.get(), workspace.get()))
       throw base::Failure(base::Cause::kHost, path + " moved while the sandbox was being built");
     attach(linked_view(workspace.get()).get(), target.get(), path);
   }
@@ -251,8 +250,9 @@ class NewRoot {
 
   base::Fd stage(mode_t type, const std::string& content) {
     // The name is not a bare number, because an image copied from a running system has those here.
-    return stage_file(launch_, root_.get(), std::string(kStaging).substr(1) + "/staged-" + std::to_string(++staged_),
-                      type, content);
+    return stage_file(launch_, root_.get(),
+                      std::string(kStaging).substr(1) + "/staged-" + std::to_string(++staged_), type,
+                      content);
   }
 
   /// Mounts at `path` what is `real_path` on the host, and masks whatever is hidden within it.
@@ -272,7 +272,7 @@ class NewRoot {
 void add_read_only_paths(NewRoot& root, const HostTrees& trees) {
   for (const HostTree& host : trees.read_only) {
     const bool in_workspace = trees.workspace && base::is_within(host.real_path, trees.workspace->real_path);
-    if (in_workspace && base::is_within(host.real_path, kWorkspace)) continue;  // `protect` puts it in place.
+    if (in_workspace && base::is_within(host.real_path, kWorkspace)) continue;  // Its cover puts it in place.
     root.add_callers_path(host, "read-only");
   }
   for (const auto* list : {&trees.read_only, &trees.writable}) {
@@ -286,17 +286,14 @@ void add_read_only_paths(NewRoot& root, const HostTrees& trees) {
 
 /// Returns the folder that commands start in.
 std::string add_writable_folders(NewRoot& root, const HostTrees& trees) {
-  for (const HostTree& host : trees.writable) {
-    root.add_callers_path(host, "writable");
-    root.protect(host, host.real_path, trees.read_only);
-  }
+  for (const HostTree& host : trees.writable) root.add_writable(trees, host);
   if (!trees.workspace) return kWorkspace;
-  root.add_workspace(*trees.workspace);
-  root.protect(*trees.workspace, kWorkspace, trees.read_only);
+  root.add_workspace(trees, *trees.workspace);
   if (trees.image || !has_room_at(trees.workspace->real_path)) return kWorkspace;
   const std::string& path = trees.workspace->real_path;
   const auto holds_it = [&path](const HostTree& outer) { return base::is_within(path, outer.real_path); };
-  root.add_second_view(path, std::ranges::any_of(trees.writable, holds_it));
+  const auto outer = std::ranges::find_if(trees.writable, holds_it);
+  root.add_second_view(path, outer != trees.writable.end() ? outer->real_path : "");
   return path;
 }
 
@@ -309,8 +306,7 @@ bool has_room_at(const std::string& path) {
 
 base::Fd masked_workspace(const Launch& launch, HostTrees trees) {
   NewRoot root(launch, std::move(trees.hidden));
-  root.add_workspace(trees.workspace.value());
-  root.protect(*trees.workspace, kWorkspace, {});
+  root.add_workspace(trees, trees.workspace.value());
   return root.clone_workspace();
 }
 
@@ -318,7 +314,7 @@ std::string enter_new_root(const Launch& launch, HostTrees trees, int proc) {
   HostSystem system;
   if (!trees.image)
     system = {clone_system_folders(trees.hidden), clone_link_targets(trees.hidden),
-              own_files(launch, trees.hidden)};
+              own_files(launch, proc, trees.hidden)};
   NewRoot root(launch, std::move(trees.hidden));
   root.make_scratch();
   if (trees.image) root.use_image(trees.image);

@@ -32,15 +32,20 @@ bool is_within_one_of(const std::string& path, const Folders& folders) {
   return std::ranges::any_of(folders, [&](const char* folder) { return base::is_within(path, folder); });
 }
 
-/// The type of a file that every user can reach and read, and that is not hidden. Otherwise 0.
-mode_t public_type(const std::string& real_path, const std::vector<Hidden>& hidden) {
-  struct stat status{};
-  for (std::string folder = parent_of(real_path); !folder.empty(); folder = parent_of(folder)) {
-    if (::lstat(folder.c_str(), &status) != 0 || (status.st_mode & S_IXOTH) == 0) return 0;
+/// Opens a path, if every user can reach and read it and it is not hidden. No link is followed, so nobody can
+/// put another file in its place after the check.
+base::Fd open_if_public(const std::string& real_path, const std::vector<Hidden>& hidden) {
+  base::Fd file = base::open_at(AT_FDCWD, "/", O_PATH);
+  for (const std::string& name : base::split(real_path, '/')) {
+    if ((base::status_of(file.get()).st_mode & S_IXOTH) == 0) return {};
+    file = base::Fd(::openat(file.get(), name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    if (!file) return {};
   }
-  const bool readable = ::lstat(real_path.c_str(), &status) == 0 && (status.st_mode & S_IROTH) != 0;
-  return readable && !is_hidden(real_path, hidden) ? status.st_mode & S_IFMT : 0;
+  const bool readable = (base::status_of(file.get()).st_mode & S_IROTH) != 0;
+  return readable && !is_hidden(real_path, hidden) ? std::move(file) : base::Fd();
 }
+
+mode_t type_of(const base::Fd& file) { return file ? base::status_of(file.get()).st_mode & S_IFMT : 0; }
 
 /// The paths in `folder` that are links, or with `files_too` also regular files.
 std::vector<std::string> entries_of(const std::string& folder, bool files_too) {
@@ -94,22 +99,25 @@ std::vector<HostTree> clone_link_targets(const std::vector<Hidden>& hidden) {
     const auto real = step.empty() ? std::nullopt : resolved(step);
     if (!real || (!is_within_one_of(*real, kDataFolders) && !is_within_one_of(*real, kSystemFolders)))
       continue;
-    const mode_t type = public_type(*real, hidden);
+    const base::Fd target = open_if_public(*real, hidden);
+    const mode_t type = type_of(target);
     const bool certificates = std::ranges::count(kCertificateLinks, link) > 0;
     if (type == S_IFREG || (type == S_IFDIR && certificates))
-      trees.push_back({clone_tree(AT_FDCWD, *real, kSystemAttributes), *real, step});
+      trees.push_back({clone_tree(target.get(), "", kSystemAttributes), *real, step});
   }
   return trees;
 }
 
-std::map<std::string, std::string> included_ssh_files(const std::vector<Hidden>& hidden) {
+std::map<std::string, std::string> included_ssh_files(int proc, const std::vector<Hidden>& hidden) {
   std::vector<std::string> paths = entries_of("/etc/ssh/ssh_config.d", true);
   if (!paths.empty()) paths.emplace_back("/etc/crypto-policies/back-ends/openssh.config");
   std::map<std::string, std::string> files;
   for (const std::string& path : paths) {
     const auto real = resolved(path);
-    if (real && resolved(parent_of(path)) == parent_of(path) && public_type(*real, hidden) == S_IFREG)
-      files[path] = base::read_file(AT_FDCWD, *real);
+    const base::Fd file =
+        real && resolved(parent_of(path)) == parent_of(path) ? open_if_public(*real, hidden) : base::Fd();
+    if (type_of(file) == S_IFREG)
+      files[path] = base::read_file(proc, "self/fd/" + std::to_string(file.get()));
   }
   return files;
 }

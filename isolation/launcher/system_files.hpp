@@ -48,6 +48,6 @@ std::vector<HostTree> clone_link_targets(const std::vector<Hidden>& hidden);
 
 /// The files that ssh's configuration includes, by path. It refuses them unless they belong to root or to its
 /// own user, and the host's root is nobody in a sandbox. So the sandbox gets copies.
-std::map<std::string, std::string> included_ssh_files(const std::vector<Hidden>& hidden);
+std::map<std::string, std::string> included_ssh_files(int proc, const std::vector<Hidden>& hidden);
 
 }  // namespace pinfold::launcher

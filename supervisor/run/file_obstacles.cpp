@@ -175,12 +175,12 @@ std::string FileObstacles::missing_git_folder() const {
     return "";
   return fmt::format(
       "This worktree's or submodule's git folder lies outside the workspace, and is not in the sandbox. {} "
-      "the "
-      "main repository as the workspace.",
+      "the main repository as the workspace.",
       plan_.image
           ? "It does not come along where there is an image: do without one, run git on the host, or use"
-          : "It comes along only if the policy's `workspaces` allow it and it links back to this "
-            "folder: run `git worktree repair` on the host, or use");
+          : "It comes along only if the policy's `workspaces` allow it, it holds no work tree, and it links "
+            "back to this "
+            "folder: run `git worktree repair` on the host, name it with --rw, or use");
 }
 
 std::string FileObstacles::named_read_only_path() const {

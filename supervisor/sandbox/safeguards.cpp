@@ -168,10 +168,11 @@ void Safeguards::cover(const std::vector<std::string>& paths) {
   const base::Fd mounts = backing_.take_mounts();
   if (paths.empty() && !backing_.request().lasting && !mounts) return finish();
   step_ = Step::kCovering;
-  covering_ = helpers_.launcher.ask({backing_.ticket(), launcher::Cover{paths}}, mounts.get(),
-                                    [this](const launcher::Reply& reply, std::vector<base::Fd> fds) {
-                                      on_cover_reply(reply, std::move(fds));
-                                    });
+  covering_ =
+      helpers_.launcher.ask({backing_.ticket(), launcher::Cover{paths, backing_.git_folder()}}, mounts.get(),
+                            [this](const launcher::Reply& reply, std::vector<base::Fd> fds) {
+                              on_cover_reply(reply, std::move(fds));
+                            });
 }
 
 void Safeguards::on_cover_reply(const launcher::Reply& reply, std::vector<base::Fd> fds) {

@@ -1,6 +1,7 @@
 """A project works in a sandbox as it does on the host, and the host can use the result."""
 
 import pytest
+from person import Person
 
 TEST = """import sys
 from answer import ANSWER
@@ -197,3 +198,58 @@ def test_another_worktrees_index_cannot_lead_git_to_a_planted_repository(person,
     assert person.run(plant, cwd=person.home / workspace).returncode == 0
     person.shell("git status", person.home / "third")
     assert not mark.exists()
+
+
+def test_the_way_to_a_workspace_in_a_writable_folder_cannot_be_renamed(person):
+    person.shell("mkdir -p a/b/work c")
+    script = "cd ../../..; mv a z && echo a; mv a/b a/z && echo b; mv c d && echo c"
+    assert person.run(script, "--rw", person.project, cwd=person.project / "a/b/work").stdout == "c\n"
+
+
+def test_a_repository_that_holds_work_trees_does_not_come_along_unasked(person, worktree):
+    bare = person.home / "bare.git"
+    person.shell(f"""git clone -q --bare . {bare}; cd {bare}; git worktree add -q main main
+        git worktree add -q ../apart side; echo MARKER >main/private""")
+    look = f"cat {bare}/main/private; git status -s && echo works"
+    assert person.run(look, cwd=person.home / "apart").stdout == ""
+    assert person.run(look, "--rw", bare, cwd=person.home / "apart").stdout == "MARKER\nworks\n"
+
+
+def test_the_policys_paths_follow_dot_git_to_its_folder(person, linked):
+    person.shell("git config a.token MARKER", linked)
+    probe = "git config a.token; git tag t && echo tagged; git commit -q --allow-empty -m x && echo committed"
+    with person.served('workspaces = ["/"]\nhidden_paths = [".git/config"]'):
+        box = person.shell("$PINFOLD sandbox create", linked).strip()
+        person.run("rm $(git rev-parse --git-dir)/gitdir", "--sandbox", box)
+        person.shell("git config a.other b", linked)
+        assert person.run("git config a.token; echo end", "--sandbox", box).stdout == "end\n"
+    with person.served('workspaces = ["/"]\nprotected_paths = [".git/refs/tags"]'):
+        assert person.run(probe, cwd=linked).stdout == "MARKER\ncommitted\n"
+    with person.served(f'workspaces = ["/"]\nread_only_paths = ["{linked}"]'):
+        assert person.run(probe, cwd=linked).stdout == "MARKER\n"
+    assert person.run(probe, "--ro", linked, cwd=linked).stdout == "MARKER\n"
+
+
+def test_a_link_that_a_command_can_change_does_not_choose_a_writable_folder(person):
+    person.shell("mkdir ../cache; ln -s ../cache build; ln -s cache ../link")
+    assert f"name {person.home}/cache" in person.run("true", "--rw", "build").stderr
+    for path in ("../cache", "../link"):
+        assert person.run("touch build/f", "--rw", path).returncode == 0
+
+
+def test_a_writable_folder_that_the_host_replaces_matters_only_to_the_policys_paths(person):
+    for keys, code in [("", 0), ('hidden_paths = [".env"]', 125)]:
+        person.shell("mkdir ../cache")
+        with person.served(f'workspaces = ["/"]\n{keys}'):
+            box = person.shell("$PINFOLD sandbox create --rw ../cache").strip()
+            person.shell(f"mv ../cache ../old{code}")
+            assert person.run("true", "--sandbox", box).returncode == code
+
+
+def test_a_repository_that_cannot_be_mapped_is_read_only(home, build):
+    person = Person(home, build, 0)
+    script = """mount -t ramfs none ../project; cd ../project; git init -q; git commit -q --allow-empty -m one
+        git worktree add -q ../side; cd ../side
+        $PINFOLD run -c 'cat ../project/.git/HEAD; touch ../project/.git/new; touch f'
+        ls f ../project/.git/n*"""
+    assert person.spawn("unshare", "-m", "sh", "-c", script).stdout == "ref: refs/heads/main\nf\n"
