@@ -6,7 +6,8 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
+
+#include <climits>
 
 #include "base/bounds.hpp"
 #include "base/error.hpp"
@@ -55,7 +56,7 @@ constexpr std::array kVersionFiles{".go-version",     ".java-version",      ".no
                                    "rust-toolchain",  "rust-toolchain.toml"};
 constexpr int kMaxLinks = 16;
 constexpr std::size_t kLongestNamed = 200;
-constexpr std::size_t kMaxListed = 64;
+constexpr std::size_t kMaxListed = 256;
 
 /// The request is JSON, which cannot hold other bytes.
 bool is_text(const std::string& bytes) {
@@ -90,9 +91,10 @@ class Finder {
     for (const char* name : {"GOROOT", "JAVA_HOME"}) {
       if (const auto folder = base::environment_value(name)) show(*folder, source_of(*folder));
     }
-    for (const auto& [folder, later] : other_folders_) look_for_programs(folder, later);
+    for (const auto& [folder, later] : folders_to_search_) look_for_programs(folder, later);
     // These two keep what they need apart from their programs.
-    if (is_on_path("rustup")) show(toolchains_.variables["RUSTUP_HOME"], NamedBy::kCaller);
+    const fs::path rustup = toolchains_.variables["RUSTUP_HOME"];
+    if (is_on_path("rustup")) show(rustup, source_of(rustup));
     if (is_on_path("asdf") && is_plain_file(toolchains_.home / ".tool-versions"))
       add_root(toolchains_.home / ".tool-versions");
     add_version_files();
@@ -111,11 +113,8 @@ class Finder {
   }
 
   /// Where a path leads is the workspace's doing if any step of it is there.
-  [[nodiscard]] NamedBy source_of(fs::path path) const {
-    for (; path.has_relative_path(); path = path.parent_path()) {
-      if (in_workspace(real_path(path))) return NamedBy::kWorkspace;
-    }
-    return NamedBy::kCaller;
+  [[nodiscard]] NamedBy source_of(const fs::path& path) const {
+    return passes_through(path, workspace_) ? NamedBy::kWorkspace : NamedBy::kCaller;
   }
 
   void add_root(const fs::path& path) {
@@ -156,7 +155,7 @@ class Finder {
     std::vector<fs::path> links;
     std::error_code no_link;
     for (int count = 0; count < kMaxLinks && !no_link; ++count) {
-      if (source_of(path.parent_path()) == NamedBy::kWorkspace) {
+      if (in_workspace(place_of(path)) || source_of(path.parent_path()) == NamedBy::kWorkspace) {
         // A command could turn this step elsewhere, before the daemon follows those that lead here.
         source = NamedBy::kWorkspace;
         links.clear();
@@ -192,29 +191,41 @@ class Finder {
       add_interpreter_of(folder, NamedBy::kWorkspace);
   }
 
-  void add_to_path(const fs::path& given) {
-    if (!given.is_absolute() || !is_text(given) || tools_.path.size() == kMaxListed) return;
-    const NamedBy source = source_of(given);
+  void add_to_path(const fs::path& entry) {
+    std::error_code unknown;
+    const fs::path given = fs::absolute(entry, unknown);
     const fs::path real = real_path(given);
+    // A folder that is missing holds no program, unless a command makes it.
+    if (real.empty() && (!in_workspace(given) || given.native().size() >= PATH_MAX)) return;
+    const NamedBy source = source_of(given);
     const bool shown = show(given, source);
-    if (!shown && source == NamedBy::kCaller) other_folders_.emplace_back(given, tools_.path.size() + 1);
     if (shown && !base::is_within_any(real.native(), system_folders()))
       add_interpreter_of(given.parent_path(), source);
     // A link that leads into a toolchain from elsewhere is not in the sandbox.
     const bool spelled_inside = is_shown(given) || base::is_within_any(given.native(), tools_.roots);
-    const std::string folder = shown && !spelled_inside && is_text(real) ? real : given;
-    if (folder.find(':') == std::string::npos) tools_.path.push_back(folder);
+    const std::string folder = shown && !spelled_inside ? real : given;
+    if (std::ranges::count(tools_.path, folder) > 0) return;
+    if (!is_text(folder) || folder.find(':') != std::string::npos || tools_.path.size() == kMaxListed)
+      return leave_out(base::printable(folder).substr(0, kLongestNamed));
+    tools_.path.push_back(folder);
+    if (real != "/usr/bin" && real != "/usr/sbin") folders_to_search_.emplace_back(given, tools_.path.size());
   }
 
-  /// `later` is where the rest of the PATH starts.
+  /// Finds the tools in a folder that is no toolchain, or that are links out of one. `later` is where the
+  /// rest of the PATH starts.
   void look_for_programs(const fs::path& folder, std::size_t later) {
+    const bool shown = is_shown(real_path(folder));
     for (const fs::path& program : entries_in(folder)) {
       const std::string name = program.filename();
       const bool whole = base::matches_any(name, single_file_tools());
       if ((!whole && !base::matches_any(name, known_tools())) || ::access(program.c_str(), X_OK) != 0)
         continue;
-      if (show_program(program, NamedBy::kCaller)) continue;
-      if (whole && is_plain_file(program) && start_of(program).starts_with("\177ELF")) {
+      std::error_code unknown;
+      if (shown && !fs::is_symlink(program, unknown)) continue;
+      const NamedBy source = source_of(program);
+      if (show_program(program, source)) continue;
+      if (whole && source == NamedBy::kCaller && is_plain_file(program) &&
+          start_of(program).starts_with("\177ELF")) {
         add_root(program);
       } else if (another_would_run(name, later)) {
         leave_out(program);
@@ -266,10 +277,10 @@ class Finder {
 
   /// A real path, or empty.
   fs::path workspace_;
-  Toolchains toolchains_;
+  Toolchains toolchains_{workspace_};
   CallerTools tools_;
   std::vector<std::string> real_roots_;
-  std::vector<std::pair<fs::path, std::size_t>> other_folders_;
+  std::vector<std::pair<fs::path, std::size_t>> folders_to_search_;
 };
 
 /// To ask the kernel would mean setting it for a moment, under the process's other threads.

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 
 #include "base/files.hpp"
 #include "base/locations.hpp"
@@ -87,6 +88,18 @@ bool is_only_a_prefix(const fs::path& folder) {
   });
 }
 
+/// A manager's folder may have been moved, and a link left in its place. But a link to a folder of another
+/// name may be the work of a command that could once write there.
+bool keeps_its_name(const fs::path& folder, const std::string& part) {
+  const fs::path real = real_path(folder);
+  const auto name = [](const fs::path& path) {
+    std::string text = (path / "").parent_path().filename();
+    std::erase(text, '.');
+    return text;
+  };
+  return name(real) == name(folder) && (part.empty() || real_path(folder / part) == real / part);
+}
+
 bool looks_like_a_toolchain(const fs::path& folder, NamedBy source) {
   const auto has = [&folder](const char* name) { return is_present(folder / name); };
   if (!has("bin")) return false;
@@ -119,7 +132,27 @@ std::vector<fs::path> entries_in(const fs::path& folder) {
 
 bool is_present(const fs::path& path) { return ::access(path.c_str(), F_OK) == 0; }
 
-Toolchains::Toolchains() : home(base::environment_value("HOME").value_or("")) {
+bool passes_through(const fs::path& path, const fs::path& folder) {
+  constexpr int kMaxLinks = 40;
+  std::deque<fs::path> rest(path.begin(), path.end());
+  fs::path place = "/";
+  for (int links = 0; !rest.empty() && !folder.empty();) {
+    const fs::path next = (place / rest.front()).lexically_normal();
+    rest.pop_front();
+    if (base::is_within(next.native(), folder.native()) && next != folder && next != folder / "") return true;
+    std::error_code no_link;
+    const fs::path target = fs::read_symlink(next, no_link);
+    if (no_link) {
+      place = next;
+    } else if (++links > kMaxLinks) {
+      return true;
+    }
+    rest.insert(rest.begin(), target.begin(), target.end());
+  }
+  return false;
+}
+
+Toolchains::Toolchains(const fs::path& workspace) : home(base::environment_value("HOME").value_or("")) {
   if (const passwd* account = ::getpwuid(::geteuid())) {
     homes_.push_back(real_path(account->pw_dir));
     if (!home.is_absolute()) home = account->pw_dir;
@@ -131,7 +164,8 @@ Toolchains::Toolchains() : home(base::environment_value("HOME").value_or("")) {
     const fs::path shown = *manager.part == '\0' ? folder : folder / manager.part;
     if (!folder.is_absolute() || !is_present(shown) || is_too_wide(real_path(shown))) continue;
     if (manager.needed) variables[manager.variable] = folder;
-    places_.push_back({shown, real_path(shown), manager.depth});
+    if (!passes_through(shown, workspace) && keeps_its_name(folder, manager.part))
+      places_.push_back({shown, real_path(shown), manager.depth});
   }
 }
 
@@ -140,7 +174,8 @@ bool Toolchains::is_too_wide(const fs::path& real) const {
   const auto holds_much = [&real](const fs::path& own) {
     return !own.empty() &&
            (base::is_within((own / ".local/share").native(), real.native()) ||
-            real == real_path(own / ".local") || real == own / ".config" || real == own / ".cache");
+            real == real_path(own / ".local") || real == real_path(own / ".local/bin") ||
+            real == real_path(own / "bin") || real == own / ".config" || real == own / ".cache");
   };
   return !real.has_relative_path() || std::ranges::any_of(homes_, holds_much);
 }
@@ -169,8 +204,12 @@ std::vector<fs::path> credential_files_in(const fs::path& root) {
       "pip.conf,pip.conf,"
       "pkgs,uv.toml,vars}";
   std::vector<fs::path> files = matches_in(root, kNames);
+  // Mise's root is its folder of installs.
+  const std::string patterns = root.filename() == "installs"
+                                   ? "*/*"
+                                   : "{envs/*,versions/*,versions/*/envs/*,installs/*/*,tools/image/*/*,*/.}";
   // Looking for the folders first saves a listing for each name.
-  for (const fs::path& version : matches_in(root, "{envs/*,versions/*,versions/*/envs/*,installs/*/*,*/.}")) {
+  for (const fs::path& version : matches_in(root, patterns)) {
     if (is_present(version / "bin"))
       std::ranges::copy(matches_in(version.lexically_normal(), kNames), std::back_inserter(files));
   }

@@ -17,6 +17,9 @@ fs::path real_path(const fs::path& path);
 /// The first few thousand entries of a folder. None if it cannot be read.
 std::vector<fs::path> entries_in(const fs::path& folder);
 bool is_present(const fs::path& path);
+/// Whether any step on the way to `path`, within a link too, is below that real folder. An empty one holds
+/// nothing.
+bool passes_through(const fs::path& path, const fs::path& folder);
 
 /// Who says that a path is wanted.
 enum class NamedBy : std::uint8_t {
@@ -28,7 +31,7 @@ enum class NamedBy : std::uint8_t {
 class Toolchains {
  public:
   /// Reads the variables by which version managers are moved.
-  Toolchains();
+  explicit Toolchains(const fs::path& workspace);
 
   /// The root of the one that holds a real path, spelled as its programs do, which may be through a link.
   /// Empty if there is none.

@@ -14,6 +14,8 @@ import pytest
             "any/conda/conda-meta",
             ["any/conda/.condarc", "any/conda/pkgs/urls.txt", "any/notes"],
         ),
+        (".local/share/mise/installs/node/20/bin", "", [".local/share/mise/installs/node/20/etc/npmrc"]),
+        (".volta/bin", ".volta/tools/image/node/20/bin", [".volta/tools/image/node/20/etc/npmrc"]),
         ("sdk/node/bin", "sdk/node/lib/node_modules", ["sdk/node/etc/npmrc"]),
     ],
 )
@@ -133,3 +135,42 @@ def test_the_umask_is_the_callers(person):
     with person.served():
         person.shell("umask 002; box=$($PINFOLD sandbox create); $PINFOLD sandbox write $box d/h <f")
     assert person.shell("stat -c %a d d/h") == "775\n664\n"
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        "export CARGO_HOME=$PWD/.cargo; mkdir .cargo; ln -s ~/private/bin .cargo/bin",
+        "export CARGO_HOME=$PWD/private; ln -s ~/private private",
+        "mkdir ~/go; ln -s ~/private/bin ~/go/bin; PATH=~/go/bin:$PATH",
+        "ln -s private ~/go",
+        "export GOPATH=~/.local; mv ~/private ~/.local; ln -s .local ~/private; PATH=~/.local/bin:$PATH",
+        "touch ~/private/pyvenv.cfg; ln -s ~/private .venv; ln -s $PWD/.venv ~/own; PATH=~/own/bin:$PATH",
+    ],
+)
+def test_a_link_or_a_variable_makes_no_other_folder_a_toolchain(person, plant):
+    person.shell("mkdir -p ~/private/bin v; echo home = ~/private/bin >v/pyvenv.cfg")
+    assert "read-only" not in person.shell(f"{plant}; $PINFOLD tools")
+
+
+def test_a_managers_folder_may_be_a_link_to_its_namesake(person):
+    person.add_program(person.home / "disk/pyenv/shims/python3", "own")
+    person.shell("ln -s disk/pyenv ~/.pyenv")
+    person.put_first_on_path(person.home / ".pyenv/shims")
+    assert person.run("python3").stdout == "own\n"
+
+
+@pytest.mark.parametrize("folder", ["project/bin", ".cargo/bin"])
+def test_a_link_from_a_folder_that_is_shown_brings_its_toolchain(person, folder):
+    program = person.home / ".pyenv/versions/3/bin/python3"
+    person.add_program(program, "own")
+    person.shell(f"mkdir -p ~/{folder}; ln -s {program} ~/{folder}")
+    person.put_first_on_path(person.home / folder)
+    assert person.run("python3").stdout == "own\n"
+
+
+def test_an_odd_path_still_finds_the_same_program(person):
+    person.add_program(person.project / "node_modules/.bin/node", "own")
+    person.put_first_on_path("node_modules/.bin")
+    person.put_first_on_path(":".join(["/" + "x" * 5000, *(f"/gone/{number}" for number in range(300))]))
+    assert person.run("node").stdout == "own\n"
