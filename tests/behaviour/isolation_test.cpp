@@ -42,7 +42,7 @@ TEST_P(NamespaceIsolation, EveryNamespaceIsItsOwn) {
 }
 
 TEST_P(Isolation, NothingLiesAboveItsRoot) {
-  const std::string host_path = daemon->home().path();
+  const std::string host_path = daemon->home().folder("beside", daemon->uid());
   EXPECT_EQ(out(exec("stat -c %d:%i / /.. /workspace/../.. | uniq | wc -l; ls -d /.." + host_path + " " +
                      host_path)),
             "1\n");
@@ -156,14 +156,21 @@ TEST_P(NamespaceIsolation, TheStateStaysMaskedWhenALinkToItIsChanged) {
   serve({.uid = GetParam().as_user ? std::optional(kAlice) : std::nullopt,
          .flags = {"--state-dir", shared / "link/state"}});
   ASSERT_TRUE(fs::exists(shared / "real/state/artifacts"));
-  // Once the monitor sees that the link has changed, it ends the daemon.
-  daemon->signal(SIGSTOP);
-  EXPECT_THAT(exec({{"command", "rm link && ln -s link link"}, {"workspace", shared}}),
-              has({{"exit_code", 0}}));
-  EXPECT_EQ(out(exec({{"command", "find real"}, {"workspace", shared}})), "real\nreal/state\n");
+  const Json look{{"command", "find real"}, {"workspace", shared}};
+  EXPECT_EQ(out(exec(look)), "real\nreal/state\n");
   fs::remove(shared / "link");
-  fs::create_symlink(shared / "real", shared / "link");
-  daemon->signal(SIGCONT);
+  fs::create_symlink("link", shared / "link");
+  // The monitor ends the daemon when it next looks, which may be before this command or after it.
+  std::string seen;
+  try {
+    seen = exec(look).dump();
+  } catch (const std::exception& closed) {
+    seen = closed.what();
+  }
+  EXPECT_THAT(seen, Not(HasSubstr("artifacts")));
+  daemon->signal(SIGTERM);
+  daemon->wait();
+  daemon->take_complaints();
   daemon.reset();  // Before its folder goes.
 }
 
