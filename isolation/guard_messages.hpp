@@ -17,7 +17,7 @@ struct Inspect {
   bool in_use = false;
   /// Say which paths to make read-only.
   bool wants_covers = false;
-  /// False with the permit for git: then only a home's start-up files are guarded.
+  /// False with the permit for git: then only a home's start-up files and other worktrees are guarded.
   bool git = true;
 };
 
@@ -40,6 +40,8 @@ struct Report {
   std::uint64_t moved_count = 0;
   /// The one that it guards besides the workspace, if any.
   std::string git_folder;
+  /// The workspace is only a part of a work tree.
+  bool repository_above = false;
 };
 
 /// In the order of `init::Event`, so that a guard which could not be started is reported as an init is.

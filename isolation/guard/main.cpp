@@ -108,10 +108,15 @@ class Guard {
       // If the host made this one later, to move it aside would take its keys out from under their mask.
       if (real->ends_with("/.ssh")) ledger_.cover_or_make(*real, S_IFDIR | 0700);
     }
-    if (request.git) repositories_.inspect();
+    if (request.git) {
+      repositories_.inspect();
+    } else {
+      repositories_.keep_work_trees();
+    }
     ::alarm(0);
     Report report = ledger_.finish();
     report.git_folder = git_folder_;
+    report.repository_above = repositories_.starts_above();
     return report;
   }
 

@@ -60,8 +60,9 @@ void Repositories::find_all() {
     for (; !queue_.empty(); queue_.pop_front()) inspect(queue_.front());
   };
   for (const Root& root : files_.roots()) {
-    for (std::string folder = root.path; !add_work_tree(folder, Care::kCover) && !folder.empty();)
-      folder = parent_of(folder);
+    std::string folder = root.path;
+    while (!add_work_tree(folder, Care::kCover) && !folder.empty()) folder = parent_of(folder);
+    if (root.is_workspace) starts_above_ = !folder.empty() && folder != root.path;
     drain();
   }
   for (const Root& root : files_.roots()) {
@@ -146,7 +147,31 @@ void Repositories::add_modules(const std::string& folder, Care care, int depth) 
   }
 }
 
+/// Git in the sandbox does not see a work tree that lies elsewhere, and so `git gc` would prune its git
+/// folder.
+void Repositories::cover_absent_work_trees(const std::string& common_dir) {
+  if (!files_.holds(common_dir)) return;
+  for (const std::string& name : files_.list(common_dir + "/worktrees", false).folders) {
+    const std::string git_dir = std::string(common_dir).append("/worktrees/").append(name);
+    const auto status = files_.status(git_dir + "/gitdir", false);
+    const auto back = status ? files_.content(git_dir + "/gitdir", *status, PATH_MAX) : std::nullopt;
+    const auto dot_git = back ? ledger_.follow(git_dir, path_in(*back), std::nullopt) : std::nullopt;
+    if (ledger_.overworked()) return;
+    if (dot_git && !files_.holds(*dot_git) && (files_.status(*dot_git) || errno != ENOENT))
+      ledger_.cover_or_make(git_dir, S_IFDIR | 0777);
+  }
+}
+
+void Repositories::keep_work_trees() {
+  for (const Root& root : files_.roots()) {
+    cover_absent_work_trees(root.path);
+    if (const auto git_dir = ledger_.follow(root.path, ".git", std::nullopt))
+      cover_absent_work_trees(*git_dir);
+  }
+}
+
 void Repositories::add_linked_work_trees(const std::string& common_dir, Care care) {
+  if (care == Care::kCover) cover_absent_work_trees(common_dir);
   for (const std::string& name : files_.list(common_dir + "/worktrees").folders) {
     if (folders_budget_ == 0) return;
     --folders_budget_;

@@ -24,6 +24,10 @@ class Repositories {
       : files_(files), ledger_(ledger), home_(std::move(home)), git_folder_(std::move(git_folder)) {}
 
   void inspect();
+  /// The part of that which holds even with the permit for git, as it prevents a loss.
+  void keep_work_trees();
+  /// Whether the workspace is only a part of a work tree.
+  [[nodiscard]] bool starts_above() const { return starts_above_; }
 
  private:
   /// A git folder, and a work tree in which it is used, or "".
@@ -47,6 +51,7 @@ class Repositories {
   bool add_work_tree(const std::string& folder, Care care);
   bool add_git_dir(const std::string& git_dir, const std::string& work_tree, Care care);
   void add_modules(const std::string& folder, Care care, int depth);
+  void cover_absent_work_trees(const std::string& common_dir);
   void add_linked_work_trees(const std::string& common_dir, Care care);
 
   void inspect(const Repository& repository);
@@ -88,6 +93,7 @@ class Repositories {
   std::vector<Setting> global_;
   std::size_t index_budget_ = 0;
   std::size_t folders_budget_ = 0;
+  bool starts_above_ = false;
 };
 
 }  // namespace pinfold::guard
