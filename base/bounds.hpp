@@ -26,6 +26,7 @@ inline constexpr Range<std::uint64_t> kFileBytes{4096, std::uint64_t{1} << 53};
 inline constexpr std::size_t kMaxReadOnlyPaths = 64;
 inline constexpr std::size_t kMaxWritablePaths = 16;
 inline constexpr std::size_t kMaxCredentialFiles = 256;
+inline constexpr std::size_t kMaxGitIgnoreBytes = 256 << 10;
 
 /// Such a name is safe both in a URL's path and under a folder.
 constexpr bool is_image_name(std::string_view name) {

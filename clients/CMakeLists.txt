@@ -1,7 +1,7 @@
 pinfold_may_include(base clients isolation monitor protocol)
 
 add_library(pinfold_client STATIC cpp/caller_tools.cpp cpp/client.cpp cpp/dial.cpp cpp/folders.cpp
-            cpp/git_identity.cpp cpp/link.cpp cpp/toolchains.cpp cpp/wire.cpp)
+            cpp/git_settings.cpp cpp/host_paths.cpp cpp/link.cpp cpp/toolchains.cpp cpp/wire.cpp)
 add_library(pinfold::client ALIAS pinfold_client)
 target_link_libraries(pinfold_client PUBLIC pinfold_api PRIVATE pinfold_protocol pinfold_base Threads::Threads
                       $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

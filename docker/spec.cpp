@@ -136,12 +136,13 @@ bool is_applied(const std::string& key, const Json& asked, const Json& applied) 
 
 const Json& own_ulimits() {
   static const Json kUlimits = [] {
-    constexpr rlim_t kMost = 1 << 20;
     Json ulimits;
-    for (const auto& [name, resource] : {std::pair("nofile", RLIMIT_NOFILE), {"nproc", RLIMIT_NPROC}}) {
+    // The last of each is what Podman gives itself, and it may be unable to give a container more.
+    for (const auto& [name, resource, podmans] :
+         {std::tuple("nofile", RLIMIT_NOFILE, rlim_t{1} << 20), {"nproc", RLIMIT_NPROC, rlim_t{1} << 15}}) {
       rlimit limit{};
       base::check(::getrlimit(resource, &limit), "getrlimit");
-      const rlim_t most = std::min(limit.rlim_max, kMost);
+      const rlim_t most = std::min(limit.rlim_max, podmans);
       ulimits.push_back({{"Name", name}, {"Soft", most}, {"Hard", most}});
     }
     return ulimits;

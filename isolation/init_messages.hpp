@@ -45,6 +45,11 @@ struct TaskLocation {
   std::uint32_t umask = 022;
 };
 
+struct HomeFile {
+  std::string path;
+  std::string text;
+};
+
 /// Travels in a memfd, as it may be larger than a packet.
 struct Program {
   std::vector<std::string> argv;
@@ -55,8 +60,8 @@ struct Program {
   std::optional<std::uint64_t> file_bytes;
   /// The first of these that can be run takes the place of `argv[0]`.
   std::vector<std::string> preferred;
-  /// If not empty, the text for a ".gitconfig" in the command's home, which is made unless there is one.
-  std::string git_settings;
+  /// Each is made unless the command's home has it already.
+  std::vector<HomeFile> home_files;
 };
 
 struct Size {
@@ -215,6 +220,8 @@ struct Evidence {
   bool cwd_is_full = false;
   /// It is empty if they are too many for a message.
   std::vector<MountPoint> mounts;
+  /// The sandbox has a root, and that does not own the system's files.
+  bool foreign_image = false;
 };
 
 struct Ended {
@@ -239,6 +246,8 @@ struct Ended {
   std::uint64_t left_running = 0;
   /// While it ran, a file on the host could not be given a group, which programs such as sed do not report.
   bool group_refused = false;
+  /// Or could not be made set-id.
+  bool set_id_refused = false;
   /// It is empty if the command succeeded.
   Evidence evidence;
 };

@@ -138,6 +138,9 @@ struct Create {
   std::vector<std::string> writable_paths;
   /// Like `home`, these can only add to what is hidden.
   std::vector<std::string> credential_files;
+  /// The path by which the caller's shell knows the workspace. In the sandbox it is a link, and it is never
+  /// opened.
+  std::optional<std::string> workspace_alias;
   /// With `other_users`: the sandbox's root stands for the caller in the host's folders, and not `sandbox`.
   bool root_is_caller = false;
 

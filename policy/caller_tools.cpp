@@ -92,7 +92,11 @@ void choose_tools(const Profile& profile, Plan& plan) {
   if (!plan.request.caller_tools) return;
   CallerTools& tools = *plan.request.caller_tools;
   // An image brings its own tools.
-  if (plan.image) tools = {.git_name = tools.git_name, .git_email = tools.git_email, .umask = tools.umask};
+  if (plan.image)
+    tools = {.git_name = tools.git_name,
+             .git_email = tools.git_email,
+             .umask = tools.umask,
+             .git_ignore = tools.git_ignore};
   choose_variables(profile, tools, plan);
   if (plan.traits().has_read_only_paths) choose_roots(profile, tools, plan);
 }
@@ -105,6 +109,7 @@ void add_tool_variables(Plan& plan) {
     if (key_that_bars(*plan.profile, name) == nullptr) plan.request.env.emplace(name, value);
   };
   for (const auto& [name, value] : tools.env) add(name, value);
+  if (tools.workspace_alias && !plan.request.cwd) add("PWD", *tools.workspace_alias);
   Texts path = tools.path;
   for (const std::string& folder : base::split(base::kSystemPath, ':')) {
     if (std::ranges::count(path, folder) == 0) path.push_back(folder);
@@ -112,14 +117,17 @@ void add_tool_variables(Plan& plan) {
   if (!tools.path.empty()) add("PATH", fmt::format("{}", fmt::join(path, ":")));
 }
 
-std::string git_settings_of(const Plan& plan) {
+std::vector<Named<std::string>> git_files_of(const Plan& plan) {
   const auto& tools = plan.request.caller_tools;
   // A native command has the caller's own home.
-  if (!tools || !plan.traits().isolates || (!tools->git_name && !tools->git_email)) return "";
-  std::string text = "[user]\n";
-  if (tools->git_name) text += "\tname = " + quoted_for_git(*tools->git_name) + "\n";
-  if (tools->git_email) text += "\temail = " + quoted_for_git(*tools->git_email) + "\n";
-  return text;
+  if (!tools || !plan.traits().isolates) return {};
+  std::vector<Named<std::string>> files;
+  std::string user;
+  if (tools->git_name) user += "\tname = " + quoted_for_git(*tools->git_name) + "\n";
+  if (tools->git_email) user += "\temail = " + quoted_for_git(*tools->git_email) + "\n";
+  if (!user.empty()) files.push_back({".gitconfig", "[user]\n" + user});
+  if (tools->git_ignore) files.push_back({".config/git/ignore", *tools->git_ignore});
+  return files;
 }
 
 }  // namespace pinfold::policy

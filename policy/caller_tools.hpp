@@ -15,7 +15,7 @@ void choose_tools(const Profile& profile, Plan& plan);
 /// Adds PATH and the toolchains' variables to a command's own, which stand.
 void add_tool_variables(Plan& plan);
 
-/// The text of a ".gitconfig" with the caller's name and address. Empty if there is none to give.
-std::string git_settings_of(const Plan& plan);
+/// The files for the sandbox's home that have the caller's name and address, and what their git ignores.
+std::vector<Named<std::string>> git_files_of(const Plan& plan);
 
 }  // namespace pinfold::policy

@@ -106,8 +106,13 @@ std::size_t check_tools(const CallerTools& tools) {
   if (tools.env.size() > kMaxEntries) invalid("caller_tools.env holds too many variables");
   validate_path("caller_tools.git_name", tools.git_name.value_or(""));
   validate_path("caller_tools.git_email", tools.git_email.value_or(""));
+  if (tools.workspace_alias) check_host_path("caller_tools.workspace_alias", *tools.workspace_alias);
+  if (tools.git_ignore.value_or("").size() > base::kMaxGitIgnoreBytes)
+    throw Error(ErrorCode::kTooLarge,
+                fmt::format("caller_tools.git_ignore may hold {} bytes", base::kMaxGitIgnoreBytes));
   if (tools.umask > ACCESSPERMS) invalid("caller_tools.umask must be from 0 to 511");
-  return check_host_paths("caller_tools.roots", tools.roots, kMaxEntries) +
+  return tools.workspace_alias.value_or("").size() +
+         check_host_paths("caller_tools.roots", tools.roots, kMaxEntries) +
          check_host_paths("caller_tools.credential_files", tools.credential_files, base::kMaxCredentialFiles);
 }
 

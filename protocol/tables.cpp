@@ -90,7 +90,7 @@ constexpr std::array<Field, 3> kFieldsOfTool{{
 }};
 PINFOLD_PARAMS(Tool)
 
-constexpr std::array<Field, 8> kFieldsOfCallerTools{{
+constexpr std::array<Field, 10> kFieldsOfCallerTools{{
     PINFOLD_FIELD(CallerTools, roots, .name = "roots", .omit = true),
     PINFOLD_FIELD(CallerTools, credential_files, .name = "credential_files", .omit = true),
     PINFOLD_FIELD(CallerTools, path, .name = "path", .omit = true),
@@ -99,6 +99,8 @@ constexpr std::array<Field, 8> kFieldsOfCallerTools{{
     PINFOLD_FIELD(CallerTools, git_email, .name = "git_email", .omit = true),
     PINFOLD_FIELD(CallerTools, umask, .name = "umask", .omit = true),
     PINFOLD_FIELD(CallerTools, left_out, .name = "left_out", .omit = true),
+    PINFOLD_FIELD(CallerTools, git_ignore, .name = "git_ignore", .omit = true),
+    PINFOLD_FIELD(CallerTools, workspace_alias, .name = "workspace_alias", .omit = true),
 }};
 PINFOLD_PARAMS(CallerTools)
 

@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
 #include "base/utf8.hpp"
 #include "clients/cli/commands.hpp"
 #include "clients/cli/terminal.hpp"
@@ -26,6 +27,9 @@ std::string table_of(const CallerTools& tools) {
   for (const auto& [name, value] : tools.env) add("variable", fmt::format("{}={}", name, value));
   if (tools.git_name || tools.git_email)
     add("git", fmt::format("{} <{}>", tools.git_name.value_or(""), tools.git_email.value_or("")));
+  if (tools.git_ignore)
+    add("git", fmt::format("{} lines of patterns to ignore", base::split(*tools.git_ignore, '\n').size()));
+  if (tools.workspace_alias) add("link", *tools.workspace_alias);
   if (tools.umask) add("umask", fmt::format("{:03o}", *tools.umask));
   return text;
 }

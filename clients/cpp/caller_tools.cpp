@@ -14,7 +14,7 @@
 #include "base/files.hpp"
 #include "base/locations.hpp"
 #include "base/utf8.hpp"
-#include "clients/cpp/git_identity.hpp"
+#include "clients/cpp/git_settings.hpp"
 #include "clients/cpp/toolchains.hpp"
 #include "protocol/codec.hpp"
 
@@ -42,7 +42,8 @@ const std::vector<std::string>& known_tools() {
       "gcc",      "git",    "go",    "gradle", "hatch",  "java",       "javac",  "julia",  "make",
       "mvn",      "mypy",   "ninja", "node",   "nox",    "npm",        "npx",    "pdm",    "perl",
       "php",      "pip",    "pip3",  "pnpm",   "poetry", "pre-commit", "pypy3*", "pytest", "python",
-      "python3*", "ruby",   "rustc", "tox",    "yarn"};
+      "python3*", "ruby",   "c++",   "gcc-*",  "g++-*",  "gfortran",   "bazel",  "meson",  "protoc",
+      "Rscript",  "sbt",    "swift", "tsc",    "zig",    "rustc",      "tox",    "yarn"};
   return kNames;
 }
 
@@ -64,18 +65,34 @@ bool is_text(const std::string& bytes) {
   return !base::append_valid_utf8(text, bytes);
 }
 
-/// The start of a regular file, or nothing.
-std::string start_of(const fs::path& path) {
-  const base::Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-  std::string bytes(8192, '\0');
-  const bool regular = file && S_ISREG(base::status_of(file.get()).st_mode);
-  bytes.resize(static_cast<std::size_t>(
-      std::max<ssize_t>(regular ? ::read(file.get(), bytes.data(), bytes.size()) : 0, 0)));
-  return bytes;
-}
-
 /// The file's own place: links are followed on the way to it, and not at its end.
 fs::path place_of(const fs::path& path) { return real_path(path.parent_path()) / path.filename(); }
+
+/// Those up to three folders down, the nearest first. The work is bounded, as it is done for each run.
+std::vector<fs::path> venvs_in(const fs::path& workspace) {
+  constexpr int kMaxDepth = 3;
+  constexpr std::size_t kMaxListings = 256;
+  constexpr std::size_t kMaxLookUps = 8192;
+  std::vector<fs::path> venvs;
+  std::vector<std::pair<fs::path, int>> folders{{workspace, 1}};
+  std::size_t look_ups = 0;
+  for (std::size_t next = 0; next < std::min(folders.size(), kMaxListings); ++next) {
+    const auto [folder, depth] = folders[next];
+    std::error_code unreadable;
+    for (fs::directory_iterator entry(folder, unreadable);
+         entry != fs::directory_iterator() && ++look_ups < kMaxLookUps; entry.increment(unreadable)) {
+      const fs::path& path = entry->path();
+      if (!entry->is_directory(unreadable) || path.filename() == ".git" || path.filename() == "node_modules")
+        continue;
+      if (is_present(path / "pyvenv.cfg")) {
+        venvs.push_back(path);
+      } else if (depth < kMaxDepth && !entry->is_symlink(unreadable)) {
+        folders.emplace_back(path, depth + 1);
+      }
+    }
+  }
+  return venvs;
+}
 
 class Finder {
  public:
@@ -84,10 +101,7 @@ class Finder {
   CallerTools find() {
     for (const std::string& folder : base::split(base::environment_value("PATH").value_or(""), ':'))
       add_to_path(folder);
-    for (const fs::path& entry : entries_in(workspace_)) {
-      add_venv(entry);
-      add_venv(entry / ".venv");
-    }
+    for (const fs::path& venv : venvs_in(workspace_)) add_venv(venv);
     for (const char* name : {"GOROOT", "JAVA_HOME"}) {
       if (const auto folder = base::environment_value(name)) show(*folder, source_of(*folder));
     }
@@ -180,15 +194,28 @@ class Finder {
       const std::size_t value = line.find('/');
       if (!line.starts_with("home") || value == std::string::npos) continue;
       const bool linked = show_program(venv / "bin/python", source);
-      if (!show(line.substr(value), source) && !linked && line.find('\0') == std::string::npos)
-        leave_out(line.substr(value, kLongestNamed));
+      const fs::path home = line.substr(value, line.find('\0', value) - value);
+      const bool has_python = is_present(home / "python3") || is_present(home / "python");
+      if (!show(home, source) && !linked && has_python) leave_out(home.native().substr(0, kLongestNamed));
       return;
     }
   }
 
   void add_venv(const fs::path& folder) {
-    if (is_present(folder / "pyvenv.cfg") && show(folder, NamedBy::kWorkspace))
-      add_interpreter_of(folder, NamedBy::kWorkspace);
+    if (!show(folder, NamedBy::kWorkspace)) return leave_out(folder);
+    add_interpreter_of(folder, NamedBy::kWorkspace);
+  }
+
+  /// Shows only the parts of a venv that has other things in its folder too.
+  void add_parts_of_venv(const fs::path& venv) {
+    const fs::path real = real_path(venv);
+    if (!is_present(venv / "pyvenv.cfg") || toolchains_.is_too_wide(real)) return;
+    for (const char* name : {"bin", "include", "lib", "lib64", "pyvenv.cfg"}) {
+      const fs::path part = real_path(venv / name);
+      if (part.empty() || !base::is_within(part.native(), real.native())) continue;
+      add_root(venv / name);
+      real_roots_.push_back(part);
+    }
   }
 
   void add_to_path(const fs::path& entry) {
@@ -198,7 +225,8 @@ class Finder {
     // A folder that is missing holds no program, unless a command makes it.
     if (real.empty() && (!in_workspace(given) || given.native().size() >= PATH_MAX)) return;
     const NamedBy source = source_of(given);
-    const bool shown = show(given, source);
+    if (!show(given, source) && source == NamedBy::kCaller) add_parts_of_venv(given.parent_path());
+    const bool shown = !real.empty() && is_shown(real);
     if (shown && !base::is_within_any(real.native(), system_folders()))
       add_interpreter_of(given.parent_path(), source);
     // A link that leads into a toolchain from elsewhere is not in the sandbox.
@@ -298,9 +326,14 @@ std::optional<std::uint16_t> own_umask() {
 CallerTools find_caller_tools(const std::optional<std::string>& workspace) {
   const std::filesystem::path folder = workspace ? detail::real_path(*workspace) : "";
   CallerTools tools = detail::Finder(folder).find();
-  detail::find_git_identity(folder.empty() ? "/" : folder, tools);
-  for (auto* text : {&tools.git_name, &tools.git_email}) {
-    if (*text && !detail::is_text(**text)) text->reset();
+  detail::find_git_settings(folder, tools);
+  // A venv or a build folder holds the path that the caller's shell had when it was made.
+  for (const std::string& alias : {base::environment_value("PWD").value_or(""), workspace.value_or("")}) {
+    const bool is_plain =
+        alias.starts_with('/') && std::filesystem::path(alias).lexically_normal().native() == alias;
+    if (is_plain && !folder.empty() && folder / "" != std::filesystem::path(alias) / "" &&
+        detail::real_path(alias) == folder && detail::is_text(alias))
+      tools.workspace_alias = alias;
   }
   tools.umask = detail::own_umask();
   return tools;

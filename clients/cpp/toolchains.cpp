@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <deque>
 
 #include "base/files.hpp"
 #include "base/locations.hpp"
@@ -115,43 +114,6 @@ bool looks_like_a_toolchain(const fs::path& folder, NamedBy source) {
 
 }  // namespace
 
-fs::path real_path(const fs::path& path) {
-  std::error_code missing;
-  return fs::canonical(path, missing);
-}
-
-std::vector<fs::path> entries_in(const fs::path& folder) {
-  constexpr std::size_t kMaxEntries = 4096;
-  std::vector<fs::path> paths;
-  std::error_code unreadable;
-  for (fs::directory_iterator entry(folder, unreadable);
-       entry != fs::directory_iterator() && paths.size() < kMaxEntries; entry.increment(unreadable))
-    paths.push_back(entry->path());
-  return paths;
-}
-
-bool is_present(const fs::path& path) { return ::access(path.c_str(), F_OK) == 0; }
-
-bool passes_through(const fs::path& path, const fs::path& folder) {
-  constexpr int kMaxLinks = 40;
-  std::deque<fs::path> rest(path.begin(), path.end());
-  fs::path place = "/";
-  for (int links = 0; !rest.empty() && !folder.empty();) {
-    const fs::path next = (place / rest.front()).lexically_normal();
-    rest.pop_front();
-    if (base::is_within(next.native(), folder.native()) && next != folder && next != folder / "") return true;
-    std::error_code no_link;
-    const fs::path target = fs::read_symlink(next, no_link);
-    if (no_link) {
-      place = next;
-    } else if (++links > kMaxLinks) {
-      return true;
-    }
-    rest.insert(rest.begin(), target.begin(), target.end());
-  }
-  return false;
-}
-
 Toolchains::Toolchains(const fs::path& workspace) : home(base::environment_value("HOME").value_or("")) {
   if (const passwd* account = ::getpwuid(::geteuid())) {
     homes_.push_back(real_path(account->pw_dir));
@@ -169,7 +131,6 @@ Toolchains::Toolchains(const fs::path& workspace) : home(base::environment_value
   }
 }
 
-/// A home, a folder that holds one, and the folders in which every program keeps its data.
 bool Toolchains::is_too_wide(const fs::path& real) const {
   const auto holds_much = [&real](const fs::path& own) {
     return !own.empty() &&
@@ -202,7 +163,7 @@ std::vector<fs::path> credential_files_in(const fs::path& root) {
       "state,condarc,"
       "condarc.d,conf/settings.xml,credentials,credentials.toml,etc/conda/activate.d,etc/npmrc,etc/"
       "pip.conf,pip.conf,"
-      "pkgs,uv.toml,vars}";
+      "lib/node_modules/npm/npmrc,pkgs,uv.toml,vars}";
   std::vector<fs::path> files = matches_in(root, kNames);
   // Mise's root is its folder of installs.
   const std::string patterns = root.filename() == "installs"

@@ -3,23 +3,13 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "clients/cpp/host_paths.hpp"
+
 namespace pinfold::detail {
-
-namespace fs = std::filesystem;
-
-/// Follows every link. Empty if there is no such file.
-fs::path real_path(const fs::path& path);
-/// The first few thousand entries of a folder. None if it cannot be read.
-std::vector<fs::path> entries_in(const fs::path& folder);
-bool is_present(const fs::path& path);
-/// Whether any step on the way to `path`, within a link too, is below that real folder. An empty one holds
-/// nothing.
-bool passes_through(const fs::path& path, const fs::path& folder);
 
 /// Who says that a path is wanted.
 enum class NamedBy : std::uint8_t {
@@ -36,6 +26,8 @@ class Toolchains {
   /// The root of the one that holds a real path, spelled as its programs do, which may be through a link.
   /// Empty if there is none.
   [[nodiscard]] fs::path root_of(const fs::path& real, NamedBy source) const;
+  /// A home, a folder that holds one, and the folders in which every program keeps its data.
+  [[nodiscard]] bool is_too_wide(const fs::path& real) const;
 
   fs::path home;
   /// Without these, the caller's version managers would look in the sandbox's home.
@@ -48,8 +40,6 @@ class Toolchains {
     /// Each folder this far below is a toolchain by itself.
     int depth = 0;
   };
-
-  [[nodiscard]] bool is_too_wide(const fs::path& real) const;
 
   std::vector<Place> places_;
   std::vector<fs::path> homes_;

@@ -69,6 +69,10 @@ struct CallerTools {
   std::optional<std::uint16_t> umask{};
   /// Programs that the caller would run from a folder that is no known toolchain.
   std::vector<std::string> left_out{};
+  /// The patterns that git ignores in all of the caller's repositories.
+  std::optional<std::string> git_ignore{};
+  /// The path, through a link, by which the caller's shell knows the workspace.
+  std::optional<std::string> workspace_alias{};
 };
 
 struct ExecRequest {

@@ -222,6 +222,7 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
                          context.lasting ? nullptr : &context.oom_bias);
   };
   const std::uint32_t refused_groups = count_refused_groups();
+  const std::uint32_t refused_set_id = count_refused_set_id();
   Spawned spawned = try_to_spawn();
   if (reserve != nullptr && spawned.pid < 0 && spawned.os_error == EAGAIN) {
     PidReserve::ask();
@@ -255,6 +256,7 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
     ended.clean = tree.kill(context.lasting ? kLastingReapMs : kReapMs).clean;
   }
   ended.group_refused = count_refused_groups() != refused_groups;
+  ended.set_id_refused = count_refused_set_id() != refused_set_id;
   add_childrens_usage(ended);
   if (status != 0) ended.evidence = witness.evidence();
   return ended;

@@ -51,6 +51,15 @@ base::Fd open_how_at(int dir, const std::string& path, const open_how& how) {
 
 std::string own_link_to(const base::Fd& file) { return "/proc/self/fd/" + std::to_string(file.get()); }
 
+/// `sed -i` writes to "sed" and six more letters, and renames that.
+bool is_seds_copy(const base::Fd& file) {
+  std::array<char, PATH_MAX> path{};
+  const ssize_t size = ::readlink(own_link_to(file).c_str(), path.data(), path.size());
+  const std::string_view whole(path.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
+  const std::string_view name = whole.substr(whole.rfind('/') + 1);
+  return name.starts_with("sed") && name.size() == std::string_view("sedXXXXXX").size();
+}
+
 bool is_open(long call) {
 #ifdef SYS_open
   if (call == SYS_open) return true;
@@ -90,7 +99,7 @@ class ProxiedCall {
     return static_cast<bool>(memory_);
   }
 
-  int change_mode(const OwnMounts& own) {
+  int change_mode(const OwnMounts& own, Refusals& refusals) {
     const bool takes_folder = call_.data.nr == SYS_fchmodat || call_.data.nr == kFchmodat2;
     const int flags = call_.data.nr == kFchmodat2 ? number(3) : 0;
     if ((flags & ~(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)) != 0) return EINVAL;
@@ -103,7 +112,10 @@ class ProxiedCall {
     if (!file || ::statx(file.get(), "", AT_EMPTY_PATH, STATX_TYPE | STATX_MNT_ID, &status) != 0)
       return errno;
     if (S_ISLNK(status.stx_mode)) return EOPNOTSUPP;
-    if (!S_ISDIR(status.stx_mode) && std::ranges::count(own, status.stx_mnt_id) == 0) return EPERM;
+    if (!S_ISDIR(status.stx_mode) && std::ranges::count(own, status.stx_mnt_id) == 0) {
+      ++refusals.set_id;
+      return EPERM;
+    }
     return ::chmod(own_link_to(file).c_str(), static_cast<mode_t>(number(takes_folder ? 2 : 1))) == 0 ? 0
                                                                                                       : errno;
   }
@@ -167,7 +179,7 @@ class ProxiedCall {
 
   /// Returns nothing unless the file is one of the host's, which are to stay the caller's. The kernel would
   /// say EOVERFLOW, on which cp and tar fail: they expect EPERM, or as root success.
-  std::optional<int> change_owner(const OwnMounts& own, std::atomic<std::uint32_t>& refused_groups) {
+  std::optional<int> change_owner(const OwnMounts& own, Refusals& refusals) {
     const base::Fd file = file_to_chown();
     struct statx old{};
     if (!file || ::statx(file.get(), "", AT_EMPTY_PATH, STATX_UID | STATX_GID | STATX_MNT_ID, &old) != 0 ||
@@ -183,9 +195,10 @@ class ProxiedCall {
     const int os_error =
         ::fchownat(file.get(), "", keeps_uid ? ~0U : uid, keeps_gid ? ~0U : gid, AT_EMPTY_PATH) == 0 ? 0
                                                                                                      : errno;
-    // Another user's file would lose its group on the host too, unless that is one of the caller's.
-    const bool is_callers = uid == old.stx_uid || (gid == kUnmapped && is_member);
-    if ((keeps_gid || os_error != 0) && is_callers && gid != old.stx_gid && gid != ~0U) ++refused_groups;
+    // A copy of another user's file would lose its group on the host too, unless that is one of the caller's.
+    // An edit is worth a word even so.
+    const bool is_callers = uid == old.stx_uid || is_seds_copy(file) || (gid == kUnmapped && is_member);
+    if ((keeps_gid || os_error != 0) && is_callers && gid != old.stx_gid && gid != ~0U) ++refusals.groups;
     return os_error == EOVERFLOW ? EPERM : os_error;
   }
 
@@ -293,16 +306,15 @@ OwnMounts find_own_mounts() {
   return ids;
 }
 
-void do_for_caller(int listener, const seccomp_notif& call, const OwnMounts& own,
-                   std::atomic<std::uint32_t>& refused_groups) {
+void do_for_caller(int listener, const seccomp_notif& call, const OwnMounts& own, Refusals& refusals) {
   ProxiedCall proxied(listener, call);
   const bool openat2 = call.data.nr == SYS_openat2;
   if (!proxied.attach()) return give_up(listener, call, openat2 ? ENOSYS : EPERM);
   if (is_chown(call.data.nr)) {
-    const std::optional<int> os_error = proxied.change_owner(own, refused_groups);
+    const std::optional<int> os_error = proxied.change_owner(own, refusals);
     return os_error ? reply_to(listener, call, *os_error) : give_up(listener, call, EPERM);
   }
-  if (!openat2 && !is_open(call.data.nr)) return reply_to(listener, call, proxied.change_mode(own));
+  if (!openat2 && !is_open(call.data.nr)) return reply_to(listener, call, proxied.change_mode(own, refusals));
   const int os_error = openat2 ? proxied.open_file() : proxied.create_file(own);
   if (os_error != 0) reply_to(listener, call, os_error);
 }

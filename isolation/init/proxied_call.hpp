@@ -16,6 +16,12 @@
 
 namespace pinfold::init {
 
+/// How often a file of the host's could not be given a group, or made set-id.
+struct Refusals {
+  std::atomic<std::uint32_t> groups;
+  std::atomic<std::uint32_t> set_id;
+};
+
 /// Newer than the headers of the oldest kernel that we build for.
 inline constexpr long kFchmodat2 = 452;
 
@@ -34,8 +40,7 @@ using OwnMounts = std::vector<std::uint64_t>;
 OwnMounts find_own_mounts();
 
 /// Call this on a thread of its own, because it changes that thread's ids.
-void do_for_caller(int listener, const seccomp_notif& call, const OwnMounts& own,
-                   std::atomic<std::uint32_t>& refused_groups);
+void do_for_caller(int listener, const seccomp_notif& call, const OwnMounts& own, Refusals& refusals);
 
 /// Answers a call that cannot be done for its caller: a chown is left to the kernel, and any other fails.
 void give_up(int listener, const seccomp_notif& call, int os_error);

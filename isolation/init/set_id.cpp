@@ -114,12 +114,12 @@ long load(const std::vector<Rule>& list, unsigned flags) {
 std::atomic<int> listener_fd = 0;
 OwnMounts own_mounts;
 /// It is in shared memory, for the reapers.
-std::atomic<std::uint32_t>* refused_groups = nullptr;
+Refusals* refusals = nullptr;
 
 void* answer_one(void* argument) {
   base::set_all_signals_blocked(true);
   const std::unique_ptr<seccomp_notif> call(static_cast<seccomp_notif*>(argument));
-  do_for_caller(listener_fd, *call, own_mounts, *refused_groups);
+  do_for_caller(listener_fd, *call, own_mounts, *refusals);
   return nullptr;
 }
 
@@ -148,9 +148,9 @@ void* take_calls(void* /*unused*/) {
 void guard_set_id_bits() {
   own_mounts = find_own_mounts();
   void* const shared =
-      ::mmap(nullptr, sizeof *refused_groups, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+      ::mmap(nullptr, sizeof *refusals, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (shared == MAP_FAILED) throw base::Failure(errno, "mmap");
-  refused_groups = new (shared) std::atomic<std::uint32_t>(0);
+  refusals = new (shared) Refusals{};
   // The thread starts before the filter is loaded, because it would inherit the filter.
   if (const int os_error = start_thread(take_calls, nullptr); os_error != 0)
     throw base::Failure(os_error, "start the listener for set-id calls");
@@ -166,6 +166,8 @@ void guard_set_id_bits() {
   listener_fd.notify_one();
 }
 
-std::uint32_t count_refused_groups() { return refused_groups != nullptr ? refused_groups->load() : 0; }
+std::uint32_t count_refused_groups() { return refusals != nullptr ? refusals->groups.load() : 0; }
+
+std::uint32_t count_refused_set_id() { return refusals != nullptr ? refusals->set_id.load() : 0; }
 
 }  // namespace pinfold::init

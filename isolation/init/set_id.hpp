@@ -18,5 +18,7 @@ void guard_set_id_bits();
 
 /// How often a file on the host could not be given a group. Init's children see the count go on.
 std::uint32_t count_refused_groups();
+/// The same for making one set-id.
+std::uint32_t count_refused_set_id();
 
 }  // namespace pinfold::init

@@ -57,15 +57,18 @@ std::vector<std::string> candidates_for(const std::string& name, const std::vect
   return candidates;
 }
 
-/// The settings go in a file, so that a repository's own come before them, as on the host.
-void add_git_settings(const std::string& text, const std::vector<std::string>& env) {
+/// A user with no home gets none, and one with no room gets them later.
+void add_home_files(const std::vector<HomeFile>& files, const std::vector<std::string>& env) {
   const auto home =
       std::ranges::find_if(env, [](const std::string& entry) { return entry.starts_with("HOME="); });
-  if (text.empty() || home == env.end()) return;
-  const std::string path = home->substr(5) + "/.gitconfig";
-  const base::Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-  // A user with no home has no settings, and one with no room gets them later.
-  if (file && ::write(file.get(), text.data(), text.size()) != std::ssize(text)) ::unlink(path.c_str());
+  if (home == env.end()) return;
+  for (const auto& [name, text] : files) {
+    const std::string path = home->substr(std::string_view("HOME=").size()) + "/" + name;
+    for (std::size_t end = path.size() - name.size(); (end = path.find('/', end + 1)) != std::string::npos;)
+      ::mkdir(path.substr(0, end).c_str(), 0755);
+    const base::Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+    if (file && ::write(file.get(), text.data(), text.size()) != std::ssize(text)) ::unlink(path.c_str());
+  }
 }
 
 std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
@@ -157,7 +160,7 @@ Spawned spawn_program(const Program& program, mode_t umask, const Stdio& stdio,
   if (program.argv.empty()) return {.os_error = EINVAL};
   const std::vector<std::string> env = environment_for(program, user);
   // Not in a home that the request names, which may be a folder of the host's.
-  add_git_settings(program.git_settings, environment_for({}, user));
+  if (!program.home_files.empty()) add_home_files(program.home_files, environment_for({}, user));
   Launch launch{stdio,
                 user,
                 ruleset,

@@ -135,6 +135,8 @@ Evidence Witness::evidence() const noexcept try {
       .scratch_full = since((now.full_folders & ~before_.full_folders) != 0, now.full_folders != 0),
       .cwd = ::getcwd(cwd.data(), cwd.size()) != nullptr ? cwd.data() : ""};
   add_mounts(found);
+  struct stat system{};
+  found.foreign_image = ::geteuid() == 0 && ::stat("/usr", &system) == 0 && system.st_uid != 0;
   return found;
 } catch (const std::exception&) {
   return {};  // The command's result matters more than the reason for it.

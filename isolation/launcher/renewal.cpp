@@ -44,7 +44,7 @@ HostView look_at_host(const Launch& launch, int proc, const std::string& git_fol
   std::vector<std::string> writable = request.writable_paths;
   if (!git_folder.empty()) writable.push_back(git_folder);
   for (const std::string& path : writable) {
-    HostTree found = find(path, true).value_or(HostTree{{}, path, path});
+    HostTree found = find(path, true).value_or(HostTree{{}, normalised("", path), normalised("", path)});
     if (!view.workspace || !base::is_within(found.real_path, view.workspace->real_path))
       view.writable.push_back(std::move(found));
   }

@@ -146,12 +146,14 @@ class NewRoot {
   void link_given_path(const HostTree& host) {
     if (std::ranges::count(base::split(host.given_path, '/'), "..") > 0) return;
     const std::string given = normalised("", host.given_path);
-    if (given == host.real_path || base::is_within(given, kWorkspace)) return;
+    if (given.empty() || given == host.real_path || base::is_within(given, kWorkspace)) return;
     try {
       make_link(given, host.real_path);
     } catch (const base::Failure& failure) {
-      // These mean that the link, or one on the way to it, is in the sandbox already.
-      if (failure.os_error() != EEXIST && failure.os_error() != ELOOP && failure.os_error() != ENOTDIR) throw;
+      // These mean that the link, or one on the way to it, is in the sandbox already, or has no room there.
+      if (failure.os_error() != EEXIST && failure.os_error() != ELOOP && failure.os_error() != ENOTDIR &&
+          failure.os_error() != EROFS)
+        throw;
     }
   }
 
@@ -192,6 +194,7 @@ class NewRoot {
     attach(proc, open_under(root_.get(), kStaging).get(), kStaging);
     // This would list the keys of a user's own session.
     if (const base::Fd keys = find_under(proc, "keys")) attach(empty.get(), keys.get(), "/proc/keys");
+    for (const base::Fd& way : ways_) make_read_only(way.get());
     if (!launch_.request.image) make_read_only(root_.get());
     pivot_into(root_.get());
   }
@@ -203,19 +206,17 @@ class NewRoot {
     return folder ? std::move(folder) : make_node(path, true);
   }
 
-  /// In scratch space, the folders on the way to a host's path are the sandbox's to write in. Each is made a
-  /// mount point, which cannot be renamed, as later covers must find that path.
+  /// In scratch space, the folders on the way to a host's path become a mount of their own, and at the end
+  /// read-only. So they cannot be renamed, as later covers must find that path; and what is written beside a
+  /// workspace is refused, and not silently lost.
   void make_way_to(const std::string& path) {
-    const std::string folder = parent_of(path);
-    const auto holds_it = [&](const char* own) { return folder != own && base::is_within(folder, own); };
-    if (std::ranges::none_of(kScratchFolders, holds_it)) return;
-    make_way_to(folder);
-    const base::Fd made = make_folder(folder);
-    if (base::status_of(made.get()).st_dev != base::status_of(scratch_.get()).st_dev ||
-        is_mount_point(made.get()))
-      return;
-    give_to(launch_, kSandboxId, made.get(), ".");
-    attach(clone_tree(made.get(), "", 0).get(), made.get(), folder);
+    for (const std::string scratch : kScratchFolders) {
+      const std::size_t end =
+          base::is_within(path, scratch) ? path.find('/', scratch.size() + 1) : std::string::npos;
+      const base::Fd top = end != std::string::npos ? make_folder(path.substr(0, end)) : base::Fd();
+      if (!top || is_mount_point(top.get())) continue;
+      attach(ways_.emplace_back(clone_tree(top.get(), "", 0)).get(), top.get(), path);
+    }
   }
 
   base::Fd make_node(const std::string& path, bool is_folder) {
@@ -265,11 +266,12 @@ class NewRoot {
   base::Fd root_;
   Covers covers_;
   base::Fd scratch_;
+  std::vector<base::Fd> ways_;
   int staged_ = 0;
 };
 
 /// Links come before the writable folders, so that none is ever made in one.
-void add_read_only_paths(NewRoot& root, const HostTrees& trees) {
+void add_read_only_paths(NewRoot& root, const HostTrees& trees, const std::optional<std::string>& alias) {
   for (const HostTree& host : trees.read_only) {
     const bool in_workspace = trees.workspace && base::is_within(host.real_path, trees.workspace->real_path);
     if (in_workspace && base::is_within(host.real_path, kWorkspace)) continue;  // Its cover puts it in place.
@@ -280,8 +282,9 @@ void add_read_only_paths(NewRoot& root, const HostTrees& trees) {
       if (has_room_at(host.real_path)) root.link_given_path(host);
     }
   }
-  if (!trees.image && trees.workspace && has_room_at(trees.workspace->real_path))
-    root.link_given_path(*trees.workspace);
+  if (trees.image || !trees.workspace || !has_room_at(trees.workspace->real_path)) return;
+  root.link_given_path(*trees.workspace);
+  if (alias) root.link_given_path({{}, trees.workspace->real_path, *alias});
 }
 
 /// Returns the folder that commands start in.
@@ -323,7 +326,7 @@ std::string enter_new_root(const Launch& launch, HostTrees trees, int proc) {
   if (launch.request.lasting) root.add_message_queues();
   root.add_scratch();
   root.show_limits();
-  add_read_only_paths(root, trees);
+  add_read_only_paths(root, trees, launch.request.workspace_alias);
   root.add_own_files(system.own_files);
   std::string start = add_writable_folders(root, trees);
   root.finish(proc);

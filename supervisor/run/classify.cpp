@@ -191,14 +191,12 @@ ExecResult classify(const policy::Plan& plan, const Observed& observed) {
         "limit was not reached.");
   if (observed.signs.unmapped_id && plan.other_users && result.exit_code != 0)
     result.notices.emplace_back(
-        "Only one user can make files in the host's folders: root if the sandbox was created with "
-        "that "
-        "user, else `sandbox`. Write there as that user.");
+        "Only one user can make files in the host's folders: root if the sandbox was created with that user, "
+        "else `sandbox`. Write there as that user.");
   if (ended && ended->group_refused)
     result.notices.emplace_back(
         "A file that was copied or replaced, as by `sed -i`, has lost its group, because the sandbox cannot "
-        "give "
-        "files that group. Write such a file in place, or restore its group on the host with chgrp.");
+        "give files that group. Write such a file in place, or restore it on the host with chown.");
   if (result.signal == SIGXFSZ && plan.limits.file_bytes) result.limits_hit.emplace_back("file_size");
   return result;
 }

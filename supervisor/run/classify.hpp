@@ -40,6 +40,8 @@ struct Observed {
   init::Evidence evidence;
   /// Git's settings and hooks in its workspace are read-only.
   bool guards_git = false;
+  /// The workspace is only a part of a work tree.
+  bool repository_above = false;
   /// Init's CPU time is of an interpreter's whole life, not of this call.
   bool shared_process = false;
   std::vector<NetworkRefusal> network_refusals;

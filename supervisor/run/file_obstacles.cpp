@@ -164,6 +164,11 @@ std::string FileObstacles::what_is_writable() const {
 }
 
 std::string FileObstacles::missing_git_folder() const {
+  if (observed_.repository_above && errors_.has({"ot a git repository (or any"})) {
+    return "The repository starts in a folder above the workspace, so it is not in the sandbox. Make that "
+           "folder the "
+           "workspace (--workspace DIR), and start here by `cwd` (--cwd DIR).";
+  }
   // Git quotes the path if it came from GIT_DIR, and not if it came from a ".git" file.
   const auto is_outside = [this](const ErrorLine& line) {
     return !has_any(line.text, {"repository: '"}) &&
@@ -224,6 +229,11 @@ std::string FileObstacles::denied_write() const {
   for (const ErrorLine& line : errors_.with({kDeniedText})) {
     if (!may_be_a_write(line)) continue;
     if (plan_.writes == Writes::kDeny) return fmt::format("This command can write {}.", what_is_writable());
+    if (observed_.evidence.foreign_image) {
+      return "Under a user's daemon, even root can change only those of an image's files that this user "
+             "owns. "
+             "Unpack the image as yourself, or use a daemon that root started.";
+    }
     if (plan_.request.user == "root" || plan_.request.user == "0" ||
         std::ranges::none_of(line.paths, is_systems))
       continue;

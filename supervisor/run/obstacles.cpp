@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
 #include "base/units.hpp"
 #include "supervisor/run/error_lines.hpp"
 #include "supervisor/run/file_obstacles.hpp"
@@ -16,13 +17,18 @@ using init::Since;
 
 /// What a shell exits with when the filter has killed its child.
 constexpr int kChildMadeABadCall = 128 + SIGSYS;
+constexpr std::size_t kWordsLookedAt = 64;
 
 std::string network_notice(const policy::Plan& plan, const Observed& observed, const ErrorLines& errors) {
   // A context's code can be quicker than init's count of what came before it. Then its message decides.
   const Since tried = observed.evidence.tried_network;
-  const bool met = tried == Since::kThisCommand ||
-                   (tried == Since::kEarlier &&
-                    errors.has({"etwork is unreachable", "in name resolution", "ENETUNREACH", "EAI_AGAIN"}));
+  const bool says_so = errors.has({"etwork is unreachable", "in name resolution", "ENETUNREACH", "EAI_AGAIN",
+                                   "ENOTFOUND", "not resolve"});
+  // So it does for these, which look for their own updates whatever they are asked to do.
+  const bool always_tries = std::ranges::any_of(
+      errors.command_words(kWordsLookedAt),
+      [](const std::string& word) { return base::matches_any(word, {"npm", "npx", "pnpm", "yarn"}); });
+  const bool met = (tried == Since::kThisCommand && !always_tries) || (tried != Since::kNever && says_so);
   if (!met || !observed.network_refusals.empty()) return "";
   const std::string_view who = observed.alone ? "The command" : "The command, or another process meanwhile,";
   if (plan.network == Network::kAllow) {
@@ -102,6 +108,11 @@ void name_obstacles(const policy::Plan& plan, const Observed& observed, ExecResu
   add(other_abi_notice(result, errors));
   add(files.notice(result));
   if (!plan.traits().isolates) return;
+  if (observed.init.ended && observed.init.ended->set_id_refused && errors.has({"not permitted"})) {
+    add("A file of the host's cannot be made set-uid or set-gid. Do that in /tmp or on the host; an ordinary "
+        "caller "
+        "can use the permit 'set_id' (--permit set_id).");
+  }
   add(network_notice(plan, observed, errors));
   add(scratch_notice(plan, observed, errors, files));
 }

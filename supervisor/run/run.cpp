@@ -147,6 +147,7 @@ loop::Task<void> Run::run_on(Lease& lease, InitLink& init) {
   observed_.init = init.state();
   if (observed_.init.ended) observed_.evidence = observed_.init.ended->evidence;
   observed_.guards_git = sandbox.safeguards().guards_git();
+  observed_.repository_above = sandbox.safeguards().repository_above();
   observed_.cancelled_as = cancel_.status();
   observed_.deadline = deadline();
   observed_.halted = lease.interrupted();

@@ -46,7 +46,8 @@ SpawnFiles command_files(const policy::Plan& plan, const base::Filter& deny_writ
 SpawnFiles program_files(const policy::Plan& plan, const base::Filter& deny_writes, init::Program program,
                          std::string_view script) {
   program.file_bytes = plan.limits.file_bytes;
-  program.git_settings = policy::git_settings_of(plan);
+  for (auto& [path, text] : policy::git_files_of(plan))
+    program.home_files.push_back({std::move(path), std::move(text)});
   for (const auto& [name, value] : plan.request.env) program.env.push_back(fmt::format("{}={}", name, value));
   if (plan.writes == Writes::kDeny) program.deny_writes = deny_writes;
   SpawnFiles files{base::memory_file(base::encode(program))};

@@ -84,7 +84,10 @@ launcher::Create create_message(const policy::Plan& plan) {
                           .permits = permits_of(plan.request.permit),
                           .home = plan.request.home,
                           .writable_paths = plan.request.writable_paths};
-  if (plan.request.caller_tools) create.credential_files = plan.request.caller_tools->credential_files;
+  if (const auto& tools = plan.request.caller_tools) {
+    create.credential_files = tools->credential_files;
+    create.workspace_alias = tools->workspace_alias;
+  }
   if (plan.limits.cpus) create.limits.cpu_millis = std::llround(*plan.limits.cpus * 1000);
   create.root_is_caller = plan.other_users && (plan.request.user == "root" || plan.request.user == "0");
   return create;

@@ -44,7 +44,7 @@ Safeguards::Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, Bac
       backing_(backing),
       git_(!plan.permits(Permit::kGit)),
       guarded_(plan.traits().isolates && backing.request().shares_folders() &&
-               plan.effective_writes() == Writes::kAllow && (git_ || !plan.permits(Permit::kCredentials))) {
+               plan.effective_writes() == Writes::kAllow) {
   if (!guarded_) return;
   launcher::Create request = backing.request();
   request.guard = true;
@@ -144,6 +144,7 @@ void Safeguards::receive() {
 
 void Safeguards::on_report(const guard::Report& report) {
   Round& round = *rounds_.front();
+  repository_above_ = report.repository_above;
   round.notices = notices_of(report);
   if (untold_.size() < kMaxUntold || !round.by_timer)
     untold_.insert(untold_.end(), round.notices.begin(), round.notices.end());

@@ -61,6 +61,8 @@ class Safeguards {
   /// Whether something may have changed the workspace since it was last inspected.
   [[nodiscard]] bool needs_check() const { return guarded_ && !quiet_; }
   [[nodiscard]] bool guards_git() const { return guarded_ && git_; }
+  /// Whether the workspace is only a part of a work tree.
+  [[nodiscard]] bool repository_above() const { return repository_above_; }
   /// Whether `round` is done, or the one under way has waited that long. Time in which the supervisor was
   /// stalled does not count.
   [[nodiscard]] bool is_over(const Round& round, double seconds) const;
@@ -87,6 +89,7 @@ class Safeguards {
   Backing& backing_;
   bool git_;
   bool guarded_;
+  bool repository_above_ = false;
   loop::Subscription starting_guard_;
   /// For the request to cover, and then for the process that does it.
   loop::Subscription covering_;

@@ -60,6 +60,8 @@ TEST_P(CallersIds, AnEditKeepsAGroupOfTheCallersAndSaysWhenItLosesAnother) {
     EXPECT_EQ(ids_of(workspace / "ours"), fmt::format("{}:{} 664", caller, kCrew));
     EXPECT_EQ(ids_of(workspace / "copy"), ids_of(workspace / "ours"));
     EXPECT_THAT(exec("sed -i s/old/new/ theirs")["body"], HasSubstr("lost its group"));
+    add_file("bobs", kBob, kBob, 0666);
+    EXPECT_THAT(exec("sed -i s/old/new/ bobs")["body"], HasSubstr("lost its group"));
   }
 }
 

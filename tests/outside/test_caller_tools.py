@@ -174,3 +174,30 @@ def test_an_odd_path_still_finds_the_same_program(person):
     person.put_first_on_path("node_modules/.bin")
     person.put_first_on_path(":".join(["/" + "x" * 5000, *(f"/gone/{number}" for number in range(300))]))
     assert person.run("node").stdout == "own\n"
+
+
+@pytest.mark.parametrize("folder", ["backend/venv", "services/api/.venv", ".tox/py3"])
+def test_a_venv_further_down_has_its_python_too(person, folder):
+    python = person.add_python(person.home / ".pyenv/versions/3")
+    person.shell(f"{python} -m venv --without-pip {folder}")
+    done = person.run(f". {folder}/bin/activate; python3 -c 'import sys; print(sys.base_prefix)'")
+    assert done.stdout == f"{python.parents[1]}\n"
+
+
+def test_of_an_active_venv_that_shares_its_folder_only_the_venv_is_shown(person):
+    venv = person.home / "work"
+    person.shell(f"python3 -m venv --without-pip {venv}; echo MARKER >{venv}/notes; ln -s {venv} .venv")
+    assert f"may run: {person.project}/.venv" in person.run("true").stderr
+    person.put_first_on_path(venv / "bin")
+    assert person.run(f"python3 -c 'import sys; print(sys.prefix)'; cat {venv}/notes").stdout == f"{venv}\n"
+
+
+@pytest.mark.parametrize(
+    "setting", ["", "git config --global core.excludesFile '~/list'; mv ~/.config/git/ignore ~/list"]
+)
+def test_git_ignores_what_it_does_on_the_host(person, setting):
+    person.shell(f"""git init -q; touch .env kept; echo MARKER >~/private
+        mkdir -p ~/.config/git; echo .env >~/.config/git/ignore; {setting}""")
+    assert person.run("git add -An").stdout == "add 'kept'\n"
+    person.shell("git config core.excludesFile ~/private")
+    assert person.run("cat ~/.config/git/ignore").stdout == ".env\n"

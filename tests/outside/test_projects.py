@@ -253,3 +253,43 @@ def test_a_repository_that_cannot_be_mapped_is_read_only(home, build):
         $PINFOLD run -c 'cat ../project/.git/HEAD; touch ../project/.git/new; touch f'
         ls f ../project/.git/n*"""
     assert person.spawn("unshare", "-m", "sh", "-c", script).stdout == "ref: refs/heads/main\nf\n"
+
+
+@pytest.mark.parametrize("options", [(), ("--permit", "git")], ids=["guarded", "permitted"])
+@pytest.mark.parametrize("workspace", ["project", "side"])
+def test_git_does_not_prune_a_worktree_that_it_cannot_see(person, worktree, workspace, options):
+    theirs = person.project / ".git/worktrees/third"
+    person.shell("git worktree add -q ../third; git worktree add -q ../gone; rm -r ../gone")
+    person.run(f"git worktree prune; rm -f {theirs}/index", *options, cwd=person.home / workspace)
+    assert person.shell("git status -s", person.home / "third") == ""
+    assert not options or not theirs.with_name("gone").exists()
+
+
+def test_what_is_written_beside_the_workspace_is_refused_and_not_lost(person):
+    done = person.run("touch /var/tmp/f && echo x >../beside")
+    assert done.returncode != 0
+    assert "read-only" in done.stderr
+
+
+def test_a_workspace_is_also_where_the_callers_shell_has_it(person):
+    script = """ln -s project ../link; cd ../link; python3 -m venv --without-pip $PWD/v
+        $PINFOLD run -c 'pwd; . v/bin/activate; command -v python3'"""
+    assert person.shell(script) == f"{person.home}/link\n{person.home}/link/v/bin/python3\n"
+
+
+def test_a_failure_names_a_repository_above_and_a_set_id_file(person):
+    person.shell("mkdir part")
+    assert "above the workspace" not in person.run("git status", cwd=person.project / "part").stderr
+    person.shell("git init -q")
+    assert "above the workspace" in person.run("git status", cwd=person.project / "part").stderr
+    assert "set-uid" in person.run("touch f; chmod u+s f").stderr
+    assert "set-uid" not in person.run("touch /tmp/f; chmod u+s /tmp/f; false").stderr
+
+
+def test_npms_look_for_updates_is_not_taken_for_the_cause_of_a_failure(person):
+    (person.project / "package.json").write_text('{"scripts": {"test": "getent hosts host.invalid"}}')
+    assert "reach the network" not in person.run("npm test").stderr
+    assert (
+        "reach the network"
+        in person.run("npm view --fetch-retries 0 --registry http://host.invalid x").stderr
+    )

@@ -211,6 +211,6 @@ def test_one_option_brings_the_callers_tools_and_another_a_writable_folder(clien
     monkeypatch.setenv("HOME", str(folder / "home"))
     monkeypatch.delenv("NVM_DIR", raising=False)
     monkeypatch.setenv("PATH", f"{program.parent}:/usr/bin:/bin")
-    client.run(f"node >{folder}/out/said", caller_tools=True, writable_paths=[folder / "out"])
+    client.exec(f"node >{folder}/out/said", caller_tools=True, writable_paths=[folder / "out"])
     assert (folder / "out/said").read_text() == "own\n"
-    assert client.run("command -v node", caller_tools=False).stdout.text != f"{program}\n"
+    assert client.exec("command -v node", caller_tools=False).stdout.text != f"{program}\n"

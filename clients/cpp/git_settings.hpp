@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "pinfold/request.hpp"
+
+namespace pinfold::detail {
+
+/// Sets the name and address that the caller's git would commit with in the workspace, and what it would
+/// ignore. `workspace` is a real path, or is empty.
+void find_git_settings(const std::string& workspace, CallerTools& tools);
+
+}  // namespace pinfold::detail
