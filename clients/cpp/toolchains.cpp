@@ -159,11 +159,9 @@ fs::path Toolchains::root_of(const fs::path& real, NamedBy source) const {
 
 std::vector<fs::path> credential_files_in(const fs::path& root) {
   constexpr const char* kNames =
-      "{.condarc,.env,.git,.mambarc,.netrc,.npmrc,bin/postactivate,conda-meta/history,conda-meta/"
-      "state,condarc,"
-      "condarc.d,conf/settings.xml,credentials,credentials.toml,etc/conda/activate.d,etc/npmrc,etc/"
-      "pip.conf,pip.conf,"
-      "lib/node_modules/npm/npmrc,pkgs,uv.toml,vars}";
+      "{.condarc,.env,.git,.mambarc,.netrc,.npmrc,bin/postactivate,conda-meta/history,conda-meta/state,"
+      "condarc,condarc.d,conf/settings.xml,credentials,credentials.toml,etc/conda/activate.d,etc/npmrc,"
+      "etc/pip.conf,lib/node_modules/npm/npmrc,pip.conf,pkgs,uv.toml,vars}";
   std::vector<fs::path> files = matches_in(root, kNames);
   // Mise's root is its folder of installs.
   const std::string patterns = root.filename() == "installs"
