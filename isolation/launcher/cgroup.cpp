@@ -19,8 +19,7 @@ constexpr std::string_view kParentPrefix = "pinfold-";
 constexpr const char* kViews = "/sys/fs/cgroup";
 constexpr const char* kRemedy =
     ". Give it a cgroup of its own, as `systemd-run --scope -p Delegate=yes pinfold ...` does (add --user "
-    "unless "
-    "root)";
+    "unless root)";
 
 base::Fd open_group(int parent, const std::string& name) {
   return base::open_at(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);

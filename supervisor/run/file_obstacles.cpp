@@ -56,9 +56,8 @@ bool may_be_a_write(const ErrorLine& line) {
 std::string git_settings_notice(const Observed& observed) {
   if (!observed.guards_git || !observed.signs.refused_write || !observed.signs.names_git) return "";
   return "Git's settings and hooks in the workspace are read-only, as the host's git would run what they "
-         "name. "
-         "For one command use `git -c NAME=VALUE`; to change or remove them, use the permit 'git' (--permit "
-         "git).";
+         "name. For one command use `git -c NAME=VALUE`; to change or remove them, use the permit 'git' "
+         "(--permit git).";
 }
 
 std::string FileObstacles::notice(const ExecResult& result) const {
@@ -166,8 +165,7 @@ std::string FileObstacles::what_is_writable() const {
 std::string FileObstacles::missing_git_folder() const {
   if (observed_.repository_above && errors_.has({"ot a git repository (or any"})) {
     return "The repository starts in a folder above the workspace, so it is not in the sandbox. Make that "
-           "folder the "
-           "workspace (--workspace DIR), and start here by `cwd` (--cwd DIR).";
+           "folder the workspace (--workspace DIR), and start here by `cwd` (--cwd DIR).";
   }
   // Git quotes the path if it came from GIT_DIR, and not if it came from a ".git" file.
   const auto is_outside = [this](const ErrorLine& line) {
@@ -184,8 +182,7 @@ std::string FileObstacles::missing_git_folder() const {
       plan_.image
           ? "It does not come along where there is an image: do without one, run git on the host, or use"
           : "It comes along only if the policy's `workspaces` allow it, it holds no work tree, and it links "
-            "back to this "
-            "folder: run `git worktree repair` on the host, name it with --rw, or use");
+            "back to this folder: run `git worktree repair` on the host, name it with --rw, or use");
 }
 
 std::string FileObstacles::named_read_only_path() const {
@@ -231,8 +228,7 @@ std::string FileObstacles::denied_write() const {
     if (plan_.writes == Writes::kDeny) return fmt::format("This command can write {}.", what_is_writable());
     if (observed_.evidence.foreign_image) {
       return "Under a user's daemon, even root can change only those of an image's files that this user "
-             "owns. "
-             "Unpack the image as yourself, or use a daemon that root started.";
+             "owns. Unpack the image as yourself, or use a daemon that root started.";
     }
     if (plan_.request.user == "root" || plan_.request.user == "0" ||
         std::ranges::none_of(line.paths, is_systems))

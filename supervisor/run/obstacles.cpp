@@ -61,8 +61,7 @@ std::string scratch_notice(const policy::Plan& plan, const Observed& observed, c
   if (!met) return "";
   return fmt::format(
       "{}: /tmp, /var/tmp, /dev/shm{} have {} in all{}. Remove files there{}, or make a sandbox with more, "
-      "by "
-      "`limits.scratch_bytes` (--scratch SIZE).",
+      "by `limits.scratch_bytes` (--scratch SIZE).",
       full == Since::kNever ? "A write found no room, and the sandbox's scratch space may have been full"
                             : "The sandbox's scratch space is full",
       plan.request.workspace ? " and the home" : ", the home and the workspace",
@@ -110,8 +109,7 @@ void name_obstacles(const policy::Plan& plan, const Observed& observed, ExecResu
   if (!plan.traits().isolates) return;
   if (observed.init.ended && observed.init.ended->set_id_refused && errors.has({"not permitted"})) {
     add("A file of the host's cannot be made set-uid or set-gid. Do that in /tmp or on the host; an ordinary "
-        "caller "
-        "can use the permit 'set_id' (--permit set_id).");
+        "caller can use the permit 'set_id' (--permit set_id).");
   }
   add(network_notice(plan, observed, errors));
   add(scratch_notice(plan, observed, errors, files));

@@ -77,8 +77,7 @@ TEST_P(CallersIds, ASharedRepositoryOfSeveralOwnersKeepsItsGroup) {
     add_file("team/bobs/file", kBob, kCrew);
     const Json result = exec(
         "cd team; echo more >>bobs/file && git init -q --shared repo && cp -a bobs repo && chmod 770 "
-        "repo/bobs && "
-        "git -C repo add bobs");
+        "repo/bobs && git -C repo add bobs");
     EXPECT_THAT(result, has({{"exit_code", 0}})) << err(result);
     EXPECT_EQ(ids_of(workspace / "team/repo/bobs"), fmt::format("{}:{} 2770", kAlice, kCrew));
     EXPECT_EQ(ids_of(workspace / "team/repo/.git/objects"), fmt::format("{}:{} 2775", kAlice, kCrew));

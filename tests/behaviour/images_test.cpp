@@ -22,8 +22,7 @@ ON_HOSTS(Images, Host{"namespace", false, true}, Host{"docker"});
 TEST_P(Images, TheBaseImageHasItsTools) {
   const Json result = exec(
       "for tool in bash python python3 pip node git rg cc ps adduser; do command -v $tool >/dev/null || echo "
-      "no $tool; done; "
-      "find /usr -perm /6000 -type f; python -m venv ~/v --without-pip && echo venv");
+      "no $tool; done; find /usr -perm /6000 -type f; python -m venv ~/v --without-pip && echo venv");
   EXPECT_EQ(out(result), "venv\n") << err(result);
 }
 

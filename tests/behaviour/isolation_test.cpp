@@ -218,8 +218,7 @@ s.sendall(b'{"jsonrpc":"2.0","id":1,"method":"server.info"}\n'); print(s.makefil
 TEST_P(Isolation, InitCannotBeSignalledTracedOrRead) {
   const Json result = exec(
       "[ $PPID = 1 ] || exit; for s in KILL STOP TERM SEGV; do kill -$s 1; done; kill -KILL -1; ls "
-      "/proc/1/fd; prlimit -p 1 "
-      "--nofile=0:0; (true &); sleep 0.05; exit 7");
+      "/proc/1/fd; prlimit -p 1 --nofile=0:0; (true &); sleep 0.05; exit 7");
   EXPECT_THAT(result, has({{"exit_code", 7}, {"stdout", {{"text", ""}}}}));
   EXPECT_EQ(probe("trace-init"), "EPERM");
 }

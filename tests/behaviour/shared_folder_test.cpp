@@ -117,8 +117,7 @@ class Home : public OnHosts {
     if (IsSkipped() || HasFatalFailure()) return;
     exec(
         "mkdir -p me/.ssh me/.config/gh; cd me; echo key | tee .ssh/id .netrc .config/gh/hosts.yml; echo "
-        "mine | "
-        "tee .bashrc notes");
+        "mine | tee .bashrc notes");
   }
   Json at_home(const std::string& command, Json params = Json::object()) {
     params.update({{"command", "cd me; " + command}, {"home", workspace / "me"}});

@@ -28,7 +28,8 @@ TEST_F(Waiting, ARequestsSchemasHoldUpNobodyAndItCanBeCancelledMeanwhile) {
   }
   const int id = start({{"code", "open('ran', 'w')"}, {"tools", tools}});
   // The record of its start is made only once they are compiled.
-  ASSERT_TRUE(eventually([&] { return wire->call("server.status", Json::object())["commands"].size() == 1; }));
+  ASSERT_TRUE(
+      eventually([&] { return wire->call("server.status", Json::object())["commands"].size() == 1; }));
   EXPECT_EQ(out(daemon->connect().call("exec", {{"command", "echo other"}})), "other\n");
   EXPECT_THAT(daemon->records("exec.start"), ::testing::ElementsAre(has({{"command", "echo other"}})));
   wire->call("cancel", {{"request", id}});

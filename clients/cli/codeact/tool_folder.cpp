@@ -230,8 +230,7 @@ void ToolFolder::copy_entry(const fs::path& from, const fs::path& to) {
   if (++files_ > kMaxCopiedFiles || bytes_ > kMaxCopiedBytes) {
     refuse(
         fmt::format("the code can write {}, or what a link there leads to, so its tools must run from a "
-                    "copy, and that may "
-                    "have {} files and 256 MiB",
+                    "copy, and that may have {} files and 256 MiB",
                     folder_.native(), kMaxCopiedFiles));
   }
   if (is_link && base::is_within(real.native(), folder_.native())) {
