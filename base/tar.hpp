@@ -1,7 +1,8 @@
 // The tar format, in which folders travel. It is written as POSIX pax, and read as that or as GNU's form.
 //
-// Init and the client library both have this code. An archive library would put decompressors into the one,
-// which starts for every command, and be a dependency of every program that links the other.
+// An archive library would put decompressors into init, which starts for every command, and into the Docker
+// broker, which is as good as root. It would also be a dependency of every program that links the client
+// library.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,4 @@
-// Just enough of ustar to read one small file from the engine and send two back. A library would bring a
-// dozen decompressors and an XML parser into a process that is as good as root.
+// The engine gives and takes single files as tar archives.
 #pragma once
 
 #include <map>
