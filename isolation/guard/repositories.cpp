@@ -171,7 +171,7 @@ void Repositories::keep_work_trees() {
 }
 
 void Repositories::add_linked_work_trees(const std::string& common_dir, Care care) {
-  if (care == Care::kCover) cover_absent_work_trees(common_dir);
+  if (hosts_.contains(common_dir) && hosts_.at(common_dir)) cover_absent_work_trees(common_dir);
   for (const std::string& name : files_.list(common_dir + "/worktrees").folders) {
     if (folders_budget_ == 0) return;
     --folders_budget_;

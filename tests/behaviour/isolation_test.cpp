@@ -170,8 +170,6 @@ TEST_P(NamespaceIsolation, TheStateStaysMaskedWhenALinkToItIsChanged) {
   EXPECT_THAT(seen, Not(HasSubstr("artifacts")));
   daemon->signal(SIGTERM);
   daemon->wait();
-  daemon->take_complaints();
-  daemon.reset();  // Before its folder goes.
 }
 
 TEST_P(NamespaceIsolation, TheKernelsFileSystemsCannotBeShared) {

@@ -189,12 +189,14 @@ def test_another_worktrees_index_cannot_lead_git_to_a_planted_repository(person,
     person.shell("git worktree add -q ../third")
     mark, theirs = person.home / "mark", person.project / ".git/worktrees/third"
     person.run(f"echo /nowhere/.git >{theirs}/gitdir", cwd=person.home / workspace)
+    # The index is read-only in the sandbox, but not under a second name.
+    person.shell(f"ln {theirs}/index other-name", person.home / workspace)
     # Git writes no path with "..", and reads one without a word.
     plant = f"""set -e; git init -q a/b/c; cd a/b/c; git commit -q --allow-empty -m x
         git config core.fsmonitor 'touch {mark}; false'
         export GIT_INDEX_FILE=/tmp/index
         git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),xx/{workspace}/a/b/c
-        sed s,xx/{workspace},../{workspace}, /tmp/index >{theirs}/index"""
+        sed s,xx/{workspace},../{workspace}, /tmp/index >/workspace/other-name"""
     assert person.run(plant, cwd=person.home / workspace).returncode == 0
     person.shell("git status", person.home / "third")
     assert not mark.exists()
@@ -263,6 +265,14 @@ def test_git_does_not_prune_a_worktree_that_it_cannot_see(person, worktree, work
     person.run(f"git worktree prune; rm -f {theirs}/index", *options, cwd=person.home / workspace)
     assert person.shell("git status -s", person.home / "third") == ""
     assert not options or not theirs.with_name("gone").exists()
+
+
+def test_nor_one_of_a_repository_further_down(person):
+    person.shell(
+        """git init -q a/b; cd a/b; git commit -q --allow-empty -m one; git worktree add -q ~/apart"""
+    )
+    person.run("git -C a/b worktree prune")
+    assert person.shell("git status -s", person.home / "apart") == ""
 
 
 def test_what_is_written_beside_the_workspace_is_refused_and_not_lost(person):
