@@ -57,7 +57,8 @@ TEST_P(DyingInit, UnderACommandTheResultSaysHow) {
   const int running = start_and_await_ready("touch ready; " + unique_sleep());
   kill_init();
   const Json result = wire->wait(running);
-  EXPECT_THAT(result, has({{"status", "environment_interrupted"}}));
+  // The command may have got that far before init could say that it had started.
+  EXPECT_THAT(result.value("status", ""), ::testing::AnyOf("environment_interrupted", "outcome_unknown"));
   EXPECT_THAT(result.value("body", ""), HasSubstr("its init was killed by SIGKILL"));
 }
 
