@@ -69,7 +69,9 @@ void FolderPacker::add_next_entry() {
   const std::string name = level.prefix + own_name;
   try {
     if (name.size() >= PATH_MAX || levels_.size() > kMaxTarDepth) throw Failure(ENAMETOOLONG, "read");
-    add_entry(::dirfd(level.listing.get()), own_name, name);
+    const int folder = ::dirfd(level.listing.get());
+    if (folder < 0) throw Failure(errno, "read");
+    add_entry(folder, own_name, name);
   } catch (const Failure& failure) {
     // What was removed since it was listed is no longer part of the folder.
     if (failure.os_error() != ENOENT)

@@ -81,6 +81,31 @@ void add_folder_piece(Rows& rows, const ApprovalRequest& approval) {
   rows.add("write into", approval.path);
 }
 
+void add_what_is_asked(Rows& rows, const ApprovalRequest& approval) {
+  const ExecRequest& request = approval.request;
+  if (approval.method == "file.write") {
+    rows.add_bytes("content", approval.content);
+    if (approval.mode) rows.add("mode", fmt::format("{:o}", *approval.mode));
+    rows.add(approval.offset ? "write" : "append to", approval.path);
+    if (approval.offset > 0U) rows.add("at offset", std::to_string(*approval.offset));
+  } else if (approval.method == "folder.write") {
+    add_folder_piece(rows, approval);
+  } else if (approval.method == "sandbox.create") {
+    rows.add("create", "a lasting sandbox, through which the workspace's files can be read and written");
+  } else if (approval.method == "tool.call") {
+    rows.add("arguments", approval.arguments);
+    rows.add("host tool", approval.tool);
+  } else if (request.code) {
+    for (const Tool& tool : request.tools) rows.add("may call", tool.name);
+    rows.add_if("context", request.context);
+    rows.add_if("run by", request.interpreter);
+    rows.add("code", *request.code);
+  } else {
+    if (request.shell != "/bin/sh") rows.add_if("run by", request.shell);
+    rows.add(request.command ? "command" : "argv", request.command.value_or(base::shell_words(request.argv)));
+  }
+}
+
 /// What would run comes last, so that nothing else can push it off the screen.
 std::string describe(const ApprovalRequest& approval) {
   const ExecRequest& request = approval.request;
@@ -103,27 +128,7 @@ std::string describe(const ApprovalRequest& approval) {
   add_other_fields(rows, request);
   if (request.stdin_data) rows.add_bytes("stdin", *request.stdin_data);
   if (request.stdin_open) rows.add("stdin", "open: the caller can send more, unseen, once it runs");
-  if (approval.method == "file.write") {
-    rows.add_bytes("content", approval.content);
-    if (approval.mode) rows.add("mode", fmt::format("{:o}", *approval.mode));
-    rows.add(approval.offset ? "write" : "append to", approval.path);
-    if (approval.offset > 0U) rows.add("at offset", std::to_string(*approval.offset));
-  } else if (approval.method == "folder.write") {
-    add_folder_piece(rows, approval);
-  } else if (approval.method == "sandbox.create") {
-    rows.add("create", "a lasting sandbox, through which the workspace's files can be read and written");
-  } else if (approval.method == "tool.call") {
-    rows.add("arguments", approval.arguments);
-    rows.add("host tool", approval.tool);
-  } else if (request.code) {
-    for (const Tool& tool : request.tools) rows.add("may call", tool.name);
-    rows.add_if("context", request.context);
-    rows.add_if("run by", request.interpreter);
-    rows.add("code", *request.code);
-  } else {
-    if (request.shell != "/bin/sh") rows.add_if("run by", request.shell);
-    rows.add(request.command ? "command" : "argv", request.command.value_or(base::shell_words(request.argv)));
-  }
+  add_what_is_asked(rows, approval);
   return rows.text;
 }
 

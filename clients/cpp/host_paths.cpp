@@ -27,7 +27,7 @@ std::vector<fs::path> entries_in(const fs::path& folder) {
 bool is_present(const fs::path& path) { return ::access(path.c_str(), F_OK) == 0; }
 
 bool passes_through(const fs::path& path, const fs::path& folder) {
-  constexpr int kMaxLinks = 40;
+  constexpr int kMostFollowed = 40;
   std::deque<fs::path> rest(path.begin(), path.end());
   fs::path place = "/";
   for (int links = 0; !rest.empty() && !folder.empty();) {
@@ -38,7 +38,7 @@ bool passes_through(const fs::path& path, const fs::path& folder) {
     const fs::path target = fs::read_symlink(next, no_link);
     if (no_link) {
       place = next;
-    } else if (++links > kMaxLinks) {
+    } else if (++links > kMostFollowed) {
       return true;
     }
     rest.insert(rest.begin(), target.begin(), target.end());

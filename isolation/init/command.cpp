@@ -176,6 +176,14 @@ Stdio stdio_of(const Spawn& spawn, std::vector<base::Fd>& fds) {
   return stdio;
 }
 
+Program program_in(int file) {
+  auto program = base::decode<Program>(base::read_all(file, "the program"));
+  const auto runs = [](const std::string& path) { return ::access(path.c_str(), X_OK) == 0; };
+  if (const auto found = std::ranges::find_if(program.preferred, runs); found != program.preferred.end())
+    program.argv.at(0) = *found;
+  return program;
+}
+
 void add_childrens_usage(Ended& ended) {
   rusage usage{};
   ::getrusage(RUSAGE_CHILDREN, &usage);
@@ -192,10 +200,7 @@ Halted kill_descendants(int child_signals) { return Tree(0, child_signals).kill(
 
 Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const Context& context) {
   Stdio stdio = stdio_of(spawn, fds);
-  auto program = base::decode<Program>(base::read_all(fds[0].get(), "the program"));
-  const auto runs = [](const std::string& path) { return ::access(path.c_str(), X_OK) == 0; };
-  if (const auto found = std::ranges::find_if(program.preferred, runs); found != program.preferred.end())
-    program.argv.at(0) = *found;
+  Program program = program_in(fds[0].get());
   fds.clear();
   std::optional<TemporaryWorkspace> workspace;
   if (spawn.location.temporary_workspace) workspace.emplace();

@@ -48,7 +48,7 @@ void check_way_to(const Launch& launch, const HostTree& tree, const std::vector<
     const std::string folder = name == ".." || name == "." ? "" : resolved(step).value_or("");
     step.append("/").append(name);
     // With no link on the way, it lies in each folder that it is reached through.
-    if (base::is_within_any(folder, writable) && !is_within(tree.real_path, folder + "/" + name)) {
+    if (base::is_within_any(folder, writable) && !is_within(tree.real_path, normalised(folder, name))) {
       throw Failure(Cause::kDenied, "the writable path " + tree.given_path +
                                         " leads through a link that a command can change: name " +
                                         tree.real_path);

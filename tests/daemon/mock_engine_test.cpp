@@ -214,7 +214,7 @@ TEST_F(Engines, TheBrokerLetsASupervisorDropOnlyWhatTheMonitorAllowsAndTheEngine
 }
 
 TEST_F(Engines, PodmanOnCgroupV2IsJudgedByItsControllers) {
-  Json host{{"cpus", 1}, {"cgroupVersion", "v2"}, {"cgroupControllers", {"cpu", "pids"}}};
+  const Json host{{"cpus", 1}, {"cgroupVersion", "v2"}, {"cgroupControllers", {"cpu", "pids"}}};
   engine.behave({.info = {{"CpuCfsQuota", false}}, .podman = host});
   EXPECT_THAT(exec("true"), refused("COMMAND_UNAVAILABLE", "reached the start"));
   EXPECT_THAT(engine.host_config(), has({{"NanoCpus", 1'000'000'000}, {"Memory", 0}}));
