@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 
 #include <climits>
 
@@ -325,8 +326,13 @@ std::optional<std::uint16_t> own_umask() {
 
 CallerTools find_caller_tools(const std::optional<std::string>& workspace) {
   const std::filesystem::path folder = workspace ? detail::real_path(*workspace) : "";
+  // Git takes as long to answer as all the rest.
+  auto asking_git = std::async(detail::find_git_settings, folder.native());
   CallerTools tools = detail::Finder(folder).find();
-  detail::find_git_settings(folder, tools);
+  CallerTools git = asking_git.get();
+  tools.git_name = std::move(git.git_name);
+  tools.git_email = std::move(git.git_email);
+  tools.git_ignore = std::move(git.git_ignore);
   // A venv or a build folder holds the path that the caller's shell had when it was made.
   for (const std::string& alias : {base::environment_value("PWD").value_or(""), workspace.value_or("")}) {
     const bool is_plain =

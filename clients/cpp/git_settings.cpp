@@ -79,7 +79,7 @@ std::optional<std::string> ignored_patterns(fs::path file, const std::string& wo
 
 }  // namespace
 
-void find_git_settings(const std::string& workspace, CallerTools& tools) {
+CallerTools find_git_settings(const std::string& workspace) {
   constexpr std::size_t kLongest = 1024;
   std::map<std::string, std::string> settings;
   // Each is a scope, and then a key, a newline and a value. The last of a key counts.
@@ -96,9 +96,9 @@ void find_git_settings(const std::string& workspace, CallerTools& tools) {
     return value.empty() ? std::nullopt : std::optional(as_text(value.substr(0, kLongest)));
   };
   settings.try_emplace("user.email", base::environment_value("EMAIL").value_or(""));
-  tools.git_name = setting("GIT_AUTHOR_NAME", "user.name");
-  tools.git_email = setting("GIT_AUTHOR_EMAIL", "user.email");
-  tools.git_ignore = ignored_patterns(settings["core.excludesfile"], workspace);
+  return {.git_name = setting("GIT_AUTHOR_NAME", "user.name"),
+          .git_email = setting("GIT_AUTHOR_EMAIL", "user.email"),
+          .git_ignore = ignored_patterns(settings["core.excludesfile"], workspace)};
 }
 
 }  // namespace pinfold::detail

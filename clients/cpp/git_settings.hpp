@@ -6,8 +6,8 @@
 
 namespace pinfold::detail {
 
-/// Sets the name and address that the caller's git would commit with in the workspace, and what it would
+/// Has only the name and address that the caller's git would commit with in the workspace, and what it would
 /// ignore. `workspace` is a real path, or is empty.
-void find_git_settings(const std::string& workspace, CallerTools& tools);
+CallerTools find_git_settings(const std::string& workspace);
 
 }  // namespace pinfold::detail
