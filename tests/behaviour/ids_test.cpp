@@ -224,7 +224,7 @@ class SubordinateIds : public ::testing::Test {
           --state-dir "$1/state" --image-dir "$PWD/images")",
                                     install_programs(home_), own, kImageDir},
                            .cwd = home_.path()});
-    ASSERT_TRUE(eventually([&] { return fs::exists(own / "socket"); })) << server_->err();
+    ASSERT_TRUE(comes_to_listen(own / "socket")) << server_->err();
     wire.emplace(connect_as(own / "socket", kAlice));
   }
 

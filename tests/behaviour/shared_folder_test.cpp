@@ -186,7 +186,7 @@ TEST_F(GroupFiles, InSystemFoldersAreNotShownUnderARootDaemon) {
             R"(mount --bind "$1" /opt && exec "$0" serve --socket "$2" --state-dir state --policy policy.toml)",
             program(), shown, socket},
        .cwd = daemon->home().path()});
-  ASSERT_TRUE(eventually([&] { return fs::exists(socket); })) << server.err();
+  ASSERT_TRUE(comes_to_listen(socket)) << server.err();
   Wire member(connect_as(socket, kAlice, {kBob}));
   const fs::path project = daemon->home().folder("project", kAlice);
   fs::copy(shown / "team", project / "team");

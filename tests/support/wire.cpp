@@ -13,6 +13,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/locations.hpp"
+#include "tests/support/host.hpp"
 
 namespace pinfold::test {
 namespace {
@@ -155,6 +156,16 @@ std::string Wire::read_artifact(const Json& artifact) {
     bytes += base::from_base64(chunk.at("base64").get<std::string>()).value();
     if (chunk["eof"] == true) return bytes;
   }
+}
+
+bool comes_to_listen(const std::string& socket) {
+  return eventually([&socket] {
+    try {
+      return static_cast<bool>(connect_as(socket, std::nullopt));
+    } catch (const base::Failure&) {
+      return false;
+    }
+  });
 }
 
 std::string out(const Json& result) { return text_of(result, "stdout"); }

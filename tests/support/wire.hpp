@@ -27,6 +27,8 @@ using Json = nlohmann::json;
 /// As the kernel will report it, the caller is `uid` in `groups`.
 base::Fd connect_as(const std::string& path, std::optional<uid_t> uid = {},
                     const std::vector<gid_t>& groups = {});
+/// Waits for a daemon that is starting. Its socket's file is there a moment before it listens.
+bool comes_to_listen(const std::string& socket);
 
 class Wire {
  public:
