@@ -46,7 +46,8 @@ else()
   target_compile_definitions(pinfold_boost_process INTERFACE BOOST_PROCESS_V2_USE_STD_FS)
 endif()
 
-set(pinfold_helpers pinfold-admin pinfold-codeact pinfold-context pinfold-docker pinfold-guard pinfold-init
+set(pinfold_helpers pinfold-admin pinfold-changes pinfold-codeact pinfold-context pinfold-docker pinfold-guard pinfold-init
+                    pinfold-layers pinfold-meter
                     pinfold-launcher pinfold-mcp pinfold-monitor pinfold-proxy pinfold-supervisor)
 
 if(PINFOLD_TESTS)

@@ -23,6 +23,7 @@ inline constexpr Range<std::uint64_t> kPids{1, 4'000'000};
 /// At least a page, as tmpfs takes a size of 0 to mean no limit.
 inline constexpr Range<std::uint64_t> kScratchBytes{4096, std::uint64_t{1} << 53};
 inline constexpr Range<std::uint64_t> kFileBytes{4096, std::uint64_t{1} << 53};
+inline constexpr Range<std::uint64_t> kDiskBytes{1 << 20, std::uint64_t{1} << 53};
 inline constexpr std::size_t kMaxReadOnlyPaths = 64;
 inline constexpr std::size_t kMaxWritablePaths = 16;
 inline constexpr std::size_t kMaxCredentialFiles = 256;

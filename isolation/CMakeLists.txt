@@ -43,6 +43,10 @@ pinfold_static_program(pinfold-guard
   guard/git_index.cpp guard/git_settings.cpp guard/host_files.cpp guard/ledger.cpp guard/main.cpp
   guard/presence.cpp guard/repositories.cpp guard/repository_files.cpp)
 
+add_subdirectory(changes)
+add_subdirectory(layers)
+add_subdirectory(meter)
+
 # For the Docker broker and the command line too.
 add_library(pinfold_private_paths STATIC private_paths.cpp)
 target_link_libraries(pinfold_private_paths PUBLIC pinfold_base)
@@ -53,6 +57,7 @@ add_executable(pinfold-launcher
   launcher/writable_trees.cpp
   launcher/image.cpp launcher/launcher.cpp launcher/main.cpp launcher/mounts.cpp launcher/names.cpp
   launcher/network.cpp launcher/root.cpp launcher/survey.cpp launcher/users.cpp
-  launcher/id_map.cpp launcher/subordinate_ids.cpp)
+  launcher/changes_helper.cpp launcher/layers_helper.cpp launcher/meter_helper.cpp launcher/layers.cpp
+  launcher/staged_view.cpp launcher/id_map.cpp launcher/subordinate_ids.cpp)
 target_link_libraries(pinfold-launcher PRIVATE pinfold_private_paths pinfold_confinement PkgConfig::cap)
 pinfold_starts_fast(pinfold-launcher)

@@ -168,8 +168,13 @@ struct Halt {
 /// Whether a lasting sandbox has any process besides init. Answered by `Halted`, although nothing is ended.
 struct AskIfEmpty {};
 
+/// Stops a lasting sandbox's commands and services, or lets them go on. Answered by `Halted`.
+struct Freeze {
+  bool frozen = false;
+};
+
 using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, MakeLasting, Open, Drain, Halt, Interrupt,
-                             Signal, Listen, Deadline, AskIfEmpty, AskForEvidence, TryLocation>;
+                             Signal, Listen, Deadline, AskIfEmpty, AskForEvidence, TryLocation, Freeze>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
 enum class Counter : std::uint8_t {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -66,12 +67,20 @@ struct Grant {
   Permits permits;
   /// These are the homes of the host's accounts.
   std::vector<std::string> homes;
+  std::uint64_t disk_bytes = UINT64_MAX;
+  /// No sandbox may write straight to the host's folders.
+  bool must_stage = false;
 };
 
 /// Travels in a memfd, as it may be larger than a packet.
 using Grants = std::vector<Grant>;
 
-/// Descriptors: the channel to the supervisor, init's program and the guard's.
+/// The programs that the launcher starts, in the order of their descriptors.
+enum Program : std::uint8_t { kInit, kGuard, kChanges, kLayers, kMeter };
+inline constexpr std::array kProgramNames{"pinfold-init", "pinfold-guard", "pinfold-changes",
+                                          "pinfold-layers", "pinfold-meter"};
+
+/// Descriptors: the channel to the supervisor, then each `Program`.
 struct Setup {
   /// The daemon's socket. Empty for a private daemon, whose one connection has no name.
   std::string socket_path;
@@ -85,6 +94,16 @@ struct Setup {
   /// find.
   std::string run_dir;
   std::uint32_t supervisor_uid = 0;
+  /// This daemon's own folder of layers. Only its user can enter it.
+  std::string layers_dir;
+  /// It has a folder of change sets for each uid, which every daemon of this state folder shares.
+  std::string changes_dir;
+  /// The layers are a private daemon's, and go when it ends.
+  bool temporary_layers = false;
+  /// How much a caller's change sets may hold.
+  std::uint64_t changes_quota_bytes = 0;
+  /// A command that writes is ended when a disk has less room than this. Unset: it goes by the disk's size.
+  std::optional<std::uint64_t> min_free_bytes;
 };
 
 /// Seccomp allow-lists. What is not named gets ENOSYS, which programs take as an older kernel.
@@ -104,6 +123,8 @@ struct HostReport {
   std::string pids_unavailable;
   /// The supervisor passes `without_writes` on to an init that must load it for a command.
   Filters filters;
+  /// Why the state folder cannot hold layers.
+  std::string disk_unavailable;
 };
 
 // The supervisor sends these.
@@ -143,7 +164,16 @@ struct Create {
   std::optional<std::string> workspace_alias;
   /// With `other_users`: the sandbox's root stands for the caller in the host's folders, and not `sandbox`.
   bool root_is_caller = false;
+  // A stack of layers has the oldest first. The last is the writable one, and is made if it is new.
+  /// For its scratch folders and its image's changes. Empty: those are in memory, under `scratch_bytes`.
+  std::vector<std::string> own_layers;
+  /// For its changes to the host's folders. Empty: it writes straight to them.
+  std::vector<std::string> staged_layers;
+  std::uint64_t disk_bytes = 0;
+  /// It is only for copying files out of `own_layers`, so it needs no grant, and gets nothing of the host's.
+  bool rescue = false;
 
+  [[nodiscard]] bool staged() const { return !staged_layers.empty(); }
   [[nodiscard]] bool shares_folders() const { return workspace || !writable_paths.empty(); }
   /// Whether the caller's folders can be at their host paths, as the rest of the host's files are.
   [[nodiscard]] bool shows_host_paths() const { return kind == Kind::kNamespace && !image; }
@@ -171,6 +201,7 @@ struct Release {
 /// Whether the sandbox with this ticket, built ahead, is still what would be built now. Asked once.
 struct Claim {};
 
+/// Brings a staged sandbox's view of the host's files up to date.
 /// Puts back each mask of a running sandbox that the host has taken off by replacing its file, and makes
 /// `paths` read-only there. Answered by `Claimed` if there is nothing to do. Else by `Created`, on whose
 /// channel comes `Ready` or `Fault`. Descriptor, the first time for a container: its mount namespace. Its
@@ -182,19 +213,34 @@ struct Cover {
   std::string git_folder;
 };
 
+/// Starts pinfold-changes for the caller's change sets. Descriptor: the client's connection. Answered by
+/// `Created`, with a channel that speaks changes_messages.hpp. It ends with that, and needs no `Release`.
+struct OpenChanges {
+  /// With this it can apply and undo, in the folders that such a sandbox could write.
+  std::optional<Create> place;
+};
+
+/// Starts pinfold-layers, in the same way, but with no connection.
+struct OpenLayers {};
+
+/// Starts pinfold-meter for the running sandbox with this ticket, in the same way.
+struct OpenMeter {};
+
 /// Only for the broker. Answered by `EngineReport`.
 struct DescribeEngine {};
 
 struct Request {
   std::uint64_t ticket = 0;
-  std::variant<Identify, Create, Release, Claim, Cover, DescribeEngine> body;
+  std::variant<Identify, Create, Release, Claim, Cover, DescribeEngine, OpenChanges, OpenLayers, OpenMeter>
+      body;
 };
 
 // The supervisor gets these.
 
 using Identity = base::Caller;
 
-/// Descriptors: the channel to init, then one for each counter.
+/// Descriptors: the channel to init, then one for each counter. If the launcher has staged the sandbox's
+/// folders, the last is a channel to a pinfold-changes that sees them.
 struct Created {
   std::vector<init::Counter> counters;
 };
@@ -202,6 +248,8 @@ struct Created {
 struct Released {
   /// How its init ended, as `waitpid` says it, if that is known.
   std::optional<std::int32_t> wait_status;
+  /// It was a fresh one that wrote nothing, and its own layer has been removed.
+  bool layer_removed = false;
 };
 
 /// Why the engine cannot enforce each limit. It is empty if the engine can.
@@ -229,6 +277,12 @@ inline constexpr std::uint32_t kSandboxId = 1000;
 inline std::string workspace_mount(const std::string& run_dir, std::uint32_t uid, const Grant& grant,
                                    std::uint64_t ticket) {
   return run_dir + "/workspace-" + std::to_string(uid) + "-" + std::to_string(ticket) + "-" + grant.profile;
+}
+
+/// The same for the folder that holds a container's scratch folders, by the names in layer_layout.hpp.
+inline std::string scratch_mount(const std::string& run_dir, std::uint32_t uid, const Grant& grant,
+                                 std::uint64_t ticket) {
+  return run_dir + "/scratch-" + std::to_string(uid) + "-" + std::to_string(ticket) + "-" + grant.profile;
 }
 
 }  // namespace pinfold::launcher

@@ -133,12 +133,20 @@ class Monitor {
                           .daemon_pids = {::getpid(), supervisor_.pid()},
                           .image_dir = options_.image_dir,
                           .run_dir = run_dir_.path(),
-                          .supervisor_uid = supervisor_uid()};
+                          .supervisor_uid = supervisor_uid(),
+                          .layers_dir = options_.state_dir + "/layers/kept",
+                          .changes_dir = options_.state_dir + "/changes",
+                          .temporary_layers = options_.is_private(),
+                          .changes_quota_bytes = options_.changes_quota_bytes,
+                          .min_free_bytes = options_.min_free_bytes};
+    for (const char* name : {"/layers", "/layers/kept", "/changes"})
+      make_folders(options_.state_dir + name, 0700);
     if (options_.is_private()) setup.daemon_pids.push_back(::getppid());
-    const base::Fd init = open_program_for_all(init_path_);
-    const base::Fd guard = open_program_for_all(base::own_program_dir() + "/pinfold-guard");
-    base::send_packet(launcher_.channel(), base::encode(setup),
-                      {launchers_end.get(), init.get(), guard.get()});
+    std::vector<base::Fd> programs;
+    std::vector<int> fds{launchers_end.get()};
+    for (const char* name : launcher::kProgramNames)
+      fds.push_back(programs.emplace_back(open_program_for_all(base::own_program_dir() + "/" + name)).get());
+    base::send_packet(launcher_.channel(), base::encode(setup), fds);
     const base::Packet report = base::receive_packet(launcher_.channel());
     if (report.transfer != base::Transfer::kDone)
       throw base::Failure(base::Cause::kHost, "the launcher did not start");

@@ -36,7 +36,8 @@ std::uint64_t milliseconds_in(std::string_view text, double most_seconds) {
 constexpr auto kServeOptions = std::to_array<ServeOption>({
     {"socket", "PATH", "Where to listen [/run/pinfold/socket; a user's: $XDG_RUNTIME_DIR/pinfold/socket]",
      [](Options& options, std::string_view value) { options.socket = absolute_path(value); }},
-    {"state-dir", "DIR", "For the log and artifacts [/var/lib/pinfold; a user's: ~/.local/state/pinfold]",
+    {"state-dir", "DIR",
+     "For the log, artifacts and layers [/var/lib/pinfold; a user's: ~/.local/state/pinfold]",
      [](Options& options, std::string_view value) { options.state_dir = absolute_path(value); }},
     {"policy", "FILE", "Who may run what; reloaded on SIGHUP [built in: only you]",
      [](Options& options, std::string_view value) { options.policy = absolute_path(value); }},
@@ -53,6 +54,19 @@ constexpr auto kServeOptions = std::to_array<ServeOption>({
     {"artifact-expiry", "TIME", "How long an artifact is kept [24h]",
      [](Options& options, std::string_view value) {
        options.bounds.artifact_expiry_ms = milliseconds_in(value, 1e12);
+     }},
+    {"changes-quota", "SIZE", "Room for each caller's change sets [20G]",
+     [](Options& options, std::string_view value) { options.changes_quota_bytes = base::parse_size(value); }},
+    {"snapshot-quota", "SIZE", "Room for each caller's snapshots [50G]",
+     [](Options& options, std::string_view value) {
+       options.bounds.snapshot_quota_bytes = base::parse_size(value);
+     }},
+    {"min-free", "SIZE", "End commands that write when a disk has less room [1G, or 5% of a small disk]",
+     [](Options& options, std::string_view value) { options.min_free_bytes = base::parse_size(value); }},
+    {"drain", "TIME", "How long running commands get to finish after SIGTERM [5s]",
+     [](Options& options, std::string_view value) {
+       options.bounds.drain_ms =
+           static_cast<std::uint64_t>(std::min(base::parse_seconds(value), 86400.0) * 1000);
      }},
     {"stock", "N", "Fresh sandboxes that may be built ahead; 0 for none [16]",
      [](Options& options, std::string_view value) { options.bounds.stock = count_within(value, 0, 256); }},

@@ -19,6 +19,8 @@ struct Options {
   /// Absolute. Empty for the built-in policy.
   std::string policy;
   supervisor::Bounds bounds;
+  std::uint64_t changes_quota_bytes = std::uint64_t{20} << 30;
+  std::optional<std::uint64_t> min_free_bytes;
   docker::Settings docker;
   bool docker_root = false;
 

@@ -91,6 +91,14 @@ void choose_limits(const Profile& profile, const Unavailable& unavailable, Plan&
   if (file_bytes != UINT64_MAX) plan.limits.file_bytes = file_bytes;
   if (!plan.traits().isolates) return;
 
+  plan.workspace_mode = plan.request.workspace_mode.value_or(profile.workspace_mode);
+  const std::string& no_layers =
+      plan.traits().is_container ? unavailable.container_layers : unavailable.layers;
+  if (no_layers.empty())
+    plan.limits.disk_bytes =
+        within_ceiling("limits.disk_bytes", asked.disk_bytes, profile, "disk", profile.disk_bytes);
+  if (no_layers.empty() && !asked.scratch_bytes && !profile.scratch_bytes.named) return;
+
   // Scratch pages count against the memory limit, and cannot be reclaimed.
   const std::uint64_t memory = plan.limits.memory_bytes.value_or(profile.memory_bytes.default_value);
   const std::uint64_t scratch =
@@ -219,7 +227,10 @@ void choose_place(const Unavailable& unavailable, Plan& plan) {
   const Profile& profile = *plan.profile;
   choose_backend(profile, plan);
   choose_network(profile, plan);
-  const Unavailable on_engine{unavailable.engine_cpus, unavailable.engine_memory, unavailable.engine_pids};
+  Unavailable on_engine = unavailable;
+  on_engine.cpus = unavailable.engine_cpus;
+  on_engine.memory = unavailable.engine_memory;
+  on_engine.pids = unavailable.engine_pids;
   choose_limits(profile, plan.traits().has_own_cgroups ? on_engine : unavailable, plan);
   choose_image(profile, plan);
   choose_paths(profile, plan);

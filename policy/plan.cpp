@@ -30,6 +30,7 @@ void fill_in(Plan& plan) {
   request.network = plan.network;
   request.allow_hosts = plan.allow_hosts;
   request.limits = plan.limits;
+  request.workspace_mode = plan.workspace_mode;
 }
 
 Plan plan_sandbox(const Shared& policy, const Unavailable& unavailable, const Caller& caller,

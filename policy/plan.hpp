@@ -25,6 +25,9 @@ struct Unavailable {
   std::string engine_cpus;
   std::string engine_memory;
   std::string engine_pids;
+  /// Layers, which disk scratch and a staged workspace need; and the same for a container.
+  std::string layers;
+  std::string container_layers;
 };
 
 /// A plan keeps the policy that made it, which a reload may have replaced since.
@@ -47,6 +50,9 @@ struct Choices {
   Texts allow_hosts;
   /// A limit that is unset is not enforced.
   Limits limits;
+  WorkspaceMode workspace_mode = WorkspaceMode::kDirect;
+  /// It is only for copying files out of a sandbox that the policy no longer allows.
+  bool rescue = false;
   Deadline timeout;
   std::uint64_t head_bytes = 0;
   std::uint64_t tail_bytes = 0;
@@ -61,6 +67,7 @@ struct Choices {
   /// For each result: what the caller's shell has and this sandbox may not.
   std::vector<std::string> notices;
 
+  [[nodiscard]] bool scratch_on_disk() const { return traits().isolates && !limits.scratch_bytes; }
   [[nodiscard]] Enforced enforced() const { return {network, limits, allow_hosts}; }
   [[nodiscard]] const BackendTraits& traits() const { return traits_of(backend); }
   [[nodiscard]] Writes effective_writes() const {
@@ -73,6 +80,11 @@ struct Plan : Choices {
   /// What to run, with the choices filled in, and the profile's variables and read-only paths added.
   ExecRequest request;
 
+  /// Whether it has folders of the host's, and sees them through an overlay.
+  [[nodiscard]] bool staged() const {
+    return workspace_mode != WorkspaceMode::kDirect &&
+           (request.workspace || !request.writable_paths.empty()) && profile->writes != Permission::kDeny;
+  }
   [[nodiscard]] bool permits(Permit permit) const { return std::ranges::count(request.permit, permit) > 0; }
 };
 
@@ -101,6 +113,9 @@ Plan decide_read(const Shared& policy, const Caller& caller, const Plan& sandbox
                  const std::optional<std::string>& user);
 Plan decide_write(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
                   const std::optional<std::string>& user);
+/// For a sandbox that has only the layers of `sandbox`, to read them whatever the policy says.
+Plan decide_rescue(const Shared& policy, const Unavailable& unavailable, const Caller& caller,
+                   const SandboxRequest& sandbox);
 /// A borrower's rights, which are never wider than the lender's.
 Rights narrow(const Rights& lender, const BorrowRequest& request);
 

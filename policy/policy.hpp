@@ -17,6 +17,8 @@ template <>
 inline constexpr auto pinfold::base::codec::kLastOf<pinfold::Network> = pinfold::Network::kAllow;
 template <>
 inline constexpr auto pinfold::base::codec::kLastOf<pinfold::Permit> = pinfold::Permit::kModelKey;
+template <>
+inline constexpr auto pinfold::base::codec::kLastOf<pinfold::WorkspaceMode> = pinfold::WorkspaceMode::kStaged;
 
 namespace pinfold::policy {
 
@@ -50,6 +52,15 @@ struct Named {
 
 struct Rule {
   Texts prefix;
+  Permission action = Permission::kDeny;
+  std::string reason;
+  std::uint32_t line = 0;
+};
+
+/// It matches a change set that touches one of `paths`, or that deletes more than `max_deleted` files.
+struct ChangeRule {
+  Texts paths;
+  std::optional<std::uint64_t> max_deleted;
   Permission action = Permission::kDeny;
   std::string reason;
   std::uint32_t line = 0;
@@ -105,6 +116,9 @@ struct Profile {
   Permission execute = Permission::kConfirm;
   Permission writes = Permission::kAllow;
   std::vector<Rule> rules;
+  /// Both the default and the floor.
+  WorkspaceMode workspace_mode = WorkspaceMode::kDirect;
+  std::vector<ChangeRule> change_rules;
   Tools tools;
   Limit<std::uint64_t> tool_calls{1000};
   /// By `Language`.
@@ -139,7 +153,9 @@ struct Profile {
   Limit<double> cpus{2, 2};
   Limit<std::uint64_t> memory_bytes{1U << 30, 1U << 30};
   Limit<std::uint64_t> pids{512, 512};
-  /// A default that does not fit in the memory limit gives way to half of that.
+  Limit<std::uint64_t> disk_bytes{std::uint64_t{10} << 30, std::uint64_t{10} << 30};
+  /// If it is named, scratch folders are in memory. A default that does not fit in the memory limit gives way
+  /// to half of that.
   Limit<std::uint64_t> scratch_bytes{UINT64_MAX};
   Limit<std::uint64_t> file_bytes{UINT64_MAX};
   Limit<std::uint64_t> capture_bytes{256 << 10};

@@ -161,6 +161,78 @@ struct SandboxCloseParams {
   std::string sandbox{};
 };
 
+struct SandboxSnapshotParams {
+  std::string sandbox{};
+};
+
+struct SandboxRestoreParams {
+  std::string sandbox{};
+  std::string snapshot{};
+};
+
+struct SnapshotListResult {
+  std::vector<SnapshotInfo> snapshots{};
+};
+
+struct SnapshotDeleteParams {
+  std::string snapshot{};
+};
+
+struct ChangesSetsParams {
+  /// Only those of this folder.
+  std::optional<std::string> workspace{};
+  /// Only those of this lasting sandbox.
+  std::optional<std::string> sandbox{};
+  /// Unset: 1,000.
+  std::optional<std::uint64_t> max_sets{};
+};
+
+struct ChangesSetsResult {
+  std::vector<ChangeSetInfo> sets{};
+};
+
+struct ChangesListParams {
+  std::string changes{};
+  std::optional<std::uint64_t> offset{};
+  /// Unset: 1,000.
+  std::optional<std::uint64_t> max_files{};
+};
+
+struct ChangesListResult {
+  ChangeSetInfo set{};
+  std::vector<ChangedFile> files{};
+  std::uint64_t next_offset = 0;
+  bool eof = false;
+};
+
+struct ChangesDiffParams {
+  std::string changes{};
+  /// Only these files, and what is in these folders.
+  std::vector<std::string> paths{};
+  std::optional<std::uint64_t> offset{};
+  std::optional<std::uint64_t> max_bytes{};
+};
+
+struct ChangesDiffResult {
+  std::string text{};
+  std::uint64_t next_offset = 0;
+  bool eof = false;
+};
+
+struct ChangesApplyParams {
+  std::string changes{};
+  std::vector<std::string> paths{};
+};
+
+struct ChangesUndoParams {
+  std::string changes{};
+  std::vector<std::string> paths{};
+};
+
+struct ChangesDiscardParams {
+  std::string changes{};
+};
+
 struct FileReadParams {
   std::string sandbox{};
   std::string path{};
@@ -195,6 +267,7 @@ struct FileWriteParams {
 struct FileWriteResult {
   std::uint64_t file_bytes = 0;
   std::vector<std::string> notices{};
+  std::optional<Changes> changes{};
 };
 
 struct FolderReadParams {
@@ -328,6 +401,13 @@ using SandboxListParams = Empty;
 using SandboxTieResult = Empty;
 using SandboxStopResult = SandboxInfo;
 using SandboxCloseResult = Empty;
+using SandboxSnapshotResult = SnapshotInfo;
+using SandboxRestoreResult = SandboxInfo;
+using SnapshotListParams = Empty;
+using SnapshotDeleteResult = Empty;
+using ChangesApplyResult = ChangeSetInfo;
+using ChangesUndoResult = ChangeSetInfo;
+using ChangesDiscardResult = ChangeSetInfo;
 using FolderReadResult = FolderResult;
 using FolderWriteResult = FolderResult;
 using ArtifactPublishResult = Artifact;
@@ -359,6 +439,16 @@ enum class Method : std::uint8_t {
   kSandboxTie,
   kSandboxStop,
   kSandboxClose,
+  kSandboxSnapshot,
+  kSandboxRestore,
+  kSnapshotList,
+  kSnapshotDelete,
+  kChangesSets,
+  kChangesList,
+  kChangesDiff,
+  kChangesApply,
+  kChangesUndo,
+  kChangesDiscard,
   kFileRead,
   kFileWrite,
   kFolderRead,
@@ -374,14 +464,16 @@ enum class Method : std::uint8_t {
 inline constexpr auto kMethodNames = detail::list(
     "server.info", "server.status", "server.kill", "server.metrics", "exec", "exec.stdin", "exec.resize",
     "exec.signal", "exec.read", "exec.wait", "exec.list", "cancel", "codeact.run", "sandbox.create",
-    "sandbox.list", "sandbox.borrow", "sandbox.tie", "sandbox.stop", "sandbox.close", "file.read",
-    "file.write", "folder.read", "folder.write", "artifact.publish", "artifact.read", "artifact.list",
-    "artifact.delete", "approval.list", "approval.answer");
+    "sandbox.list", "sandbox.borrow", "sandbox.tie", "sandbox.stop", "sandbox.close", "sandbox.snapshot",
+    "sandbox.restore", "snapshot.list", "snapshot.delete", "changes.sets", "changes.list", "changes.diff",
+    "changes.apply", "changes.undo", "changes.discard", "file.read", "file.write", "folder.read",
+    "folder.write", "artifact.publish", "artifact.read", "artifact.list", "artifact.delete", "approval.list",
+    "approval.answer");
 inline constexpr auto kFeatures = detail::list(
     "exec", "namespace", "native", "docker", "live_output", "stdin_open", "artifacts", "sandboxes", "files",
     "images", "policy", "approvals", "audit", "code", "tools", "contexts", "codeact", "stock", "status",
     "metrics", "allow", "tty", "detach", "tie", "shell", "permit", "more", "streams", "caller_tools",
-    "writable_paths", "folders");
+    "writable_paths", "folders", "disk", "changes", "snapshots");
 // clang-format on
 // END GENERATED
 

@@ -55,12 +55,13 @@ Json to_json(T value) {
 
 // BEGIN GENERATED tables: edit protocol/protocol.toml, and run protocol/generate.py.
 // clang-format off
-constexpr std::array<Field, 5> kFieldsOfLimits{{
+constexpr std::array<Field, 6> kFieldsOfLimits{{
     PINFOLD_FIELD(Limits, cpus, .name = "cpus"),
     PINFOLD_FIELD(Limits, memory_bytes, .name = "memory_bytes"),
     PINFOLD_FIELD(Limits, pids, .name = "pids"),
     PINFOLD_FIELD(Limits, scratch_bytes, .name = "scratch_bytes"),
     PINFOLD_FIELD(Limits, file_bytes, .name = "file_bytes"),
+    PINFOLD_FIELD(Limits, disk_bytes, .name = "disk_bytes"),
 }};
 PINFOLD_PARAMS(Limits)
 
@@ -104,7 +105,7 @@ constexpr std::array<Field, 10> kFieldsOfCallerTools{{
 }};
 PINFOLD_PARAMS(CallerTools)
 
-constexpr std::array<Field, 37> kFieldsOfExecRequest{{
+constexpr std::array<Field, 38> kFieldsOfExecRequest{{
     PINFOLD_FIELD(ExecRequest, command, .name = "command", .omit = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecRequest, argv, .name = "argv", .omit = true, .if_empty = "it must name a program", .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecRequest, code, .name = "code", .omit = true, .log = Log::kValue, .approver = true),
@@ -142,10 +143,11 @@ constexpr std::array<Field, 37> kFieldsOfExecRequest{{
     PINFOLD_FIELD(ExecRequest, home, .name = "home", .omit = true, .scope = Scope::kSandbox),
     PINFOLD_FIELD(ExecRequest, writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecRequest, caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .approver = true),
+    PINFOLD_FIELD(ExecRequest, workspace_mode, .name = "workspace_mode", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_unless = "direct", .approver = true),
 }};
 PINFOLD_PARAMS(ExecRequest)
 
-constexpr std::array<Field, 20> kFieldsOfSandboxRequest{{
+constexpr std::array<Field, 22> kFieldsOfSandboxRequest{{
     PINFOLD_FIELD(SandboxRequest, backend, .name = "backend", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(SandboxRequest, profile, .name = "profile", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(SandboxRequest, image, .name = "image", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
@@ -166,6 +168,8 @@ constexpr std::array<Field, 20> kFieldsOfSandboxRequest{{
     PINFOLD_FIELD(SandboxRequest, env, .name = "env", .omit = true, .scope = Scope::kProcess, .log = Log::kNames, .log_as = "env_names", .approver = true),
     PINFOLD_FIELD(SandboxRequest, cwd, .name = "cwd", .omit = true, .scope = Scope::kProcess, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(SandboxRequest, user, .name = "user", .omit = true, .scope = Scope::kProcess, .log = Log::kValue, .approver = true),
+    PINFOLD_FIELD(SandboxRequest, workspace_mode, .name = "workspace_mode", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_unless = "direct", .approver = true),
+    PINFOLD_FIELD(SandboxRequest, snapshot, .name = "snapshot", .omit = true, .log = Log::kValue),
 }};
 PINFOLD_PARAMS(SandboxRequest)
 
@@ -205,13 +209,14 @@ constexpr std::array<Field, 2> kFieldsOfUsage{{
 }};
 PINFOLD_MESSAGE(Usage)
 
-constexpr std::array<Field, 7> kFieldsOfEnforced{{
+constexpr std::array<Field, 8> kFieldsOfEnforced{{
     PINFOLD_FIELD(Enforced, network, .name = "network"),
     PINFOLD_FIELD(Enforced, limits.cpus, .name = "cpus"),
     PINFOLD_FIELD(Enforced, limits.memory_bytes, .name = "memory_bytes"),
     PINFOLD_FIELD(Enforced, limits.pids, .name = "pids"),
     PINFOLD_FIELD(Enforced, limits.scratch_bytes, .name = "scratch_bytes"),
     PINFOLD_FIELD(Enforced, limits.file_bytes, .name = "file_bytes"),
+    PINFOLD_FIELD(Enforced, limits.disk_bytes, .name = "disk_bytes"),
     PINFOLD_FIELD(Enforced, allow_hosts, .name = "allow", .form = Form::kHosts, .omit = true),
 }};
 PINFOLD_MESSAGE(Enforced)
@@ -237,7 +242,55 @@ constexpr std::array<Field, 3> kFieldsOfContextInfo{{
 }};
 PINFOLD_MESSAGE(ContextInfo)
 
-constexpr std::array<Field, 27> kFieldsOfExecResult{{
+constexpr std::array<Field, 5> kFieldsOfChanges{{
+    PINFOLD_FIELD(Changes, id, .name = "id", .log = Log::kValue),
+    PINFOLD_FIELD(Changes, state, .name = "state", .log = Log::kValue),
+    PINFOLD_FIELD(Changes, added, .name = "added", .log = Log::kValue),
+    PINFOLD_FIELD(Changes, modified, .name = "modified", .log = Log::kValue),
+    PINFOLD_FIELD(Changes, deleted, .name = "deleted", .log = Log::kValue),
+}};
+PINFOLD_MESSAGE(Changes)
+
+constexpr std::array<Field, 11> kFieldsOfChangeSetInfo{{
+    PINFOLD_FIELD(ChangeSetInfo, changes.id, .name = "id", .log = Log::kValue),
+    PINFOLD_FIELD(ChangeSetInfo, changes.state, .name = "state", .log = Log::kValue),
+    PINFOLD_FIELD(ChangeSetInfo, changes.added, .name = "added", .log = Log::kValue),
+    PINFOLD_FIELD(ChangeSetInfo, changes.modified, .name = "modified", .log = Log::kValue),
+    PINFOLD_FIELD(ChangeSetInfo, changes.deleted, .name = "deleted", .log = Log::kValue),
+    PINFOLD_FIELD(ChangeSetInfo, workspace, .name = "workspace"),
+    PINFOLD_FIELD(ChangeSetInfo, sandbox, .name = "sandbox"),
+    PINFOLD_FIELD(ChangeSetInfo, profile, .name = "profile"),
+    PINFOLD_FIELD(ChangeSetInfo, created_unix, .name = "created_unix"),
+    PINFOLD_FIELD(ChangeSetInfo, bytes, .name = "bytes"),
+    PINFOLD_FIELD(ChangeSetInfo, notices, .name = "notices"),
+}};
+PINFOLD_MESSAGE(ChangeSetInfo)
+
+constexpr std::array<Field, 9> kFieldsOfChangedFile{{
+    PINFOLD_FIELD(ChangedFile, path, .name = "path"),
+    PINFOLD_FIELD(ChangedFile, exact_path, .name = "path_base64", .form = Form::kBase64, .omit = true),
+    PINFOLD_FIELD(ChangedFile, change, .name = "change"),
+    PINFOLD_FIELD(ChangedFile, type, .name = "type"),
+    PINFOLD_FIELD(ChangedFile, mode, .name = "mode"),
+    PINFOLD_FIELD(ChangedFile, bytes, .name = "bytes"),
+    PINFOLD_FIELD(ChangedFile, sha256_before, .name = "sha256_before"),
+    PINFOLD_FIELD(ChangedFile, sha256_after, .name = "sha256_after"),
+    PINFOLD_FIELD(ChangedFile, state, .name = "state"),
+}};
+PINFOLD_MESSAGE(ChangedFile)
+
+constexpr std::array<Field, 7> kFieldsOfSnapshotInfo{{
+    PINFOLD_FIELD(SnapshotInfo, id, .name = "snapshot"),
+    PINFOLD_FIELD(SnapshotInfo, sandbox, .name = "sandbox"),
+    PINFOLD_FIELD(SnapshotInfo, created_unix, .name = "created_unix"),
+    PINFOLD_FIELD(SnapshotInfo, workspace, .name = "workspace"),
+    PINFOLD_FIELD(SnapshotInfo, image, .name = "image"),
+    PINFOLD_FIELD(SnapshotInfo, bytes, .name = "bytes"),
+    PINFOLD_FIELD(SnapshotInfo, damaged, .name = "damaged"),
+}};
+PINFOLD_MESSAGE(SnapshotInfo)
+
+constexpr std::array<Field, 28> kFieldsOfExecResult{{
     PINFOLD_FIELD(ExecResult, id, .name = "id"),
     PINFOLD_FIELD(ExecResult, backend, .name = "backend"),
     PINFOLD_FIELD(ExecResult, generation, .name = "generation", .log = Log::kValue),
@@ -265,10 +318,11 @@ constexpr std::array<Field, 27> kFieldsOfExecResult{{
     PINFOLD_FIELD(ExecResult, exception, .name = "exception", .log = Log::kValue, .log_member = "type"),
     PINFOLD_FIELD(ExecResult, context, .name = "context", .log = Log::kValue, .log_as = "context_lost", .log_member = "lost"),
     PINFOLD_FIELD(ExecResult, notices, .name = "notices", .log = Log::kValue),
+    PINFOLD_FIELD(ExecResult, changes, .name = "changes", .log = Log::kValue),
 }};
 PINFOLD_MESSAGE(ExecResult)
 
-constexpr std::array<Field, 10> kFieldsOfSandboxInfo{{
+constexpr std::array<Field, 11> kFieldsOfSandboxInfo{{
     PINFOLD_FIELD(SandboxInfo, id, .name = "sandbox"),
     PINFOLD_FIELD(SandboxInfo, backend, .name = "backend"),
     PINFOLD_FIELD(SandboxInfo, state, .name = "state"),
@@ -279,14 +333,16 @@ constexpr std::array<Field, 10> kFieldsOfSandboxInfo{{
     PINFOLD_FIELD(SandboxInfo, labels, .name = "labels"),
     PINFOLD_FIELD(SandboxInfo, warnings, .name = "warnings"),
     PINFOLD_FIELD(SandboxInfo, writable_paths, .name = "writable_paths"),
+    PINFOLD_FIELD(SandboxInfo, workspace_mode, .name = "workspace_mode"),
 }};
 PINFOLD_MESSAGE(SandboxInfo)
 
-constexpr std::array<Field, 4> kFieldsOfFolderResult{{
+constexpr std::array<Field, 5> kFieldsOfFolderResult{{
     PINFOLD_FIELD(FolderResult, entries, .name = "entries"),
     PINFOLD_FIELD(FolderResult, file_bytes, .name = "file_bytes"),
     PINFOLD_FIELD(FolderResult, bytes, .name = "bytes"),
     PINFOLD_FIELD(FolderResult, notices, .name = "notices"),
+    PINFOLD_FIELD(FolderResult, changes, .name = "changes", .omit = true),
 }};
 PINFOLD_MESSAGE(FolderResult)
 
@@ -302,7 +358,7 @@ constexpr std::array<Field, 8> kFieldsOfCommandStatus{{
 }};
 PINFOLD_MESSAGE(CommandStatus)
 
-constexpr std::array<Field, 11> kFieldsOfSandboxStatus{{
+constexpr std::array<Field, 12> kFieldsOfSandboxStatus{{
     PINFOLD_FIELD(SandboxStatus, info.id, .name = "sandbox"),
     PINFOLD_FIELD(SandboxStatus, info.backend, .name = "backend"),
     PINFOLD_FIELD(SandboxStatus, info.state, .name = "state"),
@@ -313,6 +369,7 @@ constexpr std::array<Field, 11> kFieldsOfSandboxStatus{{
     PINFOLD_FIELD(SandboxStatus, info.labels, .name = "labels"),
     PINFOLD_FIELD(SandboxStatus, info.warnings, .name = "warnings"),
     PINFOLD_FIELD(SandboxStatus, info.writable_paths, .name = "writable_paths"),
+    PINFOLD_FIELD(SandboxStatus, info.workspace_mode, .name = "workspace_mode"),
     PINFOLD_FIELD(SandboxStatus, caller_uid, .name = "caller_uid"),
 }};
 PINFOLD_MESSAGE(SandboxStatus)
@@ -346,7 +403,7 @@ constexpr std::array<Field, 2> kFieldsOfMessage{{
 }};
 PINFOLD_MESSAGE(Message)
 
-constexpr std::array<Field, 31> kFieldsOfCodeActRequest{{
+constexpr std::array<Field, 32> kFieldsOfCodeActRequest{{
     PINFOLD_FIELD(CodeActRequest, task, .name = "task", .required = true, .log = Log::kValue),
     PINFOLD_FIELD(CodeActRequest, tools, .name = "tools", .omit = true, .log = Log::kNames, .approver = true),
     PINFOLD_FIELD(CodeActRequest, react, .name = "react", .omit = true),
@@ -378,6 +435,7 @@ constexpr std::array<Field, 31> kFieldsOfCodeActRequest{{
     PINFOLD_FIELD(CodeActRequest, place.home, .name = "home", .omit = true, .scope = Scope::kSandbox),
     PINFOLD_FIELD(CodeActRequest, place.writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(CodeActRequest, place.caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .approver = true),
+    PINFOLD_FIELD(CodeActRequest, place.workspace_mode, .name = "workspace_mode", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_unless = "direct", .approver = true),
 }};
 PINFOLD_PARAMS(CodeActRequest)
 
@@ -433,7 +491,7 @@ constexpr std::array<Field, 1> kFieldsOfServerMetricsResult{{
 }};
 PINFOLD_MESSAGE(ServerMetricsResult)
 
-constexpr std::array<Field, 39> kFieldsOfExecParams{{
+constexpr std::array<Field, 40> kFieldsOfExecParams{{
     PINFOLD_FIELD(ExecParams, request.command, .name = "command", .omit = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecParams, request.argv, .name = "argv", .omit = true, .if_empty = "it must name a program", .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecParams, request.code, .name = "code", .omit = true, .log = Log::kValue, .approver = true),
@@ -471,6 +529,7 @@ constexpr std::array<Field, 39> kFieldsOfExecParams{{
     PINFOLD_FIELD(ExecParams, request.home, .name = "home", .omit = true, .scope = Scope::kSandbox),
     PINFOLD_FIELD(ExecParams, request.writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecParams, request.caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .approver = true),
+    PINFOLD_FIELD(ExecParams, request.workspace_mode, .name = "workspace_mode", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_unless = "direct", .approver = true),
     PINFOLD_FIELD(ExecParams, live_output, .name = "live_output", .omit = true),
     PINFOLD_FIELD(ExecParams, detach, .name = "detach", .omit = true),
 }};
@@ -590,6 +649,86 @@ constexpr std::array<Field, 1> kFieldsOfSandboxCloseParams{{
 }};
 PINFOLD_PARAMS(SandboxCloseParams)
 
+constexpr std::array<Field, 1> kFieldsOfSandboxSnapshotParams{{
+    PINFOLD_FIELD(SandboxSnapshotParams, sandbox, .name = "sandbox", .required = true),
+}};
+PINFOLD_PARAMS(SandboxSnapshotParams)
+
+constexpr std::array<Field, 2> kFieldsOfSandboxRestoreParams{{
+    PINFOLD_FIELD(SandboxRestoreParams, sandbox, .name = "sandbox", .required = true),
+    PINFOLD_FIELD(SandboxRestoreParams, snapshot, .name = "snapshot", .required = true, .log = Log::kValue),
+}};
+PINFOLD_PARAMS(SandboxRestoreParams)
+
+constexpr std::array<Field, 1> kFieldsOfSnapshotListResult{{
+    PINFOLD_FIELD(SnapshotListResult, snapshots, .name = "snapshots"),
+}};
+PINFOLD_MESSAGE(SnapshotListResult)
+
+constexpr std::array<Field, 1> kFieldsOfSnapshotDeleteParams{{
+    PINFOLD_FIELD(SnapshotDeleteParams, snapshot, .name = "snapshot", .required = true, .log = Log::kValue),
+}};
+PINFOLD_PARAMS(SnapshotDeleteParams)
+
+constexpr std::array<Field, 3> kFieldsOfChangesSetsParams{{
+    PINFOLD_FIELD(ChangesSetsParams, workspace, .name = "workspace", .omit = true),
+    PINFOLD_FIELD(ChangesSetsParams, sandbox, .name = "sandbox", .omit = true),
+    PINFOLD_FIELD(ChangesSetsParams, max_sets, .name = "max_sets", .omit = true),
+}};
+PINFOLD_PARAMS(ChangesSetsParams)
+
+constexpr std::array<Field, 1> kFieldsOfChangesSetsResult{{
+    PINFOLD_FIELD(ChangesSetsResult, sets, .name = "sets"),
+}};
+PINFOLD_MESSAGE(ChangesSetsResult)
+
+constexpr std::array<Field, 3> kFieldsOfChangesListParams{{
+    PINFOLD_FIELD(ChangesListParams, changes, .name = "changes", .required = true, .log = Log::kValue),
+    PINFOLD_FIELD(ChangesListParams, offset, .name = "offset", .omit = true),
+    PINFOLD_FIELD(ChangesListParams, max_files, .name = "max_files", .omit = true),
+}};
+PINFOLD_PARAMS(ChangesListParams)
+
+constexpr std::array<Field, 4> kFieldsOfChangesListResult{{
+    PINFOLD_FIELD(ChangesListResult, set, .name = "set"),
+    PINFOLD_FIELD(ChangesListResult, files, .name = "files"),
+    PINFOLD_FIELD(ChangesListResult, next_offset, .name = "next_offset"),
+    PINFOLD_FIELD(ChangesListResult, eof, .name = "eof"),
+}};
+PINFOLD_MESSAGE(ChangesListResult)
+
+constexpr std::array<Field, 4> kFieldsOfChangesDiffParams{{
+    PINFOLD_FIELD(ChangesDiffParams, changes, .name = "changes", .required = true, .log = Log::kValue),
+    PINFOLD_FIELD(ChangesDiffParams, paths, .name = "paths", .omit = true),
+    PINFOLD_FIELD(ChangesDiffParams, offset, .name = "offset", .omit = true),
+    PINFOLD_FIELD(ChangesDiffParams, max_bytes, .name = "max_bytes", .omit = true),
+}};
+PINFOLD_PARAMS(ChangesDiffParams)
+
+constexpr std::array<Field, 3> kFieldsOfChangesDiffResult{{
+    PINFOLD_FIELD(ChangesDiffResult, text, .name = "text"),
+    PINFOLD_FIELD(ChangesDiffResult, next_offset, .name = "next_offset"),
+    PINFOLD_FIELD(ChangesDiffResult, eof, .name = "eof"),
+}};
+PINFOLD_MESSAGE(ChangesDiffResult)
+
+constexpr std::array<Field, 2> kFieldsOfChangesApplyParams{{
+    PINFOLD_FIELD(ChangesApplyParams, changes, .name = "changes", .required = true, .log = Log::kValue),
+    PINFOLD_FIELD(ChangesApplyParams, paths, .name = "paths", .omit = true, .if_empty = "leave it out to apply every path"),
+}};
+PINFOLD_PARAMS(ChangesApplyParams)
+
+constexpr std::array<Field, 2> kFieldsOfChangesUndoParams{{
+    PINFOLD_FIELD(ChangesUndoParams, changes, .name = "changes", .required = true, .log = Log::kValue),
+    PINFOLD_FIELD(ChangesUndoParams, paths, .name = "paths", .omit = true, .if_empty = "leave it out to undo every path"),
+}};
+PINFOLD_PARAMS(ChangesUndoParams)
+
+constexpr std::array<Field, 1> kFieldsOfChangesDiscardParams{{
+    PINFOLD_FIELD(ChangesDiscardParams, changes, .name = "changes", .required = true, .log = Log::kValue),
+}};
+PINFOLD_PARAMS(ChangesDiscardParams)
+
 constexpr std::array<Field, 6> kFieldsOfFileReadParams{{
     PINFOLD_FIELD(FileReadParams, sandbox, .name = "sandbox", .required = true),
     PINFOLD_FIELD(FileReadParams, path, .name = "path", .required = true, .log = Log::kValue),
@@ -623,9 +762,10 @@ constexpr std::array<Field, 11> kFieldsOfFileWriteParams{{
 }};
 PINFOLD_PARAMS(FileWriteParams)
 
-constexpr std::array<Field, 2> kFieldsOfFileWriteResult{{
+constexpr std::array<Field, 3> kFieldsOfFileWriteResult{{
     PINFOLD_FIELD(FileWriteResult, file_bytes, .name = "file_bytes"),
     PINFOLD_FIELD(FileWriteResult, notices, .name = "notices", .omit = true),
+    PINFOLD_FIELD(FileWriteResult, changes, .name = "changes", .omit = true),
 }};
 PINFOLD_MESSAGE(FileWriteResult)
 
@@ -782,7 +922,10 @@ constexpr std::array kLoggedParams{
     &kFieldsOfExecParams[32],  // shell
     &kFieldsOfExecParams[33],  // permit
     &kFieldsOfExecParams[35],  // writable_paths
+    &kFieldsOfExecParams[37],  // workspace_mode
     &kFieldsOfCodeActRequest[0],  // task
+    &kFieldsOfSandboxRequest[21],  // snapshot
+    &kFieldsOfChangesListParams[0],  // changes
     &kFieldsOfFileReadParams[1],  // path
     &kFieldsOfArtifactReadParams[0],  // artifact
     &kFieldsOfApprovalAnswerParams[0],  // approval

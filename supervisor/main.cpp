@@ -75,7 +75,11 @@ class Supervisor {
             {setup.host.cpus_unavailable, setup.host.memory_unavailable, setup.host.pids_unavailable,
              setup.account
                  ? ""
-                 : "on Docker, user needs a daemon that was started as root: use the namespace back end"},
+                 : "on Docker, user needs a daemon that was started as root: use the namespace back end",
+             "", "", "", setup.host.disk_unavailable,
+             setup.account
+                 ? setup.host.disk_unavailable
+                 : "on Docker, layers need a daemon that was started as root: use the namespace back end"},
             registry_, approvals_, &engine_limits_),
         commands_(admission_, approvals_, pool_, registry_, *log_, refusals_, artifacts_, tally_, policy_,
                   setup.host.filters.without_writes),
@@ -137,6 +141,7 @@ class Supervisor {
     // does what a service left in its workspace.
     std::vector<std::shared_ptr<Sandbox>> unfinished;
     for (const Handle* handle : registry_.all()) {
+      if (handle->sandbox->asleep()) continue;
       if (handle->sandbox->egress() != nullptr || handle->sandbox->safeguards().needs_check())
         unfinished.push_back(handle->sandbox);
     }

@@ -66,6 +66,13 @@ enum class Permit : std::uint8_t {
   kModelKey,
 };
 
+/// When a command's writes reach the host's folders, from the least strict to the strictest.
+enum class WorkspaceMode : std::uint8_t {
+  kDirect,
+  kTracked,
+  kStaged,
+};
+
 enum class Status : std::uint8_t {
   /// Sent by a newer daemon; `ExecResult::json` has its name.
   kUnrecognised,
@@ -131,6 +138,8 @@ enum class ErrorCode : std::uint8_t {
   kCommandOutcomeUnknown,
   /// A bug of Pinfold's own. Neither the request nor the host is at fault.
   kInternalError,
+  /// A host file that a change set touches has changed since. The message names it, and nothing was written.
+  kConflict,
 };
 
 namespace detail {
@@ -156,6 +165,9 @@ constexpr auto names(DeadlineSource /*tag*/) {
 constexpr auto names(Permit /*tag*/) {
   return list("git", "set_id", "sockets", "credentials", "group_files", "tools_in_place", "model_key");
 }
+constexpr auto names(WorkspaceMode /*tag*/) {
+  return list("direct", "tracked", "staged");
+}
 constexpr auto names(Status /*tag*/) {
   return list("unrecognised", "exited", "signalled", "start_failed", "timed_out", "out_of_memory",
   "cancelled", "environment_interrupted", "outcome_unknown");
@@ -168,7 +180,7 @@ constexpr auto names(ErrorCode /*tag*/) {
   return list("UNRECOGNISED", "INVALID_REQUEST", "POLICY_DENIED", "USER_REJECTED", "PATH_OUTSIDE_WORKSPACE",
   "COMMAND_UNAVAILABLE", "NOT_FOUND", "BUSY", "TOO_LARGE", "COMMAND_FAILED", "COMMAND_TIMEOUT",
   "COMMAND_OUT_OF_MEMORY", "COMMAND_CANCELLED", "COMMAND_ENVIRONMENT_INTERRUPTED", "COMMAND_OUTCOME_UNKNOWN",
-  "INTERNAL_ERROR");
+  "INTERNAL_ERROR", "CONFLICT");
 }
 
 }  // namespace detail

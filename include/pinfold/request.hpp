@@ -21,6 +21,8 @@ struct Limits {
   std::optional<std::uint64_t> scratch_bytes{};
   /// For each file that a command writes.
   std::optional<std::uint64_t> file_bytes{};
+  /// All that a sandbox writes to its own layers.
+  std::optional<std::uint64_t> disk_bytes{};
 };
 
 /// How much of each stream is kept. The middle is counted and hashed, and lost unless it is saved.
@@ -94,8 +96,8 @@ struct ExecRequest {
   std::optional<std::string> context{};
   /// End that interpreter first, and start anew.
   bool reset_context = false;
-  /// Run in this lasting sandbox. The fields from `backend` to `limits`, `home`, `writable_paths` and
-  /// `caller_tools` describe a fresh one, and are then refused. Unset: a fresh one.
+  /// Run in this lasting sandbox. The fields from `backend` to `limits`, `home`, `writable_paths`,
+  /// `caller_tools` and `workspace_mode` describe a fresh one, and are then refused. Unset: a fresh one.
   std::optional<std::string> sandbox{};
   /// `namespace`, `docker` or `native`. Unset: `namespace`.
   std::optional<Backend> backend{};
@@ -112,8 +114,8 @@ struct ExecRequest {
   std::optional<Network> network{};
   /// Such as "example.org:443" or "*.example.org". Any entry implies `Network::kAllow`.
   std::vector<std::string> allow_hosts{};
-  /// `cpus` (from 0.01), `memory_bytes` (from 4 MiB), `pids`, `scratch_bytes`, `file_bytes`. Unset: 2, 1 GiB,
-  /// 512, half the memory, none.
+  /// `cpus` (from 0.01), `memory_bytes` (from 4 MiB), `pids`, `scratch_bytes`, `file_bytes`, `disk_bytes`.
+  /// Unset: 2, 1 GiB, 512, scratch on disk, none, 10 GiB.
   Limits limits{};
   /// With an image: a user in it, by name or uid. Unset: the sandbox's; `sandbox`.
   std::optional<std::string> user{};
@@ -155,6 +157,9 @@ struct ExecRequest {
   std::vector<std::string> writable_paths{};
   /// The caller's toolchains, git identity and umask.
   std::optional<CallerTools> caller_tools{};
+  /// `direct`: writes go straight to the host. `staged`: they wait to be applied. `tracked`: they are applied
+  /// as each command ends, if the policy agrees, and can be undone. Unset: the profile's; `direct`.
+  std::optional<WorkspaceMode> workspace_mode{};
 };
 
 /// For a lasting sandbox.
@@ -174,8 +179,8 @@ struct SandboxRequest {
   std::optional<Network> network{};
   /// Such as "example.org:443" or "*.example.org". Any entry implies `Network::kAllow`.
   std::vector<std::string> allow_hosts{};
-  /// `cpus` (from 0.01), `memory_bytes` (from 4 MiB), `pids`, `scratch_bytes`, `file_bytes`. Unset: 2, 1 GiB,
-  /// 512, half the memory, none.
+  /// `cpus` (from 0.01), `memory_bytes` (from 4 MiB), `pids`, `scratch_bytes`, `file_bytes`, `disk_bytes`.
+  /// Unset: 2, 1 GiB, 512, scratch on disk, none, 10 GiB.
   Limits limits{};
   /// Both the default and the most that one command gets.
   std::optional<double> command_timeout_seconds{};
@@ -201,6 +206,11 @@ struct SandboxRequest {
   std::optional<std::string> cwd{};
   /// With an image: who runs its commands and file calls, unless they say. Unset: `sandbox`.
   std::optional<std::string> user{};
+  /// `direct`: writes go straight to the host. `staged`: they wait to be applied. `tracked`: they are applied
+  /// as each command ends, if the policy agrees, and can be undone. Unset: the profile's; `direct`.
+  std::optional<WorkspaceMode> workspace_mode{};
+  /// Fork this snapshot. What is left out is then as its sandbox had it.
+  std::optional<std::string> snapshot{};
 };
 
 /// A narrower handle on a sandbox. What is unset stays as the lender has it.

@@ -83,6 +83,60 @@ struct ContextInfo {
   bool lost = false;
 };
 
+/// A change set: what a command did to the host's folders, in a staged or tracked workspace.
+struct Changes {
+  std::string id{};
+  /// One of "staged", "applied", "undone", "discarded".
+  std::string state{};
+  std::uint64_t added = 0;
+  std::uint64_t modified = 0;
+  std::uint64_t deleted = 0;
+};
+
+struct ChangeSetInfo {
+  Changes changes{};
+  std::string workspace{};
+  /// The lasting one that it came from.
+  std::optional<std::string> sandbox{};
+  std::string profile{};
+  double created_unix = 0;
+  /// What it takes of the quota.
+  std::uint64_t bytes = 0;
+  /// What was left out, or moved aside.
+  std::vector<std::string> notices{};
+};
+
+struct ChangedFile {
+  /// From the workspace; absolute in another folder. A name that is not plain UTF-8 text is quoted as git
+  /// quotes it.
+  std::string path{};
+  /// The bytes of a path that is quoted.
+  std::optional<std::string> exact_path{};
+  /// One of "added", "modified", "deleted".
+  std::string change{};
+  /// What it is now, or was if it is deleted. One of "file", "folder", "link", "pipe".
+  std::string type{};
+  std::uint32_t mode = 0;
+  std::uint64_t bytes = 0;
+  std::optional<std::string> sha256_before{};
+  std::optional<std::string> sha256_after{};
+  /// It differs from its set's once only some paths are applied or undone. One of "staged", "applied",
+  /// "undone", "discarded".
+  std::string state{};
+};
+
+struct SnapshotInfo {
+  std::string id{};
+  std::string sandbox{};
+  double created_unix = 0;
+  std::optional<std::string> workspace{};
+  std::optional<std::string> image{};
+  /// The size of its layers, which other snapshots and forks may share. Null until they are measured.
+  std::optional<std::uint64_t> bytes{};
+  /// The machine stopped before its files were on the disk.
+  bool damaged = false;
+};
+
 /// A command that was accepted, however it ended.
 struct ExecResult {
   /// The execution's own id.
@@ -121,7 +175,7 @@ struct ExecResult {
   /// That of a fresh sandbox's cgroup; less in a lasting one. Null if unknown.
   Usage usage{};
   /// `memory` if the kernel killed one of its processes for that limit; `pids` if it refused one a fork;
-  /// `file_size` if that ended the main process.
+  /// `file_size` if that ended the main process; `disk` if it was ended for `disk_bytes`.
   std::vector<std::string> limits_hit{};
   /// What the proxy refused: the latest few, each once.
   std::vector<NetworkRefusal> network_refusals{};
@@ -143,12 +197,14 @@ struct ExecResult {
   /// Sentences that are in the body too: a file was moved aside, the command met its sandbox, a tool of the
   /// caller's was left out, or the host or an outer limit ran out.
   std::vector<std::string> notices{};
+  /// Its change set. Null if the workspace is direct, or nothing changed.
+  std::optional<Changes> changes{};
 };
 
 struct SandboxInfo {
   std::string id{};
   Backend backend = Backend::kNamespace;
-  /// One of "running", "stopping", "stopped", "lost".
+  /// One of "running", "stopping", "stopped", "lost", "damaged".
   std::string state{};
   /// Starts at 1, and goes up when a command restarts it after a stop.
   std::uint64_t generation = 0;
@@ -158,6 +214,7 @@ struct SandboxInfo {
   std::map<std::string, std::string> labels{};
   std::vector<std::string> warnings{};
   std::vector<std::string> writable_paths{};
+  WorkspaceMode workspace_mode = WorkspaceMode::kDirect;
 };
 
 /// A folder that was copied into or out of a sandbox.
@@ -170,6 +227,7 @@ struct FolderResult {
   std::uint64_t bytes = 0;
   /// What was left out, or moved aside.
   std::vector<std::string> notices{};
+  std::optional<Changes> changes{};
 };
 
 struct CommandStatus {

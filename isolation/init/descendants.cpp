@@ -1,10 +1,14 @@
 #include "isolation/init/descendants.hpp"
 
+#include <algorithm>
 #include <charconv>
+#include <chrono>
 #include <csignal>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "base/error.hpp"
@@ -22,6 +26,7 @@ struct Process {
   bool dead = false;
   bool stuck = false;
   bool running = false;
+  bool stopped = false;
 };
 
 pid_t to_pid(std::string_view text) {
@@ -36,7 +41,13 @@ std::optional<Process> look_up(pid_t pid) {
     // The process's name may hold anything, so count fields from the last bracket.
     const auto fields = base::split(std::string_view(stat).substr(stat.rfind(')') + 1), ' ');
     if (fields.size() < 20) return std::nullopt;
-    return Process{pid, to_pid(fields[1]), fields[19], fields[0] == "Z", fields[0] == "D", fields[0] == "R"};
+    return Process{pid,
+                   to_pid(fields[1]),
+                   fields[19],
+                   fields[0] == "Z",
+                   fields[0] == "D",
+                   fields[0] == "R",
+                   fields[0] == "T" || fields[0] == "t"};
   } catch (const base::Failure& failure) {
     if (failure.os_error() == EMFILE || failure.os_error() == ENFILE || failure.os_error() == ENOMEM) throw;
     return std::nullopt;
@@ -70,7 +81,42 @@ bool still_exists(const Process& seen) {
   return now && now->start_time == seen.start_time;
 }
 
+/// A process shows as stopped once its first thread is, while another may still be in a write.
+bool has_busy_thread(pid_t pid) {
+  const base::Fd threads(::open(("/proc/" + std::to_string(pid) + "/task").c_str(), O_RDONLY | O_CLOEXEC));
+  return threads && std::ranges::any_of(base::list_folder(threads.get()), [](const std::string& name) {
+           const auto thread = look_up(to_pid(name));
+           return thread && !thread->stopped && !thread->dead;
+         });
+}
+
 }  // namespace
+
+std::vector<pid_t> freeze_descendants(const std::set<pid_t>& spared) {
+  // A parent that waits for a stopped child of vfork never stops, and nor does it run.
+  constexpr std::chrono::milliseconds kLongestWait(250);
+  const auto end = std::chrono::steady_clock::now() + kLongestWait;
+  std::vector<pid_t> frozen;
+  std::set<pid_t> seen = spared;
+  try {
+    for (bool settled = false; !settled && std::chrono::steady_clock::now() < end;) {
+      settled = true;
+      for (const Process& process : list_descendants(::getpid())) {
+        const bool is_new = seen.insert(process.pid).second;
+        if (is_new && !process.stopped && ::kill(process.pid, SIGSTOP) == 0) frozen.push_back(process.pid);
+        settled = settled && !is_new && (spared.contains(process.pid) || !has_busy_thread(process.pid));
+      }
+      if (!settled) std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+  } catch (const base::Failure& failure) {
+    base::log_error(failure.what());
+  }
+  return frozen;
+}
+
+void thaw_descendants(const std::vector<pid_t>& frozen) {
+  for (const pid_t pid : std::views::reverse(frozen)) ::kill(pid, SIGCONT);
+}
 
 void signal_descendants(int signal) {
   if (::getpid() == 1) {

@@ -5,16 +5,19 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <set>
 #include <span>
 #include <thread>
+#include <utility>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "isolation/init/command.hpp"
+#include "isolation/init/descendants.hpp"
 #include "isolation/init/ipc.hpp"
 #include "isolation/init/workspace.hpp"
 
@@ -77,6 +80,7 @@ class LastingInit {
   Halted halt() {
     context_.open_drafts->await_tidying(reapers_);
     reapers_.clear();
+    frozen_.clear();
     // They are closed and not erased, because a halt can come while the list is being walked.
     for (base::Fd& task : waiting_) task.reset();
     const Halted halted = kill_descendants(child_signals_.get());
@@ -119,6 +123,9 @@ class LastingInit {
       const bool empty =
           ::waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0 && errno == ECHILD;
       send_event(channel_, Halted{.clean = true, .empty = empty});
+    } else if (const auto* freeze = std::get_if<Freeze>(&request)) {
+      set_frozen(freeze->frozen);
+      send_event(channel_, Halted{.clean = true});
     } else if (packet.fds.size() == 1 && std::holds_alternative<Open>(request)) {
       open_task(std::move(packet.fds[0]));
     } else if (packet.fds.size() == 1) {
@@ -126,6 +133,12 @@ class LastingInit {
       drained_.push_back(std::move(packet.fds[0]));
     }
     return true;
+  }
+
+  /// Reapers go on, as they hold their commands' deadlines. Only an init with pids of its own does this.
+  void set_frozen(bool frozen) {
+    if (!frozen) return thaw_descendants(std::exchange(frozen_, {}));
+    if (::getpid() == 1) std::ranges::copy(freeze_descendants(reapers_), std::back_inserter(frozen_));
   }
 
   /// Returns the reaper, or -1 with errno set.
@@ -202,6 +215,7 @@ class LastingInit {
   PidReserve* reserve_ = context_.pid_reserve;
   base::Fd child_signals_ = base::watch_signals({SIGCHLD});
   std::set<pid_t> reapers_;
+  std::vector<pid_t> frozen_;
   std::vector<base::Fd> drained_;
   /// These tasks have no reaper yet, for want of a pid.
   std::vector<base::Fd> waiting_;

@@ -67,11 +67,11 @@ void leave_keyring() {
 /// A command can make init run again, and reach its file by /proc/PID/exe. If that is the sandbox's own
 /// user's, the way must lead through a read-only mount. Empty if there is no need.
 base::Fd read_only_init(const Shared& shared) {
-  const struct stat status = base::status_of(shared.init_program.get());
+  const struct stat status = base::status_of(shared.programs[kInit].get());
   if (shared.privileged || status.st_uid != ::geteuid() || status.st_nlink == 0) return {};
-  return clone_tree(AT_FDCWD,
-                    base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(shared.init_program.get())),
-                    kReadOnly);
+  return clone_tree(
+      AT_FDCWD, base::read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(shared.programs[kInit].get())),
+      kReadOnly);
 }
 
 /// Begins as pid 1 in a copy of the host's mounts: as the host's root, or with a user namespace's
@@ -145,13 +145,13 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
 }
 
 /// The program gets its channel as stdin, and no other descriptor of ours but those that are `kept`.
-void exec_program(const Launch& launch, const base::Fd& program, std::vector<std::string> argv,
+void exec_program(const base::Fd& program, int channel, std::vector<std::string> argv,
                   Environment environment, const std::vector<int>& kept) {
   const base::Fd null = base::open_at(AT_FDCWD, "/dev/null", O_RDWR);
-  check(::dup2(launch.channel, STDIN_FILENO), "dup2");
+  check(::dup2(channel, STDIN_FILENO), "dup2");
   check(::dup2(null.get(), STDOUT_FILENO), "dup2");
   // Until init is ready, whatever it writes goes to the supervisor, to explain its death with.
-  check(::dup2(launch.request.guard ? null.get() : launch.channel, STDERR_FILENO), "dup2");
+  check(::dup2(argv[0] == kProgramNames[kInit] ? channel : null.get(), STDERR_FILENO), "dup2");
   check(::close_range(3, ~0U, CLOSE_RANGE_CLOEXEC), "close_range");
   for (const int fd : kept) check(::fcntl(fd, F_SETFD, 0), "pass on a descriptor");
   check(::fexecve(program.get(), pointers_to(argv).data(), pointers_to(environment).data()), "start",
@@ -172,8 +172,8 @@ void become_init(const Launch& launch) {
   std::vector<int> kept;
   if (launch.cgroup.pid_counter)
     argv.push_back("pid_counter=" + std::to_string(kept.emplace_back(launch.cgroup.pid_counter.get())));
-  exec_program(launch, init ? init : launch.shared.init_program, std::move(argv), std::move(environment),
-               kept);
+  exec_program(init ? init : launch.shared.programs[kInit], launch.channel, std::move(argv),
+               std::move(environment), kept);
 }
 
 /// The guard stays on the host, where no command can reach it, with the ids that the sandbox has in its
@@ -188,7 +188,7 @@ void become_guard(const Launch& launch) {
   const struct stat owner =
       base::status_of((trees.workspace ? *trees.workspace : trees.writable.at(0)).tree.get());
 
-  std::vector<std::string> argv{"pinfold-guard", "git_folder=" + trees.git_folder};
+  std::vector<std::string> argv{"git_folder=" + trees.git_folder};
   std::vector<int> kept;
   const auto add = [&](const std::string& kind, const HostTree& folder) {
     if (caller.uid == 0 && base::status_of(folder.tree.get()).st_uid != owner.st_uid)
@@ -213,7 +213,7 @@ void become_guard(const Launch& launch) {
     become_without_privilege(ids.uid, ids.gid, ids.groups);
   }
   if (!base::load_filter(launch.shared.filters.guard)) throw Failure(errno, "load the seccomp filter");
-  exec_program(launch, launch.shared.guard_program, std::move(argv), {"HOME=" + home}, kept);
+  exec_helper(launch.shared, kGuard, launch.channel, std::move(argv), kept, {"HOME=" + home});
 }
 
 /// Under a user's daemon the sandbox's other users can own files in the workspace. Only the root of a
@@ -232,30 +232,45 @@ Failure explained(const Failure& failure, const Launch& launch) {
   return failure.with_remedy(launch.shared.privileged ? kRootRemedy : kUserNamespaceRemedy);
 }
 
-/// Never returns or unwinds into the launcher, whose destructors would destroy other sandboxes' cgroups.
-// NOLINTNEXTLINE(bugprone-exception-escape): a child must end, and never unwind into its parent's code.
-[[noreturn]] void in_child(const Launch& launch, const std::function<void(const Launch&)>& work) noexcept {
-  try {
-    check(::setsid(), "setsid");
-    ::umask(022);
-    work(launch);
-    base::send_packet(launch.channel, base::encode(init::Event(init::Ready{})));
-    ::_exit(0);
-  } catch (const Failure& failure) {
-    const init::Event report = base::Fault{failure.cause(), explained(failure, launch).what()};
-    base::send_packet(launch.channel, base::encode(report));
-  } catch (const std::exception&) {
-    base::send_packet(launch.channel, base::encode(init::Event(base::current_fault())));
-  }
-  ::_exit(1);
+[[noreturn]] void in_child_for(const Launch& launch, const std::function<void(const Launch&)>& work) {
+  in_child(launch.channel, [&] {
+    try {
+      work(launch);
+    } catch (const Failure& failure) {
+      throw explained(failure, launch);
+    }
+  });
 }
 
 }  // namespace
 
+/// It never unwinds into the launcher, whose destructors would destroy other sandboxes' cgroups.
+// NOLINTNEXTLINE(bugprone-exception-escape): a child must end, and never unwind into its parent's code.
+void in_child(int channel, const std::function<void()>& work) noexcept {
+  try {
+    check(::setsid(), "setsid");
+    ::umask(022);
+    work();
+    base::send_packet(channel, base::encode(init::Event(init::Ready{})));
+    ::_exit(0);
+  } catch (const Failure& failure) {
+    base::send_packet(channel, base::encode(init::Event(base::Fault{failure.cause(), failure.what()})));
+  } catch (const std::exception&) {
+    base::send_packet(channel, base::encode(init::Event(base::current_fault())));
+  }
+  ::_exit(1);
+}
+
+void exec_helper(const Shared& shared, Program program, int channel, std::vector<std::string> arguments,
+                 const std::vector<int>& kept, std::vector<std::string> environment) {
+  arguments.insert(arguments.begin(), kProgramNames.at(program));
+  exec_program(shared.programs.at(program), channel, std::move(arguments), std::move(environment), kept);
+}
+
 pid_t start_renewal(const Launch& launch, const Renewal& renewal) {
   const pid_t pid = check(::fork(), "fork");
   if (pid != 0) return pid;
-  in_child(launch, [&renewal](const Launch& own) { renew_covers(own, renewal); });
+  in_child_for(launch, [&renewal](const Launch& own) { renew_covers(own, renewal); });
 }
 
 pid_t start_child(const Launch& launch) {
@@ -264,7 +279,7 @@ pid_t start_child(const Launch& launch) {
     const auto guard = static_cast<pid_t>(
         check(ids.exist() ? ::syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0) : ::fork(), "fork"));
     ids.map(guard);
-    if (guard == 0) in_child(launch, ids.exist() ? become_guard_of_other_users : become_guard);
+    if (guard == 0) in_child_for(launch, ids.exist() ? become_guard_of_other_users : become_guard);
     return guard;
   }
   clone_args how{.exit_signal = SIGCHLD};
@@ -281,7 +296,7 @@ pid_t start_child(const Launch& launch) {
   if (pid < 0) throw explained(Failure(errno, "clone the sandbox's first process"), launch);
   ids.map(static_cast<pid_t>(pid));
   if (pid == 0)
-    in_child(launch, launch.request.kind == Kind::kDocker ? attach_containers_workspace : become_init);
+    in_child_for(launch, launch.request.kind == Kind::kDocker ? attach_containers_workspace : become_init);
   return static_cast<pid_t>(pid);
 }
 

@@ -1,6 +1,7 @@
 // From clone to the exec of init.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,11 +20,10 @@ struct Shared {
   /// The daemon's own, which a new user namespace hides.
   uid_t uid = 0;
   gid_t gid = 0;
-  base::Fd init_program;
-  base::Fd guard_program;
+  /// By `Program`.
+  std::vector<base::Fd> programs;
   Filters filters;
-  std::vector<std::string> hidden_paths;
-  std::string image_dir;
+  const Setup& setup;
   /// The launcher's mount namespace.
   base::Fd host_mounts;
 };
@@ -48,6 +48,14 @@ struct Launch {
 /// Returns at once with the child's pid. The child becomes init or a guard, or sends `base::Fault` and
 /// exits.
 pid_t start_child(const Launch& launch);
+
+/// Runs `work` in a child that has just been forked. It ends by an exec; or else `init::Ready` is sent on
+/// `channel`, or the `base::Fault` that it threw, and the child exits.
+[[noreturn]] void in_child(int channel, const std::function<void()>& work) noexcept;
+
+/// Starts one of the helpers. It gets `channel` as stdin, and no other descriptor but those that are `kept`.
+void exec_helper(const Shared& shared, Program program, int channel, std::vector<std::string> arguments,
+                 const std::vector<int>& kept, std::vector<std::string> environment = {});
 
 struct Renewal;
 /// The same for a child that renews a running sandbox's covers, sends `init::Ready` and exits with 0.

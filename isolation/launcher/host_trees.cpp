@@ -131,7 +131,7 @@ bool masks_sockets(const Create& request) {
 }
 
 std::vector<Hidden> find_hidden(const Launch& launch, const Grant& grant, std::vector<std::string> shown) {
-  std::vector<std::string> paths = launch.shared.hidden_paths;
+  std::vector<std::string> paths = launch.shared.setup.hidden_paths;
   std::optional<ActingAs> acting;  // A sandbox may have made the links.
   if (launch.shared.privileged) acting.emplace(launch.caller);
   const std::vector<Hidden> sockets = find_sockets(launch, shown);
@@ -158,7 +158,7 @@ std::vector<Hidden> find_hidden(const Launch& launch, const Grant& grant, std::v
 
 std::string image_path(const Shared& shared, std::string name) {
   std::ranges::replace(name, '/', '+');
-  return shared.image_dir + "/" + name;
+  return shared.setup.image_dir + "/" + name;
 }
 
 // An image is taken only by name from the operator's folder, because the mapping would give the sandbox's

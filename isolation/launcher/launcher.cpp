@@ -11,6 +11,7 @@
 #include "base/process.hpp"
 #include "isolation/filters.hpp"
 #include "isolation/grants.hpp"
+#include "isolation/launcher/meter_helper.hpp"
 #include "isolation/launcher/renewal.hpp"
 
 namespace pinfold::launcher {
@@ -41,17 +42,15 @@ void detach_workspace(std::string& mount_point) {
 
 }  // namespace
 
-Launcher::Launcher(Setup setup, int supervisor, base::Fd init_program, base::Fd guard_program)
+Launcher::Launcher(Setup setup, int supervisor, std::vector<base::Fd> programs)
     : setup_(std::move(setup)),
       supervisor_(supervisor),
       shared_{.privileged = ::geteuid() == 0,
               .uid = ::geteuid(),
               .gid = ::getegid(),
-              .init_program = std::move(init_program),
-              .guard_program = std::move(guard_program),
+              .programs = std::move(programs),
               .filters = {filters::sandbox(), filters::without_writes(), filters::guard()},
-              .hidden_paths = setup_.hidden_paths,
-              .image_dir = setup_.image_dir,
+              .setup = setup_,
               .host_mounts = base::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY)},
       cgroups_(setup_.daemon_pids),
       // Two daemons on one host start far apart, and so seldom use a block at the same time.
@@ -61,6 +60,7 @@ Launcher::Launcher(Setup setup, int supervisor, base::Fd init_program, base::Fd 
 HostReport Launcher::report() const {
   HostReport report = cgroups_.report();
   report.filters = shared_.filters;
+  report.disk_unavailable = probe_layers(shared_);
   return report;
 }
 
@@ -77,6 +77,8 @@ void Launcher::answer_one() {
     if (std::holds_alternative<Claim>(request.body)) return claim(request.ticket);
     if (const auto* paths = std::get_if<Cover>(&request.body))
       return cover(request.ticket, *paths, std::move(packet.fds));
+    if (std::holds_alternative<OpenLayers>(request.body)) return open_layers(request.ticket);
+    if (std::holds_alternative<OpenMeter>(request.body)) return open_meter(request.ticket);
     base::codec::require(!std::holds_alternative<DescribeEngine>(request.body));
     if (packet.fds.empty())
       throw Failure(Cause::kBusy, "no connection came along: the launcher is out of descriptors");
@@ -150,10 +152,37 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
 
 void Launcher::start_guard(std::uint64_t ticket, const Create& request, const Grant& grant,
                            const base::Caller& caller) {
-  if (guards_.size() >= 2 * std::size_t{kSandboxBlocks}) throw Failure(Cause::kBusy, "too many guards exist");
+  start_helper(ticket, [&](int channel) {
+    return start_child({shared_, request, grant, caller, 0, {}, channel, ""});
+  });
+}
+
+void Launcher::start_helper(std::uint64_t ticket, const std::function<pid_t(int)>& start) {
+  if (helpers_.size() >= 5 * std::size_t{kSandboxBlocks})
+    throw Failure(Cause::kBusy, "too many helpers exist");
   const auto [ours, theirs] = base::make_channel();
-  guards_.insert(start_child({shared_, request, grant, caller, 0, {}, theirs.get(), ""}));
+  helpers_.insert(start(theirs.get()));
   reply({ticket, Created{}}, {ours.get()});
+}
+
+void Launcher::open_layers(std::uint64_t ticket) {
+  start_helper(ticket, [this](int channel) { return start_layers_helper(shared_, channel); });
+}
+
+void Launcher::open_meter(std::uint64_t ticket) {
+  const auto found = sandboxes_.find(ticket);
+  if (found == sandboxes_.end() || released_.contains(ticket) || found->second.request.kind == Kind::kNative)
+    throw Failure(Cause::kInvalid, "there is no such sandbox to measure");
+  const Sandbox& sandbox = found->second;
+  const bool container = sandbox.request.kind == Kind::kDocker;
+  const base::Fd init = container || sandbox.init == 0 ? base::Fd() : base::open_pidfd(sandbox.init);
+  const base::Fd& inside = container ? sandbox.container_mounts : init;
+  if (!inside) throw Failure(Cause::kHost, "the sandbox was lost");
+  const uid_t first_id = first_host_id(sandbox.request, sandbox.id_block);
+  start_helper(ticket, [&](int channel) {
+    return start_meter({shared_, sandbox.request, sandbox.grant, sandbox.caller, first_id, {}, channel, ""},
+                       inside.get());
+  });
 }
 
 std::string Launcher::try_survey(const Create& request, const Grant& grant, const base::Caller& caller) try {
@@ -232,7 +261,9 @@ void Launcher::tidy() {
     Sandbox& sandbox = sandboxes_.at(ticket);
     if (sandbox.init != 0 || !sandbox.cgroup.destroy()) return false;
     detach_workspace(sandbox.mount_point);
-    const Released released{sandbox.wait_status};
+    const std::vector<std::string>& layers = sandbox.request.own_layers;
+    const bool is_fresh = !sandbox.request.lasting && layers.size() == 1;
+    const Released released{sandbox.wait_status, is_fresh && remove_untouched_layer(shared_, layers[0])};
     sandboxes_.erase(ticket);
     reply({ticket, released});
     return true;
@@ -243,7 +274,7 @@ void Launcher::reap() {
   bool orphans_possible = false;
   int status = 0;
   for (pid_t child = 0; (child = ::waitpid(-1, &status, WNOHANG)) > 0;) {
-    if (guards_.erase(child) > 0) continue;
+    if (helpers_.erase(child) > 0) continue;
     const auto found = std::ranges::find_if(sandboxes_, [child](const auto& entry) {
       return entry.second.init == child || entry.second.renewer == child;
     });
@@ -293,7 +324,7 @@ cores::List Launcher::choose_cores(const Limits& limits) {
 }
 
 std::set<pid_t> Launcher::own_children() const {
-  std::set<pid_t> pids = guards_;
+  std::set<pid_t> pids = helpers_;
   for (const auto& [ticket, sandbox] : sandboxes_) {
     if (sandbox.init != 0) pids.insert(sandbox.init);
     if (sandbox.renewer != 0) pids.insert(sandbox.renewer);

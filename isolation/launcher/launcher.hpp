@@ -11,6 +11,7 @@
 #include "base/peer.hpp"
 #include "isolation/launcher/cgroup.hpp"
 #include "isolation/launcher/child.hpp"
+#include "isolation/launcher/layers_helper.hpp"
 #include "isolation/launcher/survey.hpp"
 #include "isolation/launcher_messages.hpp"
 
@@ -18,20 +19,22 @@ namespace pinfold::launcher {
 
 class Launcher {
  public:
-  Launcher(Setup setup, int supervisor, base::Fd init_program, base::Fd guard_program);
+  Launcher(Setup setup, int supervisor, std::vector<base::Fd> programs);
 
   [[nodiscard]] HostReport report() const;
   [[nodiscard]] bool connected() const { return connected_; }
   /// Whether a released sandbox, or a stray process, is not yet gone.
   [[nodiscard]] bool destroying() const { return !released_.empty() || strays_possible_; }
 
-  /// Inits, guards and the children that renew covers.
+  /// Inits, helpers and the children that renew covers.
   [[nodiscard]] std::set<pid_t> own_children() const;
 
   void answer_one();
   /// Reaps children, and finishes destroying what can be.
   void tidy();
   void release_all();
+  /// Call this last.
+  void finish() { remove_temporary_layers(shared_); }
 
   /// Sandboxes that were built ahead under the old ones can no longer be claimed.
   void use(Grants grants);
@@ -61,8 +64,12 @@ class Launcher {
 
   void identify(std::uint64_t ticket, int connection);
   void create(std::uint64_t ticket, const Create& request, base::Fd connection);
+  /// Has `start` fork a helper, and answers with the other end of the channel that it is given.
+  void start_helper(std::uint64_t ticket, const std::function<pid_t(int)>& start);
   void start_guard(std::uint64_t ticket, const Create& request, const Grant& grant,
                    const base::Caller& caller);
+  void open_layers(std::uint64_t ticket);
+  void open_meter(std::uint64_t ticket);
   void cover(std::uint64_t ticket, const Cover& request, std::vector<base::Fd> fds);
   /// Empty if the host's files cannot be looked at without waiting.
   std::string try_survey(const Create& request, const Grant& grant, const base::Caller& caller);
@@ -85,7 +92,8 @@ class Launcher {
   std::set<std::uint64_t> released_;
   Grants grants_;
   std::set<std::uint64_t> unclaimed_;
-  std::set<pid_t> guards_;
+  /// The children that end with their channels.
+  std::set<pid_t> helpers_;
   Surveyor surveyor_;
   std::uint32_t last_id_block_;
   std::size_t next_core_;

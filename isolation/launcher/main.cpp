@@ -42,14 +42,14 @@ void serve() {
   const base::Fd child_signals = base::watch_signals({SIGCHLD});
 
   base::Packet packet = base::receive_packet(kMonitor);
-  base::codec::require(packet.fds.size() == 3);
+  base::codec::require(packet.fds.size() == 1 + kProgramNames.size());
   const base::Fd supervisor = std::move(packet.fds[0]);
+  packet.fds.erase(packet.fds.begin());
   // A supervisor that stops reading is given up on, so that it cannot keep sandboxes alive.
   const timeval send_timeout{.tv_sec = 30};
   base::check(::setsockopt(supervisor.get(), SOL_SOCKET, SO_SNDTIMEO, &send_timeout, sizeof send_timeout),
               "setsockopt");
-  Launcher launcher(base::decode<Setup>(packet.bytes), supervisor.get(), std::move(packet.fds[1]),
-                    std::move(packet.fds[2]));
+  Launcher launcher(base::decode<Setup>(packet.bytes), supervisor.get(), std::move(packet.fds));
   base::send_packet(kMonitor, base::encode(launcher.report()));
 
   std::array<pollfd, 3> watched{
@@ -79,6 +79,7 @@ void serve() {
   tidy_while([&] { return !launcher.own_children().empty(); });
   launcher.release_all();
   tidy_while([&] { return launcher.destroying(); });
+  launcher.finish();
 }
 
 }  // namespace

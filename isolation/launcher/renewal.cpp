@@ -64,7 +64,7 @@ void enter_container(const Launch& launch, int proc, int mounts) {
   if (roots) check(::setns(mounts, CLONE_NEWNS), "enter the container's mounts");
   const base::Fd init =
       roots ? find_under(base::open_at(AT_FDCWD, "/", O_PATH).get(), base::kInitInContainer) : base::Fd();
-  if (!init || !is_mount_point(init.get()) || !same_file(init.get(), launch.shared.init_program.get()))
+  if (!init || !is_mount_point(init.get()) || !same_file(init.get(), launch.shared.programs[kInit].get()))
     throw base::Failure(base::Cause::kDenied, "those are not the mounts of a container of this daemon's");
 }
 

@@ -135,7 +135,7 @@ std::string Surveyor::survey(const Shared& shared, const Create& request, const 
       for (const std::string& path : *paths) shown.push_back(note_callers_path(notes, path));
     }
   }
-  std::vector<std::string> covered = shared.hidden_paths;
+  std::vector<std::string> covered = shared.setup.hidden_paths;
   std::ranges::copy(anchored(grant, grant.hidden_paths, ""), std::back_inserter(covered));
   for (const std::string& folder : shown) {
     add_hidden_in(folder, grant, covered, notes);

@@ -1,3 +1,2 @@
-pinfold_layer(admission.cpp agent_loop.cpp approvals.cpp call.cpp commands.cpp detached.cpp exec_methods.cpp
-              file_methods.cpp folder_methods.cpp metrics.cpp queue.cpp sandbox_methods.cpp server_methods.cpp streams.cpp
-              transfer.cpp uploads.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+pinfold_layer(${sources})

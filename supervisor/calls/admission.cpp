@@ -110,7 +110,7 @@ loop::Task<void> Admission::get_turn(Job& job, const policy::Profile& profile) {
 loop::Task<void> Admission::join(Job& job, const std::shared_ptr<Sandbox>& sandbox) {
   if (job.cancelled()) co_return;
   job.lease = std::make_unique<Lease>(sandbox, job.cancel);
-  co_await job.lease->await_admission();
+  co_await job.await_admission();
 }
 
 }  // namespace pinfold::supervisor

@@ -69,7 +69,7 @@ std::unique_ptr<ContextTurn> Commands::get_in_line(Job& job, const ExecRequest& 
 loop::Task<Outcome> Commands::lease_and_run(Job& job, const Decision& decision, Step step,
                                             std::unique_ptr<ContextTurn> turn) {
   const policy::Plan& plan = *decision.plan;
-  if (job.lease) co_await job.lease->await_admission();
+  if (job.lease) co_await job.await_admission();
   if (turn) co_await turn->place.reach_front(job.cancel);
   const std::unique_ptr<Program> program = program_for(job, plan, std::move(step), std::move(turn));
   co_await Admission::get_turn(job, *plan.profile);

@@ -56,6 +56,10 @@ struct Job {
     reply_room = requester.expect_reply(bytes);
   }
 
+  loop::Task<void> await_admission() {
+    return lease->await_admission([this] { return requester.connection(); });
+  }
+
   /// Gives up the sandbox and the turn.
   void release() {
     lease.reset();

@@ -27,14 +27,15 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, const SandboxRequest& req
   registry_.check_room(owner, false);
 
   // With make_shared, its bytes would be kept for as long as the registry remembers that it was closed.
-  const std::shared_ptr<Sandbox> sandbox =
-      std::make_unique<Sandbox>(helpers_, log_, job.id, decision.plan, job.requester.connection());
-  job.lease = std::make_unique<Lease>(sandbox, job.cancel);
-  co_await sandbox->await_built(job.cancel);
-  job.cancel.throw_if_requested();
   Json origin;
   origin["caller"] = caller_json(job.caller());
   origin["sandbox"] = job.id;
+  const std::shared_ptr<Sandbox> sandbox =
+      std::make_unique<Sandbox>(helpers_, log_, job.id, decision.plan, Disk{.owner = owner}, origin);
+  sandbox->begin_build(job.requester.connection());
+  job.lease = std::make_unique<Lease>(sandbox, job.cancel);
+  co_await sandbox->await_built(job.cancel);
+  job.cancel.throw_if_requested();
   co_await sandbox->open(plan, std::move(origin), job.requester.connection());
   co_await job.lease->secure(true);
   co_await job.lease->check_workspace();
@@ -76,7 +77,10 @@ loop::Task<Json> SandboxMethods::borrow(Call& call, protocol::SandboxBorrowParam
   handle.rights = policy::narrow(handle.rights, {params.cwd, params.writes, params.command_timeout_seconds});
   handle.sandbox->check_usable();
   policy::decide_use(policy_, caller, *handle.sandbox->plan());
-  if (handle.rights.writes == Writes::kDeny && !handle.sandbox->has_landlock()) {
+  if (handle.rights.writes == Writes::kDeny && handle.sandbox->asleep())
+    co_await Admission::join(call.begin(queue_), handle.sandbox);
+  if (handle.rights.writes == Writes::kDeny &&
+      (handle.sandbox->asleep() || !handle.sandbox->has_landlock())) {
     throw Error(ErrorCode::kCommandUnavailable,
                 "writes 'deny' needs Landlock, which this sandbox does not have: add landlock to the "
                 "kernel's lsm= list");

@@ -1,2 +1,2 @@
-pinfold_layer(backing.cpp counters.cpp egress.cpp engine_limits.cpp helper_link.cpp init_link.cpp lease.cpp pool.cpp
-              registry.cpp safeguards.cpp sandbox.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+pinfold_layer(${sources})

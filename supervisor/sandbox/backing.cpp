@@ -24,7 +24,8 @@ class LauncherBacking final : public Backing {
 };
 
 /// The Docker back end: the broker makes a container. Under root, the launcher first attaches its workspace
-/// where the engine can find it, as the engine takes paths as strings and cannot map ids.
+/// and scratch folders where the engine can find them, as the engine takes paths as strings and cannot map
+/// ids.
 class ContainerBacking final : public Backing {
  public:
   ContainerBacking(Helpers& helpers, launcher::Create create_request, int connection)
@@ -45,7 +46,7 @@ class ContainerBacking final : public Backing {
   base::Fd take_mounts() override { return std::move(mounts_); }
 
  private:
-  [[nodiscard]] bool has_attached_workspace() const { return helpers_.privileged && request().workspace; }
+  [[nodiscard]] bool has_attached_workspace() const { return helpers_.privileged; }
 
   void on_attacher_change() {
     const InitState& state = attacher_->state();
@@ -84,6 +85,8 @@ launcher::Create create_message(const policy::Plan& plan) {
                           .permits = permits_of(plan.request.permit),
                           .home = plan.request.home,
                           .writable_paths = plan.request.writable_paths};
+  create.disk_bytes = plan.limits.disk_bytes.value_or(0);
+  create.rescue = plan.rescue;
   if (const auto& tools = plan.request.caller_tools) {
     create.credential_files = tools->credential_files;
     create.workspace_alias = tools->workspace_alias;
@@ -93,10 +96,18 @@ launcher::Create create_message(const policy::Plan& plan) {
   return create;
 }
 
-std::unique_ptr<Backing> Backing::build(Helpers& helpers, launcher::Create request, int connection) {
-  if (request.kind == launcher::Kind::kDocker)
-    return std::make_unique<ContainerBacking>(helpers, std::move(request), connection);
-  return std::make_unique<LauncherBacking>(helpers, std::move(request), connection);
+std::unique_ptr<Backing> Backing::build(Helpers& helpers, launcher::Create request, const Disk& disk,
+                                        int connection) {
+  for (const auto& layer : disk.own) request.own_layers.push_back(layer->name);
+  for (const auto& layer : disk.staged) request.staged_layers.push_back(layer->name);
+  std::unique_ptr<Backing> backing;
+  if (request.kind == launcher::Kind::kDocker) {
+    backing = std::make_unique<ContainerBacking>(helpers, std::move(request), connection);
+  } else {
+    backing = std::make_unique<LauncherBacking>(helpers, std::move(request), connection);
+  }
+  backing->layers_ = disk.all();
+  return backing;
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if the loop itself fails, and then the daemon should end.
@@ -106,9 +117,15 @@ void Backing::create(HelperLink& helper, int connection, OnCreated on_created) {
   holders_.push_back(&helper);
   subscriptions_.push_back(helper.ask(
       {ticket_, request_}, connection,
-      [this, on_created = std::move(on_created)](const launcher::Reply& reply, std::vector<base::Fd> fds) {
+      [this, staged = request_.staged() && &helper == &helpers_.launcher, on_created = std::move(on_created)](
+          const launcher::Reply& reply, std::vector<base::Fd> fds) {
         const auto* created = std::get_if<launcher::Created>(&reply.body);
-        if (created == nullptr || fds.size() != created->counters.size() + 1) return fail(fault_in(reply));
+        if (created == nullptr || fds.size() != created->counters.size() + (staged ? 2 : 1))
+          return fail(fault_in(reply));
+        if (staged) {
+          stage_ = std::move(fds.back());
+          fds.pop_back();
+        }
         on_created(*created, std::move(fds));
       }));
 }
@@ -165,17 +182,28 @@ void Backing::destroy() {
   // Any other init is ended by the release itself.
   bool init_died = death_ && init_->state().hung_up;
   // The last to create goes first, so that a container ends before its workspace is detached.
-  for (; !holders_.empty(); holders_.pop_back()) {
-    ++releases_owed_;
-    const launcher::Release release{std::exchange(init_died, false)};
-    subscriptions_.push_back(holders_.back()->ask(
-        {ticket_, release}, -1, [this, release](const launcher::Reply& reply, const auto&) {
-          const auto* released = std::get_if<launcher::Released>(&reply.body);
-          if (release.init_died && released != nullptr) death_->wait_status = released->wait_status;
-          --releases_owed_;
-          changed.notify();
-        }));
-  }
+  for (; !holders_.empty(); holders_.pop_back()) release(*holders_.back(), std::exchange(init_died, false));
+  layers_.clear();
+}
+
+void Backing::release(HelperLink& helper, bool init_died) {
+  ++releases_owed_;
+  const std::uint64_t key = ++helpers_.last_ticket;
+  helpers_.releases[key] =
+      helper.ask({ticket_, launcher::Release{init_died}}, -1,
+                 [&releases = helpers_.releases, key, init_died, layers = layers_,
+                  weak = std::weak_ptr(self_)](const launcher::Reply& reply, const auto&) mutable {
+                   const auto* released = std::get_if<launcher::Released>(&reply.body);
+                   if (released != nullptr && released->layer_removed && !layers.empty())
+                     layers.front()->gone = true;
+                   layers.clear();
+                   releases.erase(key);
+                   Backing* const backing = weak.expired() ? nullptr : *weak.lock();
+                   if (backing == nullptr) return;
+                   if (init_died && released != nullptr) backing->death_->wait_status = released->wait_status;
+                   --backing->releases_owed_;
+                   backing->changed.notify();
+                 });
 }
 
 }  // namespace pinfold::supervisor

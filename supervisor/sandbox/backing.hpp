@@ -11,6 +11,7 @@
 
 #include "isolation/init_death.hpp"
 #include "policy/plan.hpp"
+#include "supervisor/sandbox/disk.hpp"
 #include "supervisor/sandbox/helper_link.hpp"
 #include "supervisor/sandbox/init_link.hpp"
 
@@ -22,7 +23,8 @@ launcher::Create create_message(const policy::Plan& plan);
 class Backing {
  public:
   /// Asks the back end for one, on behalf of whoever is at the other end of `connection`.
-  static std::unique_ptr<Backing> build(Helpers& helpers, launcher::Create request, int connection);
+  static std::unique_ptr<Backing> build(Helpers& helpers, launcher::Create request, const Disk& disk,
+                                        int connection);
 
   Backing(const Backing&) = delete;
   Backing& operator=(const Backing&) = delete;
@@ -49,6 +51,9 @@ class Backing {
   [[nodiscard]] virtual bool can_cover() const = 0;
   /// Its mount namespace, the first time, if the launcher did not make that and so must be given it.
   virtual base::Fd take_mounts() { return {}; }
+
+  /// The channel to the pinfold-changes that sees a staged sandbox's view, once.
+  base::Fd take_stage() { return std::move(stage_); }
 
   /// Has every process in it killed from outside. Read the counters first.
   void destroy();
@@ -80,6 +85,7 @@ class Backing {
 
  private:
   void on_init_change();
+  void release(HelperLink& helper, bool init_died);
 
   std::uint64_t ticket_;
   launcher::Create request_;
@@ -88,7 +94,12 @@ class Backing {
   std::optional<base::Fault> fault_;
   std::optional<InitLink> init_;
   std::optional<init::Death> death_;
+  /// The layers that it has mounted.
+  Stack layers_;
+  base::Fd stage_;
   std::vector<loop::Subscription> subscriptions_;
+  /// The handlers of releases outlive it, and know by this that it has gone.
+  std::shared_ptr<Backing*> self_ = std::make_shared<Backing*>(this);
   bool ready_ = false;
   bool claiming_ = false;
   bool destroying_ = false;

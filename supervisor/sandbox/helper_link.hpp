@@ -11,6 +11,7 @@
 
 #include "isolation/launcher_messages.hpp"
 #include "supervisor/loop/loop.hpp"
+#include "supervisor/sandbox/layer_store.hpp"
 
 namespace pinfold::supervisor {
 
@@ -52,6 +53,9 @@ struct Helpers {
   /// The daemon was started as root.
   bool privileged = false;
   std::uint64_t last_ticket = 0;
+  LayerStore layers{*this};
+  /// By ticket: what keeps the layers of a sandbox that has been let go of, until its processes have gone.
+  std::map<std::uint64_t, loop::Subscription> releases{};
 };
 
 /// The fault in a reply that should have brought descriptors, and has not.

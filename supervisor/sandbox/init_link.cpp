@@ -27,7 +27,8 @@ bool InitLink::send(const init::Request& request, const std::vector<int>& fds) {
     if (!channel_ || base::send_packet(channel_.fd(), base::encode(request), fds) != base::Transfer::kDone)
       return false;
     if (std::holds_alternative<init::Halt>(request) || std::holds_alternative<init::MakeLasting>(request) ||
-        std::holds_alternative<init::Interrupt>(request) || std::holds_alternative<init::AskIfEmpty>(request))
+        std::holds_alternative<init::Interrupt>(request) ||
+        std::holds_alternative<init::AskIfEmpty>(request) || std::holds_alternative<init::Freeze>(request))
       ++state_.halts_owed;
     if (std::holds_alternative<init::AskForEvidence>(request)) ++state_.evidence_owed;
     return true;

@@ -14,7 +14,9 @@ constexpr double kDestroySeconds = 5;
 }  // namespace
 
 Lease::Lease(std::shared_ptr<Sandbox> sandbox, loop::Cancellation& cancel)
-    : sandbox_(std::move(sandbox)), cancel_(cancel) {
+    : sandbox_(std::move(sandbox)),
+      cancel_(cancel),
+      admitted_(sandbox_->state() == Sandbox::State::kBuilding || !sandbox_->lasting()) {
   sandbox_->check_usable();
   sandbox_->leases_.push_back(this);
   sandbox_->asked_if_empty_ = false;
@@ -42,8 +44,16 @@ bool Lease::alone(std::size_t own_residents) const {
   return only_call_ && !sandbox_->has_services_ && residents_alive() == own_residents;
 }
 
-loop::Task<void> Lease::await_admission() {
-  co_await cancel_.wait(sandbox_->changed, [this] { return !sandbox_->stopping(); });
+loop::Task<void> Lease::await_admission(std::function<int()> connection) {
+  const loop::Condition is_open = [this] { return sandbox_->admits(); };
+  co_await cancel_.wait(sandbox_->changed, is_open);
+  for (bool woken = false;
+       !cancel_.requested() && (woken ? sandbox_->asleep() : sandbox_->needs_waking(*this)); woken = true) {
+    sandbox_->check_usable();
+    co_await sandbox_->wake(*this, connection());
+    co_await cancel_.wait(sandbox_->changed, is_open);
+  }
+  admitted_ = !cancel_.requested();
 }
 
 void Lease::take_notices(const Safeguards::Round& round) {
@@ -54,6 +64,7 @@ loop::Task<void> Lease::secure(bool changes, double timeout_seconds) {
   if (cancel_.requested()) co_return;
   Safeguards& safeguards = sandbox_->safeguards();
   if (changes) changing_.emplace(safeguards);
+  if (changes && sandbox_->meter() != nullptr) sandbox_->meter()->on_use();
   const auto round = safeguards.prepare(changes);
   const double seconds = std::clamp(timeout_seconds, Safeguards::kCheckSeconds, kSecureSeconds);
   co_await cancel_.wait(safeguards.changed, [&] { return safeguards.is_over(*round, seconds); });
@@ -117,7 +128,7 @@ loop::Task<void> Lease::end_by_force() {
 
 void Lease::leave_behind(bool processes, std::array<base::Fd, 2> pipes) {
   Sandbox& sandbox = *sandbox_;
-  if (!sandbox.lasting()) return;
+  if (!sandbox.lasting() || !admitted_) return;
   sandbox.has_services_ = sandbox.has_services_ || processes;
   sandbox.safeguards().set_services(sandbox.has_services_ || residents_alive() > 0);
   for (base::Fd& pipe : pipes) {

@@ -22,8 +22,9 @@ class Lease {
 
   // Each of these four returns at once if the call is cancelled, and throws if it is refused.
 
-  /// A call that arrives during a stop waits for its end.
-  loop::Task<void> await_admission();
+  /// A call that arrives during a stop or a snapshot waits for its end. If the sandbox sleeps, it is built
+  /// for whoever is at the other end of `connection`.
+  loop::Task<void> await_admission(std::function<int()> connection);
   /// Has the sandbox's covers renewed. After a task that `changes` files, call `check_workspace`. If the
   /// workspace does not answer for `timeout_seconds`, the call has timed out.
   loop::Task<void> secure(bool changes, double timeout_seconds = loop::kForever);
@@ -43,6 +44,8 @@ class Lease {
   loop::Task<void> check_workspace();
 
   [[nodiscard]] Sandbox& sandbox() const { return *sandbox_; }
+  /// It is past `await_admission`, or has a sandbox that was built for it.
+  [[nodiscard]] bool admitted() const { return admitted_; }
   /// The whole sandbox is being stopped.
   [[nodiscard]] bool interrupted() const { return interrupted_; }
   /// No other call has been in the sandbox at the same time.
@@ -69,6 +72,7 @@ class Lease {
   loop::Cancellation& cancel_;
   std::optional<Safeguards::Use> changing_;
   std::optional<InitLink> reaper_;
+  bool admitted_;
   bool interrupted_ = false;
   bool only_call_ = true;
 };

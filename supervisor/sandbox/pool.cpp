@@ -45,8 +45,7 @@ loop::Task<std::unique_ptr<Lease>> Pool::lease(const Order& order, loop::Cancell
       shelf->second.wanted = 0;
     }
   }
-  auto lease = lend(std::make_shared<Sandbox>(helpers_, log_, "", order.plan, order.connection()), kind,
-                    order, cancel);
+  auto lease = lend(build(order.plan, order.caller.uid, order.connection(), false), kind, order, cancel);
   co_await lease->sandbox().await_built(cancel);
   co_return lease;
 }
@@ -79,6 +78,7 @@ std::shared_ptr<Sandbox> Pool::take(const std::string& kind, const Order& order)
   if (is_new) return nullptr;
   if (!shelf.pattern) {
     shelf.pattern = pattern_of(*order.plan);
+    shelf.owner = order.caller.uid;
     shelf.warmup = order.warmup;
   }
   if (shelf.spares.empty() || shelf.spares.front().sandbox->backing().building())
@@ -125,8 +125,15 @@ void Pool::refill(const std::string& kind, int connection) {
     shelf.spares.push_back(build_ahead(shelf, connection));
 }
 
+std::shared_ptr<Sandbox> Pool::build(std::shared_ptr<const policy::Plan> plan, std::uint32_t owner,
+                                     int connection, bool ahead) {
+  auto sandbox = std::make_shared<Sandbox>(helpers_, log_, "", std::move(plan), Disk{.owner = owner});
+  sandbox->begin_build(connection, ahead);
+  return sandbox;
+}
+
 Pool::Spare Pool::build_ahead(const Shelf& shelf, int connection) {
-  Spare spare{std::make_shared<Sandbox>(helpers_, log_, "", shelf.pattern, connection, true)};
+  Spare spare{build(shelf.pattern, shelf.owner, connection, true)};
   spare.until_built = spare.sandbox->changed.subscribe([&sandbox = *spare.sandbox, &warmup = shelf.warmup] {
     Backing& backing = sandbox.backing();
     if (sandbox.residents || sandbox.baseline || backing.building() || backing.spoilt()) return;

@@ -53,6 +53,7 @@ class Pool {
   /// The stock of one kind.
   struct Shelf {
     std::shared_ptr<const policy::Plan> pattern;
+    std::uint32_t owner = 0;
     std::optional<Warmup> warmup;
     std::deque<Spare> spares;
     std::size_t wanted = 0;
@@ -72,6 +73,8 @@ class Pool {
                               loop::Cancellation& cancel);
   void retire(std::shared_ptr<Sandbox> used, const std::string& kind, int connection);
   void refill(const std::string& kind, int connection);
+  std::shared_ptr<Sandbox> build(std::shared_ptr<const policy::Plan> plan, std::uint32_t owner,
+                                 int connection, bool ahead);
   Spare build_ahead(const Shelf& shelf, int connection);
   /// Takes from kinds that were used longer ago. Returns false if there is none.
   bool make_room(const Shelf& shelf);

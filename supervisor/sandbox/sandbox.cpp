@@ -27,31 +27,51 @@ launcher::Create request_for(const policy::Plan& plan, bool ahead) {
   return request;
 }
 
+/// For a change that no file depends on.
+loop::Task<void> keep_quietly(std::shared_ptr<Sandbox> sandbox) {
+  try {
+    if (sandbox->keep) co_await sandbox->keep(*sandbox);
+  } catch (const Error& error) {
+    base::log_error(error.what());
+  }
+}
+
 }  // namespace
 
 Sandbox::Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<const policy::Plan> plan,
-                 int connection, bool ahead)
+                 Disk disk, Json origin)
     : helpers_(helpers),
       log_(log),
       id_(std::move(id)),
       plan_(std::move(plan)),
-      backing_(Backing::build(helpers, request_for(*plan_, ahead), connection)),
-      safeguards_(helpers, log, *plan_, *backing_, connection),
-      watching_backing_(backing_->changed.subscribe([this] { on_backing_change(); })) {}
+      disk_(std::move(disk)),
+      origin_(std::move(origin)) {}
+
+Sandbox::Build::Build(Sandbox& sandbox, int connection, bool ahead)
+    : backing(
+          Backing::build(sandbox.helpers_, request_for(*sandbox.plan_, ahead), sandbox.disk_, connection)),
+      safeguards(sandbox.helpers_, sandbox.log_, *sandbox.plan_, *backing, connection),
+      watching_backing(backing->changed.subscribe([&sandbox] { sandbox.on_backing_change(); })) {}
+
+void Sandbox::begin_build(int connection, bool ahead) {
+  open_layers();
+  build_ = std::make_unique<Build>(*this, connection, ahead);
+}
 
 loop::Task<void> Sandbox::await_built(loop::Cancellation& cancel) {
   const double seconds = plan_->traits().build_seconds;
-  const bool in_time = co_await cancel.wait(changed, [this] { return !backing_->building(); }, seconds);
+  const bool in_time =
+      co_await cancel.wait(changed, [this] { return !build_->backing->building(); }, seconds);
   if (!in_time)
     throw Error(ErrorCode::kCommandUnavailable,
                 fmt::format("the sandbox was not ready in {} s; is a file system hanging?", seconds));
 }
 
 loop::Task<void> Sandbox::open(const policy::Plan& plan, Json origin, int connection) {
-  InitLink& init = backing_->init();
+  InitLink& init = build_->backing->init();
   if (plan.network == Network::kAllow) {
-    egress_ = std::make_unique<Egress>(log_, plan, std::move(origin));
-    co_await egress_->start(helpers_.proxy.fd(), init, connection);
+    build_->egress = std::make_unique<Egress>(log_, plan, std::move(origin));
+    co_await build_->egress->start(helpers_.proxy.fd(), init, connection);
   }
   if (lasting()) {
     const bool sent = init.send(init::MakeLasting{!plan.traits().isolates && !plan.request.workspace});
@@ -65,17 +85,20 @@ loop::Task<void> Sandbox::open(const policy::Plan& plan, Json origin, int connec
       init.counters().erase(shared);
   }
   init_ = &init;
-  enter(State::kRunning);
+  if (plan.staged()) build_->stage = std::make_unique<Stage>(*this, backing().take_stage());
+  if (plan.traits().isolates) build_->meter = std::make_unique<DiskMeter>(*this);
+  if (state_ == State::kBuilding) enter(State::kRunning);
 }
 
 loop::Task<void> Sandbox::refuse_as_lost(const char* when) {
-  backing_->destroy();
-  co_await loop::until(changed, [this] { return backing_->destroyed(); }, loop::after(kRemovalSeconds));
+  build_->backing->destroy();
+  co_await loop::until(
+      changed, [this] { return build_->backing->destroyed(); }, loop::after(kRemovalSeconds));
   throw Error(ErrorCode::kCommandUnavailable, fmt::format("the sandbox was lost {}{}", when, why_lost()));
 }
 
 std::string Sandbox::why_lost() const {
-  const auto cause = backing_->cause_of_death();
+  const auto cause = build_ ? build_->backing->cause_of_death() : std::nullopt;
   return cause ? " (its init " + *cause + ")" : "";
 }
 
@@ -86,10 +109,19 @@ void Sandbox::enter(State state) {
 
 void Sandbox::check_usable() const {
   if (closed_) throw Error(ErrorCode::kNotFound, "sandbox " + id_ + " has been closed");
-  if (lost_)
+  if (refusal_) throw Error(*refusal_);
+  if (!plan_->rescue && disk_.damaged()) {
     throw Error(ErrorCode::kCommandUnavailable,
-                "sandbox " + id_ + " was lost" + why_lost() +
-                    ", with all but its workspace: close it and create another");
+                "sandbox " + id_ +
+                    " is damaged: the machine stopped before its files were on the disk. Restore a "
+                    "snapshot, or copy out what is left with folder.read, and close it");
+  }
+  if (lost_)
+    throw Error(
+        ErrorCode::kCommandUnavailable,
+        "sandbox " + id_ + " was lost" + why_lost() +
+            (plan_->scratch_on_disk() ? ": copy out the files that you need, close it and create another"
+                                      : ", with all but its workspace: close it and create another"));
 }
 
 std::optional<std::uint64_t> Sandbox::revive() {
@@ -98,6 +130,7 @@ std::optional<std::uint64_t> Sandbox::revive() {
     ++generation_;
     record_event("sandbox.restart", "a command came after a stop");
     enter(State::kRunning);
+    loop::spawn(keep_quietly(shared_from_this()));
   }
   return generation_;
 }
@@ -108,16 +141,18 @@ void Sandbox::record_event(std::string_view type, std::string_view reason) {
 
 SandboxInfo Sandbox::info() const {
   constexpr auto kStateNames = detail::list("running", "running", "stopping", "stopping", "stopped");
+  const std::string_view state = lost_ ? "lost" : kStateNames.at(static_cast<std::size_t>(state_));
   return {.id = id_,
           .backend = plan_->backend,
-          .state = std::string(lost_ ? "lost" : kStateNames.at(static_cast<std::size_t>(state_))),
+          .state = std::string(disk_.damaged() ? "damaged" : state),
           .generation = generation_,
           .workspace = plan_->request.workspace,
           .image = plan_->image,
           .enforced = plan_->enforced(),
           .labels = plan_->request.labels,
           .warnings = plan_->warnings,
-          .writable_paths = plan_->request.writable_paths};
+          .writable_paths = plan_->request.writable_paths,
+          .workspace_mode = plan_->workspace_mode};
 }
 
 double Sandbox::kill_seconds() const {
@@ -132,11 +167,11 @@ void Sandbox::on_backing_change() {
     lost_ = true;
     begin_stop();
   }
-  if (asked_if_empty_ && init_->state().halts_owed == 0) {
+  if (asked_if_empty_ && init_ != nullptr && init_->state().halts_owed == 0) {
     asked_if_empty_ = false;
     if (init_->state().empty) {
       has_services_ = false;
-      safeguards_.set_services(false);
+      build_->safeguards.set_services(false);
     }
   }
   flush_drains();
@@ -144,9 +179,9 @@ void Sandbox::on_backing_change() {
 }
 
 void Sandbox::on_lease_ended() {
-  if (!lasting() || init_ == nullptr) return;
+  if (!lasting()) return;
   restart_idle_timer();
-  prepare_reaper();
+  if (init_ != nullptr) prepare_reaper();
   watch_services();
   if (stopping()) changed.notify();
 }
@@ -164,6 +199,7 @@ void Sandbox::begin_stop(std::optional<std::uint64_t> generation) {
 void Sandbox::begin_close() {
   closed_ = true;
   on_idle_ = nullptr;
+  if (rescuer) std::exchange(rescuer, nullptr)->begin_close();
   begin_stop();
 }
 
@@ -171,18 +207,26 @@ loop::Task<void> Sandbox::halt(std::shared_ptr<Sandbox> self) {
   Sandbox& sandbox = *self;
   // A close that comes during a stop is seen to by another round.
   for (bool again = true; again;) {
+    co_await loop::until(sandbox.changed, [&sandbox] { return sandbox.holds_ == 0; });
     const bool quit = sandbox.closed_;
-    co_await sandbox.kill_all(quit);
-    if (sandbox.lost_ && sandbox.egress_) co_await sandbox.egress_->finish();
+    if (sandbox.build_) co_await sandbox.kill_all(quit);
+    if (sandbox.lost_ && sandbox.build_ && sandbox.egress() != nullptr) co_await sandbox.egress()->finish();
     sandbox.enter(State::kDraining);
     co_await loop::until(sandbox.changed,
                          [&sandbox] { return std::ranges::none_of(sandbox.leases_, &Lease::interrupted); });
     again = sandbox.closed_ != quit;
     if (again) sandbox.enter(State::kKilling);
   }
-  if (sandbox.lost_) {
-    sandbox.backing_->destroy();
-    sandbox.safeguards_.close();
+  if (sandbox.build_ && sandbox.stage() != nullptr) co_await sandbox.stage()->take_leftovers(sandbox.lost_);
+  if (sandbox.closed_ && !sandbox.lost_ && sandbox.build_) co_await sandbox.kill_all(true);
+  if (sandbox.lost_ && sandbox.build_) {
+    sandbox.build_->backing->destroy();
+    sandbox.build_->safeguards.close();
+  }
+  if (sandbox.closed_) {
+    if (sandbox.keep) sandbox.helpers_.layers.erase_record(sandbox.id_);
+    sandbox.keep = nullptr;
+    sandbox.disk_ = {};
   }
   ++sandbox.stops_;
   sandbox.enter(State::kStopped);
@@ -199,16 +243,16 @@ loop::Task<void> Sandbox::kill_all(bool quit) {
   if (quit || !sent || !in_time || said.settled() || !said.halted_cleanly) {
     if (!quit && !lost_) record_event("sandbox.lost", "its processes could not be ended");
     lost_ = true;
-    backing_->destroy();
+    build_->backing->destroy();
     co_await loop::until(
-        changed, [this] { return backing_->destroyed(); },
+        changed, [this] { return build_->backing->destroyed(); },
         loop::after(said.stuck ? kStuckRemovalSeconds : kRemovalSeconds));
   }
   has_services_ = false;
-  safeguards_.set_services(false);
-  const auto round = safeguards_.check();
-  co_await loop::until(safeguards_.changed,
-                       [&] { return safeguards_.is_over(*round, Safeguards::kCheckSeconds); });
+  build_->safeguards.set_services(false);
+  const auto round = build_->safeguards.check();
+  co_await loop::until(build_->safeguards.changed,
+                       [&] { return build_->safeguards.is_over(*round, Safeguards::kCheckSeconds); });
 }
 
 loop::Task<void> Sandbox::await_stop(bool drained) {
@@ -231,7 +275,7 @@ base::Fd Sandbox::fork_reaper() {
 
 /// This takes the fork off the next call's path.
 void Sandbox::prepare_reaper() {
-  if (spare_reaper_ || stopping() || lost_ || plan_->limits.pids.value_or(kRoomyPids) < kRoomyPids) return;
+  if (spare_reaper_ || !admits() || lost_ || plan_->limits.pids.value_or(kRoomyPids) < kRoomyPids) return;
   try {
     spare_reaper_ = fork_reaper();
   } catch (const base::Failure&) {
@@ -251,7 +295,7 @@ void Sandbox::flush_drains() {
 void Sandbox::watch_services() {
   if (!has_services_) return;
   services_timer_.at(loop::after(kServicesSeconds), [this] {
-    if (!leases_.empty() || stopping() || lost_) return;
+    if (!leases_.empty() || !admits() || lost_ || asleep()) return;
     spare_reaper_.reset();
     if (init_->state().halts_owed == 0) asked_if_empty_ = init_->send(init::AskIfEmpty{});
     watch_services();

@@ -5,6 +5,9 @@
 //   building ──▶ running ──▶ killing ──▶ draining ──▶ stopped
 //                   ▲          ▲                        │
 //                   └──────────┴────────────────────────┘
+//
+// Its files are a `Disk`. A lasting sandbox with no process left can give up its `Build` and sleep: at a
+// snapshot, a restore, or a restart of the daemon. The next call builds it again from its layers.
 #pragma once
 
 #include <cstdint>
@@ -17,8 +20,10 @@
 
 #include "supervisor/loop/task.hpp"
 #include "supervisor/sandbox/backing.hpp"
+#include "supervisor/sandbox/disk_meter.hpp"
 #include "supervisor/sandbox/egress.hpp"
 #include "supervisor/sandbox/safeguards.hpp"
+#include "supervisor/sandbox/stage.hpp"
 #include "supervisor/store/log.hpp"
 
 namespace pinfold::supervisor {
@@ -52,16 +57,34 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     kStopped,
   };
 
+  /// It is asleep until `begin_build`, or until a call wakes it. `origin` goes into the records of a lasting
+  /// one's connections.
+  Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<const policy::Plan> plan, Disk disk,
+          Json origin = {});
+
   /// Starts building it for whoever is at the other end of `connection`. One that is built `ahead` must be
   /// claimed.
-  Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<const policy::Plan> plan,
-          int connection, bool ahead = false);
+  void begin_build(int connection, bool ahead = false);
 
   /// Waits until the back end has made it or has failed to, or `cancel` is requested.
   loop::Task<void> await_built(loop::Cancellation& cancel);
   /// Then makes it ready for tasks, or throws why it cannot be. `origin` goes into the records of its
   /// connections.
   loop::Task<void> open(const policy::Plan& plan, Json origin, int connection);
+
+  /// For one that an earlier daemon left, with that generation.
+  void resume_stopped(std::uint64_t generation);
+  /// Only while it sleeps. With a `refusal`, the policy no longer allows it, and `plan` only describes it.
+  void replan(std::shared_ptr<const policy::Plan> plan, std::optional<Error> refusal);
+
+  /// Stops the processes that no reaper needs, until the result is destroyed. Freezes may overlap.
+  loop::Task<std::shared_ptr<void>> freeze();
+  /// Its files as they are now, which nothing will change. `lease` has not been admitted.
+  loop::Task<Disk> seal(Lease& lease);
+  /// Ends its processes, and gives it these files. Call it with no lease.
+  loop::Task<void> restore(Disk disk);
+  /// Ends its processes, and lets go of all but its files.
+  loop::Task<void> stop_and_sleep();
 
   /// Throws unless it can take a task.
   void check_usable() const;
@@ -86,14 +109,31 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   [[nodiscard]] const std::shared_ptr<const policy::Plan>& plan() const { return plan_; }
   [[nodiscard]] bool lasting() const { return plan_->lasting; }
   [[nodiscard]] SandboxInfo info() const;
-  [[nodiscard]] bool has_landlock() { return backing_->init().state().landlock; }
+  [[nodiscard]] bool asleep() const { return build_ == nullptr; }
+  [[nodiscard]] bool refused() const { return refusal_.has_value(); }
+  [[nodiscard]] bool closed() const { return closed_; }
+  [[nodiscard]] const Disk& disk() const { return disk_; }
+  [[nodiscard]] std::uint64_t generation() const { return generation_; }
+  /// Whether processes may be running that belong to no call.
+  [[nodiscard]] bool has_services() const {
+    return has_services_ || (residents && residents->count_alive() > 0);
+  }
+  [[nodiscard]] const std::list<Lease*>& leases() const { return leases_; }
+  [[nodiscard]] Helpers& helpers() const { return helpers_; }
+  [[nodiscard]] Log& log() const { return log_; }
   /// How long init or a reaper may take to end a command.
   [[nodiscard]] double kill_seconds() const;
 
-  Backing& backing() { return *backing_; }
-  Safeguards& safeguards() { return safeguards_; }
+  // These need one that is awake, as it is under a lease that has been admitted.
+  [[nodiscard]] bool has_landlock() { return backing().init().state().landlock; }
+  Backing& backing() { return *build_->backing; }
+  Safeguards& safeguards() { return build_->safeguards; }
   /// Null unless it has an allow-list.
-  Egress* egress() { return egress_.get(); }
+  Egress* egress() { return build_->egress.get(); }
+  /// Null unless its workspace is staged or tracked.
+  Stage* stage() { return build_->stage.get(); }
+  /// Null on the native back end.
+  DiskMeter* meter() { return build_->meter.get(); }
 
   loop::Signal changed;
   /// Its counters, if they were read ahead and nothing has run since.
@@ -101,9 +141,39 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   /// How many of the kernel's kills for memory have been laid to some command.
   std::uint64_t explained_kills = 0;
   std::unique_ptr<Residents> residents;
+  /// If it is to outlast the daemon, this writes its record. It is called when its layers have changed.
+  std::function<loop::Task<void>(Sandbox&)> keep;
+  /// What it was asked for with, if it is a lasting one.
+  std::shared_ptr<const SandboxRequest> request;
+  /// Stands in for it while its owner copies out files that it may no longer give itself.
+  std::shared_ptr<Sandbox> rescuer;
 
  private:
   friend class Lease;
+
+  /// All that the back end has made from its layers.
+  struct Build {
+    Build(Sandbox& sandbox, int connection, bool ahead);
+
+    std::unique_ptr<Backing> backing;
+    Safeguards safeguards;
+    loop::Subscription watching_backing;
+    std::unique_ptr<Egress> egress;
+    std::unique_ptr<Stage> stage;
+    std::unique_ptr<DiskMeter> meter;
+  };
+
+  /// No call is admitted while one of these is held.
+  [[nodiscard]] std::shared_ptr<void> hold();
+  [[nodiscard]] bool admits() const { return !stopping() && holds_ == 0; }
+  /// Whether it sleeps, or its staged layer is due to be replaced.
+  [[nodiscard]] bool needs_waking(const Lease& lease) const;
+  loop::Task<void> wake(Lease& lease, int connection);
+  loop::Task<void> sleep();
+  /// Whether no process is left in it, and no call but that of `lease` is at work there.
+  loop::Task<bool> is_idle(const Lease& lease);
+  void open_layers();
+  static loop::Task<void> thaw(std::shared_ptr<Sandbox> self);
 
   [[nodiscard]] bool stopping() const { return state_ == State::kKilling || state_ == State::kDraining; }
   void enter(State state);
@@ -128,10 +198,12 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Log& log_;
   std::string id_;
   std::shared_ptr<const policy::Plan> plan_;
-  std::unique_ptr<Backing> backing_;
-  Safeguards safeguards_;
-  std::unique_ptr<Egress> egress_;
-  loop::Subscription watching_backing_;
+  Disk disk_;
+  Json origin_;
+  std::optional<Error> refusal_;
+  std::unique_ptr<Build> build_;
+  std::size_t holds_ = 0;
+  std::weak_ptr<void> frozen_;
   /// It is set once the sandbox is running.
   InitLink* init_ = nullptr;
 

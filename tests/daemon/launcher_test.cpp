@@ -43,10 +43,11 @@ class Launcher : public ::testing::Test {
                                 .init_path = program("pinfold-init")};
       base::send_packet(monitor_.get(), base::encode(whole), {supervisors_peer.get()});
     } else {
-      const base::Fd init = base::open_at(AT_FDCWD, program("pinfold-init"), O_PATH);
-      const base::Fd guard = base::open_at(AT_FDCWD, program("pinfold-guard"), O_PATH);
-      base::send_packet(monitor_.get(), base::encode(setup),
-                        {supervisors_peer.get(), init.get(), guard.get()});
+      std::vector<base::Fd> programs;
+      std::vector<int> fds{supervisors_peer.get()};
+      for (const char* name : launcher::kProgramNames)
+        fds.push_back(programs.emplace_back(base::open_at(AT_FDCWD, program(name), O_PATH)).get());
+      base::send_packet(monitor_.get(), base::encode(setup), fds);
       has_pids_limit = base::decode<launcher::HostReport>(base::receive_packet(monitor_.get()).bytes)
                            .pids_unavailable.empty();
     }

@@ -86,7 +86,8 @@ class Lifecycle : public ::testing::Test {
  protected:
   void SetUp() override {
     const auto plan = std::make_shared<policy::Plan>(policy::decide_sandbox(policy_with(""), {}, {}, {}));
-    sandbox = std::make_shared<Sandbox>(launcher.helpers, log, "box", plan, STDERR_FILENO);
+    sandbox = std::make_shared<Sandbox>(launcher.helpers, log, "box", plan, supervisor::Disk{});
+    sandbox->begin_build(STDERR_FILENO);
     ticket = sandbox->backing().ticket();
     ASSERT_EQ(sandbox->state(), SandboxState::kBuilding);
     ASSERT_EQ(Started(sandbox->await_built(cancel)).error(), "");

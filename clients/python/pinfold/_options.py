@@ -49,6 +49,7 @@ class Limits(TypedDict, total=False):
     pids: int | None
     scratch_bytes: int | None
     file_bytes: int | None
+    disk_bytes: int | None
 
 
 class TtySize(TypedDict):
@@ -87,6 +88,8 @@ class SandboxOptions(ApprovalOptions, total=False):
     env: Mapping[str, str] | None
     cwd: StrPath | None
     user: str | None
+    workspace_mode: str | None
+    snapshot: str | None
 
 
 class BorrowOptions(TypedDict, total=False):
@@ -126,6 +129,7 @@ class DetachOptions(ApprovalOptions, total=False):
     home: StrPath | None
     writable_paths: Sequence[StrPath] | None
     caller_tools: bool | Mapping[str, Any] | None
+    workspace_mode: str | None
 
 
 class ExecOptions(_ExecCallbacks, total=False):
@@ -163,6 +167,7 @@ class ExecOptions(_ExecCallbacks, total=False):
     home: StrPath | None
     writable_paths: Sequence[StrPath] | None
     caller_tools: bool | Mapping[str, Any] | None
+    workspace_mode: str | None
 
 
 class FollowOptions(TypedDict, total=False):
@@ -210,6 +215,7 @@ class CodeActOptions(_CodeActCallbacks, total=False):
     home: StrPath | None
     writable_paths: Sequence[StrPath] | None
     caller_tools: bool | Mapping[str, Any] | None
+    workspace_mode: str | None
 
 
 # END GENERATED

@@ -94,6 +94,7 @@ class Enforced(Record):
     pids: int | None
     scratch_bytes: int | None
     file_bytes: int | None
+    disk_bytes: int | None
     allow: list[str] | None
 
 
@@ -119,6 +120,41 @@ class Context(Record):
     name: str
     fresh: bool
     lost: bool
+
+
+class Changes(Record):
+    """A change set: what a command did to the host's folders, in a staged or tracked workspace."""
+
+    id: str
+    state: str
+    added: int
+    modified: int
+    deleted: int
+
+
+class ChangeSetInfo(Record):
+    id: str
+    state: str
+    added: int
+    modified: int
+    deleted: int
+    workspace: str
+    sandbox: str | None
+    profile: str
+    created_unix: float
+    bytes: int
+    notices: list[str]
+
+
+class ChangedFile(Record):
+    path: str
+    change: str
+    type: str
+    mode: int
+    bytes: int
+    sha256_before: str | None
+    sha256_after: str | None
+    state: str
 
 
 class _ExecResultFields(Record):
@@ -149,6 +185,7 @@ class _ExecResultFields(Record):
     exception: CodeException | None
     context: Context | None
     notices: list[str]
+    changes: Changes | None
 
 
 class Output(_Piece):
@@ -201,6 +238,7 @@ class Approval(Record):
     permit: list[str] | None
     writable_paths: list[str] | None
     caller_tools: Any
+    workspace_mode: str | None
     writes: str | None
     env_set: list[str] | None
     handle: str | None
@@ -217,6 +255,9 @@ class Approval(Record):
     exec: str | None
     loop: str | None
     step: int | None
+    changes: Changes | None
+    files: list[ChangedFile] | None
+    diff: str | None
 
 
 class SandboxInfo(Record):
@@ -230,6 +271,7 @@ class SandboxInfo(Record):
     labels: dict[str, str]
     warnings: list[str]
     writable_paths: list[str]
+    workspace_mode: str
 
 
 class ServerInfo(Record):
@@ -242,6 +284,16 @@ class ServerInfo(Record):
     writable_paths: list[str]
 
 
+class SnapshotInfo(Record):
+    snapshot: str
+    sandbox: str
+    created_unix: float
+    workspace: str | None
+    image: str | None
+    bytes: int | None
+    damaged: bool
+
+
 class FolderResult(Record):
     """A folder that was copied into or out of a sandbox."""
 
@@ -249,6 +301,7 @@ class FolderResult(Record):
     file_bytes: int
     bytes: int
     notices: list[str]
+    changes: Changes | None
 
 
 class CodeActResult(Record):

@@ -1,0 +1,1 @@
+pinfold_static_program(pinfold-changes main.cpp)

@@ -1,0 +1,22 @@
+// Starting pinfold-layers, which looks after the store of layers, and what the launcher itself does there.
+#pragma once
+
+#include <string>
+
+#include "isolation/launcher/child.hpp"
+
+namespace pinfold::launcher {
+
+/// Why the store cannot hold layers, with the remedy. Empty if it can.
+std::string probe_layers(const Shared& shared);
+
+/// Returns at once with the child's pid.
+pid_t start_layers_helper(const Shared& shared, int channel);
+
+/// Removes a fresh sandbox's layer if that holds only the folders that it began with.
+bool remove_untouched_layer(const Shared& shared, const std::string& name);
+
+/// Call this when no sandbox is left. It removes a private daemon's layers.
+void remove_temporary_layers(const Shared& shared);
+
+}  // namespace pinfold::launcher

@@ -1,0 +1,1 @@
+pinfold_static_program(pinfold-meter main.cpp)
