@@ -110,6 +110,11 @@ class _Commands(Generic[Inner]):
     exec = _blocking(Commands.exec)
     codeact = _blocking(Commands.codeact)
     read_artifact = _blocking(Commands.read_artifact)
+    list_changes = _blocking(Commands.list_changes)
+    diff_changes = _blocking(Commands.diff_changes)
+    apply_changes = _blocking(Commands.apply_changes)
+    undo_changes = _blocking(Commands.undo_changes)
+    discard_changes = _blocking(Commands.discard_changes)
 
     def start(self, command: Command = None, **options: Unpack[ExecOptions]) -> Execution:
         """Starts what `exec` would, but does not wait. A refusal is raised by `wait`."""
@@ -133,6 +138,9 @@ class Client(_Commands[AsyncClient]):
     kill = _blocking(AsyncClient.kill)
     metrics = _blocking(AsyncClient.metrics)
     list_sandboxes = _blocking(AsyncClient.list_sandboxes)
+    list_change_sets = _blocking(AsyncClient.list_change_sets)
+    list_snapshots = _blocking(AsyncClient.list_snapshots)
+    delete_snapshot = _blocking(AsyncClient.delete_snapshot)
     list_artifacts = _blocking(AsyncClient.list_artifacts)
     delete_artifact = _blocking(AsyncClient.delete_artifact)
     list_approvals = _blocking(AsyncClient.list_approvals)
@@ -158,7 +166,7 @@ def _session_of(client: Client | None) -> Session:
 class Sandbox(_Commands[AsyncSandbox]):
     """A sandbox whose files and background services last from one command to the next.
 
-    It ends when it is closed, as by leaving a `with`; after `idle_timeout_seconds`; or with its daemon.
+    It ends when it is closed, as by leaving a `with`; after `idle_timeout_seconds`; or with a private daemon.
     In a `with`, `close_on_disconnect` is true unless it is given, so it ends even if the program is killed.
     """
 
@@ -186,6 +194,9 @@ class Sandbox(_Commands[AsyncSandbox]):
     read_folder = _blocking(AsyncSandbox.read_folder)
     write_folder = _blocking(AsyncSandbox.write_folder)
     publish_artifact = _blocking(AsyncSandbox.publish_artifact)
+    list_change_sets = _blocking(AsyncSandbox.list_change_sets)
+    snapshot = _blocking(AsyncSandbox.snapshot)
+    restore = _blocking(AsyncSandbox.restore)
     stop = _blocking(AsyncSandbox.stop)
     close = _blocking(AsyncSandbox.close)
 
@@ -196,6 +207,13 @@ class Sandbox(_Commands[AsyncSandbox]):
     def borrow(self, **options: Unpack[BorrowOptions]) -> Sandbox:
         """Returns a narrower handle, for a child agent. Closing it leaves this sandbox open."""
         return self._of(drive(self._inner.borrow(**options)))
+
+    def fork(self, **options: Unpack[SandboxOptions]) -> Sandbox:
+        """Returns a new sandbox with the files that this one has now, or had at `snapshot`.
+
+        What is left out is as this sandbox has it.
+        """
+        return self._of(drive(self._inner.fork(**options)))
 
     def __enter__(self) -> Sandbox:
         drive(self._inner.__aenter__())

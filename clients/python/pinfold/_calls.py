@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from ._caller_tools import find_caller_tools
 from ._connection import CANCEL_SECONDS, NO_SUCH_METHOD, Call, Connection, Link, Stream, valid_text
 from ._errors import Error, InternalError, InvalidRequestError, LimitWarning, TooLargeError
-from ._records import Approval, CodeActEvent, Output, Record
+from ._records import Approval, CodeActEvent, Output, Record, SnapshotInfo
 from ._runner import Runner, start_thread
 from ._tools import Tool
 
@@ -35,6 +35,7 @@ _CALLBACKS: dict[str, tuple[str, type[Record]]] = {
     "approval.pending": ("on_approval_pending", Approval),
     "codeact.event": ("on_event", CodeActEvent),
 }
+_MAKE_A_SANDBOX = ("exec", "sandbox.create", "codeact.run")
 _PATH_LISTS = ("read_only_paths", "writable_paths")
 _CALLBACK_NAMES = [name for name, _ in _CALLBACKS.values()]
 
@@ -187,7 +188,7 @@ class Exchange:
         if beside:
             self._spawn(functools.partial(self._watch, beside))
         result = (await self._handle_until(lambda: self._reply))["result"]
-        if self.call.method in ("exec", "sandbox.create", "codeact.run"):
+        if self.call.method in _MAKE_A_SANDBOX:
             for warning in result.get("warnings") or []:
                 # They all come from this one line, so that each is shown once.
                 warnings.warn(warning, LimitWarning, stacklevel=1)
@@ -312,6 +313,8 @@ class Session(NamedTuple):
         }
         if self.sandbox is not None:
             params["sandbox"] = self.sandbox
+        if isinstance(params.get("snapshot"), SnapshotInfo):
+            params["snapshot"] = params["snapshot"].snapshot
         if "workspace" in params:
             params["workspace"] = _absolute(params["workspace"])
         for name in _PATH_LISTS:
@@ -319,7 +322,7 @@ class Session(NamedTuple):
                 params[name] = [_absolute(path) for path in params[name]]
         if isinstance(params.get("caller_tools"), bool) and params.pop("caller_tools"):
             params["caller_tools"] = find_caller_tools(params.get("workspace"), self.connection.program_dir)
-        if home := params.get("home") or _shared_home(params):
+        if method in _MAKE_A_SANDBOX and (home := params.get("home") or _shared_home(params)):
             params["home"] = _absolute(home)
         if method == "codeact.run":
             handlers["model"] = params.pop("model")

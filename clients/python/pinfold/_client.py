@@ -6,8 +6,8 @@ import functools
 import os
 import sys
 from base64 import b64encode
-from collections.abc import Awaitable, Callable, Generator, Mapping
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from ._calls import Chunks, Exchange, Session
@@ -15,7 +15,19 @@ from ._connection import Connection, shared
 from ._dial import Dialler
 from ._errors import Error, InvalidRequestError, NotFoundError
 from ._execution import AsyncDetached, AsyncExecution, feed_stdin
-from ._records import Approval, Artifact, CodeActResult, ExecResult, FolderResult, SandboxInfo, ServerInfo
+from ._records import (
+    Approval,
+    Artifact,
+    ChangedFile,
+    Changes,
+    ChangeSetInfo,
+    CodeActResult,
+    ExecResult,
+    FolderResult,
+    SandboxInfo,
+    ServerInfo,
+    SnapshotInfo,
+)
 from ._runner import Runner, asyncio_runner
 
 if TYPE_CHECKING:
@@ -24,6 +36,7 @@ if TYPE_CHECKING:
     from ._options import (
         ApprovalOptions,
         BorrowOptions,
+        ChangeSet,
         ClientOptions,
         CodeActOptions,
         Command,
@@ -37,7 +50,7 @@ if TYPE_CHECKING:
 
 
 class Commands:
-    """What a client and a lasting sandbox share: running commands, and reading their artifacts."""
+    """What a client and a lasting sandbox share: running commands, and their artifacts and change sets."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -78,6 +91,49 @@ class Commands:
         return await session.download(
             "artifact.read", offset=offset, max_bytes=max_bytes, artifact=getattr(artifact, "id", artifact)
         )
+
+    async def list_changes(self, changes: ChangeSet) -> list[ChangedFile]:
+        """Lists all the files of a change set, such as a result's `changes`."""
+        pages = await self._pages_of("changes.list", changes)
+        return [ChangedFile(each) for page in pages for each in page["files"]]
+
+    async def diff_changes(self, changes: ChangeSet, *, paths: Sequence[StrPath] | None = None) -> str:
+        """Returns the whole unified diff. `paths` are files or folders, relative to the workspace."""
+        return "".join(page["text"] for page in await self._pages_of("changes.diff", changes, paths=paths))
+
+    async def apply_changes(
+        self,
+        changes: ChangeSet,
+        *,
+        paths: Sequence[StrPath] | None = None,
+        **options: Unpack[ApprovalOptions],
+    ) -> ChangeSetInfo:
+        """Writes a change set, or some `paths` of it, to the host. A `ConflictError` writes nothing."""
+        return ChangeSetInfo(await self._on_changes("changes.apply", changes, paths=paths, **options))
+
+    async def undo_changes(
+        self,
+        changes: ChangeSet,
+        *,
+        paths: Sequence[StrPath] | None = None,
+        **options: Unpack[ApprovalOptions],
+    ) -> ChangeSetInfo:
+        """Puts back what a change set, or some `paths` of it, replaced. A `ConflictError` writes nothing."""
+        return ChangeSetInfo(await self._on_changes("changes.undo", changes, paths=paths, **options))
+
+    async def discard_changes(self, changes: ChangeSet) -> ChangeSetInfo:
+        """Drops what is still staged of a change set."""
+        return ChangeSetInfo(await self._on_changes("changes.discard", changes))
+
+    async def _on_changes(self, method: str, changes: ChangeSet, **options: Any) -> Any:
+        session = self._session._replace(sandbox=None)
+        return await session.call(method, changes=getattr(changes, "id", changes), **options)
+
+    async def _pages_of(self, method: str, changes: ChangeSet, **options: Any) -> list[Any]:
+        pages = [await self._on_changes(method, changes, **options)]
+        while not pages[-1]["eof"]:
+            pages.append(await self._on_changes(method, changes, offset=pages[-1]["next_offset"], **options))
+        return pages
 
     async def _prepare_exec(
         self, command: Command, given: Mapping[str, Any], *, detach: bool = False
@@ -148,6 +204,25 @@ class AsyncClient(Commands):
 
     async def list_sandboxes(self) -> list[SandboxInfo]:
         return [SandboxInfo(each) for each in (await self._session.call("sandbox.list"))["sandboxes"]]
+
+    async def list_change_sets(
+        self, *, workspace: StrPath | None = None, sandbox: str | None = None, max_sets: int | None = None
+    ) -> list[ChangeSetInfo]:
+        """Lists this user's change sets, newest first: all, or those of one folder or lasting sandbox."""
+        if workspace:
+            workspace = os.path.realpath(workspace)
+        listed = await self._session.call(
+            "changes.sets", workspace=workspace, sandbox=sandbox, max_sets=max_sets
+        )
+        return [ChangeSetInfo(each) for each in listed["sets"]]
+
+    async def list_snapshots(self) -> list[SnapshotInfo]:
+        """Lists this user's snapshots, oldest first."""
+        return [SnapshotInfo(each) for each in (await self._session.call("snapshot.list"))["snapshots"]]
+
+    async def delete_snapshot(self, snapshot: SnapshotInfo | str) -> None:
+        """Its forks keep their files."""
+        await self._session.call("snapshot.delete", snapshot=snapshot)
 
     async def list_artifacts(self) -> list[Artifact]:
         return [Artifact(each) for each in (await self._session.call("artifact.list"))["artifacts"]]
@@ -271,13 +346,17 @@ class AsyncSandbox(Commands):
         append: bool = False,
         mode: int | None = None,
         user: str | None = None,
-    ) -> None:
-        """Writes text, bytes or what a binary file holds, all or nothing, and makes missing parents."""
+    ) -> Changes | None:
+        """Writes text, bytes or what a binary file holds, all or nothing, and makes missing parents.
+
+        It returns the change set, if the write changed a staged or tracked workspace.
+        """
         chunks = Chunks(data, self._session.runner)
         exchange, params = self._session.prepare(
             "file.write", {"path": path, "append": append, "mode": mode, "user": user}
         )
-        await exchange.upload(params, chunks)
+        changes = (await exchange.upload(params, chunks)).get("changes")
+        return Changes(changes) if changes else None
 
     async def read_folder(
         self,
@@ -339,6 +418,34 @@ class AsyncSandbox(Commands):
         """Returns a narrower handle, for a child agent. Closing it leaves this sandbox open."""
         handle = await self._session.call("sandbox.borrow", **options)
         return self._of(self._session._replace(sandbox=handle["sandbox"]))
+
+    async def list_change_sets(self, *, max_sets: int | None = None) -> list[ChangeSetInfo]:
+        """Lists the change sets that came from this sandbox, newest first."""
+        listed = await self._session.call("changes.sets", max_sets=max_sets)
+        return [ChangeSetInfo(each) for each in listed["sets"]]
+
+    async def snapshot(self) -> SnapshotInfo:
+        """Keeps its files as they are now, for `restore` and `fork`, until the snapshot is deleted."""
+        return SnapshotInfo(await self._session.call("sandbox.snapshot"))
+
+    async def restore(self, snapshot: SnapshotInfo | str) -> SandboxInfo:
+        """Kills every process, and gives it the snapshot's files in place of its own."""
+        return SandboxInfo(await self._session.call("sandbox.restore", snapshot=snapshot))
+
+    async def fork(self, **options: Unpack[SandboxOptions]) -> AsyncSandbox:
+        """Returns a new sandbox with the files that this one has now, or had at `snapshot`.
+
+        What is left out is as this sandbox has it.
+        """
+        session = self._session._replace(sandbox=None, backend=None)
+        if options.get("snapshot") is not None:
+            return await create_sandbox(session, options)
+        options["snapshot"] = snapshot = await self.snapshot()
+        try:
+            return await create_sandbox(session, options)
+        finally:
+            with suppress(Error):  # Raising here would hide the first cause, or lose the fork's id.
+                await session.call("snapshot.delete", snapshot=snapshot)
 
     async def stop(self, *, generation: int | None = None) -> SandboxInfo:
         """Kills every process, and keeps the files. The next command restarts it."""

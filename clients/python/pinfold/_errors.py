@@ -72,6 +72,12 @@ class TooLargeError(Error):
     error_code = "TOO_LARGE"
 
 
+class ConflictError(Error):
+    """A host file that a change set touches has changed since. Nothing was written."""
+
+    error_code = "CONFLICT"
+
+
 class CommandOutcomeUnknownError(Error):
     """The command may or may not have run. It is never retried."""
 

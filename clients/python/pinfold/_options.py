@@ -9,12 +9,13 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import IO, Any, TypedDict, Union
 
-from ._records import Approval, CodeActEvent, Output
+from ._records import Approval, Changes, ChangeSetInfo, CodeActEvent, Output, SnapshotInfo
 from ._tools import Tool
 
 StrPath = Union[str, os.PathLike[str]]
 Command = Union[str, Sequence[StrPath], None]
 Content = Union[str, bytes, bytearray, memoryview, IO[bytes]]
+ChangeSet = Union[Changes, ChangeSetInfo, str]
 Model = Callable[[list[dict[str, str]]], Union[str, Awaitable[str]]]
 
 
@@ -89,7 +90,7 @@ class SandboxOptions(ApprovalOptions, total=False):
     cwd: StrPath | None
     user: str | None
     workspace_mode: str | None
-    snapshot: str | None
+    snapshot: SnapshotInfo | str | None
 
 
 class BorrowOptions(TypedDict, total=False):

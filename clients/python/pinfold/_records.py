@@ -146,7 +146,7 @@ class ChangeSetInfo(Record):
     notices: list[str]
 
 
-class ChangedFile(Record):
+class _ChangedFileFields(Record):
     path: str
     change: str
     type: str
@@ -360,6 +360,15 @@ class Stream(_StreamFields):
 
     def __str__(self) -> str:
         return self.text
+
+
+class ChangedFile(_ChangedFileFields):
+    """One path of a change set. A `path` that is not plain UTF-8 text is quoted as git quotes it."""
+
+    @property
+    def exact_path(self) -> builtins.bytes:
+        """The path's own bytes, never quoted."""
+        return _decoded(self.raw.get("path_base64")) or self.path.encode()
 
 
 class ExecResult(_ExecResultFields):
