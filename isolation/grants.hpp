@@ -11,6 +11,7 @@
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "isolation/launcher_messages.hpp"
+#include "isolation/layer_layout.hpp"
 
 namespace pinfold::launcher {
 
@@ -28,8 +29,48 @@ inline bool well_formed(const Create& request) {
          std::ranges::all_of(request.read_only_paths, absolute) &&
          (request.image ? base::is_image_name(*request.image)
                         : request.kind != Kind::kDocker && !request.other_users) &&
-         (request.kind == Kind::kNative ? request.network && !request.image
-                                        : base::kScratchBytes.holds(request.scratch_bytes));
+         (request.kind != Kind::kNative || (request.network && !request.image));
+}
+
+/// A sandbox has only its caller's layers, and a limit on whatever it can write.
+inline bool well_formed_files(const Create& request, uid_t caller) {
+  const auto is_stack = [caller](const std::vector<std::string>& names) {
+    return names.size() <= layout::kMaxLayers &&
+           std::ranges::all_of(
+               names, [caller](const std::string& name) { return layout::is_layer_of(name, caller); });
+  };
+  const bool has_layers = !request.own_layers.empty() || request.staged();
+  if (request.kind == Kind::kNative) return !has_layers && !request.rescue;
+  // Only root's launcher can mount anything for a container.
+  if (has_layers && request.kind == Kind::kDocker && ::geteuid() != 0) return false;
+  return is_stack(request.own_layers) && is_stack(request.staged_layers) &&
+         (!has_layers || base::kDiskBytes.holds(request.disk_bytes)) &&
+         (!request.own_layers.empty() || base::kScratchBytes.holds(request.scratch_bytes));
+}
+
+inline bool within(const std::optional<std::uint64_t>& limit, const std::optional<std::uint64_t>& ceiling,
+                   bool droppable) {
+  return !ceiling || (limit ? *limit <= *ceiling : droppable);
+}
+
+/// A rescue has nothing of the host's, and small limits unless its caller may have more.
+inline bool fits_rescue(const Grant& grant, const Create& request) {
+  const auto modest = [](const auto& limit, const auto& ceiling, std::uint64_t usual) {
+    return within(limit, ceiling ? std::optional(std::max(*ceiling, usual)) : std::nullopt, false);
+  };
+  const Permits& permits = request.permits;
+  return request.kind == Kind::kNamespace && request.own_layers.size() > 1 && !request.shares_folders() &&
+         request.read_only_paths.empty() && !request.network && !permits.set_id && !permits.sockets &&
+         !permits.credentials && !permits.group_files &&
+         modest(request.limits.cpu_millis, grant.ceilings.cpu_millis, 2000) &&
+         modest(request.limits.memory_bytes, grant.ceilings.memory_bytes, 1 << 30) &&
+         modest(request.limits.pids, grant.ceilings.pids, 512);
+}
+
+inline bool fits_files(const Grant& grant, const Create& request) {
+  const bool writes_to_host = request.shares_folders() && !request.staged() && !grant.read_only_workspace;
+  return request.guard || (request.scratch_bytes <= grant.scratch_bytes &&
+                           request.disk_bytes <= grant.disk_bytes && !(grant.must_stage && writes_to_host));
 }
 
 inline bool permitted(const Grant& grant, const base::Caller& caller, const Create& request) {
@@ -60,16 +101,15 @@ inline std::vector<std::string> init_options(const Create& request) {
 /// Paths are left for whoever opens them to check, with `check_within_grant`. Whether an engine does lack
 /// a limit that was dropped is left for the broker.
 inline const Grant& find_grant(const Grants& grants, const base::Caller& caller, const Create& request) {
-  if (!well_formed(request)) throw base::Failure(base::Cause::kInvalid, "malformed request");
-  const auto within = [](const std::optional<std::uint64_t>& limit,
-                         const std::optional<std::uint64_t>& ceiling,
-                         bool droppable) { return !ceiling || (limit ? *limit <= *ceiling : droppable); };
+  if (!well_formed(request) || !(request.guard || well_formed_files(request, caller.uid)))
+    throw base::Failure(base::Cause::kInvalid, "malformed request");
   const auto found = std::ranges::find_if(grants, [&](const Grant& grant) {
+    if (request.rescue) return grant.callers.includes(caller) && fits_rescue(grant, request);
     return grant.profile == request.profile && grant.kind == request.kind && grant.callers.includes(caller) &&
            (!grant.not_root || caller.uid != 0) && (grant.network || !request.network) &&
            (grant.other_users || !request.other_users) && permitted(grant, caller, request) &&
            (!request.image || base::matches_any(*request.image, grant.images)) &&
-           request.scratch_bytes <= grant.scratch_bytes &&
+           fits_files(grant, request) &&
            within(request.limits.cpu_millis, grant.ceilings.cpu_millis, grant.droppable.cpus) &&
            within(request.limits.memory_bytes, grant.ceilings.memory_bytes, grant.droppable.memory) &&
            within(request.limits.pids, grant.ceilings.pids, grant.droppable.pids);

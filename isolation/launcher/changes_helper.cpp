@@ -1,0 +1,132 @@
+#include "isolation/launcher/changes_helper.hpp"
+
+#include <algorithm>
+
+#include "base/channel.hpp"
+#include "base/codec.hpp"
+#include "base/files.hpp"
+#include "isolation/grants.hpp"
+#include "isolation/launcher/users.hpp"
+#include "isolation/private_paths.hpp"
+
+namespace pinfold::launcher {
+namespace {
+
+using base::check;
+
+/// A helper that touches no folder of the host's needs nobody's rights.
+constexpr uid_t kReaderId = base::kFirstOwnId + 3;
+
+struct Header {
+  std::uint64_t fds = 0;
+  uid_t uid = 0;
+  gid_t gid = 0;
+};
+
+Handover open_folders(const Launch& launch, int proc) {
+  if (!launch.request.shares_folders()) return {};
+  if (launch.grant.read_only_workspace)
+    throw base::Failure(base::Cause::kDenied, "profile '" + launch.grant.profile + "' denies writes");
+  HostTrees trees = open_host_trees(launch, proc);
+  Handover handover(trees, launch.request);
+  handover.owner = (trees.workspace ? *trees.workspace : trees.writable.at(0)).status;
+  const auto add = [&handover](HostTree& host, bool is_workspace) {
+    handover.setup.folders.push_back({host.real_path, is_workspace, handover.add(std::move(host.tree))});
+  };
+  if (trees.workspace) add(*trees.workspace, true);
+  for (HostTree& host : trees.writable) add(host, false);
+  return handover;
+}
+
+/// Helpers with different ids share it. It is the folder above that keeps everybody else out.
+base::Fd open_sets(const Launch& launch) {
+  const std::string path = launch.shared.setup.changes_dir + "/" + std::to_string(launch.caller.uid);
+  ::umask(0);
+  if (::mkdir(path.c_str(), 0777) != 0 && errno != EEXIST) throw base::Failure(errno, "mkdir", path);
+  return base::open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+}
+
+void become_helper(const Launch& launch) {
+  const base::Fd proc = base::open_at(AT_FDCWD, "/proc", O_PATH);
+  const bool has_views = launch.handover >= 0;
+  Handover handover = has_views ? Handover::receive(launch.handover) : open_folders(launch, proc.get());
+  changes::Setup& setup = handover.setup;
+  setup.sets = handover.add(open_sets(launch));
+  setup.quota_bytes = launch.shared.setup.changes_quota_bytes;
+  // The launcher holds that number, so none of these can have it.
+  std::vector<int> kept{changes::kSetupFd};
+  const auto pass = [&](std::int32_t& index) {
+    if (index >= 0) index = kept.emplace_back(handover.fds.at(static_cast<std::size_t>(index)).get());
+  };
+  pass(setup.sets);
+  std::ranges::for_each(setup.notes, pass);
+  for (changes::Setup::Folder& folder : setup.folders) {
+    pass(folder.host);
+    pass(folder.view);
+    std::ranges::for_each(folder.layers, pass);
+  }
+  check(::dup2(base::memory_file(base::encode(setup)).get(), changes::kSetupFd), "dup2");
+
+  if (!setup.folders.empty()) {
+    become_callers_helper(launch, proc.get(), handover.owner, has_views);
+  } else if (launch.shared.privileged) {
+    become_without_privilege(kReaderId, kReaderId, {});
+  }
+  exec_helper(launch.shared, kChanges, launch.channel, {}, kept);
+}
+
+}  // namespace
+
+Handover::Handover(const HostTrees& trees, const Create& request) {
+  const Grant& grant = trees.grant;
+  for (const Hidden& hidden : trees.hidden) setup.hidden_paths.push_back(hidden.real_path);
+  for (const HostTree& host : trees.read_only) setup.protected_paths.push_back(host.real_path);
+  std::vector<std::string> folders;
+  if (trees.workspace) folders.push_back(trees.workspace->real_path);
+  std::ranges::transform(trees.writable, std::back_inserter(folders), &HostTree::real_path);
+  // A read-only path that only holds a writable folder does not protect it.
+  std::erase_if(setup.protected_paths,
+                [&](const std::string& path) { return !base::is_within_any(path, folders); });
+  // These need not exist yet.
+  for (const std::string& folder : folders) {
+    std::ranges::copy(anchored(grant, grant.hidden_paths, folder), std::back_inserter(setup.hidden_paths));
+    std::ranges::copy_if(credentials_in(grant, request, folder), std::back_inserter(setup.hidden_paths),
+                         [&folder](const std::string& path) { return !base::is_within(folder, path); });
+    std::ranges::copy(protected_around(grant, folder), std::back_inserter(setup.protected_paths));
+  }
+}
+
+int Handover::add(base::Fd fd) {
+  fds.push_back(std::move(fd));
+  return static_cast<int>(fds.size() - 1);
+}
+
+void Handover::send(int channel) const {
+  const base::Fd encoded = base::memory_file(base::encode(setup));
+  base::send_packet(channel, base::encode(Header{fds.size(), owner.st_uid, owner.st_gid}), {encoded.get()});
+  for (const base::Fd& fd : fds) base::send_packet(channel, "+", {fd.get()});
+}
+
+Handover Handover::receive(int channel) {
+  const auto next = [channel] {
+    base::Packet packet = base::receive_packet(channel);
+    if (packet.fds.size() != 1) throw base::Failure(base::Cause::kHost, "the staged view could not be made");
+    return packet;
+  };
+  const base::Packet first = next();
+  const auto header = base::decode<Header>(first.bytes);
+  Handover handover;
+  handover.setup = base::decode<changes::Setup>(base::read_all(first.fds[0].get(), "the staged view"));
+  handover.owner.st_uid = header.uid;
+  handover.owner.st_gid = header.gid;
+  while (handover.fds.size() < header.fds) handover.add(std::move(next().fds[0]));
+  return handover;
+}
+
+pid_t start_changes_helper(const Launch& launch) {
+  const pid_t pid = check(::fork(), "fork");
+  if (pid != 0) return pid;
+  in_child(launch.channel, [&launch] { become_helper(launch); });
+}
+
+}  // namespace pinfold::launcher

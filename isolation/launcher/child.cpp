@@ -17,7 +17,6 @@
 #include "base/files.hpp"
 #include "base/locations.hpp"
 #include "base/process.hpp"
-#include "isolation/callers_groups.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/init_messages.hpp"
 #include "isolation/launcher/host_trees.hpp"
@@ -25,6 +24,7 @@
 #include "isolation/launcher/network.hpp"
 #include "isolation/launcher/renewal.hpp"
 #include "isolation/launcher/root.hpp"
+#include "isolation/launcher/staged_view.hpp"
 #include "isolation/launcher/subordinate_ids.hpp"
 #include "isolation/launcher/users.hpp"
 #include "isolation/launcher/writable_trees.hpp"
@@ -93,7 +93,7 @@ Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init, std::s
   check(::unshare(CLONE_NEWIPC | CLONE_NEWUTS), "make the ipc and uts namespaces");
   set_hostname();
   if (!launch.request.network) enter_empty_network(proc.get(), privileged);
-  const std::string start = enter_new_root(launch, std::move(trees), proc.get());
+  const std::string start = enter_new_root(launch, std::move(trees), proc.get(), users.get());
 
   take_on_limits(launch);  // This is late, so that the set-up is not charged to the command.
   check(::unshare(CLONE_NEWCGROUP), "make the cgroup namespace");
@@ -124,18 +124,29 @@ Environment enter_native(const Launch& launch) {
                           : environment_of(std::to_string(caller.uid), "/");
 }
 
-/// The engine takes a path, and cannot id-map. So the workspace is opened, mapped and masked here, as for a
-/// namespace sandbox, and then attached among the host's mounts in a folder that only root can reach.
-void attach_containers_workspace(const Launch& launch) {
+void attach_at(const base::Fd& tree, const std::string& path) {
+  check(::mkdir(path.c_str(), 0700), "mkdir", path);
+  attach(tree.get(), base::open_at(AT_FDCWD, path, O_PATH | O_NOFOLLOW).get(), path);
+}
+
+/// The engine takes paths, and cannot id-map. So the workspace and the scratch folders are opened, mapped and
+/// masked here, as for a namespace sandbox, and then attached among the host's mounts in a folder that only
+/// root can reach.
+void attach_containers_folders(const Launch& launch) {
   make_mounts_private();
   const base::Fd proc = new_file_system("proc", {}, kNoSuid | kNoDev | kNoExec);
   HostTrees trees = clone_host_trees(launch, proc.get());
   hold_containers_groups(launch);
-  const base::Fd tree = masked_workspace(launch, std::move(trees));
+  MountShelf shelf(proc.get());
+  if (launch.request.staged()) stage_folders(launch, proc.get(), shelf, trees);
+  const LayerStack layers = own_layers(launch, shelf, container_user_namespace(proc.get()).get());
+  const base::Fd scratch =
+      clone_tree(mount_scratch(layers, 0, launch.first_host_id + kSandboxId).get(), "", 0);
+  const base::Fd workspace =
+      launch.request.workspace ? masked_workspace(launch, std::move(trees)) : base::Fd();
   check(::setns(launch.shared.host_mounts.get(), CLONE_NEWNS), "return to the host's mounts");
-  check(::mkdir(launch.mount_point.c_str(), 0700), "mkdir", launch.mount_point);
-  attach(tree.get(), base::open_at(AT_FDCWD, launch.mount_point, O_PATH | O_NOFOLLOW).get(),
-         launch.mount_point);
+  attach_at(scratch, launch.mount_points.at(0));
+  if (workspace) attach_at(workspace, launch.mount_points.at(1));
 }
 
 std::vector<char*> pointers_to(std::vector<std::string>& words) {
@@ -206,10 +217,7 @@ void become_guard(const Launch& launch) {
   const passwd* const entry = ::getpwuid(caller.uid);
   const std::string home = launch.request.home.value_or(entry != nullptr ? entry->pw_dir : "/");
   if (launch.shared.privileged) {
-    const base::Caller ids =
-        caller.uid == 0
-            ? base::Caller{.uid = owner.st_uid, .gid = owner.st_gid, .groups = other_groups(caller)}
-            : caller;
+    const base::Caller ids = owner_on_disk(caller, owner);
     become_without_privilege(ids.uid, ids.gid, ids.groups);
   }
   if (!base::load_filter(launch.shared.filters.guard)) throw Failure(errno, "load the seccomp filter");
@@ -296,7 +304,7 @@ pid_t start_child(const Launch& launch) {
   if (pid < 0) throw explained(Failure(errno, "clone the sandbox's first process"), launch);
   ids.map(static_cast<pid_t>(pid));
   if (pid == 0)
-    in_child_for(launch, launch.request.kind == Kind::kDocker ? attach_containers_workspace : become_init);
+    in_child_for(launch, launch.request.kind == Kind::kDocker ? attach_containers_folders : become_init);
   return static_cast<pid_t>(pid);
 }
 

@@ -39,10 +39,12 @@ struct Launch {
   const CgroupAccess& cgroup;
   /// Init's end of its channel.
   int channel;
-  /// A container's workspace is attached here. It is empty for any other sandbox.
-  const std::string& mount_point;
+  /// A container's scratch folders are attached at the first, and its workspace at the second.
+  std::vector<std::string> mount_points{};
   /// Empty: all of the daemon's.
   cores::List cores{};
+  /// For a staged sandbox: the channel on which its views go to `start_changes_helper`'s child.
+  int handover = -1;
 };
 
 /// Returns at once with the child's pid. The child becomes init or a guard, or sends `base::Fault` and

@@ -1,7 +1,5 @@
 #include "isolation/launcher/covers.hpp"
 
-#include <sys/statvfs.h>
-
 #include <algorithm>
 
 #include "base/files.hpp"
@@ -15,23 +13,18 @@ namespace {
 
 constexpr int kMaxPinned = 2048;
 
-bool is_read_only(int file) {
-  struct statvfs system{};
-  return ::fstatvfs(file, &system) == 0 && (system.f_flag & ST_RDONLY) != 0;
-}
-
 }  // namespace
 
 Covers::Covers(const base::Fd& root, std::vector<Hidden> hidden, Stage stage, bool running)
     : root_(root), hidden_(std::move(hidden)), stage_(std::move(stage)), running_(running) {}
 
-void Covers::hide_within(const std::string& real_path, const std::string& path) {
+void Covers::hide_within(const std::string& real_path, const std::string& path, bool staged) {
   for (const Hidden& hidden : hidden_) {
     if (!base::is_within(hidden.real_path, real_path)) continue;
     try {
-      mask(hidden, path, hidden.real_path.substr(real_path.size()));
+      mask(hidden, path, hidden.real_path.substr(real_path.size()), staged);
     } catch (const base::Failure& failure) {
-      if (failure.os_error() != ENOENT || !(running_ || hidden.fleeting)) throw;
+      if (failure.os_error() != ENOENT || !(running_ || staged || hidden.fleeting)) throw;
     }
   }
 }
@@ -94,12 +87,13 @@ base::Fd Covers::open_pinned(std::string path, const std::string& rest) {
   return open_under(root_.get(), whole);
 }
 
-void Covers::mask(const Hidden& hidden, const std::string& path, const std::string& rest) {
+void Covers::mask(const Hidden& hidden, const std::string& path, const std::string& rest, bool staged) {
   // A process that is in a folder from before that was pinned does not see what is mounted through the pin.
   // So in a running sandbox the mask goes on first, and each pin then copies it.
   const base::Fd target = running_ ? open_under(root_.get(), path + rest) : open_pinned(path, rest);
   const struct stat found = base::status_of(target.get());
-  if (found.st_dev != hidden.device || found.st_ino != hidden.inode) {
+  // In a staged view files have other numbers than on the host.
+  if (staged ? !is_on_overlay(target.get()) : found.st_dev != hidden.device || found.st_ino != hidden.inode) {
     if (running_ && is_mount_point(target.get())) return;  // That mount is its mask.
     if (!running_ && !hidden.fleeting)
       throw base::Failure(base::Cause::kHost, hidden.real_path + " moved while the sandbox was being built");

@@ -19,8 +19,9 @@ class Covers {
   /// In a sandbox that is `running`, what is covered already or has gone is passed over.
   Covers(const base::Fd& root, std::vector<Hidden> hidden, Stage stage, bool running);
 
-  /// Masks whatever is hidden within `real_path` on the host, which is mounted at `path`.
-  void hide_within(const std::string& real_path, const std::string& path);
+  /// Masks whatever is hidden within `real_path` on the host, which is mounted at `path`, or is `staged`
+  /// there.
+  void hide_within(const std::string& real_path, const std::string& path, bool staged = false);
   /// The sandbox's own file in place of the host's, if that exists.
   void replace(const std::string& path, const std::string& content);
   /// Protects the policy's paths and the read-only ones, in a writable folder that is `real_path` on the
@@ -34,7 +35,7 @@ class Covers {
 
  private:
   bool protect_nearest(const std::string& path, const std::string& wanted);
-  void mask(const Hidden& hidden, const std::string& path, const std::string& rest);
+  void mask(const Hidden& hidden, const std::string& path, const std::string& rest, bool staged);
 
   const base::Fd& root_;
   std::vector<Hidden> hidden_;

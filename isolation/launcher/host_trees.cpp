@@ -64,7 +64,7 @@ void clone_callers_tree(const Launch& launch, int proc, const HostTrees& trees, 
                         bool is_workspace) {
   const std::string& path = host.given_path;
   const base::Fd source = std::move(host.tree);
-  if (S_ISSOCK(base::status_of(source.get()).st_mode) && !launch.request.permits.sockets)
+  if (S_ISSOCK(host.status.st_mode) && !launch.request.permits.sockets)
     throw Failure(Cause::kDenied,
                   path + " is a socket, which a sandbox may reach only with the permit 'sockets'");
   if (launch.request.lasting) check_holds_no_key(launch.grant, host.real_path);
@@ -73,7 +73,7 @@ void clone_callers_tree(const Launch& launch, int proc, const HostTrees& trees, 
   host.tree = clone_tree(source.get(), "", kNoSuid | kNoDev | (writable ? 0 : kReadOnly));
   if (!launch.shared.privileged) return;
 
-  const base::Fd users = mount_user_namespace(launch, proc, base::status_of(source.get()));
+  const base::Fd users = mount_user_namespace(launch, proc, host.status);
   // A read-only path that cannot be mapped shows only what anyone may read.
   if (map_ids(host.tree.get(), users.get()) || !is_workspace) return;
   if (host.real_path != trees.git_folder) {
@@ -120,6 +120,7 @@ HostTree open_for_caller(const Launch& launch, int proc, const std::string& path
   HostTree host{.tree = open_callers_path(path, is_workspace), .given_path = path};
   acting.reset();
   host.real_path = real_path_of(proc, host.tree.get());
+  host.status = base::status_of(host.tree.get());
   check_within_grant(launch.grant, host.real_path, is_workspace);
   base::check_shareable(host.real_path);
   return host;
@@ -179,7 +180,7 @@ base::Fd clone_image(const Launch& launch, int users) {
   return tree;
 }
 
-HostTrees clone_host_trees(const Launch& launch, int proc) {
+HostTrees open_host_trees(const Launch& launch, int proc) {
   HostTrees trees;
   if (launch.request.workspace)
     trees.workspace = open_for_caller(launch, proc, *launch.request.workspace, true);
@@ -187,13 +188,18 @@ HostTrees clone_host_trees(const Launch& launch, int proc) {
   for (const std::string& path : launch.request.read_only_paths)
     trees.read_only.push_back(open_for_caller(launch, proc, path, false));
   trees.grant = grant_for(launch, trees);
-  if (trees.workspace) clone_callers_tree(launch, proc, trees, *trees.workspace, true);
-  for (HostTree& tree : trees.writable) clone_callers_tree(launch, proc, trees, tree, true);
-  for (HostTree& tree : trees.read_only) clone_callers_tree(launch, proc, trees, tree, false);
   const std::vector<std::string> shown = trees.real_paths();
   trees.hidden = find_hidden(launch, trees.grant, shown);
   for (const std::string& path : shown) check_not_hidden(path, trees.hidden);
   std::ranges::sort(trees.read_only, {}, &HostTree::real_path);
+  return trees;
+}
+
+HostTrees clone_host_trees(const Launch& launch, int proc) {
+  HostTrees trees = open_host_trees(launch, proc);
+  if (trees.workspace) clone_callers_tree(launch, proc, trees, *trees.workspace, true);
+  for (HostTree& tree : trees.writable) clone_callers_tree(launch, proc, trees, tree, true);
+  for (HostTree& tree : trees.read_only) clone_callers_tree(launch, proc, trees, tree, false);
   return trees;
 }
 

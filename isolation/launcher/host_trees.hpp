@@ -1,6 +1,8 @@
 // What a sandbox gets of the host's files. Each path is opened once, and used by descriptor from then on.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +18,10 @@ struct HostTree {
   std::string real_path;
   /// This is the path as the caller wrote it.
   std::string given_path;
+  /// Its mode and its ids on the disk.
+  struct stat status{};
+  /// `tree` is an overlay on it.
+  bool staged = false;
 };
 
 /// Something that no sandbox may see, as it is on the host now.
@@ -61,7 +67,10 @@ std::vector<Hidden> find_hidden(const Launch& launch, const Grant& grant, std::v
 /// Whether the host's sockets need masks, as init cannot shut them out.
 bool masks_sockets(const Create& request);
 
-/// Call this in the child, while the host's mounts are still there.
+/// Opens every folder of the request's, and finds what is hidden in them.
+HostTrees open_host_trees(const Launch& launch, int proc);
+/// The same, with each as a copy of its mounts. Call this in the child, while the host's mounts are still
+/// there.
 HostTrees clone_host_trees(const Launch& launch, int proc);
 
 std::string image_path(const Shared& shared, std::string name);

@@ -6,7 +6,7 @@
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
 #include "isolation/launcher/root.hpp"
-#include "isolation/launcher/users.hpp"
+#include "isolation/layer_layout.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -24,44 +24,31 @@ std::string read_from(int image, const std::string& path) {
   }
 }
 
+/// Put in the first layer beforehand, these replace whatever the image has there, links included. The name
+/// files are then ordinary files, which the sandbox's root can change.
+void add_own_files(const Launch& launch, int upper, int image) {
+  for (const std::string path :
+       {"/dev", "/etc", "/home", kHome, "/proc", "/sys", "/tmp", "/var", "/var/tmp", kWorkspace})
+    check(::mkdirat(upper, path.substr(1).c_str(), 0755), "mkdir", path);
+  for (const auto& [path, content] :
+       name_files(launch, read_from(image, "etc/passwd"), read_from(image, "etc/group")))
+    base::write_all(base::open_at(upper, path.substr(1), O_WRONLY | O_CREAT | O_EXCL, 0644).get(), content,
+                    path);
+}
+
 }  // namespace
 
-base::Fd mount_image(const Launch& launch, int folder, const std::string& image, const std::string& scratch) {
-  const std::string upper = scratch + "/upper";
-  const std::string work = scratch + "/work";
+base::Fd mount_image(const Launch& launch, const LayerStack& layers, int image) {
+  const std::string part = layout::part_for("image", launch.request.image.value_or(""));
+  const bool is_new = layers.find(part).empty();
+  if (is_new && launch.request.rescue)
+    throw base::Failure(base::Cause::kDenied, "those layers were not made over that image");
   // Under a user's daemon they stay that user's, like the files of an image that it can change.
-  const auto give = [&](const std::string& path) {
-    if (launch.shared.privileged) give_to(launch, 0, folder, path);
-  };
-  // Put in the upper layer beforehand, these replace whatever the image has there, links included. The name
-  // files are then ordinary files, which the sandbox's root can change.
-  check(::mkdirat(folder, work.c_str(), 0700), "mkdir", work);
-  for (const char* path :
-       {"", "/dev", "/etc", "/home", kHome, "/proc", "/sys", "/tmp", "/var", "/var/tmp", kWorkspace}) {
-    check(::mkdirat(folder, (upper + path).c_str(), 0755), "mkdir", path);
-    give(upper + path);
-  }
-  const base::Fd lower = open_under(folder, image);
-  for (const auto& [path, content] :
-       name_files(launch, read_from(lower.get(), "etc/passwd"), read_from(lower.get(), "etc/group"))) {
-    base::write_all(base::open_at(folder, upper + path, O_WRONLY | O_CREAT | O_EXCL, 0644).get(), content,
-                    path);
-    give(upper + path);
-  }
-  check(::fchdir(folder), "fchdir");
-  try {
-    std::vector<MountOption> options{
-        {"source", base::kRootSource}, {"lowerdir", image}, {"upperdir", upper}, {"workdir", work}};
-    if (launch.shared.privileged) {
-      // Without redirects an image's folder cannot be renamed. The kernel allows them only to root.
-      options.insert(options.end(), {{"redirect_dir", "on"}, {"metacopy", "off"}});
-    } else {
-      options.emplace_back("userxattr", "");
-    }
-    return new_file_system("overlay", options, kNoSuid | kNoDev);
-  } catch (const base::Failure& failure) {
-    throw failure.with_remedy("An image needs overlayfs, and under a root daemon Linux 5.19 or later");
-  }
+  const uid_t uid = launch.shared.privileged ? 0 : ::geteuid();
+  const gid_t gid = launch.shared.privileged ? 0 : ::getegid();
+  layers.add(part, 0755, uid, gid);
+  if (is_new) add_own_files(launch, layers.find(part).back().get(), image);
+  return clone_tree(layers.mount(part, image, uid, gid).get(), "", 0);
 }
 
 }  // namespace pinfold::launcher

@@ -1,14 +1,12 @@
-// An image's root file system under a private writable overlay.
+// A root file system from the operator's folder, with the sandbox's changes to it in its own layers.
 #pragma once
 
-#include <string>
-
 #include "base/fd.hpp"
-#include "isolation/launcher/child.hpp"
+#include "isolation/launcher/layers.hpp"
 
 namespace pinfold::launcher {
 
-/// `image` and `scratch` name mounts in `folder`: overlayfs takes only attached layers, and only by path.
-base::Fd mount_image(const Launch& launch, int folder, const std::string& image, const std::string& scratch);
+/// An overlay of `layers` on `image`, which is attached.
+base::Fd mount_image(const Launch& launch, const LayerStack& layers, int image);
 
 }  // namespace pinfold::launcher

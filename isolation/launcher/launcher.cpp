@@ -11,6 +11,7 @@
 #include "base/process.hpp"
 #include "isolation/filters.hpp"
 #include "isolation/grants.hpp"
+#include "isolation/launcher/changes_helper.hpp"
 #include "isolation/launcher/meter_helper.hpp"
 #include "isolation/launcher/renewal.hpp"
 
@@ -34,10 +35,11 @@ uid_t first_host_id(const Create& request, std::uint32_t id_block) {
   return base::kFirstOwnId + (request.kind == Kind::kDocker ? 0 : (1 + id_block) * kIdsPerBlock);
 }
 
-void detach_workspace(std::string& mount_point) {
-  if (mount_point.empty()) return;
-  ::umount2(mount_point.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
-  ::rmdir(std::exchange(mount_point, "").c_str());
+void detach_folders(std::vector<std::string>& mount_points) {
+  for (const std::string& path : std::exchange(mount_points, {})) {
+    ::umount2(path.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
+    ::rmdir(path.c_str());
+  }
 }
 
 }  // namespace
@@ -85,6 +87,8 @@ void Launcher::answer_one() {
     if (packet.fds.size() != 1)
       throw Failure(Cause::kInvalid, "more than the client's connection came along");
     if (std::holds_alternative<Identify>(request.body)) return identify(request.ticket, packet.fds[0].get());
+    if (auto* changes = std::get_if<OpenChanges>(&request.body))
+      return open_changes(request.ticket, std::move(*changes), std::move(packet.fds[0]));
     create(request.ticket, std::get<Create>(request.body), std::move(packet.fds[0]));
   } catch (const std::exception&) {
     reply({request.ticket, base::current_fault()});
@@ -112,32 +116,38 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   if (request.ahead && survey.empty())
     throw Failure(Cause::kHost, "its paths cannot be checked without waiting");
   const bool container = request.kind == Kind::kDocker;
-  if (container && (!shared_.privileged || !request.workspace || setup_.run_dir.empty())) {
-    throw Failure(Cause::kInvalid, "there is no workspace to attach");
-  }
+  if (container && (!shared_.privileged || setup_.run_dir.empty()))
+    throw Failure(Cause::kHost, "the daemon has no run folder to attach a container's folders in");
 
   Limits limits = container ? Limits{} : request.limits;
   if (limits.pids) limits.pids = request.cgroup_pids();
   Sandbox sandbox{.id_block = free_id_block(),
                   .cgroup = cgroups_.create(ticket, limits),
-                  .mount_point = container ? workspace_mount(setup_.run_dir, caller.uid, grant, ticket) : "",
                   .request = request,
                   .grant = grant,
                   .caller = caller,
                   .survey = std::move(survey)};
+  if (container) {
+    sandbox.mount_points = {scratch_mount(setup_.run_dir, caller.uid, grant, ticket),
+                            workspace_mount(setup_.run_dir, caller.uid, grant, ticket)};
+  }
   sandbox.cores = choose_cores(limits);
   CgroupAccess access = sandbox.cgroup.open(limits.pids && request.pid_reserve() > 0);
   std::ranges::copy(cgroups_.other_views(), std::back_inserter(access.views));
   const auto [ours, theirs] = base::make_channel();
-  sandbox.init = start_child({.shared = shared_,
-                              .request = request,
-                              .grant = grant,
-                              .caller = caller,
-                              .first_host_id = first_host_id(request, sandbox.id_block),
-                              .cgroup = access,
-                              .channel = theirs.get(),
-                              .mount_point = sandbox.mount_point,
-                              .cores = sandbox.cores});
+  auto [views_out, views_in] = request.staged() ? base::make_channel() : std::pair<base::Fd, base::Fd>();
+  Launch launch{.shared = shared_,
+                .request = request,
+                .grant = grant,
+                .caller = caller,
+                .first_host_id = first_host_id(request, sandbox.id_block),
+                .cgroup = access,
+                .channel = theirs.get(),
+                .mount_points = sandbox.mount_points,
+                .cores = sandbox.cores,
+                .handover = views_out.get()};
+  sandbox.init = start_child(launch);
+  views_out.reset();
   sandboxes_.emplace(ticket, std::move(sandbox));
   if (request.ahead) unclaimed_.insert(ticket);
 
@@ -147,14 +157,33 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
     created.counters.push_back(counter);
     fds.push_back(fd.get());
   }
+  if (!request.staged()) return reply({ticket, created}, fds);
+  const auto [to_helper, helpers_end] = base::make_channel();
+  launch.channel = helpers_end.get();
+  launch.handover = views_in.get();
+  helpers_.insert(start_changes_helper(launch));
+  fds.push_back(to_helper.get());
   reply({ticket, created}, fds);
+}
+
+void Launcher::open_changes(std::uint64_t ticket, OpenChanges request, base::Fd connection) {
+  const base::Caller caller = base::caller_of(connection.get(), setup_.socket_path, setup_.supervisor_uid);
+  connection.reset();
+  // It reaches the same folders as their guard would, and by the same right.
+  if (request.place) request.place->guard = true;
+  const Grant none;
+  const Grant& grant = request.place ? find_grant(grants_, caller, *request.place) : none;
+  const Create place = request.place.value_or(Create{});
+  if (place.kind == Kind::kNative) throw Failure(Cause::kInvalid, "malformed request");
+  start_helper(ticket, [&](int channel) {
+    return start_changes_helper({shared_, place, grant, caller, 0, {}, channel});
+  });
 }
 
 void Launcher::start_guard(std::uint64_t ticket, const Create& request, const Grant& grant,
                            const base::Caller& caller) {
-  start_helper(ticket, [&](int channel) {
-    return start_child({shared_, request, grant, caller, 0, {}, channel, ""});
-  });
+  start_helper(ticket,
+               [&](int channel) { return start_child({shared_, request, grant, caller, 0, {}, channel}); });
 }
 
 void Launcher::start_helper(std::uint64_t ticket, const std::function<pid_t(int)>& start) {
@@ -180,7 +209,7 @@ void Launcher::open_meter(std::uint64_t ticket) {
   if (!inside) throw Failure(Cause::kHost, "the sandbox was lost");
   const uid_t first_id = first_host_id(sandbox.request, sandbox.id_block);
   start_helper(ticket, [&](int channel) {
-    return start_meter({shared_, sandbox.request, sandbox.grant, sandbox.caller, first_id, {}, channel, ""},
+    return start_meter({shared_, sandbox.request, sandbox.grant, sandbox.caller, first_id, {}, channel},
                        inside.get());
   });
 }
@@ -206,13 +235,13 @@ void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<bas
   const bool container = sandbox.request.kind == Kind::kDocker;
   if (container && fds.size() == 1 && !sandbox.container_mounts) {
     sandbox.container_mounts = std::move(fds[0]);
-    detach_workspace(sandbox.mount_point);  // The container has its own copy now.
+    detach_folders(sandbox.mount_points);  // The container has its own copy now.
   }
   // A fresh sandbox's masks have just been made or checked, unless the engine took its time.
   const bool may_be_stale = sandbox.request.lasting || container;
   std::string survey = may_be_stale ? try_survey(sandbox.request, sandbox.grant, sandbox.caller) : "";
   const bool stale = may_be_stale && (survey.empty() || survey != sandbox.survey);
-  if (!stale && request.paths.empty()) return reply({ticket, Claimed{}});
+  if (!stale && request.paths.empty() && !sandbox.request.staged()) return reply({ticket, Claimed{}});
 
   // An unreaped child's pid cannot have passed to another process.
   const base::Fd init = container || sandbox.init == 0 ? base::Fd() : base::open_pidfd(sandbox.init);
@@ -226,8 +255,7 @@ void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<bas
                                    sandbox.caller,
                                    first_host_id(sandbox.request, sandbox.id_block),
                                    {},
-                                   theirs.get(),
-                                   ""},
+                                   theirs.get()},
                                   {mounts.get(), stale, request});
   sandbox.next_survey = may_be_stale ? std::move(survey) : sandbox.survey;
   reply({ticket, Created{}}, {ours.get()});
@@ -260,7 +288,7 @@ void Launcher::tidy() {
   std::erase_if(released_, [&](std::uint64_t ticket) {
     Sandbox& sandbox = sandboxes_.at(ticket);
     if (sandbox.init != 0 || !sandbox.cgroup.destroy()) return false;
-    detach_workspace(sandbox.mount_point);
+    detach_folders(sandbox.mount_points);
     const std::vector<std::string>& layers = sandbox.request.own_layers;
     const bool is_fresh = !sandbox.request.lasting && layers.size() == 1;
     const Released released{sandbox.wait_status, is_fresh && remove_untouched_layer(shared_, layers[0])};

@@ -45,8 +45,8 @@ class Launcher {
     pid_t init = 0;
     std::uint32_t id_block = 0;
     Cgroup cgroup;
-    /// Of a container's workspace, while that is attached on the host.
-    std::string mount_point;
+    /// Of a container's folders, while those are attached on the host.
+    std::vector<std::string> mount_points;
     // What it was built from. The grant is a copy, as a reload may come.
     Create request;
     Grant grant;
@@ -68,6 +68,7 @@ class Launcher {
   void start_helper(std::uint64_t ticket, const std::function<pid_t(int)>& start);
   void start_guard(std::uint64_t ticket, const Create& request, const Grant& grant,
                    const base::Caller& caller);
+  void open_changes(std::uint64_t ticket, OpenChanges request, base::Fd connection);
   void open_layers(std::uint64_t ticket);
   void open_meter(std::uint64_t ticket);
   void cover(std::uint64_t ticket, const Cover& request, std::vector<base::Fd> fds);

@@ -1,0 +1,187 @@
+#include "isolation/launcher/layers.hpp"
+
+#include <sys/mount.h>
+#include <sys/random.h>
+
+#include <algorithm>
+#include <ranges>
+#include <span>
+#include <tuple>
+
+#include "base/files.hpp"
+#include "isolation/launcher/mounts.hpp"
+#include "isolation/layer_layout.hpp"
+
+namespace pinfold::launcher {
+namespace {
+
+using base::check;
+using base::Failure;
+
+constexpr const char* kMemoryLayer = "memory";
+constexpr const char* kOverlayRemedy =
+    "Images, staged workspaces and snapshots need overlayfs, and under a root daemon Linux 5.19 or later";
+
+/// A user's namespace may lack the id, and then the file stays that user's.
+void change_owner(int dir, const std::string& path, uid_t uid, gid_t gid) {
+  if (::fchownat(dir, path.c_str(), uid, gid, AT_SYMLINK_NOFOLLOW) != 0 && errno != EINVAL)
+    throw Failure(errno, "chown", path);
+}
+
+/// False if it was there already.
+bool make_if_missing(int dir, const std::string& path) {
+  if (::mkdirat(dir, path.c_str(), 0755) == 0) return true;
+  if (errno != EEXIST) throw Failure(errno, "make a layer's folder in the daemon's state folder");
+  return false;
+}
+
+std::string part_path(const std::string& part) { return std::string(layout::kParts) + "/" + part; }
+
+base::Fd open_layers(const Launch& launch) {
+  return base::open_at(AT_FDCWD, launch.shared.setup.layers_dir, O_PATH | O_DIRECTORY | O_NOFOLLOW);
+}
+
+}  // namespace
+
+MountShelf::MountShelf(int proc) : proc_(proc), shelf_(new_file_system("tmpfs", {}, kNoSuid | kNoDev)) {
+  attach(shelf_.get(), base::open_at(AT_FDCWD, "/proc", O_PATH).get(), "/proc");
+}
+
+std::string MountShelf::make_mount_point() {
+  const std::string name = std::to_string(++count_);
+  check(::mkdirat(shelf_.get(), name.c_str(), 0700), "mkdir", name);
+  return name;
+}
+
+base::Fd MountShelf::keep(base::Fd tree) {
+  attach(tree.get(), open_under(shelf_.get(), make_mount_point()).get(), "a layer");
+  return tree;
+}
+
+base::Fd MountShelf::mount_overlay(const std::vector<int>& lower, int upper, int work,
+                                   const std::string& options) {
+  // The folders are named by their descriptors. Hundreds then fit in the page that mount(2) takes, and the
+  // sandbox's mount table shows no path of the host's. The newer calls take no more than 256 bytes before
+  // Linux 6.8.
+  std::string text =
+      options + ",upperdir=" + std::to_string(upper) + ",workdir=" + std::to_string(work) + ",lowerdir=";
+  for (const int folder : lower) text += std::to_string(folder) + ":";
+  text.pop_back();
+  const std::string name = make_mount_point();
+  check(::fchdir(base::open_at(proc_, "self/fd", O_PATH).get()), "fchdir");
+  if (::mount(base::kRootSource, (std::to_string(shelf_.get()) + "/" + name).c_str(), "overlay",
+              MS_NOSUID | MS_NODEV, text.c_str()) != 0)
+    throw Failure(errno, "mount an overlay").with_remedy(kOverlayRemedy);
+  base::Fd overlay = open_under(shelf_.get(), name);
+  // The kernel falls back to this if it cannot use the work folder.
+  if (is_read_only(overlay.get())) throw Failure(EROFS, "mount an overlay on the daemon's state folder");
+  return overlay;
+}
+
+LayerStack::LayerStack(const Launch& launch, MountShelf& shelf, const std::vector<std::string>& names,
+                       int users)
+    : launch_(launch), shelf_(shelf), names_(names), plain_(open_layers(launch)) {
+  for (const std::string& name : std::span(names).first(names.size() - 1)) {
+    if (!base::exists_at(plain_.get(), name))
+      throw Failure(base::Cause::kHost, "the layer " + name + " is missing from the daemon's state folder");
+  }
+  make_top();
+  base::Fd copy = clone_tree(plain_.get(), "", kNoSuid | kNoDev);
+  if (users >= 0 && !map_ids(copy.get(), users)) throw Failure(errno, "id-map the daemon's state folder");
+  mapped_ = shelf.keep(std::move(copy));
+}
+
+LayerStack::LayerStack(const Launch& launch, MountShelf& shelf)
+    : launch_(launch),
+      shelf_(shelf),
+      names_{kMemoryLayer},
+      shift_(launch.shared.privileged ? launch.first_host_id : 0) {
+  const std::uint64_t bytes = launch.request.scratch_bytes;
+  const std::string files = std::to_string(std::max<std::uint64_t>(bytes / 4096, 256));
+  plain_ = shelf.keep(
+      new_file_system("tmpfs", {{"size", std::to_string(bytes)}, {"nr_inodes", files}}, kNoSuid | kNoDev));
+  mapped_ = open_under(plain_.get(), "");
+  make_top();
+}
+
+void LayerStack::make_top() const {
+  make_if_missing(plain_.get(), names_.back());
+  make_if_missing(plain_.get(), in_top(layout::kParts));
+}
+
+void LayerStack::make_folder(const std::string& path, mode_t mode, uid_t uid, gid_t gid) const {
+  if (!make_if_missing(plain_.get(), path)) return;
+  change_owner(plain_.get(), path, uid + shift_, gid + shift_);
+  check(::fchmodat(plain_.get(), path.c_str(), mode, 0), "chmod", path);
+}
+
+std::vector<base::Fd> LayerStack::find(const std::string& part) const {
+  std::vector<base::Fd> found;
+  for (const std::string& name : names_) {
+    if (base::Fd folder = find_under(mapped_.get(), name + "/" + part_path(part)))
+      found.push_back(std::move(folder));
+  }
+  return found;
+}
+
+std::vector<base::Fd> LayerStack::notes() const {
+  // Their helper's ids differ from one build to the next.
+  make_folder(in_top(layout::kNotes), 0777, ::geteuid(), ::getegid());
+  std::vector<base::Fd> found;
+  for (const std::string& name : names_) {
+    if (base::Fd folder = find_under(plain_.get(), name + "/" + layout::kNotes))
+      found.push_back(std::move(folder));
+  }
+  return found;
+}
+
+void LayerStack::add(const std::string& part, mode_t mode, uid_t uid, gid_t gid) const {
+  for (const std::string& name : std::span(names_).first(names_.size() - 1)) {
+    const base::Fd folder = find_under(plain_.get(), name + "/" + part_path(part));
+    if (!folder) continue;
+    const struct stat below = base::status_of(folder.get());
+    std::tie(mode, uid, gid) = std::tuple(below.st_mode, below.st_uid, below.st_gid);
+  }
+  make_folder(in_top(part_path(part)), mode & ALLPERMS, uid, gid);
+}
+
+base::Fd LayerStack::mount(const std::string& part, int bottom, uid_t uid, gid_t gid) const {
+  std::vector<base::Fd> folders = find(part);
+  base::Fd upper = std::move(folders.back());
+  folders.pop_back();
+  std::vector<int> lower;
+  for (const base::Fd& folder : std::views::reverse(folders)) lower.push_back(folder.get());
+  if (bottom >= 0) lower.push_back(bottom);
+  if (lower.empty()) return upper;
+
+  // With `volatile` nothing waits for the disk, not even the unmount; but a work folder then serves only
+  // once.
+  std::uint64_t number = 0;
+  check(::getrandom(&number, sizeof number, 0), "getrandom");
+  const std::string work = in_top("work-" + std::to_string(number));
+  make_folder(work, 0700, uid, gid);
+  // Without redirects a lower folder cannot be renamed, and the kernel allows them only to root. Metacopy
+  // would let what a sandbox wrote in a layer lead to other files' content.
+  const std::string options = launch_.shared.privileged ? "redirect_dir=on" : "userxattr";
+  return shelf_.mount_overlay(lower, upper.get(), open_under(mapped_.get(), work).get(),
+                              options + ",volatile,metacopy=off,index=off,xino=off");
+}
+
+LayerStack own_layers(const Launch& launch, MountShelf& shelf, int users) {
+  if (launch.request.own_layers.empty()) return {launch, shelf};
+  return {launch, shelf, launch.request.own_layers, users};
+}
+
+base::Fd mount_scratch(const LayerStack& layers, uid_t root, uid_t user) {
+  layers.add(layout::kScratchPart, 0755, 0, 0);
+  base::Fd scratch = layers.mount(layout::kScratchPart, -1, 0, 0);
+  for (const layout::ScratchFolder& folder : layout::kScratchFolders) {
+    if (!make_if_missing(scratch.get(), folder.name)) continue;
+    const uid_t owner = folder.is_users ? user : root;
+    change_owner(scratch.get(), folder.name, owner, owner);
+    check(::fchmodat(scratch.get(), folder.name, folder.mode, 0), "chmod", folder.path);
+  }
+  return scratch;
+}
+
+}  // namespace pinfold::launcher

@@ -1,7 +1,10 @@
 #include "isolation/launcher/mounts.hpp"
 
+#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <sys/mount.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 
 #include "base/error.hpp"
@@ -78,6 +81,21 @@ bool is_mount_point(int file) {
   struct statx status{};
   check(::statx(file, "", AT_EMPTY_PATH, 0, &status), "statx");
   return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+}
+
+bool is_read_only(int file) {
+  struct statvfs system{};
+  return ::fstatvfs(file, &system) == 0 && (system.f_flag & ST_RDONLY) != 0;
+}
+
+bool is_on_overlay(int file) {
+  struct statfs system{};
+  return ::fstatfs(file, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
+void forget_names(int overlay) {
+  const base::Fd context(check(::fspick(overlay, "", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH), "fspick"));
+  check(::fsconfig(context.get(), FSCONFIG_CMD_RECONFIGURE, nullptr, nullptr, 0), "renew a staged view");
 }
 
 base::Fd find_under(int root, const std::string& path) {

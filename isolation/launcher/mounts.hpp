@@ -31,6 +31,11 @@ bool map_ids(int tree, int user_namespace);
 /// It changes this mount alone, and none below it.
 void make_read_only(int mount);
 bool is_mount_point(int file);
+bool is_read_only(int file);
+bool is_on_overlay(int file);
+/// Makes an overlay forget the names that it has looked up and does not use, so that it shows the lower
+/// folders as they are now.
+void forget_names(int overlay);
 /// A second view of an attached tree. From now on, what is mounted in either appears in both.
 base::Fd linked_view(int tree);
 /// A copy of `file`, to be mounted on top of it. It is not linked to the mount that it is from: if it were,

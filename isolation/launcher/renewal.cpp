@@ -81,11 +81,12 @@ base::Fd stage_apart(const Launch& launch, int sandbox, mode_t type, const std::
 }
 
 /// `host` has no tree if the folder has gone. `path` is where it was mounted.
-void renew_folder(const HostView& view, const HostTree& host, const std::string& path, int root,
-                  Covers& covers) {
+void renew_folder(const Launch& launch, const HostView& view, const HostTree& host, const std::string& path,
+                  int root, Covers& covers) {
   const base::Fd mounted = find_under(root, path);
-  if (host.tree && mounted && same_file(host.tree.get(), mounted.get())) {
-    covers.hide_within(host.real_path, path);
+  const bool staged = launch.request.staged() && mounted && is_on_overlay(mounted.get());
+  if (host.tree && mounted && (staged || same_file(host.tree.get(), mounted.get()))) {
+    covers.hide_within(host.real_path, path, staged);
     return covers.protect_within(view, host.real_path, path);
   }
   const auto lay_in_it = [&host](const std::string& hidden) {
@@ -96,6 +97,17 @@ void renew_folder(const HostView& view, const HostTree& host, const std::string&
                                               host.given_path +
                                               " has been moved or replaced, so the policy's paths in it "
                                               "cannot be found: close the sandbox, and create another");
+}
+
+/// The paths are followed among the sandbox's own mounts, where a wrong one can do no more than empty a
+/// cache.
+void renew_views(const Create& request, const std::string& git_folder, int root) {
+  std::vector<std::string> paths = request.writable_paths;
+  paths.insert(paths.end(), {kWorkspace, git_folder});
+  for (const std::string& path : paths) {
+    const base::Fd view(::openat(root, path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+    if (view && is_on_overlay(view.get()) && is_mount_point(view.get())) forget_names(view.get());
+  }
 }
 
 /// The guard names a path in the workspace from there, and any other by its whole path.
@@ -124,6 +136,7 @@ void renew_covers(const Launch& launch, const Renewal& renewal) {
   }
 
   const base::Fd root = base::open_at(AT_FDCWD, "/", O_PATH);
+  if (launch.request.staged()) renew_views(launch.request, renewal.cover.git_folder, root.get());
   Covers covers(
       root, std::move(view.hidden),
       [&](mode_t type, const std::string& content) {
@@ -135,10 +148,11 @@ void renew_covers(const Launch& launch, const Renewal& renewal) {
   }
   for (const HostTree& host : view.read_only) covers.hide_within(host.real_path, host.real_path);
   for (const auto& [path, content] : view.own_files) covers.replace(path, content);
-  for (const HostTree& host : view.writable) renew_folder(view, host, host.real_path, root.get(), covers);
+  for (const HostTree& host : view.writable)
+    renew_folder(launch, view, host, host.real_path, root.get(), covers);
   if (renewal.stale && launch.request.workspace) {
     const HostTree gone{.given_path = *launch.request.workspace};
-    renew_folder(view, view.workspace ? *view.workspace : gone, kWorkspace, root.get(), covers);
+    renew_folder(launch, view, view.workspace ? *view.workspace : gone, kWorkspace, root.get(), covers);
   }
   for (const std::string& path : renewal.cover.paths) cover_named(path, root.get(), covers);
 }

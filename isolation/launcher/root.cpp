@@ -10,8 +10,10 @@
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
 #include "isolation/launcher/paths.hpp"
+#include "isolation/launcher/staged_view.hpp"
 #include "isolation/launcher/system_files.hpp"
 #include "isolation/launcher/users.hpp"
+#include "isolation/layer_layout.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -55,13 +57,13 @@ class NewRoot {
   void add_system(const HostSystem& system) {
     for (const HostTree& host : system.folders) {
       if (host.tree) {
-        share(host.tree, host.real_path, host.real_path);
+        share(host, host.real_path);
       } else {
         make_link(host.given_path, host.real_path);
       }
     }
     for (const HostTree& host : system.link_targets) {
-      if (!find_under(root_.get(), host.real_path)) share(host.tree, host.real_path, host.real_path);
+      if (!find_under(root_.get(), host.real_path)) share(host, host.real_path);
       link_given_path(host);
     }
   }
@@ -80,21 +82,13 @@ class NewRoot {
     }
   }
 
-  /// One file system for all that the sandbox can write in memory, so that one size bounds it.
-  void make_scratch() {
-    const std::uint64_t bytes = launch_.request.scratch_bytes;
-    const std::string files = std::to_string(std::max<std::uint64_t>(bytes / 4096, 256));
-    scratch_ =
-        new_file_system("tmpfs", {{"size", std::to_string(bytes)}, {"nr_inodes", files}}, kNoSuid | kNoDev);
-    mount(scratch_, std::string(kStaging) + "/scratch");
-  }
-
-  /// From here on the root is an overlay of the image, with its changes in scratch space.
-  void use_image(const base::Fd& image) {
-    mount(image, std::string(kStaging) + "/image");
-    root_ = mount_image(launch_, open_under(root_.get(), kStaging).get(), "image", "scratch");
+  /// From here on the root is this overlay of the image.
+  void use_image(base::Fd overlay) {
+    root_ = std::move(overlay);
     attach(root_.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
-    mount_scratch("dev", 0755, 0, "/dev");  // What the image has there would be in the way of our devices.
+    // What the image has there would be in the way of our devices.
+    mount(new_file_system("tmpfs", {{"mode", "755"}, {"size", "1m"}, {"nr_inodes", "1k"}}, kNoSuid | kNoDev),
+          "/dev");
   }
 
   void add_devices() {
@@ -117,15 +111,13 @@ class NewRoot {
     if (failure.os_error() != ENODEV) throw;  // A kernel without that file system has no such queues.
   }
 
-  void add_scratch() {
-    // Programs that run as the sandbox's root distrust a shared folder that is another user's.
-    mount_scratch("tmp", 01777, 0, "/tmp");
-    mount_scratch("var-tmp", 01777, 0, "/var/tmp");
-    mount_scratch("shm", 01777, 0, "/dev/shm");
-    mount_scratch("home", 0700, kSandboxId, kHome);
-    if (!launch_.request.workspace) {
-      mount_scratch("workspace", 0755, kSandboxId, kWorkspace,
-                    launch_.grant.read_only_workspace ? kReadOnly : 0);
+  void add_scratch(int scratch) {
+    for (const layout::ScratchFolder& folder : layout::kScratchFolders) {
+      const bool is_workspace = folder.path == std::string_view(kWorkspace);
+      if (is_workspace && launch_.request.workspace) continue;
+      mount(
+          clone_tree(scratch, folder.name, is_workspace && launch_.grant.read_only_workspace ? kReadOnly : 0),
+          folder.path);
     }
   }
 
@@ -138,7 +130,7 @@ class NewRoot {
               " would cover the sandbox's own workspace, home or /tmp: name a folder within it or elsewhere");
     }
     make_way_to(host.real_path);
-    share(host.tree, host.real_path, host.real_path);
+    share(host, host.real_path);
   }
 
   /// If a link led to it, it is also shown where the caller expects it. A venv's scripts hold the path they
@@ -168,7 +160,7 @@ class NewRoot {
   }
 
   void add_workspace(const HostTrees& trees, const HostTree& host) {
-    share(host.tree, host.real_path, kWorkspace);
+    share(host, kWorkspace);
     covers_.protect_within(trees, host.real_path, kWorkspace);
   }
 
@@ -240,15 +232,6 @@ class NewRoot {
     attach(tree.get(), make_node(path, S_ISDIR(base::status_of(tree.get()).st_mode)).get(), path);
   }
 
-  /// Mounts a new folder of the scratch space, which belongs to `user`.
-  void mount_scratch(const char* name, mode_t mode, uid_t user, const char* path,
-                     std::uint64_t attributes = 0) {
-    check(::mkdirat(scratch_.get(), name, 0), "mkdir", path);
-    check(::fchmodat(scratch_.get(), name, mode, 0), "chmod", path);
-    give_to(launch_, user, scratch_.get(), name);
-    mount(clone_tree(scratch_.get(), name, attributes), path);
-  }
-
   base::Fd stage(mode_t type, const std::string& content) {
     // The name is not a bare number, because an image copied from a running system has those here.
     return stage_file(launch_, root_.get(),
@@ -256,16 +239,15 @@ class NewRoot {
                       content);
   }
 
-  /// Mounts at `path` what is `real_path` on the host, and masks whatever is hidden within it.
-  void share(const base::Fd& tree, const std::string& real_path, const std::string& path) {
-    mount(tree, path);
-    covers_.hide_within(real_path, path);
+  /// Mounts it at `path`, and masks whatever is hidden within it.
+  void share(const HostTree& host, const std::string& path) {
+    mount(host.tree, path);
+    covers_.hide_within(host.real_path, path, host.staged);
   }
 
   const Launch& launch_;
   base::Fd root_;
   Covers covers_;
-  base::Fd scratch_;
   std::vector<base::Fd> ways_;
   int staged_ = 0;
 };
@@ -313,18 +295,23 @@ base::Fd masked_workspace(const Launch& launch, HostTrees trees) {
   return root.clone_workspace();
 }
 
-std::string enter_new_root(const Launch& launch, HostTrees trees, int proc) {
+std::string enter_new_root(const Launch& launch, HostTrees trees, int proc, int users) {
   HostSystem system;
   if (!trees.image)
     system = {clone_system_folders(trees.hidden), clone_link_targets(trees.hidden),
               own_files(launch, proc, trees.hidden)};
+  MountShelf shelf(proc);
+  if (launch.request.staged()) stage_folders(launch, proc, shelf, trees);
+  const LayerStack layers = own_layers(launch, shelf, users);
+  const uid_t first_id = launch.shared.privileged ? launch.first_host_id : 0;
+  if (trees.image) trees.image = shelf.keep(std::move(trees.image));
+  const MakingFilesAs sandboxes_root(launch, first_id);
   NewRoot root(launch, std::move(trees.hidden));
-  root.make_scratch();
-  if (trees.image) root.use_image(trees.image);
+  if (trees.image) root.use_image(mount_image(launch, layers, trees.image.get()));
   root.add_system(system);
   root.add_devices();
   if (launch.request.lasting) root.add_message_queues();
-  root.add_scratch();
+  root.add_scratch(mount_scratch(layers, first_id, first_id + kSandboxId).get());
   root.show_limits();
   add_read_only_paths(root, trees, launch.request.workspace_alias);
   root.add_own_files(system.own_files);

@@ -15,8 +15,8 @@ inline constexpr const char* kHome = "/home/sandbox";
 bool has_room_at(const std::string& path);
 
 /// Builds it and pivots into it. After this no mount of the host's is left in the namespace. Returns the
-/// folder that commands start in.
-std::string enter_new_root(const Launch& launch, HostTrees trees, int proc);
+/// folder that commands start in. `users` is the sandbox's user namespace under root, and else -1.
+std::string enter_new_root(const Launch& launch, HostTrees trees, int proc, int users);
 
 /// The workspace alone, with its masks, as a tree.
 base::Fd masked_workspace(const Launch& launch, HostTrees trees);

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "base/files.hpp"
@@ -62,6 +63,51 @@ bool set_file_ids(uid_t uid, gid_t gid) {
   return static_cast<gid_t>(::setfsgid(~0U)) == gid && static_cast<uid_t>(::setfsuid(~0U)) == uid;
 }
 
+using Capabilities = std::vector<cap_value_t>;
+using CapabilitySets = std::unique_ptr<std::remove_pointer_t<cap_t>, int (*)(void*)>;
+
+/// No exec can bring back what is not in the bounding set, not even for uid 0.
+void bound_capabilities(const Capabilities& kept) {
+  for (cap_value_t capability = 0; capability < ::cap_max_bits(); ++capability) {
+    if (std::ranges::count(kept, capability) == 0)
+      check(::prctl(PR_CAPBSET_DROP, capability), "drop from the bounding set");
+  }
+}
+
+void keep_only(const Capabilities& kept, std::initializer_list<cap_flag_t> sets) {
+  const CapabilitySets capabilities(::cap_init(), ::cap_free);
+  for (const cap_value_t& capability : kept) {
+    for (const cap_flag_t set : sets)
+      check(::cap_set_flag(capabilities.get(), set, 1, &capability, CAP_SET), "cap_set_flag");
+  }
+  check(::cap_set_proc(capabilities.get()), "drop capabilities");
+}
+
+/// Enters a new user namespace, in which the daemon's user has the same ids as outside.
+void enter_own_namespace(const Shared& shared, int proc) {
+  check(::unshare(CLONE_NEWUSER), "make a user namespace");
+  base::write_file(proc, "self/setgroups", "deny");
+  base::write_file(proc, "self/uid_map", IdMap().map(shared.uid, shared.uid).text());
+  base::write_file(proc, "self/gid_map", IdMap().map(shared.gid, shared.gid).text());
+}
+
+void enter_callers_namespace(const Launch& launch, int proc, const base::Caller& on_disk, bool mapped) {
+  std::vector<HeldGroup> groups;
+  if (mapped) groups = held_groups(launch.caller, launch.request, launch.first_host_id);
+  for (const gid_t gid : mapped ? std::vector<gid_t>() : on_disk.groups) groups.push_back({gid, gid});
+  IdMap gids;
+  for (const HeldGroup& group : std::span(groups).first(std::min(groups.size(), kMaxGroupAliases)))
+    gids.map(group.on_disk, group.held);
+  gids.map(on_disk.gid, mapped ? callers_host_id(launch) : on_disk.gid);
+  const base::Fd users = make_user_namespace(
+      proc, IdMap().map(on_disk.uid, mapped ? callers_host_id(launch) : on_disk.uid).text(), gids.text());
+  set_groups(groups, {});
+  check(::setns(users.get(), CLONE_NEWUSER), "enter the user namespace");
+  check(::prctl(PR_SET_KEEPCAPS, 1), "keep the namespace's capabilities");
+  check(::setresgid(on_disk.gid, on_disk.gid, on_disk.gid), "setresgid");
+  check(::setresuid(on_disk.uid, on_disk.uid, on_disk.uid), "setresuid");
+}
+
 }  // namespace
 
 uid_t callers_id(const Create& request) {
@@ -91,17 +137,32 @@ base::Fd sandbox_user_namespace(const Launch& launch, int proc) {
 
 base::Fd mount_user_namespace(const Launch& launch, int proc, const struct stat& owner) {
   const base::Caller& caller = launch.caller;
-  const uid_t id = callers_id(launch.request);
-  // A container's root is the host's.
-  const uid_t host_id = launch.request.kind == Kind::kDocker && id == 0 ? 0 : launch.first_host_id + id;
+  const uid_t host_id = callers_host_id(launch);
   IdMap uids = ids_of_others(launch, 0);
   IdMap gids = ids_of_others(launch, group_shift_for(launch.request));
   std::vector<HeldGroup> groups = held_groups(caller, launch.request, launch.first_host_id);
   groups.resize(std::min(groups.size(), kMaxGroupAliases));
   for (const HeldGroup& group : groups) gids.map(group.on_disk, group.held);
-  uids.map(caller.uid == 0 ? owner.st_uid : caller.uid, host_id);
-  gids.map(caller.uid == 0 ? owner.st_gid : caller.gid, host_id);
-  return make_user_namespace(proc, uids.text(), gids.text());
+  const base::Caller on_disk = owner_on_disk(caller, owner);
+  return make_user_namespace(proc, uids.map(on_disk.uid, host_id).text(),
+                             gids.map(on_disk.gid, host_id).text());
+}
+
+base::Fd container_user_namespace(int proc) {
+  constexpr uid_t kUser = base::kFirstOwnId + kSandboxId;
+  const std::string map = IdMap().map(0, 0, kAllIds).map(kSandboxId, kUser).map(kUser, kSandboxId).text();
+  return make_user_namespace(proc, map, map);
+}
+
+uid_t callers_host_id(const Launch& launch) {
+  const uid_t id = callers_id(launch.request);
+  // A container's root is the host's.
+  return launch.request.kind == Kind::kDocker && id == 0 ? 0 : launch.first_host_id + id;
+}
+
+base::Caller owner_on_disk(const base::Caller& caller, const struct stat& owner) {
+  if (caller.uid != 0) return caller;
+  return {.uid = owner.st_uid, .gid = owner.st_gid, .groups = other_groups(caller)};
 }
 
 void give_to(const Launch& launch, uid_t user, int dir, const std::string& path) {
@@ -128,36 +189,49 @@ void enter_user_namespace(const Launch& launch, int users) {
 }
 
 void drop_privileges(bool change_ids, bool other_users) {
-  std::vector<cap_value_t> kept;
+  Capabilities kept;
   if (other_users) kept = {CAP_SETUID, CAP_SETGID, CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_KILL};
-  for (cap_value_t capability = 0; capability < ::cap_max_bits(); ++capability) {
-    if (std::ranges::count(kept, capability) == 0)
-      check(::prctl(PR_CAPBSET_DROP, capability), "drop from the bounding set");
-  }
+  bound_capabilities(kept);
   const uid_t id = other_users ? 0 : kSandboxId;
   if (change_ids) {
     check(::setresgid(id, id, id), "setresgid");
     check(::setresuid(id, id, id), "setresuid");
   }
-  const std::unique_ptr<void, int (*)(void*)> owner(::cap_init(), ::cap_free);
-  auto* const capabilities = static_cast<cap_t>(owner.get());
-  for (const cap_value_t& capability : kept) {
-    for (const cap_flag_t set : {CAP_PERMITTED, CAP_EFFECTIVE})
-      check(::cap_set_flag(capabilities, set, 1, &capability, CAP_SET), "cap_set_flag");
-  }
-  check(::cap_set_proc(capabilities), "drop capabilities");
+  keep_only(kept, {CAP_PERMITTED, CAP_EFFECTIVE});
   if (::geteuid() != id || (!other_users && (::setuid(0) == 0 || ::setgid(0) == 0))) {
     throw base::Failure(base::Cause::kHost, "root could be regained after dropping it");
   }
 }
 
 void become_without_privilege(uid_t uid, gid_t gid, const std::vector<gid_t>& groups) {
-  // With none left in the bounding set, even uid 0 has no capability after its exec.
-  for (cap_value_t capability = 0; capability < ::cap_max_bits(); ++capability)
-    check(::prctl(PR_CAPBSET_DROP, capability), "drop from the bounding set");
+  bound_capabilities({});
   base::become_user(uid, gid, groups);
-  const std::unique_ptr<void, int (*)(void*)> none(::cap_init(), ::cap_free);
-  check(::cap_set_proc(static_cast<cap_t>(none.get())), "drop capabilities");
+  keep_only({}, {});
+}
+
+void become_callers_helper(const Launch& launch, int proc, const struct stat& owner, bool mapped) {
+  if (launch.shared.privileged) {
+    enter_callers_namespace(launch, proc, owner_on_disk(launch.caller, owner), mapped);
+  } else {
+    enter_own_namespace(launch.shared, proc);
+  }
+  const Capabilities kept{CAP_DAC_OVERRIDE, CAP_FOWNER};
+  keep_only({CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_SETPCAP}, {CAP_PERMITTED, CAP_EFFECTIVE});
+  bound_capabilities(kept);
+  keep_only(kept, {CAP_PERMITTED, CAP_EFFECTIVE, CAP_INHERITABLE});
+  for (const cap_value_t capability : kept)
+    check(::cap_set_ambient(capability, CAP_SET), "keep a capability");
+}
+
+MakingFilesAs::MakingFilesAs(const Launch& launch, uid_t id) : privileged_(launch.shared.privileged) {
+  if (!privileged_) return;
+  const CapabilitySets before(::cap_get_proc(), ::cap_free);
+  if (!set_file_ids(id, id)) throw base::Failure(EPERM, "take the sandbox's ids");
+  check(::cap_set_proc(before.get()), "keep root's capabilities");
+}
+
+MakingFilesAs::~MakingFilesAs() {
+  if (privileged_) set_file_ids(0, 0);
 }
 
 ActingAs::ActingAs(const base::Caller& caller) {

@@ -26,6 +26,14 @@ base::Fd sandbox_user_namespace(const Launch& launch, int proc);
 /// process in the sandbox can name any other user of the mount, so none can give them a file.
 base::Fd mount_user_namespace(const Launch& launch, int proc, const struct stat& owner);
 
+/// For an id-mapped mount of a container's own layers. A container has the host's ids, but for its user.
+base::Fd container_user_namespace(int proc);
+
+/// The host's uid and gid that stand for the caller on the mounts of the caller's paths.
+uid_t callers_host_id(const Launch& launch);
+/// Whose files the sandbox makes in a folder that has this `owner`.
+base::Caller owner_on_disk(const base::Caller& caller, const struct stat& owner);
+
 /// Gives a file that the launcher has made to this user of the sandbox, if the sandbox has that user.
 void give_to(const Launch& launch, uid_t user, int dir, const std::string& path);
 
@@ -40,6 +48,11 @@ void enter_user_namespace(const Launch& launch, int users);
 /// Drops every privilege of a helper that stays among the host's files.
 void become_without_privilege(uid_t uid, gid_t gid, const std::vector<gid_t>& groups);
 
+/// For pinfold-changes. It gets the caller's rights in folders of that `owner`'s: as the sandbox has them if
+/// they are `mapped`, and else as the caller does. A user namespace of its own shows it the ids that are on
+/// the disk, and lets it past the modes of the caller's own files, which the caller could change anyway.
+void become_callers_helper(const Launch& launch, int proc, const struct stat& owner, bool mapped);
+
 /// Becomes the sandbox's user, with no capability in any set. With `other_users`, becomes its root instead,
 /// with the few that it takes to manage users and their files, which count only inside the user namespace.
 void drop_privileges(bool change_ids, bool other_users);
@@ -51,6 +64,19 @@ class ActingAs {
   ActingAs(const ActingAs&) = delete;
   ActingAs& operator=(const ActingAs&) = delete;
   ~ActingAs();
+};
+
+/// While it lives, root makes files as this uid and gid, and keeps its capabilities. Nothing can be made on
+/// an id-mapped mount by an id that is not mapped there. It does nothing in a user's daemon.
+class MakingFilesAs {
+ public:
+  MakingFilesAs(const Launch& launch, uid_t id);
+  MakingFilesAs(const MakingFilesAs&) = delete;
+  MakingFilesAs& operator=(const MakingFilesAs&) = delete;
+  ~MakingFilesAs();
+
+ private:
+  bool privileged_;
 };
 
 }  // namespace pinfold::launcher
