@@ -130,7 +130,10 @@ launcher::Grants grants_of(const policy::Policy& policy, const std::string& poli
            .key_folders = key_folders,
            .read_only_workspace = profile.writes == policy::Permission::kDeny,
            .permits = supervisor::permits_of(profile.permits),
-           .homes = homes});
+           .homes = homes,
+           .disk_bytes = profile.disk_bytes.ceiling.value_or(UINT64_MAX),
+           .must_stage = profile.workspace_mode != WorkspaceMode::kDirect &&
+                         profile.writes != policy::Permission::kDeny});
       std::ranges::copy(secret, std::back_inserter(grants.back().hidden_paths));
     }
   }

@@ -14,12 +14,13 @@ struct ChangedPath {
   std::string path;
   bool deleted = false;
   bool is_folder = false;
+  bool is_link = false;
 };
 
 struct Verdict {
   /// The strictest action of the rules that match.
   Permission action = Permission::kAllow;
-  /// For a person: that rule, its line, its reason and what it matched.
+  /// For a person: each rule with that action, its line, its reason and what it matched.
   std::string rule;
   /// The indexes of the first few hundred paths that a rule's `paths` matched.
   std::vector<std::size_t> matched;

@@ -80,6 +80,19 @@ std::optional<T> choose_limit(std::string_view name, std::string_view key, const
   return std::nullopt;
 }
 
+/// Why this plan can have no layers, if it cannot.
+const std::string& without_layers(const Unavailable& unavailable, const Plan& plan) {
+  return plan.traits().is_container ? unavailable.container_layers : unavailable.layers;
+}
+
+void choose_disk(const Profile& profile, const Unavailable& unavailable, Plan& plan) {
+  const std::string& reason = without_layers(unavailable, plan);
+  const std::optional<std::uint64_t>& asked = plan.request.limits.disk_bytes;
+  // Where only containers lack layers, the host has no fault to warn of: their scratch is always in memory.
+  if (reason != unavailable.layers && !reason.empty() && !asked && !profile.disk_bytes.named) return;
+  plan.limits.disk_bytes = choose_limit("limits.disk_bytes", "disk", asked, profile.disk_bytes, reason, plan);
+}
+
 void choose_limits(const Profile& profile, const Unavailable& unavailable, Plan& plan) {
   const Limits& asked = plan.request.limits;
   plan.limits.cpus = choose_limit("limits.cpus", "cpus", asked.cpus, profile.cpus, unavailable.cpus, plan);
@@ -91,13 +104,8 @@ void choose_limits(const Profile& profile, const Unavailable& unavailable, Plan&
   if (file_bytes != UINT64_MAX) plan.limits.file_bytes = file_bytes;
   if (!plan.traits().isolates) return;
 
-  plan.workspace_mode = plan.request.workspace_mode.value_or(profile.workspace_mode);
-  const std::string& no_layers =
-      plan.traits().is_container ? unavailable.container_layers : unavailable.layers;
-  if (no_layers.empty())
-    plan.limits.disk_bytes =
-        within_ceiling("limits.disk_bytes", asked.disk_bytes, profile, "disk", profile.disk_bytes);
-  if (no_layers.empty() && !asked.scratch_bytes && !profile.scratch_bytes.named) return;
+  choose_disk(profile, unavailable, plan);
+  if (plan.limits.disk_bytes && !asked.scratch_bytes && !profile.scratch_bytes.named) return;
 
   // Scratch pages count against the memory limit, and cannot be reclaimed.
   const std::uint64_t memory = plan.limits.memory_bytes.value_or(profile.memory_bytes.default_value);
@@ -175,6 +183,21 @@ void choose_writable_paths(const Profile& profile, Plan& plan) {
   }
 }
 
+/// It needs the plan's writable paths.
+void choose_workspace_mode(const Profile& profile, const Unavailable& unavailable, Plan& plan) {
+  plan.workspace_mode = plan.request.workspace_mode.value_or(profile.workspace_mode);
+  if (plan.workspace_mode < profile.workspace_mode) {
+    deny(profile, profile.line_of("workspace_mode") > 0 ? "workspace_mode" : "change_rules",
+         fmt::format("does not allow workspace_mode '{}': ask for '{}', or leave it out",
+                     name_of(plan.workspace_mode), name_of(profile.workspace_mode)));
+  }
+  const std::string& reason = without_layers(unavailable, plan);
+  if (plan.traits().isolates && plan.staged() && !reason.empty()) {
+    throw Error(ErrorCode::kCommandUnavailable,
+                fmt::format("workspace_mode '{}' cannot be given: {}", name_of(plan.workspace_mode), reason));
+  }
+}
+
 void check_permits(Plan& plan) {
   std::vector<Permit>& permits = plan.request.permit;
   std::ranges::sort(permits);
@@ -196,6 +219,9 @@ void check_supported(const Plan& plan) {
   if (plan.traits().isolates) return;
   if (plan.network != Network::kHost) refuse(fmt::format("network '{}'", name_of(plan.network)));
   if (plan.request.limits.scratch_bytes) refuse("limits.scratch_bytes");
+  if (plan.request.limits.disk_bytes) refuse("limits.disk_bytes");
+  if (plan.workspace_mode != WorkspaceMode::kDirect)
+    refuse(fmt::format("workspace_mode '{}'", name_of(plan.workspace_mode)));
   if (plan.image) refuse("an image");
 }
 
@@ -235,6 +261,7 @@ void choose_place(const Unavailable& unavailable, Plan& plan) {
   choose_image(profile, plan);
   choose_paths(profile, plan);
   choose_writable_paths(profile, plan);
+  choose_workspace_mode(profile, unavailable, plan);
   choose_tools(profile, plan);
   check_permits(plan);
   const bool has_users = !plan.traits().is_container || unavailable.other_users.empty();

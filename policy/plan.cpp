@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "base/bounds.hpp"
 #include "base/files.hpp"
 #include "base/hosts.hpp"
 #include "pinfold/error.hpp"
@@ -199,14 +200,30 @@ Texts secret_places(const Policy& policy) {
   return places;
 }
 
+/// What `now` would make of the request that built the sandbox, on a host that lacks what the sandbox does.
+Plan plan_again(const Shared& now, const Caller& caller, const Plan& sandbox) {
+  const auto lack = [](const auto& limit) { return limit ? "" : "the sandbox was built without it"; };
+  const Limits& had = sandbox.limits;
+  const Unavailable lacking{.cpus = lack(had.cpus),
+                            .memory = lack(had.memory_bytes),
+                            .pids = lack(had.pids),
+                            .engine_cpus = lack(had.cpus),
+                            .engine_memory = lack(had.memory_bytes),
+                            .engine_pids = lack(had.pids),
+                            .layers = lack(had.disk_bytes),
+                            .container_layers = lack(had.disk_bytes)};
+  ExecRequest request = sandbox.request;
+  // The mode means nothing to a sandbox that can write no folder of the host's.
+  if ((!request.workspace && request.writable_paths.empty()) ||
+      now->profile_for(caller, request.profile).writes == Permission::kDeny)
+    request.workspace_mode.reset();
+  return plan_sandbox(now, lacking, caller, std::move(request));
+}
+
 /// Throws unless `now` would allow the sandbox just as it was built.
 void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sandbox) {
   const Limits& had = sandbox.limits;
-  const std::string reason = "the sandbox was built without it";
-  const std::string cpus = had.cpus ? "" : reason;
-  const std::string memory = had.memory_bytes ? "" : reason;
-  const std::string pids = had.pids ? "" : reason;
-  const Plan again = plan_sandbox(now, {cpus, memory, pids, "", cpus, memory, pids}, caller, sandbox.request);
+  const Plan again = plan_again(now, caller, sandbox);
   check_defaults(again);
   const Profile& was = *sandbox.profile;
   const Profile& is = *again.profile;
@@ -219,6 +236,8 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
     deny(is, "routes", "has a new secret to hide");
   if (adds(was.protected_paths, is.protected_paths)) deny(is, "protected_paths", "protects more");
   if (again.limits.file_bytes && !had.file_bytes) deny(is, "file_size", "limits the size of files");
+  if (again.limits.scratch_bytes && !had.scratch_bytes)
+    deny(is, "scratch", "keeps scratch folders in memory");
   if (is.writes == Permission::kDeny && was.writes != Permission::kDeny) deny(is, "writes", "denies writes");
   if (adds(is.writable_paths, was.writable_paths) && !sandbox.request.writable_paths.empty())
     deny(is, "writable_paths", "has lost a folder");
@@ -229,6 +248,28 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
       })) {
     deny(is, "workspaces", "has lost a folder");
   }
+}
+
+/// A policy with one profile, which lets `caller` read a sandbox's own files and do nothing else.
+Shared rescue_policy(const Policy& in_force, const Caller& caller) {
+  constexpr std::uint64_t kMemoryBytes = 256 << 20;
+  constexpr std::uint64_t kPids = 64;
+  // No profile in a file can have this name. The files may already be over any limit on disk, and none is
+  // added.
+  const Profile profile{.name = "(rescue)",
+                        .callers = {.uids = {caller.uid}},
+                        .other_users = {Backend::kNamespace},
+                        .execute = Permission::kDeny,
+                        .writes = Permission::kDeny,
+                        .images = {"*"},
+                        .cpus = {1},
+                        .memory_bytes = {kMemoryBytes},
+                        .pids = {kPids},
+                        .disk_bytes = {.default_value = base::kDiskBytes.most, .named = true}};
+  return std::make_shared<Policy>(Policy{.profiles = {profile},
+                                         .operators = in_force.operators,
+                                         .audit = in_force.audit,
+                                         .hash = in_force.hash});
 }
 
 }  // namespace
@@ -263,7 +304,19 @@ Plan decide_sandbox(const Shared& policy, const Unavailable& unavailable, const 
   return plan;
 }
 
+Plan decide_rescue(const Shared& policy, const Unavailable& unavailable, const Caller& caller,
+                   const SandboxRequest& sandbox) {
+  SandboxRequest request;
+  // A container's image is the engine's, and only its scratch folders are in layers.
+  if (sandbox.backend.value_or(Backend::kNamespace) == Backend::kNamespace) request.image = sandbox.image;
+  if (request.image) request.user = sandbox.user;
+  Plan plan = decide_sandbox(rescue_policy(*policy, caller), unavailable, caller, request);
+  plan.rescue = true;
+  return plan;
+}
+
 Plan decide_use(const Shared& policy, const Caller& caller, const Plan& sandbox) {
+  if (sandbox.rescue) return sandbox;
   Plan plan = sandbox;
   plan.policy = policy;
   plan.profile = &policy->profile_for(caller, sandbox.profile->name);
@@ -276,6 +329,8 @@ Plan decide_use(const Shared& policy, const Caller& caller, const Plan& sandbox)
         fmt::format("the policy has changed since the sandbox was made: {}. Close it, and create another",
                     error.what()));
   }
+  // It was built read-only and so with no overlay, and must not come to write straight to the host.
+  if (plan.staged() && !sandbox.staged()) plan.writes = Writes::kDeny;
   plan.other_users = plan.other_users && std::ranges::count(plan.profile->other_users, plan.backend) > 0;
   return plan;
 }
@@ -310,6 +365,7 @@ Plan decide_read(const Shared& policy, const Caller& caller, const Plan& sandbox
                  const std::optional<std::string>& user) {
   Plan plan = decide_use(policy, caller, sandbox);
   plan.request.user = user_within(sandbox, rights, user);
+  if (plan.rescue && !plan.other_users) plan.request.user.reset();
   check_user(plan);
   plan.request.cwd = rights.cwd;
   // A transfer runs no program, so of the variables only the one behind "~" counts.

@@ -32,6 +32,9 @@ std::optional<std::string> Profile::beyond_native() const {
   if (!hidden_paths.empty()) return "hidden_paths";
   if (!protected_paths.empty()) return "protected_paths";
   if (scratch_bytes.named) return "scratch";
+  if (disk_bytes.named) return "disk";
+  if (!change_rules.empty()) return "change_rules";
+  if (workspace_mode != WorkspaceMode::kDirect) return "workspace_mode";
   return std::nullopt;
 }
 
@@ -75,7 +78,7 @@ Policy built_in_policy(std::uint32_t owner, bool docker_root) {
   for (const std::string_view name : kNames<Permit>) profile.permits.push_back(*from_name<Permit>(name));
   if (docker_root) profile.other_users.push_back(Backend::kDocker);
   profile.timeout_seconds.ceiling = profile.cpus.ceiling = std::nullopt;
-  profile.memory_bytes.ceiling = profile.pids.ceiling = std::nullopt;
+  profile.memory_bytes.ceiling = profile.pids.ceiling = profile.disk_bytes.ceiling = std::nullopt;
   return {.profiles = {profile}, .operators = profile.callers};
 }
 

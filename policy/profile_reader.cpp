@@ -8,6 +8,7 @@
 #include "base/bounds.hpp"
 #include "base/files.hpp"
 #include "base/units.hpp"
+#include "policy/change_rule_reader.hpp"
 #include "policy/network_reader.hpp"
 #include "policy/pasted_text.hpp"
 #include "policy/shell.hpp"
@@ -97,6 +98,7 @@ class ProfileReader {
     read_access();
     read_permissions();
     read_paths();
+    read_change_rules(table_, profile_, host_, [this](const std::string& text) { return path_of(text); });
     read_network(table_, profile_, [this](const Node& node) { return host_path_of(node, text_of(node)); });
     read_limits();
     table_.value("env", [this](const Node& node) {
@@ -296,6 +298,7 @@ class ProfileReader {
     read_limit("memory", profile_.memory_bytes, size_from(base::kMemoryBytes.least));
     read_limit("pids", profile_.pids, ranged(base::parse_count, base::kPids));
     read_limit("scratch", profile_.scratch_bytes, size_from(base::kScratchBytes.least));
+    read_limit("disk", profile_.disk_bytes, size_from(base::kDiskBytes.least));
     read_limit("file_size", profile_.file_bytes, size_from(base::kFileBytes.least));
     read_limit("capture", profile_.capture_bytes, size_from(0));
     read_limit("save", profile_.save_bytes, size_from(0));

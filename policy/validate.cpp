@@ -137,6 +137,7 @@ void check_numbers(const ExecRequest& request) {
   check_range("limits.pids", request.limits.pids, base::kPids);
   check_range("limits.scratch_bytes", request.limits.scratch_bytes, base::kScratchBytes);
   check_range("limits.file_bytes", request.limits.file_bytes, base::kFileBytes);
+  check_range("limits.disk_bytes", request.limits.disk_bytes, base::kDiskBytes);
   validate_seconds("timeout_seconds", request.timeout_seconds);
   // The bound is the year 5138: a larger value is in milliseconds, and would mean no deadline at all.
   check_range("deadline_unix, in seconds since 1970,", request.deadline_unix, {0.0, 1e11});

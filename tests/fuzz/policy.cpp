@@ -3,6 +3,7 @@
 
 #include "base/files.hpp"
 #include "base/units.hpp"
+#include "policy/change_rules.hpp"
 #include "policy/shell.hpp"
 #include "tests/fuzz/target.hpp"
 
@@ -14,6 +15,10 @@ void run_policy(std::string_view input) {
   must(parsed.policy || !parsed.problems.empty());
   // What the monitor accepts, the supervisor must.
   if (parsed.policy) base::decode<policy::Policy>(base::encode(*parsed.policy));
+  const policy::Policy loaded = parsed.policy.value_or(policy::Policy());
+  for (const policy::Profile& profile : loaded.profiles)
+    policy::judge_changes(profile, "/srv/a",
+                          {{.path = std::string(input), .is_link = true}, {"/srv/b.git/c"}});
   policy::commands_in(input);
   for (const auto check : {+[](std::string_view text) { base::format_size(base::parse_size(text)); },
                            +[](std::string_view text) { must(base::parse_seconds(text) >= 0); }}) {
@@ -33,6 +38,9 @@ std::vector<std::string> policy_seeds() {
                                  R"([profiles.p]
 network = { default = { allow = "a.b:1" }, max = { allow = ["*.b:1"] } }
 routes.r = { upstream = "https://a.b:1/c/", value_file = "/k", header = "K", prefix = "B ", variable = "V" })",
+                                 R"([profiles.p]
+workspaces = "/srv/*"
+change_rules = [{ paths = ["a/**/?*", "/srv/*/b"], action = "deny" }, { max_deleted = 1, action = "confirm" }])",
                                  " é = 1",
                                  "a = {b = 1, =}"};
   for (const std::string name : {"grader", "laptop", "shared-host"})

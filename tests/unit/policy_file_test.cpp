@@ -44,6 +44,32 @@ TEST(PolicyFile, WhatIsLeftOutIsTheCautiousChoice) {
   EXPECT_THAT(profile_of("backends = []").backends, ElementsAre());
 }
 
+TEST(PolicyFile, AChangeRuleThatWouldNotMatchWhatItSeemsToIsAnError) {
+  const auto rule = [](const std::string& keys) {
+    return "workspaces = '/srv'\n[[profiles.p.change_rules]]\n" + keys;
+  };
+  const auto paths = [&](const std::string& list) { return rule("paths = " + list + "\naction = 'deny'"); };
+  EXPECT_THAT(profile_of(paths("['a/*', '/link', '\u200bb']")).change_rules.at(0).paths,
+              ElementsAre("a/*", "/srv", "b", "\u200bb"));
+  for (const auto& [list, words] : {std::pair("''", "names no file"),
+                                    {"'!a'", "exception"},
+                                    {"'*.{c,h}'", "list each choice"},
+                                    {R"('a\b')", "backslash"},
+                                    {"'a, b'", "one pattern"},
+                                    {"'../a'", "'..'"},
+                                    {"'/Makefile'", "leave out the first slash"},
+                                    {"'/workspace/a'", "leave out /workspace/"}})
+    EXPECT_THAT(problems_in(with_keys(paths(list))),
+                ElementsAre(problem("error 5: change_rules.paths", words)));
+  for (const std::string& keys :
+       {paths("[]"), paths("'a'\nmax_deleted = 1"), rule("paths = 'a'"), rule("action = 'deny'")})
+    EXPECT_THAT(problems_in(with_keys(keys)), ElementsAre(problem("error 4: change_rules", "a rule")));
+  EXPECT_THAT(problems_in(with_keys(rule("max_deleted = -1\naction = 'allow'"))),
+              ElementsAre(problem("error 5", "max_deleted"), problem("error 6", "confirm")));
+  EXPECT_THAT(problems_in(with_keys("workspace_mode = 'direct'\n" + paths("'a'"))),
+              ElementsAre(problem("error 3: workspace_mode", "cannot judge")));
+}
+
 TEST(PolicyFile, SizesAndTimesLoadAsPeopleWriteThem) {
   for (const char* size :
        {R"("512MB")", R"("512 MiB")", R"("512m")", R"("0.5 GiB")", "536870912", R"("524288K")"}) {

@@ -61,7 +61,7 @@ TEST_F(Decide, FillsInTheDefaults) {
   EXPECT_EQ(made.network, Network::kNone);
   EXPECT_EQ(made.limits.cpus, 2);
   EXPECT_EQ(made.limits.memory_bytes, 1U << 30);
-  EXPECT_EQ(made.limits.scratch_bytes, 1U << 29);
+  EXPECT_EQ(made.limits.disk_bytes, std::uint64_t{10} << 30);
   EXPECT_EQ(made.limits.pids, 512U);
   EXPECT_EQ(made.timeout.seconds, 120);
   EXPECT_FALSE(made.confirm);

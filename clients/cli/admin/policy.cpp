@@ -57,6 +57,14 @@ std::string widest_network(const policy::Profile& profile) {
   return profile.backends.size() == 1 ? "host" : fmt::format("{}, but host on native", name_of(ceiling));
 }
 
+/// Empty for a profile that leaves the mode to the request.
+std::string floor_of(const policy::Profile& profile) {
+  if (profile.workspace_mode == WorkspaceMode::kDirect) return "";
+  const std::size_t rules = profile.change_rules.size();
+  return fmt::format("; at least {}, with {} change rule{}", name_of(profile.workspace_mode), rules,
+                     rules == 1 ? "" : "s");
+}
+
 class Explanation {
  public:
   Explanation(const policy::Plan& plan, const ExplainOptions& options)
@@ -78,9 +86,11 @@ class Explanation {
     std::uint32_t line = asked ? 0 : profile_.line_of(fmt::format("{}.default", key));
     if (line == 0) line = profile_.line_of(key);
     const std::string source = line > 0 ? fmt::format("{}:{} ({})", path_, line, key) : "the default";
-    text_ += base::printable(fmt::format("  {:<14}{:<32}  {}{}", name, value,
-                                         asked ? "the request, within " : "", source)) +
-             "\n";
+    add_row(name, value, (asked ? "the request, within " : "") + source);
+  }
+
+  void add_row(std::string_view name, std::string_view value, std::string_view source) {
+    text_ += base::printable(fmt::format("  {:<14}{:<32}  {}", name, value, source)) + "\n";
   }
 
   void add_permissions() {
@@ -109,11 +119,24 @@ class Explanation {
     if (!profile_.hidden_paths.empty()) add("hidden", words_for(profile_.hidden_paths), "hidden_paths");
     if (!profile_.protected_paths.empty())
       add("protected", words_for(profile_.protected_paths), "protected_paths");
+    add_changes();
     add("network", name_of(plan_.network), "network", asked_.network.has_value());
     if (plan_.network != Network::kAllow) return;
     add("allow", words_for(plan_.allow_hosts), "network", !asked_.allow_hosts.empty());
     for (const policy::Route& route : profile_.routes)
       add("route", fmt::format("{} to {}:{}{}", route.name, route.host, route.port, route.path), "routes");
+  }
+
+  void add_changes() {
+    const bool by_rules = !profile_.change_rules.empty() && profile_.line_of("workspace_mode") == 0;
+    add("mode", name_of(plan_.workspace_mode), by_rules ? "change_rules" : "workspace_mode",
+        asked_.workspace_mode.has_value());
+    for (const policy::ChangeRule& rule : profile_.change_rules) {
+      const std::string what =
+          rule.max_deleted ? fmt::format("over {} deleted", *rule.max_deleted) : words_for(rule.paths);
+      add_row("change rule", fmt::format("{} {}", words_for(rule.action), what),
+              fmt::format("{}:{} (change_rules)", path_, rule.line));
+    }
   }
 
   void add_limits() {
@@ -125,6 +148,8 @@ class Explanation {
     add("cpus", fmt::format("{}", *limits.cpus), "cpus", asked_.limits.cpus.has_value());
     add("memory", base::format_size(*limits.memory_bytes), "memory", asked_.limits.memory_bytes.has_value());
     add("pids", std::to_string(*limits.pids), "pids", asked_.limits.pids.has_value());
+    if (limits.disk_bytes)
+      add("disk", base::format_size(*limits.disk_bytes), "disk", asked_.limits.disk_bytes.has_value());
     if (limits.scratch_bytes)
       add("scratch", base::format_size(*limits.scratch_bytes), "scratch",
           asked_.limits.scratch_bytes.has_value());
@@ -172,9 +197,10 @@ int policy_check(const std::vector<std::string>& paths) {
       cli::write_fully(
           STDOUT_FILENO,
           base::printable(fmt::format(
-              "  {}: for {}; back ends {}; workspaces {}; execute {}; writes {}; network at most {}",
+              "  {}: for {}; back ends {}; workspaces {}; execute {}; writes {}; network at most {}{}",
               profile.name, words_for(profile.callers), words_for(backends), words_for(profile.workspaces),
-              words_for(profile.execute), words_for(profile.writes), widest_network(profile))) +
+              words_for(profile.execute), words_for(profile.writes), widest_network(profile),
+              floor_of(profile))) +
               "\n");
     }
   }
