@@ -1,19 +1,20 @@
 pinfold_may_include(base clients isolation monitor protocol)
 
-add_library(pinfold_client STATIC cpp/caller_tools.cpp cpp/client.cpp cpp/dial.cpp cpp/folders.cpp
-            cpp/git_settings.cpp cpp/host_paths.cpp cpp/link.cpp cpp/toolchains.cpp cpp/wire.cpp)
+add_library(pinfold_client STATIC cpp/caller_tools.cpp cpp/changes.cpp cpp/client.cpp cpp/dial.cpp
+            cpp/folders.cpp cpp/git_settings.cpp cpp/host_paths.cpp cpp/link.cpp cpp/toolchains.cpp cpp/wire.cpp)
 add_library(pinfold::client ALIAS pinfold_client)
 target_link_libraries(pinfold_client PUBLIC pinfold_api PRIVATE pinfold_protocol pinfold_base Threads::Threads
                       $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # What the programs behind the `pinfold` command share.
-add_library(pinfold_cli STATIC cli/approve.cpp cli/json_lines.cpp cli/listings.cpp cli/nearest.cpp cli/options.cpp
-            cli/parser.cpp cli/terminal.cpp)
+add_library(pinfold_cli STATIC cli/approve.cpp cli/change_text.cpp cli/json_lines.cpp cli/listings.cpp
+            cli/nearest.cpp cli/options.cpp cli/parser.cpp cli/terminal.cpp)
 target_link_libraries(pinfold_cli PUBLIC pinfold_client pinfold_base fmt::fmt-header-only
                       PRIVATE pinfold_private_paths pinfold_protocol CLI11::CLI11)
 target_compile_options(pinfold_cli PRIVATE $<$<CONFIG:Release>:-O1>) # Halves CLI11's time in the compiler.
 
-add_executable(pinfold cli/doctor.cpp cli/main.cpp cli/manage.cpp cli/run.cpp cli/serve.cpp cli/tools.cpp)
+add_executable(pinfold cli/changes.cpp cli/changes_choice.cpp cli/doctor.cpp cli/main.cpp cli/manage.cpp cli/run.cpp
+               cli/serve.cpp cli/tools.cpp)
 target_link_libraries(pinfold PRIVATE pinfold_cli pinfold_serve_options)
 pinfold_starts_fast(pinfold)
 add_executable(pinfold-codeact cli/codeact/endpoint.cpp cli/codeact/host_tools.cpp cli/codeact/main.cpp cli/codeact/reply.cpp
@@ -22,7 +23,8 @@ target_link_libraries(pinfold-codeact PRIVATE pinfold_cli pinfold_http nlohmann_
 target_compile_options(pinfold-codeact PRIVATE $<$<CONFIG:Release>:-O1>)
 pinfold_has_heavy_headers(pinfold-codeact)
 
-add_executable(pinfold-mcp mcp/instructions.cpp mcp/main.cpp mcp/protocol.cpp mcp/server.cpp mcp/session.cpp mcp/tools.cpp)
+add_executable(pinfold-mcp mcp/changes.cpp mcp/instructions.cpp mcp/main.cpp mcp/protocol.cpp mcp/server.cpp mcp/session.cpp
+               mcp/tools.cpp)
 target_link_libraries(pinfold-mcp PRIVATE pinfold_cli nlohmann_json::nlohmann_json)
 target_compile_options(pinfold-mcp PRIVATE $<$<CONFIG:Release>:-O1>)
 pinfold_embed(pinfold-mcp mcp/tools.json)

@@ -4,13 +4,17 @@
 
 #include <algorithm>
 #include <ctime>
+#include <span>
+#include <utility>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "base/fd.hpp"
+#include "base/files.hpp"
 #include "base/units.hpp"
 #include "base/utf8.hpp"
+#include "clients/cli/change_text.hpp"
 #include "clients/cli/commands.hpp"
 #include "clients/cli/terminal.hpp"
 #include "protocol/views.hpp"
@@ -20,6 +24,9 @@ namespace {
 
 /// Longer input is shown by its start, and said to be longer.
 constexpr std::size_t kShownBytes = 4096;
+constexpr std::size_t kShownDiffBytes = 64 << 10;
+/// With the rows after them, these fit on a small screen.
+constexpr std::size_t kShownFiles = 18;
 
 class Rows {
  public:
@@ -43,6 +50,14 @@ class Rows {
       add("NOT SHOWN", fmt::format("{} more bytes of that", bytes.size() - kShownBytes));
   }
 
+  /// A diff has its own marks for the ends of lines, and is easier to read without ours.
+  void add_diff(std::string_view diff) {
+    std::string_view name = "diff";
+    DiffPainter painter(false);
+    for (const std::string& line : base::split(painter.paint(diff) + painter.finish(), '\n'))
+      text += fmt::format("  {:<10} | {}\n", std::exchange(name, ""), line);
+  }
+
   std::string text;
 };
 
@@ -55,6 +70,7 @@ std::string sandbox_summary(const ExecRequest& request) {
   const Limits& limits = request.limits;
   if (limits.cpus) summary += fmt::format(", {} CPUs", *limits.cpus);
   if (limits.memory_bytes) summary += fmt::format(", {}", base::format_size(*limits.memory_bytes));
+  if (limits.disk_bytes) summary += fmt::format(", {} of disk", base::format_size(*limits.disk_bytes));
   if (limits.pids) summary += fmt::format(", {} pids", *limits.pids);
   return summary + fmt::format(", {} s", request.timeout_seconds.value_or(0));
 }
@@ -81,9 +97,26 @@ void add_folder_piece(Rows& rows, const ApprovalRequest& approval) {
   rows.add("write into", approval.path);
 }
 
+/// The files come after the diff, which could otherwise push them off the screen.
+void add_change_set(Rows& rows, const ApprovalRequest& approval, const ChangesToApprove& asked) {
+  const Changes& changes = asked.changes;
+  rows.add_diff(std::string_view(asked.diff).substr(0, kShownDiffBytes));
+  rows.add("", fmt::format("(The diff may be cut short. Its owner can see all: pinfold changes diff {})",
+                           changes.id));
+  const std::size_t shown = std::min(asked.files.size(), kShownFiles);
+  for (const ChangedFile& file : std::span(asked.files).first(shown))
+    rows.add(file.change, base::printable(file.path));
+  if (const std::uint64_t total = changes.added + changes.modified + changes.deleted; total > shown)
+    rows.add("NOT SHOWN", fmt::format("{} more files", total - shown));
+  rows.add("rule", approval.rule);
+  rows.add(approval.method == "changes.undo" ? "UNDO" : "APPLY", counts_of(changes));
+}
+
 void add_what_is_asked(Rows& rows, const ApprovalRequest& approval) {
   const ExecRequest& request = approval.request;
-  if (approval.method == "file.write") {
+  if (const auto changes = changes_in(approval)) {
+    add_change_set(rows, approval, *changes);
+  } else if (approval.method == "file.write") {
     rows.add_bytes("content", approval.content);
     if (approval.mode) rows.add("mode", fmt::format("{:o}", *approval.mode));
     rows.add(approval.offset ? "write" : "append to", approval.path);

@@ -21,14 +21,16 @@ struct RunOptions {
 
 int run(const ClientOptions& where, RunOptions options);
 int run_detached(const ClientOptions& where, RunOptions options);
-/// Prints the result as JSON or explains it on stderr, and returns the exit code. `own_signal` is the one
-/// that made us cancel the command.
-int report(const ExecResult& result, bool json, const std::string& program, int own_signal = 0);
+/// Prints the result as JSON or explains it on stderr, and returns the exit code. `own_signal` is
+/// the one that made us cancel the command.
+int report(const ExecResult& result, const ClientOptions& where, const RunOptions& options,
+           int own_signal = 0);
 int doctor(const ClientOptions& where, bool json);
 void add_serve_command(Command root);
 void add_tools_command(Command root);
+void add_changes_command(Command root);
 
-/// Adds status, kill, metrics, sandbox, detached, artifact and approvals.
+/// Adds status, kill, metrics, sandbox, snapshot, detached, artifact and approvals.
 void add_management_commands(Command root);
 int list_approvals(const ClientOptions& where, bool json);
 

@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include "base/error.hpp"
+#include "base/locations.hpp"
 #include "base/utf8.hpp"
 #include "clients/cli/commands.hpp"
 #include "clients/cli/json_lines.hpp"
@@ -30,6 +31,7 @@ class Doctor {
     if (runs(Backend::kNamespace)) {
       examine_isolation();
       examine_workspace();
+      examine_layers();
       examine_limits();
       examine_artifacts();
     }
@@ -124,6 +126,40 @@ class Doctor {
       probe("workspace", "the current folder can be the workspace",
             {.command = "test . -ef /workspace && echo there", .workspace = here}, prints("there\n"));
     }
+  }
+
+  /// Direct workspaces work without layers, so a host that cannot have them gets only a warning. The daemon's
+  /// refusal has the remedy.
+  void examine_layers() {
+    std::string folder = base::environment_value("TMPDIR").value_or("/tmp") + "/pinfold-doctor-XXXXXX";
+    const std::string subject = fmt::format("{} layers", name_of(backend_));
+    if (::mkdtemp(folder.data()) == nullptr)
+      return print("skip", subject,
+                   "no folder for the trial could be made: set TMPDIR to one that you can write");
+    try {
+      const std::string fault = try_staging(folder);
+      print(fault.empty() ? "ok" : "FAIL", subject,
+            fault.empty() ? "a staged change is listed, and kept from the host" : fault);
+      healthy_ = healthy_ && fault.empty();
+    } catch (const Error& error) {
+      print(error.code() == ErrorCode::kPolicyDenied ? "skip" : "warn", subject, error.what());
+    }
+    std::error_code ignored;
+    std::filesystem::remove_all(folder, ignored);
+  }
+
+  /// Returns what went wrong, if anything.
+  std::string try_staging(const std::string& folder) {
+    const ExecResult result = run_unless_barred({.command = "echo staged >trial",
+                                                 .backend = backend_,
+                                                 .workspace = folder,
+                                                 .timeout_seconds = 20,
+                                                 .workspace_mode = WorkspaceMode::kStaged});
+    if (!result.changes) return "the probe gave no change set: " + result.body.substr(0, 300);
+    const bool listed = client_.diff_changes(result.changes->id).find("\n+staged\n") != std::string::npos;
+    client_.discard_changes(result.changes->id);
+    if (!std::filesystem::is_empty(folder)) return "a staged change reached the host";
+    return listed ? "" : "the diff lacks the staged change";
   }
 
   void examine_limits() {

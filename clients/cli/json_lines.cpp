@@ -25,6 +25,12 @@ void print_json(std::initializer_list<std::pair<const char*, std::string_view>> 
 
 void print_json(const SandboxInfo& info) { print_line(protocol::to_json(info)); }
 
+void print_json(const SnapshotInfo& info) { print_line(protocol::to_json(info)); }
+
+void print_json(const ChangeSetInfo& info) { print_line(protocol::to_json(info)); }
+
+void print_json(const ChangedFile& file) { print_line(protocol::to_json(file)); }
+
 void print_json(const Error& error) noexcept try {
   const char* const os_error = error.os_error() == 0 ? nullptr : ::strerrorname_np(error.os_error());
   print_line({{"error_code", name_of(error.code())},

@@ -14,6 +14,9 @@ namespace pinfold::cli {
 /// Each writes one object on a line of stdout.
 void print_json(std::initializer_list<std::pair<const char*, std::string_view>> members);
 void print_json(const SandboxInfo& info);
+void print_json(const SnapshotInfo& info);
+void print_json(const ChangeSetInfo& info);
+void print_json(const ChangedFile& file);
 /// Its `error_code` has the same name as a result's, so one test serves both. It ignores a closed stdout.
 void print_json(const Error& error) noexcept;
 

@@ -1,8 +1,10 @@
 #include "clients/cli/listings.hpp"
 
 #include <array>
+#include <ctime>
 #include <vector>
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 
 #include "clients/cpp/link.hpp"
@@ -28,6 +30,7 @@ Listing listing_of(Listed kind) {
       {"detached command", "exec.list", "executions", nullptr},
       {"artifact", "artifact.list", "artifacts", "id"},
       {"approval", "approval.list", "approvals", "approval"},
+      {"snapshot", "snapshot.list", "snapshots", "snapshot"},
       {"command or sandbox", "server.status", "commands", "id"},
   });
   return kListings.at(static_cast<std::size_t>(kind));
@@ -51,6 +54,10 @@ std::string list_as_json(const ClientOptions& where, Listed kind) {
   // Names may be anybody's text, and ASCII is safe to print.
   for (const detail::Json& entry : result.at(listing.list)) lines += entry.dump(-1, ' ', true) + "\n";
   return lines;
+}
+
+std::string format_time(double unix_seconds) {
+  return fmt::format("{:%FT%TZ}", fmt::gmtime(static_cast<std::time_t>(unix_seconds)));
 }
 
 bool is_short_id(std::string_view id) { return !id.empty() && id.size() < kWholeIdLength; }

@@ -12,10 +12,13 @@
 namespace pinfold::cli {
 
 /// What an id names. `kRunning` is a command or a sandbox, as `pinfold status` shows them.
-enum class Listed : std::uint8_t { kSandbox, kDetached, kArtifact, kApproval, kRunning };
+enum class Listed : std::uint8_t { kSandbox, kDetached, kArtifact, kApproval, kSnapshot, kRunning };
 
 /// Returns the daemon's list with one JSON object a line.
 std::string list_as_json(const ClientOptions& where, Listed kind);
+
+/// Such as 2030-01-31T09:30:00Z.
+std::string format_time(double unix_seconds);
 
 /// An empty id, as from an unset variable, is not short: it must never come to mean the only one there is.
 bool is_short_id(std::string_view id);

@@ -17,6 +17,7 @@ constexpr const char* kRunExamples = R"(Examples:
   pinfold run -- python3 -c 'print(6*7)'
   sort data.txt | pinfold run --cpus 0.5 --memory 256MiB -- uniq -c
   pinfold run --ro ~/venv -- ~/venv/bin/pytest
+  pinfold run --staged -c 'make format' && pinfold changes diff
   pinfold run --json --timeout 2m -c 'make 2>&1'
 
 Exits as the command did; 128+N for signal N, 124 for a deadline, 125 for Pinfold's own refusal or failure,
@@ -48,6 +49,7 @@ class CommandLine {
       add_run_options(run_app);
       return &run_.request.argv;
     }
+    add_changes_command(root);
     add_serve_command(root);
     add(
         root, "doctor", "Try each back end and control, and give the remedy for what fails",
@@ -102,8 +104,13 @@ class CommandLine {
 int main(int argc, char** argv) {
   using namespace pinfold;
   const std::string_view wanted = argc > 1 ? argv[1] : "";
+  std::vector<std::string> words(argv + 1, argv + argc);
+  for (std::string& word : words) {
+    // CLI11 would read a path such as "[id]" as its own syntax for a list.
+    if (wanted == "changes" && word.starts_with('[')) word.insert(0, "./");
+  }
   cli::CommandLine command_line;
-  return cli::run_program({argv + 1, argv + argc}, [&](cli::Command root) {
+  return cli::run_program(std::move(words), [&](cli::Command root) {
     for (const cli::ExternalSubcommand& other : cli::kExternalSubcommands) {
       if (wanted != other.name) continue;
       const std::string program = base::own_program_dir() + "/" + other.program;

@@ -1,15 +1,13 @@
-// The subcommands that show and change what a daemon holds: its status, lasting sandboxes, detached commands,
-// artifacts and approvals.
+// The subcommands that show and change what a daemon holds: its status, lasting sandboxes, snapshots,
+// detached commands, artifacts and approvals.
 
 #include <unistd.h>
 
-#include <ctime>
-
-#include <fmt/chrono.h>
 #include <fmt/format.h>
 
 #include "base/units.hpp"
 #include "base/utf8.hpp"
+#include "clients/cli/change_text.hpp"
 #include "clients/cli/commands.hpp"
 #include "clients/cli/json_lines.hpp"
 #include "clients/cli/listings.hpp"
@@ -25,6 +23,12 @@ constexpr const char* kSandboxExamples = R"(Examples, with `pinfold serve` runni
   pinfold sandbox write-folder $box app/static ./static
   pinfold run --sandbox $box -c 'python3 app/server.py &'
   pinfold sandbox close $box)";
+
+constexpr const char* kSnapshotExamples = R"(Examples, with `pinfold serve` running:
+  base=$(pinfold sandbox snapshot $box)
+  fork=$(pinfold sandbox create --snapshot $base)
+  pinfold sandbox restore $box $base
+  pinfold snapshot delete $base)";
 
 constexpr const char* kDetachedExamples = R"(Examples:
   job=$(pinfold run --sandbox $box --detach --timeout 1h -c 'make')
@@ -64,22 +68,34 @@ int show_status(const ClientOptions& where, bool json) {
     text += fmt::format(kCommand, command.id, command.caller_uid, name_of(command.backend), command.state,
                         fmt::format("{:.1f}s", command.age_seconds), base::printable(command.summary));
   }
-  constexpr std::string_view kSandbox = "{:<32}  {:>6}  {:<9}  {:<17}  {}\n";
+  constexpr std::string_view kSandbox = "{:<32}  {:>6}  {:<9}  {:<17}  {:<7}  {}\n";
   if (!status.sandboxes.empty())
-    text += "\n" + fmt::format(kSandbox, "SANDBOX", "UID", "BACKEND", "STATE", "WORKSPACE");
+    text += "\n" + fmt::format(kSandbox, "SANDBOX", "UID", "BACKEND", "STATE", "MODE", "WORKSPACE");
   for (const auto& [info, uid] : status.sandboxes)
     text += fmt::format(kSandbox, info.id, uid, name_of(info.backend), info.state,
-                        base::printable(info.workspace.value_or("-")));
+                        name_of(info.workspace_mode), base::printable(info.workspace.value_or("-")));
   return print(json ? status.json + "\n" : text);
 }
 
 int list_sandboxes(const ClientOptions& where, bool json) {
   if (json) return print(list_as_json(where, Listed::kSandbox));
-  constexpr std::string_view kRow = "{:<32}  {:<9}  {:<8}  {:<20}  {}\n";
-  std::string table = fmt::format(kRow, "ID", "BACKEND", "STATE", "IMAGE", "WORKSPACE");
+  constexpr std::string_view kRow = "{:<32}  {:<9}  {:<8}  {:<20}  {:<7}  {}\n";
+  std::string table = fmt::format(kRow, "ID", "BACKEND", "STATE", "IMAGE", "MODE", "WORKSPACE");
   for (const SandboxInfo& info : Client(where).list_sandboxes()) {
     table += fmt::format(kRow, info.id, name_of(info.backend), info.state, info.image.value_or("-"),
-                         base::printable(info.workspace.value_or("-")));
+                         name_of(info.workspace_mode), base::printable(info.workspace.value_or("-")));
+  }
+  return print(table);
+}
+
+int list_snapshots(const ClientOptions& where, bool json) {
+  if (json) return print(list_as_json(where, Listed::kSnapshot));
+  constexpr std::string_view kRow = "{:<32}  {:<32}  {:<20}  {:<7}  {:>10}  {}\n";
+  std::string table = fmt::format(kRow, "ID", "SANDBOX", "CREATED", "STATE", "SIZE", "WORKSPACE");
+  for (const SnapshotInfo& info : Client(where).list_snapshots()) {
+    table += fmt::format(
+        kRow, info.id, info.sandbox, format_time(info.created_unix), info.damaged ? "damaged" : "whole",
+        info.bytes ? base::format_size(*info.bytes) : "-", base::printable(info.workspace.value_or("-")));
   }
   return print(table);
 }
@@ -89,15 +105,15 @@ int list_artifacts(const ClientOptions& where, bool json) {
   constexpr std::string_view kRow = "{:<32}  {:>12}  {:<20}  {}\n";
   std::string table = fmt::format(kRow, "ID", "BYTES", "EXPIRES", "NAME");
   for (const Artifact& artifact : Client(where).list_artifacts()) {
-    const std::string expires =
-        fmt::format("{:%FT%TZ}", fmt::gmtime(static_cast<std::time_t>(artifact.expires_unix)));
-    table += fmt::format(kRow, artifact.id, artifact.bytes, expires, base::printable(artifact.name));
+    table += fmt::format(kRow, artifact.id, artifact.bytes, format_time(artifact.expires_unix),
+                         base::printable(artifact.name));
   }
   return print(table);
 }
 
-int show_notices(const FolderResult& result) {
+int show_notices(const FolderResult& result, const ClientOptions& where) {
   for (const std::string& notice : result.notices) say(notice);
+  say_changes(result.changes, std::nullopt, where);
   return 0;
 }
 
@@ -133,6 +149,8 @@ class Management {
     add_operator_commands(root);
     add_sandbox_commands(
         add(root, "sandbox", "Create, use and close lasting sandboxes", {}, kSandboxExamples));
+    add_snapshot_commands(
+        add(root, "snapshot", "List or delete the snapshots of lasting sandboxes", {}, kSnapshotExamples));
     add_detached_commands(
         add(root, "detached", "Read, write to or wait for a detached command", {}, kDetachedExamples));
     add_artifact_commands(
@@ -193,6 +211,8 @@ class Management {
     create.value("--shell", "PROGRAM", "Runs its commands' text [/bin/sh]", sandbox_.shell, as_is);
     create.value("--idle-timeout", "TIME", "Close it after this long unused [never]",
                  sandbox_.idle_timeout_seconds, base::parse_seconds);
+    create.value("--snapshot", "ID", "Fork this snapshot; what is left out is as its sandbox had it",
+                 sandbox_.snapshot, as_is);
     create.flag("--json", "Print its description as JSON", run_.json);
     add_listing(parent, "List yours", [this] { return list_sandboxes(daemon(), run_.json); });
     Command shell = with_sandbox(
@@ -208,6 +228,18 @@ class Management {
     borrow.value("--timeout", "TIME", "The most that one command gets", borrow_.command_timeout_seconds,
                  base::parse_seconds);
     add_transfer_commands(parent);
+    with_sandbox(add(parent, "snapshot", "Keep its files as they are now, and print the snapshot's id",
+                     [this] {
+                       const SnapshotInfo info = Client(daemon()).snapshot_sandbox(sandbox_id());
+                       if (!run_.json) return print(info.id + "\n");
+                       print_json(info);
+                       return 0;
+                     }))
+        .flag("--json", "Print the snapshot's description as JSON", run_.json);
+    with_sandbox(add(parent, "restore", "End its processes, and give it a snapshot's files", [this] {
+      Client(daemon()).restore_sandbox(sandbox_id(), whole_id(daemon(), Listed::kSnapshot, snapshot_));
+      return 0;
+    })).argument("snapshot", "Its id or the start of that", snapshot_);
     with_sandbox(add(parent, "stop", "End its processes and keep its files", [this] {
       Client(daemon()).stop_sandbox(sandbox_id());
       return 0;
@@ -219,7 +251,15 @@ class Management {
   }
 
   int create_sandbox() {
-    choose_shared(sandbox_, sharing_);
+    if (!sandbox_.snapshot) {
+      choose_shared(sandbox_, sharing_);
+    } else if (sharing_.no_workspace || sharing_.no_caller_tools) {
+      throw Error(ErrorCode::kInvalidRequest,
+                  "a fork has its snapshot's workspace and tools, so it takes neither --no-workspace nor "
+                  "--no-caller-tools");
+    } else {
+      sandbox_.snapshot = whole_id(daemon(), Listed::kSnapshot, *sandbox_.snapshot);
+    }
     const SandboxInfo info = Client(daemon()).create_sandbox(sandbox_, approval_callbacks(run_.yes));
     for (const std::string& warning : info.warnings) say("warning: " + warning);
     if (!run_.json) return print(info.id + "\n");
@@ -233,7 +273,8 @@ class Management {
       return 0;
     }));
     Command write = with_path(add(parent, "write", "Write stdin to one of its files", [this] {
-      Client(daemon()).write_file(sandbox_id(), path_, read_stdin, for_writing(write_));
+      const auto changes = Client(daemon()).write_file(sandbox_id(), path_, read_stdin, for_writing(write_));
+      say_changes(changes, std::nullopt, where_);
       return 0;
     }));
     add_yes_flag(write, run_.yes);
@@ -242,7 +283,8 @@ class Management {
     Command out =
         with_path(add(parent, "read-folder", "Copy what is in one of its folders to the host", [this] {
           read_folder_.user = user_;
-          return show_notices(Client(daemon()).read_folder(sandbox_id(), path_, folder_, read_folder_));
+          return show_notices(Client(daemon()).read_folder(sandbox_id(), path_, folder_, read_folder_),
+                              where_);
         }));
     out.argument("to", "The host's folder, which is made if it is missing", folder_);
     out.value("--max-size", "SIZE", "Refuse a folder that holds more [16G]", read_folder_.max_bytes,
@@ -252,7 +294,8 @@ class Management {
     Command in =
         with_path(add(parent, "write-folder", "Copy what is in a host's folder to one of its own", [this] {
           return show_notices(
-              Client(daemon()).write_folder(sandbox_id(), path_, folder_, for_writing(WriteFolderOptions{})));
+              Client(daemon()).write_folder(sandbox_id(), path_, folder_, for_writing(WriteFolderOptions{})),
+              where_);
         }));
     in.argument("from", "The host's folder", folder_);
     add_yes_flag(in, run_.yes);
@@ -277,6 +320,17 @@ class Management {
     return run(daemon(), run_);
   }
 
+  void add_snapshot_commands(Command parent) {
+    add_listing(parent, "List yours, oldest first", [this] { return list_snapshots(daemon(), run_.json); });
+    add(parent, "delete", "Delete snapshots; their forks keep their files", [this] {
+      // A mistake in any id must be found before the first is deleted.
+      for (std::string& id : ids_) id = whole_id(daemon(), Listed::kSnapshot, id);
+      Client client(daemon());
+      for (const std::string& id : ids_) client.delete_snapshot(id);
+      return 0;
+    }).argument("id", "The snapshots", ids_);
+  }
+
   void add_detached_commands(Command parent) {
     const auto add_one = [&](const std::string& name, const std::string& help, Action action) {
       Command app = add(parent, name, help, std::move(action));
@@ -293,8 +347,7 @@ class Management {
       return write_detached(daemon(), id_of(Listed::kDetached), eof_);
     }).flag("--eof", "Then end its input", eof_);
     add_one("wait", "Wait for its end, and exit as it did", [this] {
-      return report(Client(daemon()).attach(id_of(Listed::kDetached)).wait().value(), run_.json,
-                    "the program");
+      return report(Client(daemon()).attach(id_of(Listed::kDetached)).wait().value(), where_, run_);
     }).flag("--json", "Print the result", run_.json);
   }
 
@@ -346,6 +399,7 @@ class Management {
   ReadOptions read_;
   std::string id_;
   std::vector<std::string> ids_;
+  std::string snapshot_;
   std::string path_;
   std::string folder_;
   std::optional<std::string> user_;

@@ -60,14 +60,23 @@ void choose_workspace(std::optional<std::string>& workspace, bool none) {
   }
 }
 
+void add_mode_flag(Command app, WorkspaceMode mode, const std::string& help,
+                   std::optional<WorkspaceMode>& target) {
+  app.flag(fmt::format("--{}", name_of(mode)), help, [&target, mode] {
+    if (target.value_or(mode) != mode)
+      throw base::Failure(base::Cause::kInvalid, "give only one of --staged and --tracked");
+    target = mode;
+  });
+}
+
 }  // namespace
 
 void add_client_options(Command app, ClientOptions& where) {
   app.value("--socket", "PATH",
             "The daemon's socket [$PINFOLD_SOCKET, yours, the system's; else a private one if that will do]",
             where.socket, as_is);
-  app.value("--state-dir", "DIR", "Where a private daemon keeps its log and artifacts", where.state_dir,
-            absolute);
+  app.value("--state-dir", "DIR", "Where a private daemon keeps its log, artifacts and change sets",
+            where.state_dir, absolute);
 }
 
 ClientOptions running_daemon(ClientOptions where) {
@@ -91,6 +100,10 @@ void add_sandbox_options(Command app, Request& request) {
   app.value("--image", "NAME", "The root file system [the host's; docker: pinfold-base:local]", request.image,
             as_is);
   app.value("--workspace", "DIR", "The folder that commands may change [.]", request.workspace, real_folder);
+  add_mode_flag(app, WorkspaceMode::kStaged, "Keep changes from the host until `pinfold changes apply`",
+                request.workspace_mode);
+  add_mode_flag(app, WorkspaceMode::kTracked,
+                "Apply changes as each command ends, so that they can be undone", request.workspace_mode);
   app.option("--ro", "PATH", "Also show this path, read-only, in the sandbox; repeatable",
              [&](const std::string& path) { request.read_only_paths.push_back(absolute(path)); });
   app.option("--rw", "DIR", "Also let commands change this folder; repeatable",
@@ -104,8 +117,10 @@ void add_sandbox_options(Command app, Request& request) {
   app.value("--memory", "SIZE", "Such as 512M or 1.5g [1G]", limits.memory_bytes, base::parse_size);
   app.value("--cpus", "N", "CPU time, in cores, such as 0.5 [2]", limits.cpus, base::parse_number);
   app.value("--pids", "N", "Processes and threads [512]", limits.pids, base::parse_count);
-  app.value("--scratch", "SIZE", "Room in /tmp, $HOME and the like [half the memory]", limits.scratch_bytes,
-            base::parse_size);
+  app.value("--disk", "SIZE", "Room for /tmp, $HOME, an image's changes and staged ones [10G]",
+            limits.disk_bytes, base::parse_size);
+  app.value("--scratch", "SIZE", "Keep /tmp, $HOME and the like in memory, at this size [on disk]",
+            limits.scratch_bytes, base::parse_size);
   app.value("--file-size", "SIZE", "The most that one file may hold [no limit]", limits.file_bytes,
             base::parse_size);
   app.option("--permit", "NAME", "Widen a safe default, such as git or sockets; repeatable",

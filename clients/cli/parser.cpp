@@ -21,6 +21,7 @@ namespace {
 constexpr const char* kExamples = R"(Examples:
   pinfold run -- python3 -c 'print(6*7)'
   pinfold run --memory 512M --timeout 90s -c 'make && make test'
+  pinfold run --staged -c 'make format' && pinfold changes diff
   pinfold serve --socket /tmp/pinfold.sock
   pinfold doctor)";
 
@@ -152,12 +153,28 @@ void Command::flag(const std::string& name, const std::string& help, bool& targe
   app_->add_flag(name, target, help);
 }
 
+void Command::flag(const std::string& name, const std::string& help, const std::function<void()>& take) {
+  const auto take_or_refuse = [name, take] {
+    try {
+      take();
+    } catch (const base::Failure& failure) {
+      throw CLI::ValidationError(name, failure.what());
+    }
+  };
+  app_->add_flag_callback(name, take_or_refuse, help);
+}
+
 void Command::argument(const std::string& name, const std::string& help, std::string& target) {
   app_->add_option(name, target, help)->required();
 }
 
 void Command::argument(const std::string& name, const std::string& help, std::vector<std::string>& target) {
   app_->add_option(name, target, help)->required();
+}
+
+void Command::optional_arguments(const std::string& name, const std::string& help,
+                                 std::vector<std::string>& target) {
+  app_->add_option(name, target, help);
 }
 
 int run_program(std::vector<std::string> words,

@@ -43,9 +43,12 @@ class Command {
     option(name, type, help, [&target, parse](const std::string& text) { target = parse(text); });
   }
   void flag(const std::string& name, const std::string& help, bool& target);
+  /// `take` refuses the flag by throwing `base::Failure`.
+  void flag(const std::string& name, const std::string& help, const std::function<void()>& take);
   /// An argument is given by position, and is required.
   void argument(const std::string& name, const std::string& help, std::string& target);
   void argument(const std::string& name, const std::string& help, std::vector<std::string>& target);
+  void optional_arguments(const std::string& name, const std::string& help, std::vector<std::string>& target);
 
  private:
   CLI::App* app_;

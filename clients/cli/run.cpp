@@ -12,6 +12,7 @@
 #include <fmt/format.h>
 
 #include "base/error.hpp"
+#include "clients/cli/change_text.hpp"
 #include "clients/cli/commands.hpp"
 #include "clients/cli/json_lines.hpp"
 #include "clients/cli/terminal.hpp"
@@ -83,6 +84,7 @@ struct Interruption {
   std::atomic<int> signal = 0;
   std::atomic<bool> asking = false;
   RawMode terminal;
+  SharedInput input;
 };
 
 bool stdin_is_null() {
@@ -96,7 +98,7 @@ void forward_stdin(Execution execution, bool tty, const std::shared_ptr<Interrup
     if (!execution.write_stdin("")) return;
     if (tty) interruption->terminal.enter();
     try {
-      for (std::string bytes; !(bytes = read_stdin()).empty();) {
+      for (std::string bytes; !(bytes = interruption->input.read()).empty();) {
         if (!execution.write_stdin(bytes)) return;
       }
     } catch (const base::Failure& failure) {
@@ -149,6 +151,7 @@ sigset_t block_signals(std::initializer_list<int> signals, sigset_t set = {}) {
 
 std::string program_of(const ExecRequest& request) {
   if (request.code) return request.interpreter.value_or("the interpreter");
+  if (!request.command && request.argv.empty()) return "the program";
   return request.argv.empty() ? request.shell.value_or("the shell") : request.argv[0];
 }
 
@@ -166,11 +169,12 @@ void warn(const ExecResult& result) {
 
 }  // namespace
 
-int report(const ExecResult& result, bool json, const std::string& program, int own_signal) {
-  if (json) {
+int report(const ExecResult& result, const ClientOptions& where, const RunOptions& options, int own_signal) {
+  if (options.json) {
     write_fully(STDOUT_FILENO, result.json + "\n");
   } else {
-    explain(result, program);
+    explain(result, program_of(options.request));
+    say_changes(result.changes, options.request.workspace_mode, where);
   }
   return exit_code_of(result, own_signal);
 }
@@ -192,6 +196,12 @@ int run(const ClientOptions& where, RunOptions options) {
   const auto interruption = std::make_shared<Interruption>();
   ExecCallbacks callbacks = approval_callbacks(options.yes);
   callbacks.on_approval = [&](const ApprovalRequest& approval) {
+    if (approval.method == "changes.apply") {
+      // This question comes once the command has ended, and its answer must not go where the command's input
+      // did.
+      interruption->input.take_back();
+      interruption->terminal.leave(true);
+    }
     interruption->asking = !options.yes;
     const bool approved = options.yes || ask_on_terminal(approval);
     interruption->asking = false;
@@ -224,7 +234,7 @@ int run(const ClientOptions& where, RunOptions options) {
     const ExecResult result = execution.wait();
     interruption->terminal.leave(result.status != Status::kExited);
     warn(result);
-    return report(result, options.json, program_of(request), interruption->signal);
+    return report(result, where, options, interruption->signal);
   } catch (const base::Failure& failure) {
     // The reader has gone, as in `pinfold run -- yes | head`.
     if (failure.os_error() == EPIPE) return kSignalBase + SIGPIPE;

@@ -1,9 +1,11 @@
 #include "clients/cli/terminal.hpp"
 
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <array>
 #include <initializer_list>
 #include <utility>
 
@@ -11,6 +13,11 @@
 #include "base/utf8.hpp"
 
 namespace pinfold::cli {
+namespace {
+
+bool stdin_is_our_terminal() { return ::tcgetpgrp(STDIN_FILENO) == ::getpgrp(); }
+
+}  // namespace
 
 void write_fully(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
@@ -62,11 +69,31 @@ std::optional<TtySize> own_terminals_size() {
   return std::nullopt;
 }
 
+SharedInput::SharedInput() : taken_back_(base::check(::eventfd(0, EFD_CLOEXEC), "eventfd")) {}
+
+std::string SharedInput::read() {
+  if (!stdin_is_our_terminal()) return read_stdin();
+  // A read cannot be called off, so none is begun until it has something to return.
+  const std::scoped_lock lock(reading_);
+  std::array<pollfd, 2> sources{{{STDIN_FILENO, POLLIN, 0}, {taken_back_.get(), POLLIN, 0}}};
+  while (::poll(sources.data(), sources.size(), -1) < 0) {
+    if (errno != EINTR) throw base::Failure(errno, "wait for stdin");
+  }
+  return sources[1].revents == 0 ? read_stdin() : "";
+}
+
+void SharedInput::take_back() {
+  ::eventfd_write(taken_back_.get(), 1);
+  if (!stdin_is_our_terminal()) return;
+  const std::scoped_lock lock(reading_);
+  ::tcflush(STDIN_FILENO, TCIFLUSH);
+}
+
 void RawMode::enter() {
   const std::scoped_lock lock(mutex_);
   termios modes{};
   // From the background, setting them would stop this process.
-  if (left_ || ::tcgetpgrp(STDIN_FILENO) != ::getpgrp() || ::tcgetattr(STDIN_FILENO, &modes) != 0) return;
+  if (left_ || !stdin_is_our_terminal() || ::tcgetattr(STDIN_FILENO, &modes) != 0) return;
   saved_ = modes;
   ::cfmakeraw(&modes);
   ::tcsetattr(STDIN_FILENO, TCSANOW, &modes);

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/fd.hpp"
 #include "pinfold/request.hpp"
 
 namespace pinfold::cli {
@@ -27,6 +28,20 @@ sigset_t take_over_signals();
 
 /// Returns nothing if none of the three streams is a terminal that knows its size.
 std::optional<TtySize> own_terminals_size();
+
+/// Stdin, for a thread that passes it on to a command until a question needs the terminal.
+class SharedInput {
+ public:
+  SharedInput();
+  /// As `read_stdin`, but a terminal's input ends at `take_back`.
+  std::string read();
+  /// Also drops what has been typed and not read, as that was meant for the command.
+  void take_back();
+
+ private:
+  base::Fd taken_back_;
+  std::mutex reading_;
+};
 
 /// Holds the user's terminal while a command's own stands in for it. Any thread may use it.
 class RawMode {

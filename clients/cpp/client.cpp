@@ -49,14 +49,17 @@ Json create(detail::Link& link, const char* method, Json params, ExecCallbacks c
   }
 }
 
-void write_chunks(detail::Link& link, const std::string& sandbox, const std::string& path,
-                  const WriteOptions& options, const std::function<std::string_view()>& next_chunk) {
+std::optional<Changes> write_chunks(detail::Link& link, const std::string& sandbox, const std::string& path,
+                                    const WriteOptions& options,
+                                    const std::function<std::string_view()>& next_chunk) {
   Json params = detail::file_params(sandbox, path, options.user);
   params["append"] = options.append;
   if (options.mode) params["mode"] = *options.mode;
-  Transfer(link, "file.write", std::move(params),
-           {.on_approval = options.on_approval, .on_approval_pending = options.on_approval_pending})
-      .write(next_chunk);
+  const Json reply =
+      Transfer(link, "file.write", std::move(params),
+               {.on_approval = options.on_approval, .on_approval_pending = options.on_approval_pending})
+          .write(next_chunk);
+  return decode(reply, detail::read_changes_of);
 }
 
 }  // namespace
@@ -231,6 +234,23 @@ void Client::close_sandbox(const std::string& sandbox) {
   link_->call("sandbox.close", {{"sandbox", sandbox}});
 }
 
+SnapshotInfo Client::snapshot_sandbox(const std::string& sandbox) {
+  return decode(link_->call("sandbox.snapshot", {{"sandbox", sandbox}}), detail::read_snapshot);
+}
+
+SandboxInfo Client::restore_sandbox(const std::string& sandbox, const std::string& snapshot) {
+  return decode(link_->call("sandbox.restore", {{"sandbox", sandbox}, {"snapshot", snapshot}}),
+                detail::read_sandbox);
+}
+
+std::vector<SnapshotInfo> Client::list_snapshots() {
+  return list_in(link_->call("snapshot.list", Json::object()), "snapshots", detail::read_snapshot);
+}
+
+void Client::delete_snapshot(const std::string& snapshot) {
+  link_->call("snapshot.delete", {{"snapshot", snapshot}});
+}
+
 void Client::read_file(const std::string& sandbox, const std::string& path,
                        const std::function<void(std::string_view)>& on_chunk,
                        const ReadFileOptions& options) {
@@ -244,15 +264,16 @@ std::string Client::read_file(const std::string& sandbox, const std::string& pat
   return whole;
 }
 
-void Client::write_file(const std::string& sandbox, const std::string& path,
-                        const std::function<std::string()>& next_chunk, const WriteOptions& options) {
+std::optional<Changes> Client::write_file(const std::string& sandbox, const std::string& path,
+                                          const std::function<std::string()>& next_chunk,
+                                          const WriteOptions& options) {
   std::string chunk;
-  write_chunks(*link_, sandbox, path, options, [&] { return std::string_view(chunk = next_chunk()); });
+  return write_chunks(*link_, sandbox, path, options, [&] { return std::string_view(chunk = next_chunk()); });
 }
 
-void Client::write_file(const std::string& sandbox, const std::string& path, std::string_view bytes,
-                        const WriteOptions& options) {
-  write_chunks(*link_, sandbox, path, options, [&bytes] { return std::exchange(bytes, {}); });
+std::optional<Changes> Client::write_file(const std::string& sandbox, const std::string& path,
+                                          std::string_view bytes, const WriteOptions& options) {
+  return write_chunks(*link_, sandbox, path, options, [&bytes] { return std::exchange(bytes, {}); });
 }
 
 Artifact Client::publish_artifact(const std::string& sandbox, const std::string& path,

@@ -147,6 +147,15 @@ SandboxInfo read_sandbox(const Json& json) { return protocol::read_message<Sandb
 
 ServerInfo read_server_info(const Json& json) { return protocol::read_message<ServerInfo>(json); }
 
+SnapshotInfo read_snapshot(const Json& json) { return protocol::read_message<SnapshotInfo>(json); }
+
+ChangeSetInfo read_change_set(const Json& json) { return protocol::read_message<ChangeSetInfo>(json); }
+
+std::optional<Changes> read_changes_of(const Json& result) {
+  const Json& changes = member(result, "changes");
+  return changes.is_null() ? std::nullopt : std::optional(protocol::read_message<Changes>(changes));
+}
+
 Error read_error(const Json& error) {
   const auto reply = protocol::read_message<protocol::ErrorReply>(error);
   return {reply.data.error_code, reply.message, reply.data.number.value_or(0)};

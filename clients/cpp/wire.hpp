@@ -21,11 +21,15 @@ CodeActResult read_codeact_result(const Json& json);
 
 ApprovalRequest read_approval(const Json& params);
 Artifact read_artifact(const Json& json);
+/// Of a result that may have the member "changes".
+std::optional<Changes> read_changes_of(const Json& result);
+ChangeSetInfo read_change_set(const Json& json);
 ExecResult read_result(const Json& json);
 FolderResult read_folder_result(const Json& json);
 SandboxInfo read_sandbox(const Json& json);
 ServerInfo read_server_info(const Json& json);
 ServerStatus read_status(const Json& json);
+SnapshotInfo read_snapshot(const Json& json);
 Error read_error(const Json& error);
 /// Of a base64 string.
 std::string read_bytes(const Json& json);

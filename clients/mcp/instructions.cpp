@@ -46,6 +46,25 @@ std::string describe_folders(const SandboxRequest& request, const SandboxInfo& i
   return text + ". Commands start in " + start + ".";
 }
 
+const char* describe_mode(WorkspaceMode mode) {
+  if (mode == WorkspaceMode::kStaged) {
+    return " Changes to the project's files, by commands and by write_file, are staged: you see them, but "
+           "they reach "
+           "the user's files only when the user runs `pinfold changes apply`, which you cannot do. "
+           "list_changes and "
+           "diff_changes show them, and discard_changes drops them all.";
+  }
+  if (mode == WorkspaceMode::kTracked) {
+    return " What each command or write_file changes in the project's files is a change set, which reaches "
+           "the user's "
+           "files as it ends. If the policy holds a set, it is not applied, your next command no longer sees "
+           "it, and "
+           "only the user can apply it. list_changes and diff_changes show the sets, and undo_changes takes "
+           "one back.";
+  }
+  return "";
+}
+
 std::string describe_network(const Enforced& enforced) {
   if (enforced.network == Network::kNone)
     return "There is no network, so nothing can be downloaded; only the sandbox's own localhost works.";
@@ -70,6 +89,7 @@ std::string describe_limits(const SandboxRequest& request, const Limits& limits)
   if (limits.pids) parts.push_back(fmt::format("{} processes and threads", *limits.pids));
   if (limits.scratch_bytes)
     parts.push_back(base::format_size(*limits.scratch_bytes) + " of scratch space in /tmp and $HOME");
+  if (limits.disk_bytes) parts.push_back(base::format_size(*limits.disk_bytes) + " of disk");
   if (limits.file_bytes) parts.push_back(base::format_size(*limits.file_bytes) + " for one file");
   if (request.command_timeout_seconds)
     parts.push_back(fmt::format("at most {:g} s for one command", *request.command_timeout_seconds));
@@ -77,8 +97,9 @@ std::string describe_limits(const SandboxRequest& request, const Limits& limits)
   return fmt::format("The limits are {}.", fmt::join(parts, ", "));
 }
 
-std::string describe(const SandboxRequest& request, const SandboxInfo& info) {
-  std::string text = describe_folders(request, info);
+std::string describe(const Session& session, const SandboxInfo& info) {
+  const SandboxRequest& request = session.request();
+  std::string text = describe_folders(request, info) + describe_mode(session.mode_of(info));
   if (info.backend == Backend::kNative)
     text += " Commands are not isolated: they run on the host, as the user.";
   if (info.image) text += " The system is the image " + *info.image + ".";
@@ -93,7 +114,7 @@ std::string Instructions::text() {
   std::string facts;
   std::string rest;
   try {
-    rest = facts = describe(session_.request(), session_.preview());
+    rest = facts = describe(session_, session_.preview());
   } catch (const Error& error) {
     rest = fmt::format(
         "Its folder, network and limits are not known yet ({}); the first result will state them.",
@@ -107,7 +128,7 @@ std::string Instructions::text() {
 std::optional<std::string> Instructions::take_correction() {
   const std::optional<SandboxInfo> info = session_.sandbox();
   if (!info) return std::nullopt;
-  const std::string facts = describe(session_.request(), *info);
+  const std::string facts = describe(session_, *info);
   const std::scoped_lock lock(mutex_);
   if (!told_ || *told_ == facts) return std::nullopt;
   told_ = facts;

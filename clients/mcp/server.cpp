@@ -111,8 +111,12 @@ class Server {
     const bool from_script = read_requests();
     std::unique_lock lock(mutex_);
     while (!changed_.wait_for(lock, kGraceAfterInput, [this] { return open_.empty(); })) {
-      if (!from_script || !stdout_has_reader()) ::_exit(0);
+      if (!from_script || !stdout_has_reader()) break;
     }
+    const bool abandons_calls = !open_.empty();
+    lock.unlock();
+    session_.tell_what_is_staged();
+    if (abandons_calls) ::_exit(0);
   }
 
  private:
@@ -169,7 +173,7 @@ class Server {
 
   Json serve(const Request& request, Cancellation& cancellation) {
     if (request.is_greeting()) return {{"instructions", instructions_.text()}};
-    if (request.method == "tools/list") return list_tools();
+    if (request.method == "tools/list") return list_tools(session_);
     if (request.method == "tools/call") {
       Json result = call_tool(session_, request, cancellation);
       if (const auto correction = instructions_.take_correction())

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
+#include "clients/cli/change_text.hpp"
 #include "clients/cli/commands.hpp"
 #include "clients/cli/terminal.hpp"
 
@@ -10,6 +13,14 @@ namespace {
 
 /// The official Python client gives `server/discover` 10 s.
 constexpr std::chrono::seconds kPreviewTimeout{7};
+/// The official clients wait 2 s for the server to exit, of which calls that are under way may take one.
+constexpr std::chrono::seconds kFarewellTimeout{1};
+
+std::vector<ChangeSetInfo> sets_in(const Json& result) {
+  std::vector<ChangeSetInfo> sets;
+  for (const Json& set : result.at("sets")) sets.push_back(detail::decode(set, detail::read_change_set));
+  return sets;
+}
 
 }  // namespace
 
@@ -63,6 +74,7 @@ std::optional<SandboxInfo> Session::sandbox() {
 /// host's folders, keeps no approver waiting, and is closed at once, with its connection.
 SandboxInfo Session::preview() {
   const std::unique_lock opening(opening_, kPreviewTimeout);
+  previewed_ = true;
   if (auto made = sandbox()) return std::move(*made);
   if (!opening) throw Error(ErrorCode::kBusy, "the sandbox is still being made");
   SandboxRequest empty{.backend = request_.backend,
@@ -72,7 +84,8 @@ SandboxInfo Session::preview() {
                        .allow_hosts = request_.allow_hosts,
                        .limits = request_.limits,
                        .labels = request_.labels,
-                       .close_on_disconnect = true};
+                       .close_on_disconnect = true,
+                       .workspace_mode = request_.workspace_mode};
   empty.labels["purpose"] = "instructions";
   ExecCallbacks callbacks = callbacks_;
   callbacks.on_approval_pending = [](const ApprovalRequest&) {
@@ -84,7 +97,25 @@ SandboxInfo Session::preview() {
   SandboxInfo info = detail::decode(link.wait(*create), detail::read_sandbox);
   // Until it is closed, it counts among the sandboxes that the profile allows.
   link.wait_for(*link.start("sandbox.close", {{"sandbox", info.id}}), std::chrono::seconds(1));
+  const std::scoped_lock lock(mutex_);
+  mode_ = mode_of(info);
   return info;
+}
+
+WorkspaceMode Session::mode_of(const SandboxInfo& info) const {
+  const bool shares = request_.workspace || !request_.writable_paths.empty() || !info.writable_paths.empty();
+  return shares ? std::max(info.workspace_mode, request_.workspace_mode.value_or(WorkspaceMode::kDirect))
+                : WorkspaceMode::kDirect;
+}
+
+std::optional<WorkspaceMode> Session::workspace_mode() {
+  try {
+    if (!previewed_ && !request_.workspace_mode) preview();
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  const std::scoped_lock lock(mutex_);
+  return mode_ ? mode_ : request_.workspace_mode;
 }
 
 std::pair<std::shared_ptr<detail::Link>, std::string> Session::open() {
@@ -94,9 +125,17 @@ std::pair<std::shared_ptr<detail::Link>, std::string> Session::open() {
   const SandboxInfo made = detail::decode(
       link->call("sandbox.create", detail::request_json(request_), callbacks_), detail::read_sandbox);
   for (const std::string& warning : made.warnings) cli::say("warning: " + warning);
+  // This is said now, because a server that is killed can say nothing as it goes.
+  if (mode_of(made) == WorkspaceMode::kStaged) {
+    cli::say(fmt::format("changes are staged, and outlive this server. To review them, run `{}` in {}",
+                         cli::changes_command("diff", where_),
+                         made.workspace.value_or("the writable folder")));
+  }
   const std::scoped_lock lock(mutex_);
   link_ = link;
   sandbox_ = made;
+  made_.insert(made_.begin(), made.id);
+  mode_ = mode_of(made);
   return {link, made.id};
 }
 
@@ -204,6 +243,59 @@ std::string Session::read_artifact(const std::string& id, std::uint64_t offset, 
   detail::Transfer(*link, "artifact.read", {{"artifact", id}, {"offset", offset}, {"max_bytes", most}})
       .read([&bytes](std::string_view chunk) { bytes.append(chunk); });
   return bytes;
+}
+
+std::vector<ChangeSetInfo> Session::change_sets(Cancellation& cancellation) {
+  std::unique_lock lock(mutex_);
+  const std::vector<std::string> sandboxes = made_;
+  lock.unlock();
+  std::vector<ChangeSetInfo> sets;
+  for (const std::string& sandbox : sandboxes) {
+    const Json listed = cancellation.call(link_for_changes(), "changes.sets", {{"sandbox", sandbox}}, {});
+    std::ranges::move(sets_in(listed), std::back_inserter(sets));
+  }
+  return sets;
+}
+
+/// Change sets outlast the sandbox, and the daemon too.
+std::shared_ptr<detail::Link> Session::link_for_changes() {
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<detail::Link> link = link_;
+  lock.unlock();
+  try {
+    link->call("server.info", Json::object());
+    return link;
+  } catch (const Error&) {
+    return std::make_shared<detail::Link>(detail::dial(where_));
+  }
+}
+
+Json Session::on_changes(const char* method, Json params, Cancellation& cancellation) {
+  return cancellation.call(link_for_changes(), method, std::move(params), callbacks_);
+}
+
+void Session::tell_if_held(const Json& result) {
+  const std::optional<Changes> changes = detail::read_changes_of(result);
+  if (changes && changes->state == "staged" && workspace_mode() == WorkspaceMode::kTracked)
+    cli::say_changes(changes, WorkspaceMode::kTracked, where_);
+}
+
+void Session::tell_what_is_staged() noexcept try {
+  std::unique_lock lock(mutex_);
+  if (made_.empty() || mode_ == WorkspaceMode::kDirect) return;
+  const std::shared_ptr<detail::Link> link = link_;
+  const std::optional<WorkspaceMode> mode = mode_;
+  const Json params{{"sandbox", made_.front()}};
+  lock.unlock();
+  const auto call = link->start("changes.sets", params);
+  if (!link->wait_for(*call, kFarewellTimeout)) return;
+  for (const ChangeSetInfo& set : sets_in(link->wait(*call))) {
+    if (set.changes.state != "staged") continue;
+    cli::say_changes(set.changes, mode, where_);
+    if (mode == WorkspaceMode::kStaged) return;  // It takes in those before it.
+  }
+} catch (const std::exception&) {
+  return;  // The way to review them was said when the sandbox was made, or when each was held.
 }
 
 }  // namespace pinfold::mcp

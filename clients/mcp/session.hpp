@@ -1,7 +1,8 @@
-// An MCP session: the one sandbox that a host works in, and the commands and artifacts made there. Any thread
-// may use it.
+// An MCP session: the one sandbox that a host works in, and the commands, artifacts and change sets made
+// there. Any thread may use it.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -51,6 +52,11 @@ class Session {
   /// Describes the sandbox, or before there is one, an empty one with the same policy, network and limits.
   /// Throws if that cannot be had promptly.
   SandboxInfo preview();
+  /// Returns how writes reach the host's folders, which the profile may decide. Returns nothing if neither
+  /// the options nor a sandbox can tell yet.
+  std::optional<WorkspaceMode> workspace_mode();
+  /// The mode of a sandbox that `preview` or `sandbox` gave. With no folder of the host's it is direct.
+  [[nodiscard]] WorkspaceMode mode_of(const SandboxInfo& info) const;
 
   /// Calls a method that takes the sandbox as a parameter.
   Json call(const char* method, Json params, Cancellation& cancellation);
@@ -59,7 +65,7 @@ class Session {
   /// Returns `file.write`'s result.
   Json write_file(Json file, std::string_view bytes, Cancellation& cancellation);
 
-  // The user's other commands and artifacts are none of this host's business.
+  // The user's other commands, artifacts and change sets are none of this host's business.
 
   void remember_command(const std::string& id);
   /// `params` names the detached command as its "execution".
@@ -72,6 +78,14 @@ class Session {
   Json artifact(const std::string& id);
   /// Returns up to `most` bytes from `offset`.
   std::string read_artifact(const std::string& id, std::uint64_t offset, std::size_t most);
+  /// Returns the sets of this session's sandboxes, newest first. It makes no sandbox.
+  std::vector<ChangeSetInfo> change_sets(Cancellation& cancellation);
+  /// The set that `params` names must be one of `change_sets`.
+  Json on_changes(const char* method, Json params, Cancellation& cancellation);
+  /// Tells the person, on stderr, if the result of a command or a write has a set that was held.
+  void tell_if_held(const Json& result);
+  /// Tells the person, on stderr, how to review what is still staged. It gives the daemon a moment at most.
+  void tell_what_is_staged() noexcept;
 
  private:
   using Action = std::function<Json(const std::shared_ptr<detail::Link>&, Json params)>;
@@ -82,6 +96,7 @@ class Session {
   Json in_sandbox(Json params, const Action& action);
   /// Throws NOT_FOUND unless the command that `params` names was started here.
   std::shared_ptr<detail::Link> link_to_command(const Json& params);
+  std::shared_ptr<detail::Link> link_for_changes();
   static bool has_gone(detail::Link& link, const std::string& sandbox);
 
   ClientOptions where_;
@@ -94,6 +109,11 @@ class Session {
   std::optional<SandboxInfo> sandbox_;
   std::map<std::string, Json> artifacts_;
   std::set<std::string> commands_;
+  /// The id of each sandbox that was made, the newest first.
+  std::vector<std::string> made_;
+  std::atomic<bool> previewed_ = false;
+  /// That of the latest sandbox or preview.
+  std::optional<WorkspaceMode> mode_;
 };
 
 }  // namespace pinfold::mcp

@@ -8,6 +8,7 @@
 #include "base/base64.hpp"
 #include "base/utf8.hpp"
 #include "clients/cli/nearest.hpp"
+#include "clients/mcp/changes.hpp"
 
 namespace pinfold::mcp {
 namespace {
@@ -17,7 +18,8 @@ constexpr std::size_t kMaxImageBytes = 4 << 20;
 constexpr std::size_t kMaxResourceBytes = 16 << 20;
 constexpr std::string_view kScheme = "pinfold://artifact/";
 
-/// Returns the tools by name. `list_tools` adds what all their schemas share.
+/// Returns the tools by name. `list_tools` adds what all their schemas share. One with "modes" is only for a
+/// workspace in one of those.
 const Json& catalogue() {
   static const Json kTools = Json::parse(
 #include "tools.json.inc"
@@ -28,8 +30,9 @@ const Json& catalogue() {
 bool has_type(const Json& value, const Json& type) {
   if (type == "string") return value.is_string();
   if (type == "boolean") return value.is_boolean();
-  if (type == "object")
-    return value.is_object() && std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_string));
+  if (type == "object" || type == "array")
+    return type == value.type_name() &&
+           std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_string));
   if (!value.is_number()) return false;
   const auto number = value.get<double>();
   return type == "number" || (number >= 0 && number <= 0x1p53 && number == std::floor(number));
@@ -38,6 +41,7 @@ bool has_type(const Json& value, const Json& type) {
 std::string type_in_words(const Json& property) {
   const std::string type = property.at("type");
   if (type == "object") return "object, whose values are strings";
+  if (type == "array") return "array of strings";
   return property.contains("minimum") ? type + ", from 0 up" : type;
 }
 
@@ -93,12 +97,21 @@ class ToolCall {
 
   Json run(const std::string& name, const Json& given) {
     static const std::map<std::string, void (ToolCall::*)(const Json&)> kActions{
-        {"exec_command", &ToolCall::exec},           {"run_python", &ToolCall::exec},
-        {"start_command", &ToolCall::start_command}, {"read_command", &ToolCall::read_command},
-        {"write_command", &ToolCall::write_command}, {"kill_command", &ToolCall::kill_command},
-        {"read_file", &ToolCall::read_file},         {"write_file", &ToolCall::write_file},
-        {"publish_artifact", &ToolCall::publish},    {"read_artifact", &ToolCall::read_artifact},
-        {"reset_sandbox", &ToolCall::reset_sandbox}};
+        {"exec_command", &ToolCall::exec},
+        {"run_python", &ToolCall::exec},
+        {"start_command", &ToolCall::start_command},
+        {"read_command", &ToolCall::read_command},
+        {"write_command", &ToolCall::write_command},
+        {"kill_command", &ToolCall::kill_command},
+        {"read_file", &ToolCall::read_file},
+        {"write_file", &ToolCall::write_file},
+        {"publish_artifact", &ToolCall::publish},
+        {"read_artifact", &ToolCall::read_artifact},
+        {"reset_sandbox", &ToolCall::reset_sandbox},
+        {"list_changes", &ToolCall::list_changes},
+        {"diff_changes", &ToolCall::diff_changes},
+        {"undo_changes", &ToolCall::undo_changes},
+        {"discard_changes", &ToolCall::discard_changes}};
     try {
       (this->*kActions.at(name))(checked(catalogue().at(name).at("inputSchema"), given));
     } catch (const Error& error) {
@@ -124,6 +137,7 @@ class ToolCall {
   void show_result(const Json& result, const std::string& text) {
     failed_ = !result.at("error_code").is_null();
     say(text);
+    session_.tell_if_held(result);
     const Json& limits = result.at("limits_hit");
     if (result.at("os_error") == "EAGAIN" || std::find(limits.begin(), limits.end(), "pids") != limits.end())
       suggest_reset();
@@ -217,7 +231,14 @@ class ToolCall {
     Json written = session_.write_file(file_named_in(arguments), content, cancellation_);
     say(fmt::format("Wrote {} bytes.", content.size()));
     for (const Json& notice : written["notices"]) say("Notice: " + notice.get<std::string>());
+    if (const auto changes = detail::read_changes_of(written)) say(describe_write(*changes));
+    session_.tell_if_held(written);
   }
+
+  void list_changes(const Json& arguments) { say(OwnChanges(session_, cancellation_).list(arguments)); }
+  void diff_changes(const Json& arguments) { say(OwnChanges(session_, cancellation_).diff(arguments)); }
+  void undo_changes(const Json& arguments) { say(OwnChanges(session_, cancellation_).undo(arguments)); }
+  void discard_changes(const Json& /*arguments*/) { say(OwnChanges(session_, cancellation_).discard()); }
 
   void publish(const Json& arguments) {
     const Json artifact = call("artifact.publish", arguments);
@@ -242,10 +263,18 @@ class ToolCall {
 
 }  // namespace
 
-Json list_tools() {
+Json list_tools(Session& session) {
+  const std::optional<WorkspaceMode> mode = session.workspace_mode();
   Json tools = Json::array();
   for (const auto& [name, described] : catalogue().items()) {
+    const Json modes = described.value("modes", Json());
+    if (mode && modes.is_array() && std::find(modes.begin(), modes.end(), name_of(*mode)) == modes.end())
+      continue;
     Json& tool = tools.emplace_back(described);
+    tool.erase("modes");
+    if (name == "write_file" && mode > WorkspaceMode::kDirect)
+      tool["description"].get_ref<std::string&>() +=
+          " In the project's folder it makes a change set, as a command does.";
     tool["name"] = name;
     tool["inputSchema"].update({{"type", "object"}, {"additionalProperties", false}});
   }

@@ -6,7 +6,8 @@
 
 namespace pinfold::mcp {
 
-Json list_tools();
+/// The tools for change sets are listed only where the workspace has those, or may have.
+Json list_tools(Session& session);
 /// Only an unknown tool is a protocol error. Any other failure is a result with `isError`, for the model.
 Json call_tool(Session& session, const Request& request, Cancellation& cancellation);
 Json list_resources(Session& session, const Request& request);

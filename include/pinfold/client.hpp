@@ -105,9 +105,41 @@ struct ClientOptions {
   /// The folder that holds Pinfold's programs. Unset: $PINFOLD_PROGRAM_DIR, this program's own folder, or
   /// that of the `pinfold` in $PATH.
   std::optional<std::string> program_dir{};
-  /// If this is false, a daemon must be running. That suits a lasting sandbox, which ends with its daemon.
+  /// If this is false, a daemon must be running. That suits a lasting sandbox, which ends with a private one.
   bool private_daemon = true;
 };
+
+/// Which of the caller's change sets to list.
+struct ChangeSetFilter {
+  /// Only those of this folder, which may be relative or a link.
+  std::optional<std::string> workspace{};
+  /// Only those of this lasting sandbox.
+  std::optional<std::string> sandbox{};
+  /// Unset: 1,000.
+  std::optional<std::uint64_t> max_sets{};
+};
+
+/// For applying or undoing a change set.
+struct ChangesOptions {
+  /// Only these files, and what is in these folders, named as `ChangedFile::path` names them. Unset: all.
+  /// An empty list is refused.
+  std::optional<std::vector<std::string>> paths{};
+  /// As in `ExecCallbacks`.
+  std::function<bool(const ApprovalRequest&)> on_approval{};
+  std::function<void(const ApprovalRequest&)> on_approval_pending{};
+};
+
+/// What a question with the method "changes.apply" or "changes.undo" is about.
+struct ChangesToApprove {
+  Changes changes{};
+  /// The first files, with those that a rule matched before the others.
+  std::vector<ChangedFile> files{};
+  /// The start of the unified diff.
+  std::string diff{};
+};
+
+/// Returns nothing for a question about anything else.
+std::optional<ChangesToApprove> changes_in(const ApprovalRequest& approval);
 
 /// One connection. Destroying it cancels its running commands.
 class Client {
@@ -147,17 +179,45 @@ class Client {
   void stop_sandbox(const std::string& sandbox, std::optional<std::uint64_t> generation = {});
   void close_sandbox(const std::string& sandbox);
 
+  /// Keeps the sandbox's files as they are now. To fork it, give `create_sandbox` the snapshot's id.
+  SnapshotInfo snapshot_sandbox(const std::string& sandbox);
+  /// Ends every process, and gives the sandbox the snapshot's files in place of its own.
+  SandboxInfo restore_sandbox(const std::string& sandbox, const std::string& snapshot);
+  /// The oldest is first.
+  std::vector<SnapshotInfo> list_snapshots();
+  /// Its forks keep their files.
+  void delete_snapshot(const std::string& snapshot);
+
+  /// The newest is first.
+  std::vector<ChangeSetInfo> list_change_sets(const ChangeSetFilter& filter = {});
+  /// `changes` is a change set's id, as in `ExecResult::changes`.
+  ChangeSetInfo describe_changes(const std::string& changes);
+  /// Returns all its files.
+  std::vector<ChangedFile> list_changes(const std::string& changes);
+  /// Hands a unified diff to `on_chunk` piece by piece, on the calling thread. With no `paths` it has them
+  /// all.
+  void diff_changes(const std::string& changes, const std::vector<std::string>& paths,
+                    const std::function<void(std::string_view)>& on_chunk);
+  std::string diff_changes(const std::string& changes, const std::vector<std::string>& paths = {});
+  /// These two write all or nothing. If a host file has changed since, the error is `ErrorCode::kConflict`.
+  ChangeSetInfo apply_changes(const std::string& changes, const ChangesOptions& options = {});
+  ChangeSetInfo undo_changes(const std::string& changes, const ChangesOptions& options = {});
+  /// Drops what is still staged of it.
+  ChangeSetInfo discard_changes(const std::string& changes);
+
   /// These move a file of any size in constant memory, and call their function on the calling thread.
   /// `next_chunk` returns an empty string at the end. If it throws, the file stays as it was. What `on_chunk`
-  /// got is the whole file only if `read_file` returns.
+  /// got is the whole file only if `read_file` returns. A write to a staged or tracked workspace gives its
+  /// change set.
   void read_file(const std::string& sandbox, const std::string& path,
                  const std::function<void(std::string_view)>& on_chunk, const ReadFileOptions& options = {});
-  void write_file(const std::string& sandbox, const std::string& path,
-                  const std::function<std::string()>& next_chunk, const WriteOptions& options = {});
+  std::optional<Changes> write_file(const std::string& sandbox, const std::string& path,
+                                    const std::function<std::string()>& next_chunk,
+                                    const WriteOptions& options = {});
   std::string read_file(const std::string& sandbox, const std::string& path,
                         const ReadFileOptions& options = {});
-  void write_file(const std::string& sandbox, const std::string& path, std::string_view bytes,
-                  const WriteOptions& options = {});
+  std::optional<Changes> write_file(const std::string& sandbox, const std::string& path,
+                                    std::string_view bytes, const WriteOptions& options = {});
 
   /// These copy what is in one folder into another, which is made if it is missing. `path` is the sandbox's,
   /// and `to` and `from` are this program's. They take constant memory, and if they throw nothing has

@@ -15,12 +15,14 @@
 #include "base/locations.hpp"
 #include "base/units.hpp"
 #include "base/utf8.hpp"
+#include "clients/cli/change_text.hpp"
 #include "clients/cli/codeact/endpoint.hpp"
 #include "clients/cli/codeact/host_tools.hpp"
 #include "clients/cli/commands.hpp"
 #include "clients/cli/listings.hpp"
 #include "clients/cli/options.hpp"
 #include "clients/cli/terminal.hpp"
+#include "clients/cpp/wire.hpp"
 
 namespace pinfold::cli {
 namespace {
@@ -184,10 +186,8 @@ class CodeActLine {
       throw std::runtime_error("libcurl did not start");
     const sigset_t signals = take_over_signals();
     const ExecCallbacks approvals = approval_callbacks(yes_);
-    CodeActCallbacks callbacks{quiet_ ? nullptr : show_event, approvals.on_approval,
-                               approvals.on_approval_pending};
-    if (json_)
-      callbacks.on_event = [](const CodeActEvent& event) { write_fully(STDOUT_FILENO, event.json + "\n"); };
+    const CodeActCallbacks callbacks{[this](const CodeActEvent& event) { on_event(event); },
+                                     approvals.on_approval, approvals.on_approval_pending};
     Client client(where_);
     const std::list<ToolFolder> folders = read_tools(client);
     // The tools and the model must give up before the client waits for their threads.
@@ -200,6 +200,24 @@ class CodeActLine {
     return report(loop.wait());
   }
 
+  void on_event(const CodeActEvent& event) {
+    if (json_) return write_fully(STDOUT_FILENO, event.json + "\n");
+    if (!quiet_) show_event(event);
+    if (event.type != "step.end") return;
+    if (auto changes = detail::read_changes_of(detail::Json::parse(event.json)["execution"]))
+      change_sets_.push_back(std::move(*changes));
+  }
+
+  void report_changes() const {
+    const std::optional<WorkspaceMode> mode = request_.place.workspace_mode;
+    if (change_sets_.empty()) return say_changes(std::nullopt, mode, where_);
+    for (const Changes& changes : change_sets_) {
+      // A staged set takes in those of the steps before it.
+      if (mode != WorkspaceMode::kStaged || &changes == &change_sets_.back())
+        say_changes(changes, mode, where_);
+    }
+  }
+
   [[nodiscard]] int report(const CodeActResult& result) const {
     for (const std::string& warning : result.warnings) say("warning: " + warning);
     if (json_) {
@@ -209,6 +227,7 @@ class CodeActLine {
     } else if (result.output) {
       write_fully(STDOUT_FILENO, *result.output + (result.output->ends_with('\n') ? "" : "\n"));
     }
+    if (!json_) report_changes();
     if (result.status == CodeActStatus::kCompleted) return 0;
     say(fmt::format("{}: {}", name_of(result.status), result.error.value_or("")));
     if (own_signal != 0) return 128 + own_signal;
@@ -222,6 +241,7 @@ class CodeActLine {
   std::vector<std::string> tools_files_;
   std::optional<std::string> key_variable_;
   std::optional<double> deadline_seconds_;
+  std::vector<Changes> change_sets_;
   Sharing sharing_;
   bool yes_ = false;
   bool quiet_ = false;

@@ -1,0 +1,93 @@
+#include "clients/cli/change_text.hpp"
+
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "base/utf8.hpp"
+#include "clients/cli/terminal.hpp"
+
+namespace pinfold::cli {
+namespace {
+
+constexpr std::size_t kShortIdLength = 10;
+
+constexpr std::string_view kBold = "\x1B[1m";
+constexpr std::string_view kRed = "\x1B[31m";
+constexpr std::string_view kGreen = "\x1B[32m";
+constexpr std::string_view kCyan = "\x1B[36m";
+constexpr std::string_view kPlain = "\x1B[m";
+
+/// A tab only moves to the right, so it can hide nothing, and code is unreadable without it.
+std::string printable_with_tabs(std::string_view line) {
+  std::string text;
+  for (std::size_t tab = 0; (tab = line.find('\t')) != std::string_view::npos; line.remove_prefix(tab + 1))
+    text.append(base::printable(line.substr(0, tab))).append("\t");
+  return text + base::printable(line);
+}
+
+}  // namespace
+
+std::string counts_of(const Changes& changes) {
+  std::vector<std::string> parts;
+  if (changes.added > 0) parts.push_back(fmt::format("{} added", changes.added));
+  if (changes.modified > 0) parts.push_back(fmt::format("{} modified", changes.modified));
+  if (changes.deleted > 0) parts.push_back(fmt::format("{} deleted", changes.deleted));
+  return parts.empty() ? "no file" : fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string short_id(const Changes& changes) { return changes.id.substr(0, kShortIdLength); }
+
+std::string changes_command(std::string_view words, const ClientOptions& where) {
+  std::string command = fmt::format("pinfold changes {}", words);
+  if (where.socket) command += " --socket " + base::shell_words({*where.socket});
+  if (where.state_dir) command += " --state-dir " + base::shell_words({*where.state_dir});
+  return command;
+}
+
+void say_changes(const std::optional<Changes>& changes, std::optional<WorkspaceMode> mode,
+                 const ClientOptions& where) {
+  if (!changes) {
+    if (mode) say("no changes");
+    return;
+  }
+  const std::string diff = changes_command("diff " + short_id(*changes), where);
+  if (changes->state == "applied") {
+    say(fmt::format("applied: {}. Next: `{}`, or `undo`", counts_of(*changes), diff));
+  } else {
+    say(fmt::format("{}: {}. Next: `{}`, then `apply` or `discard`",
+                    mode == WorkspaceMode::kTracked ? "HELD, NOT APPLIED" : "staged, not applied",
+                    counts_of(*changes), diff));
+  }
+}
+
+std::string DiffPainter::paint(std::string_view piece) {
+  std::string text;
+  lines_.feed(piece, [&](std::string_view line) { text += paint_line(line); });
+  return text;
+}
+
+std::string DiffPainter::finish() { return lines_.unfinished().empty() ? "" : paint("\n"); }
+
+/// Each line of a file's content starts with a mark, so none can pass for one of the lines that are tested
+/// here.
+std::string DiffPainter::paint_line(std::string_view line) {
+  if (line.starts_with("diff ")) part_ = Part::kHeader;
+  if (part_ == Part::kBinary) return "";
+  if (line.starts_with("@@")) part_ = Part::kHunk;
+  if (line == "GIT binary patch") {
+    part_ = Part::kBinary;
+    line = "Binary content, not shown";
+  }
+  const std::string_view colour = coloured_ ? colour_of(line) : "";
+  return fmt::format("{}{}{}\n", colour, printable_with_tabs(line), colour.empty() ? "" : kPlain);
+}
+
+std::string_view DiffPainter::colour_of(std::string_view line) const {
+  if (part_ != Part::kHunk) return kBold;
+  if (line.starts_with('@')) return kCyan;
+  if (line.starts_with('-')) return kRed;
+  return line.starts_with('+') ? kGreen : "";
+}
+
+}  // namespace pinfold::cli
