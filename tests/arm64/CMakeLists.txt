@@ -1,4 +1,4 @@
-# The launcher and init alone, so that only their own libraries are needed for the other architecture.
+# The programs of isolation/ alone, so that only their own libraries are needed for the other architecture.
 cmake_minimum_required(VERSION 3.25)
 project(pinfold_arm64 LANGUAGES CXX)
 

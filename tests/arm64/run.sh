@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# run.sh BUILD: links the launcher and init for arm64. The libraries are unpacked into BUILD, with package lists
-# of its own, so that the host gains no second architecture.
+# run.sh BUILD: links the launcher, init and their helpers for arm64. The libraries are unpacked into BUILD, with
+# package lists of its own, so that the host gains no second architecture.
 set -euo pipefail
 
 build=$1
@@ -23,4 +23,6 @@ PKG_CONFIG_SYSROOT_DIR=$libraries PKG_CONFIG_LIBDIR=$libraries/usr/lib/aarch64-l
   cmake -S "$here" -B "$build" -G Ninja --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_LIBRARY_PATH="$libraries/usr/lib/aarch64-linux-gnu"
 ninja -C "$build" -j "$(nproc)"
-for program in pinfold-launcher pinfold-init pinfold-guard; do readelf -h "$build/isolation/$program" | grep 'Machine: *AArch64'; done
+for program in launcher init guard changes layers meter; do
+  readelf -h "$(find "$build/isolation" -type f -name "pinfold-$program")" | grep 'Machine: *AArch64'
+done
