@@ -19,6 +19,9 @@ struct Inspect {
   bool wants_covers = false;
   /// False with the permit for git: then only a home's start-up files and other worktrees are guarded.
   bool git = true;
+  /// The sandbox is staged, and so cannot reach the host's files. Change nothing there, and say what is
+  /// `barred`. It goes with `trusted`.
+  bool look_only = false;
 };
 
 /// The last report's `covers` are in place.
@@ -42,6 +45,8 @@ struct Report {
   std::string git_folder;
   /// The workspace is only a part of a work tree.
   bool repository_above = false;
+  /// With `look_only`: what is covered already, and what would have been made and covered.
+  std::vector<std::string> barred;
 };
 
 /// In the order of `init::Event`, so that a guard which could not be started is reported as an init is.

@@ -81,8 +81,8 @@ class Supervisor {
                  ? setup.host.disk_unavailable
                  : "on Docker, layers need a daemon that was started as root: use the namespace back end"},
             registry_, approvals_, &engine_limits_),
-        commands_(admission_, approvals_, pool_, registry_, *log_, refusals_, artifacts_, tally_, policy_,
-                  setup.host.filters.without_writes),
+        commands_(admission_, approvals_, change_methods_, pool_, registry_, *log_, refusals_, artifacts_,
+                  tally_, policy_, setup.host.filters.without_writes),
         server_methods_(describe(setup.host, not_confined), commands_, registry_, *log_, refusals_, tally_,
                         policy_, [this] { return gauges(); }) {
     use(std::move(policy));
@@ -114,6 +114,7 @@ class Supervisor {
   void use(policy::Shared policy) {
     log_->use(policy->audit);
     pool_.reset(policy);
+    helpers_.policy = policy;
     policy_ = std::move(policy);
   }
 
@@ -172,17 +173,18 @@ class Supervisor {
   Tally tally_;
   Approvals approvals_{*log_, policy_};
   Admission admission_;
+  ChangeMethods change_methods_{approvals_, helpers_, queue_, *log_};
   Commands commands_;
   Detachments detached_{commands_, queue_, registry_, *log_, refusals_, policy_};
   ServerMethods server_methods_;
   ExecMethods exec_methods_{commands_, detached_, queue_, *log_, policy_};
   SandboxMethods sandbox_methods_{admission_, registry_, helpers_, queue_, *log_, policy_};
-  FileMethods file_methods_{admission_, artifacts_, queue_, *log_, policy_};
+  FileMethods file_methods_{admission_, change_methods_, artifacts_, queue_, *log_, policy_};
   CodeActMethods codeact_methods_{admission_, commands_, sandbox_methods_, registry_,
                                   queue_,     *log_,     refusals_};
 
-  Methods methods_{server_methods_,  exec_methods_, detached_, codeact_methods_,
-                   sandbox_methods_, file_methods_, approvals_};
+  Methods methods_{server_methods_,  exec_methods_, detached_,       codeact_methods_,
+                   sandbox_methods_, file_methods_, change_methods_, approvals_};
   Server server_{methods_, helpers_, queue_, registry_, *log_, refusals_, policy_, stopping_};
 };
 

@@ -103,7 +103,7 @@ base::Fd HostFiles::open_with(const std::string& path, int flags, bool insist) c
 
 void HostFiles::open_up(const std::string& path, mode_t more) const {
   const Root* const root = root_of(path);
-  if (root == nullptr) return;
+  if (root == nullptr || look_only_) return;
   for (std::size_t end = root->path.size();; end = std::min(path.find('/', end + 1), path.size())) {
     const bool at_root = end == root->path.size();
     const base::Fd opened = at_root ? base::Fd() : open_with(path.substr(0, end), O_PATH, false);
@@ -183,7 +183,7 @@ HostFiles::Listing HostFiles::list(const std::string& path, bool insist) const {
 }
 
 std::optional<std::string> HostFiles::move_aside(const std::string& path) const {
-  if (!holds(parent_of(path))) return std::nullopt;
+  if (look_only_ || !holds(parent_of(path))) return std::nullopt;
   open_up(parent_of(path), S_IWUSR);
   const base::Fd folder = open_with(parent_of(path), O_PATH | O_DIRECTORY, false);
   const std::string aside = unguessable(name_of(path), ".pinfold-aside-");
@@ -192,7 +192,7 @@ std::optional<std::string> HostFiles::move_aside(const std::string& path) const 
 }
 
 void HostFiles::make(const std::string& path, mode_t mode, const std::string& content, bool replace) const {
-  if (!holds(parent_of(path))) return;
+  if (look_only_ || !holds(parent_of(path))) return;
   const base::Fd folder = open_with(parent_of(path), O_PATH | O_DIRECTORY, false);
   if (!folder) return;
   const std::string name = name_of(path);
@@ -215,7 +215,7 @@ void HostFiles::make(const std::string& path, mode_t mode, const std::string& co
 }
 
 void HostFiles::remove(const std::string& path) const {
-  if (!holds(parent_of(path))) return;
+  if (look_only_ || !holds(parent_of(path))) return;
   const base::Fd folder = open_with(parent_of(path), O_PATH | O_DIRECTORY, false);
   if (folder) ::unlinkat(folder.get(), name_of(path).c_str(), 0);
 }

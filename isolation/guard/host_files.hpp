@@ -58,6 +58,9 @@ class HostFiles {
   void reset_work() { work_ = 0; }
   [[nodiscard]] bool overworked() const;
 
+  /// While this is set, nothing is changed, and nothing opened up.
+  void set_look_only(bool look_only) { look_only_ = look_only; }
+
   // A command may have closed a file or a folder on the way to its owner, but not to a root who runs git.
   // With `insist`, which is the default, that is opened up again.
 
@@ -93,6 +96,7 @@ class HostFiles {
 
   std::vector<Root> roots_;
   mutable std::size_t work_ = 0;
+  bool look_only_ = false;
 };
 
 }  // namespace pinfold::guard

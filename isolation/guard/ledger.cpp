@@ -27,6 +27,7 @@ std::string tail_of(const std::string& path) {
 
 void Ledger::begin(const Inspect& request) {
   request_ = request;
+  staged_ = staged_ || request.look_only;
   report_ = {};
   report_bytes_ = 0;
   if (request.wants_covers) to_cover_.clear();
@@ -106,7 +107,7 @@ bool Ledger::is_hosts(const std::string& path, Entry& entry) const {
     if (entry.vetted || (same_kind && !old.version.empty() && old.version == entry.version)) return true;
     if (old.linked) return false;
   }
-  return !entry.linked && is_covered(path);
+  return !entry.linked && is_protected(path);
 }
 
 void Ledger::accept(const std::string& path, Entry entry, Care care) {
@@ -173,12 +174,13 @@ std::vector<Setting> Ledger::settings(const std::string& path, Care care,
 void Ledger::start_up_file(const std::string& path) {
   const auto status = files_.holds(path) ? files_.status(path) : std::nullopt;
   if (!status) return;
-  if (!trusted() && !known_.contains(files_.name_for(path)) && !is_covered(path)) return move_aside(path);
+  if (!trusted() && !known_.contains(files_.name_for(path)) && !is_protected(path)) return move_aside(path);
   accept(path, {.mode = status->mode}, Care::kCover);
 }
 
 void Ledger::cover_or_make(const std::string& path, mode_t mode, const std::string& content) {
   if (!request_.wants_covers || !files_.holds(path)) return;
+  if (request_.look_only && !files_.status(path)) return bar(path);
   // Not for a spare, which may be built while its caller is removing the folder.
   if (request_.in_use && !files_.status(path)) files_.make(path, mode, content);
   cover(path);
@@ -191,7 +193,8 @@ void Ledger::take_back(const std::string& path, const std::string& content) {
 }
 
 void Ledger::cover(const std::string& path) {
-  if (!request_.wants_covers || files_.is_root(path) || is_covered(path)) return;
+  if (!request_.wants_covers || files_.is_root(path)) return;
+  if (is_covered(path)) return bar(path);
   const std::string name = files_.name_for(path);
   for (std::string part = name; !part.empty();
        part.resize(part.find('/') == std::string::npos ? 0 : part.rfind('/'))) {
@@ -202,6 +205,19 @@ void Ledger::cover(const std::string& path) {
   report_bytes_ += name.size();
   to_cover_[name] = status->identity;
   report_.covers.push_back(name);
+}
+
+void Ledger::bar(const std::string& path) {
+  if (!request_.look_only) return;
+  const std::string name = files_.name_for(path);
+  const auto holds_it = [&name](const std::string& other) {
+    return name == other || name.starts_with(other + "/");
+  };
+  if (std::ranges::any_of(report_.barred, holds_it) || report_.barred.size() == kMaxCovers ||
+      report_bytes_ + name.size() > kMaxCoverBytes)
+    return;
+  report_bytes_ += name.size();
+  report_.barred.push_back(name);
 }
 
 void Ledger::move_aside(const std::string& path) {

@@ -54,7 +54,8 @@ class Ledger {
   /// A file or folder that the host may change, and a command may not make.
   void start_up_file(const std::string& path);
 
-  /// Has `path` covered. If it is missing it is first made, with that mode and content.
+  /// Has `path` covered. If it is missing it is first made, with that mode and content, or if the guard only
+  /// looks it is barred.
   void cover_or_make(const std::string& path, mode_t mode, const std::string& content = "");
   /// Removes a file that `cover_or_make` made with this content, if no sandbox is using the workspace.
   void take_back(const std::string& path, const std::string& content);
@@ -75,17 +76,22 @@ class Ledger {
 
   [[nodiscard]] Entry read(const std::string& path, const Status& status) const;
   [[nodiscard]] bool is_covered(const std::string& path) const;
+  /// Whether a cover kept the host's own file from being changed.
+  [[nodiscard]] bool is_protected(const std::string& path) const { return !staged_ && is_covered(path); }
   /// Sets `vetted` if it is so by its content.
   [[nodiscard]] bool is_hosts(const std::string& path, Entry& entry) const;
   void accept(const std::string& path, Entry entry, Care care);
   /// Moves it aside, and puts back what the host had there. Returns that.
   std::optional<std::string> restore(const std::string& path, Care care);
   void cover(const std::string& path);
+  void bar(const std::string& path);
 
   const HostFiles& files_;
   Presence presence_;
   std::int64_t others_since_ = Presence::kNever;
   Inspect request_;
+  /// The covers are in a staged view, and an apply goes past them.
+  bool staged_ = false;
   Report report_;
   std::size_t report_bytes_ = 0;
   // The keys are those of `HostFiles::name_for`.

@@ -5,6 +5,9 @@
 // could not be prevented. It runs outside the sandbox, so that no command can kill it, and sees paths as the
 // host's git does. As it reads what commands wrote, it has no privilege, few system calls, and where there is
 // Landlock can write only where the sandbox can.
+//
+// A staged sandbox's changes reach the host only when they are applied. So around its commands the guard only
+// looks, and it is around each apply that it does the rest.
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -100,6 +103,7 @@ class Guard {
     ::alarm(kLongestInspectionSeconds);
     files_.find_roots();
     files_.reset_work();
+    files_.set_look_only(request.look_only);
     ledger_.begin(request);
     for (const std::string& name : start_up_files_) {
       const auto real = ledger_.follow("", files_.path_for(name), Care::kCover);

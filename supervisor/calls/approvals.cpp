@@ -55,7 +55,7 @@ loop::Task<void> Approvals::confirm(Requester& requester, Request request, loop:
       [&] {
         Json record = plan_record(caller, request.plan);
         record.update(request.details);
-        record.erase("base64");
+        for (const char* content : {"base64", "files", "diff"}) record.erase(content);
         if (request.details.contains("tool")) record.erase("code");  // Its command's record has that.
         record["approval"] = question->approval;
         return record;

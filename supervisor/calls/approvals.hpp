@@ -21,7 +21,8 @@ class Approvals {
     const policy::Plan& plan;
     /// It says whom to ask.
     const policy::Profile& profile;
-    /// They have the "rule", and are shown with the plan. All but "base64" are recorded too.
+    /// They have the "rule", and are shown with the plan. All but "base64", "files" and "diff" are recorded
+    /// too.
     Json details;
     loop::Effort effort;
   };

@@ -1,8 +1,12 @@
 #include "supervisor/calls/commands.hpp"
 
+#include <exception>
 #include <string_view>
 
+#include <fmt/format.h>
+
 #include "audit/record.hpp"
+#include "supervisor/sandbox/change_text.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -55,6 +59,7 @@ loop::Task<ExecResult> Commands::execute(Job& job, ExecRequest request, Step ste
   }
 
   Outcome outcome = co_await lease_and_run(job, decision, std::move(step), std::move(turn));
+  if (job.lease) co_await settle_changes(entry, outcome);
   entry.has_run = true;
   co_return co_await report(job, *decision.plan, std::move(outcome));
 }
@@ -74,9 +79,43 @@ loop::Task<Outcome> Commands::lease_and_run(Job& job, const Decision& decision, 
   const std::unique_ptr<Program> program = program_for(job, plan, std::move(step), std::move(turn));
   co_await Admission::get_turn(job, *plan.profile);
   if (!job.lease && !job.cancelled()) co_await lease_fresh(job, decision, *program);
-  if (job.lease) co_await job.lease->secure(true, plan.timeout.seconds);
+  if (job.lease) {
+    job.lease->caller = job.caller();
+    job.lease->background = job.slot.connection().detached;
+    co_await job.lease->secure(true, plan.timeout.seconds);
+  }
   Run run(plan, *program, *job.controls, job.requester, job.cancel, artifacts_);
-  co_return co_await run.run(job.lease.get());
+  std::exception_ptr failure;
+  try {
+    co_return co_await run.run(job.lease.get());
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  // There is no result to tell of them, but whatever it changed is kept all the same.
+  if (job.lease) co_await job.lease->take_changes(job.id);
+  std::rethrow_exception(failure);
+}
+
+loop::Task<void> Commands::settle_changes(CommandEntry& entry, Outcome& outcome) {
+  Job& job = entry.job;
+  const policy::Plan& plan = *entry.decision.plan;
+  TakenChanges taken = co_await job.lease->take_changes(job.id);
+  entry.awaiting_approval = true;
+  co_await changes_.seek_approval(job, plan, taken);
+  entry.awaiting_approval = false;
+
+  ExecResult& result = outcome.result;
+  result.notices.insert(result.notices.end(), taken.notices.begin(), taken.notices.end());
+  if (taken.failure) {
+    if (!result.error_code) result.error_code = ErrorCode::kCommandFailed;
+    result.notices.push_back(fmt::format(
+        "No change set could be made, so what the command changed {}: {}.",
+        plan.lasting ? "is only in this sandbox, until a later command's set can take it" : "IS LOST",
+        taken.failure->what()));
+  }
+  if (!taken.set) co_return;
+  result.changes = changes_of(*taken.set);
+  outcome.changes = describe_set(*taken.set) + taken.listing;
 }
 
 std::unique_ptr<Program> Commands::program_for(Job& job, const policy::Plan& plan, Step step,

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "supervisor/calls/admission.hpp"
+#include "supervisor/calls/change_methods.hpp"
 #include "supervisor/calls/metrics.hpp"
 #include "supervisor/code/contexts.hpp"
 
@@ -30,11 +31,12 @@ struct CommandEntry {
 class Commands {
  public:
   /// `deny_writes` is the filter for commands whose writes are denied.
-  Commands(Admission& admission, Approvals& approvals, Pool& pool, Registry& registry, Log& log,
-           Refusals& refusals, ArtifactStore& artifacts, Tally& tally, const policy::Shared& policy,
+  Commands(Admission& admission, Approvals& approvals, ChangeMethods& changes, Pool& pool, Registry& registry,
+           Log& log, Refusals& refusals, ArtifactStore& artifacts, Tally& tally, const policy::Shared& policy,
            base::Filter deny_writes)
       : admission_(admission),
         approvals_(approvals),
+        changes_(changes),
         pool_(pool),
         registry_(registry),
         log_(log),
@@ -59,10 +61,13 @@ class Commands {
   std::unique_ptr<Program> program_for(Job& job, const policy::Plan& plan, Step step,
                                        std::unique_ptr<ContextTurn> turn);
   loop::Task<void> lease_fresh(Job& job, const Decision& decision, Program& program);
+  /// Makes the command's change set, has it approved if need be, and tells of it in `outcome`.
+  loop::Task<void> settle_changes(CommandEntry& entry, Outcome& outcome);
   loop::Task<ExecResult> report(Job& job, const policy::Plan& plan, Outcome outcome);
 
   Admission& admission_;
   Approvals& approvals_;
+  ChangeMethods& changes_;
   Pool& pool_;
   Registry& registry_;
   Log& log_;

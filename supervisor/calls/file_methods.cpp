@@ -182,7 +182,8 @@ loop::Task<protocol::FileWriteResult> FileMethods::write_stream(Call& call, cons
     protocol::FileWriteResult result =
         co_await transfers_.write(job, target, std::move(piece), chunk, own_line);
     notices.insert(notices.end(), result.notices.begin(), result.notices.end());
-    if (!request.more) co_return protocol::FileWriteResult{result.file_bytes, std::move(notices)};
+    if (!request.more)
+      co_return protocol::FileWriteResult{result.file_bytes, std::move(notices), result.changes};
     job.begin_next_piece();
   }
 }

@@ -29,9 +29,9 @@ struct FileWrite {
 
 class FileMethods {
  public:
-  FileMethods(Admission& admission, ArtifactStore& artifacts, Queue& queue, Log& log,
+  FileMethods(Admission& admission, ChangeMethods& changes, ArtifactStore& artifacts, Queue& queue, Log& log,
               const policy::Shared& policy)
-      : transfers_(admission, log),
+      : transfers_(admission, changes, log),
         folders_(admission, transfers_, streams_, queue),
         admission_(admission),
         artifacts_(artifacts),

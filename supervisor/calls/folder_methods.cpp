@@ -130,6 +130,7 @@ loop::Task<FolderResult> FolderMethods::write_pieces(Call& call, Job& job, const
         co_await transfers_.write(job, target, std::move(piece), chunk, own_line);
     std::vector<std::string>& notices = listing.result.notices;
     notices.insert(notices.end(), written.notices.begin(), written.notices.end());
+    listing.result.changes = written.changes;
     if (last) co_return std::move(listing.result);
     job.begin_next_piece();
   }

@@ -13,6 +13,7 @@
 #include "policy/validate.hpp"
 #include "supervisor/loop/errors.hpp"
 #include "supervisor/run/spawn.hpp"
+#include "supervisor/sandbox/change_text.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -88,6 +89,7 @@ loop::Task<Transfers::Read> Transfers::read(Job& job, const Target& target, init
   co_await Admission::join(job, read.decision.handle.sandbox);
   co_await Admission::get_turn(job, *read.decision.plan->profile);
   job.cancel.throw_if_requested();
+  job.lease->caller = job.caller();
   co_await job.lease->secure(false);
   InitLink* const reaper = co_await job.lease->open_task(std::move(kept));
   job.cancel.throw_if_requested();
@@ -123,14 +125,14 @@ loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const Target& t
   const std::string& bytes = piece.bytes;
   Json& details = piece.details;
   const char* const method = request.folder ? "folder.write" : "file.write";
-  loop::Turnstile::Place place(std::move(line));
+  std::optional<loop::Turnstile::Place> place(std::in_place, std::move(line));
   const Admission::Decide decide = [&] {
     return admission_.decide_transfer(job, target.sandbox, target.user, true);
   };
   Decision decision = co_await decide();
   // A stop interrupts a write that only waits for the one before it, but does not wait for an approval.
   if (!decision.plan->confirm) co_await Admission::join(job, decision.handle.sandbox);
-  co_await place.reach_front(job.cancel);
+  co_await place->reach_front(job.cancel);
   job.cancel.throw_if_requested();
 
   job.effort.bytes = bytes.size();
@@ -153,6 +155,7 @@ loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const Target& t
   job.cancel.throw_if_requested();
   Lease& lease = *job.lease;
   co_await loop::offload(job.effort, [&] { content = base::memory_file(bytes); });
+  lease.caller = job.caller();
   co_await lease.secure(true);
   job.cancel.throw_if_requested();
   InitLink* const reaper = co_await lease.open_task(chunk.take_reaper());
@@ -170,13 +173,28 @@ loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const Target& t
   const bool in_time = co_await loop::until(
       reaper->changed, [reaper] { return reaper->state().settled(); }, loop::after(piece.seconds));
   co_await lease.check_workspace();
-  const init::Transferred done = transferred_in(reaper->state(), in_time);
+  const InitState said = reaper->state();
+  protocol::FileWriteResult result{.notices = lease.notices};
+  if (!request.more) {
+    TakenChanges taken = co_await lease.take_changes(job.id);
+    // The next write need not wait for an approver.
+    place.reset();
+    co_await changes_.seek_approval(job, *decision.plan, taken);
+    if (taken.failure && said.transferred) {
+      throw Error(taken.failure->code(),
+                  std::string("it was written in the sandbox, but no change set could be made: ") +
+                      taken.failure->what());
+    }
+    result.notices.insert(result.notices.end(), taken.notices.begin(), taken.notices.end());
+    if (taken.set) result.changes = changes_of(*taken.set);
+  }
+  result.file_bytes = transferred_in(said, in_time).file_bytes;
   if (request.more) {
     chunk.upload->reaper = reaper->copy_channel();
     chunk.upload->bytes += bytes.size();
     ++chunk.upload->chunks_written;
   }
-  co_return protocol::FileWriteResult{done.file_bytes, lease.notices};
+  co_return result;
 }
 
 }  // namespace pinfold::supervisor

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "supervisor/calls/admission.hpp"
+#include "supervisor/calls/change_methods.hpp"
 
 namespace pinfold::supervisor {
 
@@ -54,7 +55,8 @@ class Transfers {
     double seconds = kProgressSeconds;
   };
 
-  Transfers(Admission& admission, Log& log) : admission_(admission), log_(log) {}
+  Transfers(Admission& admission, ChangeMethods& changes, Log& log)
+      : admission_(admission), changes_(changes), log_(log) {}
 
   // Each fills in its request's location and path from `target`.
 
@@ -72,6 +74,7 @@ class Transfers {
 
  private:
   Admission& admission_;
+  ChangeMethods& changes_;
   Log& log_;
 };
 

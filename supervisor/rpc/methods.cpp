@@ -70,7 +70,7 @@ ParsedLine parse(const loop::Line& line) {
 }  // namespace
 
 Methods::Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached, CodeActMethods& codeact,
-                 SandboxMethods& sandboxes, FileMethods& files, Approvals& approvals) {
+                 SandboxMethods& sandboxes, FileMethods& files, ChangeMethods& sets, Approvals& approvals) {
   using enum protocol::Method;
   constexpr bool kNeedsId = true;
   table_ = {
@@ -93,6 +93,12 @@ Methods::Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached
       {kSandboxTie, {bind_to(sandboxes, &SandboxMethods::tie)}},
       {kSandboxStop, {bind_to(sandboxes, &SandboxMethods::stop), kNeedsId}},
       {kSandboxClose, {bind_to(sandboxes, &SandboxMethods::close), kNeedsId}},
+      {kChangesSets, {bind_to(sets, &ChangeMethods::sets), kNeedsId}},
+      {kChangesList, {bind_to(sets, &ChangeMethods::list), kNeedsId}},
+      {kChangesDiff, {bind_to(sets, &ChangeMethods::diff), kNeedsId}},
+      {kChangesApply, {bind_to(sets, &ChangeMethods::apply), kNeedsId}},
+      {kChangesUndo, {bind_to(sets, &ChangeMethods::undo), kNeedsId}},
+      {kChangesDiscard, {bind_to(sets, &ChangeMethods::discard), kNeedsId}},
       {kFileRead, {bind_to(files, &FileMethods::read), kNeedsId}},
       // Even as a notification it can abort an upload, or leave a gap in one.
       {kFileWrite, {bind_to(files, &FileMethods::write, &FileWrite::read)}},

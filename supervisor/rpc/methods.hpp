@@ -34,7 +34,7 @@ struct Incoming {
 class Methods {
  public:
   Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached, CodeActMethods& codeact,
-          SandboxMethods& sandboxes, FileMethods& files, Approvals& approvals);
+          SandboxMethods& sandboxes, FileMethods& files, ChangeMethods& sets, Approvals& approvals);
 
   /// It changes nothing, so a worker may call it.
   [[nodiscard]] Incoming read(const loop::Line& line) const;

@@ -43,6 +43,7 @@ Body add_streams(Outcome& outcome, const policy::Plan& plan) {
   result.stdout_stream = stream_of(out, outcome.outputs[0]);
   result.stderr_stream = stream_of(err, outcome.outputs[1]);
   Body body = render_body(result, out, err);
+  body.summary += outcome.changes;
   if (request.code && result.status == Status::kStartFailed) {
     body.summary += fmt::format(
         "The {} interpreter, {}, is missing from this sandbox or cannot be run. Nothing is installed "

@@ -42,6 +42,8 @@ class Controls {
 struct Outcome {
   ExecResult result;
   std::array<Output, 2> outputs;
+  /// The body's lines on its change set.
+  std::string changes{};
 };
 
 class Run {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "isolation/launcher_messages.hpp"
+#include "policy/plan.hpp"
 #include "supervisor/loop/loop.hpp"
 #include "supervisor/sandbox/layer_store.hpp"
 
@@ -53,6 +54,8 @@ struct Helpers {
   /// The daemon was started as root.
   bool privileged = false;
   std::uint64_t last_ticket = 0;
+  /// The one in force, for what happens outside any call.
+  policy::Shared policy{};
   LayerStore layers{*this};
   /// By ticket: what keeps the layers of a sandbox that has been let go of, until its processes have gone.
   std::map<std::uint64_t, loop::Subscription> releases{};

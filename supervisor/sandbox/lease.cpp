@@ -1,8 +1,7 @@
 #include "supervisor/sandbox/lease.hpp"
 
 #include <algorithm>
-
-#include <fmt/format.h>
+#include <chrono>
 
 namespace pinfold::supervisor {
 namespace {
@@ -56,19 +55,31 @@ loop::Task<void> Lease::await_admission(std::function<int()> connection) {
   admitted_ = !cancel_.requested();
 }
 
-void Lease::take_notices(const Safeguards::Round& round) {
-  notices.insert(notices.end(), round.notices.begin(), round.notices.end());
-}
-
 loop::Task<void> Lease::secure(bool changes, double timeout_seconds) {
   if (cancel_.requested()) co_return;
-  Safeguards& safeguards = sandbox_->safeguards();
-  if (changes) changing_.emplace(safeguards);
   if (changes && sandbox_->meter() != nullptr) sandbox_->meter()->on_use();
+  Stage* const stage = sandbox_->stage();
+  if (stage == nullptr) {
+    if (changes) changing_.emplace(sandbox_->safeguards());
+    co_return co_await renew_covers(changes, timeout_seconds);
+  }
+  const auto place = stage->get_in_line();
+  co_await place->reach_front(cancel_);
+  if (cancel_.requested()) co_return;
+  const std::int64_t since =
+      std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  co_await renew_covers(changes, timeout_seconds);
+  if (cancel_.requested()) co_return;
+  co_await stage->refresh(*this, changes, since);
+  if (changes) view_since_ = since;
+}
+
+loop::Task<void> Lease::renew_covers(bool changes, double timeout_seconds) {
+  Safeguards& safeguards = sandbox_->safeguards();
   const auto round = safeguards.prepare(changes);
   const double seconds = std::clamp(timeout_seconds, Safeguards::kCheckSeconds, kSecureSeconds);
   co_await cancel_.wait(safeguards.changed, [&] { return safeguards.is_over(*round, seconds); });
-  take_notices(*round);
+  notices.insert(notices.end(), round->notices.begin(), round->notices.end());
   if (!round->done && timeout_seconds <= kSecureSeconds) cancel_.request(Status::kTimedOut);
   if (cancel_.requested()) co_return;
   if (!round->done)
@@ -79,14 +90,14 @@ loop::Task<void> Lease::secure(bool changes, double timeout_seconds) {
 loop::Task<void> Lease::check_workspace() {
   if (!changing_) co_return;
   changing_.reset();
-  Safeguards& safeguards = sandbox_->safeguards();
-  const auto round = safeguards.check();
-  co_await loop::until(safeguards.changed,
-                       [&] { return safeguards.is_over(*round, Safeguards::kCheckSeconds); });
-  take_notices(*round);
-  if (!round->done || round->error)
-    notices.push_back(fmt::format("The workspace could not be checked for git hooks and settings ({}).",
-                                  round->done ? round->error->what() : "it does not answer"));
+  co_await sandbox_->safeguards().check_into(notices);
+}
+
+loop::Task<TakenChanges> Lease::take_changes(std::string call) {
+  TakenChanges taken;
+  if (view_since_) taken = co_await sandbox_->stage()->take(*this, std::move(call));
+  view_since_.reset();
+  co_return taken;
 }
 
 loop::Task<base::Fd> Lease::open_reaper() {

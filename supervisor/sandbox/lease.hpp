@@ -25,8 +25,9 @@ class Lease {
   /// A call that arrives during a stop or a snapshot waits for its end. If the sandbox sleeps, it is built
   /// for whoever is at the other end of `connection`.
   loop::Task<void> await_admission(std::function<int()> connection);
-  /// Has the sandbox's covers renewed. After a task that `changes` files, call `check_workspace`. If the
-  /// workspace does not answer for `timeout_seconds`, the call has timed out.
+  /// Has the sandbox's covers renewed, and a staged view brought up to date. After a task that `changes`
+  /// files, call `check_workspace`, and then `take_changes`. If the workspace does not answer for
+  /// `timeout_seconds`, the call has timed out.
   loop::Task<void> secure(bool changes, double timeout_seconds = loop::kForever);
   /// A channel to a new reaper of a lasting sandbox.
   loop::Task<base::Fd> open_reaper();
@@ -42,6 +43,9 @@ class Lease {
   /// Cancelling does not cut this short, as nothing that the host would run may be left when the reply is
   /// sent.
   loop::Task<void> check_workspace();
+  /// Makes a change set, if the sandbox is staged and a task may have changed it. `call` is the id of that
+  /// task's records.
+  loop::Task<TakenChanges> take_changes(std::string call);
 
   [[nodiscard]] Sandbox& sandbox() const { return *sandbox_; }
   /// It is past `await_admission`, or has a sandbox that was built for it.
@@ -52,7 +56,13 @@ class Lease {
   [[nodiscard]] bool only_call() const { return only_call_; }
   /// Nor is anything else running there, besides that many interpreters of this call's own.
   [[nodiscard]] bool alone(std::size_t own_residents) const;
+  /// In a staged sandbox, while its task may change files: the wall clock when its view was renewed.
+  [[nodiscard]] std::optional<std::int64_t> view_since() const { return view_since_; }
 
+  /// Whose call it is. A staged sandbox needs to know that, to judge and record its changes.
+  std::optional<policy::Caller> caller;
+  /// Its command may run for good, as a service does.
+  bool background = false;
   /// What the caller should be told about the workspace.
   std::vector<std::string> notices;
   bool from_stock = false;
@@ -66,12 +76,13 @@ class Lease {
   [[nodiscard]] std::size_t residents_alive() const {
     return sandbox_->residents ? sandbox_->residents->count_alive() : 0;
   }
-  void take_notices(const Safeguards::Round& round);
+  loop::Task<void> renew_covers(bool changes, double timeout_seconds);
 
   std::shared_ptr<Sandbox> sandbox_;
   loop::Cancellation& cancel_;
   std::optional<Safeguards::Use> changing_;
   std::optional<InitLink> reaper_;
+  std::optional<std::int64_t> view_since_;
   bool admitted_;
   bool interrupted_ = false;
   bool only_call_ = true;

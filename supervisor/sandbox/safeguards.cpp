@@ -15,6 +15,7 @@ namespace {
 constexpr double kTickSeconds = 0.5;
 /// How often what services wrote is checked, while no task runs.
 constexpr double kWatchSeconds = 2;
+constexpr double kBeforeWriteSeconds = 30;
 constexpr std::size_t kMaxUntold = 16;
 
 std::vector<std::string> notices_of(const guard::Report& report) {
@@ -41,21 +42,35 @@ std::vector<std::string> notices_of(const guard::Report& report) {
 Safeguards::Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, Backing& backing, int connection)
     : helpers_(helpers),
       log_(log),
-      backing_(backing),
+      backing_(&backing),
+      workspace_(plan.request.workspace.value_or("")),
+      staged_(plan.staged()),
       git_(!plan.permits(Permit::kGit)),
       guarded_(plan.traits().isolates && backing.request().shares_folders() &&
                plan.effective_writes() == Writes::kAllow) {
-  if (!guarded_) return;
-  launcher::Create request = backing.request();
+  if (guarded_) start_guard(backing.request(), connection);
+}
+
+Safeguards::Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, int connection)
+    : helpers_(helpers),
+      log_(log),
+      workspace_(plan.request.workspace.value_or("")),
+      staged_(true),
+      git_(!plan.permits(Permit::kGit)),
+      guarded_(true) {
+  start_guard(create_message(plan), connection);
+}
+
+void Safeguards::start_guard(launcher::Create request, int connection) {
   request.guard = true;
-  starting_guard_ = helpers.launcher.ask({++helpers.last_ticket, request}, connection,
-                                         [this](const launcher::Reply& reply, std::vector<base::Fd> fds) {
-                                           on_guard_started(reply, std::move(fds));
-                                         });
+  starting_guard_ = helpers_.launcher.ask({++helpers_.last_ticket, request}, connection,
+                                          [this](const launcher::Reply& reply, std::vector<base::Fd> fds) {
+                                            on_guard_started(reply, std::move(fds));
+                                          });
 }
 
 void Safeguards::close() {
-  backing_.take_mounts();
+  backing_->take_mounts();
   lose_guard({ErrorCode::kCommandUnavailable, "the sandbox has been closed"});
 }
 
@@ -69,10 +84,27 @@ void Safeguards::on_guard_started(const launcher::Reply& reply, std::vector<base
 }
 
 std::shared_ptr<Safeguards::Round> Safeguards::prepare(bool inspect) {
-  return enqueue({.inspects = inspect && guarded_, .covers = backing_.can_cover()});
+  return enqueue({.inspects = inspect && guarded_, .covers = backing_->can_cover(), .look_only = staged_});
 }
 
 std::shared_ptr<Safeguards::Round> Safeguards::check() { return enqueue({.inspects = needs_check()}); }
+
+loop::Task<void> Safeguards::check_into(std::vector<std::string>& notices) {
+  const auto round = check();
+  co_await loop::until(changed, [&] { return is_over(*round, kCheckSeconds); });
+  notices.insert(notices.end(), round->notices.begin(), round->notices.end());
+  if (!round->done || round->error)
+    notices.push_back(fmt::format("The workspace could not be checked for git hooks and settings ({}).",
+                                  round->done ? round->error->what() : "it does not answer"));
+}
+
+loop::Task<void> Safeguards::inspect_before_write() {
+  const auto round = enqueue({.inspects = true});
+  co_await loop::until(changed, [&] { return is_over(*round, kBeforeWriteSeconds); });
+  if (!round->done)
+    throw Error(ErrorCode::kCommandUnavailable, "the workspace does not answer; is its file system hanging?");
+  if (round->error) throw Error(*round->error);
+}
 
 std::shared_ptr<Safeguards::Round> Safeguards::enqueue(Round round) {
   round.done = !round.inspects && !round.covers;
@@ -92,10 +124,10 @@ void Safeguards::advance() {
   step_ = guard_ ? Step::kInspecting : Step::kAwaitingGuard;
   if (!guard_) return;
   const bool in_use = users_ > 0 || services_;
+  const guard::Inspect request{quiet_ || round.look_only, in_use, round.covers, git_, round.look_only};
   // If the guard has gone, its channel holds the reason.
   try {
-    base::send_packet(guard_.fd(),
-                      base::encode(guard::Request(guard::Inspect{quiet_, in_use, round.covers, git_})));
+    base::send_packet(guard_.fd(), base::encode(guard::Request(request)));
   } catch (const base::Failure&) {
     return finish(current_refusal());
   }
@@ -135,7 +167,7 @@ void Safeguards::receive() {
   if (step_ != Step::kInspecting) return;
   const auto& report = std::get<guard::Report>(event);
   // The sandbox and its guard each looked for the git folder, and another sandbox may have come between them.
-  const std::string shared = backing_.git_folder();
+  const std::string shared = backing_ != nullptr ? backing_->git_folder() : "";
   if (!shared.empty() && shared != report.git_folder)
     return lose_guard(
         {ErrorCode::kCommandUnavailable, "the workspace's .git changed while the sandbox was being built"});
@@ -150,12 +182,14 @@ void Safeguards::on_report(const guard::Report& report) {
     untold_.insert(untold_.end(), round.notices.begin(), round.notices.end());
   if (!round.by_timer) round.notices = std::exchange(untold_, {});
   if (report.moved_count > 0) {
-    Json record{{"workspace", backing_.request().workspace.value_or("")}, {"count", report.moved_count}};
+    Json record{{"workspace", workspace_}, {"count", report.moved_count}};
     for (const auto& [path, to] : report.moved)
       record["moved"].push_back({{"path", path}, {"to", to.empty() ? Json() : Json(to)}});
     log_.note("workspace.moved_aside", random_id(), std::move(record));
   }
   if (!round.covers) return finish();
+  barred_ = report.barred;
+  if (staged_) barred_.insert(barred_.end(), report.covers.begin(), report.covers.end());
   cover(report.covers);
 }
 
@@ -166,12 +200,15 @@ void Safeguards::lose_guard(const Error& error) {
 }
 
 void Safeguards::cover(const std::vector<std::string>& paths) {
-  const base::Fd mounts = backing_.take_mounts();
-  if (paths.empty() && !backing_.request().lasting && !mounts) return finish();
+  const base::Fd mounts = backing_->take_mounts();
+  const launcher::Create& built = backing_->request();
+  // The launcher also drops the caches of a staged view, which may be old if that was built ahead.
+  const bool may_be_stale = built.lasting || (staged_ && built.ahead);
+  if (paths.empty() && !may_be_stale && !mounts) return finish();
   step_ = Step::kCovering;
   covering_ =
-      helpers_.launcher.ask({backing_.ticket(), launcher::Cover{paths, backing_.git_folder()}}, mounts.get(),
-                            [this](const launcher::Reply& reply, std::vector<base::Fd> fds) {
+      helpers_.launcher.ask({backing_->ticket(), launcher::Cover{paths, backing_->git_folder()}},
+                            mounts.get(), [this](const launcher::Reply& reply, std::vector<base::Fd> fds) {
                               on_cover_reply(reply, std::move(fds));
                             });
 }

@@ -1,6 +1,7 @@
 // What is done around each task to keep a sandbox from the host. Before it, the launcher puts back the masks
 // that have come off, and makes read-only what the workspace's guard names. After it, the guard moves aside
-// whatever the host would run.
+// whatever the host would run. A staged sandbox's tasks cannot reach the host, so there that check follows
+// each apply instead.
 #pragma once
 
 #include <deque>
@@ -27,6 +28,8 @@ class Safeguards {
   struct Round {
     bool inspects = false;
     bool covers = false;
+    /// It is for a task in a staged sandbox.
+    bool look_only = false;
     /// Nobody waits for it, so its notices go to the next round.
     bool by_timer = false;
     bool done = false;
@@ -49,15 +52,23 @@ class Safeguards {
 
   /// Has the guard started, if this sandbox needs one.
   Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, Backing& backing, int connection);
+  /// One with no sandbox, for an apply in the folders of `plan`.
+  Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, int connection);
   /// Lets the guard end.
   void close();
 
   // These need a sandbox that is built. A task that only reads needs no inspection.
   std::shared_ptr<Round> prepare(bool inspect);
   std::shared_ptr<Round> check();
+  /// Waits for a check, and adds what came of it to `notices`.
+  loop::Task<void> check_into(std::vector<std::string>& notices);
+  /// Before an apply, and under a `Use`. It makes and covers nothing. Throws if the guard cannot look.
+  loop::Task<void> inspect_before_write();
+  /// What a staged sandbox's change sets must leave out, as it would have been read-only in a direct one.
+  [[nodiscard]] const std::vector<std::string>& barred() const { return barred_; }
 
   /// Whether processes may be running that belong to no task.
-  void set_services(bool possible) { services_ = possible; }
+  void set_services(bool possible) { services_ = possible && !staged_; }
   /// Whether something may have changed the workspace since it was last inspected.
   [[nodiscard]] bool needs_check() const { return guarded_ && !quiet_; }
   [[nodiscard]] bool guards_git() const { return guarded_ && git_; }
@@ -71,6 +82,7 @@ class Safeguards {
   loop::Signal changed;
 
  private:
+  void start_guard(launcher::Create request, int connection);
   std::shared_ptr<Round> enqueue(Round round);
   void advance();
   void tick();
@@ -86,7 +98,10 @@ class Safeguards {
 
   Helpers& helpers_;
   Log& log_;
-  Backing& backing_;
+  /// It is null if there is no sandbox.
+  Backing* backing_ = nullptr;
+  std::string workspace_;
+  bool staged_;
   bool git_;
   bool guarded_;
   bool repository_above_ = false;
@@ -102,6 +117,7 @@ class Safeguards {
   loop::Timer ticker_;
   loop::Timer watcher_;
   std::vector<std::string> untold_;
+  std::vector<std::string> barred_;
   int ticks_ = 0;
   std::size_t users_ = 0;
   bool services_ = false;

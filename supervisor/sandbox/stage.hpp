@@ -1,23 +1,76 @@
-// A staged or tracked sandbox's link to the pinfold-changes that sees its view.
+// What is done around each task in a staged or tracked sandbox. Before it, the view is brought up to date
+// with the host. After it, what has changed becomes a change set, which a tracked sandbox then applies.
 #pragma once
 
-#include "supervisor/loop/task.hpp"
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "supervisor/sandbox/host_writer.hpp"
 
 namespace pinfold::supervisor {
 
+class Lease;
 class Sandbox;
 
-// TODO: the rest of this.
+/// What came of a task's changes.
+struct TakenChanges {
+  /// Unset if nothing has changed.
+  std::optional<changes::Summary> set;
+  /// The first few of its files, as lines for a body.
+  std::string listing;
+  std::vector<std::string> notices;
+  /// Why no set could be made, although something may have changed.
+  std::optional<Error> failure;
+  /// The apply of a tracked set that must be approved first.
+  std::optional<WriteOrder> to_approve;
+};
+
 class Stage {
  public:
   /// One is made for each build of the sandbox, once that is ready.
-  Stage(Sandbox& /*sandbox*/, base::Fd /*channel*/) {}
+  Stage(Sandbox& sandbox, base::Fd channel);
 
+  /// The steps below take turns. The first to ask is the first to go.
+  [[nodiscard]] std::unique_ptr<loop::Turnstile::Place> get_in_line() const {
+    return std::make_unique<loop::Turnstile::Place>(line_);
+  }
+  /// Call it at the front of the line, once the launcher has dropped the view's caches. `since` is the wall
+  /// clock before that.
+  loop::Task<void> refresh(Lease& lease, bool changes, std::int64_t since);
+  /// After a task that may have changed files, however it ended. `call` is the id of its records. It never
+  /// throws, and cancelling does not cut it short.
+  loop::Task<TakenChanges> take(Lease& lease, std::string call);
   /// Makes a set of what has changed since the last one, while no call will: after a stop or a close, and
   /// before a snapshot. Nothing runs in the sandbox meanwhile. It never throws.
-  loop::Task<void> take_leftovers(bool /*last*/) { co_return; }
+  loop::Task<void> take_leftovers(bool last);
+  /// Waits for its turn, and keeps that for as long as the writer lasts.
+  loop::Task<std::unique_ptr<HostWriter>> writer(policy::Caller caller);
+
   /// Nothing in the view waits to be applied, and its layers have grown enough to be worth replacing.
-  [[nodiscard]] bool wants_new_layer() const { return false; }
+  [[nodiscard]] bool wants_new_layer() const { return wants_new_layer_; }
+
+ private:
+  [[nodiscard]] bool others_may_run(const Lease* own) const;
+  /// Holds still whatever else may be running.
+  loop::Task<std::shared_ptr<void>> freeze_others(const Lease* own);
+  loop::Task<TakenChanges> take_in_turn(const Lease* own, std::string call, bool last);
+  loop::Task<void> record(const changes::Files& files, const policy::Caller& caller, const std::string& call);
+  loop::Task<void> apply_if_allowed(WriteOrder order, changes::Files files, TakenChanges& taken);
+  [[nodiscard]] std::shared_ptr<const policy::Plan> plan_now(const policy::Caller& caller) const;
+
+  Sandbox& sandbox_;
+  std::shared_ptr<ChangesLink> link_;
+  changes::Origin origin_;
+  std::shared_ptr<loop::Turnstile> line_ = std::make_shared<loop::Turnstile>();
+  /// Who last used it, and so answers for what services change.
+  policy::Caller caller_;
+  bool wants_new_layer_ = false;
 };
+
+/// Records why a tracked set stays staged, and returns a notice of that.
+std::string note_held(Log& log, const policy::Policy& policy, const WriteOrder& order, const Error& reason);
 
 }  // namespace pinfold::supervisor
