@@ -21,6 +21,7 @@
 #include "monitor/engine_socket.hpp"
 #include "monitor/grants.hpp"
 #include "monitor/helper.hpp"
+#include "monitor/layers_dir.hpp"
 #include "monitor/listener.hpp"
 #include "monitor/policy_file.hpp"
 #include "monitor/service_manager.hpp"
@@ -80,11 +81,13 @@ constexpr const char* kIncompleteReload = "; the reload is incomplete: send SIGH
 
 class Monitor {
  public:
-  Monitor(const Options& options, State state, const LoadedPolicy& first)
+  Monitor(const Options& options, State state, LayersDir layers, const LoadedPolicy& first)
       : options_(options),
         state_(std::move(state)),
+        layers_(std::move(layers)),
         listener_(options.is_private() ? nullptr : std::make_unique<Listener>(options.socket)),
         run_dir_(options.state_dir) {
+    if (listener_) layers_.adopt_leftovers();
     const auto [launchers_end, to_launcher] = base::make_channel();
     const launcher::Setup shared = set_up_launcher(launchers_end);
     set_up_supervisor(to_launcher, set_up_broker(shared));
@@ -96,6 +99,8 @@ class Monitor {
   }
 
   int run() {
+    // A private daemon is in a hurry, so it does this while its first command is on the way.
+    if (!listener_) layers_.adopt_leftovers();
     // A private daemon has no socket, and so nobody to fail but through a request, which wakes it.
     if (listener_)
       path_watch_ = watch_folders({std::filesystem::absolute(options_.socket).parent_path(),
@@ -134,13 +139,11 @@ class Monitor {
                           .image_dir = options_.image_dir,
                           .run_dir = run_dir_.path(),
                           .supervisor_uid = supervisor_uid(),
-                          .layers_dir = options_.state_dir + "/layers/kept",
+                          .layers_dir = layers_.path(),
                           .changes_dir = options_.state_dir + "/changes",
                           .temporary_layers = options_.is_private(),
                           .changes_quota_bytes = options_.changes_quota_bytes,
                           .min_free_bytes = options_.min_free_bytes};
-    for (const char* name : {"/layers", "/layers/kept", "/changes"})
-      make_folders(options_.state_dir + name, 0700);
     if (options_.is_private()) setup.daemon_pids.push_back(::getppid());
     std::vector<base::Fd> programs;
     std::vector<int> fds{launchers_end.get()};
@@ -287,6 +290,7 @@ class Monitor {
   const base::Fd stop_signals_ = base::watch_signals({SIGTERM, SIGINT, SIGQUIT});
   const base::Fd reload_signal_ = base::watch_signals({SIGHUP});
   State state_;
+  LayersDir layers_;
   std::unique_ptr<Listener> listener_;
   base::Fd path_watch_;
   RunDir run_dir_;
@@ -302,12 +306,11 @@ class Monitor {
 
 /// A private daemon's client is waiting on the connection, and would take a bare hang-up to mean that its
 /// command may have run. So it gets a refusal with no id, which is about the whole connection.
-void refuse_private_client(const base::Failure& failure) {
+void refuse_private_client(const std::string& reason) {
   constexpr int kRefused = -32000;
-  const nlohmann::json error{
-      {"code", kRefused},
-      {"message", std::string("nothing runs while the log cannot be written: ") + failure.what()},
-      {"data", {{"error_code", name_of(ErrorCode::kCommandUnavailable)}}}};
+  const nlohmann::json error{{"code", kRefused},
+                             {"message", reason},
+                             {"data", {{"error_code", name_of(ErrorCode::kCommandUnavailable)}}}};
   base::write_all(STDIN_FILENO,
                   "{" + audit::members_of({{"jsonrpc", "2.0"}, {"id", nullptr}, {"error", error}}) + "}\n",
                   "the client's connection");
@@ -317,14 +320,17 @@ int serve(const Options& options) {
   const LoadedPolicy policy = load_policy(options);
   get_own_scope();
   State state;
+  std::optional<LayersDir> layers;
   try {
     state = open_state(options);
+    layers.emplace(options.state_dir, options.is_private());
   } catch (const base::Failure& failure) {
     if (!options.is_private()) throw;
-    refuse_private_client(failure);
+    refuse_private_client(std::string(state.log ? "" : "nothing runs while the log cannot be written: ") +
+                          failure.what());
     return kCannotStart;
   }
-  return Monitor(options, std::move(state), policy).run();
+  return Monitor(options, std::move(state), std::move(*layers), policy).run();
 }
 
 /// Nothing that the starter happened to leave may reach a helper or a command.

@@ -13,6 +13,7 @@
 #include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -355,6 +356,16 @@ Rules broker_calls(const Target& target) {
   return calls;
 }
 
+Rules layers_calls(const Target& target) {
+  Rules calls = daemon_calls(target, "layers");
+  allow_memory_without_code(calls);
+  for (const unsigned command : {F_GETFD, F_SETFD, F_GETFL}) calls.allow("fcntl", {equals(1, command)});
+  calls.allow("prctl", {int_is(0, PR_SET_DUMPABLE), equals(1, 0)});
+  // It can change its own limits, and no other process's.
+  calls.allow("prlimit64", {int_is(0, 0)});
+  return calls;
+}
+
 std::string definition(const std::string& name, const Program& program) {
   std::ostringstream text;
   text << "\npinfold::base::Filter pinfold::filters::" << name << "() {\n  return {\n" << std::hex;
@@ -370,6 +381,8 @@ void generate(const Target& target, const std::string& output_path) {
       definition("sandbox", sandbox_calls(target).compile()) +
       definition("without_writes", sandbox_calls_without_writes(target).compile()) +
       definition("guard", AllowList(target, "guard").compile()) +
+      definition("layers", layers_calls(target).compile()) +
+      definition("marks", AllowList(target, "marks").compile()) +
       definition("supervisor", supervisor_calls(target).compile()) +
       definition("proxy", proxy_calls(target).compile()) +
       definition("broker", broker_calls(target).compile());
