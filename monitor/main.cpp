@@ -30,8 +30,9 @@
 namespace pinfold::monitor {
 namespace {
 
-/// The supervisor gets this long to interrupt its commands and record their results.
-constexpr std::chrono::seconds kDrainTime(4);
+/// The supervisor gets this long to interrupt its commands and record their results, and then to sync its
+/// layers.
+constexpr std::chrono::seconds kStopTime(19);
 /// How often a daemon that cannot watch its socket and state looks whether they are still in place.
 constexpr int kLookMs = 1000;
 
@@ -107,8 +108,9 @@ class Monitor {
                                    options_.state_dir, options_.state_dir + "/" + audit::kFolder});
     bool in_place = is_in_place();
     while (in_place && poll_once(listener_ && !path_watch_ ? kLookMs : -1, true)) in_place = is_in_place();
+    if (asked_to_stop_ && listener_) let_calls_finish();
     supervisor_.hang_up();
-    const auto end = std::chrono::steady_clock::now() + kDrainTime;
+    const auto end = std::chrono::steady_clock::now() + kStopTime;
     while (std::chrono::steady_clock::now() < end && poll_once(100, false)) {
     }
     // The supervisor stops first, because it needs the others to end its commands.
@@ -120,6 +122,15 @@ class Monitor {
 
  private:
   [[nodiscard]] uid_t supervisor_uid() const { return state_.account ? state_.account->uid : ::geteuid(); }
+
+  /// A second signal cuts this short.
+  void let_calls_finish() {
+    base::drain_signals(stop_signals_.get());
+    base::send_packet(supervisor_.channel(), supervisor::kFinishCalls);
+    const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(options_.bounds.drain_ms);
+    while (std::chrono::steady_clock::now() < end && poll_once(20, true)) {
+    }
+  }
 
   /// A daemon that nobody can reach, or whose log nobody can find, must not go on as if all were well.
   [[nodiscard]] bool is_in_place() const {
@@ -282,6 +293,7 @@ class Monitor {
     if (ready(kBroker) && !broker_.on_readable()) return false;
     if (ready(kSweeper)) sweeper_.reset();
     if (ready(kPaths)) drain_watch(path_watch_.get());
+    asked_to_stop_ = ready(kStop);
     return !ready(kSupervisor) && !ready(kStop) && !ready(kLauncher);
   }
 
@@ -300,6 +312,7 @@ class Monitor {
   OnDemandHelper proxy_{"pinfold-proxy"};
   std::optional<Helper> sweeper_;
   launcher::HostReport host_;
+  bool asked_to_stop_ = false;
   /// The supervisor gets this once its record is written.
   std::optional<std::string> unsent_policy_;
 };

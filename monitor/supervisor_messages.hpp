@@ -6,11 +6,15 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "isolation/launcher_messages.hpp"
 #include "pinfold/names.hpp"
 
 namespace pinfold::supervisor {
+
+/// A packet of just these bytes: take no more calls, and stop once those under way are over.
+inline constexpr std::string_view kFinishCalls = "finish";
 
 /// The options of `pinfold serve` that bound the supervisor.
 struct Bounds {

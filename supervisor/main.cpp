@@ -24,7 +24,9 @@ namespace pinfold::supervisor {
 namespace {
 
 /// How long calls have to end and be answered once the monitor has said to stop.
-constexpr double kDrainSeconds = 3;
+constexpr double kAnswerSeconds = 3;
+/// How long the lasting sandboxes then have to stop and be synced.
+constexpr double kPutAwaySeconds = 15;
 
 /// What comes with `Setup`, in that order.
 struct Descriptors {
@@ -81,6 +83,8 @@ class Supervisor {
                  ? setup.host.disk_unavailable
                  : "on Docker, layers need a daemon that was started as root: use the namespace back end"},
             registry_, approvals_, &engine_limits_),
+        kept_(!setup.is_private && setup.host.disk_unavailable.empty(), admission_, registry_, helpers_,
+              *log_),
         commands_(admission_, approvals_, change_methods_, pool_, registry_, *log_, refusals_, artifacts_,
                   tally_, policy_, setup.host.filters.without_writes),
         server_methods_(describe(setup.host, not_confined), commands_, registry_, *log_, refusals_, tally_,
@@ -89,7 +93,7 @@ class Supervisor {
     if (setup.is_private) {
       server_.add(std::move(fds.listener));
     } else {
-      server_.listen(std::move(fds.listener));
+      listener_ = std::move(fds.listener);
     }
     watch_monitor();
   }
@@ -97,9 +101,15 @@ class Supervisor {
   loop::Task<void> run() {
     const loop::Subscription launcher_lost = helpers_.launcher.lost.subscribe([this] { stop(); });
     const loop::Subscription broker_lost = helpers_.broker.lost.subscribe([this] { stop(); });
+    // Callers wait in the socket's backlog until their sandboxes are back.
+    if (listener_) {
+      co_await kept_.load();
+      if (!stopping_.requested()) server_.listen(std::move(listener_));
+    }
     loop::spawn(drain());
     co_await stopping_.wait(changed_, [this] { return drained_; });
-    co_await loop::until(changed_, [this] { return drained_; }, loop::after(kDrainSeconds));
+    co_await loop::until(changed_, [this] { return drained_; }, loop::after(kAnswerSeconds));
+    if (answered_) co_await loop::until(changed_, [this] { return drained_; }, loop::after(kPutAwaySeconds));
     co_await log_->finish();
     loop::stop();
   }
@@ -116,15 +126,28 @@ class Supervisor {
     pool_.reset(policy);
     helpers_.policy = policy;
     policy_ = std::move(policy);
+    kept_.reconsider();
   }
 
   void watch_monitor() {
     monitor_.when(loop::Event::kReadable, [this] {
       const base::Packet packet = base::receive_packet(monitor_.fd());
       if (packet.transfer == base::Transfer::kClosed) return stop();
-      if (policy::Shared policy = policy_in(packet)) use(std::move(policy));
+      if (packet.bytes == kFinishCalls) {
+        queue_.close();
+        stop_when_quiet();
+      } else if (policy::Shared policy = policy_in(packet)) {
+        use(std::move(policy));
+      }
       watch_monitor();
     });
+  }
+
+  /// The monitor says when the time for that is up.
+  void stop_when_quiet() {
+    constexpr double kLookSeconds = 0.01;
+    if (queue_.running() + queue_.waiting() == 0) return stop();
+    quiet_timer_.at(loop::after(kLookSeconds), [this] { stop_when_quiet(); });
   }
 
   void stop() {
@@ -138,16 +161,8 @@ class Supervisor {
     co_await server_.await_end();
     detached_.interrupt_all();
     co_await detached_.await_none();
-    // A connection through the proxy gets its last record, with its byte counts, when its sandbox closes. So
-    // does what a service left in its workspace.
-    std::vector<std::shared_ptr<Sandbox>> unfinished;
-    for (const Handle* handle : registry_.all()) {
-      if (handle->sandbox->asleep()) continue;
-      if (handle->sandbox->egress() != nullptr || handle->sandbox->safeguards().needs_check())
-        unfinished.push_back(handle->sandbox);
-    }
-    for (const auto& sandbox : unfinished) sandbox->begin_close();
-    for (const auto& sandbox : unfinished) co_await sandbox->await_stop(false);
+    answered_ = true;
+    co_await kept_.put_away();
     drained_ = true;
     changed_.notify();
   }
@@ -155,6 +170,10 @@ class Supervisor {
   Bounds bounds_;
   loop::Watch monitor_;
   loop::Cancellation stopping_;
+  base::Fd listener_;
+  loop::Timer quiet_timer_;
+  /// Every call is over.
+  bool answered_ = false;
   bool drained_ = false;
   loop::Signal changed_;
   /// A reload replaces it.
@@ -174,17 +193,19 @@ class Supervisor {
   Approvals approvals_{*log_, policy_};
   Admission admission_;
   ChangeMethods change_methods_{approvals_, helpers_, queue_, *log_};
+  Kept kept_;
   Commands commands_;
   Detachments detached_{commands_, queue_, registry_, *log_, refusals_, policy_};
   ServerMethods server_methods_;
   ExecMethods exec_methods_{commands_, detached_, queue_, *log_, policy_};
-  SandboxMethods sandbox_methods_{admission_, registry_, helpers_, queue_, *log_, policy_};
+  SandboxMethods sandbox_methods_{admission_, registry_, kept_, helpers_, queue_, *log_, policy_};
+  SnapshotMethods snapshot_methods_{kept_, registry_, queue_, *log_, policy_, bounds_.snapshot_quota_bytes};
   FileMethods file_methods_{admission_, change_methods_, artifacts_, queue_, *log_, policy_};
   CodeActMethods codeact_methods_{admission_, commands_, sandbox_methods_, registry_,
                                   queue_,     *log_,     refusals_};
 
-  Methods methods_{server_methods_,  exec_methods_, detached_,       codeact_methods_,
-                   sandbox_methods_, file_methods_, change_methods_, approvals_};
+  Methods methods_{server_methods_,   exec_methods_, detached_,       codeact_methods_, sandbox_methods_,
+                   snapshot_methods_, file_methods_, change_methods_, approvals_};
   Server server_{methods_, helpers_, queue_, registry_, *log_, refusals_, policy_, stopping_};
 };
 

@@ -4,11 +4,26 @@
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
+
 namespace pinfold::supervisor {
 namespace {
 
 /// A detached command is refused if none of those that hold it up ends in this time.
 constexpr double kDetachedWaitSeconds = 2;
+
+/// How long a rescuer waits for the next read.
+constexpr double kRescueSeconds = 90;
+
+/// By the text alone, for a plain refusal. A rescuer has none of the host's folders in any case.
+bool is_in_hosts_folder(const SandboxRequest& request, std::string path) {
+  if (!path.starts_with('/') && !path.starts_with('~')) path = request.cwd.value_or(".");
+  if (base::is_within_any(path, request.writable_paths) || base::is_within_any(path, request.read_only_paths))
+    return true;
+  return request.workspace && !path.starts_with('~') &&
+         (!path.starts_with('/') || base::is_within(path, "/workspace") ||
+          base::is_within(path, *request.workspace));
+}
 
 /// Whether an answer about one plan is an answer about the other. The words of the rule do not count, as they
 /// hold a line number.
@@ -64,10 +79,63 @@ loop::Task<Decision> Admission::decide_sandbox(Job& job, const SandboxRequest& r
 loop::Task<Decision> Admission::decide_transfer(const Job& job, const std::string& sandbox,
                                                 const std::optional<std::string>& user, bool writes) {
   Decision decision{.handle = registry_.find(job.caller().uid, sandbox)};
+  decision.handle.sandbox->check_usable();
   const policy::Plan& as_built = *decision.handle.sandbox->plan();
   const auto decide = writes ? policy::decide_write : policy::decide_read;
   decision.plan =
       std::make_shared<policy::Plan>(decide(policy_, job.caller(), as_built, decision.handle.rights, user));
+  co_return decision;
+}
+
+std::shared_ptr<const policy::Plan> Admission::decide_again(const policy::Caller& caller,
+                                                            const SandboxRequest& request,
+                                                            const Limits& had) const {
+  // The engine is not started just to ask it. The broker refuses if it could enforce one of these after all.
+  const std::string reason = "the Docker engine could not when the sandbox was made";
+  policy::Unavailable unavailable = unavailable_;
+  unavailable.engine_cpus = had.cpus ? "" : reason;
+  unavailable.engine_memory = had.memory_bytes ? "" : reason;
+  unavailable.engine_pids = had.pids ? "" : reason;
+  return std::make_shared<policy::Plan>(policy::decide_sandbox(policy_, unavailable, caller, request));
+}
+
+std::shared_ptr<const policy::Plan> Admission::decide_rescue(const policy::Caller& caller,
+                                                             const SandboxRequest& request) const {
+  return std::make_shared<policy::Plan>(policy::decide_rescue(policy_, unavailable_, caller, request));
+}
+
+std::shared_ptr<Sandbox> Admission::rescuer_of(const policy::Caller& caller,
+                                               const std::shared_ptr<Sandbox>& sandbox) const {
+  if (sandbox->rescuer && !sandbox->rescuer->closed()) return sandbox->rescuer;
+  Disk layers{.owner = caller.uid, .own = sandbox->disk().own};
+  sandbox->rescuer = std::make_shared<Sandbox>(sandbox->helpers(), sandbox->log(), sandbox->id(),
+                                               decide_rescue(caller, *sandbox->request), std::move(layers));
+  sandbox->rescuer->resume_stopped(sandbox->generation());
+  sandbox->rescuer->expire_after(kRescueSeconds,
+                                 [rescuer = sandbox->rescuer.get()] { rescuer->begin_close(); });
+  return sandbox->rescuer;
+}
+
+loop::Task<Decision> Admission::join_to_read(Job& job, const std::string& sandbox,
+                                             const std::optional<std::string>& user, const std::string& path,
+                                             bool folder) {
+  Decision decision{.handle = registry_.find(job.caller().uid, sandbox)};
+  Handle& handle = decision.handle;
+  try {
+    handle.sandbox->check_usable();
+    policy::decide_use(policy_, job.caller(), *handle.sandbox->plan());
+    co_await join(job, handle.sandbox);
+  } catch (const Error&) {
+    job.lease.reset();
+    const Sandbox& unusable = *handle.sandbox;
+    if (handle.rights.borrowed || unusable.closed() || unusable.disk().own.empty() ||
+        (unusable.disk().damaged() && !folder) || is_in_hosts_folder(*unusable.request, path))
+      throw;
+    handle.sandbox = rescuer_of(job.caller(), handle.sandbox);
+  }
+  if (!job.lease) co_await join(job, handle.sandbox);
+  decision.plan = std::make_shared<policy::Plan>(
+      policy::decide_read(policy_, job.caller(), *handle.sandbox->plan(), handle.rights, user));
   co_return decision;
 }
 

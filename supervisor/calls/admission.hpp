@@ -37,6 +37,19 @@ class Admission {
   loop::Task<Decision> decide_transfer(const Job& job, const std::string& sandbox,
                                        const std::optional<std::string>& user, bool writes);
 
+  /// For a sandbox from an earlier daemon, which `had` these limits.
+  [[nodiscard]] std::shared_ptr<const policy::Plan> decide_again(const policy::Caller& caller,
+                                                                 const SandboxRequest& request,
+                                                                 const Limits& had) const;
+  [[nodiscard]] std::shared_ptr<const policy::Plan> decide_rescue(const policy::Caller& caller,
+                                                                  const SandboxRequest& request) const;
+  /// Decides about reading `path`, and leases the sandbox. If that can no longer be used, its owner gets one
+  /// that has only its layers. What is left of a damaged one comes only as a `folder`, whose result can say
+  /// so.
+  loop::Task<Decision> join_to_read(Job& job, const std::string& sandbox,
+                                    const std::optional<std::string>& user, const std::string& path,
+                                    bool folder);
+
   /// Asks, if the plan needs that. It is then decided again, and asked about again if that has changed what
   /// would happen. `details` are shown with the plan.
   loop::Task<void> get_approval(Job& job, Decision& decision, Decide decide, Json details);
@@ -47,6 +60,9 @@ class Admission {
  private:
   /// A container's plan is made a second time if its engine turns out to lack a limit.
   loop::Task<std::optional<policy::Unavailable>> ask_engine(Job& job, const Decision& decision);
+
+  std::shared_ptr<Sandbox> rescuer_of(const policy::Caller& caller,
+                                      const std::shared_ptr<Sandbox>& sandbox) const;
 
   const policy::Shared& policy_;
   policy::Unavailable unavailable_;

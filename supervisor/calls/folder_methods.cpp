@@ -88,6 +88,9 @@ loop::Task<Json> FolderMethods::read(Call& call, protocol::FolderReadParams para
     job.begin_next_piece();
     co_await to_client.send(read.bytes);
   }
+  if (read.decision.handle.sandbox->disk().damaged())
+    listing.result.notices.emplace_back(
+        "The sandbox is damaged, so files may be missing, empty or out of date.");
   if (read.done.left_out > 0) listing.result.notices.push_back(base::left_out_notice(read.done.left_out));
   co_return protocol::to_json(std::move(listing.result));
 }

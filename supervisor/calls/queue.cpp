@@ -29,6 +29,8 @@ Queue::Slot::Slot(Queue& queue, std::uint32_t caller, Load& connection, std::siz
       connection_(connection),
       bytes_(bytes),
       arrival_(++queue.arrivals_) {
+  if (queue.closed_ && needs_room)
+    throw Error(ErrorCode::kCommandUnavailable, "the daemon is stopping: try again once it has been started");
   const auto check_room = [&](const Load& load, std::string_view whose, std::size_t calls,
                               std::size_t max_bytes) {
     if (needs_room ? load.calls < calls && load.bytes + bytes <= max_bytes : load.calls < calls + kReserve)

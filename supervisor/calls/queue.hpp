@@ -84,6 +84,9 @@ class Queue {
   /// Starts what may start: first for the caller who has least running, and then oldest first.
   void advance();
 
+  /// From now on only a call that makes room is taken.
+  void close() { closed_ = true; }
+
   [[nodiscard]] std::size_t running() const { return total_.running; }
   [[nodiscard]] std::size_t waiting() const { return waiting_.size(); }
 
@@ -94,6 +97,7 @@ class Queue {
 
   std::size_t max_running_;
   std::size_t max_queued_;
+  bool closed_ = false;
   std::uint64_t arrivals_ = 0;
   Load total_;
   std::map<std::uint32_t, Load> by_caller_;

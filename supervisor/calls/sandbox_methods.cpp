@@ -3,25 +3,33 @@
 #include <cstdint>
 #include <memory>
 
+#include "supervisor/calls/snapshot_methods.hpp"
 #include "supervisor/calls/transfer.hpp"
 #include "supervisor/loop/errors.hpp"
 
 namespace pinfold::supervisor {
 
 loop::Task<Json> SandboxMethods::create(Call& call, SandboxRequest request) {
-  SandboxInfo info = co_await make(call.begin(queue_), request);
-  if (request.close_on_disconnect) tie_to(call.client, info.id);
+  const bool tied = request.close_on_disconnect;
+  SandboxInfo info = co_await make(call.begin(queue_), std::move(request), !tied);
+  if (tied) tie_to(call.client, info.id);
   co_return protocol::to_json(std::move(info));
 }
 
-loop::Task<SandboxInfo> SandboxMethods::make(Job& job, const SandboxRequest& request) {
+loop::Task<SandboxInfo> SandboxMethods::make(Job& job, SandboxRequest request, bool kept) {
   const std::uint32_t owner = job.caller().uid;
+  Snapshot forked{.disk = {.owner = owner}};
+  if (request.snapshot) {
+    forked = kept_.find(owner, *request.snapshot);
+    request = fork_request(forked, request);
+  }
   const Admission::Decide decide = [&] { return admission_.decide_sandbox(job, request); };
   Decision decision = co_await decide();
   Json details;
   details["method"] = "sandbox.create";
   co_await admission_.get_approval(job, decision, decide, std::move(details));
   const policy::Plan& plan = *decision.plan;
+  if (request.snapshot) check_fits(forked, request, plan, helpers_.privileged);
   co_await Admission::get_turn(job, *plan.profile);
   job.cancel.throw_if_requested();
   registry_.check_room(owner, false);
@@ -31,7 +39,8 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, const SandboxRequest& req
   origin["caller"] = caller_json(job.caller());
   origin["sandbox"] = job.id;
   const std::shared_ptr<Sandbox> sandbox =
-      std::make_unique<Sandbox>(helpers_, log_, job.id, decision.plan, Disk{.owner = owner}, origin);
+      std::make_unique<Sandbox>(helpers_, log_, job.id, decision.plan, forked.disk, origin);
+  sandbox->request = pinned(request, plan);
   sandbox->begin_build(job.requester.connection());
   job.lease = std::make_unique<Lease>(sandbox, job.cancel);
   co_await sandbox->await_built(job.cancel);
@@ -47,15 +56,17 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, const SandboxRequest& req
   co_await job.require(log_, "sandbox.create", [&] {
     Json record = plan_record(job.caller(), plan);
     record["sandbox"] = job.id;
+    if (request.snapshot) record["snapshot"] = *request.snapshot;
     return record;
   });
-  registry_.check_share(owner, *plan.profile);
-  registry_.add(
-      job.id,
-      {owner, sandbox, {.cwd = request.cwd, .command_timeout_seconds = request.command_timeout_seconds}});
-  if (request.idle_timeout_seconds)
-    sandbox->expire_after(*request.idle_timeout_seconds,
-                          [&registry = registry_, owner, id = job.id] { registry.close(owner, id); });
+  try {
+    if (kept) co_await kept_.keep(*sandbox, job.caller());
+    registry_.check_share(owner, *plan.profile);
+  } catch (const Error&) {
+    kept_.forget(*sandbox);
+    throw;
+  }
+  enrol(registry_, sandbox);
   co_return sandbox->info();
 }
 
@@ -109,8 +120,9 @@ void SandboxMethods::tie_to(Client& client, const std::string& sandbox) const {
 }
 
 Json SandboxMethods::tie(Call& call, const protocol::SandboxTieParams& params) {
-  if (registry_.find(call.caller().uid, params.sandbox).rights.borrowed)
-    invalid("a borrowed handle cannot be tied to a connection");
+  const Handle handle = registry_.find(call.caller().uid, params.sandbox);
+  if (handle.rights.borrowed) invalid("a borrowed handle cannot be tied to a connection");
+  kept_.forget(*handle.sandbox);
   tie_to(call.client, params.sandbox);
   return Json::object();
 }

@@ -3,16 +3,17 @@
 
 #include <string>
 
-#include "supervisor/calls/admission.hpp"
+#include "supervisor/calls/kept.hpp"
 
 namespace pinfold::supervisor {
 
 class SandboxMethods {
  public:
-  SandboxMethods(Admission& admission, Registry& registry, Helpers& helpers, Queue& queue, Log& log,
-                 const policy::Shared& policy)
+  SandboxMethods(Admission& admission, Registry& registry, Kept& kept, Helpers& helpers, Queue& queue,
+                 Log& log, const policy::Shared& policy)
       : admission_(admission),
         registry_(registry),
+        kept_(kept),
         helpers_(helpers),
         queue_(queue),
         log_(log),
@@ -25,14 +26,15 @@ class SandboxMethods {
   loop::Task<Json> stop(Call& call, protocol::SandboxStopParams params);
   loop::Task<Json> close(Call& call, protocol::SandboxCloseParams params);
 
-  /// Makes a lasting sandbox, whose id is the job's.
-  loop::Task<SandboxInfo> make(Job& job, const SandboxRequest& request);
+  /// Makes a lasting sandbox, whose id is the job's. One that is not `kept` ends with the daemon.
+  loop::Task<SandboxInfo> make(Job& job, SandboxRequest request, bool kept = false);
 
  private:
   void tie_to(Client& client, const std::string& sandbox) const;
 
   Admission& admission_;
   Registry& registry_;
+  Kept& kept_;
   Helpers& helpers_;
   Queue& queue_;
   Log& log_;

@@ -85,8 +85,8 @@ loop::Task<void> try_location(Job& job, const policy::Plan& plan) {
 loop::Task<Transfers::Read> Transfers::read(Job& job, const Target& target, init::ReadFile request, Sink sink,
                                             base::Fd kept) {
   Read read;
-  read.decision = co_await admission_.decide_transfer(job, target.sandbox, target.user, false);
-  co_await Admission::join(job, read.decision.handle.sandbox);
+  read.decision =
+      co_await admission_.join_to_read(job, target.sandbox, target.user, target.path, request.folder);
   co_await Admission::get_turn(job, *read.decision.plan->profile);
   job.cancel.throw_if_requested();
   job.lease->caller = job.caller();

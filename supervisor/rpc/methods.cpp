@@ -70,7 +70,8 @@ ParsedLine parse(const loop::Line& line) {
 }  // namespace
 
 Methods::Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached, CodeActMethods& codeact,
-                 SandboxMethods& sandboxes, FileMethods& files, ChangeMethods& sets, Approvals& approvals) {
+                 SandboxMethods& sandboxes, SnapshotMethods& snapshots, FileMethods& files,
+                 ChangeMethods& sets, Approvals& approvals) {
   using enum protocol::Method;
   constexpr bool kNeedsId = true;
   table_ = {
@@ -99,6 +100,10 @@ Methods::Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached
       {kChangesApply, {bind_to(sets, &ChangeMethods::apply), kNeedsId}},
       {kChangesUndo, {bind_to(sets, &ChangeMethods::undo), kNeedsId}},
       {kChangesDiscard, {bind_to(sets, &ChangeMethods::discard), kNeedsId}},
+      {kSandboxSnapshot, {bind_to(snapshots, &SnapshotMethods::snapshot), kNeedsId}},
+      {kSandboxRestore, {bind_to(snapshots, &SnapshotMethods::restore), kNeedsId}},
+      {kSnapshotList, {bind_to(snapshots, &SnapshotMethods::list)}},
+      {kSnapshotDelete, {bind_to(snapshots, &SnapshotMethods::erase)}},
       {kFileRead, {bind_to(files, &FileMethods::read), kNeedsId}},
       // Even as a notification it can abort an upload, or leave a gap in one.
       {kFileWrite, {bind_to(files, &FileMethods::write, &FileWrite::read)}},

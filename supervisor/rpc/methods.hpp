@@ -9,6 +9,7 @@
 #include "supervisor/calls/exec_methods.hpp"
 #include "supervisor/calls/file_methods.hpp"
 #include "supervisor/calls/server_methods.hpp"
+#include "supervisor/calls/snapshot_methods.hpp"
 
 namespace pinfold::supervisor {
 
@@ -34,7 +35,8 @@ struct Incoming {
 class Methods {
  public:
   Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached, CodeActMethods& codeact,
-          SandboxMethods& sandboxes, FileMethods& files, ChangeMethods& sets, Approvals& approvals);
+          SandboxMethods& sandboxes, SnapshotMethods& snapshots, FileMethods& files, ChangeMethods& sets,
+          Approvals& approvals);
 
   /// It changes nothing, so a worker may call it.
   [[nodiscard]] Incoming read(const loop::Line& line) const;

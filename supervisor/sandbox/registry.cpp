@@ -61,6 +61,15 @@ std::vector<const Handle*> Registry::all() const {
   return own;
 }
 
+std::vector<std::shared_ptr<Sandbox>> Registry::closing() const {
+  std::vector<std::shared_ptr<Sandbox>> found;
+  for (const Closed& closed : closed_) {
+    if (auto sandbox = closed.sandbox.lock(); sandbox && sandbox->stopping())
+      found.push_back(std::move(sandbox));
+  }
+  return found;
+}
+
 std::shared_ptr<Sandbox> Registry::close(std::uint32_t owner, const std::string& id) {
   const auto closed = std::ranges::find(closed_, id, &Closed::id);
   if (closed != closed_.end() && closed->owner == owner) return closed->sandbox.lock();

@@ -32,6 +32,8 @@ class Registry {
   [[nodiscard]] Handle find(std::uint32_t owner, const std::string& id) const;
   /// Each sandbox's own handle, whoever owns it.
   [[nodiscard]] std::vector<const Handle*> all() const;
+  /// Those that have been closed, and are not yet gone.
+  [[nodiscard]] std::vector<std::shared_ptr<Sandbox>> closing() const;
   [[nodiscard]] std::size_t count() const { return sandboxes_; }
   [[nodiscard]] bool holds(const std::string& id) const { return handles_.contains(id); }
 

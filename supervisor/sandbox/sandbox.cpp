@@ -142,6 +142,19 @@ void Sandbox::record_event(std::string_view type, std::string_view reason) {
 SandboxInfo Sandbox::info() const {
   constexpr auto kStateNames = detail::list("running", "running", "stopping", "stopping", "stopped");
   const std::string_view state = lost_ ? "lost" : kStateNames.at(static_cast<std::size_t>(state_));
+  // The plan of one that is refused has nothing but its layers.
+  if (refusal_) {
+    return {.id = id_,
+            .backend = request->backend.value_or(plan_->backend),
+            .state = disk_.damaged() ? "damaged" : "stopped",
+            .generation = generation_,
+            .workspace = request->workspace,
+            .image = request->image,
+            .labels = request->labels,
+            .warnings = {refusal_->what()},
+            .writable_paths = request->writable_paths,
+            .workspace_mode = request->workspace_mode.value_or(WorkspaceMode::kDirect)};
+  }
   return {.id = id_,
           .backend = plan_->backend,
           .state = std::string(disk_.damaged() ? "damaged" : state),
@@ -198,6 +211,7 @@ void Sandbox::begin_stop(std::optional<std::uint64_t> generation) {
 
 void Sandbox::begin_close() {
   closed_ = true;
+  if (std::exchange(keep, nullptr)) helpers_.layers.erase_record(id_);
   on_idle_ = nullptr;
   if (rescuer) std::exchange(rescuer, nullptr)->begin_close();
   begin_stop();
@@ -224,8 +238,6 @@ loop::Task<void> Sandbox::halt(std::shared_ptr<Sandbox> self) {
     sandbox.build_->safeguards.close();
   }
   if (sandbox.closed_) {
-    if (sandbox.keep) sandbox.helpers_.layers.erase_record(sandbox.id_);
-    sandbox.keep = nullptr;
     sandbox.disk_ = {};
   }
   ++sandbox.stops_;
@@ -312,7 +324,7 @@ void Sandbox::restart_idle_timer() {
   if (!on_idle_) return;
   idle_timer_.at(loop::after(idle_seconds_), [this] {
     if (!leases_.empty() || !on_idle_) return;
-    record_event("sandbox.close", "it was idle");
+    if (!plan_->rescue || refusal_) record_event("sandbox.close", "it was idle");
     std::exchange(on_idle_, nullptr)();
   });
 }

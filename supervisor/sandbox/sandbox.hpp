@@ -80,11 +80,11 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   /// Stops the processes that no reaper needs, until the result is destroyed. Freezes may overlap.
   loop::Task<std::shared_ptr<void>> freeze();
   /// Its files as they are now, which nothing will change. `lease` has not been admitted.
-  loop::Task<Disk> seal(Lease& lease);
+  loop::Task<Disk> seal(const Lease& lease, loop::Cancellation& cancel);
   /// Ends its processes, and gives it these files. Call it with no lease.
   loop::Task<void> restore(Disk disk);
-  /// Ends its processes, and lets go of all but its files.
-  loop::Task<void> stop_and_sleep();
+  /// No call is admitted, and no stop goes on, while one of these is held.
+  [[nodiscard]] std::shared_ptr<void> hold();
 
   /// Throws unless it can take a task.
   void check_usable() const;
@@ -109,8 +109,10 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   [[nodiscard]] const std::shared_ptr<const policy::Plan>& plan() const { return plan_; }
   [[nodiscard]] bool lasting() const { return plan_->lasting; }
   [[nodiscard]] SandboxInfo info() const;
+  [[nodiscard]] bool stopping() const { return state_ == State::kKilling || state_ == State::kDraining; }
   [[nodiscard]] bool asleep() const { return build_ == nullptr; }
   [[nodiscard]] bool refused() const { return refusal_.has_value(); }
+  [[nodiscard]] bool lost() const { return lost_; }
   [[nodiscard]] bool closed() const { return closed_; }
   [[nodiscard]] const Disk& disk() const { return disk_; }
   [[nodiscard]] std::uint64_t generation() const { return generation_; }
@@ -163,8 +165,6 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     std::unique_ptr<DiskMeter> meter;
   };
 
-  /// No call is admitted while one of these is held.
-  [[nodiscard]] std::shared_ptr<void> hold();
   [[nodiscard]] bool admits() const { return !stopping() && holds_ == 0; }
   /// Whether it sleeps, or its staged layer is due to be replaced.
   [[nodiscard]] bool needs_waking(const Lease& lease) const;
@@ -175,7 +175,6 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   void open_layers();
   static loop::Task<void> thaw(std::shared_ptr<Sandbox> self);
 
-  [[nodiscard]] bool stopping() const { return state_ == State::kKilling || state_ == State::kDraining; }
   void enter(State state);
   /// Finds out how its init ended, and throws that.
   loop::Task<void> refuse_as_lost(const char* when);

@@ -175,8 +175,9 @@ loop::Task<void> Sandbox::thaw(std::shared_ptr<Sandbox> self) {
     co_await loop::until(self->changed, [] { return false; }, loop::after(kPauseSeconds));
 }
 
-loop::Task<Disk> Sandbox::seal(Lease& lease) {
-  co_await loop::until(changed, [this] { return admits(); });
+loop::Task<Disk> Sandbox::seal(const Lease& lease, loop::Cancellation& cancel) {
+  co_await cancel.wait(changed, [this] { return admits(); });
+  cancel.throw_if_requested();
   check_usable();
   const std::shared_ptr<void> held = hold();
   shorten(disk_.own);
@@ -203,23 +204,15 @@ loop::Task<Disk> Sandbox::seal(Lease& lease) {
   co_return sealed;
 }
 
-loop::Task<void> Sandbox::stop_and_sleep() {
+loop::Task<void> Sandbox::restore(Disk disk) {
   // Another call may be admitted between the end of a stop and this.
   do {
     begin_stop();
     co_await await_stop(true);
     co_await loop::until(changed, [this] { return admits(); });
-  } while (std::ranges::any_of(leases_, &Lease::admitted) && !closed_);
+  } while (std::ranges::any_of(leases_, &Lease::admitted));
   const std::shared_ptr<void> held = hold();
   co_await sleep();
-}
-
-loop::Task<void> Sandbox::restore(Disk disk) {
-  std::shared_ptr<void> held;
-  while (held.use_count() == 0) {
-    co_await stop_and_sleep();
-    if (asleep() && admits()) held = hold();
-  }
   if (closed_) check_usable();
   if (rescuer) std::exchange(rescuer, nullptr)->begin_close();
   // The old layers stay until the record no longer names them.
