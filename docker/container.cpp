@@ -140,6 +140,7 @@ base::Fd Container::start(const launcher::Create& request, const launcher::Grant
     spec.uid = info.rootless ? 0 : caller.uid;
     spec.gid = info.rootless ? 0 : caller.gid;
   }
+  if (privileged) spec.scratch = launcher::scratch_mount(setup_.shared.run_dir, caller.uid, grant, ticket_);
   if (request.workspace) spec.workspace = workspace_source(spec);
   if (request.workspace && !privileged) spec.sockets = sockets_to_cover(request, *spec.workspace);
 

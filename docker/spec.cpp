@@ -3,9 +3,12 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <span>
+#include <sstream>
 
 #include "isolation/callers_groups.hpp"
 #include "isolation/grants.hpp"
+#include "isolation/layer_layout.hpp"
 
 namespace pinfold::docker {
 namespace {
@@ -17,33 +20,70 @@ Json bind_mount(const std::string& source, const std::string& target, bool read_
   return {{"Type", "bind"}, {"Source", source}, {"Target", target}, {"ReadOnly", read_only}};
 }
 
-/// The engine has no way to give several folders one tmpfs, so the scratch space is shared out among them.
-Json scratch_folders(const Spec& spec) {
-  struct Folder {
-    const char* path;
-    std::uint64_t shares;
-    const char* mode;
+/// A workspace of the host's takes the place of the last.
+std::span<const layout::ScratchFolder> scratch_folders(const Spec& spec) {
+  return std::span(layout::kScratchFolders).first(layout::kScratchFolders.size() - (spec.workspace ? 1 : 0));
+}
+
+bool is_read_only(const Spec& spec, const layout::ScratchFolder& folder) {
+  return spec.grant.read_only_workspace && folder.path == std::string_view("/workspace");
+}
+
+/// The engine has no way to give several folders one tmpfs, so a size that was named is shared out among
+/// them. Otherwise each may take half the memory, and only the memory limit holds them all.
+std::uint64_t size_in_memory(const Spec& spec, const layout::ScratchFolder& folder) {
+  constexpr std::uint64_t kUsualMemory = 1 << 30;
+  if (spec.request.scratch_bytes == 0) return spec.request.limits.memory_bytes.value_or(kUsualMemory) / 2;
+  const auto shares_of = [](const layout::ScratchFolder& each) -> std::uint64_t {
+    const std::string_view name = each.name;
+    if (name == "tmp" || name == "workspace") return 4;
+    return name == "home" ? 2 : 1;
   };
-  std::vector<Folder> folders{
-      {"/tmp", 4, "1777"}, {kHome, 2, "700"}, {"/dev/shm", 1, "1777"}, {"/var/tmp", 1, "1777"}};
-  if (!spec.workspace) folders.push_back({"/workspace", 4, "755"});
-  const std::uint64_t share = spec.request.scratch_bytes / (spec.workspace ? 8 : 12);
+  std::uint64_t shares = 0;
+  for (const layout::ScratchFolder& each : scratch_folders(spec)) shares += shares_of(each);
+  return spec.request.scratch_bytes / shares * shares_of(folder);
+}
+
+std::string tmpfs_options(const Spec& spec, const layout::ScratchFolder& folder) {
   // Podman takes no ids here, but has an option for those of the container's user.
   const std::string owner =
       spec.engine.podman ? ",U" : ",uid=" + std::to_string(spec.uid) + ",gid=" + std::to_string(spec.gid);
-  Json tmpfs{{"/run/lock",
-              "rw,nosuid,nodev,size=4k,mode=1777"}};  // Open to all in most images, and otherwise on disk.
-  for (const Folder& folder : folders) {
-    const bool read_only = spec.grant.read_only_workspace && folder.path == std::string_view("/workspace");
-    tmpfs[folder.path] = std::string(read_only ? "ro" : "rw") +
-                         ",exec,nosuid,nodev,size=" + std::to_string(share * folder.shares) +
-                         ",mode=" + folder.mode + (folder.mode == std::string_view("1777") ? "" : owner);
+  std::ostringstream options;
+  options << (is_read_only(spec, folder) ? "ro" : "rw")
+          << ",exec,nosuid,nodev,size=" << size_in_memory(spec, folder) << ",mode=" << std::oct << folder.mode
+          << (folder.is_users ? owner : "");
+  return options.str();
+}
+
+Json folders_in_memory(const Spec& spec) {
+  // It is open to all in most images, and would otherwise be on the engine's disk.
+  Json tmpfs{{"/run/lock", "rw,nosuid,nodev,size=4k,mode=1777"}};
+  if (!spec.scratch) {
+    for (const layout::ScratchFolder& folder : scratch_folders(spec))
+      tmpfs[folder.path] = tmpfs_options(spec, folder);
   }
   if (!spec.engine.podman) return tmpfs;
   // Podman would put the host's subscription keys in this folder, and the image's files in all of them.
   tmpfs["/run/secrets"] = "ro,nosuid,nodev,size=4k,mode=755";
   for (Json& options : tmpfs) options = options.get<std::string>() + ",notmpcopyup";
   return tmpfs;
+}
+
+Json bound_folders(const Spec& spec) {
+  Json mounts{bind_mount(spec.setup.init_path, base::kInitInContainer, true),
+              bind_mount(spec.socket, kSocketInContainer, true)};
+  if (spec.scratch) {
+    for (const layout::ScratchFolder& folder : scratch_folders(spec))
+      mounts.push_back(
+          bind_mount(*spec.scratch + "/" + folder.name, folder.path, is_read_only(spec, folder)));
+  }
+  if (!spec.workspace) return mounts;
+  mounts.push_back(bind_mount(*spec.workspace, "/workspace", spec.grant.read_only_workspace));
+  // Before version 25 the engine leaves the mounts below writable. The launcher sees to those for root.
+  if (spec.grant.read_only_workspace && ::geteuid() != 0) mounts.back()["BindOptions"]["NonRecursive"] = true;
+  for (const std::string& path : spec.sockets)
+    mounts.push_back(bind_mount("/dev/null", "/workspace" + path, true));
+  return mounts;
 }
 
 /// The engine lays these over the image's own, whose PATH and the like its programs need.
@@ -100,18 +140,9 @@ Json host_config(const Spec& spec) {
       {"LogConfig", {{"Type", "none"}}},
       {"ExtraHosts", {"pinfold:127.0.1.1"}},
       {"Ulimits", Json::array({{{"Name", "core"}, {"Soft", 0}, {"Hard", 0}}})},
-      {"Tmpfs", scratch_folders(spec)},
-      {"Mounts",
-       {bind_mount(spec.setup.init_path, base::kInitInContainer, true),
-        bind_mount(spec.socket, kSocketInContainer, true)}},
+      {"Tmpfs", folders_in_memory(spec)},
+      {"Mounts", bound_folders(spec)},
   };
-  if (spec.workspace)
-    config["Mounts"].push_back(bind_mount(*spec.workspace, "/workspace", spec.grant.read_only_workspace));
-  // Before version 25 the engine leaves the mounts below writable. The launcher sees to those for root.
-  if (spec.workspace && spec.grant.read_only_workspace && ::geteuid() != 0)
-    config["Mounts"].back()["BindOptions"]["NonRecursive"] = true;
-  for (const std::string& path : spec.sockets)
-    config["Mounts"].push_back(bind_mount("/dev/null", "/workspace" + path, true));
   if (request.other_users) config["CapAdd"] = {"SETUID", "SETGID", "CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL"};
   if (!spec.setup.settings.runtime.empty()) config["Runtime"] = spec.setup.settings.runtime;
   // As in a namespace sandbox, an ordinary caller's groups grant and deny what they do outside.
@@ -154,11 +185,6 @@ Json container_config(const Spec& spec) {
   const std::string uid = std::to_string(spec.uid);
   Json entry_point{base::kInitInContainer, std::string("connect=") + kSocketInContainer};
   if (spec.request.other_users) entry_point.push_back("user=" + uid);
-  // Podman gives these folders to the container's first user, who is then root.
-  if (spec.request.other_users && spec.engine.podman) {
-    const bool has_own_workspace = !spec.workspace && !spec.grant.read_only_workspace;
-    entry_point.push_back(std::string("give=") + kHome + (has_own_workspace ? ":/workspace" : ""));
-  }
   for (const std::string& option : launcher::init_options(spec.request)) entry_point.push_back(option);
   // Podman takes even "none" for a check to schedule, so that is said only if the image has one.
   const bool may_have_check = !spec.engine.podman || !member(spec.image, "/Config/Healthcheck").is_null();

@@ -25,6 +25,8 @@ struct Spec {
   std::uint32_t gid = 0;
   /// This is the path on the host.
   std::optional<std::string> workspace;
+  /// The launcher has attached the scratch folders in this folder. Unset: the engine makes them, in memory.
+  std::optional<std::string> scratch;
   /// These sockets are in the workspace, and must be covered.
   std::vector<std::string> sockets;
   std::string socket;

@@ -42,7 +42,8 @@ inline bool well_formed_files(const Create& request, uid_t caller) {
   const bool has_layers = !request.own_layers.empty() || request.staged();
   if (request.kind == Kind::kNative) return !has_layers && !request.rescue;
   // Only root's launcher can mount anything for a container.
-  if (has_layers && request.kind == Kind::kDocker && ::geteuid() != 0) return false;
+  if (request.kind == Kind::kDocker && ::geteuid() != 0)
+    return !has_layers && (request.scratch_bytes == 0 || base::kScratchBytes.holds(request.scratch_bytes));
   return is_stack(request.own_layers) && is_stack(request.staged_layers) &&
          (!has_layers || base::kDiskBytes.holds(request.disk_bytes)) &&
          (!request.own_layers.empty() || base::kScratchBytes.holds(request.scratch_bytes));
@@ -69,7 +70,10 @@ inline bool fits_rescue(const Grant& grant, const Create& request) {
 
 inline bool fits_files(const Grant& grant, const Create& request) {
   const bool writes_to_host = request.shares_folders() && !request.staged() && !grant.read_only_workspace;
-  return request.guard || (request.scratch_bytes <= grant.scratch_bytes &&
+  // A user's container with no size for its scratch has only the memory limit to hold that.
+  const bool unsized =
+      request.own_layers.empty() && request.scratch_bytes == 0 && request.kind == Kind::kDocker;
+  return request.guard || ((unsized ? UINT64_MAX : request.scratch_bytes) <= grant.scratch_bytes &&
                            request.disk_bytes <= grant.disk_bytes && !(grant.must_stage && writes_to_host));
 }
 

@@ -85,14 +85,6 @@ const std::string& without_layers(const Unavailable& unavailable, const Plan& pl
   return plan.traits().is_container ? unavailable.container_layers : unavailable.layers;
 }
 
-void choose_disk(const Profile& profile, const Unavailable& unavailable, Plan& plan) {
-  const std::string& reason = without_layers(unavailable, plan);
-  const std::optional<std::uint64_t>& asked = plan.request.limits.disk_bytes;
-  // Where only containers lack layers, the host has no fault to warn of: their scratch is always in memory.
-  if (reason != unavailable.layers && !reason.empty() && !asked && !profile.disk_bytes.named) return;
-  plan.limits.disk_bytes = choose_limit("limits.disk_bytes", "disk", asked, profile.disk_bytes, reason, plan);
-}
-
 void choose_limits(const Profile& profile, const Unavailable& unavailable, Plan& plan) {
   const Limits& asked = plan.request.limits;
   plan.limits.cpus = choose_limit("limits.cpus", "cpus", asked.cpus, profile.cpus, unavailable.cpus, plan);
@@ -104,8 +96,15 @@ void choose_limits(const Profile& profile, const Unavailable& unavailable, Plan&
   if (file_bytes != UINT64_MAX) plan.limits.file_bytes = file_bytes;
   if (!plan.traits().isolates) return;
 
-  choose_disk(profile, unavailable, plan);
-  if (plan.limits.disk_bytes && !asked.scratch_bytes && !profile.scratch_bytes.named) return;
+  // Where only containers lack layers, the host has no fault to warn of. The engine then makes each scratch
+  // folder apart, in memory, and one size for them all would have to be split among them.
+  const std::string& no_layers = without_layers(unavailable, plan);
+  const bool engines_scratch = !no_layers.empty() && no_layers != unavailable.layers;
+  if (!engines_scratch || asked.disk_bytes || profile.disk_bytes.named) {
+    plan.limits.disk_bytes =
+        choose_limit("limits.disk_bytes", "disk", asked.disk_bytes, profile.disk_bytes, no_layers, plan);
+  }
+  if ((no_layers.empty() || engines_scratch) && !asked.scratch_bytes && !profile.scratch_bytes.named) return;
 
   // Scratch pages count against the memory limit, and cannot be reclaimed.
   const std::uint64_t memory = plan.limits.memory_bytes.value_or(profile.memory_bytes.default_value);

@@ -210,7 +210,7 @@ Plan plan_again(const Shared& now, const Caller& caller, const Plan& sandbox) {
                             .engine_cpus = lack(had.cpus),
                             .engine_memory = lack(had.memory_bytes),
                             .engine_pids = lack(had.pids),
-                            .layers = lack(had.disk_bytes),
+                            .layers = sandbox.traits().is_container ? "" : lack(had.disk_bytes),
                             .container_layers = lack(had.disk_bytes)};
   ExecRequest request = sandbox.request;
   // The mode means nothing to a sandbox that can write no folder of the host's.
@@ -237,7 +237,7 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
   if (adds(was.protected_paths, is.protected_paths)) deny(is, "protected_paths", "protects more");
   if (again.limits.file_bytes && !had.file_bytes) deny(is, "file_size", "limits the size of files");
   if (again.limits.scratch_bytes && !had.scratch_bytes)
-    deny(is, "scratch", "keeps scratch folders in memory");
+    deny(is, "scratch", "sets a size for scratch folders in memory");
   if (is.writes == Permission::kDeny && was.writes != Permission::kDeny) deny(is, "writes", "denies writes");
   if (adds(is.writable_paths, was.writable_paths) && !sandbox.request.writable_paths.empty())
     deny(is, "writable_paths", "has lost a folder");

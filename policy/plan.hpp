@@ -67,7 +67,7 @@ struct Choices {
   /// For each result: what the caller's shell has and this sandbox may not.
   std::vector<std::string> notices;
 
-  [[nodiscard]] bool scratch_on_disk() const { return traits().isolates && !limits.scratch_bytes; }
+  [[nodiscard]] bool scratch_on_disk() const { return limits.disk_bytes && !limits.scratch_bytes; }
   [[nodiscard]] Enforced enforced() const { return {network, limits, allow_hosts}; }
   [[nodiscard]] const BackendTraits& traits() const { return traits_of(backend); }
   [[nodiscard]] Writes effective_writes() const {

@@ -46,11 +46,6 @@ ContainerCounters join_from_container(const std::string& socket_path, int channe
   return counters;
 }
 
-void give_to_user(const std::string& folder, const std::string& uid) {
-  const auto id = static_cast<uid_t>(std::stoul(uid));
-  base::check(::chown(folder.c_str(), id, id), "give the sandbox's user", folder);
-}
-
 base::Fd open_containers_pid_counter() {
   base::Fd file(::open("/sys/fs/cgroup/pids/pids.current", O_RDONLY | O_CLOEXEC));
   if (!file) file.reset(::open("/sys/fs/cgroup/pids.current", O_RDONLY | O_CLOEXEC));

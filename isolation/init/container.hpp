@@ -19,9 +19,6 @@ struct ContainerCounters {
 /// opens the counters of the container's cgroup.
 ContainerCounters join_from_container(const std::string& socket_path, int channel);
 
-/// The user's gid is the same number.
-void give_to_user(const std::string& folder, const std::string& uid);
-
 /// Opens the pids.current of the container's cgroup. It is empty if the runtime does not show that file.
 base::Fd open_containers_pid_counter();
 

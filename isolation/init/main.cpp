@@ -37,7 +37,6 @@ constexpr int kChannel = STDIN_FILENO;
 ///
 ///   connect=PATH    Init is in a container, and gets its channel by connecting to that socket.
 ///   user=UID        Init is the sandbox's root, and that is the user whom commands run as.
-///   give=A:B        Make those folders that user's, as the engine could not.
 ///   no_sockets      Keep commands from the host's sockets.
 ///   no_set_id       Keep commands from making set-id files on the host.
 ///   own_ipc         The IPC namespace is the sandbox's own, and a stop empties it.
@@ -98,8 +97,6 @@ void serve(const Arguments& arguments) {
   context.own_ipc = arguments.has("own_ipc");
   ContainerCounters counters;
   if (const auto socket = arguments.value("connect")) counters = join_from_container(*socket, kChannel);
-  for (const std::string& folder : base::split(arguments.value("give").value_or(""), ':'))
-    give_to_user(folder, context.own_user.value());
   ::umask(0);
   if (const auto quota = arguments.value("cpu_millis"))
     cores::keep_to(

@@ -18,6 +18,12 @@ class Docker : public Served {
     serve({}, "docker");
   }
 
+  /// It is 0 if only root may use the engine.
+  static gid_t engines_group() {
+    struct stat engine{};
+    return ::stat("/var/run/docker.sock", &engine) == 0 ? engine.st_gid : 0;
+  }
+
   Json inspect() { return Json::parse(docker({"inspect", daemon->containers().at(0)})).at(0); }
 };
 
@@ -47,9 +53,42 @@ TEST_F(Docker, HasTheBridgeOnlyIfAskedAndNeverTheHostsNetwork) {
 TEST_F(Docker, ScratchSpaceIsBoundedAndExecutable) {
   const Json result = exec({{"command",
                              "for d in /tmp /var/tmp /dev/shm ~; do cp /bin/true $d && $d/true && ! head -c "
-                             "9M /dev/zero >$d/f && echo $d; done"},
+                             "9M /dev/zero >$d/f && rm $d/f && echo $d; done"},
                             {"limits", {{"scratch_bytes", 8 << 20}}}});
   EXPECT_EQ(out(result), "/tmp\n/var/tmp\n/dev/shm\n/home/sandbox\n");
+}
+
+TEST_F(Docker, UnderRootAllScratchFoldersShareOneSize) {
+  NEEDS_ROOT();
+  EXPECT_EQ(out(exec({{"command", "for d in /dev/shm /tmp; do head -c 7M /dev/zero >$d/f && echo $d; done"},
+                      {"limits", {{"scratch_bytes", 8 << 20}}}})),
+            "/dev/shm\n");
+}
+
+TEST_F(Docker, AScratchWorkspaceIsReadOnlyIfWritesAreDenied) {
+  serve(
+      {.policy = "[profiles.p]\ncallers = '$self'\nbackends = 'docker'\nexecute = 'allow'\nwrites = 'deny'"},
+      "docker");
+  EXPECT_EQ(out(exec({{"command", "for d in /tmp /workspace; do touch $d/f && echo $d; done"},
+                      {"workspace", nullptr}})),
+            "/tmp\n");
+}
+
+TEST_F(Docker, AUsersDaemonSplitsScratchOnlyToHoldASizeThatWasNamed) {
+  NEEDS_ROOT();
+  NEEDS(engines_group() != 0, "a group that may use the engine");
+  serve({.uid = kAlice, .groups = {engines_group()}}, "docker");
+  const Json usual = exec("head -c 100M /dev/zero >/dev/shm/f && touch ~/f /tmp/f /var/tmp/f");
+  EXPECT_THAT(usual,
+              has({{"exit_code", 0}, {"enforced", {{"scratch_bytes", nullptr}, {"disk_bytes", nullptr}}}}));
+  EXPECT_THAT(usual["warnings"].dump(), Not(HasSubstr("disk")));
+  const Json named =
+      exec({{"command", R"(for d in /tmp /var/tmp /dev/shm ~; do head -c 9M /dev/zero >$d/f; done
+cat /tmp/f /var/tmp/f /dev/shm/f ~/f | wc -c)"},
+            {"limits", {{"scratch_bytes", 8 << 20}}}});
+  EXPECT_EQ(out(named), fmt::format("{}\n", 8 << 20));
+  EXPECT_THAT(exec({{"command", "true"}, {"workspace_mode", "staged"}}),
+              refused("COMMAND_UNAVAILABLE", "use the namespace back end"));
 }
 
 TEST_F(Docker, AnImageNeedsNothingInItAndItsOwnEnvironmentIsKept) {
@@ -185,10 +224,8 @@ print("refused twice", file=sys.stderr)
 
 TEST_F(Docker, AUsersDaemonCoversASocketThatWasBoundByWayOfAParentFolder) {
   NEEDS_ROOT();
-  struct stat engine{};
-  NEEDS(::stat("/var/run/docker.sock", &engine) == 0 && engine.st_gid != 0,
-        "a group that may use the engine");
-  serve({.uid = kAlice, .groups = {engine.st_gid}}, "docker");
+  NEEDS(engines_group() != 0, "a group that may use the engine");
+  serve({.uid = kAlice, .groups = {engines_group()}}, "docker");
   fs::create_directory(workspace / "sub");
   std::vector<base::Fd> sockets;
   for (const char* name : {"plain", "sub/../dots", "gone"}) {
@@ -217,16 +254,14 @@ TEST_F(Docker, TheRuntimeIsTheOperatorsToChoose) {
 
 TEST_F(Docker, AUsersDaemonRunsTheContainerAsThatUser) {
   NEEDS_ROOT();
-  struct stat engine{};
-  NEEDS(::stat("/var/run/docker.sock", &engine) == 0 && engine.st_gid != 0,
-        "a group that may use the engine");
-  serve({.uid = kAlice, .groups = {engine.st_gid}}, "docker");
+  NEEDS(engines_group() != 0, "a group that may use the engine");
+  serve({.uid = kAlice, .groups = {engines_group()}}, "docker");
   EXPECT_EQ(out(exec("touch f; id -u; id -un")), "61001\nsandbox\n");
   EXPECT_EQ(owner_of(workspace / "f"), kAlice);
   EXPECT_THAT(exec({{"command", "true"}, {"workspace", daemon->home().path()}}),
               refused("POLICY_DENIED", "no sandbox may see"));
   serve({.uid = kAlice,
-         .groups = {engine.st_gid},
+         .groups = {engines_group()},
          .policy = "[profiles.p]\ncallers = 61001\nbackends = \"docker\"\nexecute = \"allow\"\nworkspaces = "
                    "\"%home%\"\nhidden_paths = \"locked/key\""},
         "docker");
@@ -236,15 +271,13 @@ TEST_F(Docker, AUsersDaemonRunsTheContainerAsThatUser) {
 
 TEST_F(Docker, AUsersDaemonShowsNoLastingContainerTheFolderOfAKeyThatIsAway) {
   NEEDS_ROOT();
-  struct stat engine{};
-  NEEDS(::stat("/var/run/docker.sock", &engine) == 0 && engine.st_gid != 0,
-        "a group that may use the engine");
+  NEEDS(engines_group() != 0, "a group that may use the engine");
   const TempDir outer;
   const fs::path keys = outer.folder("keys", kAlice);
   write_text(keys / "key", "s3cret");
   set_owner(keys / "key", kAlice, kAlice, 0600);
   serve({.uid = kAlice,
-         .groups = {engine.st_gid},
+         .groups = {engines_group()},
          .policy = fmt::format(R"([profiles.p]
 callers = "$self"
 backends = "docker"

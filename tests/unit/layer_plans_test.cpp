@@ -102,6 +102,9 @@ TEST_F(LayerPlans, AUsersContainersHaveScratchInMemoryWithNoWarning) {
   SandboxRequest request{.backend = Backend::kDocker, .workspace = "/srv/a"};
   EXPECT_FALSE(plan("", request).scratch_on_disk());
   EXPECT_THAT(plan("", request).warnings, ::testing::IsEmpty());
+  EXPECT_FALSE(plan("", request).limits.scratch_bytes);
+  EXPECT_EQ(after_reload(plan("", request), ""), "allowed");
+  EXPECT_THAT(after_reload(plan("", request), "scratch = '1M'"), HasSubstr("(scratch, line 6)"));
   EXPECT_THAT(outcome(kRule, request), HasSubstr("needs root"));
   request.limits.disk_bytes = 1 << 20;
   EXPECT_THAT(outcome("", request), HasSubstr("needs root"));
