@@ -135,6 +135,7 @@ struct Diff {
   std::string id;
   std::vector<std::string> paths;
   Purpose purpose = Purpose::kShow;
+  /// Zero, or the `next_offset` of a page. It is no count of bytes.
   std::uint64_t offset = 0;
   std::uint64_t most_bytes = 0;
 };
@@ -171,6 +172,8 @@ struct Taken {
 
 struct Sets {
   std::vector<Summary> sets;
+  /// A sentence for each set that cannot be read, which names it.
+  std::vector<std::string> notices;
 };
 
 struct Files {

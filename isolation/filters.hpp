@@ -11,6 +11,7 @@ base::Filter sandbox();
 /// The same, but it also refuses the changes to files that Landlock lets through.
 base::Filter without_writes();
 base::Filter guard();
+base::Filter changes();
 base::Filter layers();
 /// For the child that reads and sets overlay's marks for pinfold-layers.
 base::Filter marks();

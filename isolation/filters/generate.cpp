@@ -294,6 +294,14 @@ AllowList sandbox_calls_without_writes(const Target& target) {
   return calls;
 }
 
+AllowList changes_calls(const Target& target) {
+  AllowList calls(target, "changes");
+  // With these, a descriptor could be made to signal another process.
+  for (const scmp_datum_t command : {scmp_datum_t{F_SETOWN}, scmp_datum_t{F_SETOWN_EX}})
+    calls.refuse("fcntl", EPERM, {int_is(1, command)});
+  return calls;
+}
+
 /// One of the daemon's own processes can start threads, but no process.
 Rules daemon_calls(const Target& target, const std::string& section) {
   Rules calls(target, fail_with(EPERM));
@@ -381,6 +389,7 @@ void generate(const Target& target, const std::string& output_path) {
       definition("sandbox", sandbox_calls(target).compile()) +
       definition("without_writes", sandbox_calls_without_writes(target).compile()) +
       definition("guard", AllowList(target, "guard").compile()) +
+      definition("changes", changes_calls(target).compile()) +
       definition("layers", layers_calls(target).compile()) +
       definition("marks", AllowList(target, "marks").compile()) +
       definition("supervisor", supervisor_calls(target).compile()) +

@@ -10,6 +10,9 @@ include(${PROJECT_SOURCE_DIR}/cmake/flags.cmake)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(cap REQUIRED IMPORTED_TARGET libcap)
 add_library(Boost::headers INTERFACE IMPORTED) # The cross compiler finds the build machine's headers.
+# pinfold-changes links a part of OpenSSL, which was unpacked beside libcap.
+link_directories(${CMAKE_LIBRARY_PATH})
+add_compile_options(-idirafter${CMAKE_LIBRARY_PATH}/../../include/aarch64-linux-gnu)
 # Parts of base name these two, but none of these programs links those parts.
 add_library(CURL::libcurl INTERFACE IMPORTED)
 add_library(OpenSSL::Crypto INTERFACE IMPORTED)

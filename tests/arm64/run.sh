@@ -7,12 +7,12 @@ build=$1
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 libraries=$build/libraries
 
-if [[ ! -e $libraries/complete ]]; then
+if [[ ! -e $libraries/complete || ! -e $libraries/usr/include/openssl ]]; then
   mkdir -p "$build/lists/partial" "$libraries"
   apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)"
     -o Dir::State::Lists="$build/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$build")
   "${apt[@]}" update || echo "some package lists could not be updated" >&2
-  (cd "$build" && "${apt[@]}" download libcap-dev libcap2)
+  (cd "$build" && "${apt[@]}" download libcap-dev libcap2 libssl-dev)
   for package in "$build"/*.deb; do dpkg-deb -x "$package" "$libraries"; done
   # Some of their links are absolute.
   find "$libraries" -lname '/*' -printf '%l %p\n' | while read -r target link; do ln -sf "$libraries$target" "$link"; done

@@ -1,0 +1,330 @@
+#include "isolation/changes/look.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <numeric>
+#include <unordered_set>
+
+#include "base/files.hpp"
+#include "isolation/changes/node.hpp"
+
+namespace pinfold::changes {
+namespace {
+
+/// This bounds the helper's memory.
+constexpr std::size_t kMostNotes = 1'000'000;
+
+/// A folder to look into. It may be one only in the view, only on the host, or only in the notes.
+struct Visit {
+  std::string path;
+  /// The layers that have something of that name.
+  std::vector<std::size_t> layers;
+  /// As in its note, before this look.
+  bool closed = false;
+};
+
+/// A name in that folder.
+struct Child {
+  std::vector<std::size_t> layers;
+  /// The view has the host's own file there, or like the host has none.
+  bool shows_host = false;
+  /// Set if the view's listing has it, although neither a layer nor the host's folder does.
+  std::optional<std::uint64_t> foreign_inode;
+};
+
+using Children = std::map<std::string, Child>;
+
+struct OpenVisit {
+  Visit visit;
+  base::Fd view;
+  base::Fd host;
+  base::Fd top;
+  Children children;
+};
+
+const Name* find_name(const std::vector<Name>& names, const std::string& name) {
+  const auto found = std::ranges::lower_bound(names, name, {}, &Name::name);
+  return found != names.end() && found->name == name ? &*found : nullptr;
+}
+
+/// How the view's listing of a folder compares with the host's, for the names that no layer has.
+struct Comparison {
+  explicit Comparison(const OpenVisit& folder) {
+    const std::vector<Name> view = list_names(folder.view.get(), folder.visit.path);
+    const std::vector<Name> host = list_names(folder.host.get(), folder.visit.path);
+    for (const Name& name : view) {
+      if (folder.children.contains(name.name)) continue;
+      const Name* hosts = find_name(host, name.name);
+      if (hosts != nullptr && hosts->inode == name.inode) {
+        equal.push_back(name);
+      } else {
+        different[name.name].foreign_inode = name.inode;
+      }
+    }
+    for (const Name& name : host) {
+      if (!folder.children.contains(name.name) && find_name(view, name.name) == nullptr) different[name.name];
+    }
+  }
+
+  std::vector<Name> equal;
+  Children different;
+};
+
+/// A file with a single link is in one folder only. If the view shows it, that is the folder which the view
+/// has merged, and neither need be listed.
+bool shows_a_file_of_the_hosts(const OpenVisit& folder) {
+  return std::ranges::any_of(some_names(folder.host.get(), folder.visit.path), [&](const Name& name) {
+    if (folder.children.contains(name.name)) return false;
+    const Node host = examine({folder.host.get(), name.name, folder.visit.path});
+    return host.version.kind == Kind::kFile && host.links == 1 &&
+           host.stamp.equals(examine({folder.view.get(), name.name, folder.visit.path}).stamp);
+  });
+}
+
+/// A process that has mapped a file can go on writing it with no change to its times. The kernel grants no
+/// lease on a file that is open for writing.
+bool is_open_for_writing(const Spot& spot) {
+  const base::Fd file(::openat(spot.folder, spot.name.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
+  return file && ::fcntl(file.get(), F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+}
+
+class Look {
+ public:
+  Look(const Setup& setup, Index& index) : setup_(setup), index_(index) {}
+
+  Sighting run() && {
+    for (auto& note : index_.notes) note.second.in_layer = false;
+    for (const Setup::Folder& root : setup_.folders) {
+      if (root.view < 0 || root.layers.empty()) continue;
+      root_ = &root;
+      queue_.push_back({root.real_path, std::vector<std::size_t>(root.layers.size())});
+      std::iota(queue_.back().layers.begin(), queue_.back().layers.end(), 0);
+      while (!queue_.empty()) {
+        Visit next = std::move(queue_.back());
+        queue_.pop_back();
+        const std::string path = next.path;
+        leaving_out_on_failure(path, [&] { visit_folder(std::move(next)); });
+      }
+    }
+    for (const auto& [path, inodes] : copied_up_) {
+      if (!known_inodes_.contains(inodes.first) && !known_inodes_.contains(inodes.second))
+        index_.notes.at(path).conflicting = true;
+    }
+    return std::move(found_);
+  }
+
+ private:
+  void leaving_out_on_failure(const std::string& path, const auto& action) {
+    try {
+      action();
+    } catch (const base::Failure& failure) {
+      if (!concerns_one_path(failure) || path == root_->real_path) throw;
+      found_.left_out.add(path, failure);
+    }
+  }
+
+  void visit_folder(Visit visit) {
+    OpenVisit folder{std::move(visit)};
+    const std::string& path = folder.visit.path;
+    folder.view = open_folder(root_->view, *root_, path);
+    if (folder.view || !folder.visit.closed) folder.host = open_folder(root_->host, *root_, path);
+    const std::size_t layers = folder.view ? list_layers(folder) : 0;
+    const bool is_merged = path == root_->real_path || (root_->layers.size() == 1 && folder.view &&
+                                                        folder.host && shows_a_file_of_the_hosts(folder));
+    const std::vector<Name> shown = is_merged ? std::vector<Name>() : add_differences(folder);
+    // Overlay gives a merged folder one link. With one layer and no folder on the host, it merged another.
+    if (layers == 1 && folder.top && !folder.host && base::status_of(folder.view.get()).st_nlink == 1 &&
+        base::status_of(folder.top.get()).st_nlink > 1)
+      found_.renamed.insert(path);
+    for (const std::string& name : noted_names(path)) {
+      const auto [child, is_new] = folder.children.try_emplace(name);
+      if (is_new) child->second.shows_host = is_merged || find_name(shown, name) != nullptr;
+    }
+    if (const auto note = index_.notes.find(path); note != index_.notes.end())
+      set_closed(note->second, !is_merged && shown.empty());
+    for (const auto& child : folder.children) {
+      const std::string below = first_below(path) + child.first;
+      leaving_out_on_failure(below, [&] { visit_child(folder, child.first, child.second, below); });
+    }
+  }
+
+  /// Returns how many layers have the folder.
+  std::size_t list_layers(OpenVisit& folder) {
+    std::size_t count = 0;
+    for (const std::size_t layer : folder.visit.layers) {
+      base::Fd open = open_folder(root_->layers[layer], *root_, folder.visit.path);
+      if (open) ++count;
+      for (const Name& name : list_names(open.get(), folder.visit.path)) {
+        folder.children[name.name].layers.push_back(layer);
+        ++found_.layer_files;
+      }
+      if (layer + 1 == root_->layers.size()) folder.top = std::move(open);
+    }
+    return count;
+  }
+
+  /// Returns the names that show the host's own files.
+  static std::vector<Name> add_differences(OpenVisit& folder) {
+    Comparison first(folder);
+    if (!first.different.empty() && folder.view && folder.host) {
+      // The host may have changed its folder between the two listings.
+      Comparison second(folder);
+      std::erase_if(second.different, [&](const auto& name) { return !first.different.contains(name.first); });
+      first = std::move(second);
+    }
+    folder.children.merge(first.different);
+    return std::move(first.equal);
+  }
+
+  [[nodiscard]] std::vector<std::string> noted_names(const std::string& path) const {
+    std::vector<std::string> names;
+    const std::string prefix = first_below(path);
+    auto note = index_.notes.lower_bound(prefix);
+    while (note != index_.notes.end() && note->first.starts_with(prefix)) {
+      const std::string child = note->first.substr(0, note->first.find('/', prefix.size()));
+      note = child == note->first ? std::next(note) : index_.notes.lower_bound(end_below(child));
+      names.push_back(child.substr(prefix.size()));
+    }
+    return names;
+  }
+
+  void visit_child(const OpenVisit& folder, const std::string& name, const Child& child,
+                   const std::string& path) {
+    if (!may_look(child, name, path)) return;
+    if (child.foreign_inode) found_.renamed.insert(folder.visit.path);
+    const Spot view{folder.view.get(), name, path};
+    auto note = index_.notes.find(path);
+    if (child.shows_host && (note == index_.notes.end() || follows_host_again(note, view))) return;
+
+    const Spot top{folder.top.get(), name, path};
+    const bool on_top = !child.layers.empty() && child.layers.back() + 1 == root_->layers.size();
+    // The top layer's own file is quicker to look at than the view's, and is the same one.
+    Node marker = on_top ? examine(top) : Node();
+    const bool is_tops_file = marker.version.kind == Kind::kFile;
+    if (!is_tops_file) marker = examine(view);
+    if (!child.layers.empty()) found_.layer_bytes += marker.disk_bytes;
+
+    if (note == index_.notes.end()) {
+      note = index_.notes.emplace(path, first_note(folder, view, marker)).first;
+      note->second.stamp = marker.stamp;
+      index_.dirty = true;
+    } else if (marker.version.kind == Kind::kFile && note->second.stamp.vouches_for(marker.stamp)) {
+      note->second.in_layer = !child.layers.empty();
+      return;
+    } else {
+      update(note->second, view, marker);
+    }
+    if (is_tops_file && is_open_for_writing(top)) note->second.stamp.is_reliable = false;
+    note->second.in_layer = !child.layers.empty();
+    queue_if_needed(path, note->second, child);
+  }
+
+  void queue_if_needed(const std::string& path, Note& note, const Child& child) {
+    if (note.seen.is_folder() || (!note.closed && note.base.is_folder()) ||
+        !notes_below(index_.notes, path).empty()) {
+      queue_.push_back({path, child.layers, note.closed});
+    } else {
+      set_closed(note, true);
+    }
+  }
+
+  bool may_look(const Child& child, const std::string& name, const std::string& path) {
+    if (index_.notes.size() >= kMostNotes) throw no_room("more than a million files have changed");
+    if (root_of(setup_, path) != root_) {
+      found_.left_out.add(path);
+    } else if (path.size() > kLongestPath) {
+      found_.left_out.add(path, "its path is longer than " + std::to_string(kLongestPath) + " bytes");
+    } else if (base::is_within_any(path, setup_.hidden_paths) ||
+               (child.foreign_inode && is_hidden_elsewhere(name, *child.foreign_inode))) {
+      found_.left_out.add(path, "the policy hides it");
+    } else {
+      return true;
+    }
+    return false;
+  }
+
+  /// A hidden file stays hidden when a folder above it is renamed.
+  [[nodiscard]] bool is_hidden_elsewhere(const std::string& name, std::uint64_t inode) const {
+    return std::ranges::any_of(setup_.hidden_paths, [&](const std::string& pattern) {
+      const std::string path = pattern.ends_with("/*") ? parent_of(pattern) : pattern;
+      if (name_of(path) != name || root_of(setup_, parent_of(path)) != root_) return false;
+      const std::vector<Name> names = list_names(Tree::host(setup_).folder(parent_of(path)).get(), path);
+      const Name* hidden = find_name(names, name);
+      return hidden != nullptr && hidden->inode == inode;
+    });
+  }
+
+  /// For a path that has a note, but where the view shows the host. Returns true if that needs no more look.
+  bool follows_host_again(Notes::iterator note, const Spot& view) {
+    const bool is_shown = examine(view).version.exists();
+    const bool was_shown = note->second.seen.exists();
+    if (is_shown && !was_shown && note->second.pending && !note->second.changed) {
+      found_.reappeared.insert(view.path);
+      return true;
+    }
+    const auto below = notes_below(index_.notes, view.path);
+    if (!note->second.is_settled() || (was_shown && !is_shown) ||
+        !std::ranges::all_of(below, [](const auto& other) { return other.second.is_settled(); }))
+      return false;
+    index_.notes.erase(below.begin(), below.end());
+    index_.notes.erase(note);
+    index_.dirty = true;
+    return true;
+  }
+
+  Note first_note(const OpenVisit& folder, const Spot& view, const Node& marker) {
+    const Spot host_spot{folder.visit.closed ? -1 : folder.host.get(), view.name, view.path};
+    Node seen = examine(view);
+    const Node host = read_if_alike(host_spot, seen.version);
+    if (host.version.kind == Kind::kFile && look_alike(host.version, seen.version)) seen = read_node(view);
+    Note note{.base = host.version, .host_stamp = host.stamp, .seen = seen.version};
+    note.changed = !same(note.base, note.seen);
+    note.closed = folder.visit.closed;
+    if (host.version.exists()) {
+      known_inodes_.insert(host.stamp.inode);
+      // A change to what a folder holds sets both of its times alike, and is no change to the folder.
+      const bool is_about_entries = host.version.is_folder() && host.stamp.ctime == host.version.mtime;
+      note.conflicting = note.changed && host.stamp.ctime >= index_.since() && !is_about_entries;
+    } else if (seen.version.kind == Kind::kFile && seen.stamp.inode != marker.stamp.inode &&
+               has_host_changed(folder)) {
+      copied_up_[view.path] = {seen.stamp.inode, marker.stamp.inode};
+    }
+    return note;
+  }
+
+  [[nodiscard]] bool has_host_changed(const OpenVisit& folder) const {
+    return !folder.host || examine({folder.host.get(), ".", folder.visit.path}).stamp.ctime >= index_.since();
+  }
+
+  void update(Note& note, const Spot& view, const Node& marker) {
+    known_inodes_.insert({note.stamp.inode, note.host_stamp.inode});
+    const Version seen = read_if_alike(view, note.base).version;
+    if (seen.kind == Kind::kFile || !same(seen, note.seen)) index_.dirty = true;
+    // A folder that was marked for the next set stays so, although it looks the same.
+    if (!same(seen, note.seen)) note.changed = !same(seen, note.base);
+    if (!note.changed) note.conflicting = false;
+    note.seen = seen;
+    note.stamp = marker.stamp;
+  }
+
+  void set_closed(Note& note, bool closed) {
+    if (note.closed != closed) index_.dirty = true;
+    note.closed = closed;
+  }
+
+  const Setup& setup_;
+  Index& index_;
+  const Setup::Folder* root_ = nullptr;
+  std::vector<Visit> queue_;
+  Sighting found_;
+  /// Files that seem new but were copied up, with their inodes in the view and in the layer. Unless one was
+  /// renamed from a path that this look has seen, the host deleted it meanwhile.
+  std::map<std::string, std::pair<std::uint64_t, std::uint64_t>> copied_up_;
+  std::unordered_set<std::uint64_t> known_inodes_;
+};
+
+}  // namespace
+
+Sighting look(const Setup& setup, Index& index) { return Look(setup, index).run(); }
+
+}  // namespace pinfold::changes

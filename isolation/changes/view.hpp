@@ -1,0 +1,38 @@
+// Serves the two requests that need a sandbox's view.
+#pragma once
+
+#include <memory>
+
+#include "isolation/changes/look.hpp"
+#include "isolation/changes/store.hpp"
+
+namespace pinfold::changes {
+
+class View {
+ public:
+  View(const Setup& setup, Store& store) : setup_(setup), store_(store), index_(setup) {}
+
+  void refresh(const Refresh& request);
+  Taken take(const Take& request);
+
+ private:
+  struct LockedChain {
+    base::Fd lock;
+    /// Null if nothing of this view's is staged.
+    std::shared_ptr<Chain> chain;
+  };
+
+  /// Brings the notes in line with what has been applied or discarded since.
+  LockedChain catch_up(const Origin& origin);
+  void note_pending(const Chain& chain);
+  void start_lineage(const std::string& lineage);
+  Sighting look_for_changes();
+  [[nodiscard]] Header header_for(const Origin& origin) const;
+  void prepare_for_more(const Sighting& sighting, const Header& header, Taken& taken);
+
+  const Setup& setup_;
+  Store& store_;
+  Index index_;
+};
+
+}  // namespace pinfold::changes
