@@ -52,6 +52,7 @@ class NewRoot {
     // mount.
     attach(root_.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
     for (const char* folder : {kStaging, "/run"}) make_node(folder, true);
+    staging_ = open_under(root_.get(), kStaging);
   }
 
   void add_system(const HostSystem& system) {
@@ -233,10 +234,7 @@ class NewRoot {
   }
 
   base::Fd stage(mode_t type, const std::string& content) {
-    // The name is not a bare number, because an image copied from a running system has those here.
-    return stage_file(launch_, root_.get(),
-                      std::string(kStaging).substr(1) + "/staged-" + std::to_string(++staged_), type,
-                      content);
+    return stage_file(launch_, staging_.get(), std::to_string(++staged_), type, content);
   }
 
   /// Mounts it at `path`, and masks whatever is hidden within it.
@@ -247,6 +245,8 @@ class NewRoot {
 
   const Launch& launch_;
   base::Fd root_;
+  /// It stays in memory when an image takes the place of the root.
+  base::Fd staging_;
   Covers covers_;
   std::vector<base::Fd> ways_;
   int staged_ = 0;

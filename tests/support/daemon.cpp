@@ -54,11 +54,11 @@ Daemon::~Daemon() {
 }
 
 void Daemon::start() {
-  Launch launch{
-      .argv = {program_, "serve", "--socket", socket(), "--state-dir", state(), "--image-dir", kImageDir},
-      .env = {"DAEMON_SECRET=1"},
-      .uid = options_.uid,
-      .groups = options_.groups};
+  Launch launch{.argv = {program_, "serve", "--socket", socket(), "--state-dir", state(), "--image-dir",
+                         kImageDir, "--drain", "0"},
+                .env = {"DAEMON_SECRET=1"},
+                .uid = options_.uid,
+                .groups = options_.groups};
   launch.argv.insert(launch.argv.end(), options_.flags.begin(), options_.flags.end());
   launch.env.insert(launch.env.end(), options_.env.begin(), options_.env.end());
   if (delegation_) launch.cgroups = delegation_->groups();
