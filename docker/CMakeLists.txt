@@ -1,7 +1,7 @@
 pinfold_may_include(base docker isolation)
 
 add_executable(pinfold-docker broker.cpp container.cpp engine.cpp engine_info.cpp init_watch.cpp main.cpp
-               spec.cpp tar.cpp)
+               spec.cpp tar.cpp worktrees.cpp)
 target_link_libraries(pinfold-docker PRIVATE pinfold_private_paths pinfold_confinement pinfold_http Threads::Threads
                       nlohmann_json::nlohmann_json)
 pinfold_starts_fast(pinfold-docker)

@@ -13,6 +13,7 @@
 #include "base/files.hpp"
 #include "base/http_client.hpp"
 #include "docker/tar.hpp"
+#include "docker/worktrees.hpp"
 #include "isolation/filters.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/private_paths.hpp"
@@ -142,7 +143,10 @@ base::Fd Container::start(const launcher::Create& request, const launcher::Grant
   }
   if (privileged) spec.scratch = launcher::scratch_mount(setup_.shared.run_dir, caller.uid, grant, ticket_);
   if (request.workspace) spec.workspace = workspace_source(spec);
-  if (request.workspace && !privileged) spec.sockets = sockets_to_cover(request, *spec.workspace);
+  if (spec.workspace && !privileged) {
+    spec.sockets = sockets_to_cover(request, *spec.workspace);
+    if (!grant.read_only_workspace) spec.worktrees = worktrees_to_keep(*spec.workspace);
+  }
 
   const base::Fd listener = listen();
   const Json config = container_config(spec);
@@ -157,6 +161,7 @@ base::Fd Container::start(const launcher::Create& request, const launcher::Grant
   watch.await_connection(listener.get(), std::chrono::milliseconds(setup_.settings.timeout_ms));
   base::Fd channel(check(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"));
   ::unlink(socket_.c_str());
+  check_worktrees_kept(channel.get(), spec.worktrees);
   // Sent from here, so that a supervisor that is taken over cannot leave it out.
   base::send_packet(channel.get(), base::encode(init::Confine{filters::sandbox()}));
   return channel;

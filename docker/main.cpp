@@ -28,7 +28,8 @@ constexpr int kMonitor = STDIN_FILENO;
 
 /// The broker keeps its uid, which the engine's socket asks for, and gives up the rest. It can start no
 /// program, reach no network and open no file for writing. Where there is Landlock it can read only /proc,
-/// which lists the host's sockets, and can make and remove names only in the run folder.
+/// which lists the host's sockets, and can make and remove names only in the run folder. A user's broker can
+/// read what that user can, as it must look for worktrees in a workspace.
 void confine(const Setup& setup) {
   base::load_http_client();
   own_ulimits();
@@ -38,7 +39,7 @@ void confine(const Setup& setup) {
   if (const long abi = landlock::version(); abi >= 1) {
     landlock::restrict_self(
         landlock::changes(abi) | landlock::kReading | LANDLOCK_ACCESS_FS_EXECUTE,
-        {{"/proc", landlock::kReading},
+        {{::geteuid() == 0 ? "/proc" : "/", landlock::kReading},
          {setup.shared.run_dir, LANDLOCK_ACCESS_FS_MAKE_SOCK | LANDLOCK_ACCESS_FS_REMOVE_FILE}});
   }
   base::confine(filters::broker());

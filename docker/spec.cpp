@@ -83,6 +83,10 @@ Json bound_folders(const Spec& spec) {
   if (spec.grant.read_only_workspace && ::geteuid() != 0) mounts.back()["BindOptions"]["NonRecursive"] = true;
   for (const std::string& path : spec.sockets)
     mounts.push_back(bind_mount("/dev/null", "/workspace" + path, true));
+  for (const std::string& path : spec.worktrees) {
+    mounts.push_back(bind_mount(*spec.workspace + path, "/workspace" + path, true));
+    mounts.back()["BindOptions"]["NonRecursive"] = true;
+  }
   return mounts;
 }
 

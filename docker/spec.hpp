@@ -29,6 +29,8 @@ struct Spec {
   std::optional<std::string> scratch;
   /// These sockets are in the workspace, and must be covered.
   std::vector<std::string> sockets;
+  /// These git folders are in the workspace, and must be read-only.
+  std::vector<std::string> worktrees;
   std::string socket;
   /// This is the engine's description of the image.
   Json image;

@@ -91,6 +91,30 @@ cat /tmp/f /var/tmp/f /dev/shm/f ~/f | wc -c)"},
               refused("COMMAND_UNAVAILABLE", "use the namespace back end"));
 }
 
+TEST_F(Docker, AUsersDaemonKeepsGitFromPruningAWorktreeThatItCannotSee) {
+  NEEDS_ROOT();
+  NEEDS(engines_group() != 0, "a group that may use the engine");
+  serve({.uid = kAlice, .groups = {engines_group()}}, "docker");
+  const TempDir apart;
+  const Finished made = run({.argv = {"/bin/sh", "-ec", R"(
+chown 0 .
+for repository in . 'a b/c'; do (
+  git init -q "$repository"; cd "$repository"; git -c user.name=a -c user.email=a commit -q --allow-empty -m one
+  git worktree add -q --detach "$0/$repository/outside"; git worktree add -q --detach inside
+  git worktree add -q --detach gone; rm -r gone
+) done; ln -s "$0" .git/worktrees/link; chown -R 61001:61001 .)",
+                                      apart.path()},
+                             .cwd = workspace});
+  const Json pruned = exec(
+      "rm .git/worktrees/link; for r in . 'a b/c'; do git -C \"$r\" worktree prune; done; git worktree add "
+      "-q new");
+  EXPECT_THAT(pruned, has({{"exit_code", 0}})) << made.err;
+  for (const fs::path& list : {workspace / ".git/worktrees", workspace / "a b/c/.git/worktrees"}) {
+    EXPECT_TRUE(fs::exists(list / "outside/HEAD") && fs::exists(list / "inside/HEAD")) << list;
+    EXPECT_FALSE(fs::exists(list / "gone")) << list;
+  }
+}
+
 TEST_F(Docker, AnImageNeedsNothingInItAndItsOwnEnvironmentIsKept) {
   const TempDir folder;
   fs::create_directories(folder.path() / "root/tools");
