@@ -32,7 +32,7 @@ if(PINFOLD_SANITIZE)
 endif()
 # Between them, these make every call there is. They leave their traffic for Outside.schemas to check.
 set(every_call "*Approv*:Artifacts.*:Overview.*:Loop.*:Load.Sixty*:On/Egress.Reaches*/namespace")
-foreach(suite Lasting Snapshots Files Output Tools Terminals Detach)
+foreach(suite Lasting Snapshots Files Output Tools Terminals Detach Changes)
   string(APPEND every_call ":On/${suite}.*/namespace")
 endforeach()
 set(traffic ${CMAKE_CURRENT_BINARY_DIR}/traffic.jsonl)

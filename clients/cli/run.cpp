@@ -63,6 +63,8 @@ void explain(const ExecResult& result, const std::string& program) {
 int exit_code_of(const ExecResult& result, int own_signal) {
   switch (result.status) {
     case Status::kExited:
+      // Its changes could not be kept.
+      if (result.exit_code == 0 && result.error_code) return kOwnFailure;
       return result.exit_code.value_or(kOwnFailure);
     case Status::kSignalled:
       return kSignalBase + result.signal.value_or(0);
