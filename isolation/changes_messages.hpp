@@ -117,8 +117,9 @@ struct ListSets {
   std::uint64_t most = 0;
 };
 
-/// What an apply or an undo would act on, as against all of a set.
-enum class Purpose : std::uint8_t { kShow, kApply, kUndo, kLast = kUndo };
+/// What an apply or an undo would act on, as against all of a set. `kOwn` is only what was taken with the
+/// set, without what it includes of earlier ones.
+enum class Purpose : std::uint8_t { kShow, kApply, kUndo, kOwn, kLast = kOwn };
 
 /// Answered by `Files`. For `kUndo` the files are described the way that the undo would change them.
 struct List {
@@ -154,7 +155,10 @@ struct Discard {
   std::string id;
 };
 
-using Request = std::variant<Refresh, Take, ListSets, List, Diff, Write, Discard>;
+/// Fails if even a small set could not be stored now. Answered by `Done`.
+struct CheckRoom {};
+
+using Request = std::variant<Refresh, Take, ListSets, List, Diff, Write, Discard, CheckRoom>;
 
 struct Done {};
 

@@ -83,6 +83,7 @@ bool Folded::is_idle() const {
 }
 
 bool is_covered(const Entry& entry, std::uint32_t set, Purpose purpose) {
+  if (purpose == Purpose::kOwn) return entry.set == set;
   if (entry.state == State::kStaged) return entry.set <= set && purpose != Purpose::kUndo;
   if (entry.set != set && entry.decided_by != set) return false;
   if (purpose == Purpose::kShow) return true;

@@ -14,6 +14,7 @@
 #include "base/files.hpp"
 #include "base/process.hpp"
 #include "isolation/changes/pages.hpp"
+#include "isolation/changes/quota.hpp"
 #include "isolation/changes/view.hpp"
 #include "isolation/changes/write.hpp"
 #include "isolation/filters.hpp"
@@ -32,7 +33,8 @@ void restrict_writes(const Setup& setup) {
       ::syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0), "make a Landlock ruleset")));
   std::vector<int> writable{setup.sets};
   if (!setup.notes.empty()) writable.push_back(setup.notes.back());
-  for (const Setup::Folder& folder : setup.folders) writable.insert(writable.end(), {folder.host, folder.view});
+  for (const Setup::Folder& folder : setup.folders)
+    writable.insert(writable.end(), {folder.host, folder.view});
   for (const int folder : writable) {
     if (folder < 0) continue;
     const landlock_path_beneath_attr rule{handled, folder};
@@ -99,6 +101,11 @@ class Service {
   Reply handle(const Diff& request) { return pages_.diff(request); }
   Reply handle(const Write& request) { return write_set(setup_, store_, request); }
   Reply handle(const Discard& request) { return discard_set(setup_, store_, request.id); }
+
+  Reply handle(const CheckRoom& /*request*/) {
+    check_room(store_, setup_.quota_bytes);
+    return Done{};
+  }
 
   const Setup& setup_;
   Store store_;

@@ -16,7 +16,9 @@ struct Usage {
   std::uint64_t bytes = 0;
   std::uint64_t sets = 0;
 
-  [[nodiscard]] bool is_within(const Usage& limit) const { return bytes <= limit.bytes && sets <= limit.sets; }
+  [[nodiscard]] bool is_within(const Usage& limit) const {
+    return bytes <= limit.bytes && sets <= limit.sets;
+  }
 };
 
 /// A set with nothing staged.
@@ -164,9 +166,23 @@ base::Fd reserve_room(const Store& store, const Chain& own, std::uint64_t bytes,
     throw no_room("with what is staged already, they would exceed the quota for change sets, which is " +
                   std::to_string(quota_bytes) + " bytes");
   }
-  if (usage->sets > limit.sets) throw no_room(std::to_string(usage->sets) + " change sets are staged already");
+  if (usage->sets > limit.sets)
+    throw no_room(std::to_string(usage->sets) + " change sets are staged already");
   write_at(file.get(), 0, first_line(kUsage) + frame_of(usage->bytes + bytes, usage->sets + 1), kUsage);
   return lock;
+}
+
+void check_room(const Store& store, std::uint64_t quota_bytes) {
+  constexpr std::uint64_t kSmallSetBytes = 2048;
+  const base::Fd lock = store.lock(kUsage);
+  const base::Fd file = base::open_at(store.folder(), kUsage, O_RDWR | O_CREAT | O_NOFOLLOW, DEFFILEMODE);
+  const Usage limit{quota_bytes - std::min(kSmallSetBytes, quota_bytes), kMostSets - 1};
+  if (const std::optional<Usage> usage = read_usage(file.get()); usage && usage->is_within(limit)) return;
+  const Chain none(store.folder(), "");
+  if (Census(store, none).least().is_within(limit)) return;
+  throw base::Failure(base::Cause::kBusy,
+                      "your staged change sets fill the quota, so this command's changes could not be kept: "
+                      "apply or discard some, or raise --changes-quota");
 }
 
 }  // namespace pinfold::changes

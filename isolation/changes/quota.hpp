@@ -17,5 +17,7 @@ inline constexpr std::uint64_t kMostSets = 4096;
 ///
 /// The caller holds the lock of `own`, and keeps the returned lock until the set has its name.
 base::Fd reserve_room(const Store& store, const Chain& own, std::uint64_t bytes, std::uint64_t quota_bytes);
+/// Fails in the same way if even a small set would not fit. It counts and drops nothing.
+void check_room(const Store& store, std::uint64_t quota_bytes);
 
 }  // namespace pinfold::changes

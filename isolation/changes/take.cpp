@@ -80,7 +80,9 @@ class Taker {
 
   void consider(const std::string& path, Note& note, const std::vector<std::string>& barred) {
     try {
-      if (base::is_within_any(path, barred) || left_out_.has(parent_of(path))) {
+      if (base::is_within_any(path, barred)) {
+        left_out_.add(path, kIsBarred);
+      } else if (left_out_.has(parent_of(path))) {
         left_out_.add(path);
       } else if (note.seen.kind == Kind::kOther || note.base.kind == Kind::kOther) {
         left_out_.add(path, note.seen.exists() || note.host_stamp.inode != 0 ? kIsSpecial : "");
@@ -104,7 +106,8 @@ class Taker {
           pack_.add(packed_content(store_.folder(), set_.chain->sets()[earlier->set].id, earlier->after));
     } else {
       Node host;
-      entry.before = pack_.add([&](const Sink& sink) { return (host = read_node(host_.spot(path), sink)).version; });
+      entry.before =
+          pack_.add([&](const Sink& sink) { return (host = read_node(host_.spot(path), sink)).version; });
       if (host.version.kind == Kind::kOther) {
         left_out_.add(path, kIsSpecial);
         return false;
@@ -170,6 +173,9 @@ class Taker {
     draft_.keep();
   }
 
+  static constexpr const char* kIsBarred =
+      "it could make the host run a program. To keep such a change, use the permit 'git', or for a home's "
+      "files 'credentials'";
   static constexpr const char* kIsSpecial = "it is a socket or a device";
 
   const Setup& setup_;

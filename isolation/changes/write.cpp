@@ -99,7 +99,7 @@ std::optional<std::string> carry_out(const Setup& setup, const Store& store, con
     if (swaps) roll_back(*swaps, chain);
     store.unmark_writing(workspace);
     const bool is_refusal = failure.os_error() == EACCES || failure.os_error() == EPERM;
-    throw (is_refusal ? failure.blaming_caller() : failure).with_remedy("Nothing was changed");
+    throw(is_refusal ? failure.blaming_caller() : failure).with_remedy("Nothing was changed");
   }
   if (conflict) roll_back(*swaps, chain);
   try {
@@ -135,8 +135,9 @@ Written discard_readable(const Setup& setup, Store& store, const std::string& id
   if (decision.marks.empty()) {
     const Summary summary = summarize(set);
     if (summary.state == State::kDiscarded) return {summary};
-    throw base::Failure(base::Cause::kInvalid,
-                        "change set " + id + " has been applied, so there is nothing to discard. Undo it first");
+    throw base::Failure(
+        base::Cause::kInvalid,
+        "change set " + id + " has been applied, so there is nothing to discard. Undo it first");
   }
   try {
     set.chain->decide(decision);
@@ -153,7 +154,8 @@ Written discard_readable(const Setup& setup, Store& store, const std::string& id
 }  // namespace
 
 Reply write_set(const Setup& setup, Store& store, const Write& request) {
-  if (request.purpose == Purpose::kShow) throw base::Failure(base::Cause::kInternal, "a write has no purpose");
+  if (request.purpose != Purpose::kApply && request.purpose != Purpose::kUndo)
+    throw base::Failure(base::Cause::kInternal, "a write has no purpose");
   const Header header = store.open(request.id).header;
   const base::Fd workspace_lock = store.lock(header.workspace);
   recover_workspace(setup, store, header.workspace);

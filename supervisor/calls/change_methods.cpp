@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "base/utf8.hpp"
 #include "policy/validate.hpp"
 #include "supervisor/loop/errors.hpp"
 #include "supervisor/sandbox/change_place.hpp"
@@ -17,13 +18,16 @@ constexpr std::uint64_t kUsualPage = 1000;
 constexpr std::size_t kMaxPageBytes = 4 << 20;
 constexpr std::uint64_t kLongestPage = 10'000;
 constexpr std::size_t kMaxNamedPaths = 10'000;
+constexpr std::size_t kMaxUnreadableSets = 16;
 
-bool is_id(const std::string& text) {
-  return text.size() == kIdLength && text.find_first_not_of("0123456789abcdef") == std::string::npos;
+bool is_start_of_id(const std::string& text) {
+  return !text.empty() && text.size() <= kIdLength &&
+         text.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
 void check_set_id(const std::string& id) {
-  if (!is_id(id)) throw Error(ErrorCode::kNotFound, fmt::format("you have no change set '{:.64}'", id));
+  if (!is_start_of_id(id))
+    throw Error(ErrorCode::kNotFound, fmt::format("you have no change set '{:.64}'", id));
 }
 
 std::uint64_t page_size(const char* name, std::optional<std::uint64_t> asked) {
@@ -69,7 +73,8 @@ loop::Task<std::shared_ptr<ChangesLink>> ChangeMethods::open_reader(Job& job) {
 
 loop::Task<Json> ChangeMethods::sets(Call& call, protocol::ChangesSetsParams params) {
   changes::ListSets wanted{.sandbox = params.sandbox, .most = page_size("max_sets", params.max_sets)};
-  if (params.sandbox && !is_id(*params.sandbox)) co_return protocol::to_json(protocol::ChangesSetsResult{});
+  if (params.sandbox && !is_start_of_id(*params.sandbox))
+    co_return protocol::to_json(protocol::ChangesSetsResult{});
   if (params.workspace) {
     policy::validate_path("workspace", *params.workspace);
     if (!params.workspace->starts_with('/')) invalid("workspace must be an absolute path");
@@ -82,6 +87,10 @@ loop::Task<Json> ChangeMethods::sets(Call& call, protocol::ChangesSetsParams par
   link.reset();
   protocol::ChangesSetsResult result;
   for (const changes::Summary& set : found.sets) result.sets.push_back(info_of(set));
+  // A set that cannot be read has no entry of its own to be told of in.
+  for (std::size_t at = 0; !result.sets.empty() && at < std::min(found.notices.size(), kMaxUnreadableSets);
+       ++at)
+    result.sets.front().notices.push_back(base::printable(found.notices[at]));
   const loop::Effort effort{job.effort.owner, result.sets.size() * kBytesForAListing};
   co_await job.await_client(effort.bytes);
   co_return co_await result_json(effort, std::move(result));

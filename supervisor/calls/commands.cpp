@@ -115,7 +115,7 @@ loop::Task<void> Commands::settle_changes(CommandEntry& entry, Outcome& outcome)
   }
   if (!taken.set) co_return;
   result.changes = changes_of(*taken.set);
-  outcome.changes = describe_set(*taken.set) + taken.listing;
+  outcome.changes = taken.listing + describe_set(*taken.set);
 }
 
 std::unique_ptr<Program> Commands::program_for(Job& job, const policy::Plan& plan, Step step,

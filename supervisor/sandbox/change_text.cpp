@@ -1,5 +1,6 @@
 #include "supervisor/sandbox/change_text.hpp"
 
+#include <algorithm>
 #include <filesystem>
 
 #include <fmt/format.h>
@@ -136,8 +137,14 @@ ChangedFile changed_file(const changes::File& file) {
   return shown;
 }
 
-std::string list_briefly(const std::vector<changes::File>& files) {
-  std::string lines;
+std::string describe_files(const std::vector<changes::File>& files) {
+  if (files.empty()) return "";
+  const auto count = [&files](changes::Change change) {
+    return std::ranges::count(files, change, &changes::File::change);
+  };
+  std::string lines =
+      fmt::format("Changes: {} added, {} modified, {} deleted.\n", count(changes::Change::kAdded),
+                  count(changes::Change::kModified), count(changes::Change::kDeleted));
   std::size_t shown = 0;
   std::size_t gits_own = 0;
   for (const changes::File& file : files) {
@@ -159,8 +166,7 @@ std::string describe_set(const changes::Summary& set) {
   std::string_view state = "staged, and not on the host until it is applied";
   if (set.origin.tracked) state = "staged: it was NOT applied, and later commands do not see it";
   if (set.state == changes::State::kApplied) state = "applied, and can be undone";
-  return fmt::format("Changes: {} added, {} modified, {} deleted. Change set {} is {}.\n", set.added,
-                     set.modified, set.deleted, set.id, state);
+  return fmt::format("Change set {} is {}.\n", set.id, state);
 }
 
 }  // namespace pinfold::supervisor

@@ -23,9 +23,9 @@ Changes changes_of(const changes::Summary& set);
 ChangeSetInfo info_of(const changes::Summary& set);
 ChangedFile changed_file(const changes::File& file);
 
-/// A few lines that name the first of `files`. Git's own files are only counted.
-std::string list_briefly(const std::vector<changes::File>& files);
-/// The body's line on a set: its counts, its id and its state.
+/// A few lines for a body, which count `files` and name the first of them. Git's own files are only counted.
+std::string describe_files(const std::vector<changes::File>& files);
+/// The body's line on a set: its id and its state.
 std::string describe_set(const changes::Summary& set);
 
 }  // namespace pinfold::supervisor

@@ -70,11 +70,12 @@ loop::Task<void> Stage::refresh(Lease& lease, bool changes, std::int64_t since) 
   if (lease.caller) caller_ = *lease.caller;
   if (changes) wants_new_layer_ = false;
   const launcher::Create& built = sandbox_.backing().request();
-  if (!built.lasting && !built.ahead) {
-    // Its view is new. But nothing could keep its changes if the helper has not started.
-    changes::Request probe = changes::ListSets{};
-    co_await link_->ask<changes::Sets>(std::move(probe));
-    co_return;
+  if (!built.lasting) {
+    // Its changes end with it, so it does not start unless there is a helper, and room for a set.
+    changes::Request check = changes::CheckRoom{};
+    co_await link_->ask<changes::Done>(std::move(check));
+    // A view that was not built ahead is up to date.
+    if (!built.ahead) co_return;
   }
   // A command that is under way may yet write back what it read before the host changed that.
   for (const Lease* other : sandbox_.leases()) {
@@ -137,7 +138,7 @@ loop::Task<TakenChanges> Stage::take_in_turn(const Lease* own, std::string call,
 
   try {
     changes::Request list = changes::List{
-        .id = taken.set->id, .purpose = origin_.tracked ? changes::Purpose::kApply : changes::Purpose::kShow};
+        .id = taken.set->id, .purpose = origin_.tracked ? changes::Purpose::kApply : changes::Purpose::kOwn};
     files = co_await link_->ask<changes::Files>(std::move(list));
   } catch (const std::exception&) {
     taken.notices.push_back(fmt::format("The change set could not be listed: {}.", current_refusal().what()));
@@ -145,7 +146,7 @@ loop::Task<TakenChanges> Stage::take_in_turn(const Lease* own, std::string call,
     files.total = taken.set->added + taken.set->modified + taken.set->deleted;
   }
   co_await loop::offload(effort_of(caller.uid, files.files),
-                         [&] { taken.listing = list_briefly(files.files); });
+                         [&] { taken.listing = describe_files(files.files); });
   co_await record(files, caller, call);
   if (!origin_.tracked) co_return taken;
   WriteOrder order{.id = random_id(), .caller = caller, .set = *taken.set, .tracked = true, .call = call};

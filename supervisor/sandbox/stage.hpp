@@ -19,7 +19,7 @@ class Sandbox;
 struct TakenChanges {
   /// Unset if nothing has changed.
   std::optional<changes::Summary> set;
-  /// The first few of its files, as lines for a body.
+  /// What this task changed, as lines for a body.
   std::string listing;
   std::vector<std::string> notices;
   /// Why no set could be made, although something may have changed.

@@ -354,7 +354,7 @@ def test_the_body_tells_what_changed_in_a_few_lines_even_in_a_preview(own_site):
     script = r"git init -q; git add .; touch $(seq 300) $(printf '0\033'); seq 9000"
     result = site.run(script, body_limits={"max_chars": 2000, "preview_chars": 100})
     summary = result["body"].split("Preview:")[0]
-    assert f"0 deleted. Change set {result['changes']['id']} is staged" in summary
+    assert f"\nChange set {result['changes']['id']} is staged" in summary
     assert '  added "0\\033"\n  added 1\n' in summary
     assert "and 291 more\n" in summary
     assert ".git" not in summary
@@ -438,6 +438,11 @@ def test_at_the_quota_the_command_fails_plainly_and_no_staged_set_is_dropped(own
     assert site.listed(kept) == {"kept": "added"}
     site.call("changes.discard", changes=kept)
     assert set(site.listed(site.run_in(box, ":")["changes"]["id"])) == {"later", "more"}
+    site.serve("", "--changes-quota", "500K")
+    with refused("BUSY", "fill the quota"):
+        site.run("echo ran")
+    site.call("changes.discard", changes=site.sets()[0]["id"])
+    assert site.run("echo ran")["stdout"]["text"] == "ran\n"
 
 
 # ---- Tracked
@@ -504,7 +509,9 @@ def test_a_command_that_is_cut_short_still_makes_its_set(own_site):
 
 def test_a_set_is_of_one_moment_while_a_service_runs(site):
     box = site.create("tracked")
-    site.run_in(box, "mkdir d; (n=0; while :; do n=$((n+1)); echo $n >>d/1; echo $n >>d/2; done) >/tmp/o 2>&1 &")
+    site.run_in(
+        box, "mkdir d; (n=0; while :; do n=$((n+1)); echo $n >>d/1; echo $n >>d/2; done) >/tmp/o 2>&1 &"
+    )
     for _ in range(5):
         result = site.run_in(box, "n=$(cat d/2 | wc -l); until [ $(cat d/2 | wc -l) -gt $n ]; do :; done")
         assert result["changes"]["state"] == "applied", result["body"]
@@ -734,6 +741,7 @@ def test_gits_settings_and_hooks_reach_the_host_only_with_the_permit(site):
     for _ in range(2):
         result = site.run_in(box, script)
         assert (site.tree(), result["changes"]) == (first, None)
+        assert any("left out, as it could make the host run" in notice for notice in result["notices"])
     assert "Read-only" in result["stderr"]["text"]
     assert site.run(script, "tracked", permit=["git"])["changes"]["state"] == "applied"
     assert (site.project / ".git/hooks/pre-commit").exists()
