@@ -84,7 +84,8 @@ bool shows_a_file_of_the_hosts(const OpenVisit& folder) {
 /// A process that has mapped a file can go on writing it with no change to its times. The kernel grants no
 /// lease on a file that is open for writing.
 bool is_open_for_writing(const Spot& spot) {
-  const base::Fd file(::openat(spot.folder, spot.name.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
+  const base::Fd file(
+      ::openat(spot.folder, spot.name.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
   return file && ::fcntl(file.get(), F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
 }
 
@@ -169,7 +170,8 @@ class Look {
     if (!first.different.empty() && folder.view && folder.host) {
       // The host may have changed its folder between the two listings.
       Comparison second(folder);
-      std::erase_if(second.different, [&](const auto& name) { return !first.different.contains(name.first); });
+      std::erase_if(second.different,
+                    [&](const auto& name) { return !first.different.contains(name.first); });
       first = std::move(second);
     }
     folder.children.merge(first.different);
@@ -318,7 +320,7 @@ class Look {
   std::vector<Visit> queue_;
   Sighting found_;
   /// Files that seem new but were copied up, with their inodes in the view and in the layer. Unless one was
-  /// renamed from a path that this look has seen, the host deleted it meanwhile.
+  /// renamed from a path that this look has seen, the host has moved it away meanwhile.
   std::map<std::string, std::pair<std::uint64_t, std::uint64_t>> copied_up_;
   std::unordered_set<std::uint64_t> known_inodes_;
 };

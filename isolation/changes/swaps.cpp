@@ -124,7 +124,8 @@ bool Swaps::are_all_swapped() const {
 
 bool Swaps::is_swapped(const Swap& swap) const {
   const Step& step = *swap.step;
-  if (swap.is_mode_change()) return examine(Tree::host(setup_).spot(step.path)).version.mode != step.from.mode;
+  if (swap.is_mode_change())
+    return examine(Tree::host(setup_).spot(step.path)).version.mode != step.from.mode;
   if (exists(swap.aside) && !holds(swap.aside, swap, &Step::from, Match::kPart)) return false;
   if (!step.to.exists()) return exists(swap.aside) || !exists(step.path);
   return !exists(swap.fresh) || holds(swap.fresh, swap, &Step::from, Match::kPart);
@@ -143,6 +144,9 @@ void Swaps::swap_back(const Swap& swap) const {
     if (matches(examine(spot).version, step.to)) set_folder_mode(spot, step.from.mode);
     return;
   }
+  // A move by way of a link may have been cut short, and have left the new file with both names.
+  const Node fresh = examine(host.spot(swap.fresh));
+  if (fresh.version.exists() && fresh.stamp.equals(examine(spot).stamp)) host.remove(swap.fresh);
   // A new file that the host has edited since it was swapped in stays where it is.
   if (step.to.exists() && holds(step.path, swap, &Step::to, Match::kWhole)) {
     if (!exists(swap.fresh)) {

@@ -84,8 +84,8 @@ class Taker {
         left_out_.add(path, kIsBarred);
       } else if (left_out_.has(parent_of(path))) {
         left_out_.add(path);
-      } else if (note.seen.kind == Kind::kOther || note.base.kind == Kind::kOther) {
-        left_out_.add(path, note.seen.exists() || note.host_stamp.inode != 0 ? kIsSpecial : "");
+      } else if (note.seen.kind == Kind::kOther) {
+        left_out_.add(path, kIsSpecial);
       } else if (!left_out_.has(path) && add_entry(path, note)) {
         return;
       }
@@ -129,6 +129,7 @@ class Taker {
 
   /// The host has what the command started from, or still has what it had before a change that was dropped.
   static bool is_as_expected(const Node& host, const Note& note) {
+    if (note.base.kind == Kind::kOther && !host.version.exists()) return true;
     if (note.base.is_unread()) return note.host_stamp.equals(host.stamp);
     return same(host.version, note.base) || (note.origin && same(host.version, *note.origin));
   }

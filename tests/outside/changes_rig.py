@@ -16,32 +16,40 @@ SHOW, APPLY, UNDO = range(3)
 # A type is a letter of `struct`, str, a tuple of an enum's names, a list of one type, or a dict of members.
 STATE = ("staged", "applied", "undone", "discarded")
 CAUSE = ("host", "invalid", "denied", "not found", "outside", "busy", "internal")
-ORIGIN = dict(lineage=str, sandbox=str, profile=str, place=str, tracked="?")
-COUNTS = dict(added="Q", modified="Q", deleted="Q", bytes="Q")
+ORIGIN = {"lineage": str, "sandbox": str, "profile": str, "place": str, "tracked": "?"}
+COUNTS = {"added": "Q", "modified": "Q", "deleted": "Q", "bytes": "Q"}
 SUMMARY = dict(id=str, state=STATE, **COUNTS, created="d", workspace=str, origin=ORIGIN)
-KIND = dict(change=("added", "modified", "deleted"), type=("file", "folder", "link", "pipe"))
+KIND = {"change": ("added", "modified", "deleted"), "type": ("file", "folder", "link", "pipe")}
 FILE = dict(path=str, **KIND, mode="I", bytes="Q", before=str, after=str, state=STATE)
-FOLDER = dict(path=str, is_workspace="?", host="i", view="i", layers=["i"])
-SETUP = dict(sets="i", quota="Q", folders=[FOLDER], notes=["i"], hidden=[str], protected=[str], since="q")
-SELECTION = dict(id=str, paths=[str], purpose="B")
-REQUESTS = dict(
-    refresh=dict(origin=ORIGIN, since="q"),
-    take=dict(origin=ORIGIN, id=str, barred=[str], last="?"),
-    sets=dict(has_workspace="?", has_sandbox="?", most="Q"),
-    list=dict(**SELECTION, offset="Q", most="Q"),
-    diff=dict(**SELECTION, offset="Q", most="Q"),
-    write=dict(**SELECTION, digest=str),
-    discard=dict(id=str),
-)
+FOLDER = {"path": str, "is_workspace": "?", "host": "i", "view": "i", "layers": ["i"]}
+SETUP = {
+    "sets": "i",
+    "quota": "Q",
+    "folders": [FOLDER],
+    "notes": ["i"],
+    "hidden": [str],
+    "protected": [str],
+    "since": "q",
+}
+SELECTION = {"id": str, "paths": [str], "purpose": "B"}
+REQUESTS = {
+    "refresh": {"origin": ORIGIN, "since": "q"},
+    "take": {"origin": ORIGIN, "id": str, "barred": [str], "last": "?"},
+    "sets": {"has_workspace": "?", "has_sandbox": "?", "most": "Q"},
+    "list": dict(**SELECTION, offset="Q", most="Q"),
+    "diff": dict(**SELECTION, offset="Q", most="Q"),
+    "write": dict(**SELECTION, digest=str),
+    "discard": {"id": str},
+}
 REPLIES = [
-    dict(cause=CAUSE, message=str, errno="i"),
+    {"cause": CAUSE, "message": str, "errno": "i"},
     {},
-    dict(set={"optional": SUMMARY}, notices=[str], pending="?", layer_files="Q", layer_bytes="Q"),
-    dict(sets=[SUMMARY], notices=[str]),
-    dict(set=SUMMARY, files=[FILE], total="Q", digest=str),
-    dict(text=str, next_offset="Q", eof="?"),
-    dict(set=SUMMARY),
-    dict(conflicts=[str], count="Q"),
+    {"set": {"optional": SUMMARY}, "notices": [str], "pending": "?", "layer_files": "Q", "layer_bytes": "Q"},
+    {"sets": [SUMMARY], "notices": [str]},
+    {"set": SUMMARY, "files": [FILE], "total": "Q", "digest": str},
+    {"text": str, "next_offset": "Q", "eof": "?"},
+    {"set": SUMMARY},
+    {"conflicts": [str], "count": "Q"},
 ]
 
 
@@ -140,11 +148,14 @@ class Rig:
         self.layers.append(top)
         self.since = time.time_ns()
         places = f"lowerdir={lower},upperdir={top}/upper,workdir={top}/work"
-        mount("overlay", self.view, f"{places},volatile,xino=off,index=off,metacopy=off,{self.overlay_options}")
+        mount(
+            "overlay", self.view, f"{places},volatile,xino=off,index=off,metacopy=off,{self.overlay_options}"
+        )
 
     def start(self, wrapper=()):
         self.stop()
-        opened = []
+        # The set-up will have descriptor 3, so this takes that number if it is free.
+        opened = [os.open("/", os.O_PATH)]
 
         def descriptor(path):
             opened.append(os.open(path, os.O_PATH))
@@ -155,7 +166,6 @@ class Rig:
         folder = (self.host, True, descriptor(self.host), descriptor(self.view), uppers)
         setup = (descriptor(self.store), self.quota, [folder], notes, self.hidden, self.protected, self.since)
         opened.append(memory_file(encode(SETUP, setup)))
-        assert 3 not in opened
         self.channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         shell = ["bash", "-c", f'exec "$@" 3<&{opened[-1]}', "-"]
         with theirs:
@@ -186,7 +196,7 @@ class Rig:
         if not files:
             self.stop()
             raise Killed
-        with open(files[0], "rb") as file:
+        with os.fdopen(files[0], "rb") as file:
             file.seek(0)
             reply = decode(REPLIES[decode("B", file)], file)
         if hasattr(reply, "cause"):

@@ -5,14 +5,28 @@ import itertools
 import mmap
 import os
 import shutil
+import signal
 import subprocess
-import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
 from random import Random
 
 import pytest
-from changes_rig import APPLY, UNDO, Conflict, Fault, Killed, Rig, keep_mounts_private, mount, next_tick, unmount
+from changes_rig import (
+    APPLY,
+    UNDO,
+    Conflict,
+    Fault,
+    Killed,
+    Rig,
+    keep_mounts_private,
+    mount,
+    next_tick,
+    unmount,
+)
 from person import needs
 from trees import random_command, tree
 
@@ -96,7 +110,7 @@ def test_a_list_has_hashes_and_names_a_folder_only_for_its_own_sake(rig):
 
 def test_writes_through_a_mapping_that_stays_open_are_seen(rig):
     rig.refresh()
-    with open(rig.view / "a", "r+b") as file:
+    with (rig.view / "a").open("r+b") as file:
         mapped = mmap.mmap(file.fileno(), 0)
     with mapped:
         for letter in b"12":
@@ -110,7 +124,7 @@ def test_writes_through_a_mapping_that_stays_open_are_seen(rig):
 def test_a_huge_sparse_file_stays_sparse(rig):
     name = rig.run("truncate -s 1T big; echo mid | dd of=big bs=1G seek=512 conv=notrunc status=none")
     rig.apply(name)
-    with open(rig.host / "big", "rb") as file:
+    with (rig.host / "big").open("rb") as file:
         status = os.fstat(file.fileno())
         assert (status.st_size, os.pread(file.fileno(), 4, 1 << 39)) == (1 << 40, b"mid\n")
     assert status.st_blocks < 100
@@ -126,7 +140,7 @@ def test_what_cannot_be_stored_is_left_out_with_a_notice(rig):
     notices = " ".join(rig.taken.notices)
     assert all(words in notices for words in ("a socket or a device", "longer than", "must stay"))
     rig.apply(name)
-    assert [os.listdir(rig.host / folder) for folder in ("d", "d/e")] == [["e"], ["device"]]
+    assert list(tree(rig.host / "d")) == [b"e", b"e/device"]
     assert ((rig.host / "a").read_text(), (rig.host / "device").exists()) == ("new\n", False)
 
 
@@ -166,7 +180,7 @@ def test_planted_links_whiteouts_and_marks_reach_nothing_outside(rig):
     name = rig.run("true")
     assert "safe" not in rig.diff(name)
     rig.apply(name)
-    assert (os.readlink(rig.host / "d"), os.listdir(rig.host / "out")) == (str(outside), ["n"])
+    assert ((rig.host / "d").readlink(), list(tree(rig.host / "out"))) == (outside, [b"n"])
     rig.undo(name)
     assert tree(outside) == {b"x": ("-rw-r--r--", b"safe\n")}
 
@@ -180,7 +194,7 @@ def test_planted_links_whiteouts_and_marks_reach_nothing_outside(rig):
     [
         ("echo 1 >a", "echo 2 >a", "a"),
         ("echo 1 >a", "chmod 600 a", "a"),
-        ("echo 1 >>a", "rm a", "a"),
+        ("echo 1 >>a", "mv a elsewhere", "a"),
         ("rm a", "echo 2 >a", "a"),
         ("echo 1 >n", "echo 2 >n", "n"),
         ("rm -r d", "echo 2 >d/e/y", "d/e/y"),
@@ -288,7 +302,7 @@ def test_paths_select_their_parents_and_a_stale_review_is_refused(rig):
     with pytest.raises(Fault, match=r"not found: .*'a/c'"):
         rig.apply(name, "a/b/one", "a/c")
     assert rig.apply(name, "a/b/one").state == "staged"
-    assert os.listdir(rig.host / "a/b") == ["one"]
+    assert list(tree(rig.host / "a/b")) == [b"one"]
     with pytest.raises(Fault, match="busy"):
         rig.ask("write", name, [], APPLY, digest)
 
@@ -428,7 +442,9 @@ def tracer(rig, *faults):
 
 def calls_made(rig):
     rig.stop()
-    return Counter(line.split("(")[0] for line in (rig.folder / "trace").read_text().splitlines() if "(" in line)
+    return Counter(
+        line.split("(")[0] for line in (rig.folder / "trace").read_text().splitlines() if "(" in line
+    )
 
 
 @pytest.mark.parametrize("file_system", [[], [NO_RENAME_FLAGS]], ids=["usual", "plain renames"])
@@ -504,21 +520,39 @@ def test_a_kill_at_any_step_of_a_refresh_makes_no_change_of_its_own(rig):
             assert (rig.run("true"), tree(rig.view)) == (None, tree(rig.host)), (call, number)
 
 
+@contextmanager
+def apply_stopped_before_its_writes(rig, name):
+    rig.start(tracer(rig, "fdatasync:signal=STOP:when=1"))
+    trace, tracer_id = rig.folder / "trace", rig.helper.pid
+    with ThreadPoolExecutor() as threads:
+        apply = threads.submit(rig.apply, name)
+        while not trace.exists() or "stopped by SIGSTOP" not in trace.read_text():
+            assert not apply.done()
+            time.sleep(0.005)
+        try:
+            yield
+        finally:
+            os.kill(int(Path(f"/proc/{tracer_id}/task/{tracer_id}/children").read_text()), signal.SIGCONT)
+        apply.result()
+
+
+def test_a_long_apply_holds_up_no_other_workspace(rig):
+    (rig.folder / "other").mkdir()
+    other = Rig(rig.folder / "other", rig.program)
+    other.store = rig.store
+    name = rig.run(EDIT)
+    with closing(other), apply_stopped_before_its_writes(rig, name):
+        other.apply(other.run("touch new"))
+        assert [found.state for found in other.sets().sets] == ["applied", "staged"]
+    assert tree(rig.host) == tree(rig.view)
+
+
 @pytest.mark.parametrize("edit", ["echo mine >a", "echo mine >d/e/n", "echo mine >l", "echo mine >b"])
 def test_an_edit_between_the_check_and_the_write_is_not_lost(rig, edit):
     name = rig.run(EDIT)
     rig.on_host(f"cp -a . ../expected; cd ../expected; {edit}")
-    rig.start(tracer(rig, "fdatasync:signal=STOP:when=1"))
-    trace, tracer_id = rig.folder / "trace", rig.helper.pid
-
-    def edit_while_it_is_stopped():
-        while not trace.exists() or "stopped by SIGSTOP" not in trace.read_text():
-            time.sleep(0.005)
-        rig.on_host(f"{edit}; kill -CONT $(cat /proc/{tracer_id}/task/{tracer_id}/children)")
-
-    threading.Thread(target=edit_while_it_is_stopped, daemon=True).start()
-    with pytest.raises(Conflict):
-        rig.apply(name)
+    with pytest.raises(Conflict), apply_stopped_before_its_writes(rig, name):
+        rig.on_host(edit)
     assert tree(rig.host) == tree(rig.folder / "expected")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from pathlib import Path
 
 NAMES = [b"a", b"b", b"c", b"a.b", b"with space", b"caf\xc3\xa9", b"not-\xff-utf8", b"new\nline", b"-q'\""]
 
@@ -9,16 +10,14 @@ NAMES = [b"a", b"b", b"c", b"a.b", b"with space", b"caf\xc3\xa9", b"not-\xff-utf
 def tree(folder):
     """The type, mode and content of everything in it, by relative path."""
     found = {}
-    top = os.fsencode(folder)
-    for parent, folders, files in os.walk(top):
-        for path in (os.path.join(parent, name) for name in folders + files):
-            mode, content = os.lstat(path).st_mode, None
+    for parent, folders, files in os.walk(folder):
+        for path in (Path(parent, name) for name in folders + files):
+            mode, content = path.lstat().st_mode, None
             if stat.S_ISREG(mode):
-                with open(path, "rb") as file:
-                    content = file.read()
+                content = path.read_bytes()
             elif stat.S_ISLNK(mode):
-                content = os.readlink(path)
-            found[os.path.relpath(path, top)] = (stat.filemode(mode), content)
+                content = path.readlink()
+            found[bytes(path.relative_to(folder))] = (stat.filemode(mode), content)
     return found
 
 
@@ -44,7 +43,7 @@ def random_command(random, folder, steps):
         return "printf '" + "".join(f"{random.randrange(4)}\\n" for _ in range(random.randrange(9))) + "'"
 
     def write(path, command, how=">"):
-        return f"p={path}; [[ -p $p || -L $p ]] || {command} {how}\"$p\""
+        return f'p={path}; [[ -p $p || -L $p ]] || {command} {how}"$p"'
 
     def chmod(path, modes):
         return f'p={path}; [[ -L $p ]] || chmod {random.choice(modes)} "$p"'
@@ -69,8 +68,8 @@ def random_command(random, folder, steps):
         lambda: f'p={old(others)}; rm -rf "$p"; mkdir "$p"; {text()} >"$p"/b',
         lambda: f'p={old(others + folders[1:])}; rm -rf "$p"; ln -s nowhere/{random.randrange(3)} "$p"',
         lambda: f"mkfifo {new(others)}",
-        lambda: chmod(old(others), ["600", "644", "755", "444"]),
+        lambda: chmod(old(others), ["700", "744", "755", "770"]),
         lambda: chmod(old(folders[1:]), ["700", "755", "1777"]),
     ]
     lines = [random.choice(operations)() for _ in range(steps)]
-    return "exec 2>/dev/null; umask 022\n" + "\n".join(lines) + "\ntrue"
+    return "set +e; exec 2>/dev/null; umask 022\n" + "\n".join(lines) + "\ntrue"
