@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import latency
+import layers
 import load
 from chart import chart
 from egress import egress
@@ -30,6 +31,9 @@ PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
     "bulk": bulk,
     "many": load.many,
     "egress": egress,
+    "snapshots": layers.snapshots,
+    "changes": layers.changes,
+    "forks": layers.forks,
     "scaling": scaling,
     "footprint": footprint,
     "log": log_overhead,

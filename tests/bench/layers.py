@@ -1,0 +1,170 @@
+"""Snapshots, forks, and staged and tracked workspaces, on a small tree and a large one."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import statistics
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from daemon import Daemon, serving
+from measure import PAUSE, Jobs, floor, medians, spawn, target, timed
+
+SIZES = (100, 100_000)
+FORKS = 1000
+# Files of 1 KiB, in folders of 100.
+MAKE_TREE = """
+import os, sys
+for n in range(int(sys.argv[1])):
+    folder = f"{n // 10000}/{n // 100}"
+    os.makedirs(folder, exist_ok=True)
+    with open(f"{folder}/{n}", "wb") as file:
+        file.write(os.urandom(1024))
+"""
+EDIT = "echo more >>0/0/0"
+WORK = {
+    "pytest": "rm -rf __pycache__; python3 -m pytest -q test_*.py",
+    "compile": "rm -f *.o; for f in *.c; do cc -O2 -c $f; done",
+}
+Peer = Callable[[str, Path, str], None]
+
+
+@contextlib.contextmanager
+def peers(programs: Path) -> Iterator[Peer]:
+    argv = [programs.parent / "bench-env/bin/python", "-B", Path(__file__).with_name("layer_peers.py")]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def ask(job: str, folder: Path, command: str) -> None:
+            print(json.dumps([job, str(folder), command]), file=process.stdin, flush=True)
+            if process.stdout is None or not process.stdout.readline():
+                raise RuntimeError(f"{job} failed")
+
+        yield ask
+
+
+def host_tree(daemon: Daemon, name: str, files: int) -> Path:
+    folder = daemon.folder(name)
+    subprocess.run(["/usr/bin/python3", "-c", MAKE_TREE, str(files)], cwd=folder, check=True)
+    subprocess.run(["sync", "-f", folder], check=True)
+    return folder
+
+
+def create(daemon: Daemon, **params: object) -> str:
+    return str(daemon.call("sandbox.create", **params)["sandbox"])
+
+
+def snapshot_and_fork(daemon: Daemon, box: str) -> tuple[float, float]:
+    """Times both, and then drops what they made."""
+    made: list[str] = []
+
+    def fork() -> None:
+        made.append(create(daemon, snapshot=made[0]))
+        daemon.run(sandbox=made[1], argv=["/bin/cat", "0/0/0"])
+
+    taking = timed(lambda: made.append(daemon.call("sandbox.snapshot", sandbox=box)["snapshot"]), PAUSE)[0]
+    forking = timed(fork, PAUSE)[0]
+    daemon.call("sandbox.close", sandbox=made[1])
+    daemon.call("snapshot.delete", snapshot=made[0])
+    return taking, forking
+
+
+def snapshots(programs: Path, rounds: int) -> list[bool]:
+    with serving(programs / "pinfold") as daemon, peers(programs) as peer:
+        bases = {}
+        for files in SIZES:
+            box = create(daemon)
+            daemon.run(sandbox=box, argv=["python3", "-c", MAKE_TREE, str(files)])
+            print(
+                f"{files} files, just written: snapshot, fork in ms:",
+                *(f"{ms:.1f}" for ms in snapshot_and_fork(daemon, box)),
+            )
+            bases[files] = daemon.call("sandbox.snapshot", sandbox=box)["snapshot"]
+        trees = {files: host_tree(daemon, f"tree-{files}", files) for files in SIZES}
+        samples: dict[int, list[tuple[float, float]]] = {files: [] for files in SIZES}
+        for _ in range(rounds // 3):
+            for files in SIZES:
+                box = create(daemon, snapshot=bases[files])
+                daemon.run(sandbox=box, command=EDIT)
+                samples[files].append(snapshot_and_fork(daemon, box))
+                daemon.call("sandbox.close", sandbox=box)
+        copies = [
+            timed(
+                functools.partial(spawn, "/bin/cp", "-a", str(trees[SIZES[1]]), f"{daemon.home}/copy-{n}"), 0
+            )[0]
+            for n in range(3)
+        ]
+        for files, tree in trees.items():
+            first, *later = (timed(functools.partial(peer, "nono", tree, ""), 0)[0] for _ in range(4))
+            print(
+                f"nono, {files} files: the first snapshot {first:.0f} ms, later ones {statistics.median(later):.0f} ms"
+            )
+    small, large = (
+        [statistics.median(times) for times in zip(*samples[files], strict=True)] for files in SIZES
+    )
+    print(f"snapshot {small[0]:.2f} and {large[0]:.2f} ms; fork {small[1]:.2f} and {large[1]:.2f} ms")
+    print(f"cp -a of the large tree: {statistics.median(copies):.0f} ms")
+    return [
+        target("a snapshot, large tree / small", large[0] / small[0], 1.5),
+        target("a fork and its first result, large tree / small", large[1] / small[1], 1.5),
+        floor("times that both are faster than cp -a", statistics.median(copies) / sum(large), 100),
+    ]
+
+
+def add_project(folder: Path) -> None:
+    for n in range(20):
+        (folder / f"test_{n}.py").write_text(
+            "".join(f"def test_{k}():\n    assert {k} + 1\n" for k in range(25))
+        )
+        (folder / f"{n}.c").write_text(f'#include <stdio.h>\nint f{n}(int n) {{ return printf("%d", n); }}\n')
+
+
+def changes(programs: Path, rounds: int) -> list[bool]:
+    met = []
+    with serving(programs / "pinfold") as daemon, peers(programs) as peer:
+        for files in SIZES:
+            print(f"\nA tree of {files} files")
+            tree = host_tree(daemon, f"tree-{files}", files)
+            add_project(tree)
+            run = functools.partial(daemon.run, workspace=str(tree))
+            edits: Jobs = {"sandlock": functools.partial(peer, "sandlock", tree, EDIT)}
+            for mode in ("direct", "tracked"):
+                box = create(daemon, workspace=str(tree), workspace_mode=mode)
+                edits[f"fresh, {mode}"] = functools.partial(run, command=EDIT, workspace_mode=mode)
+                edits[f"lasting, {mode}"] = functools.partial(daemon.run, sandbox=box, command=EDIT)
+            times = medians(edits, rounds, PAUSE)
+            for kind in ("fresh", "lasting"):
+                met.append(
+                    target(
+                        f"one file, {kind}: tracked / direct",
+                        times[f"{kind}, tracked"] / times[f"{kind}, direct"],
+                        5,
+                    )
+                )
+            for name, command in WORK.items():
+                jobs: Jobs = {
+                    mode: functools.partial(run, command=command, workspace_mode=mode)
+                    for mode in ("direct", "staged")
+                }
+                jobs["sandlock"] = functools.partial(peer, "sandlock", tree, command)
+                times = medians(jobs, rounds // 15, PAUSE)
+                met.append(target(f"{name}: staged / direct", times["staged"] / times["direct"], 1.2))
+    return met
+
+
+def kibibytes_in(folder: Path) -> int:
+    return int(subprocess.run(["du", "-sk", folder], capture_output=True, check=True).stdout.split()[0])
+
+
+def forks(programs: Path, _rounds: int) -> list[bool]:
+    with serving(programs / "pinfold") as daemon:
+        box = create(daemon)
+        daemon.run(sandbox=box, command="head -c 1G /dev/urandom >large")
+        snapshot = daemon.call("sandbox.snapshot", sandbox=box)["snapshot"]
+        before = kibibytes_in(daemon.home / "state/layers")
+        for _ in range(FORKS):
+            daemon.run(sandbox=create(daemon, snapshot=snapshot), command="test -s large && echo own >small")
+        grown = kibibytes_in(daemon.home / "state/layers") - before
+    return [target(f"KiB on disk for each of {FORKS} forks that have written a file", grown / FORKS, 256)]
