@@ -1,5 +1,7 @@
 #include "isolation/launcher/covers.hpp"
 
+#include <sys/mount.h>
+
 #include <algorithm>
 
 #include "base/files.hpp"
@@ -49,7 +51,23 @@ void Covers::protect_within(const HostTrees& trees, const std::string& real_path
   }
 }
 
+/// It never takes off a mask, which is no part of the overlay. What a service writes before the next cover is on
+/// stays in the view, as no change set takes a covered path.
+void Covers::uncover_file(const std::string& path, const std::string& rest) {
+  const auto is_cover = [](const base::Fd& file) {
+    return file && S_ISREG(base::status_of(file.get()).st_mode) && is_mount_point(file.get()) && is_on_overlay(file.get());
+  };
+  const base::Fd folder = open_under(root_.get(), parent_of(path + rest));
+  const std::string name = name_of(rest);
+  if (rest.empty() || !is_on_overlay(folder.get()) || !is_cover(find_under(folder.get(), name))) return;
+  base::check(::fchdir(folder.get()), "fchdir");
+  while (is_cover(find_under(folder.get(), name)))
+    base::check(::umount2(name.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW), "renew the cover of", rest);
+  forget_names(open_under(root_.get(), path).get());
+}
+
 void Covers::protect(const std::string& path, const std::string& rest) try {
+  if (renews_files_) uncover_file(path, rest);
   const base::Fd target = open_pinned(path, rest);
   if (running_ && is_read_only(target.get())) return;
   attach(copy_for_cover(target.get(), kReadOnly).get(), target.get(), rest);

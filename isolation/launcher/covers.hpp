@@ -29,11 +29,15 @@ class Covers {
   void protect_within(const HostTrees& trees, const std::string& real_path, const std::string& path);
   /// Makes `rest` of the folder at `path` read-only. It starts with a slash or is empty, and may be a link.
   void protect(const std::string& path, const std::string& rest);
+  /// For a running sandbox that is staged. There a cover stays when the host replaces its file, and would go on
+  /// showing the old one. So from now on `protect` replaces such covers.
+  void renew_staged_files() { renews_files_ = true; }
   /// Opens `path` + `rest`, making each folder on the way a mount point, which cannot be renamed. Otherwise a
   /// command could move one, and the next sandbox would mask or protect the wrong place.
   base::Fd open_pinned(std::string path, const std::string& rest);
 
  private:
+  void uncover_file(const std::string& path, const std::string& rest);
   bool protect_nearest(const std::string& path, const std::string& wanted);
   void mask(const Hidden& hidden, const std::string& path, const std::string& rest, bool staged);
 
@@ -41,6 +45,7 @@ class Covers {
   std::vector<Hidden> hidden_;
   Stage stage_;
   bool running_;
+  bool renews_files_ = false;
   int pinned_ = 0;
 };
 

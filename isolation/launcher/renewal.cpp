@@ -143,6 +143,7 @@ void renew_covers(const Launch& launch, const Renewal& renewal) {
         return stage_apart(launch, renewal.sandbox, type, content);
       },
       true);
+  if (launch.request.staged()) covers.renew_staged_files();
   if (renewal.stale && !container && !launch.request.image) {
     for (const char* folder : kSystemFolders) covers.hide_within(folder, folder);
   }

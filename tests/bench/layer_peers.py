@@ -1,4 +1,4 @@
-"""nono's snapshots and sandlock's copy-on-write. It runs in their own environment, and does one job a line."""
+"""nono's snapshots and sandlock's copy-on-write. It runs in their environment, one job a line."""
 
 from __future__ import annotations
 

@@ -99,7 +99,7 @@ def snapshots(programs: Path, rounds: int) -> list[bool]:
         for files, tree in trees.items():
             first, *later = (timed(functools.partial(peer, "nono", tree, ""), 0)[0] for _ in range(4))
             print(
-                f"nono, {files} files: the first snapshot {first:.0f} ms, later ones {statistics.median(later):.0f} ms"
+                f"nono, {files} files: first {first:.0f} ms, later {statistics.median(later):.0f} ms"
             )
     small, large = (
         [statistics.median(times) for times in zip(*samples[files], strict=True)] for files in SIZES
