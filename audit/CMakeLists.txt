@@ -4,7 +4,7 @@ add_library(pinfold_audit STATIC key.cpp reader.cpp record.cpp verify.cpp writer
 target_link_libraries(pinfold_audit PUBLIC pinfold_sha256 PRIVATE OpenSSL::Crypto)
 
 # Reading and showing the log.
-add_library(pinfold_review STATIC review/accounts.cpp review/entries.cpp review/filter.cpp review/formats.cpp
+add_library(pinfold_review STATIC review/accounts.cpp review/change_entries.cpp review/entries.cpp review/filter.cpp review/formats.cpp
             review/report.cpp review/verdict.cpp)
 target_link_libraries(pinfold_review PUBLIC pinfold_audit pinfold_api fmt::fmt-header-only nlohmann_json::nlohmann_json)
 target_compile_options(pinfold_review PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -250,6 +250,15 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
   }
 }
 
+/// Whoever names a limit on disk must learn that it does not hold for all that a container's root writes.
+void warn_of_engines_layer(bool asked_for_disk, Plan& plan) {
+  if (!plan.traits().is_container || !plan.other_users || !(asked_for_disk || plan.profile->disk_bytes.named))
+    return;
+  plan.warnings.emplace_back(
+      "limits.disk_bytes is not enforced on what a container's root writes outside the scratch folders and "
+      "the workspace: use an image on the namespace back end");
+}
+
 /// A policy with one profile, which lets `caller` read a sandbox's own files and do nothing else.
 Shared rescue_policy(const Policy& in_force, const Caller& caller) {
   constexpr std::uint64_t kMemoryBytes = 256 << 20;
@@ -276,10 +285,12 @@ Shared rescue_policy(const Policy& in_force, const Caller& caller) {
 
 Plan decide(const Shared& policy, const Unavailable& unavailable, const Caller& caller, ExecRequest request) {
   validate(request);
+  const bool asked_for_disk = request.limits.disk_bytes.has_value();
   Plan plan = plan_sandbox(policy, unavailable, caller, std::move(request));
   plan_command(std::nullopt, std::nullopt, plan);
   // Its one command is known, so init keeps no more than it needs.
   plan.other_users = plan.request.user.has_value();
+  warn_of_engines_layer(asked_for_disk, plan);
   return plan;
 }
 
@@ -297,6 +308,7 @@ Plan decide_sandbox(const Shared& policy, const Unavailable& unavailable, const 
   validate_seconds("idle_timeout_seconds", request.idle_timeout_seconds);
   Plan plan = plan_sandbox(policy, unavailable, caller, std::move(place));
   check_defaults(plan);
+  warn_of_engines_layer(request.limits.disk_bytes.has_value(), plan);
   plan.lasting = true;
   plan.timeout =
       combine_timeouts(plan.profile->timeout_seconds, request.command_timeout_seconds, std::nullopt);

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "audit/review/accounts.hpp"
+#include "audit/review/change_entries.hpp"
 #include "base/utf8.hpp"
 
 namespace pinfold::admin {
@@ -12,6 +13,26 @@ namespace {
 
 /// Copying and printing a value recurse.
 constexpr int kMaxDepth = 100;
+
+/// Adds a later record of the same call. A refusal tells what was asked for, and an earlier record what was
+/// decided.
+Json merged(Json earlier, Json record) {
+  const bool refusal = record["type"] == audit::kRefusal;
+  for (auto& [key, value] : record.get_ref<Json::object_t&>()) {
+    const bool keep = key == "time" || key == "seq" || key == "daemon" || (refusal && key != "type");
+    if (!keep || !earlier.contains(key)) earlier[key] = std::move(value);
+  }
+  return earlier;
+}
+
+/// An entry whose last record has not been written.
+Json without_end(Json entry) {
+  const std::string type = text_in(entry, "type");
+  entry["status"] = type == audit::kExecStart ? "running" : "waiting";
+  if (writes_changes(type)) entry["status"] = "outcome_unknown";
+  entry["type"] = member(entry, "method");
+  return entry;
+}
 
 }  // namespace
 
@@ -39,6 +60,8 @@ std::string text_in(const Json& object, const char* key) {
 }
 
 std::string subject_of(const Json& entry) {
+  // An approval of a tracked command's changes has that command too.
+  if (!change_method_of(entry).empty()) return change_subject_of(entry);
   if (const Json& argv = member(entry, "argv"); argv.is_array()) {
     std::vector<std::string> words;
     for (const Json& word : argv) words.push_back(word.is_string() ? word.get<std::string>() : word.dump());
@@ -55,6 +78,12 @@ std::string subject_of(const Json& entry) {
     return fmt::format("{}, {} bytes sent, {} received", subject, text_in(entry, "sent_bytes"),
                        text_in(entry, "received_bytes"));
   }
+  if (entry.contains("snapshot")) {
+    if (entry.contains("sandbox")) subject += " " + text_in(entry, "sandbox") + ", snapshot";
+    return subject + " " + text_in(entry, "snapshot");
+  }
+  if (entry.contains("refused"))
+    return fmt::format("{} {}, refused: {}", subject, text_in(entry, "sandbox"), text_in(entry, "refused"));
   for (const char* key : {"tool", "task", "path", "sandbox", "message"}) {
     if (entry.contains(key)) return subject.append(" ").append(text_in(entry, key));
   }
@@ -93,32 +122,39 @@ void Entries::add(Json record, const Sink& sink) {
   if (type == audit::kExecStart) record["start_time"] = record["time"];
   if (type == audit::kExecStart || type == audit::kExecResult) record["method"] = "exec";
   if (type == audit::kRefusal) record["status"] = "refused";
+  if (writes_changes(type)) record["method"] = type;
+  if (type == "daemon.crashed") end_writes_of(member(record, "crashed"), sink);
 
+  // The log's repair does not close an apply or an undo, but each has a result too.
+  const bool stays_open = audit::leaves_open(type) || writes_changes(type);
   if (auto earlier = open_.extract(id)) {
-    if (!audit::leaves_open(type)) record["end_time"] = record["time"];
-    // A refusal tells what was asked for, and an earlier record what was decided.
-    for (auto& [key, value] : record.get_ref<Json::object_t&>()) {
-      const bool keep =
-          key == "time" || key == "seq" || key == "daemon" || (type == audit::kRefusal && key != "type");
-      if (!keep || !earlier.mapped().contains(key)) earlier.mapped()[key] = std::move(value);
-    }
-    record = std::move(earlier.mapped());
+    if (!stays_open) record["end_time"] = record["time"];
+    record = merged(std::move(earlier.mapped()), std::move(record));
   }
-  if (audit::leaves_open(type)) {
+  if (stays_open) {
     open_[id] = std::move(record);
     return;
   }
   if (type == audit::kExecResult) record["type"] = "exec";
+  if (type == "changes.result" && record.contains("method")) {
+    record["type"] = record["method"];
+    record["status"] = record["method"] == "changes.undo" ? "undone" : "applied";
+  }
   sink(record);
+}
+
+void Entries::end_writes_of(const Json& daemon, const Sink& sink) {
+  std::erase_if(open_, [&](const auto& open) {
+    const Json& entry = open.second;
+    const bool ended = writes_changes(text_in(entry, "type")) && member(entry, "daemon") == daemon;
+    if (ended) sink(without_end(entry));
+    return ended;
+  });
 }
 
 void Entries::unfinished(const Sink& sink) const {
   std::multimap<std::string, Json> by_time;
-  for (const auto& [id, open] : open_) {
-    Json& entry = by_time.emplace(text_in(open, "time"), open)->second;
-    entry["status"] = entry["type"] == audit::kExecStart ? "running" : "waiting";
-    entry["type"] = member(open, "method");
-  }
+  for (const auto& [id, open] : open_) by_time.emplace(text_in(open, "time"), without_end(open));
   for (const auto& [time, entry] : by_time) sink(entry);
 }
 

@@ -28,7 +28,7 @@ std::string subject_of(const Json& entry);
 std::string person_in(const Json& object, const char* key);
 /// Who approved it, if anyone did.
 std::string approver_of(const Json& entry);
-/// A command or a refusal, as opposed to an event.
+/// A command, an apply, an undo or a refusal, as opposed to an event.
 bool is_call(const Json& entry);
 
 class Entries {
@@ -45,6 +45,8 @@ class Entries {
 
  private:
   void add(Json record, const Sink& sink);
+  /// Gives `sink` the applies and undos that a crashed daemon had begun.
+  void end_writes_of(const Json& daemon, const Sink& sink);
 
   audit::Reader reader_;
   std::map<std::string, Json> open_;

@@ -88,7 +88,7 @@ std::string parse_moment(std::string_view text) {
 
 std::string parse_status(std::string_view text) {
   std::vector<std::string_view> names(kNames<Status>.begin() + 1, kNames<Status>.end());
-  names.insert(names.end(), {"refused", "running", "waiting", "failed", "limit_hit"});
+  names.insert(names.end(), {"refused", "running", "waiting", "applied", "undone", "failed", "limit_hit"});
   if (std::ranges::count(names, text) == 0)
     throw base::Failure(base::Cause::kInvalid,
                         fmt::format("'{}' is not one of {}", text, fmt::join(names, ", ")));

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "audit/review/change_entries.hpp"
 #include "audit/review/filter.hpp"
 #include "base/error.hpp"
 #include "base/utf8.hpp"
@@ -88,6 +89,10 @@ void add_details(std::vector<std::pair<std::string, std::string>>& details, cons
 constexpr int kProcessActivity = 1007;
 constexpr int kLaunch = 1;
 constexpr int kTerminate = 2;
+constexpr int kFileActivity = 1001;
+constexpr int kUpdate = 3;
+constexpr int kOther = 99;
+constexpr int kFolderType = 2;
 // These are values of OCSF's status_id.
 constexpr int kUnknown = 0;
 constexpr int kSuccess = 1;
@@ -151,6 +156,30 @@ std::string line_with_outcome(Json event, const Json& entry) {
   return line_of(std::move(event));
 }
 
+/// File System Activity on the workspace. Only an apply or an undo updates it, so the rest are "Other".
+std::string line_for_changes(const Json& entry, const std::string& method) {
+  const std::string status = text_in(entry, "status");
+  const bool writes = writes_changes(method);
+  const int activity = writes ? kUpdate : kOther;
+  const bool failed = status == "refused" || method == "changes.failure";
+  const int outcome = status == "outcome_unknown" ? kUnknown : kSuccess;
+  Json event =
+      event_of(entry, activity, "end_time", failed ? kFailure : outcome, failed ? kMedium : kInformational);
+  const std::string path = text_in(entry, "workspace");
+  event.erase("process");
+  event.update(
+      {{"class_uid", kFileActivity},
+       {"class_name", "File System Activity"},
+       {"activity_name", writes ? "Update" : method},
+       {"type_uid", (kFileActivity * 100) + activity},
+       {"message", subject_of(entry)},
+       {"file", {{"path", path}, {"name", path.substr(path.rfind('/') + 1)}, {"type_id", kFolderType}}}});
+  // The parts of a large set share its id.
+  event["metadata"]["uid"] = fmt::format("{}-{}", text_in(entry, "id"), text_in(entry, "seq"));
+  if (const std::string set = change_set_of(entry); !set.empty()) event["metadata"]["correlation_uid"] = set;
+  return is_call(entry) ? line_with_outcome(std::move(event), entry) : line_of(std::move(event));
+}
+
 }  // namespace
 
 const Format& format_named(std::string_view name) {
@@ -168,6 +197,9 @@ std::string outcome_of(const Json& entry) {
   }
   for (const Json& limit : member(entry, "limits_hit"))
     outcome += fmt::format(" ({})", limit.is_string() ? limit.get<std::string>() : "");
+  if (const Json& changes = member(entry, "changes");
+      member(entry, "method") == "exec" && changes.is_object())
+    outcome += ", " + text_in(changes, "state");
   return outcome;
 }
 
@@ -181,14 +213,19 @@ std::vector<std::pair<std::string, std::string>> details_of(const Json& entry) {
     if (entry.contains(key)) add_details(details, std::string(key), entry[key]);
   }
   for (const auto& item : entry.items()) {
-    if (std::ranges::count(kFirst, item.key()) == 0) add_details(details, item.key(), item.value());
+    if (std::ranges::count(kFirst, item.key()) == 0 && item.key() != "files")
+      add_details(details, item.key(), item.value());
   }
+  for (std::string& line : changed_files_of(entry)) details.emplace_back("file", std::move(line));
   return details;
 }
 
 std::string ocsf_lines(const Json& entry) {
   const std::string status = text_in(entry, "status");
-  if (member(entry, "method") != "exec" || status == "waiting") return "";
+  if (status == "waiting") return "";
+  if (const std::string method = change_method_of(entry); !method.empty())
+    return line_for_changes(entry, method);
+  if (member(entry, "method") != "exec") return "";
   if (status == "refused" || member(entry, "started") == false)
     return line_with_outcome(event_of(entry, kLaunch, "time", kFailure, status == "refused" ? kMedium : kLow),
                              entry);

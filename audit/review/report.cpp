@@ -90,8 +90,10 @@ void Report::add(const Json& entry) {
       ++by_second_[static_cast<std::int64_t>(*time)].at(kind);
   }
   const std::string type = text_in(entry, "type");
-  const bool trouble = member(entry, "status") == "outcome_unknown" || type.starts_with("log.") ||
-                       type == "daemon.crashed" || type == "policy.refusal";
+  const bool trouble =
+      member(entry, "status") == "outcome_unknown" || type.starts_with("log.") || type == "daemon.crashed" ||
+      type == "policy.refusal" || type == "changes.failure" ||
+      (type == "sandbox.resume" && (entry.contains("refused") || member(entry, "state") == "damaged"));
   List& list = kind < 2 || trouble ? attention_ : others_;
   ++list.total;
   list.rows.push_front(row_of(entry, kind));

@@ -111,6 +111,13 @@ TEST_F(LayerPlans, AUsersContainersHaveScratchInMemoryWithNoWarning) {
   EXPECT_EQ(outcome("", staged), "allowed");
 }
 
+TEST_F(LayerPlans, ANamedDiskLimitSaysThatItDoesNotHoldAContainersRoot) {
+  const SandboxRequest container{.backend = Backend::kDocker};
+  EXPECT_THAT(plan("other_users = 'docker'\ndisk = '1G'", container).warnings,
+              ::testing::ElementsAre(HasSubstr("a container's root")));
+  EXPECT_THAT(plan("disk = '1G'", container).warnings, ::testing::IsEmpty());
+}
+
 TEST_F(LayerPlans, ANewPolicyRefusesOnlyTheSandboxesThatItWouldNotMake) {
   for (const char* keys : {kRule, "workspace_mode = 'tracked'"}) {
     EXPECT_THAT(after_reload(plan("", direct), keys), HasSubstr("does not allow workspace_mode 'direct'"));

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "audit/review/change_entries.hpp"
 #include "audit/review/formats.hpp"
 #include "audit/review/report.hpp"
 #include "base/error.hpp"
@@ -18,7 +19,11 @@ namespace pinfold::admin {
 namespace {
 
 /// The members of an entry by which `show` finds it.
-constexpr std::array kIdMembers{"id", "sandbox", "handle", "approval", "exec", "loop"};
+constexpr std::array kIdMembers{"id", "sandbox", "handle", "approval", "exec", "loop", "changes", "snapshot"};
+
+std::string id_in(const Json& entry, const char* key) {
+  return std::string_view(key) == "changes" ? change_set_of(entry) : text_in(entry, key);
+}
 
 std::string folder_path(const AuditOptions& options) {
   const auto state = options.state_dir ? options.state_dir : base::default_state_dir();
@@ -66,7 +71,7 @@ std::string whole_id_in_log(int folder, const std::string& start) {
   const auto collect = [&](const Json& entry) {
     for (const char* key : kIdMembers) {
       // A refusal's record holds whatever its caller sent, which need not be an id.
-      std::string id = text_in(entry, key);
+      std::string id = id_in(entry, key);
       if (!id.starts_with(start) || cli::is_short_id(id)) continue;
       (std::string_view(key) == "handle" ? handles : ids).insert(std::move(id));
     }
@@ -94,8 +99,11 @@ int audit_list(const AuditOptions& options) {
   if (changes)
     base::check(::inotify_add_watch(changes.get(), folder_path(options).c_str(), IN_MODIFY), "watch the log");
   print(format.header());
+  Filter filter = options.filter;
+  // That format chooses for itself which events it has a class for.
+  filter.all = filter.all || format.name == "ocsf";
   const auto show = [&](const Json& entry) {
-    if (options.filter.passes(entry)) print(format.lines(entry));
+    if (filter.passes(entry)) print(format.lines(entry));
   };
   Entries entries(folder.get());
   entries.read(show);
@@ -111,7 +119,7 @@ int audit_show(const AuditOptions& options) {
   const std::string id = whole_id_in_log(folder.get(), options.id);
   bool found = false;
   const auto show = [&](const Json& entry) {
-    if (std::ranges::none_of(kIdMembers, [&](const char* key) { return text_in(entry, key) == id; })) return;
+    if (std::ranges::none_of(kIdMembers, [&](const char* key) { return id_in(entry, key) == id; })) return;
     print(options.format == "json" ? format_named("json").lines(entry)
                                    : (found ? "\n" : "") + details_text(entry));
     found = true;

@@ -38,7 +38,8 @@ void add_filters(Command app, Filter& filter) {
   app.value("--until", "WHEN", "The same", filter.until, parse_moment);
   add_repeatable(app, "--caller", "USER", "By name or uid", filter.callers,
                  [](const std::string& name) { return account_named(name).uid; });
-  add_repeatable(app, "--status", "NAME", "A result's; or refused, running, waiting, failed, limit_hit",
+  add_repeatable(app, "--status", "NAME",
+                 "A result's; or refused, running, waiting, applied, undone, failed, limit_hit",
                  filter.statuses, parse_status);
   add_repeatable(app, "--backend", "NAME", "namespace, docker or native", filter.backends,
                  [](const std::string& name) { return name_of(cli::named<Backend>(name)); });
