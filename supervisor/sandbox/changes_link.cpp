@@ -94,7 +94,7 @@ loop::Task<base::Fd> ChangesLink::receive() {
   while (packet.transfer == base::Transfer::kWouldBlock) {
     const bool in_time = co_await never.wait_for(channel_, loop::Event::kReadable,
                                                  loop::seconds_of(limit - loop::Clock::now()));
-    if (!in_time) lose("does not answer; is a file system hanging?");
+    if (!in_time) lose("does not answer, as when a file system hangs");
     packet = base::receive_packet(channel_.fd());
   }
   if (packet.bytes == "+" && packet.fds.size() == 1) co_return std::move(packet.fds[0]);
@@ -109,7 +109,10 @@ loop::Task<base::Fd> ChangesLink::receive() {
 }
 
 void ChangesLink::lose(const char* what_it_did) {
-  lose(Error(ErrorCode::kCommandUnavailable, fmt::format("the helper for change sets {}", what_it_did)));
+  lose(Error(ErrorCode::kCommandUnavailable,
+             fmt::format("the helper for change sets {}. A lasting sandbox gets a new one after sandbox.stop "
+                         "and sandbox.snapshot",
+                         what_it_did)));
 }
 
 void ChangesLink::lose(const Error& error) {

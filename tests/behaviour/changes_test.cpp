@@ -44,6 +44,19 @@ TEST_P(Changes, ATrackedSandboxAppliesEachTaskAndFollowsTheHost) {
   EXPECT_EQ(out(exec_in(box, "cat a")), "one\ntwo\n");
 }
 
+TEST_P(Changes, GitsSettingsStayReadOnlyInTheViewAndFollowTheHost) {
+  const auto on_host = [this](const std::string& script) {
+    ASSERT_EQ(exec({{"command", script}, {"permit", {"git"}}})["exit_code"], 0);
+  };
+  on_host("mkdir .git; echo 'ref: refs/heads/main' >.git/HEAD; echo '# one' >.git/config");
+  const std::string box = create({{"workspace_mode", "staged"}});
+  on_host("echo '# two' >new; mv new .git/config");
+  const Json result = exec_in(box, "echo '# mine' >>.git/config; cat .git/config; echo . >.git/commondir");
+  EXPECT_EQ(out(result), "# two\n");
+  EXPECT_EQ(result["changes"], nullptr);
+  EXPECT_FALSE(fs::exists(workspace / ".git/commondir"));
+}
+
 class ChangeApproval : public Served {
  protected:
   void SetUp() override {

@@ -11,7 +11,8 @@ import stat
 import subprocess
 import tarfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import pytest
 from person import USER, Person
@@ -38,6 +39,15 @@ def wait_for(condition):
     return found
 
 
+def descendants(pid, name):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    for child in [int(word) for file in lists for word in file.read_text().split()]:
+        with suppress(OSError):  # It has ended meanwhile.
+            if name.encode() in Path(f"/proc/{child}/cmdline").read_bytes().split(b"\0")[0]:
+                yield child
+            yield from descendants(child, name)
+
+
 def rule(action, what):
     return f'[[profiles.p.change_rules]]\n{what}\naction = "{action}"\nreason = "house rules"\n'
 
@@ -57,6 +67,7 @@ class Wire:
             os.setegid(0)
         self.rest, self.last_id, self.decision = b"", 0, "approve"
         self.replies, self.questions, self.notifications, self.streams = {}, [], [], []
+        self.model = []
 
     def send(self, **message):
         self.socket.sendall(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
@@ -82,7 +93,9 @@ class Wire:
             else:
                 self.last_question = message["id"]
                 self.questions.append(message["params"])
-                if self.decision:
+                if message["method"] == "model.complete":
+                    self.send(id=message["id"], result={"text": self.model.pop(0)})
+                elif self.decision:
                     self.answer(self.decision)
 
     def answer(self, decision):
@@ -203,7 +216,7 @@ class Site:
         found = {}
         for path in top.rglob("*"):
             mode = path.lstat().st_mode
-            content = os.readlink(path) if stat.S_ISLNK(mode) else stat.S_ISREG(mode) and path.read_bytes()
+            content = path.readlink() if stat.S_ISLNK(mode) else stat.S_ISREG(mode) and path.read_bytes()
             found[str(path.relative_to(top))] = (mode, content)
         return found
 
@@ -465,7 +478,7 @@ def test_a_tracked_sandbox_outlasts_the_replacing_of_its_layer(own_site):
     site, box = own_site, own_site.create("tracked")
     site.run_in(box, "echo own >/tmp/own; mkdir d; cd d; touch $(seq 400)")
     assert site.output_in(box, "cat /tmp/own; rm d/1; ls d | wc -l") == "own\n399\n"
-    assert len(os.listdir(site.project / "d")) == 399
+    assert len(site.tree(site.project / "d")) == 399
 
 
 def test_writes_code_and_detached_commands_make_sets_too(own_site):
@@ -489,6 +502,27 @@ def test_writes_code_and_detached_commands_make_sets_too(own_site):
     detached = site.run_in(box, "touch late", detach=True)
     assert site.call("exec.wait", execution=detached["id"])["result"]["changes"]["state"] == "applied"
     assert site.files() == BEFORE | {"w": "12", "k1": "", "k2": "", "late": ""}
+
+
+def test_a_loops_model_is_told_what_its_step_changed(own_site):
+    site = own_site
+    site.wire.model = [json.dumps({"type": "code", "language": "python", "code": "open('c', 'w')"}), "Done."]
+    site.call("codeact.run", task="Make c.", react=True, **site.place("tracked"))
+    assert "  added c\n" in site.wire.questions[-1]["messages"][-1]["content"]
+    assert site.files() == BEFORE | {"c": ""}
+
+
+def test_a_sandbox_whose_helper_has_died_says_how_to_go_on_and_loses_nothing(own_site):
+    site, box = own_site, own_site.create("staged")
+    command = site.start_in(box, "touch c; echo; read go", stdin_open=True)
+    (helper,) = descendants(site.daemon.pid, "pinfold-changes")
+    os.kill(helper, signal.SIGKILL)
+    site.call("exec.stdin", request=command, text="\n")
+    assert "No change set could be made" in site.wire.wait(command)["body"]
+    with refused("COMMAND_UNAVAILABLE", "sandbox.snapshot"):
+        site.run_in(box, ":")
+    site.call("sandbox.snapshot", sandbox=box)
+    assert site.listed(site.run_in(box, ":")["changes"]["id"]) == {"c": "added"}
 
 
 def test_a_command_that_is_cut_short_still_makes_its_set(own_site):
@@ -731,6 +765,27 @@ def test_a_worktrees_git_folder_is_staged_with_it(site):
     assert site.shell("git log --format=%s side") == "second\nfirst\n"
     site.call("changes.undo", changes=changes)
     assert site.tree(site.person.home) == first
+
+
+def test_a_lasting_sandbox_follows_the_hosts_commits_and_settings(site):
+    site.shell(f"git init -q; {COMMIT} first; git config user.name First; git config user.email t@t")
+    box = site.create("tracked")
+    assert site.run_in(box, f"touch c; {COMMIT} second")["changes"]["state"] == "applied"
+    site.shell(f"git config user.name Second; git config core.pager less; touch d; {COMMIT} third")
+    result = site.run_in(box, f"touch e; {COMMIT} fourth; echo '#' >>.git/config")
+    assert (result["changes"]["state"], "Read-only" in result["stderr"]["text"]) == ("applied", True)
+    assert site.shell("git log --format='%s %an'; git status --short; git config core.pager") == (
+        "fourth Second\nthird Second\nsecond First\nfirst Tester\nless\n"
+    )
+
+
+def test_renewing_a_cover_leaves_a_hidden_file_hidden(own_site):
+    site = own_site
+    site.shell("git init -q")
+    site.serve('hidden_paths = [".git/config"]')
+    box = site.create("staged")
+    site.shell("git config user.name Secret")
+    assert site.output_in(box, "cat .git/config a") == "old\n"
 
 
 def test_gits_settings_and_hooks_reach_the_host_only_with_the_permit(site):
