@@ -202,14 +202,15 @@ pid_t fork_helper(const Shared& shared, int channel, bool to_empty) {
   return pid;
 }
 
-/// Removes a folder that holds only empty folders, and gives up at any other file or when it has seen
-/// `budget` folders. So it takes a few calls, whatever a command has left there.
-bool remove_empty_folders(int parent, const char* name, int& budget) {
-  // A folder that once had many entries can stay large, and rmdir reads all of it.
-  constexpr off_t kLargestFolder = 16 << 10;
+/// Gives up at anything large, or when it has met `budget` files. So it takes a few quick calls, whatever a
+/// command has left there. A sandbox begins with a few files, such as the caller's name in a .gitconfig.
+bool remove_small_tree(int parent, const char* name, int& budget) {
+  // This holds for a folder too: one that once had many entries can stay large, and rmdir reads all of it.
+  constexpr off_t kLargest = 16 << 10;
   struct stat status{};
   if (::fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) != 0) return errno == ENOENT;
-  if (!S_ISDIR(status.st_mode) || status.st_size > kLargestFolder || --budget < 0) return false;
+  if (std::max(status.st_size, status.st_blocks * S_BLKSIZE) > kLargest || --budget < 0) return false;
+  if (!S_ISDIR(status.st_mode)) return ::unlinkat(parent, name, 0) == 0;
   if (status.st_nlink <= 2 && ::unlinkat(parent, name, AT_REMOVEDIR) == 0) return true;
   const base::Fd folder = base::open_resolving(parent, name, O_RDONLY | O_DIRECTORY,
                                                RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV, "open");
@@ -218,7 +219,7 @@ bool remove_empty_folders(int parent, const char* name, int& budget) {
   for (ssize_t at = 0; at < size;) {
     const auto* entry = reinterpret_cast<const dirent64*>(entries.data() + at);
     const std::string_view inner = entry->d_name;
-    if (inner != "." && inner != ".." && !remove_empty_folders(folder.get(), entry->d_name, budget))
+    if (inner != "." && inner != ".." && !remove_small_tree(folder.get(), entry->d_name, budget))
       return false;
     at += entry->d_reclen;
   }
@@ -252,7 +253,7 @@ pid_t start_layers_helper(const Shared& shared, int channel) { return fork_helpe
 bool remove_untouched_layer(const Shared& shared, const std::string& name) try {
   int budget = 40;
   return layout::is_layer_name(name) && !shared.setup.layers_dir.empty() &&
-         remove_empty_folders(AT_FDCWD, (shared.setup.layers_dir + "/" + name).c_str(), budget);
+         remove_small_tree(AT_FDCWD, (shared.setup.layers_dir + "/" + name).c_str(), budget);
 } catch (const Failure&) {
   return false;
 }

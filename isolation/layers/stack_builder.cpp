@@ -18,8 +18,8 @@ namespace {
 using base::check;
 using base::Failure;
 
-/// No path that fits in PATH_MAX is deeper. It bounds the stack, and the time to open a folder by its path.
-constexpr std::size_t kMaxDepth = 2048;
+/// It bounds the recursion, and the time to open a folder by its path.
+constexpr std::size_t kMaxDepth = 256;
 
 /// A path below the top of a part. Folders are known by these and opened when they are needed, so that a deep
 /// tree in a deep stack takes few descriptors.
