@@ -72,19 +72,14 @@ std::string DiffPainter::finish() { return lines_.unfinished().empty() ? "" : pa
 /// Each line of a file's content starts with a mark, so none can pass for one of the lines that are tested
 /// here.
 std::string DiffPainter::paint_line(std::string_view line) {
-  if (line.starts_with("diff ")) part_ = Part::kHeader;
-  if (part_ == Part::kBinary) return "";
-  if (line.starts_with("@@")) part_ = Part::kHunk;
-  if (line == "GIT binary patch") {
-    part_ = Part::kBinary;
-    line = "Binary content, not shown";
-  }
+  if (line.starts_with("diff ")) in_hunk_ = false;
+  if (line.starts_with("@@")) in_hunk_ = true;
   const std::string_view colour = coloured_ ? colour_of(line) : "";
   return fmt::format("{}{}{}\n", colour, printable_with_tabs(line), colour.empty() ? "" : kPlain);
 }
 
 std::string_view DiffPainter::colour_of(std::string_view line) const {
-  if (part_ != Part::kHunk) return kBold;
+  if (!in_hunk_) return kBold;
   if (line.starts_with('@')) return kCyan;
   if (line.starts_with('-')) return kRed;
   return line.starts_with('+') ? kGreen : "";

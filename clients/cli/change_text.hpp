@@ -1,7 +1,6 @@
 // How change sets are put to a person: a line on what one holds, and a diff that is safe for a terminal.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,7 +25,7 @@ void say_changes(const std::optional<Changes>& changes, std::optional<WorkspaceM
                  const ClientOptions& where);
 
 /// Makes a unified diff fit for a terminal. Whatever a file holds or is named, the only controls in the
-/// result are newlines, tabs and our own colours. A binary patch becomes one line.
+/// result are newlines, tabs and our own colours.
 class DiffPainter {
  public:
   explicit DiffPainter(bool coloured) : coloured_(coloured) {}
@@ -37,13 +36,11 @@ class DiffPainter {
   std::string finish();
 
  private:
-  enum class Part : std::uint8_t { kHeader, kHunk, kBinary };
-
   std::string paint_line(std::string_view line);
   [[nodiscard]] std::string_view colour_of(std::string_view line) const;
 
   bool coloured_;
-  Part part_ = Part::kHeader;
+  bool in_hunk_ = false;
   detail::LineSplitter lines_;
 };
 

@@ -178,7 +178,7 @@ class ChangesCommands {
       return 0;
     }
     const std::string which = fmt::format("{} in {}", short_id(set.changes), set.workspace);
-    say(chosen.paths.empty() ? fmt::format("{} {} ({})", done, which, counts_of(set.changes))
+    say(chosen.paths.empty() ? fmt::format("{} {}, a set with {}", done, which, counts_of(set.changes))
                              : fmt::format("{} {} of {}", done, base::shell_words(chosen.paths), which));
     for (const std::string& notice : set.notices) say(notice);
     return 0;

@@ -52,8 +52,8 @@ std::string path_in(const ChangeSetInfo& set, const std::string& typed) {
 
 bool covers(const std::string& path, const ChangedFile& file) {
   const std::string& name = file.exact_path ? *file.exact_path : file.path;
-  if (path == ".") return !name.starts_with('/');
-  return name == path || name.starts_with(path + "/");
+  // The workspace itself stands for the whole set, with what it changes in other folders.
+  return path == "." || name == path || name.starts_with(path + "/");
 }
 
 ChosenChanges with_paths(ChangeSetInfo set, const std::vector<std::string>& typed) {

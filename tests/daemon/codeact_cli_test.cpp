@@ -47,6 +47,15 @@ tool().strip())py")},
   std::optional<Process> server_;
 };
 
+TEST_F(CodeActCli, SaysOnceHowToReviewWhatItsStepsHaveStaged) {
+  const Finished done =
+      run(command({code("open('a', 'w'); 1 / 0"), code("open('b', 'w'); 42")}, {"--staged", "-q"}));
+  EXPECT_EQ(done.out, "42\n");
+  EXPECT_THAT(done.err,
+              ::testing::MatchesRegex("pinfold: staged, not applied: 2 added[^\n]*--socket[^\n]*\n"));
+  EXPECT_TRUE(fs::is_empty(workspace));
+}
+
 TEST_F(CodeActCli, DrivesTheLoopWithHostCommandsAsToolsAndKeepsTheKeyOut) {
   const Finished done = run(
       command({code("queryWeather(location='Mars')"),

@@ -60,6 +60,11 @@ class Person:
     def run(self, script, *options, cwd=None):
         return self.spawn(self.pinfold, "run", *options, "-c", script, cwd=cwd)
 
+    def keep_state_apart(self):
+        """Root's private daemons would otherwise leave their change sets in the machine's state folder."""
+        if self.uid == 0:
+            self.env["PINFOLD_STATE_DIR"] = str(self.folder / "private-state")
+
     def put_first_on_path(self, folder):
         self.env["PATH"] = f"{folder}:{self.env['PATH']}"
 

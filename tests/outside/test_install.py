@@ -66,7 +66,8 @@ def test_the_man_pages_and_the_completion_have_every_option(prefix):
             "bash", "-c", script, prefix / "share/bash-completion/completions/pinfold", "pinfold", *words
         ).split()
 
-    assert offered("s") == ["serve", "status", "sandbox"]
+    assert offered("s") == ["serve", "status", "sandbox", "snapshot"]
+    assert offered("changes", "d") == ["diff", "discard"]
     assert offered("audit", "ve") == ["verify"]
     assert offered("run", "--json", "--mem") == ["--memory"]
     assert offered("run", "--", "ls", "--m") == []

@@ -35,11 +35,24 @@ def lines_of(connection, descriptors):
         yield from lines
 
 
-def streamed_calls(path):
-    """The traffic of calls with `stream`, as pairs of a call and a message of the daemon's."""
+def layer_calls(call, workspace):
+    box = call("sandbox.create", workspace=str(workspace), workspace_mode="staged")["sandbox"]
+    changes = call("exec", sandbox=box, command="echo text >a; touch $(printf 'caf\\351')")["changes"]["id"]
+    snapshot = call("sandbox.snapshot", sandbox=box)["snapshot"]
+    call("changes.sets")
+    for method in ["list", "diff", "apply", "undo"]:
+        call(f"changes.{method}", changes=changes)
+    call("changes.discard", changes=call("file.write", sandbox=box, path="b", text="hi")["changes"]["id"])
+    call("sandbox.restore", sandbox=box, snapshot=snapshot)
+    call("snapshot.list")
+    call("snapshot.delete", snapshot=snapshot)
+
+
+def further_calls(home):
+    """The traffic of calls with `stream` and on layers, as pairs of a call and a message of the daemon's."""
     traffic, streams = [], []
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(str(path))
+        connection.connect(str(home / "socket"))
         lines = (json.loads(line) for line in lines_of(connection, streams))
 
         def call(method, send=None, **params):
@@ -64,6 +77,7 @@ def streamed_calls(path):
             assert note.recv(16) == b"hi"
             send = archive.recv(size, socket.MSG_WAITALL)
         assert call("folder.write", send, **folder, path="copy")["file_bytes"] == 2
+        layer_calls(call, home / "workspace")
     os.close(streams[2])
     return traffic
 
@@ -79,7 +93,7 @@ def test_real_traffic_fits_the_protocols_schema(source, build, home, ask):
     # ctest first runs the tests that leave this: see tests/CMakeLists.txt.
     traffic = build / "tests/traffic.jsonl"
     seen = set()
-    for call, message in [*map(json.loads, traffic.open()), *streamed_calls(home / "socket")]:
+    for call, message in [*map(json.loads, traffic.open()), *further_calls(home)]:
         check("daemon_call" if "method" in message else "reply", message)
         seen.add(message.get("method"))
         if call and "result" in message:

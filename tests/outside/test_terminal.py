@@ -107,3 +107,39 @@ def test_the_terminal_is_restored_however_a_pager_ends(screen, ask, home, way):
     else:
         subprocess.run(["kill", f"-{way}", (home / "workspace/pid").read_text().strip()], check=True)
     screen.is_restored()
+
+
+GUARDED = """
+[profiles.p]
+callers = "$self"
+workspaces = "/"
+execute = "allow"
+[[profiles.p.change_rules]]
+paths = "notes"
+action = "confirm"
+"""
+
+
+@pytest.mark.parametrize("flag", ["", "-t"])
+def test_a_question_about_what_a_command_changed_gets_the_answer_that_is_typed(screen, pinfold, home, flag):
+    (home / "policy.toml").write_text(GUARDED)
+    (home / "policy.toml").chmod(0o644)
+    options = ["--socket", home / "guarded", "--state-dir", home / "other", "--policy", home / "policy.toml"]
+    (home / "workspace/edit").write_text(r"printf 'x\033[2J\n' >notes")
+    with subprocess.Popen([pinfold, "serve", *options]) as daemon:
+        try:
+            screen.type(
+                f"export PINFOLD_SOCKET={home}/guarded; until pinfold status; do sleep .1; done", "Enter"
+            )
+            for answer, outcome in [("n", "HELD"), ("y", "applied: 1 added")]:
+                assert not (home / "workspace/notes").exists()
+                screen.shows(r"outside\$\s*\Z")
+                screen.type(f"clear; pinfold run --tracked {flag} -- sh edit", "Enter")
+                screen.shows(
+                    r"(?s)\| \+x\\x1b\[2J\n.*^  added +notes\n.*^  APPLY +1 added\nGo ahead\? \S+\s*\Z"
+                )
+                screen.type(answer, "Enter")
+                screen.shows(outcome)
+            screen.is_restored()
+        finally:
+            daemon.terminate()

@@ -115,7 +115,8 @@ class Awaited:
 
         async def call(*arguments, **keywords):
             value = member(*arguments, **keywords)
-            return Awaited(value) if isinstance(value, (pinfold.Execution, pinfold.Detached)) else value
+            has_twin = isinstance(value, (pinfold.Execution, pinfold.Detached, pinfold.Sandbox))
+            return Awaited(value) if has_twin else value
 
         async def iterate(**keywords):
             for each in member(**keywords):
