@@ -12,7 +12,7 @@ pkg_check_modules(cap REQUIRED IMPORTED_TARGET libcap)
 add_library(Boost::headers INTERFACE IMPORTED) # The cross compiler finds the build machine's headers.
 # pinfold-changes links a part of OpenSSL, which was unpacked beside libcap.
 link_directories(${CMAKE_LIBRARY_PATH})
-add_compile_options(-idirafter${CMAKE_LIBRARY_PATH}/../../include/aarch64-linux-gnu)
+string(APPEND CMAKE_CXX_FLAGS " -idirafter ${CMAKE_LIBRARY_PATH}/../../include/aarch64-linux-gnu")
 # Parts of base name these two, but none of these programs links those parts.
 add_library(CURL::libcurl INTERFACE IMPORTED)
 add_library(OpenSSL::Crypto INTERFACE IMPORTED)
