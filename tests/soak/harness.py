@@ -118,7 +118,7 @@ class Daemon:
         ]
         with (self.home / "stderr").open("a") as errors:
             self.process = subprocess.Popen(
-                [self.pinfold, "serve", *flags, "--stock-expiry", "1s"], stderr=errors
+                [self.pinfold, "serve", *flags, "--stock-expiry", "1s", "--drain", "100ms"], stderr=errors
             )
         try:
             until(self.trouble, "the daemon does not answer")
@@ -197,6 +197,13 @@ class Daemon:
     def mounts(self):
         """An attached workspace has the workspace's path as its root."""
         return [line for line in text_of("/proc/self/mountinfo").splitlines() if self.home.name in line]
+
+    def layers(self):
+        """With their records, and whatever is half made or half removed."""
+        kept = self.state / "layers/kept"
+        return [path for path in kept.iterdir() if path.name not in ("boot", "records")] + list(
+            kept.glob("records/*")
+        )
 
     def half_written_artifacts(self):
         files = list((self.state / "artifacts").iterdir())

@@ -38,11 +38,28 @@ def check_nothing_left(daemon, docker):
     until(daemon.mounts, "mounts are left")
     until(lambda: docker and daemon.containers(), "containers are left")
     assert not daemon.half_written_artifacts()
+    assert not daemon.layers()
+
+
+def check_and_close_survivors(daemon, clients):
+    """Lasting sandboxes and snapshots outlive the daemon, with all that a finished command wrote."""
+    with contextlib.closing(daemon.connect()) as client:
+        for traffic in clients:
+            if traffic.written:
+                result = client.call("exec", sandbox=traffic.boxes["layers"], command="cat /tmp/tokens")
+                assert set(traffic.written) <= set(result["stdout"]["text"].split()), result
+        for box in client.call("sandbox.list")["sandboxes"]:
+            assert box["state"] != "damaged", box
+            client.call("sandbox.close", sandbox=box["sandbox"])
+        for snapshot in client.call("snapshot.list")["snapshots"]:
+            assert not snapshot["damaged"], snapshot
+            client.call("snapshot.delete", snapshot=snapshot["snapshot"])
 
 
 def at_rest(daemon):
     """Once the stock has expired, and with no artifacts, as the daemon keeps an index of those."""
     until(lambda: children_of(daemon.parts["pinfold-launcher"]), "sandboxes are left")
+    assert not daemon.layers()
     assert not daemon.half_written_artifacts()  # Before the listing, which sweeps them away.
     with contextlib.closing(daemon.connect()) as client:
         for artifact in client.call("artifact.list")["artifacts"]:
@@ -112,6 +129,7 @@ def kills(daemon, options):
         daemon.wait()
         until(lingering, f"commands outlived {victim} in round {number}")
         daemon.start()
+        check_and_close_survivors(daemon, clients[-len(places) :])
     until(lambda: options.docker and daemon.containers(), "containers are left")
     assert daemon.stop() == 0
     check_books(daemon, clients)

@@ -13,6 +13,8 @@ from harness import Closed, Refused, text_of
 # Commands that would run on sleep for this long, which names them, and bounds them if nothing else does.
 LINGER = f"90.{os.getpid()}"
 KINDS = {"echo": 60, "fail": 8, "spill": 2, "timeout": 8, "cancel": 8, "disconnect": 4, "stray": 8, "code": 2}
+# These use layers, so they need the namespace back end.
+LAYER_KINDS = {"scratch": 4, "staged": 1, "tracked": 1, "fork": 1}
 FLOOD = hashlib.sha256(b"y\n" * 30_000).hexdigest()
 
 
@@ -33,6 +35,8 @@ class Traffic:
         self.counts = Counter()
         self.client = None
         self.boxes = {}
+        # The lines that are known to be in /tmp/tokens of the sandbox that it takes snapshots of.
+        self.written = []
 
     def run(self, count):
         try:
@@ -62,7 +66,12 @@ class Traffic:
         return {"sandbox": self.boxes[backend]} if lasting else fresh
 
     def one(self, token):
-        kind = self.random.choices(list(KINDS), list(KINDS.values()))[0]
+        kinds = KINDS | (LAYER_KINDS if ("namespace", True) in self.places else {})
+        kind = self.random.choices(list(kinds), list(kinds.values()))[0]
+        if kind in LAYER_KINDS:
+            self.counts[kind] += 1
+            getattr(self, kind)(token)
+            return
         place = self.place()
         if kind == "stray" and "sandbox" in place:
             kind = "echo"
@@ -93,16 +102,61 @@ class Traffic:
             return
         if kind == "cancel":
             self.client.start("cancel", request=number)
-        self.judge(token, self.client.wait(number), expected)
+        if self.judge(token, self.client.wait(number), expected):
+            self.ran.append(token)
+
+    def scratch(self, token):
+        command = f"mkdir ~/new && echo {token} | tee ~/new/file >/tmp/file && cat ~/new/file /tmp/file"
+        self.expect(token, f"{token}\n" * 2, command=command)
+
+    def staged(self, token, mode="staged"):
+        folder = self.daemon.home / "folders" / self.seed
+        folder.mkdir(parents=True, exist_ok=True)
+        command = f"echo {token} >{token}"
+        result = self.expect(token, "", command=command, workspace=str(folder), workspace_mode=mode)
+        # The helper that takes or applies the changes may have been killed.
+        if not result or (self.faulty and not result["changes"]):
+            return
+        if result["changes"]["state"] == "staged":
+            assert self.faulty or (mode == "staged" and not (folder / token).exists())
+            self.client.call("changes.apply", changes=result["changes"]["id"])
+        assert text_of(folder / token) == f"{token}\n"
+        self.client.call("changes.undo", changes=result["changes"]["id"])
+        assert not (folder / token).exists()
+
+    def tracked(self, token):
+        self.staged(token, "tracked")
+
+    def fork(self, token):
+        if "layers" not in self.boxes:
+            self.boxes["layers"] = self.client.call("sandbox.create")["sandbox"]
+        box = self.boxes["layers"]
+        # With a service running, a snapshot is a copy.
+        service = f"setsid sleep {LINGER} >/dev/null 2>&1 &" if self.random.random() < 0.3 else ""
+        if not self.expect(token, "", command=f"echo {token} >>/tmp/tokens; {service}", sandbox=box):
+            return
+        self.written.append(token)
+        snapshot = self.client.call("sandbox.snapshot", sandbox=box)["snapshot"]
+        fork = self.client.call("sandbox.create", snapshot=snapshot)["sandbox"]
+        self.client.call("snapshot.delete", snapshot=snapshot)
+        self.expect(token, f"{token}\n", command="tail -n 1 /tmp/tokens; rm /tmp/tokens", sandbox=fork)
+        self.client.call("sandbox.close", sandbox=fork)
+        if service:
+            self.client.call("sandbox.stop", sandbox=box)
+
+    def expect(self, token, text, **params):
+        """Returns the result, unless a kill spoilt it."""
+        result = self.client.call("exec", **params)
+        return result if self.judge(token, result, {"exit_code": 0, "text": text}) else None
 
     def judge(self, token, result, expected):
+        """Returns whether the command ran to its end."""
         self.results[result["id"]] = result["status"]
         if self.faulty and result["status"] in ("environment_interrupted", "outcome_unknown"):
-            return
+            return False
         # When a keeper dies, its whole sandbox is killed.
         if self.faulty == "pinfold-init" and result["signal"] == signal.SIGKILL:
-            return
+            return False
         seen = result | result["stdout"]
         assert {key: seen[key] for key in expected} == expected, f"{token}: {result}"
-        if result["status"] == "exited":
-            self.ran.append(token)
+        return result["status"] == "exited"
