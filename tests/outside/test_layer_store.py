@@ -398,6 +398,11 @@ def test_the_helper_is_confined_is_replaced_if_it_dies_and_goes_when_idle(daemon
     assert status["CapPrm"] == status["CapBnd"] == ["000000008000001b"]
     (mount,) = text_of(f"/proc/{helper}/mountinfo").splitlines()
     assert "/layers/kept / rw,nosuid,nodev,noexec" in mount
+    marks = [status_of(child) for child in children(helper, "")]
+    only_sys_admin = [(["0000000000200000"], ["2"])]
+    assert [(child["CapPrm"], child["Seccomp"]) for child in marks] == (
+        [] if daemon.person.uid else only_sys_admin
+    )
     os.kill(helper, signal.SIGKILL)
     daemon.run(box, f"echo work >/tmp/file; {SERVICE}")
     assert daemon.run(daemon.create(snapshot=daemon.snapshot(box)), "cat /tmp/file") == "work\n"
