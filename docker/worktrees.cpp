@@ -109,7 +109,8 @@ class WorktreeSearch {
     if (!git_folder || base::exists_at(git_folder.get(), "locked")) return;
     const std::string back = back_pointer(git_folder.get());
     const std::string target = (std::filesystem::path(workspace_ + path) / back).lexically_normal();
-    const bool in_sight = !back.starts_with('/') && base::is_within(target, workspace_);
+    const bool in_sight =
+        (!back.starts_with('/') || workspace_ == "/workspace") && base::is_within(target, workspace_);
     if (in_sight || base::is_absent(target)) return;
     if (found_.size() == kMaxKept) {
       throw base::Failure(base::Cause::kHost,

@@ -157,9 +157,17 @@ std::string program_of(const ExecRequest& request) {
   return request.argv.empty() ? request.shell.value_or("the shell") : request.argv[0];
 }
 
-/// One line covers all the warnings, as the limits usually share their cause.
+/// One line covers the limits that need a cgroup, as those usually share their cause.
 void warn(const ExecResult& result) {
-  if (result.warnings.empty()) return;
+  bool lacks_cgroup = false;
+  for (const std::string& warning : result.warnings) {
+    if (warning.starts_with("limits.disk_bytes")) {
+      say("warning: " + warning);
+    } else {
+      lacks_cgroup = true;
+    }
+  }
+  if (!lacks_cgroup) return;
   std::vector<std::string_view> dropped;
   if (!result.enforced.limits.cpus) dropped.emplace_back("CPU");
   if (!result.enforced.limits.memory_bytes) dropped.emplace_back("memory");

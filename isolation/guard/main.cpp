@@ -35,11 +35,13 @@ constexpr unsigned kLongestInspectionSeconds = 300;
 ///   workspace=FD     That descriptor is the workspace.
 ///   writable=FD      That is another folder which the sandbox can write.
 ///   git_folder=PATH  Of those, the one that came with a worktree or a submodule.
+///   no_host_paths    The sandbox does not have the workspace at its path on the host.
 ///   /PATH            A home's start-up file in one of them.
 struct Arguments {
   std::vector<Root> roots;
   std::string git_folder;
   std::vector<std::string> start_up_files;
+  bool host_paths = true;
 };
 
 Arguments parse(std::span<char*> words) {
@@ -48,6 +50,8 @@ Arguments parse(std::span<char*> words) {
     const std::string value = word.substr(word.find('=') + 1);
     if (word.starts_with('/')) {
       arguments.start_up_files.push_back(word);
+    } else if (word == "no_host_paths") {
+      arguments.host_paths = false;
     } else if (word.starts_with("git_folder=")) {
       arguments.git_folder = value;
     } else {
@@ -74,7 +78,7 @@ class Guard {
       : git_folder_(std::move(arguments.git_folder)),
         files_(std::move(arguments.roots)),
         ledger_(files_, presence_in(files_, git_folder_)),
-        repositories_(files_, ledger_, home != nullptr ? home : "", git_folder_) {
+        repositories_(files_, ledger_, home != nullptr ? home : "", git_folder_, arguments.host_paths) {
     for (const std::string& path : arguments.start_up_files) {
       if (files_.holds(path)) start_up_files_.push_back(files_.name_for(path));
     }

@@ -147,8 +147,8 @@ void Repositories::add_modules(const std::string& folder, Care care, int depth) 
   }
 }
 
-/// Git in the sandbox does not see a work tree that lies elsewhere, and so `git gc` would prune its git
-/// folder.
+/// Git in the sandbox does not see a work tree that lies elsewhere, or that it has by another path, and so
+/// `git gc` would prune its git folder.
 void Repositories::cover_absent_work_trees(const std::string& common_dir) {
   if (!files_.holds(common_dir)) return;
   for (const std::string& name : files_.list(common_dir + "/worktrees", false).folders) {
@@ -157,7 +157,9 @@ void Repositories::cover_absent_work_trees(const std::string& common_dir) {
     const auto back = status ? files_.content(git_dir + "/gitdir", *status, PATH_MAX) : std::nullopt;
     const auto dot_git = back ? ledger_.follow(git_dir, path_in(*back), std::nullopt) : std::nullopt;
     if (ledger_.overworked()) return;
-    if (dot_git && !files_.holds(*dot_git) && (files_.status(*dot_git) || errno != ENOENT))
+    if (!back || !dot_git) continue;
+    const bool in_sight = files_.holds(*dot_git) && (host_paths_ || !back->starts_with('/'));
+    if (!in_sight && (files_.status(*dot_git) || errno != ENOENT))
       ledger_.cover_or_make(git_dir, S_IFDIR | 0777);
   }
 }

@@ -19,9 +19,14 @@ std::string path_in(std::string text, std::string_view prefix = "");
 class Repositories {
  public:
   /// `home` has the caller's own git settings. `git_folder` is the root that came with a worktree, or is
-  /// empty.
-  Repositories(const HostFiles& files, Ledger& ledger, std::string home, std::string git_folder)
-      : files_(files), ledger_(ledger), home_(std::move(home)), git_folder_(std::move(git_folder)) {}
+  /// empty. With `host_paths` the sandbox has the roots where the host has them.
+  Repositories(const HostFiles& files, Ledger& ledger, std::string home, std::string git_folder,
+               bool host_paths)
+      : files_(files),
+        ledger_(ledger),
+        home_(std::move(home)),
+        git_folder_(std::move(git_folder)),
+        host_paths_(host_paths) {}
 
   void inspect();
   /// The part of that which holds even with the permit for git, as it prevents a loss.
@@ -76,6 +81,7 @@ class Repositories {
   Ledger& ledger_;
   std::string home_;
   std::string git_folder_;
+  bool host_paths_;
 
   // These last from one inspection to the next.
   /// Each git folder and ".git" that has been seen, and whether it was the host's when it first was.

@@ -212,6 +212,8 @@ void become_guard(const Launch& launch) {
                       std::back_inserter(argv));
   };
   if (trees.workspace) add("workspace=", *trees.workspace);
+  if (trees.workspace && !launch.request.shows_host_paths() && trees.workspace->real_path != "/workspace")
+    argv.emplace_back("no_host_paths");
   for (const HostTree& folder : trees.writable) add("writable=", folder);
 
   const passwd* const entry = ::getpwuid(caller.uid);

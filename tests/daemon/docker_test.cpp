@@ -82,6 +82,9 @@ TEST_F(Docker, AUsersDaemonSplitsScratchOnlyToHoldASizeThatWasNamed) {
   EXPECT_THAT(usual,
               has({{"exit_code", 0}, {"enforced", {{"scratch_bytes", nullptr}, {"disk_bytes", nullptr}}}}));
   EXPECT_THAT(usual["warnings"].dump(), Not(HasSubstr("disk")));
+  const Json full =
+      exec({{"command", "head -c 40M /dev/zero >/tmp/f"}, {"limits", {{"memory_bytes", 64 << 20}}}});
+  EXPECT_THAT(full["notices"].dump(), HasSubstr("half the memory limit"));
   const Json named =
       exec({{"command", R"(for d in /tmp /var/tmp /dev/shm ~; do head -c 9M /dev/zero >$d/f; done
 cat /tmp/f /var/tmp/f /dev/shm/f ~/f | wc -c)"},
@@ -113,6 +116,18 @@ for repository in . 'a b/c'; do (
     EXPECT_TRUE(fs::exists(list / "outside/HEAD") && fs::exists(list / "inside/HEAD")) << list;
     EXPECT_FALSE(fs::exists(list / "gone")) << list;
   }
+}
+
+TEST_F(Docker, RootsDaemonKeepsAWorktreeInTheWorkspaceWhoseHostPathGitCannotSee) {
+  NEEDS_ROOT();
+  run({.argv = {"/bin/sh", "-ec",
+                R"(git init -q; git -c user.name=a -c user.email=a commit -q --allow-empty -m one
+git worktree add -q inside)"},
+       .cwd = workspace});
+  // How much git itself deletes depends on the order of the folder's names.
+  EXPECT_THAT(exec("git worktree prune; rm .git/worktrees/inside/index; git worktree add -q new"),
+              has({{"exit_code", 0}}));
+  EXPECT_TRUE(fs::exists(workspace / ".git/worktrees/inside/index"));
 }
 
 TEST_F(Docker, AnImageNeedsNothingInItAndItsOwnEnvironmentIsKept) {
