@@ -59,10 +59,10 @@ std::string scratch_notice(const policy::Plan& plan, const Observed& observed, c
                    (full == Since::kEarlier &&
                     errors.has({"o space left", "I/O error", "write error", "ENOSPC", "disk is full"}));
   if (!met) return "";
-  if (plan.traits().is_container && !plan.limits.scratch_bytes) {
-    return "A write found no room. Each of /tmp, /var/tmp, /dev/shm and the home may take half the memory "
-           "limit. Remove files there, or make a sandbox with more, by `limits.memory_bytes` (--memory "
-           "SIZE).";
+  if (plan.traits().is_container && !plan.limits.scratch_bytes && !plan.limits.disk_bytes) {
+    return "A write found no room. Each of /tmp, /var/tmp, /dev/shm and the home may take half the "
+           "memory limit. Remove files there, or make a sandbox with more, by `limits.memory_bytes` "
+           "(--memory SIZE).";
   }
   return fmt::format(
       "{}: /tmp, /var/tmp, /dev/shm{} have {} in all{}. Remove files there{}, or make a sandbox with more, "

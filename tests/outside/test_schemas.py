@@ -217,8 +217,9 @@ def test_the_schema_and_the_program_refuse_the_same_mistakes(pinfold, home, poli
 def test_the_policys_schema_has_the_keys_that_the_program_reads(source, policy_schema):
     reader = (source / "policy/profile_reader.cpp").read_text()
     reader += (source / "policy/network_reader.cpp").read_text().partition("void read_network")[2]
+    reader += (source / "policy/change_rule_reader.cpp").read_text().partition("void read_change_rules")[2]
     keys = re.findall(
-        r"(?:table_\.(?:value|list)\(|\n  table\.value\(|read_list\(table_, "
+        r"(?:table_\.(?:value|list)\(|\n  table\.(?:value|list)\(|read_list\(table_, "
         r'|read_covered\(|read_limit(?:<\w+>)?\()"(\w+)"',
         reader,
     )
