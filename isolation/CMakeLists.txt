@@ -35,7 +35,7 @@ function(pinfold_static_program target)
 endfunction()
 
 pinfold_static_program(pinfold-init
-  init/command.cpp init/container.cpp init/descendants.cpp init/draft.cpp init/files.cpp init/folders.cpp
+  init/command.cpp init/container.cpp init/descendants.cpp init/disk_brakes.cpp init/draft.cpp init/files.cpp init/folders.cpp
   init/ipc.cpp init/landlock.cpp init/lasting.cpp init/main.cpp init/open_drafts.cpp init/pid_reserve.cpp
   init/proxied_call.cpp init/set_id.cpp init/spawn.cpp init/task.cpp init/user.cpp init/witness.cpp init/workspace.cpp)
 

@@ -15,6 +15,7 @@ base::Filter changes();
 base::Filter layers();
 /// For the child that reads and sets overlay's marks for pinfold-layers.
 base::Filter marks();
+base::Filter meter();
 base::Filter supervisor();
 base::Filter proxy();
 base::Filter broker();

@@ -92,6 +92,8 @@ inline std::vector<std::string> init_options(const Create& request) {
   if (request.kind != Kind::kNative && !request.permits.sockets) options.emplace_back("no_sockets");
   if (request.guards_set_id()) options.emplace_back("no_set_id");
   if (request.kind != Kind::kNative) options.emplace_back("own_ipc");
+  if (!request.own_layers.empty() || request.staged())
+    options.push_back("disk_bytes=" + std::to_string(request.disk_bytes));
   // The launcher chooses the cores of its own sandboxes.
   if (request.kind == Kind::kDocker && request.limits.cpu_millis)
     options.push_back("cpu_millis=" + std::to_string(*request.limits.cpu_millis));

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "isolation/disk_room.hpp"
 #include "isolation/init_messages.hpp"
 
 namespace pinfold::guard {
@@ -47,6 +48,8 @@ struct Report {
   bool repository_above = false;
   /// With `look_only`: what is covered already, and what would have been made and covered.
   std::vector<std::string> barred;
+  /// How full the disk of each writable folder is.
+  std::vector<meter::Room> rooms{};
 };
 
 /// In the order of `init::Event`, so that a guard which could not be started is reported as an init is.

@@ -99,10 +99,17 @@ struct Spawn {
   std::optional<Size> terminal;
   Deadline deadline;
   Watchlist watchlist;
+  /// The most that one fallocate may take, if that is less than init was started with.
+  std::optional<std::uint64_t> most_allocated{};
+  /// The command can read and delete, but neither make a file nor write to one.
+  bool no_growth = false;
 };
 
 /// TERM to the command's whole tree, then KILL.
-struct Stop {};
+struct Stop {
+  /// There is no TERM, and no grace in which to go on writing.
+  bool at_once = false;
+};
 /// Interrupts an interpreter context: the main process gets INT, and every other gets KILL. It is answered by
 /// `Halted`.
 struct Interrupt {};

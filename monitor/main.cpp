@@ -203,6 +203,16 @@ class Monitor {
     base::send_packet(supervisor_.channel(), base::encode(setup),
                       {clients.get(), to_launcher.get(), to_broker.get(), state_.artifacts.get(),
                        to_proxy.get(), log_channel.get(), log_lock.get(), log.marker()});
+    const base::Fd on_disk = file_on_disk_of(layers_.path());
+    base::send_packet(supervisor_.channel(), base::encode(supervisor::Floor{options_.min_free_bytes}),
+                      on_disk ? std::vector{on_disk.get()} : std::vector<int>());
+  }
+
+  /// A descriptor of the folder itself would lead the supervisor to every file of the host's.
+  static base::Fd file_on_disk_of(const std::string& folder) {
+    const base::Fd file(::open(folder.c_str(), O_TMPFILE | O_EXCL | O_WRONLY | O_CLOEXEC, 0));
+    return base::Fd(file ? ::open(("/proc/self/fd/" + std::to_string(file.get())).c_str(), O_PATH | O_CLOEXEC)
+                         : -1);
   }
 
   /// The supervisor comes last, so that the others are ready for what it then asks. They do not depend on the

@@ -1,5 +1,6 @@
-// What the monitor and the supervisor say to each other. After `Setup`, each packet from the monitor brings a
-// `policy::Policy` in a memfd, and the channel's end means stop. The log has a channel of its own.
+// What the monitor and the supervisor say to each other. After `Setup` and `Floor`, each packet from the
+// monitor brings a `policy::Policy` in a memfd, and the channel's end means stop. The log has a channel of
+// its own.
 #pragma once
 
 #include <algorithm>
@@ -54,6 +55,11 @@ struct Setup {
   launcher::HostReport host;
   /// Its id in the log.
   std::string daemon;
+};
+
+/// Descriptor, if it could be made: a file on the disk of the layers, for `StateDisk`.
+struct Floor {
+  std::optional<std::uint64_t> min_free_bytes;
 };
 
 /// Answered by the two descriptors of an `audit::OpenFile`, or by a string that says why not.

@@ -65,13 +65,13 @@ policy::Shared policy_in(const base::Packet& packet) {
 class Supervisor {
  public:
   Supervisor(const Setup& setup, const std::string& not_confined, Descriptors& fds, base::Fd monitor,
-             policy::Shared policy)
+             StateDisk state_disk, policy::Shared policy)
       : bounds_(setup.bounds),
         monitor_(std::move(monitor)),
         log_(open_log(std::move(fds.log), std::move(fds.log_lock), setup.daemon)),
         artifacts_(std::move(fds.artifacts), bounds_),
         helpers_{HelperLink(std::move(fds.launcher)), HelperLink(std::move(fds.broker)),
-                 loop::Watch(std::move(fds.proxy)), setup.account.has_value()},
+                 loop::Watch(std::move(fds.proxy)), setup.account.has_value(), std::move(state_disk)},
         admission_(
             policy_,
             {setup.host.cpus_unavailable, setup.host.memory_unavailable, setup.host.pids_unavailable,
@@ -229,6 +229,7 @@ void prepare_process() {
   prepare_process();
   base::Fd monitor(STDIN_FILENO);
   base::Packet packet = base::receive_packet(monitor.get());
+  base::Packet disk = base::receive_packet(monitor.get());
   policy::Shared policy = policy_in(base::receive_packet(monitor.get()));
   if (!policy) ::_exit(0);  // The monitor gave up, and has said why.
   const auto setup = base::decode<Setup>(packet.bytes);
@@ -237,8 +238,12 @@ void prepare_process() {
   Descriptors fds{std::move(got[0]), std::move(got[1]), std::move(got[2]), std::move(got[3]),
                   std::move(got[4]), std::move(got[5]), std::move(got[6]), std::move(got[7])};
 
+  StateDisk state_disk{disk.fds.empty() ? base::Fd() : std::move(disk.fds[0]),
+                       base::decode<Floor>(disk.bytes).min_free_bytes};
+
   const std::string not_confined = confine(setup.account, fds.artifacts.get());
-  Supervisor supervisor(setup, not_confined, fds, std::move(monitor), std::move(policy));
+  Supervisor supervisor(setup, not_confined, fds, std::move(monitor), std::move(state_disk),
+                        std::move(policy));
   loop::spawn(supervisor.run());
   loop::run();
   // Calls that outlasted the shutdown are still suspended. Closing their channels ends their commands.

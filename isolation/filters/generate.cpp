@@ -374,6 +374,16 @@ Rules layers_calls(const Target& target) {
   return calls;
 }
 
+/// The meter loads this itself, so it cannot even start a program.
+Rules meter_calls(const Target& target) {
+  Rules calls(target, fail_with(EPERM));
+  for (const std::string& call : target.section("meter")) calls.allow(call);
+  allow_memory_without_code(calls);
+  allow_opening_to_read(calls);
+  for (const unsigned command : {F_GETFL, F_SETFD}) calls.allow("fcntl", {equals(1, command)});
+  return calls;
+}
+
 std::string definition(const std::string& name, const Program& program) {
   std::ostringstream text;
   text << "\npinfold::base::Filter pinfold::filters::" << name << "() {\n  return {\n" << std::hex;
@@ -392,6 +402,7 @@ void generate(const Target& target, const std::string& output_path) {
       definition("changes", changes_calls(target).compile()) +
       definition("layers", layers_calls(target).compile()) +
       definition("marks", AllowList(target, "marks").compile()) +
+      definition("meter", meter_calls(target).compile()) +
       definition("supervisor", supervisor_calls(target).compile()) +
       definition("proxy", proxy_calls(target).compile()) +
       definition("broker", broker_calls(target).compile());

@@ -125,6 +125,7 @@ class Guard {
     Report report = ledger_.finish();
     report.git_folder = git_folder_;
     report.repository_above = repositories_.starts_above();
+    for (const Root& root : files_.roots()) report.rooms.push_back(meter::room_of(root.folder.get()));
     return report;
   }
 

@@ -17,6 +17,7 @@
 #include "base/files.hpp"
 #include "base/process.hpp"
 #include "isolation/init/descendants.hpp"
+#include "isolation/init/disk_brakes.hpp"
 #include "isolation/init/landlock.hpp"
 #include "isolation/init/set_id.hpp"
 #include "isolation/init/spawn.hpp"
@@ -79,7 +80,10 @@ class Tree {
   /// is reaped.
   void signal_group(pid_t group, int signal) const { ::kill(-(group > 1 ? group : main_), signal); }
 
+  void forgo_grace() { has_grace_ = false; }
+
   void terminate() {
+    if (!has_grace_) return;
     signal_descendants(SIGTERM);
     signal_descendants(SIGCONT);
     const auto end = Clock::now() + milliseconds(kGraceMs);
@@ -133,6 +137,7 @@ class Tree {
   int child_signals_;
   Clock::time_point start_;
   Clock::time_point deadline_;
+  bool has_grace_ = true;
   bool interrupts_ = false;
   bool interrupted_ = false;
   std::optional<int> status_;
@@ -152,6 +157,7 @@ bool handle_request(int channel, Tree& tree, Witness& witness,
   } else if (const auto* signal = std::get_if<Signal>(&request)) {
     tree.signal_group(terminal ? ::tcgetpgrp(terminal->master()) : 0, signal->number);
   } else {
+    if (const auto* stop = std::get_if<Stop>(&request); stop != nullptr && stop->at_once) tree.forgo_grace();
     return false;
   }
   return true;
@@ -184,6 +190,15 @@ Program program_in(int file) {
   return program;
 }
 
+/// This process starts no other command, so it takes them on itself.
+void apply_disk_brakes(const Spawn& spawn, Program& program) {
+  if (spawn.most_allocated) cap_allocations(*spawn.most_allocated);
+  if (!spawn.no_growth) return;
+  refuse_new_files();
+  program.file_bytes = 0;
+  program.home_files.clear();
+}
+
 void add_childrens_usage(Ended& ended) {
   rusage usage{};
   ::getrusage(RUSAGE_CHILDREN, &usage);
@@ -202,6 +217,7 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   Stdio stdio = stdio_of(spawn, fds);
   Program program = program_in(fds[0].get());
   fds.clear();
+  apply_disk_brakes(spawn, program);
   std::optional<TemporaryWorkspace> workspace;
   if (spawn.location.temporary_workspace) workspace.emplace();
   const base::Fd ruleset =

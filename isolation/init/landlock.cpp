@@ -2,7 +2,6 @@
 
 #include <linux/landlock.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +10,7 @@
 #include "base/files.hpp"
 #include "isolation/init/workspace.hpp"
 #include "isolation/landlock.hpp"
+#include "isolation/mount_table.hpp"
 
 namespace pinfold::init {
 
@@ -19,14 +19,18 @@ using landlock::kTruncate;
 
 namespace {
 
-/// Where each mount is that can be written and is not of scratch space, which /tmp stands for.
+/// Where each mount is that can be written and is not of scratch space, which /tmp stands for. That may be on
+/// the same device as the host's folders.
 std::vector<std::string> writable_host_mounts() {
-  const dev_t scratch = base::status_of(base::open_at(AT_FDCWD, "/tmp", O_PATH).get()).st_dev;
-  const std::string device = std::to_string(major(scratch)) + ":" + std::to_string(minor(scratch));
+  const std::vector<MountEntry> mounts = read_mount_table("/proc/self/mountinfo");
+  const auto tmp = std::ranges::find(mounts, "/tmp", &MountEntry::point);
+  const auto is_scratch = [&](const MountEntry& mount) {
+    return tmp != mounts.end() && mount.device == tmp->device &&
+           mount.root.starts_with(tmp->root.substr(0, tmp->root.rfind('/') + 1));
+  };
   std::vector<std::string> points;
-  for (const std::string& line : base::split(base::read_file(AT_FDCWD, "/proc/self/mountinfo"), '\n')) {
-    const auto fields = base::split(line, ' ');  // id parent device root point options ...
-    if (fields.at(2) != device && fields.at(5).starts_with("rw")) points.push_back(fields[4]);
+  for (const MountEntry& mount : mounts) {
+    if (!mount.read_only && !is_scratch(mount)) points.push_back(mount.point);
   }
   return points;
 }

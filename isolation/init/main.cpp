@@ -23,6 +23,7 @@
 #include "base/files.hpp"
 #include "isolation/cores.hpp"
 #include "isolation/init/container.hpp"
+#include "isolation/init/disk_brakes.hpp"
 #include "isolation/init/landlock.hpp"
 #include "isolation/init/lasting.hpp"
 #include "isolation/init/set_id.hpp"
@@ -39,6 +40,7 @@ constexpr int kChannel = STDIN_FILENO;
 ///   user=UID        Init is the sandbox's root, and that is the user whom commands run as.
 ///   no_sockets      Keep commands from the host's sockets.
 ///   no_set_id       Keep commands from making set-id files on the host.
+///   disk_bytes=N    No one call of fallocate may take more.
 ///   own_ipc         The IPC namespace is the sandbox's own, and a stop empties it.
 ///   git_folder=PATH That folder of the host's came with the workspace. The supervisor is told.
 ///   cpu_millis=N    Keep to as many cores as that quota can use.
@@ -101,6 +103,7 @@ void serve(const Arguments& arguments) {
   if (const auto quota = arguments.value("cpu_millis"))
     cores::keep_to(
         cores::choose(cores::needed_for(std::stoull(*quota)), static_cast<std::size_t>(::sched_getcpu())));
+  if (const auto bytes = arguments.value("disk_bytes")) cap_allocations(std::stoull(*bytes));
   if (arguments.has("no_sockets")) shut_out_host_sockets();
   if (arguments.has("no_set_id")) guard_set_id_bits();
   context.pid_reserve = make_pid_reserve(arguments);

@@ -11,6 +11,7 @@
 #include <climits>
 
 #include "base/files.hpp"
+#include "isolation/mount_table.hpp"
 
 namespace pinfold::init {
 namespace {
@@ -57,13 +58,6 @@ bool is_full(const std::string& folder) {
   return (room.f_blocks > 0 && room.f_bavail == 0) || (room.f_files > 0 && room.f_ffree == 0);
 }
 
-/// The kernel writes a space and the like as a backslash and three octal digits.
-std::string unescaped(std::string path) {
-  for (std::size_t at = 0; (at = path.find('\\', at)) != std::string::npos; ++at)
-    path.replace(at, 4, 1, static_cast<char>(std::strtol(path.substr(at + 1, 3).c_str(), nullptr, 8)));
-  return path;
-}
-
 /// Only a local file system is asked, as any other may never answer.
 bool is_cwd_full(const std::string& type) {
   struct statfs room{};
@@ -74,17 +68,14 @@ bool is_cwd_full(const std::string& type) {
 }
 
 void add_mounts(Evidence& evidence) {
-  constexpr std::size_t kPath = 4;
-  constexpr std::size_t kOptions = 5;
   std::size_t bytes = 0;
   std::string cwd_mount;
   std::string cwd_type;
-  for (const std::string& line : base::split(base::read_file(AT_FDCWD, "/proc/self/mountinfo"), '\n')) {
-    const std::vector<std::string> fields = base::split(line, ' ');
-    MountPoint mount{unescaped(fields.at(kPath)), fields.at(kOptions).starts_with("ro")};
+  for (const MountEntry& entry : read_mount_table("/proc/self/mountinfo")) {
+    MountPoint mount{entry.point, entry.read_only};
     if (mount.path.size() >= cwd_mount.size() && base::is_within(evidence.cwd, mount.path)) {
       cwd_mount = mount.path;
-      cwd_type = base::split(line.substr(line.find(" - ")), ' ').at(1);
+      cwd_type = entry.type;
     }
     bytes += sizeof mount + mount.path.size();
     evidence.mounts.push_back(std::move(mount));

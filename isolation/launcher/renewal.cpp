@@ -56,19 +56,6 @@ HostView look_at_host(const Launch& launch, int proc, const std::string& git_fol
   return view;
 }
 
-/// The supervisor passed the namespace on. So it must be one that only root could have made, and a container
-/// of ours.
-void enter_container(const Launch& launch, int proc, int mounts) {
-  const base::Fd owner(check(::ioctl(mounts, NS_GET_USERNS), "find the owner of the container's mounts"));
-  const bool roots = same_file(owner.get(), base::open_at(proc, "self/ns/user", O_RDONLY).get());
-  hold_containers_groups(launch);
-  if (roots) check(::setns(mounts, CLONE_NEWNS), "enter the container's mounts");
-  const base::Fd init =
-      roots ? find_under(base::open_at(AT_FDCWD, "/", O_PATH).get(), base::kInitInContainer) : base::Fd();
-  if (!init || !is_mount_point(init.get()) || !same_file(init.get(), launch.shared.programs[kInit].get()))
-    throw base::Failure(base::Cause::kDenied, "those are not the mounts of a container of this daemon's");
-}
-
 /// Only an attached file can be copied. It is attached in a throw-away copy of the mounts, where no command
 /// sees it.
 base::Fd stage_apart(const Launch& launch, int sandbox, mode_t type, const std::string& content) {
@@ -142,6 +129,19 @@ void cover_named(const std::string& path, int root, Covers& covers) {
 }
 
 }  // namespace
+
+/// The supervisor passed the namespace on. So it must be one that only root could have made, and a container
+/// of ours.
+void enter_container(const Launch& launch, int proc, int mounts) {
+  const base::Fd owner(check(::ioctl(mounts, NS_GET_USERNS), "find the owner of the container's mounts"));
+  const bool roots = same_file(owner.get(), base::open_at(proc, "self/ns/user", O_RDONLY).get());
+  hold_containers_groups(launch);
+  if (roots) check(::setns(mounts, CLONE_NEWNS), "enter the container's mounts");
+  const base::Fd init =
+      roots ? find_under(base::open_at(AT_FDCWD, "/", O_PATH).get(), base::kInitInContainer) : base::Fd();
+  if (!init || !is_mount_point(init.get()) || !same_file(init.get(), launch.shared.programs[kInit].get()))
+    throw base::Failure(base::Cause::kDenied, "those are not the mounts of a container of this daemon's");
+}
 
 void renew_covers(const Launch& launch, const Renewal& renewal) {
   const base::Fd proc = base::open_at(AT_FDCWD, "/proc", O_PATH);

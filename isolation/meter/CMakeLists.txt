@@ -1,1 +1,1 @@
-pinfold_static_program(pinfold-meter main.cpp)
+pinfold_static_program(pinfold-meter disks.cpp layer_walk.cpp main.cpp processes.cpp)

@@ -14,6 +14,7 @@
 #include "supervisor/loop/errors.hpp"
 #include "supervisor/run/spawn.hpp"
 #include "supervisor/sandbox/change_text.hpp"
+#include "supervisor/sandbox/disk_write.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -158,6 +159,8 @@ loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const Target& t
   lease.caller = job.caller();
   co_await lease.secure(true);
   job.cancel.throw_if_requested();
+  DiskWrite metered(lease);
+  co_await metered.begin(job.cancel, target.path, bytes.size(), chunk.upload ? chunk.upload->bytes : 0);
   InitLink* const reaper = co_await lease.open_task(chunk.take_reaper());
   job.cancel.throw_if_requested();
 
@@ -172,6 +175,7 @@ loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const Target& t
   // Cancelling does not cut this short: the chunk is being written, and the next must not overtake it.
   const bool in_time = co_await loop::until(
       reaper->changed, [reaper] { return reaper->state().settled(); }, loop::after(piece.seconds));
+  co_await metered.finish();
   co_await lease.check_workspace();
   const InitState said = reaper->state();
   protocol::FileWriteResult result{.notices = lease.notices};

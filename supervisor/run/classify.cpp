@@ -92,6 +92,9 @@ void set_status(ExecResult& result, const Observed& observed, bool oom) {
     }
   } else if (init.ended && init.ended->timed_out) {
     result.status = Status::kTimedOut;
+  } else if (observed.stopped_for_disk) {
+    result.status = Status::kSignalled;
+    result.signal = SIGKILL;
   } else if (observed.cancelled_as) {
     result.status = *observed.cancelled_as;
   } else if (oom) {
@@ -122,6 +125,12 @@ std::optional<ErrorCode> error_code_of(const ExecResult& result) {
       break;
   }
   return ErrorCode::kCommandOutcomeUnknown;
+}
+
+void add_disk_finding(const DiskFinding& disk, ExecResult& result) {
+  if (disk.passed_limit) result.limits_hit.emplace_back("disk");
+  if (!disk.stop_notice.empty()) result.notices.push_back(disk.stop_notice);
+  result.notices.insert(result.notices.end(), disk.notices.begin(), disk.notices.end());
 }
 
 }  // namespace
@@ -197,7 +206,9 @@ ExecResult classify(const policy::Plan& plan, const Observed& observed) {
     result.notices.emplace_back(
         "A file that was copied or replaced, as by `sed -i`, has lost its group, because the sandbox cannot "
         "give files that group. Write such a file in place, or restore it on the host with chown.");
-  if (result.signal == SIGXFSZ && plan.limits.file_bytes) result.limits_hit.emplace_back("file_size");
+  if (result.signal == SIGXFSZ && plan.limits.file_bytes && !observed.disk.no_growth)
+    result.limits_hit.emplace_back("file_size");
+  add_disk_finding(observed.disk, result);
   return result;
 }
 

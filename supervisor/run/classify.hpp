@@ -10,6 +10,7 @@
 #include "policy/plan.hpp"
 #include "supervisor/run/signs.hpp"
 #include "supervisor/sandbox/counters.hpp"
+#include "supervisor/sandbox/disk_meter.hpp"
 #include "supervisor/sandbox/init_link.hpp"
 
 namespace pinfold::supervisor {
@@ -34,6 +35,9 @@ struct Observed {
   bool alone = true;
   /// Of the kills in `reading`, how many other commands have answered for.
   std::uint64_t others_kills = 0;
+  DiskFinding disk;
+  /// It was killed for that.
+  bool stopped_for_disk = false;
   Signs signs;
   /// The end of its stdout, and then that of its stderr. It is empty unless the command failed.
   std::string last_output;

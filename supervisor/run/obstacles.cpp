@@ -9,6 +9,7 @@
 #include "base/units.hpp"
 #include "supervisor/run/error_lines.hpp"
 #include "supervisor/run/file_obstacles.hpp"
+#include "supervisor/sandbox/disk_notices.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -17,6 +18,7 @@ using init::Since;
 
 /// What a shell exits with when the filter has killed its child.
 constexpr int kChildMadeABadCall = 128 + SIGSYS;
+constexpr int kChildWroteTooMuch = 128 + SIGXFSZ;
 constexpr std::size_t kWordsLookedAt = 64;
 
 std::string network_notice(const policy::Plan& plan, const Observed& observed, const ErrorLines& errors) {
@@ -59,7 +61,12 @@ std::string scratch_notice(const policy::Plan& plan, const Observed& observed, c
                    (full == Since::kEarlier &&
                     errors.has({"o space left", "I/O error", "write error", "ENOSPC", "disk is full"}));
   if (!met) return "";
-  if (plan.traits().is_container && !plan.limits.scratch_bytes && !plan.limits.disk_bytes) {
+  if (plan.scratch_on_disk()) {
+    return "A write found no room. The sandbox's /tmp, /var/tmp, /dev/shm and home are on the host's disk "
+           "that holds the daemon's state folder, and that may be full. Remove files, or ask the operator "
+           "for free space.";
+  }
+  if (plan.traits().is_container && !plan.limits.scratch_bytes) {
     return "A write found no room. Each of /tmp, /var/tmp, /dev/shm and the home may take half the "
            "memory limit. Remove files there, or make a sandbox with more, by `limits.memory_bytes` "
            "(--memory SIZE).";
@@ -73,6 +80,31 @@ std::string scratch_notice(const policy::Plan& plan, const Observed& observed, c
       base::format_size(plan.limits.scratch_bytes.value_or(0)),
       plan.traits().is_container ? ", in fixed shares" : "",
       plan.request.workspace ? ", write to the workspace" : "");
+}
+
+/// Init refuses a fallocate that could not fit, and every write once the sandbox has gone on growing past its
+/// limit. Returns whether the command met either.
+bool name_disk_brake(const policy::Plan& plan, const Observed& observed, const ErrorLines& errors,
+                     ExecResult& result) {
+  const DiskFinding& disk = observed.disk;
+  const bool was_held =
+      disk.no_growth && (result.signal == SIGXFSZ || result.exit_code == kChildWroteTooMuch ||
+                         errors.has({"ile too large", "ile size limit", "ermission denied"}));
+  const bool was_capped = (plan.scratch_on_disk() || plan.staged() || disk.most_allocated) &&
+                          errors.has({"o space left on device"}) &&
+                          (errors.has({"fallocate"}) || has_any(errors.command(), {"fallocate"})) &&
+                          observed.evidence.scratch_full == Since::kNever && !observed.evidence.cwd_is_full;
+  if (was_capped && disk.most_allocated) {
+    result.notices.push_back(fmt::format(
+        "A disk of the host's has little free space, so one fallocate can take no more than {} MiB.",
+        *disk.most_allocated >> 20U));
+  } else if ((was_held || was_capped) && !disk.passed_limit) {
+    result.limits_hit.emplace_back("disk");
+    result.notices.push_back(
+        fmt::format("A write was refused by the sandbox's disk limit of {}. Write less, or {}.",
+                    base::format_size(plan.limits.disk_bytes.value_or(0)), disk_remedy(plan)));
+  }
+  return was_held || was_capped;
 }
 
 std::string other_abi_notice(const ExecResult& result, const ErrorLines& errors) {
@@ -108,6 +140,7 @@ void name_obstacles(const policy::Plan& plan, const Observed& observed, ExecResu
   // The native back end has the host's files and network, and a filter only if its writes are denied.
   if (!plan.traits().isolates && plan.writes != Writes::kDeny) return;
   const ErrorLines errors(plan.request, observed.last_output);
+  if (observed.stopped_for_disk || name_disk_brake(plan, observed, errors, result)) return;
   const FileObstacles files(plan, observed, errors);
   add(other_abi_notice(result, errors));
   add(files.notice(result));

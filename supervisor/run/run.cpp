@@ -97,6 +97,7 @@ Run::~Run() { controls_.stdin_.abandon(); }
 
 loop::Task<Outcome> Run::run(Lease* lease) {
   InitLink* init = nullptr;
+  if (!cancel_.requested()) co_await begin_metering(lease->sandbox());
   if (!cancel_.requested()) init = co_await program_.prepare(*lease);
   if (init != nullptr && !cancel_.requested()) {
     co_await run_on(*lease, *init);
@@ -116,6 +117,7 @@ loop::Task<Outcome> Run::run(Lease* lease) {
   name_obstacles(plan_, observed_, outcome.result);
   if (lease != nullptr) {
     leave(*lease, std::move(pipes));
+    disk_use_.reset();  // Only now is it known whether services stay, and must still be watched.
     co_await lease->check_workspace();
     outcome.result.notices.insert(outcome.result.notices.end(), lease->notices.begin(), lease->notices.end());
     if (lease->from_stock) outcome.result.stock = observed_.shared_process ? "interpreter" : "sandbox";
@@ -124,6 +126,19 @@ loop::Task<Outcome> Run::run(Lease* lease) {
   outcome.outputs[0] = co_await pumps_[0].finish();
   outcome.outputs[1] = co_await pumps_[1].finish();
   co_return outcome;
+}
+
+loop::Task<void> Run::begin_metering(Sandbox& sandbox) {
+  meter_ = sandbox.meter();
+  if (meter_ == nullptr) co_return;
+  disk_use_ = co_await meter_->begin(cancel_);
+  // An interpreter that is running cannot be kept from writing, and a new one would be kept from it for good.
+  if (disk_use_->no_growth && plan_.request.code && plan_.request.context) {
+    throw Error(
+        ErrorCode::kTooLarge,
+        "the sandbox has gone on growing past its disk limit, so code cannot run in a context: remove "
+        "files with a command first");
+  }
 }
 
 loop::Task<void> Run::run_on(Lease& lease, InitLink& init) {
@@ -162,6 +177,10 @@ loop::Task<void> Run::run_on(Lease& lease, InitLink& init) {
   const InitState& said = observed_.init;
   if (said.failed) throw refusal(*said.failed);
   if (!said.start_failed && !(said.ended && said.ended->clean)) co_await lease.end_by_force();
+  if (meter_ != nullptr) {
+    co_await meter_->finish(disk_use_);
+    observed_.disk = *disk_use_;
+  }
   if (egress == nullptr) co_return;
   if (!sandbox.lasting()) co_await egress->finish();
   observed_.network_refusals = egress->refusals_since(refused_before);
@@ -177,9 +196,12 @@ loop::Task<bool> Run::start_and_await_end(Lease& lease, InitLink& init) {
   if (over()) co_return !said.settled();
 
   observed_.cut_short = true;
-  cancel_.request(Status::kTimedOut);
+  observed_.stopped_for_disk = must_stop_for_disk() && !cancel_.requested();
+  if (!observed_.stopped_for_disk) cancel_.request(Status::kTimedOut);
   // When the whole sandbox is being stopped, it is killed without ceremony.
-  if (!lease.interrupted()) {
+  if (observed_.stopped_for_disk) {
+    init.send(init::Stop{.at_once = true});
+  } else if (!lease.interrupted()) {
     const bool kept = co_await program_.interrupt(init);
     if (kept) co_return true;
     init.send(init::Stop{});
@@ -192,9 +214,13 @@ loop::Task<bool> Run::start_and_await_end(Lease& lease, InitLink& init) {
 
 void Run::dispatch(Lease& lease, InitLink& init) {
   start_ = loop::Clock::now();
-  std::optional<Pipes> pipes = program_.start(
-      init, {controls_.tty_size_.value_or(TtySize{}), program_.deadline_for_init(deadline().seconds)},
-      pumps_);
+  SpawnOptions options{controls_.tty_size_.value_or(TtySize{}),
+                       program_.deadline_for_init(deadline().seconds)};
+  if (disk_use_) {
+    options.most_allocated = disk_use_->most_allocated;
+    options.no_growth = disk_use_->no_growth;
+  }
+  std::optional<Pipes> pipes = program_.start(init, options, pumps_);
   // A reaper that could not be forked has closed its channel already, and the reason is there to be read.
   if (!pipes && !lease.sandbox().lasting())
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox was lost before the command");
@@ -233,15 +259,16 @@ policy::Deadline Run::deadline() const {
 
 loop::Task<void> Run::await(InitLink& init, loop::Condition over) {
   const auto moved = [this] { return program_.extra_seconds() != extra_seconds_; };
-  const loop::Condition ended = [&] { return cancel_.requested() || over(); };
+  const loop::Condition ended = [&] { return cancel_.requested() || must_stop_for_disk() || over(); };
+  loop::Signals signals = init.changed | program_.changed | cancel_.changed;
+  if (meter_ != nullptr) signals = signals | meter_->changed;
   do {
     if (moved()) {
       extra_seconds_ = program_.extra_seconds();
       init.send(program_.deadline_for_init(deadline().seconds - elapsed()));
     }
     co_await loop::until(
-        init.changed | program_.changed | cancel_.changed, [&] { return ended() || moved(); },
-        loop::after(deadline().seconds - elapsed()));
+        signals, [&] { return ended() || moved(); }, loop::after(deadline().seconds - elapsed()));
   } while (moved() && !ended());
 }
 

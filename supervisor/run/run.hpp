@@ -62,6 +62,9 @@ class Run {
   loop::Task<void> run_on(Lease& lease, InitLink& init);
   /// Returns whether its process stays for another call.
   loop::Task<bool> start_and_await_end(Lease& lease, InitLink& init);
+  /// Throws if the sandbox's disk cannot take this command.
+  loop::Task<void> begin_metering(Sandbox& sandbox);
+  [[nodiscard]] bool must_stop_for_disk() const { return disk_use_ && !disk_use_->stop_notice.empty(); }
   void dispatch(Lease& lease, InitLink& init);
   void notice_start(InitLink& init);
   /// Waits until `over`, a cancellation or the deadline.
@@ -81,6 +84,9 @@ class Run {
   loop::Cancellation& cancel_;
   std::array<OutputPump, 2> pumps_;
   Observed observed_;
+  /// Both are null on the native back end.
+  DiskMeter* meter_ = nullptr;
+  DiskMeter::Use disk_use_;
   loop::Clock::time_point start_;
   /// What init has been told to add to the timeout.
   double extra_seconds_ = 0;

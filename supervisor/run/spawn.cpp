@@ -79,7 +79,9 @@ std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, SpawnFil
                       .has_script = static_cast<bool>(files.script),
                       .has_channel = static_cast<bool>(channel),
                       .deadline = options.deadline,
-                      .watchlist = watchlist_for(plan)};
+                      .watchlist = watchlist_for(plan),
+                      .most_allocated = options.most_allocated,
+                      .no_growth = options.no_growth};
   Pipes ours;
   Pipes theirs;
   if (request.tty) message.terminal = {options.tty_size.rows, options.tty_size.columns};

@@ -37,6 +37,9 @@ init::TaskLocation location_of(const policy::Plan& plan);
 struct SpawnOptions {
   TtySize tty_size{};
   init::Deadline deadline{};
+  // As in `init::Spawn`.
+  std::optional<std::uint64_t> most_allocated{};
+  bool no_growth = false;
 };
 
 /// `channel`, unless it is empty, becomes the program's descriptor 4. Returns nothing if init certainly did

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,15 @@ class HelperLink {
   std::multimap<std::uint64_t, std::weak_ptr<const Handler>> handlers_;
 };
 
+/// The file system that holds the layers.
+struct StateDisk {
+  /// An O_PATH descriptor of an empty file with no name, which is good only for asking how full that is. It
+  /// is empty if none could be made.
+  base::Fd file;
+  /// As in `launcher::Setup`. It holds for the disks of direct workspaces too.
+  std::optional<std::uint64_t> min_free_bytes;
+};
+
 /// The daemon's other processes.
 struct Helpers {
   HelperLink launcher;
@@ -53,6 +63,7 @@ struct Helpers {
   loop::Watch proxy;
   /// The daemon was started as root.
   bool privileged = false;
+  StateDisk state_disk{};
   std::uint64_t last_ticket = 0;
   /// The one in force, for what happens outside any call.
   policy::Shared policy{};

@@ -177,6 +177,7 @@ void Safeguards::receive() {
 void Safeguards::on_report(const guard::Report& report) {
   Round& round = *rounds_.front();
   repository_above_ = report.repository_above;
+  rooms_ = report.rooms;
   round.notices = notices_of(report);
   if (untold_.size() < kMaxUntold || !round.by_timer)
     untold_.insert(untold_.end(), round.notices.begin(), round.notices.end());

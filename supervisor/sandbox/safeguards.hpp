@@ -74,6 +74,8 @@ class Safeguards {
   [[nodiscard]] bool guards_git() const { return guarded_ && git_; }
   /// Whether the workspace is only a part of a work tree.
   [[nodiscard]] bool repository_above() const { return repository_above_; }
+  /// Those of the writable folders, at the last inspection.
+  [[nodiscard]] const std::vector<meter::Room>& rooms() const { return rooms_; }
   /// Whether `round` is done, or the one under way has waited that long. Time in which the supervisor was
   /// stalled does not count.
   [[nodiscard]] bool is_over(const Round& round, double seconds) const;
@@ -105,6 +107,7 @@ class Safeguards {
   bool git_;
   bool guarded_;
   bool repository_above_ = false;
+  std::vector<meter::Room> rooms_;
   loop::Subscription starting_guard_;
   /// For the request to cover, and then for the process that does it.
   loop::Subscription covering_;

@@ -54,8 +54,10 @@ Sandbox::Build::Build(Sandbox& sandbox, int connection, bool ahead)
       watching_backing(backing->changed.subscribe([&sandbox] { sandbox.on_backing_change(); })) {}
 
 void Sandbox::begin_build(int connection, bool ahead) {
+  const bool resumed = !disk_.open_layers().empty();
   open_layers();
   build_ = std::make_unique<Build>(*this, connection, ahead);
+  build_->resumed = resumed;
 }
 
 loop::Task<void> Sandbox::await_built(loop::Cancellation& cancel) {
@@ -86,7 +88,7 @@ loop::Task<void> Sandbox::open(const policy::Plan& plan, Json origin, int connec
   }
   init_ = &init;
   if (plan.staged()) build_->stage = std::make_unique<Stage>(*this, backing().take_stage());
-  if (plan.traits().isolates) build_->meter = std::make_unique<DiskMeter>(*this);
+  if (plan.traits().isolates) build_->meter = std::make_unique<DiskMeter>(*this, build_->resumed);
   if (state_ == State::kBuilding) enter(State::kRunning);
 }
 

@@ -163,6 +163,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     std::unique_ptr<Egress> egress;
     std::unique_ptr<Stage> stage;
     std::unique_ptr<DiskMeter> meter;
+    /// An earlier build has written to its writable layers.
+    bool resumed = false;
   };
 
   [[nodiscard]] bool admits() const { return !stopping() && holds_ == 0; }

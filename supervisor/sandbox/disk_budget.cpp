@@ -1,0 +1,84 @@
+#include "supervisor/sandbox/disk_budget.hpp"
+
+#include <algorithm>
+
+namespace pinfold::supervisor {
+namespace {
+
+/// Removing files of a lower layer takes a little room, and a sandbox that is over its limit must be able to.
+constexpr std::uint64_t kRoomToTidy = 256 << 10;
+/// How much of a sandbox's growth is taken to be hidden, at most, by what others delete at the same moment.
+constexpr double kMostHiddenBytes = 256 << 20;
+
+// A walk that only the time calls for comes after this many times the last one's length, and one that the
+// signs call for after this many, unless they show a large excess.
+constexpr double kRoutinePause = 200;
+constexpr double kPromptPause = 4;
+constexpr std::uint64_t kLargeExcess = 16 << 20;
+constexpr double kLeastRoutineSeconds = 0.02;
+
+constexpr std::uint64_t kUsualFloor = 1 << 30;
+constexpr std::uint64_t kFloorsInADisk = 20;
+constexpr std::uint64_t kAllowancesInAFloor = 8;
+constexpr std::uint64_t kLeastAllowance = 1 << 20;
+constexpr std::uint64_t kMostAllowance = 16 << 20;
+
+}  // namespace
+
+void DiskBudget::note(double seconds, std::uint64_t bytes) {
+  latest_.seconds += seconds;
+  latest_.bytes += bytes;
+}
+
+void DiskBudget::on_walk_begun() {
+  before_walk_ = signs();
+  latest_ = {};
+}
+
+void DiskBudget::on_walk_done(std::uint64_t bytes, double seconds) {
+  before_walk_ = {};
+  measured_ = bytes;
+  if (seconds > 0) walk_seconds_ = seconds;
+  // The room to tidy is given once for each offence, and not again to each command.
+  if (bytes <= limit_) {
+    ceiling_ = limit_;
+  } else if (bytes > ceiling_ || bytes + kRoomToTidy < ceiling_) {
+    ceiling_ = bytes + kRoomToTidy;
+  }
+}
+
+bool DiskBudget::wants_walk() const {
+  const Signs since = signs();
+  if (since.bytes > headroom() + kLargeExcess) return true;
+  if (since.bytes > headroom()) return since.seconds >= (1 + kPromptPause) * walk_seconds_;
+  return since.seconds >= std::max({static_cast<double>(headroom()) / kFastestWriter, kLeastRoutineSeconds,
+                                    kRoutinePause * walk_seconds_});
+}
+
+bool DiskBudget::is_in_doubt(std::uint64_t more) const {
+  const Signs since = signs();
+  const auto hidden = static_cast<std::uint64_t>(std::min(since.seconds * kFastestWriter, kMostHiddenBytes));
+  return is_over() || since.bytes + hidden + more > headroom();
+}
+
+double DiskBudget::seconds_left() const {
+  return static_cast<double>(meter::rise(signs().bytes, headroom())) / kFastestWriter;
+}
+
+WatchedDisk::WatchedDisk(std::string where, const meter::Room& now,
+                         std::optional<std::uint64_t> min_free_bytes)
+    : folder(std::move(where)),
+      room(now),
+      floor(now.size == 0 ? 0 : min_free_bytes.value_or(std::min(kUsualFloor, now.size / kFloorsInADisk))) {}
+
+bool WatchedDisk::charge(std::uint64_t bytes) {
+  const std::uint64_t below = meter::rise(room.available, floor);
+  taken = std::min(taken + bytes, below);
+  return bytes > 0 && taken > allowance();
+}
+
+std::uint64_t WatchedDisk::allowance() const {
+  return std::clamp(floor / kAllowancesInAFloor, kLeastAllowance, kMostAllowance);
+}
+
+}  // namespace pinfold::supervisor
