@@ -43,6 +43,8 @@ std::string status_line(const ExecResult& result) {
 std::string limit_line(const std::string& name, const Limits& limits) {
   if (name == "file_size")
     return fmt::format("Limit hit: file_size ({}).\n", base::format_size(limits.file_bytes.value_or(0)));
+  if (name == "disk")
+    return fmt::format("Limit hit: disk ({}).\n", base::format_size(limits.disk_bytes.value_or(0)));
   if (name == "pids") {
     return fmt::format("Limit hit: pids{}; a process or thread could not be started.\n",
                        limits.pids ? fmt::format(" ({})", *limits.pids) : "");

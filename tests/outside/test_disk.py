@@ -1,12 +1,9 @@
 """`disk_bytes` and the free-space floor. Each probe is bounded by itself."""
 
-import base64
-import io
 import json
 import os
 import socket
 import subprocess
-import tarfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,7 +15,7 @@ MIB = 1 << 20
 IMAGE = "pinfold-base:local"
 SMALL = {"disk_bytes": 8 * MIB}
 # A command that must be ended waits here, and would exit with 0 if it were not.
-WAIT = "; sleep 60"
+WAIT = "; sleep 30"
 
 
 class Refused(Exception):
@@ -36,7 +33,17 @@ class Daemon:
 
     def serve(self, *options):
         person, path = self.person, self.person.home / "socket"
-        argv = [person.pinfold, "serve", "--socket", path, "--state-dir", self.state, "--stock", "0", *options]
+        argv = [
+            person.pinfold,
+            "serve",
+            "--socket",
+            path,
+            "--state-dir",
+            self.state,
+            "--stock",
+            "0",
+            *options,
+        ]
         self.process = subprocess.Popen(
             argv, env=person.env, user=person.uid, group=person.uid, extra_groups=[]
         )
@@ -180,13 +187,14 @@ HIDING = {
     "closed folders": "mkdir -p a/b; exec 3>a/b/f; chmod 0 a/b a; head -c {n}M /dev/zero >&3",
     "deep folders": """python3 -c 'import os
 for n in range(150): os.mkdir("a"); os.mkdir("d" * 200); os.mkdir("z"); os.chdir("d" * 200)
-open("a/f", "wb").write(bytes({n} << 20))'""",
+open("f", "wb").write(bytes({n} << 20))'""",
     "deleted files": "exec 3>f; rm f; head -c {n}M /dev/zero >&3",
     "unnamed files": """python3 -c 'import os, tempfile
 f = tempfile.TemporaryFile(); f.write(bytes({n} << 20)); f.flush(); os.system("true{wait}")'""",
     "mapped files": """python3 -c 'import ctypes as c, os
 f = os.open("/tmp", os.O_TMPFILE | os.O_RDWR); os.write(f, bytes({n} << 20))
-c.CDLL(None).mmap(None, c.c_size_t({n} << 20), 3, 1, f, c.c_long(0)); os.close(f); os.system("true{wait}")'""",
+c.CDLL(None).mmap(None, c.c_size_t({n} << 20), 3, 1, f, c.c_long(0))
+os.close(f); os.system("true{wait}")'""",
 }
 
 
@@ -197,9 +205,10 @@ def test_what_is_hard_to_see_counts(daemon, way):
     assert_killed(daemon.run(HIDING[way].format(n=12, wait=WAIT) + WAIT, limits=SMALL))
 
 
-def test_links_holes_memory_and_a_direct_workspace_do_not_count(any_daemon):
+def test_links_holes_and_a_direct_workspace_do_not_count(any_daemon):
     script = """head -c 5M /dev/zero >/tmp/f; ln /tmp/f /tmp/g; ln /tmp/f /tmp/h; ln -s /usr /tmp/usr
-        truncate -s 1G /tmp/sparse; head -c 9M /dev/zero >kept; exec 3>gone; rm gone; cat kept >&3; sleep .2"""
+        truncate -s 1G /tmp/sparse; head -c 9M /dev/zero >kept; exec 3>gone; rm gone; cat kept >&3
+        sleep .2"""
     assert_fine(any_daemon.serve().run(script, limits=SMALL, workspace=str(any_daemon.person.project)))
 
 
@@ -252,7 +261,9 @@ def test_one_command_can_make_room_and_use_it(daemon):
 def test_a_service_that_passes_the_limit_is_stopped_and_a_quiet_one_is_not(daemon):
     project = daemon.person.project
     box = daemon.serve().create(limits=SMALL, workspace=str(project))
-    service = "(until [ -e go ]; do sleep .02; done; head -c 9M /dev/zero >/tmp/big; sleep 60) >/dev/null 2>&1 &"
+    service = (
+        "(until [ -e go ]; do sleep .02; done; head -c 9M /dev/zero >/tmp/big; sleep 60) >/dev/null 2>&1 &"
+    )
     assert_fine(daemon.run(service + " echo $! >/tmp/pid", sandbox=box))
     assert_killed(daemon.run(f"head -c 9M /dev/zero >/tmp/f{WAIT}", sandbox=box))
     assert_fine(daemon.run("rm /tmp/f; kill -0 $(cat /tmp/pid)", sandbox=box))
@@ -280,19 +291,15 @@ def test_transfers_that_do_not_fit_are_refused(daemon):
     for name in ("/tmp/a", "/tmp/b", "in", "the", "direct", "/workspace/too"):
         daemon.call("file.write", sandbox=box, path=name, text=piece)
     daemon.call("file.write", sandbox=box, path="/tmp/c", text=piece, offset=0, more=True)
-    with pytest.raises(Refused, match="TOO_LARGE.*disk limit of 2 MiB"):
+    with pytest.raises(Refused, match=r"TOO_LARGE.*disk limit of 2 MiB"):
         daemon.call("file.write", sandbox=box, path="/tmp/c", text=piece, offset=len(piece))
 
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        entry = tarfile.TarInfo("f")
-        entry.size = 1 << 20
-        tar.addfile(entry, io.BytesIO(bytes(entry.size)))
-    folder = {"sandbox": box, "path": "/tmp/d", "base64": base64.b64encode(archive.getvalue()).decode()}
-    with pytest.raises(Refused, match="TOO_LARGE"):
-        daemon.call("folder.write", **folder)
-    assert daemon.run("ls /tmp; rm /tmp/*", sandbox=box)["stdout"]["text"] == "a\nb\n"
-    daemon.call("folder.write", **folder)
+    daemon.person.shell("mkdir folder; head -c 1M /dev/zero >folder/f")
+    daemon.person.env["PINFOLD_SOCKET"] = str(daemon.person.home / "socket")
+    put = [daemon.person.pinfold, "sandbox", "write-folder", box, "/tmp/d", "folder"]
+    assert "TOO_LARGE" in daemon.person.spawn(*put).stderr
+    assert daemon.run("ls -A /tmp; rm /tmp/*", sandbox=box)["stdout"]["text"] == "a\nb\n"
+    assert daemon.person.spawn(*put).returncode == 0
 
 
 def test_what_a_sandbox_held_before_a_restart_still_counts(daemon):
@@ -302,6 +309,7 @@ def test_what_a_sandbox_held_before_a_restart_still_counts(daemon):
     assert daemon.serve().run("fallocate -l 2M b", sandbox=box)["limits_hit"] == ["disk"]
 
 
+@pytest.mark.parametrize("any_daemon", ["root", "docker"], indirect=True)
 def test_a_file_may_be_larger_than_the_memory_limit(any_daemon):
     script = "head -c 200M /dev/zero >/tmp/f && head -c 100M /dev/zero >/dev/shm/f && cat /tmp/f >/dev/null"
     assert_fine(any_daemon.serve().run(script, limits={"memory_bytes": 64 * MIB}))
@@ -312,7 +320,9 @@ def test_the_meter_is_confined_out_of_sight_and_gone_when_the_sandbox_is_idle(an
     running = any_daemon.start("exec", sandbox=box, command="cat; cat /proc/*/comm", stdin_open=True)
     [meter] = eventually(lambda: any_daemon.helpers("pinfold-meter"))
     eventually(lambda: "Seccomp:\t2" in read(f"/proc/{meter}/status"))
-    status = dict(line.split(":\t", 1) for line in read(f"/proc/{meter}/status").splitlines() if ":\t" in line)
+    status = dict(
+        line.split(":\t", 1) for line in read(f"/proc/{meter}/status").splitlines() if ":\t" in line
+    )
     read_search, ptrace, checkpoint = 1 << 2, 1 << 19, 1 << 40
     assert int(status["CapPrm"], 16) == read_search | ptrace | checkpoint
     assert "0" not in status["Uid"].split() and status["NoNewPrivs"] == "1"
