@@ -79,9 +79,12 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
   loop::Task<void> check_write(loop::Cancellation& cancel, std::string path, std::uint64_t bytes,
                                std::uint64_t earlier_bytes) {
     if (!enabled_) co_return;
-    const bool to_layers = has_layers_ && !is_in_host_folder(path);
+    const std::string folder = host_folder_of(path);
+    const bool to_layers = has_layers_ && folder.empty();
     for (const WatchedDisk& disk : disks_) {
-      const bool is_target = disk.folder.empty() ? to_layers : !to_layers && disk.folder == kWorkspaceFolder;
+      // It is not known here which disk a writable path is on, so each of the host's must have room.
+      const bool is_target = disk.folder.empty() ? to_layers
+                                                 : !folder.empty() && (folder != kWorkspaceFolder || folder == disk.folder);
       if (is_target && disk.floor > 0 && disk.room.available < disk.floor + bytes &&
           bytes + earlier_bytes > disk.headroom())
         throw Error(ErrorCode::kTooLarge, "the bytes do not fit. " + floor_notice(disk));
@@ -121,8 +124,11 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     disks_.clear();
     if (has_layers_) disks_.emplace_back("", read_state_disk(), state_disk_.min_free_bytes);
     if (host_folders().empty()) return;
-    for (const meter::Room& room : sandbox_.safeguards().rooms())
-      disks_.emplace_back(std::string(kWorkspaceFolder), room, state_disk_.min_free_bytes);
+    bool is_workspace = sandbox_.backing().request().workspace.has_value();
+    for (const meter::Room& room : sandbox_.safeguards().rooms()) {
+      const std::string_view name = std::exchange(is_workspace, false) ? kWorkspaceFolder : "a writable path";
+      disks_.emplace_back(std::string(name), room, state_disk_.min_free_bytes);
+    }
     looked_at_ = loop::Clock::now();
   }
 
@@ -135,14 +141,18 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     return folders;
   }
 
-  /// It goes by the path's text. What a link sends elsewhere is found once it has been written.
-  [[nodiscard]] bool is_in_host_folder(const std::string& path) const {
+  /// Empty if it is in none. It goes by the path's text, and what a link sends elsewhere is found once it has
+  /// been written.
+  [[nodiscard]] std::string host_folder_of(const std::string& path) const {
     const ExecRequest& request = sandbox_.plan()->request;
-    std::vector<std::string> folders = host_folders();
-    if (folders.empty() || path.starts_with('~')) return false;
-    if (request.workspace) folders.push_back(*request.workspace);
-    const auto whole = std::filesystem::path(kWorkspaceFolder) / request.cwd.value_or("") / path;
-    return base::is_within_any(whole.lexically_normal().string(), folders);
+    const std::vector<std::string> folders = host_folders();
+    if (folders.empty() || path.starts_with('~')) return "";
+    const std::string whole =
+        (std::filesystem::path(kWorkspaceFolder) / request.cwd.value_or("") / path).lexically_normal();
+    if (request.workspace && base::is_within(whole, *request.workspace)) return std::string(kWorkspaceFolder);
+    const auto found =
+        std::ranges::find_if(folders, [&whole](const std::string& folder) { return base::is_within(whole, folder); });
+    return found != folders.end() ? *found : "";
   }
 
   [[nodiscard]] bool is_seen_from_here(const WatchedDisk& disk) const {

@@ -11,6 +11,7 @@ import latency
 import layers
 import load
 from chart import chart
+from disk import disk
 from egress import egress
 from footprint import footprint
 from log import log_overhead, verification
@@ -34,6 +35,7 @@ PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
     "snapshots": layers.snapshots,
     "changes": layers.changes,
     "forks": layers.forks,
+    "disk": disk,
     "scaling": scaling,
     "footprint": footprint,
     "log": log_overhead,

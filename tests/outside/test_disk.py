@@ -373,6 +373,16 @@ def test_the_state_folders_disk_is_not_filled(daemon):
     assert_fine(daemon.run("echo little >note; rm big*", sandbox=box))
 
 
+def test_a_transfer_does_not_fill_a_direct_workspace(daemon):
+    disk = daemon.mount_small_disk(daemon.person.project, 16)
+    box = daemon.serve("--min-free", "15M").create(workspace=str(disk))
+    daemon.person.shell("head -c 1500K /dev/zero >../little; head -c 8M /dev/zero >../much")
+    daemon.person.env["PINFOLD_SOCKET"] = str(daemon.person.home / "socket")
+    write = f"$PINFOLD sandbox write {box}"
+    assert "nearly full" in daemon.person.shell(f"! {write} f <../much 2>&1")
+    assert daemon.person.shell(f"{write} f <../little; {write} /tmp/f <../much; ls") == "f\n"
+
+
 def test_the_floor_is_a_twentieth_of_a_small_disk(daemon):
     disk = daemon.mount_small_disk(daemon.person.project, 400)
     daemon.person.shell("fallocate -l 370M there")
