@@ -196,6 +196,8 @@ struct Text {
 
 struct Written {
   Summary set;
+  /// It was an undo that gave back a tree which the host once had.
+  bool in_order = false;
 };
 
 struct Conflict {

@@ -5,6 +5,7 @@
 #include "base/files.hpp"
 #include "isolation/changes/plan.hpp"
 #include "isolation/changes/swaps.hpp"
+#include "isolation/changes/undo_order.hpp"
 
 namespace pinfold::changes {
 namespace {
@@ -172,7 +173,8 @@ Reply write_set(const Setup& setup, Store& store, const Write& request) {
   if (!plan.conflicts.empty()) return conflict_at(plan.conflicts, header);
   if (const auto conflict = carry_out(setup, store, set, std::move(plan)))
     return conflict_at({*conflict}, header);
-  return Written{summarize(set)};
+  const bool undid_all = request.purpose == Purpose::kUndo && request.paths.empty();
+  return Written{summarize(set), undid_all && was_undone_in_order(setup, store, set)};
 }
 
 Written discard_set(const Setup& setup, Store& store, const std::string& id) {

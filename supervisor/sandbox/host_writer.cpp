@@ -71,13 +71,11 @@ loop::Task<std::unique_ptr<HostWriter>> HostWriter::open(Helpers& helpers, Log& 
                                                          int connection) {
   std::shared_ptr<const policy::Plan> plan = plan_for_set(helpers.policy, order.caller, order.set);
   check_may_write(*plan);
-  // An undo gives back the host's own files, which the guard must not take for a command's.
-  std::shared_ptr<Safeguards> guard;
-  if (!order.undo && connection >= 0) guard = std::make_shared<Safeguards>(helpers, log, *plan, connection);
+  const auto guard = std::make_shared<Safeguards>(helpers, log, *plan, connection);
   std::optional<launcher::Create> place = create_message(*plan);
   std::shared_ptr<ChangesLink> link =
       co_await ChangesLink::open(helpers, order.caller.uid, connection, std::move(place));
-  co_return std::make_unique<HostWriter>(log, std::move(plan), std::move(link), guard.get(), guard);
+  co_return std::make_unique<HostWriter>(log, std::move(plan), std::move(link), *guard, guard);
 }
 
 loop::Task<Review> HostWriter::review(const WriteOrder& order) {
@@ -186,14 +184,11 @@ loop::Task<changes::Summary> HostWriter::write(const WriteOrder& order, const Re
       },
       effort);
 
-  std::optional<Safeguards::Use> use;
+  std::optional<Safeguards::Use> use(std::in_place, guard_);
   changes::Written written;
   std::exception_ptr failure;
   try {
-    if (guard_ != nullptr) {
-      use.emplace(*guard_);
-      co_await guard_->inspect_before_write();
-    }
+    co_await guard_.inspect_before_write();
     changes::Request request = changes::Write{
         .id = order.set.id, .paths = order.paths, .purpose = order.purpose(), .digest = review.files.digest};
     written = co_await link_->ask<changes::Written>(std::move(request));
@@ -201,7 +196,9 @@ loop::Task<changes::Summary> HostWriter::write(const WriteOrder& order, const Re
     failure = std::current_exception();
   }
   use.reset();
-  if (guard_ != nullptr) co_await guard_->check_into(notices);
+  // That gave back the host's own files, which the guard must not take for a command's.
+  if (order.undo && written.in_order) guard_.trust_changes();
+  co_await guard_.check_into(notices);
   if (failure) std::rethrow_exception(failure);
 
   co_await log_.record("changes.result", order.id, [&] {

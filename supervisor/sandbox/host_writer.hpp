@@ -1,5 +1,5 @@
 // Writing a change set to the host, or taking it back: the policy judges it, the log records it, and the
-// workspace's guard checks an apply as it would a direct command. Every apply and undo goes through here.
+// workspace's guard checks it as it would a direct command. Every apply and undo goes through here.
 #pragma once
 
 #include <memory>
@@ -40,9 +40,9 @@ struct Review {
 
 class HostWriter {
  public:
-  /// `plan` is of today's policy. `guard` is null for an undo. `held` is kept for as long as this is.
+  /// `plan` is of today's policy. `held` is kept for as long as this is.
   HostWriter(Log& log, std::shared_ptr<const policy::Plan> plan, std::shared_ptr<ChangesLink> link,
-             Safeguards* guard, std::shared_ptr<void> held)
+             Safeguards& guard, std::shared_ptr<void> held)
       : log_(log), plan_(std::move(plan)), link_(std::move(link)), guard_(guard), held_(std::move(held)) {}
 
   /// One with helpers of its own, for whoever is at the other end of `connection`.
@@ -69,7 +69,7 @@ class HostWriter {
   Log& log_;
   std::shared_ptr<const policy::Plan> plan_;
   std::shared_ptr<ChangesLink> link_;
-  Safeguards* guard_;
+  Safeguards& guard_;
   std::shared_ptr<void> held_;
 };
 

@@ -124,7 +124,8 @@ void Safeguards::advance() {
   step_ = guard_ ? Step::kInspecting : Step::kAwaitingGuard;
   if (!guard_) return;
   const bool in_use = users_ > 0 || services_;
-  const guard::Inspect request{quiet_ || round.look_only, in_use, round.covers, git_, round.look_only};
+  const bool trusted = std::exchange(trusts_next_, false) || quiet_ || round.look_only;
+  const guard::Inspect request{trusted, in_use, round.covers, git_, round.look_only};
   // If the guard has gone, its channel holds the reason.
   try {
     base::send_packet(guard_.fd(), base::encode(guard::Request(request)));

@@ -52,7 +52,7 @@ class Safeguards {
 
   /// Has the guard started, if this sandbox needs one.
   Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, Backing& backing, int connection);
-  /// One with no sandbox, for an apply in the folders of `plan`.
+  /// One with no sandbox, for an apply or an undo in the folders of `plan`.
   Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, int connection);
   /// Lets the guard end.
   void close();
@@ -62,7 +62,10 @@ class Safeguards {
   std::shared_ptr<Round> check();
   /// Waits for a check, and adds what came of it to `notices`.
   loop::Task<void> check_into(std::vector<std::string>& notices);
-  /// Before an apply, and under a `Use`. It makes and covers nothing. Throws if the guard cannot look.
+  /// Has the next check take what has changed for the host's own.
+  void trust_changes() { trusts_next_ = true; }
+  /// Before an apply or an undo, and under a `Use`. It makes and covers nothing. Throws if the guard cannot
+  /// look.
   loop::Task<void> inspect_before_write();
   /// What a staged sandbox's change sets must leave out, as it would have been read-only in a direct one.
   [[nodiscard]] const std::vector<std::string>& barred() const { return barred_; }
@@ -126,6 +129,7 @@ class Safeguards {
   bool services_ = false;
   /// Nothing has run since the last inspection began.
   bool quiet_ = true;
+  bool trusts_next_ = false;
 };
 
 }  // namespace pinfold::supervisor

@@ -179,7 +179,7 @@ loop::Task<void> Stage::record(const changes::Files& files, const policy::Caller
 
 loop::Task<void> Stage::apply_if_allowed(WriteOrder order, changes::Files files, TakenChanges& taken) {
   try {
-    HostWriter writer(sandbox_.log(), plan_now(order.caller), link_, &sandbox_.safeguards(), nullptr);
+    HostWriter writer(sandbox_.log(), plan_now(order.caller), link_, sandbox_.safeguards(), nullptr);
     const Review review = co_await writer.review(order, std::move(files));
     if (review.verdict.action == policy::Permission::kAllow) {
       taken.set = co_await writer.write(order, review, taken.notices);
@@ -195,7 +195,7 @@ loop::Task<std::unique_ptr<HostWriter>> Stage::writer(policy::Caller caller) {
   loop::Cancellation never;
   std::shared_ptr<loop::Turnstile::Place> place = get_in_line();
   co_await place->reach_front(never);
-  co_return std::make_unique<HostWriter>(sandbox_.log(), plan_now(caller), link_, &sandbox_.safeguards(),
+  co_return std::make_unique<HostWriter>(sandbox_.log(), plan_now(caller), link_, sandbox_.safeguards(),
                                          std::move(place));
 }
 

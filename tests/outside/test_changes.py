@@ -812,3 +812,20 @@ def test_a_new_repositorys_hook_is_moved_aside_when_it_is_applied(own_site, mode
     assert "new/.git/hooks/pre-commit could make the host run a program" in result["notices"][0]
     assert not (site.project / "new/.git/hooks/pre-commit").exists()
     assert len(site.records("workspace.moved_aside")) == 1
+
+
+def test_an_undo_gives_back_the_hosts_own_hook_but_cannot_carry_one_into_a_new_repository(own_site):
+    site = own_site
+    site.shell("git init -q deps/clone; echo : >deps/clone/.git/hooks/pre-commit")
+    first = site.tree()
+    sets = [site.run(command, "tracked")["changes"]["id"] for command in ["rm -rf deps", "touch c"]]
+    for changes in reversed(sets):
+        assert site.call("changes.undo", changes=changes)["notices"] == []
+    assert site.tree() == first
+
+    hook = "new/.git/hooks/pre-commit"
+    site.run(f"mkdir -p new/.git/hooks; echo : >{hook}", "tracked")
+    removal = site.run(f"rm {hook}", "tracked")["changes"]["id"]
+    site.run("git init -q new", "tracked")
+    assert "moved aside" in site.call("changes.undo", changes=removal)["notices"][0]
+    assert not (site.project / hook).exists()
