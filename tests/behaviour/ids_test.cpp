@@ -244,6 +244,21 @@ class SubordinateIds : public ::testing::Test {
   std::optional<Process> server_;
 };
 
+TEST_F(SubordinateIds, OtherUsersFilesCountAgainstTheDiskLimit) {
+  serve("alice:200000:65536\n");
+  const auto limits_hit = [this](int mebibytes) {
+    const std::string command = "mkdir /tmp/d; for f in /tmp/d/f /var/tmp/f; do fallocate -l " +
+                                std::to_string(mebibytes) +
+                                "M $f; done; chown -R nobody /tmp/d; chmod 0 /tmp/d";
+    return wire->call("exec", {{"image", kImage},
+                               {"user", "root"},
+                               {"command", command},
+                               {"limits", {{"disk_bytes", 8 << 20}}}})["limits_hit"];
+  };
+  EXPECT_EQ(limits_hit(3), Json::array());
+  EXPECT_EQ(limits_hit(5), Json::array({"disk"}));
+}
+
 TEST_F(SubordinateIds, GiveAUsersDaemonRootAndOtherUsers) {
   serve("bob:100000:65536\nalice:300000:10\nalice:200000:65536\n");
   const Json root =

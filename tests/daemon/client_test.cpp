@@ -79,7 +79,7 @@ TEST_F(Library, ReturnsATypedResult) {
   EXPECT_EQ(result.error_code, ErrorCode::kCommandFailed);
   EXPECT_EQ(result.stdout_stream.text, "a\n");
   EXPECT_EQ(result.stderr_stream.text, "e\n");
-  EXPECT_EQ(result.enforced.limits.scratch_bytes, 512U << 20);
+  EXPECT_EQ(result.enforced.limits.disk_bytes, std::uint64_t{10} << 30);
   EXPECT_EQ(client.server_info().protocol, 1);
 }
 

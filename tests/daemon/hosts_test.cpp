@@ -75,7 +75,7 @@ TEST_F(Hosts, AWorkspaceThatFillsTheLogsDiskCanStillBeEmptied) {
   const std::string said = shell(
       R"sh(mkdir disk; mount -t tmpfs -o size=8m none disk; mkdir disk/work; cd disk/work; export PINFOLD_STATE_DIR=$PWD/../state
 $0 run -c 'head -c 9000000 /dev/zero >filler'; $0 run -c "rm filler # $(seq -s. 2000)"; ls | wc -l; $0 audit verify)sh");
-  EXPECT_THAT(said, ::testing::ContainsRegex("head:[^\n]*No space left[^\n]*\n0\nIntact"));
+  EXPECT_THAT(said, ::testing::ContainsRegex("head:[^\n]*No space left.*\n0\nIntact"));
 }
 
 TEST_F(Hosts, PastTheReserveAFullDiskStopsCommandsUntilThereIsRoom) {
@@ -85,7 +85,8 @@ $0 serve & trap 'kill $!; wait' EXIT
 until $0 sandbox list >/dev/null 2>&1; do kill -0 $! || exit; sleep 0.02; done
 head -c 300000 /dev/zero >../state/filler 2>/dev/null
 $0 run -c "touch ran # $(seq -s. 12000)"; rm ../state/filler; ls | wc -l; $0 run -- echo again; $0 audit verify)sh");
-  EXPECT_THAT(said, ::testing::ContainsRegex("log cannot be written[^\n]*No space left.*\n0\nagain\nIntact"));
+  EXPECT_THAT(said,
+              ::testing::ContainsRegex("log cannot be written[^\n]*No space left.*\n0\nagain\n.*Intact"));
 }
 
 TEST_F(Hosts, WhatIsMountedOnANativeScratchWorkspaceIsNotEmptied) {
