@@ -76,8 +76,8 @@ enum class WorkspaceMode : std::uint8_t {
 enum class Status : std::uint8_t {
   /// Sent by a newer daemon; `ExecResult::json` has its name.
   kUnrecognised,
-  /// The only status with an `exit_code`. A real 124 or 137 is just that. `error_code` is null for 0, and
-  /// else `COMMAND_FAILED`.
+  /// The only status with an `exit_code`. A real 124 or 137 is just that. `error_code` is `COMMAND_FAILED`
+  /// unless that is 0 and its changes were kept.
   kExited,
   /// `signal` is its number. `error_code` is `COMMAND_FAILED`.
   kSignalled,

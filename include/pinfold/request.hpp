@@ -229,7 +229,7 @@ struct ApprovalRequest {
   std::string rule;
   /// The question's id.
   std::string approval;
-  /// "exec", "sandbox.create", "file.write", "folder.write" or "tool.call".
+  /// "exec", "sandbox.create", "file.write", "folder.write", "tool.call", "changes.apply" or "changes.undo".
   std::string method;
   std::uint32_t caller_uid = 0;
   std::string caller_program;

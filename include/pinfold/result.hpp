@@ -156,7 +156,7 @@ struct ExecResult {
   std::optional<int> signal{};
   /// With the status `start_failed`: the cause, such as `ENOENT`.
   std::optional<std::string> os_error{};
-  /// Set unless it exited with 0.
+  /// Set unless it exited with 0, and any changes to a staged or tracked workspace were kept.
   std::optional<ErrorCode> error_code{};
   /// From the spawn to the end of the main process, or of the grace after TERM.
   double duration_seconds = 0;

@@ -1,6 +1,7 @@
 #include "isolation/changes/look.hpp"
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <numeric>
 #include <unordered_set>
@@ -45,6 +46,20 @@ struct OpenVisit {
 const Name* find_name(const std::vector<Name>& names, const std::string& name) {
   const auto found = std::ranges::lower_bound(names, name, {}, &Name::name);
   return found != names.end() && found->name == name ? &*found : nullptr;
+}
+
+/// Once the host has deleted a file, its copy in the view has an inode number of its own. But from Linux 6.6 an
+/// overlay's file handle still says which layer the file came from. That layout is one that overlayfs stores.
+bool was_copied_up(const Spot& view) {
+  constexpr int kOnlyToCompare = 0x200;  // AT_HANDLE_FID
+  constexpr int kOverlayHandle = 0xf8;
+  constexpr std::size_t kFlagsAt = 6;
+  constexpr unsigned char kFromUpperLayer = 1 << 2;
+  alignas(file_handle) std::array<unsigned char, sizeof(file_handle) + MAX_HANDLE_SZ> bytes{};
+  auto* const handle = new (bytes.data()) file_handle{.handle_bytes = MAX_HANDLE_SZ};
+  int mount = 0;
+  return ::name_to_handle_at(view.folder, view.name.c_str(), handle, &mount, kOnlyToCompare) == 0 &&
+         handle->handle_type == kOverlayHandle && (bytes[sizeof(file_handle) + kFlagsAt] & kFromUpperLayer) == 0;
 }
 
 /// How the view's listing of a folder compares with the host's, for the names that no layer has.
@@ -287,8 +302,8 @@ class Look {
       // A change to what a folder holds sets both of its times alike, and is no change to the folder.
       const bool is_about_entries = host.version.is_folder() && host.stamp.ctime == host.version.mtime;
       note.conflicting = note.changed && host.stamp.ctime >= index_.since() && !is_about_entries;
-    } else if (seen.version.kind == Kind::kFile && seen.stamp.inode != marker.stamp.inode &&
-               has_host_changed(folder)) {
+    } else if (seen.version.kind == Kind::kFile && has_host_changed(folder) &&
+               (seen.stamp.inode != marker.stamp.inode || was_copied_up(view))) {
       copied_up_[view.path] = {seen.stamp.inode, marker.stamp.inode};
     }
     return note;
@@ -320,7 +335,7 @@ class Look {
   std::vector<Visit> queue_;
   Sighting found_;
   /// Files that seem new but were copied up, with their inodes in the view and in the layer. Unless one was
-  /// renamed from a path that this look has seen, the host has moved it away meanwhile.
+  /// renamed from a path that this look has seen, the host has moved or deleted it meanwhile.
   std::map<std::string, std::pair<std::uint64_t, std::uint64_t>> copied_up_;
   std::unordered_set<std::uint64_t> known_inodes_;
 };

@@ -55,13 +55,13 @@ class Taker {
         draft_(store),
         pack_(draft_.file(), set.header, setup.quota_bytes) {}
 
-  bool run(const std::vector<std::string>& barred) {
+  bool run(const std::vector<std::string>& barred, bool last) {
     for (auto& [path, note] : index_.notes) {
       if (note.changed) consider(path, note, barred);
     }
     keep_folders_that_cannot_go();
     const bool has_changes = !entries_.empty();
-    if (has_changes) store();
+    if (has_changes) store(last);
     // Only now that nothing can fail do the notes forget the changes.
     for (Outcome& outcome : outcomes_) {
       outcome.note->settle(outcome.in_view);
@@ -160,13 +160,13 @@ class Taker {
     return found;
   }
 
-  void store() {
+  void store(bool last) {
     // The chain's file lists each entry once now, and once more in the journal of an apply.
     constexpr std::uint64_t kRecordBytes = 160;
     std::uint64_t bytes = pack_.finish() + kRecordBytes;
     for (const Entry& entry : entries_) bytes += 2 * (entry.path.size() + kRecordBytes);
     {
-      const base::Fd lock = reserve_room(store_, *set_.chain, bytes, setup_.quota_bytes);
+      const base::Fd lock = reserve_room(store_, *set_.chain, bytes, setup_.quota_bytes, last);
       draft_.rename(pack_name(set_.id));
     }
     set_.number = static_cast<std::uint32_t>(set_.chain->sets().size());
@@ -195,10 +195,10 @@ class Taker {
 }  // namespace
 
 bool take_set(const Setup& setup, const Store& store, Index& index, const std::vector<std::string>& barred,
-              OpenSet& set, LeftOut& left_out) {
+              OpenSet& set, LeftOut& left_out, bool last) {
   if (std::ranges::none_of(index.notes, [](const auto& note) { return note.second.changed; })) return false;
   try {
-    return Taker(setup, store, index, set, left_out).run(barred);
+    return Taker(setup, store, index, set, left_out).run(barred, last);
   } catch (const base::Failure& failure) {
     if (failure.os_error() != ENOSPC && failure.os_error() != EDQUOT) throw;
     throw no_room("the disk that holds Pinfold's state is full");

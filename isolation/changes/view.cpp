@@ -46,7 +46,7 @@ Taken View::take(const Take& request) {
   barred.reserve(request.barred.size());
   for (const std::string& path : request.barred) barred.push_back(set.header.absolute(path));
   Taken taken{.layer_files = sighting.layer_files, .layer_bytes = sighting.layer_bytes};
-  if (take_set(setup_, store_, index_, barred, set, sighting.left_out)) {
+  if (take_set(setup_, store_, index_, barred, set, sighting.left_out, request.last)) {
     taken.set = summarize(set);
     if (!request.origin.tracked) {
       index_.chain = set.chain->name();

@@ -1,11 +1,14 @@
 #include "isolation/launcher/changes_helper.hpp"
 
+#include <linux/capability.h>
+
 #include <algorithm>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "isolation/grants.hpp"
+#include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/users.hpp"
 #include "isolation/private_paths.hpp"
 
@@ -13,9 +16,6 @@ namespace pinfold::launcher {
 namespace {
 
 using base::check;
-
-/// A helper that touches no folder of the host's needs nobody's rights.
-constexpr uid_t kReaderId = base::kFirstOwnId + 3;
 
 struct Header {
   std::uint64_t fds = 0;
@@ -30,7 +30,9 @@ Handover open_folders(const Launch& launch, int proc) {
   HostTrees trees = open_host_trees(launch, proc);
   Handover handover(trees, launch.request);
   handover.owner = (trees.workspace ? *trees.workspace : trees.writable.at(0)).status;
-  const auto add = [&handover](HostTree& host, bool is_workspace) {
+  const auto add = [&](HostTree& host, bool is_workspace) {
+    // From a mount of its own, ".." leads nowhere.
+    if (launch.shared.privileged) host.tree = clone_tree(host.tree.get(), "", kNoSuid | kNoDev);
     handover.setup.folders.push_back({host.real_path, is_workspace, handover.add(std::move(host.tree))});
   };
   if (trees.workspace) add(*trees.workspace, true);
@@ -67,10 +69,19 @@ void become_helper(const Launch& launch) {
   }
   check(::dup2(base::memory_file(base::encode(setup)).get(), changes::kSetupFd), "dup2");
 
+  // It works by descriptor, and so needs none of the host's paths.
+  const auto leave_host = [&setup] {
+    check(::fchdir(setup.sets), "fchdir");
+    check(::chroot("."), "chroot");
+  };
   if (!setup.folders.empty()) {
-    become_callers_helper(launch, proc.get(), handover.owner, has_views);
+    enter_callers_namespace(launch, proc.get(), handover.owner, has_views);
+    leave_host();
+    // These let it past the modes of the caller's own files, which the caller could change anyway.
+    keep_capabilities({CAP_DAC_OVERRIDE, CAP_FOWNER});
   } else if (launch.shared.privileged) {
-    become_without_privilege(kReaderId, kReaderId, {});
+    leave_host();
+    become_without_privilege(kChangesReaderId, kChangesReaderId, {});
   }
   exec_helper(launch.shared, kChanges, launch.channel, {}, kept);
 }
@@ -79,7 +90,9 @@ void become_helper(const Launch& launch) {
 
 Handover::Handover(const HostTrees& trees, const Create& request) {
   const Grant& grant = trees.grant;
-  for (const Hidden& hidden : trees.hidden) setup.hidden_paths.push_back(hidden.real_path);
+  for (const Hidden& hidden : trees.hidden) {
+    if (!hidden.fleeting) setup.hidden_paths.push_back(hidden.real_path);
+  }
   for (const HostTree& host : trees.read_only) setup.protected_paths.push_back(host.real_path);
   std::vector<std::string> folders;
   if (trees.workspace) folders.push_back(trees.workspace->real_path);

@@ -156,15 +156,15 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
 }
 
 /// The program gets its channel as stdin, and no other descriptor of ours but those that are `kept`.
-void exec_program(const base::Fd& program, int channel, std::vector<std::string> argv,
-                  Environment environment, const std::vector<int>& kept) {
-  const base::Fd null = base::open_at(AT_FDCWD, "/dev/null", O_RDWR);
+void exec_program(const base::Fd& program, int channel, const base::Fd& null, std::vector<std::string> argv,
+                  Environment environment, const std::vector<int>& kept, const base::Filter& filter = {}) {
   check(::dup2(channel, STDIN_FILENO), "dup2");
   check(::dup2(null.get(), STDOUT_FILENO), "dup2");
   // Until init is ready, whatever it writes goes to the supervisor, to explain its death with.
   check(::dup2(argv[0] == kProgramNames[kInit] ? channel : null.get(), STDERR_FILENO), "dup2");
   check(::close_range(3, ~0U, CLOSE_RANGE_CLOEXEC), "close_range");
   for (const int fd : kept) check(::fcntl(fd, F_SETFD, 0), "pass on a descriptor");
+  if (!filter.empty() && !base::load_filter(filter)) throw Failure(errno, "load the seccomp filter");
   check(::fexecve(program.get(), pointers_to(argv).data(), pointers_to(environment).data()), "start",
         argv[0]);
 }
@@ -183,8 +183,8 @@ void become_init(const Launch& launch) {
   std::vector<int> kept;
   if (launch.cgroup.pid_counter)
     argv.push_back("pid_counter=" + std::to_string(kept.emplace_back(launch.cgroup.pid_counter.get())));
-  exec_program(init ? init : launch.shared.programs[kInit], launch.channel, std::move(argv),
-               std::move(environment), kept);
+  exec_program(init ? init : launch.shared.programs[kInit], launch.channel,
+               base::open_at(AT_FDCWD, "/dev/null", O_RDWR), std::move(argv), std::move(environment), kept);
 }
 
 /// The guard stays on the host, where no command can reach it, with the ids that the sandbox has in its
@@ -222,8 +222,8 @@ void become_guard(const Launch& launch) {
     const base::Caller ids = owner_on_disk(caller, owner);
     become_without_privilege(ids.uid, ids.gid, ids.groups);
   }
-  if (!base::load_filter(launch.shared.filters.guard)) throw Failure(errno, "load the seccomp filter");
-  exec_helper(launch.shared, kGuard, launch.channel, std::move(argv), kept, {"HOME=" + home});
+  exec_helper(launch.shared, kGuard, launch.channel, std::move(argv), kept, {"HOME=" + home},
+              launch.shared.filters.guard);
 }
 
 /// Under a user's daemon the sandbox's other users can own files in the workspace. Only the root of a
@@ -272,9 +272,11 @@ void in_child(int channel, const std::function<void()>& work) noexcept {
 }
 
 void exec_helper(const Shared& shared, Program program, int channel, std::vector<std::string> arguments,
-                 const std::vector<int>& kept, std::vector<std::string> environment) {
+                 const std::vector<int>& kept, std::vector<std::string> environment,
+                 const base::Filter& filter) {
   arguments.insert(arguments.begin(), kProgramNames.at(program));
-  exec_program(shared.programs.at(program), channel, std::move(arguments), std::move(environment), kept);
+  exec_program(shared.programs.at(program), channel, shared.null, std::move(arguments),
+               std::move(environment), kept, filter);
 }
 
 pid_t start_renewal(const Launch& launch, const Renewal& renewal) {

@@ -26,6 +26,8 @@ struct Shared {
   const Setup& setup;
   /// The launcher's mount namespace.
   base::Fd host_mounts;
+  /// It is for a helper that has no /dev by the time that it starts.
+  base::Fd null;
 };
 
 /// A request that has passed the launcher's checks.
@@ -56,8 +58,10 @@ pid_t start_child(const Launch& launch);
 [[noreturn]] void in_child(int channel, const std::function<void()>& work) noexcept;
 
 /// Starts one of the helpers. It gets `channel` as stdin, and no other descriptor but those that are `kept`.
+/// A `filter` is loaded last.
 void exec_helper(const Shared& shared, Program program, int channel, std::vector<std::string> arguments,
-                 const std::vector<int>& kept, std::vector<std::string> environment = {});
+                 const std::vector<int>& kept, std::vector<std::string> environment = {},
+                 const base::Filter& filter = {});
 
 struct Renewal;
 /// The same for a child that renews a running sandbox's covers, sends `init::Ready` and exits with 0.

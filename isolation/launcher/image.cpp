@@ -5,6 +5,7 @@
 #include "base/files.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
+#include "isolation/launcher/paths.hpp"
 #include "isolation/launcher/root.hpp"
 #include "isolation/layer_layout.hpp"
 
@@ -27,13 +28,17 @@ std::string read_from(int image, const std::string& path) {
 /// Put in the first layer beforehand, these replace whatever the image has there, links included. The name
 /// files are then ordinary files, which the sandbox's root can change.
 void add_own_files(const Launch& launch, int upper, int image) {
+  // The supervisor could have another sandbox write in this layer meanwhile, so no link is followed.
+  const auto folder_of = [upper](const std::string& path) { return open_under(upper, parent_of(path)); };
   for (const std::string path :
        {"/dev", "/etc", "/home", kHome, "/proc", "/sys", "/tmp", "/var", "/var/tmp", kWorkspace})
-    check(::mkdirat(upper, path.substr(1).c_str(), 0755), "mkdir", path);
+    check(::mkdirat(folder_of(path).get(), name_of(path).c_str(), 0755), "mkdir", path);
   for (const auto& [path, content] :
-       name_files(launch, read_from(image, "etc/passwd"), read_from(image, "etc/group")))
-    base::write_all(base::open_at(upper, path.substr(1), O_WRONLY | O_CREAT | O_EXCL, 0644).get(), content,
-                    path);
+       name_files(launch, read_from(image, "etc/passwd"), read_from(image, "etc/group"))) {
+    const base::Fd file =
+        base::open_at(folder_of(path).get(), name_of(path), O_WRONLY | O_CREAT | O_EXCL, 0644);
+    base::write_all(file.get(), content, path);
+  }
 }
 
 }  // namespace

@@ -35,6 +35,15 @@ uid_t first_host_id(const Create& request, std::uint32_t id_block) {
   return base::kFirstOwnId + (request.kind == Kind::kDocker ? 0 : (1 + id_block) * kIdsPerBlock);
 }
 
+/// A rescue belongs to no one profile, so it hides what any of its caller's does.
+Grant hiding_all(Grant grant, const Grants& grants, const base::Caller& caller) {
+  for (const Grant& other : grants) {
+    if (other.callers.includes(caller))
+      std::ranges::copy(other.hidden_paths, std::back_inserter(grant.hidden_paths));
+  }
+  return grant;
+}
+
 void detach_folders(std::vector<std::string>& mount_points) {
   for (const std::string& path : std::exchange(mount_points, {})) {
     ::umount2(path.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
@@ -53,7 +62,8 @@ Launcher::Launcher(Setup setup, int supervisor, std::vector<base::Fd> programs)
               .programs = std::move(programs),
               .filters = {filters::sandbox(), filters::without_writes(), filters::guard()},
               .setup = setup_,
-              .host_mounts = base::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY)},
+              .host_mounts = base::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY),
+              .null = base::open_at(AT_FDCWD, "/dev/null", O_RDWR)},
       cgroups_(setup_.daemon_pids),
       // Two daemons on one host start far apart, and so seldom use a block at the same time.
       last_id_block_(static_cast<std::uint32_t>(::getpid()) * 613 % kSandboxBlocks),
@@ -110,7 +120,9 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   const base::Caller caller = base::caller_of(connection.get(), setup_.socket_path, setup_.supervisor_uid);
   connection.reset();
   if (sandboxes_.contains(ticket)) throw Failure(Cause::kInvalid, "the ticket is in use");
-  const Grant& grant = find_grant(grants_, caller, request);
+  Grant grant = find_grant(grants_, caller, request);
+  if (request.rescue) grant = hiding_all(std::move(grant), grants_, caller);
+  if (request.staged()) check_room_for_helper();
   if (request.guard) return start_guard(ticket, request, grant, caller);
   std::string survey = request.ahead || request.lasting ? try_survey(request, grant, caller) : "";
   if (request.ahead && survey.empty())
@@ -186,16 +198,25 @@ void Launcher::start_guard(std::uint64_t ticket, const Create& request, const Gr
                [&](int channel) { return start_child({shared_, request, grant, caller, 0, {}, channel}); });
 }
 
-void Launcher::start_helper(std::uint64_t ticket, const std::function<pid_t(int)>& start) {
+void Launcher::check_room_for_helper() const {
   if (helpers_.size() >= 5 * std::size_t{kSandboxBlocks})
     throw Failure(Cause::kBusy, "too many helpers exist");
+}
+
+void Launcher::start_helper(std::uint64_t ticket, const std::function<pid_t(int)>& start) {
+  check_room_for_helper();
   const auto [ours, theirs] = base::make_channel();
   helpers_.insert(start(theirs.get()));
   reply({ticket, Created{}}, {ours.get()});
 }
 
 void Launcher::open_layers(std::uint64_t ticket) {
-  start_helper(ticket, [this](int channel) { return start_layers_helper(shared_, channel); });
+  // One that has been let go of may still be ending.
+  constexpr std::size_t kMost = 8;
+  if (layers_helpers_.size() >= kMost) throw Failure(Cause::kBusy, "the store of layers is busy");
+  start_helper(ticket, [this](int channel) {
+    return *layers_helpers_.insert(start_layers_helper(shared_, channel)).first;
+  });
 }
 
 void Launcher::open_meter(std::uint64_t ticket) {
@@ -302,6 +323,7 @@ void Launcher::reap() {
   bool orphans_possible = false;
   int status = 0;
   for (pid_t child = 0; (child = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+    layers_helpers_.erase(child);
     if (helpers_.erase(child) > 0) continue;
     const auto found = std::ranges::find_if(sandboxes_, [child](const auto& entry) {
       return entry.second.init == child || entry.second.renewer == child;

@@ -64,6 +64,7 @@ class Launcher {
 
   void identify(std::uint64_t ticket, int connection);
   void create(std::uint64_t ticket, const Create& request, base::Fd connection);
+  void check_room_for_helper() const;
   /// Has `start` fork a helper, and answers with the other end of the channel that it is given.
   void start_helper(std::uint64_t ticket, const std::function<pid_t(int)>& start);
   void start_guard(std::uint64_t ticket, const Create& request, const Grant& grant,
@@ -95,6 +96,7 @@ class Launcher {
   std::set<std::uint64_t> unclaimed_;
   /// The children that end with their channels.
   std::set<pid_t> helpers_;
+  std::set<pid_t> layers_helpers_;
   Surveyor surveyor_;
   std::uint32_t last_id_block_;
   std::size_t next_core_;

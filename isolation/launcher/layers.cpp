@@ -10,6 +10,7 @@
 
 #include "base/files.hpp"
 #include "isolation/launcher/mounts.hpp"
+#include "isolation/launcher/paths.hpp"
 #include "isolation/layer_layout.hpp"
 
 namespace pinfold::launcher {
@@ -22,17 +23,19 @@ constexpr const char* kMemoryLayer = "memory";
 constexpr const char* kOverlayRemedy =
     "Images, staged workspaces and snapshots need overlayfs, and under a root daemon Linux 5.19 or later";
 
-/// A user's namespace may lack the id, and then the file stays that user's.
-void change_owner(int dir, const std::string& path, uid_t uid, gid_t gid) {
-  if (::fchownat(dir, path.c_str(), uid, gid, AT_SYMLINK_NOFOLLOW) != 0 && errno != EINVAL)
-    throw Failure(errno, "chown", path);
-}
-
-/// False if it was there already.
-bool make_if_missing(int dir, const std::string& path) {
-  if (::mkdirat(dir, path.c_str(), 0755) == 0) return true;
-  if (errno != EEXIST) throw Failure(errno, "make a layer's folder in the daemon's state folder");
-  return false;
+/// No step follows a link, as others can write in the store.
+void make_if_missing(int dir, const std::string& path, mode_t mode, uid_t uid, gid_t gid) {
+  const base::Fd parent = open_under(dir, parent_of("/" + path));
+  const std::string name = name_of(path);
+  if (::mkdirat(parent.get(), name.c_str(), 0700) != 0) {
+    if (errno == EEXIST) return;
+    throw Failure(errno, "make a layer's folder in the daemon's state folder")
+        .with_remedy("Make room there, or name limits.scratch_bytes to keep scratch folders in memory");
+  }
+  const base::Fd made = base::open_at(parent.get(), name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+  // A user's namespace may lack the id, and then the folder stays that user's.
+  if (::fchown(made.get(), uid, gid) != 0 && errno != EINVAL) throw Failure(errno, "chown", name);
+  check(::fchmod(made.get(), mode), "chmod", name);
 }
 
 std::string part_path(const std::string& part) { return std::string(layout::kParts) + "/" + part; }
@@ -105,14 +108,12 @@ LayerStack::LayerStack(const Launch& launch, MountShelf& shelf)
 }
 
 void LayerStack::make_top() const {
-  make_if_missing(plain_.get(), names_.back());
-  make_if_missing(plain_.get(), in_top(layout::kParts));
+  for (const std::string& path : {names_.back(), in_top(layout::kParts)})
+    make_if_missing(plain_.get(), path, 0755, ::geteuid(), ::getegid());
 }
 
 void LayerStack::make_folder(const std::string& path, mode_t mode, uid_t uid, gid_t gid) const {
-  if (!make_if_missing(plain_.get(), path)) return;
-  change_owner(plain_.get(), path, uid + shift_, gid + shift_);
-  check(::fchmodat(plain_.get(), path.c_str(), mode, 0), "chmod", path);
+  make_if_missing(plain_.get(), path, mode, uid + shift_, gid + shift_);
 }
 
 std::vector<base::Fd> LayerStack::find(const std::string& part) const {
@@ -145,7 +146,7 @@ void LayerStack::add(const std::string& part, mode_t mode, uid_t uid, gid_t gid)
   make_folder(in_top(part_path(part)), mode & ALLPERMS, uid, gid);
 }
 
-base::Fd LayerStack::mount(const std::string& part, int bottom, uid_t uid, gid_t gid) const {
+base::Fd LayerStack::mount(const std::string& part, int bottom, uid_t uid, gid_t gid, bool redirects) const {
   std::vector<base::Fd> folders = find(part);
   base::Fd upper = std::move(folders.back());
   folders.pop_back();
@@ -162,7 +163,8 @@ base::Fd LayerStack::mount(const std::string& part, int bottom, uid_t uid, gid_t
   make_folder(work, 0700, uid, gid);
   // Without redirects a lower folder cannot be renamed, and the kernel allows them only to root. Metacopy
   // would let what a sandbox wrote in a layer lead to other files' content.
-  const std::string options = launch_.shared.privileged ? "redirect_dir=on" : "userxattr";
+  const char* const as_root = redirects ? "redirect_dir=on" : "redirect_dir=nofollow";
+  const std::string options = launch_.shared.privileged ? as_root : "userxattr";
   return shelf_.mount_overlay(lower, upper.get(), open_under(mapped_.get(), work).get(),
                               options + ",volatile,metacopy=off,index=off,xino=off");
 }
@@ -176,10 +178,8 @@ base::Fd mount_scratch(const LayerStack& layers, uid_t root, uid_t user) {
   layers.add(layout::kScratchPart, 0755, 0, 0);
   base::Fd scratch = layers.mount(layout::kScratchPart, -1, 0, 0);
   for (const layout::ScratchFolder& folder : layout::kScratchFolders) {
-    if (!make_if_missing(scratch.get(), folder.name)) continue;
     const uid_t owner = folder.is_users ? user : root;
-    change_owner(scratch.get(), folder.name, owner, owner);
-    check(::fchmodat(scratch.get(), folder.name, folder.mode, 0), "chmod", folder.path);
+    make_if_missing(scratch.get(), folder.name, folder.mode, owner, owner);
   }
   return scratch;
 }

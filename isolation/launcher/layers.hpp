@@ -45,8 +45,9 @@ class LayerStack {
   /// and the owner that it has in the layer below, or else these. Ids are as on the disk.
   void add(const std::string& part, mode_t mode, uid_t uid, gid_t gid) const;
   /// The part, stacked over `bottom` unless that is -1. The overlay does its own work with the current ids,
-  /// which are `uid` and `gid` on the disk.
-  [[nodiscard]] base::Fd mount(const std::string& part, int bottom, uid_t uid, gid_t gid) const;
+  /// which are `uid` and `gid` on the disk. Without `redirects`, a lower folder cannot be renamed.
+  [[nodiscard]] base::Fd mount(const std::string& part, int bottom, uid_t uid, gid_t gid,
+                               bool redirects = true) const;
 
  private:
   [[nodiscard]] std::string in_top(const std::string& name) const { return names_.back() + "/" + name; }

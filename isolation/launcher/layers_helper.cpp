@@ -16,7 +16,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <memory>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
@@ -25,6 +24,7 @@
 #include "isolation/launcher/id_map.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/subordinate_ids.hpp"
+#include "isolation/launcher/users.hpp"
 #include "isolation/layer_layout.hpp"
 #include "isolation/overlay_marks.hpp"
 
@@ -35,11 +35,14 @@ using base::check;
 using base::Failure;
 using layers::Arguments;
 
-constexpr uid_t kLayersId = base::kFirstOwnId + 2;
-
 /// Those that can be id-mapped, and that overlayfs takes as an upper one. ext2 and ext3 have ext4's number.
 constexpr std::array<std::uint32_t, 4> kLayerFileSystems{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
                                                          F2FS_SUPER_MAGIC};
+
+bool is_kernel_before(const char* version) {
+  utsname kernel{};
+  return ::uname(&kernel) == 0 && ::strverscmp(kernel.release, version) < 0;
+}
 
 /// Why this root cannot make id-mapped overlays. Empty if it can.
 std::string probe_root() {
@@ -49,8 +52,7 @@ std::string probe_root() {
   if (::prctl(PR_CAPBSET_READ, CAP_SYS_ADMIN) != 1 || ::stat("/proc/self/ns/user", &users) != 0 ||
       users.st_ino != kHostsUserNamespace)
     return "a root daemon needs the host's CAP_SYS_ADMIN to keep layers: start it on the host, or as a user";
-  utsname kernel{};
-  if (::uname(&kernel) == 0 && ::strverscmp(kernel.release, "5.19") < 0)
+  if (is_kernel_before("5.19"))
     return "a root daemon needs Linux 5.19 to keep layers: upgrade the kernel, or start the daemon as a user";
   return "";
 }
@@ -93,28 +95,6 @@ void enter_store(const std::string& path) {
   pivot_into(store.get());
 }
 
-/// Leaves the process, and a program that it starts, with these capabilities alone. Under root it also takes
-/// `id`.
-void keep_only(const std::vector<cap_value_t>& kept, std::optional<uid_t> id) {
-  for (cap_value_t capability = 0; capability < ::cap_max_bits(); ++capability) {
-    if (std::ranges::count(kept, capability) == 0)
-      check(::prctl(PR_CAPBSET_DROP, capability), "drop from the bounding set");
-  }
-  if (id) {
-    check(::prctl(PR_SET_KEEPCAPS, 1), "keep capabilities");
-    base::become_user(*id, *id, {});
-  }
-  const std::unique_ptr<void, int (*)(void*)> owner(::cap_init(), ::cap_free);
-  auto* const capabilities = static_cast<cap_t>(owner.get());
-  for (const cap_flag_t set : {CAP_PERMITTED, CAP_EFFECTIVE, CAP_INHERITABLE}) {
-    check(::cap_set_flag(capabilities, set, static_cast<int>(kept.size()), kept.data(), CAP_SET),
-          "cap_set_flag");
-  }
-  check(::cap_set_proc(capabilities), "drop capabilities");
-  for (const cap_value_t capability : kept)
-    check(::prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0), "pass on a capability");
-}
-
 /// 0 unless `file` is a folder.
 std::uint64_t mount_of_folder(int file) {
   struct statx status{};
@@ -139,7 +119,7 @@ layers::FolderMarks answer_for_marks(const base::Packet& packet, std::uint64_t s
   check(::close_range(STDERR_FILENO + 1, ~0U, 0), "close_range");
   check(::prctl(PR_SET_NAME, "pinfold-marks"), "prctl");
   const std::uint64_t store = mount_of_folder(AT_FDCWD);
-  keep_only({CAP_SYS_ADMIN}, std::nullopt);
+  keep_capabilities({CAP_SYS_ADMIN});
   if (!base::load_filter(filters::marks())) ::_exit(1);
   for (base::Packet packet;
        (packet = base::receive_packet(STDIN_FILENO)).transfer == base::Transfer::kDone;) {
@@ -166,33 +146,21 @@ base::Fd start_marks_child() {
 void become_layers_helper(const Shared& shared, int channel, bool to_empty) {
   const Setup& setup = shared.setup;
   const std::string boot = base::read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id");
-  std::vector<std::string> words{kProgramNames[kLayers],
-                                 std::string(Arguments::kBoot) + boot.substr(0, boot.find('\n'))};
+  std::vector<std::string> words{std::string(Arguments::kBoot) + boot.substr(0, boot.find('\n'))};
   if (setup.min_free_bytes)
     words.push_back(std::string(Arguments::kMinFree) + std::to_string(*setup.min_free_bytes));
   if (setup.temporary_layers) words.emplace_back(Arguments::kTemporary);
   if (to_empty) words.emplace_back(Arguments::kEmpty);
 
-  // `exec_helper` would do this too late, when there is no /dev/null.
-  const base::Fd null = base::open_at(AT_FDCWD, "/dev/null", O_RDWR);
-  check(::dup2(channel, STDIN_FILENO), "dup2");
-  for (const int output : {STDOUT_FILENO, STDERR_FILENO}) check(::dup2(null.get(), output), "dup2");
-  check(::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC), "close_range");
-
   if (!shared.privileged) become_root_of_own_ids(shared);
   enter_store(setup.layers_dir);
   const base::Fd marks = shared.privileged && !to_empty ? start_marks_child() : base::Fd();
-  if (marks) {
-    check(::fcntl(marks.get(), F_SETFD, 0), "pass on a descriptor");
-    words.push_back(std::string(Arguments::kMarks) + std::to_string(marks.get()));
-  }
+  std::vector<int> kept;
+  if (marks) words.push_back(std::string(Arguments::kMarks) + std::to_string(kept.emplace_back(marks.get())));
   // It must read, link and remove any user's files, and give a copy its owner, set-id bits and capabilities.
-  keep_only({CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_CHOWN, CAP_FSETID, CAP_SETFCAP},
-            shared.privileged ? std::optional(kLayersId) : std::nullopt);
-  if (!base::load_filter(filters::layers())) throw Failure(errno, "load the seccomp filter");
-  std::vector<char*> argv(words.size() + 1);
-  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
-  check(::fexecve(shared.programs[kLayers].get(), argv.data(), &argv.back()), "start", words[0]);
+  keep_capabilities({CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_CHOWN, CAP_FSETID, CAP_SETFCAP},
+                    shared.privileged ? std::optional(kLayersId) : std::nullopt);
+  exec_helper(shared, kLayers, channel, std::move(words), kept, {}, filters::layers());
 }
 
 pid_t fork_helper(const Shared& shared, int channel, bool to_empty) {
@@ -236,9 +204,9 @@ std::string probe_layers(const Shared& shared) {
   if (::statfs(path.c_str(), &disk) != 0)
     return "no folder for layers could be made in the state folder" + remedy;
   const auto type = static_cast<std::uint32_t>(disk.f_type);
-  if (type == TMPFS_MAGIC || type == RAMFS_MAGIC)
-    return "the state folder is in memory, and on no disk" + remedy;
-  if (std::ranges::count(kLayerFileSystems, type) == 0)
+  // Before that, tmpfs has no extended attributes for users.
+  const bool is_usable_tmpfs = type == TMPFS_MAGIC && !is_kernel_before("6.6");
+  if (!is_usable_tmpfs && std::ranges::count(kLayerFileSystems, type) == 0)
     return "the state folder's file system cannot hold an overlay's layers" + remedy;
   if ((disk.f_flags & (ST_RDONLY | ST_NOEXEC)) != 0) {
     return std::string("the state folder is mounted ") +

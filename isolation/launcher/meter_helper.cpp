@@ -2,7 +2,6 @@
 
 #include <sched.h>
 #include <sys/capability.h>
-#include <sys/prctl.h>
 
 #include <functional>
 #include <memory>
@@ -12,14 +11,12 @@
 #include "isolation/filters.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/renewal.hpp"
+#include "isolation/launcher/users.hpp"
 
 namespace pinfold::launcher {
 namespace {
 
 using base::check;
-
-/// The supervisor and the proxy have the two before it.
-constexpr uid_t kMeterId = base::kFirstOwnId + 2;
 
 /// The meter must read folders of any mode, and see which files the sandbox's processes have open or mapped.
 /// Its filter refuses every other use of these. Under a user's daemon they count only in the sandbox's user
@@ -34,17 +31,7 @@ void keep_only_reading(bool privileged) {
   std::vector<cap_value_t> kept{is_held(CAP_DAC_READ_SEARCH) ? CAP_DAC_READ_SEARCH : CAP_DAC_OVERRIDE,
                                 CAP_SYS_PTRACE, CAP_CHECKPOINT_RESTORE};
   std::erase_if(kept, std::not_fn(is_held));
-  // Without this, the exec would give every capability back to the root of a user's namespace.
-  check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
-  check(::prctl(PR_SET_KEEPCAPS, 1), "keep capabilities");
-  if (privileged) base::become_user(kMeterId, kMeterId, {});
-  check(::cap_clear(capabilities), "cap_clear");
-  for (const cap_flag_t set : {CAP_PERMITTED, CAP_EFFECTIVE, CAP_INHERITABLE})
-    check(::cap_set_flag(capabilities, set, static_cast<int>(kept.size()), kept.data(), CAP_SET),
-          "cap_set_flag");
-  check(::cap_set_proc(capabilities), "drop capabilities");
-  for (const cap_value_t capability : kept)
-    check(::cap_set_ambient(capability, CAP_SET), "keep a capability");
+  keep_capabilities(kept, privileged ? std::optional(kMeterId) : std::nullopt);
 }
 
 void become_meter(const Launch& launch, int sandbox) {

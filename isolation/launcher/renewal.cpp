@@ -3,7 +3,6 @@
 #include <linux/nsfs.h>
 #include <sched.h>
 #include <sys/ioctl.h>
-#include <sys/mount.h>
 
 #include <algorithm>
 
@@ -98,24 +97,6 @@ void renew_views(const Create& request, const std::string& git_folder, int root)
   }
 }
 
-/// In a staged view a cover does not come off when the host replaces its file, and would go on showing the
-/// old one. The guard then names it again, so it is taken off here and put back below. What a service writes
-/// there meanwhile is left out of every change set. A mask is on another file system, and stays.
-void uncover_replaced(const std::string& named, int root) {
-  const std::string path = named.starts_with('/') ? named : std::string(kWorkspace) + "/" + named;
-  const base::Fd folder = find_under(root, parent_of(path));
-  if (!folder || !is_on_overlay(folder.get())) return;
-  const std::string name = path.substr(path.rfind('/') + 1);
-  base::Fd file = find_under(folder.get(), name);
-  if (!file || !S_ISREG(base::status_of(file.get()).st_mode) || !is_mount_point(file.get()) ||
-      !is_on_overlay(file.get()))
-    return;
-  file.reset();
-  check(::fchdir(folder.get()), "enter the folder of", named);
-  check(::umount2(name.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW), "take the old cover off", named);
-  check(::fchdir(root), "leave the folder of", named);
-}
-
 /// The guard names a path in the workspace from there, and any other by its whole path.
 void cover_named(const std::string& path, int root, Covers& covers) {
   if (std::ranges::count(base::split(path, '/'), "..") > 0)
@@ -155,10 +136,7 @@ void renew_covers(const Launch& launch, const Renewal& renewal) {
   }
 
   const base::Fd root = base::open_at(AT_FDCWD, "/", O_PATH);
-  if (launch.request.staged()) {
-    for (const std::string& path : renewal.cover.paths) uncover_replaced(path, root.get());
-    renew_views(launch.request, renewal.cover.git_folder, root.get());
-  }
+  if (launch.request.staged()) renew_views(launch.request, renewal.cover.git_folder, root.get());
   Covers covers(
       root, std::move(view.hidden),
       [&](mode_t type, const std::string& content) {

@@ -116,9 +116,8 @@ class NewRoot {
     for (const layout::ScratchFolder& folder : layout::kScratchFolders) {
       const bool is_workspace = folder.path == std::string_view(kWorkspace);
       if (is_workspace && launch_.request.workspace) continue;
-      mount(
-          clone_tree(scratch, folder.name, is_workspace && launch_.grant.read_only_workspace ? kReadOnly : 0),
-          folder.path);
+      const bool read_only = launch_.request.rescue || (is_workspace && launch_.grant.read_only_workspace);
+      mount(clone_tree(scratch, folder.name, read_only ? kReadOnly : 0), folder.path);
     }
   }
 
@@ -188,7 +187,7 @@ class NewRoot {
     // This would list the keys of a user's own session.
     if (const base::Fd keys = find_under(proc, "keys")) attach(empty.get(), keys.get(), "/proc/keys");
     for (const base::Fd& way : ways_) make_read_only(way.get());
-    if (!launch_.request.image) make_read_only(root_.get());
+    if (!launch_.request.image || launch_.request.rescue) make_read_only(root_.get());
     pivot_into(root_.get());
   }
 

@@ -1,5 +1,6 @@
 #include "isolation/launcher/staged_view.hpp"
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 
@@ -48,7 +49,17 @@ void check_stageable(const Launch& launch, const HostTrees& trees, const HostTre
 }
 
 /// The helper gets a mount of each folder alone, so that ".." leads it nowhere.
-int add_copy(Handover& handover, int folder) { return handover.add(clone_tree(folder, "", 0)); }
+int add_copy(Handover& handover, int folder, std::uint64_t attributes = 0) {
+  return handover.add(clone_tree(folder, "", attributes));
+}
+
+/// A renamed folder goes on showing the host's folder of its old name, where a hidden file may appear later.
+/// Its mask would then be in the wrong place.
+bool may_rename_folders(const HostTree& host, const std::vector<std::string>& hidden_paths) {
+  return std::ranges::none_of(hidden_paths, [&host](const std::string& path) {
+    return base::is_within(parent_of(path), host.real_path) && parent_of(path) != host.real_path;
+  });
+}
 
 void stage(const Launch& launch, int proc, MountShelf& shelf, HostTree& host, bool is_workspace,
            Handover& handover) {
@@ -64,7 +75,8 @@ void stage(const Launch& launch, int proc, MountShelf& shelf, HostTree& host, bo
   base::Fd view;
   {
     const MakingFilesAs sandboxes_user(launch, callers_host_id(launch));
-    view = layers.mount(part, lower.get(), maker.uid, maker.gid);
+    view = layers.mount(part, lower.get(), maker.uid, maker.gid,
+                        may_rename_folders(host, handover.setup.hidden_paths));
   }
   host.tree = clone_tree(view.get(), "", 0);
   host.staged = true;
@@ -72,7 +84,8 @@ void stage(const Launch& launch, int proc, MountShelf& shelf, HostTree& host, bo
   changes::Setup& setup = handover.setup;
   changes::Setup::Folder folder{host.real_path, is_workspace, add_copy(handover, lower.get()),
                                 add_copy(handover, view.get())};
-  for (const base::Fd& layer : layers.find(part)) folder.layers.push_back(add_copy(handover, layer.get()));
+  for (const base::Fd& layer : layers.find(part))
+    folder.layers.push_back(add_copy(handover, layer.get(), kReadOnly));
   if (setup.folders.empty()) {
     for (const base::Fd& notes : layers.notes()) setup.notes.push_back(add_copy(handover, notes.get()));
     handover.owner = host.status;

@@ -91,7 +91,7 @@ void enter_own_namespace(const Shared& shared, int proc) {
   base::write_file(proc, "self/gid_map", IdMap().map(shared.gid, shared.gid).text());
 }
 
-void enter_callers_namespace(const Launch& launch, int proc, const base::Caller& on_disk, bool mapped) {
+void enter_namespace_as(const Launch& launch, int proc, const base::Caller& on_disk, bool mapped) {
   std::vector<HeldGroup> groups;
   if (mapped) groups = held_groups(launch.caller, launch.request, launch.first_host_id);
   for (const gid_t gid : mapped ? std::vector<gid_t>() : on_disk.groups) groups.push_back({gid, gid});
@@ -106,6 +106,7 @@ void enter_callers_namespace(const Launch& launch, int proc, const base::Caller&
   check(::prctl(PR_SET_KEEPCAPS, 1), "keep the namespace's capabilities");
   check(::setresgid(on_disk.gid, on_disk.gid, on_disk.gid), "setresgid");
   check(::setresuid(on_disk.uid, on_disk.uid, on_disk.uid), "setresuid");
+  keep_only({CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_SETPCAP, CAP_SYS_CHROOT}, {CAP_PERMITTED, CAP_EFFECTIVE});
 }
 
 }  // namespace
@@ -209,15 +210,17 @@ void become_without_privilege(uid_t uid, gid_t gid, const std::vector<gid_t>& gr
   keep_only({}, {});
 }
 
-void become_callers_helper(const Launch& launch, int proc, const struct stat& owner, bool mapped) {
-  if (launch.shared.privileged) {
-    enter_callers_namespace(launch, proc, owner_on_disk(launch.caller, owner), mapped);
-  } else {
-    enter_own_namespace(launch.shared, proc);
-  }
-  const Capabilities kept{CAP_DAC_OVERRIDE, CAP_FOWNER};
-  keep_only({CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_SETPCAP}, {CAP_PERMITTED, CAP_EFFECTIVE});
+void enter_callers_namespace(const Launch& launch, int proc, const struct stat& owner, bool mapped) {
+  if (!launch.shared.privileged) return enter_own_namespace(launch.shared, proc);
+  enter_namespace_as(launch, proc, owner_on_disk(launch.caller, owner), mapped);
+}
+
+void keep_capabilities(const Capabilities& kept, std::optional<uid_t> id) {
   bound_capabilities(kept);
+  if (id) {
+    check(::prctl(PR_SET_KEEPCAPS, 1), "keep capabilities");
+    base::become_user(*id, *id, {});
+  }
   keep_only(kept, {CAP_PERMITTED, CAP_EFFECTIVE, CAP_INHERITABLE});
   for (const cap_value_t capability : kept)
     check(::cap_set_ambient(capability, CAP_SET), "keep a capability");

@@ -4,6 +4,9 @@
 #include <sys/stat.h>
 #include <sys/types.h>
 
+#include <optional>
+#include <vector>
+
 #include "base/fd.hpp"
 #include "base/peer.hpp"
 #include "isolation/launcher/child.hpp"
@@ -11,6 +14,12 @@
 namespace pinfold::launcher {
 
 inline constexpr const char* kUserName = "sandbox";
+
+// Under root, the ids of the helpers that act for no caller. The supervisor and the proxy have the two
+// before.
+inline constexpr uid_t kLayersId = base::kFirstOwnId + 2;
+inline constexpr uid_t kChangesReaderId = base::kFirstOwnId + 3;
+inline constexpr uid_t kMeterId = base::kFirstOwnId + 4;
 
 /// The uid and gid inside that stand for the caller's. There can be only one, as an id map is one to one.
 uid_t callers_id(const Create& request);
@@ -49,9 +58,13 @@ void enter_user_namespace(const Launch& launch, int users);
 void become_without_privilege(uid_t uid, gid_t gid, const std::vector<gid_t>& groups);
 
 /// For pinfold-changes. It gets the caller's rights in folders of that `owner`'s: as the sandbox has them if
-/// they are `mapped`, and else as the caller does. A user namespace of its own shows it the ids that are on
-/// the disk, and lets it past the modes of the caller's own files, which the caller could change anyway.
-void become_callers_helper(const Launch& launch, int proc, const struct stat& owner, bool mapped);
+/// they are `mapped`, and else as the caller does. Its own user namespace shows it the ids that are on the
+/// disk.
+void enter_callers_namespace(const Launch& launch, int proc, const struct stat& owner, bool mapped);
+
+/// Leaves the process, and a program that it starts, with these capabilities alone. With `id`, it takes that
+/// too.
+void keep_capabilities(const std::vector<int>& kept, std::optional<uid_t> id = {});
 
 /// Becomes the sandbox's user, with no capability in any set. With `other_users`, becomes its root instead,
 /// with the few that it takes to manage users and their files, which count only inside the user namespace.

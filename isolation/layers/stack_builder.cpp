@@ -105,7 +105,15 @@ class PartBuilder {
     return open_path(tops_[source.layer].get(), source.path);
   }
 
+  /// Redirects that lead through other redirects multiply the work, so each folder has a budget.
+  View find_folder(const View& parent, const std::string& name) {
+    constexpr std::size_t kMostLookups = 4096;
+    lookups_left_ = kMostLookups;
+    return look_up(parent, name);
+  }
+
   View look_up(const View& parent, std::string name) {
+    if (lookups_left_-- == 0) throw Failure(ELOOP, "follow the renames of", name);
     View view;
     for (const View::Source& source : parent.sources) {
       const base::Fd folder = open_source(source);
@@ -141,7 +149,7 @@ class PartBuilder {
   void build_folder(const View& view, const Path& path, FolderMarks marks) {
     const struct stat status = base::status_of(open_source(view.sources.front()).get());
     for (const std::string& name : fill_folder(view, path, marks)) {
-      const View inner = look_up(view, name);
+      const View inner = find_folder(view, name);
       if (inner.sources.empty()) throw Failure(ENOENT, "open", name);
       build_folder(inner, below(path, name), marks_for(inner, view, name));
     }
@@ -195,6 +203,7 @@ class PartBuilder {
   std::vector<base::Fd> tops_;
   int target_;
   bool sealed_;
+  std::size_t lookups_left_ = 0;
   const FileCopier& copier_;
   Marks& marks_;
   const Path top_ = std::make_shared<const Step>();

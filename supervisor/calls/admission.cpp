@@ -131,6 +131,7 @@ loop::Task<Decision> Admission::join_to_read(Job& job, const std::string& sandbo
     if (handle.rights.borrowed || unusable.closed() || unusable.disk().own.empty() ||
         (unusable.disk().damaged() && !folder) || is_in_hosts_folder(*unusable.request, path))
       throw;
+    handle.sandbox->restart_idle_timer();
     handle.sandbox = rescuer_of(job.caller(), handle.sandbox);
   }
   if (!job.lease) co_await join(job, handle.sandbox);
@@ -173,6 +174,15 @@ loop::Task<void> Admission::get_turn(Job& job, const policy::Profile& profile) {
   }
   if (!job.cancelled() && job.approved_until && loop::Clock::now() > *job.approved_until)
     throw Error(ErrorCode::kUserRejected, "the approval expired while the call waited for its turn");
+}
+
+loop::Task<void> Admission::wake_for_leftovers(Job& job, const std::shared_ptr<Sandbox>& sandbox) {
+  try {
+    if (sandbox->owes_a_take()) co_await join(job, sandbox);
+  } catch (const Error& error) {
+    sandbox->record_event("changes.failure", error.what());
+  }
+  job.lease.reset();
 }
 
 loop::Task<void> Admission::join(Job& job, const std::shared_ptr<Sandbox>& sandbox) {

@@ -27,7 +27,7 @@ class Detached final : public Requester {
   [[nodiscard]] std::size_t memory_bytes() const;
 
   [[nodiscard]] const policy::Caller& caller() const override { return caller_; }
-  [[nodiscard]] int connection() const override { return -1; }
+  [[nodiscard]] int connection() const override { return begun() ? -1 : starter_->connection(); }
   std::shared_ptr<Question> ask(std::string_view method, Json params) override;
   void notify(std::string_view method, Json params) override;
   void on_started() override;

@@ -26,7 +26,7 @@ Json stored_record(const char* kind, const Disk& disk, const SandboxRequest& req
           {"staged_layers", names_in(disk.staged)},
           {"own_is_open", disk.own_is_open},
           {"staged_is_open", disk.staged_is_open},
-          {"lineage", disk.lineage}};
+          {"lineage", disk.lineage}, {"untaken", disk.untaken}};
 }
 
 Disk disk_in(const Json& record, const LayerStore::Contents& found) {
@@ -41,7 +41,7 @@ Disk disk_in(const Json& record, const LayerStore::Contents& found) {
     return stack;
   };
   Disk disk{record.at("owner"),       stack_in("own_layers"),      stack_in("staged_layers"),
-            record.at("own_is_open"), record.at("staged_is_open"), record.at("lineage")};
+            record.at("own_is_open"), record.at("staged_is_open"), record.at("lineage"), record.at("untaken")};
   base::codec::require(!disk.own.empty() && (!disk.staged_is_open || !disk.staged.empty()));
   return disk;
 }
@@ -119,14 +119,14 @@ void Kept::resume(const std::string& id, const Json& record, Disk disk) {
                   .had = protocol::read_message<Enforced>(record.at("enforced")).limits};
   const auto request = request_in(record);
   const std::uint64_t generation = record.at("generation");
-  auto [plan, refusal] = plan_again(resumed, *request);
+  auto [plan, refusal] = plan_again(resumed, *request, !disk.staged.empty());
   Json about{{"caller", caller_json(resumed.caller)}, {"sandbox", id}};
   const std::shared_ptr<Sandbox> sandbox =
       std::make_unique<Sandbox>(helpers_, log_, id, plan, std::move(disk), about);
   sandbox->request = request;
   sandbox->resume_stopped(generation);
   sandbox->replan(plan, refusal);
-  write_records_of(*sandbox, resumed.caller, resumed.had);
+  sandbox->keep(record_writer(resumed.caller, resumed.had), true);
   enrol(registry_, sandbox);
   resumed.sandbox = sandbox;
   resumed_.push_back(std::move(resumed));
@@ -138,11 +138,13 @@ void Kept::resume(const std::string& id, const Json& record, Disk disk) {
 }
 
 std::pair<std::shared_ptr<const policy::Plan>, std::optional<Error>> Kept::plan_again(
-    const Resumed& resumed, const SandboxRequest& request) const {
+    const Resumed& resumed, const SandboxRequest& request, bool has_staged) const {
   try {
     auto plan = admission_.decide_again(resumed.caller, request, resumed.had);
     if (!plan->scratch_on_disk())
       throw Error(ErrorCode::kPolicyDenied, "its scratch folders would now be in memory, without its files");
+    if (has_staged && !plan->staged())
+      throw Error(ErrorCode::kPolicyDenied, "it may no longer write to its workspace, and so could not see what it staged");
     return {std::move(plan), std::nullopt};
   } catch (const Error& error) {
     const std::string message = fmt::format(
@@ -162,13 +164,15 @@ void Kept::reconsider() {
     const auto sandbox = resumed.sandbox.lock();
     // A call under way has been judged against the plan that it has.
     if (!sandbox->leases().empty()) continue;
-    auto [plan, refusal] = plan_again(resumed, *sandbox->request);
+    auto [plan, refusal] = plan_again(resumed, *sandbox->request, !sandbox->disk().staged.empty());
     sandbox->replan(std::move(plan), std::move(refusal));
   }
 }
 
-void Kept::write_records_of(Sandbox& sandbox, const policy::Caller& caller, const Limits& had) {
-  sandbox.keep = [&store = helpers_.layers, gid = caller.gid, groups = caller.groups, had](Sandbox& changed) {
+Sandbox::RecordWriter Kept::record_writer(const policy::Caller& caller, const Limits& had) const {
+  return [&store = helpers_.layers, gid = caller.gid, groups = caller.groups, had](Sandbox& changed) {
+    // A new policy may have staged it, and then it must stay so.
+    if (!changed.refused()) changed.request = pinned(*changed.request, *changed.plan());
     Json record = stored_record("sandbox", changed.disk(), *changed.request);
     record.update({{"gid", gid},
                    {"groups", groups},
@@ -180,12 +184,8 @@ void Kept::write_records_of(Sandbox& sandbox, const policy::Caller& caller, cons
 
 loop::Task<void> Kept::keep(Sandbox& sandbox, const policy::Caller& caller) {
   if (!shared_ || !sandbox.plan()->scratch_on_disk()) co_return;
-  write_records_of(sandbox, caller, sandbox.plan()->limits);
-  co_await sandbox.keep(sandbox);
-}
-
-void Kept::forget(Sandbox& sandbox) {
-  if (std::exchange(sandbox.keep, nullptr)) helpers_.layers.erase_record(sandbox.id());
+  sandbox.keep(record_writer(caller, sandbox.plan()->limits), false);
+  co_await sandbox.write_record();
 }
 
 loop::Task<void> Kept::put_away() {
@@ -198,7 +198,7 @@ loop::Task<void> Kept::put_away() {
     const bool owes_records =
         !sandbox.asleep() &&
         (sandbox.egress() != nullptr || sandbox.stage() != nullptr || sandbox.safeguards().needs_check());
-    if (sandbox.keep || owes_records) (sandbox.keep ? kept : ending).push_back(handle->sandbox);
+    if (sandbox.is_kept() || owes_records) (sandbox.is_kept() ? kept : ending).push_back(handle->sandbox);
   }
   for (const auto& sandbox : ending) sandbox->begin_close();
   for (const auto& sandbox : kept) sandbox->begin_stop();
@@ -214,6 +214,13 @@ loop::Task<void> Kept::put_away() {
   layers.erase(std::ranges::unique(layers).begin(), layers.end());
   for (const auto& sandbox : kept) {
     if (!sandbox->asleep() && sandbox->egress() != nullptr) co_await sandbox->egress()->finish();
+  }
+  try {
+    for (const auto& sandbox : kept) {
+      if (!sandbox->asleep() && sandbox->stage() != nullptr) co_await sandbox->write_record();
+    }
+  } catch (const Error& error) {
+    base::log_error(error.what());
   }
   co_await sync_quietly(helpers_.layers, std::move(layers));
   try {

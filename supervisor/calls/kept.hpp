@@ -36,8 +36,6 @@ class Kept {
 
   /// Has a new sandbox outlast the daemon, if its files can.
   loop::Task<void> keep(Sandbox& sandbox, const policy::Caller& caller);
-  /// For one that is to end with a connection after all.
-  void forget(Sandbox& sandbox);
 
   loop::Task<void> add(Snapshot snapshot);
   /// Throws NOT_FOUND.
@@ -56,10 +54,10 @@ class Kept {
   };
 
   void resume(const std::string& id, const Json& record, Disk disk);
-  void write_records_of(Sandbox& sandbox, const policy::Caller& caller, const Limits& had);
+  [[nodiscard]] Sandbox::RecordWriter record_writer(const policy::Caller& caller, const Limits& had) const;
   /// With a refusal, the plan only describes it.
   std::pair<std::shared_ptr<const policy::Plan>, std::optional<Error>> plan_again(
-      const Resumed& resumed, const SandboxRequest& request) const;
+      const Resumed& resumed, const SandboxRequest& request, bool has_staged) const;
 
   bool shared_;
   Admission& admission_;

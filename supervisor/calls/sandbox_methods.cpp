@@ -46,6 +46,7 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, SandboxRequest request, b
   co_await sandbox->await_built(job.cancel);
   job.cancel.throw_if_requested();
   co_await sandbox->open(plan, std::move(origin), job.requester.connection());
+  if (sandbox->stage() != nullptr) co_await sandbox->stage()->check_room();
   co_await job.lease->secure(true);
   co_await job.lease->check_workspace();
   job.cancel.throw_if_requested();
@@ -63,7 +64,7 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, SandboxRequest request, b
     if (kept) co_await kept_.keep(*sandbox, job.caller());
     registry_.check_share(owner, *plan.profile);
   } catch (const Error&) {
-    kept_.forget(*sandbox);
+    sandbox->erase_record();
     throw;
   }
   enrol(registry_, sandbox);
@@ -88,10 +89,13 @@ loop::Task<Json> SandboxMethods::borrow(Call& call, protocol::SandboxBorrowParam
   handle.rights = policy::narrow(handle.rights, {params.cwd, params.writes, params.command_timeout_seconds});
   handle.sandbox->check_usable();
   policy::decide_use(policy_, caller, *handle.sandbox->plan());
-  if (handle.rights.writes == Writes::kDeny && handle.sandbox->asleep())
-    co_await Admission::join(call.begin(queue_), handle.sandbox);
+  if (handle.rights.writes == Writes::kDeny) {
+    Job& job = call.begin(queue_);
+    co_await Admission::join(job, handle.sandbox);
+    job.cancel.throw_if_requested();
+  }
   if (handle.rights.writes == Writes::kDeny &&
-      (handle.sandbox->asleep() || !handle.sandbox->has_landlock())) {
+      !handle.sandbox->has_landlock()) {
     throw Error(ErrorCode::kCommandUnavailable,
                 "writes 'deny' needs Landlock, which this sandbox does not have: add landlock to the "
                 "kernel's lsm= list");
@@ -122,7 +126,7 @@ void SandboxMethods::tie_to(Client& client, const std::string& sandbox) const {
 Json SandboxMethods::tie(Call& call, const protocol::SandboxTieParams& params) {
   const Handle handle = registry_.find(call.caller().uid, params.sandbox);
   if (handle.rights.borrowed) invalid("a borrowed handle cannot be tied to a connection");
-  kept_.forget(*handle.sandbox);
+  handle.sandbox->erase_record();
   tie_to(call.client, params.sandbox);
   return Json::object();
 }
@@ -142,7 +146,11 @@ loop::Task<Json> SandboxMethods::stop(Call& call, protocol::SandboxStopParams pa
 }
 
 loop::Task<Json> SandboxMethods::close(Call& call, protocol::SandboxCloseParams params) {
-  const Job& job = call.begin(queue_, false);
+  Job& job = call.begin(queue_, false);
+  if (registry_.holds(params.sandbox)) {
+    const Handle handle = registry_.find(call.caller().uid, params.sandbox);
+    if (!handle.rights.borrowed && handle.sandbox->owes_a_take()) co_await Admission::wake_for_leftovers(job, handle.sandbox);
+  }
   const std::shared_ptr<Sandbox> closing = registry_.close(call.caller().uid, params.sandbox);
   co_await log_.record("sandbox.close", job.id,
                        [&] { return call_record(call.caller(), *policy_, {{"sandbox", params.sandbox}}); });

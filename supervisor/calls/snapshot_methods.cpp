@@ -121,6 +121,11 @@ loop::Task<Json> SnapshotMethods::snapshot(Call& call, protocol::SandboxSnapshot
   co_await job.require(log_, "sandbox.snapshot", [&] {
     return call_record(call.caller(), *policy_, {{"sandbox", sandbox->id()}, {"snapshot", job.id}});
   });
+  // What has been applied or discarded since the last command must leave the view first.
+  if (sandbox->plan()->staged()) {
+    co_await job.await_admission();
+    co_await job.lease->secure(false);
+  }
   Snapshot snapshot{job.id, sandbox->id(), 0, sandbox->request};
   snapshot.disk = co_await sandbox->seal(*job.lease, job.cancel);
   snapshot.created_unix = loop::unix_now();
@@ -137,6 +142,7 @@ loop::Task<Json> SnapshotMethods::restore(Call& call, protocol::SandboxRestorePa
   co_await job.require(log_, "sandbox.restore", [&] {
     return call_record(call.caller(), *policy_, {{"sandbox", sandbox->id()}, {"snapshot", snapshot.id}});
   });
+  co_await Admission::wake_for_leftovers(job, sandbox);
   co_await sandbox->restore(snapshot.disk);
   co_return protocol::to_json(sandbox->info());
 }

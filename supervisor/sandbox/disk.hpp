@@ -20,6 +20,8 @@ struct Disk {
   bool staged_is_open = false;
   /// The change sets that build on each other share this.
   std::string lineage{};
+  /// The staged layer may hold changes that are in no change set, as a crash leaves them.
+  bool untaken = false;
 
   [[nodiscard]] Stack all() const {
     Stack layers = own;

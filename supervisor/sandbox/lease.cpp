@@ -53,9 +53,13 @@ loop::Task<void> Lease::await_admission(std::function<int()> connection) {
     co_await cancel_.wait(sandbox_->changed, is_open);
   }
   admitted_ = !cancel_.requested();
+  // Its view of the files would go out of date.
+  if (admitted_ && sandbox_->rescuer) std::exchange(sandbox_->rescuer, nullptr)->begin_close();
 }
 
 loop::Task<void> Lease::secure(bool changes, double timeout_seconds) {
+  // A snapshot may have begun while the call waited for its turn.
+  if (sandbox_->holds_ > 0) co_await cancel_.wait(sandbox_->changed, [this] { return sandbox_->holds_ == 0; });
   if (cancel_.requested()) co_return;
   if (changes && sandbox_->meter() != nullptr) sandbox_->meter()->on_use();
   Stage* const stage = sandbox_->stage();

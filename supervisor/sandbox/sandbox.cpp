@@ -30,7 +30,7 @@ launcher::Create request_for(const policy::Plan& plan, bool ahead) {
 /// For a change that no file depends on.
 loop::Task<void> keep_quietly(std::shared_ptr<Sandbox> sandbox) {
   try {
-    if (sandbox->keep) co_await sandbox->keep(*sandbox);
+    co_await sandbox->write_record();
   } catch (const Error& error) {
     base::log_error(error.what());
   }
@@ -130,6 +130,7 @@ std::optional<std::uint64_t> Sandbox::revive() {
   if (!lasting()) return std::nullopt;
   if (state_ == State::kStopped) {
     ++generation_;
+    disk_.untaken = plan_->staged();
     record_event("sandbox.restart", "a command came after a stop");
     enter(State::kRunning);
     loop::spawn(keep_quietly(shared_from_this()));
@@ -213,7 +214,7 @@ void Sandbox::begin_stop(std::optional<std::uint64_t> generation) {
 
 void Sandbox::begin_close() {
   closed_ = true;
-  if (std::exchange(keep, nullptr)) helpers_.layers.erase_record(id_);
+  erase_record();
   on_idle_ = nullptr;
   if (rescuer) std::exchange(rescuer, nullptr)->begin_close();
   begin_stop();
@@ -233,7 +234,10 @@ loop::Task<void> Sandbox::halt(std::shared_ptr<Sandbox> self) {
     again = sandbox.closed_ != quit;
     if (again) sandbox.enter(State::kKilling);
   }
-  if (sandbox.build_ && sandbox.stage() != nullptr) co_await sandbox.stage()->take_leftovers(sandbox.lost_);
+  if (sandbox.build_ && sandbox.stage() != nullptr) {
+    co_await sandbox.stage()->take_leftovers(sandbox.lost_);
+    sandbox.disk_.untaken = false;
+  }
   if (sandbox.closed_ && !sandbox.lost_ && sandbox.build_) co_await sandbox.kill_all(true);
   if (sandbox.lost_ && sandbox.build_) {
     sandbox.build_->backing->destroy();
@@ -325,7 +329,8 @@ void Sandbox::expire_after(double idle_seconds, loop::Callback on_idle) {
 void Sandbox::restart_idle_timer() {
   if (!on_idle_) return;
   idle_timer_.at(loop::after(idle_seconds_), [this] {
-    if (!leases_.empty() || !on_idle_) return;
+    if (!leases_.empty() || !on_idle_ || owes_a_take()) return;
+    if (rescuer && !rescuer->leases_.empty()) return restart_idle_timer();
     if (!plan_->rescue || refusal_) record_event("sandbox.close", "it was idle");
     std::exchange(on_idle_, nullptr)();
   });

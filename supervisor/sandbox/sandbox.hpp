@@ -77,6 +77,18 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   /// Only while it sleeps. With a `refusal`, the policy no longer allows it, and `plan` only describes it.
   void replan(std::shared_ptr<const policy::Plan> plan, std::optional<Error> refusal);
 
+  /// Has it outlast the daemon: `writer` stores its record. With `is_recorded`, there is one already.
+  using RecordWriter = std::function<loop::Task<void>(Sandbox&)>;
+  void keep(RecordWriter writer, bool is_recorded);
+  [[nodiscard]] bool is_kept() const { return record_writer_ != nullptr; }
+  /// Call it when its layers have changed. It does nothing unless it is kept.
+  loop::Task<void> write_record();
+  void erase_record();
+  /// It sleeps, and must be woken before its layers go, or staged changes would go with them.
+  [[nodiscard]] bool owes_a_take() const { return asleep() && disk_.untaken && !refusal_ && !disk_.damaged(); }
+  /// It counts as in use, for its idle timeout.
+  void restart_idle_timer();
+
   /// Stops the processes that no reaper needs, until the result is destroyed. Freezes may overlap.
   loop::Task<std::shared_ptr<void>> freeze();
   /// Its files as they are now, which nothing will change. `lease` has not been admitted.
@@ -143,8 +155,6 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   /// How many of the kernel's kills for memory have been laid to some command.
   std::uint64_t explained_kills = 0;
   std::unique_ptr<Residents> residents;
-  /// If it is to outlast the daemon, this writes its record. It is called when its layers have changed.
-  std::function<loop::Task<void>(Sandbox&)> keep;
   /// What it was asked for with, if it is a lasting one.
   std::shared_ptr<const SandboxRequest> request;
   /// Stands in for it while its owner copies out files that it may no longer give itself.
@@ -193,13 +203,16 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   void prepare_reaper();
   void flush_drains();
   void watch_services();
-  void restart_idle_timer();
 
   Helpers& helpers_;
   Log& log_;
   std::string id_;
   std::shared_ptr<const policy::Plan> plan_;
   Disk disk_;
+  RecordWriter record_writer_;
+  /// Those that its record may name, which must stay on the disk for that reason.
+  Stack recorded_;
+  std::uint64_t records_written_ = 0;
   Json origin_;
   std::optional<Error> refusal_;
   std::unique_ptr<Build> build_;

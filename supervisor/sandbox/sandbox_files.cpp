@@ -64,6 +64,29 @@ std::shared_ptr<void> Sandbox::hold() {
           }};
 }
 
+void Sandbox::keep(RecordWriter writer, bool is_recorded) {
+  record_writer_ = std::move(writer);
+  if (is_recorded) recorded_ = disk_.all();
+  if (!is_recorded) disk_.untaken = plan_->staged();
+}
+
+loop::Task<void> Sandbox::write_record() {
+  if (!is_kept()) co_return;
+  const Stack named = disk_.all();
+  // If the write fails, either record may be the one on the disk.
+  for (const auto& layer : named) {
+    if (std::ranges::count(recorded_, layer) == 0) recorded_.push_back(layer);
+  }
+  const std::uint64_t number = ++records_written_;
+  co_await record_writer_(*this);
+  if (is_kept() && number == records_written_) recorded_ = named;
+}
+
+void Sandbox::erase_record() {
+  if (std::exchange(record_writer_, nullptr)) helpers_.layers.erase_record(id_);
+  recorded_.clear();
+}
+
 void Sandbox::resume_stopped(std::uint64_t generation) {
   generation_ = generation;
   state_ = State::kStopped;
@@ -122,6 +145,7 @@ bool Sandbox::needs_waking(const Lease& lease) const {
 }
 
 loop::Task<void> Sandbox::wake(Lease& lease, int connection) {
+  if (!asleep() && connection < 0) co_return;
   const std::shared_ptr<void> held = hold();
   if (!asleep()) {
     const bool idle = co_await is_idle(lease);
@@ -130,16 +154,16 @@ loop::Task<void> Sandbox::wake(Lease& lease, int connection) {
     disk_.staged.clear();
     disk_.staged_is_open = false;
   }
-  // Until the record names its new layers, it keeps those that the old record names.
   const Disk before = disk_;
   std::exception_ptr failure;
   try {
-    if (keep && !before.open_layers().empty()) co_await helpers_.layers.mark_unsynced(before.open_layers());
+    if (is_kept() && !before.open_layers().empty()) co_await helpers_.layers.mark_unsynced(before.open_layers());
     begin_build(connection);
     loop::Cancellation never;
     co_await await_built(never);
     co_await open(*plan_, origin_, connection);
-    if (keep) co_await keep(*this);
+    disk_.untaken = plan_->staged();
+    co_await write_record();
     co_return;
   } catch (const std::exception&) {
     failure = std::current_exception();
@@ -190,12 +214,14 @@ loop::Task<Disk> Sandbox::seal(const Lease& lease, loop::Cancellation& cancel) {
   if (!idle) idle = co_await is_idle(lease);
   std::shared_ptr<void> frozen;
   if (!idle) frozen = co_await freeze();
-  if (!asleep() && stage() != nullptr) co_await stage()->take_leftovers(false);
+  // A task that is under way makes its own set when it ends.
+  const bool has_task = std::ranges::any_of(leases_, [](const Lease* other) { return other->view_since().has_value(); });
+  if (!asleep() && stage() != nullptr && !has_task) co_await stage()->take_leftovers(false);
   Disk sealed{.owner = disk_.owner, .own = disk_.own, .staged = disk_.staged};
   if (idle) {
     co_await sleep();
-    disk_.own_is_open = disk_.staged_is_open = false;
-    if (keep) co_await keep(*this);
+    disk_.own_is_open = disk_.staged_is_open = disk_.untaken = false;
+    co_await write_record();
   } else {
     if (disk_.own_is_open) sealed.own.back() = co_await helpers_.layers.copy(disk_.own.back());
     if (disk_.staged_is_open) sealed.staged.back() = co_await helpers_.layers.copy(disk_.staged.back());
@@ -215,10 +241,14 @@ loop::Task<void> Sandbox::restore(Disk disk) {
   co_await sleep();
   if (closed_) check_usable();
   if (rescuer) std::exchange(rescuer, nullptr)->begin_close();
-  // The old layers stay until the record no longer names them.
   const Disk before = std::exchange(disk_, std::move(disk));
+  try {
+    co_await write_record();
+  } catch (const Error&) {
+    disk_ = before;
+    throw;
+  }
   lost_ = false;
-  if (keep) co_await keep(*this);
 }
 
 }  // namespace pinfold::supervisor

@@ -66,14 +66,17 @@ loop::Task<std::shared_ptr<void>> Stage::freeze_others(const Lease* own) {
   co_return co_await sandbox_.freeze();
 }
 
+loop::Task<void> Stage::check_room() {
+  changes::Request check = changes::CheckRoom{};
+  co_await link_->ask<changes::Done>(std::move(check));
+}
+
 loop::Task<void> Stage::refresh(Lease& lease, bool changes, std::int64_t since) {
   if (lease.caller) caller_ = *lease.caller;
   if (changes) wants_new_layer_ = false;
   const launcher::Create& built = sandbox_.backing().request();
   if (!built.lasting) {
-    // Its changes end with it, so it does not start unless there is a helper, and room for a set.
-    changes::Request check = changes::CheckRoom{};
-    co_await link_->ask<changes::Done>(std::move(check));
+    co_await check_room();
     // A view that was not built ahead is up to date.
     if (!built.ahead) co_return;
   }

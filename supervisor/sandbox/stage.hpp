@@ -37,6 +37,9 @@ class Stage {
   [[nodiscard]] std::unique_ptr<loop::Turnstile::Place> get_in_line() const {
     return std::make_unique<loop::Turnstile::Place>(line_);
   }
+  /// Throws BUSY if its caller's staged sets fill their quota. A sandbox's last set is kept even beyond that, so this
+  /// is asked before one starts.
+  loop::Task<void> check_room();
   /// Call it at the front of the line, once the launcher has dropped the view's caches. `since` is the wall
   /// clock before that.
   loop::Task<void> refresh(Lease& lease, bool changes, std::int64_t since);

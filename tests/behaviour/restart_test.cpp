@@ -123,6 +123,63 @@ TEST_P(RestartOnNamespace, ItIsBuiltAgainWithWhatThePolicyNowHides) {
   EXPECT_EQ(out(exec_in(box, "cat secret; echo ran")), "ran\n");
 }
 
+TEST_P(RestartOnNamespace, ADetachedCommandWakesIt) {
+  const std::string box = create();
+  restart(SIGTERM);
+  const Json started = exec_in(box, {{"command", "echo awake"}, {"detach", true}});
+  EXPECT_EQ(
+      out(wire->call("exec.wait", {{"execution", started.value("id", "")}, {"wait_seconds", 30}})["result"]),
+      "awake\n");
+}
+
+TEST_P(RestartOnNamespace, ABuildThatFailsLeavesItWhole) {
+  const std::string box = create({{"workspace_mode", "tracked"}});
+  // So many files that the next command gets a new layer.
+  exec_in(box, "echo own >~/f; touch $(seq 300)");
+  fs::rename(workspace, workspace.native() + "-away");
+  EXPECT_THAT(exec_in(box, "true"), refused("NOT_FOUND"));
+  fs::rename(workspace.native() + "-away", workspace);
+  restart(SIGTERM);
+  EXPECT_EQ(out(exec_in(box, "cat ~/f; ls | wc -l")), "own\n300\n");
+}
+
+TEST_P(RestartOnNamespace, OneThatAPolicyHasStagedStaysSo) {
+  const std::string box = create();
+  daemon->reload(profile_that_has(std::string(kUsualKeys) + "\nworkspace_mode = \"staged\""));
+  restart(SIGTERM);
+  exec_in(box, "echo one >a");
+  daemon->reload(profile_that_has(kUsualKeys));
+  restart(SIGTERM);
+  EXPECT_THAT(exec_in(box, "echo two >b"), has({{"changes", {{"state", "staged"}, {"added", 2}}}}));
+}
+
+TEST_P(RestartOnNamespace, WhatACommandHadStagedAtACrashOutlivesAClose) {
+  const std::string box = create({{"workspace_mode", "staged"}});
+  start_in(box, "echo work >f; touch ~/written; sleep 100");
+  ASSERT_TRUE(eventually([&] { return read(box, "~/written").contains("eof"); }));
+  ::kill(daemon->helper("pinfold-supervisor"), SIGKILL);
+  restart(SIGKILL);
+  restart(SIGTERM);
+  wire->call("sandbox.close", {{"sandbox", box}});
+  const Json sets = wire->call("changes.sets", Json::object())["sets"];
+  ASSERT_EQ(sets.size(), 1U);
+  EXPECT_THAT(sets[0], has({{"state", "staged"}, {"added", 1}}));
+}
+
+TEST_P(RestartOnNamespace, WhatIsCopiedOutOfARefusedOneIsUpToDate) {
+  const std::string box = create({{"workspace_mode", "staged"}});
+  wire->call("sandbox.snapshot", {{"sandbox", box}});
+  for (const std::string text : {"one", "two"}) {
+    daemon->reload(profile_that_has(kUsualKeys));
+    exec_in(box, "printf " + text + " >~/f");
+    daemon->reload(profile_that_has(""));
+    EXPECT_THAT(read(box, "~/f"), has(holding(text)));
+    EXPECT_THAT(read(box, "~/one"), text == "one" ? refused("NOT_FOUND") : has(holding("")));
+    daemon->reload(profile_that_has(kUsualKeys));
+    exec_in(box, "touch ~/one");
+  }
+}
+
 TEST_P(RestartOnNamespace, SnapshotsAndTheirForksComeBack) {
   const std::string box = create({{"workspace", nullptr}});
   exec_in(box, "echo base >f");

@@ -124,6 +124,27 @@ TEST_P(Snapshots, StagedChangesComeAlongAndEachForkCanApplyThem) {
   EXPECT_EQ(read_text(workspace / "a") + read_text(workspace / "b"), "new\nmore\n");
 }
 
+TEST_P(Snapshots, ARunningCommandKeepsItsOwnChanges) {
+  const std::string box = create({{"workspace_mode", "tracked"}});
+  const int running = start_in(box, "echo half >f; touch ~/ready; until test -e /tmp/go; do sleep .01; done");
+  ASSERT_TRUE(eventually(
+      [&] { return wire->call("file.read", {{"sandbox", box}, {"path", "~/ready"}}).contains("eof"); }));
+  snapshot(box);
+  EXPECT_TRUE(fs::is_empty(workspace));
+  EXPECT_EQ(run_in(box, "touch /tmp/go"), "");
+  wire->wait(running);
+  EXPECT_EQ(read_text(workspace / "f"), "half\n");
+}
+
+TEST_P(Snapshots, AHandleThatDeniesWritesCanBeBorrowedWhileTheSandboxWakes) {
+  const std::string box = create_own();
+  snapshot(box);
+  const int waking = start_in(box, "true");
+  const Json handle = wire->call("sandbox.borrow", {{"sandbox", box}, {"writes", "deny"}});
+  wire->wait(waking);
+  EXPECT_THAT(err(exec_in(handle.at("sandbox"), "touch f")), HasSubstr("Permission denied"));
+}
+
 TEST_P(Snapshots, ADirectWorkspaceAndABorrowedHandleAreRefused) {
   EXPECT_THAT(try_snapshot(create()), refused("INVALID_REQUEST", "workspace_mode 'staged' or 'tracked'"));
   const std::string box = create_own();

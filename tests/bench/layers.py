@@ -34,7 +34,7 @@ Peer = Callable[[str, Path, str], None]
 
 @contextlib.contextmanager
 def peers(programs: Path) -> Iterator[Peer]:
-    argv = [programs.parent / "bench-env/bin/python", "-B", Path(__file__).with_name("layer_peers.py")]
+    argv: list[str | Path] = [programs.parent / "bench-env/bin/python", "-B", Path(__file__).with_name("layer_peers.py")]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
         def ask(job: str, folder: Path, command: str) -> None:

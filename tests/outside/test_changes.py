@@ -362,6 +362,18 @@ def test_an_edit_during_the_command_is_a_conflict_even_if_other_calls_follow_it(
     assert site.files()["a"] == "mine\nmore\n"
 
 
+def test_a_file_that_the_host_deletes_during_the_command_is_a_conflict(site):
+    box = site.create("staged")
+    command = site.start_in(box, f"echo more >>a; echo new >c; echo written; {AWAIT_GO}")
+    site.shell("rm a")
+    site.call("file.write", sandbox=box, path="/tmp/go", text="")
+    site.wire.wait(command)
+    with refused("CONFLICT", "since: a"):
+        site.call("changes.apply", changes=site.sets()[0]["id"])
+    site.call("changes.apply", changes=site.sets()[0]["id"], paths=["c"])
+    assert "a" not in site.files()
+
+
 def test_the_body_tells_what_changed_in_a_few_lines_even_in_a_preview(own_site):
     site = own_site
     script = r"git init -q; git add .; touch $(seq 300) $(printf '0\033'); seq 9000"
@@ -439,21 +451,21 @@ def test_at_the_quota_the_command_fails_plainly_and_no_staged_set_is_dropped(own
     site.serve("", "--changes-quota", "1M")
     kept = site.stage("head -c 600K /dev/urandom >kept")
     box = site.create("staged")
-    for result in [
-        site.run("head -c 600K /dev/urandom >lost"),
-        site.run_in(box, "head -c 600K /dev/urandom >later"),
-    ]:
-        assert (result["exit_code"], result["error_code"], result["changes"]) == (0, "COMMAND_FAILED", None)
-        assert "No change set could be made" in result["body"]
-        assert "quota" in result["body"]
+    result = site.run_in(box, "head -c 600K /dev/urandom >later")
+    assert (result["exit_code"], result["error_code"], result["changes"]) == (0, "COMMAND_FAILED", None)
+    assert "No change set could be made" in result["body"]
+    assert "quota" in result["body"]
     with pytest.raises(RefusedError, match="no change set could be made"):
         site.call("file.write", sandbox=box, path="more", text="")
     assert site.listed(kept) == {"kept": "added"}
     site.call("changes.discard", changes=kept)
     assert set(site.listed(site.run_in(box, ":")["changes"]["id"])) == {"later", "more"}
-    site.serve("", "--changes-quota", "500K")
+    # A fresh sandbox has no later chance, so its set is kept. Nothing more starts then.
+    assert site.listed(site.stage("head -c 600K /dev/urandom >last")) == {"last": "added"}
     with refused("BUSY", "fill the quota"):
         site.run("echo ran")
+    with refused("BUSY", "fill the quota"):
+        site.create("staged")
     site.call("changes.discard", changes=site.sets()[0]["id"])
     assert site.run("echo ran")["stdout"]["text"] == "ran\n"
 

@@ -467,10 +467,10 @@ def test_layers_of_an_unknown_format_are_refused_and_left_alone(alone):
 
 
 @pytest.mark.parametrize(
-    ("words", "reason"), [(["-t", "tmpfs", "tmpfs"], "on no disk"), (["-o", "bind,noexec"], "noexec")]
+    ("words", "reason"), [(["-t", "ramfs", "ramfs"], "cannot hold"), (["-o", "bind,noexec"], "noexec")]
 )
 def test_a_state_folder_that_cannot_hold_layers_says_why(daemon, words, reason):
-    source = [daemon.state] if "tmpfs" not in words else []
+    source = [daemon.state] if "ramfs" not in words else []
     with mounted(daemon.state, *words, *source), contextlib.ExitStack() as stack:
         stack.callback(daemon.stop)
         os.chown(daemon.state, daemon.person.uid, daemon.person.uid)
