@@ -1,5 +1,7 @@
 #include "isolation/changes/look.hpp"
 
+#include <sys/xattr.h>
+
 #include <algorithm>
 #include <array>
 #include <iterator>
@@ -48,9 +50,13 @@ const Name* find_name(const std::vector<Name>& names, const std::string& name) {
   return found != names.end() && found->name == name ? &*found : nullptr;
 }
 
-/// Once the host has deleted a file, its copy in the view has an inode number of its own. But from Linux 6.6 an
-/// overlay's file handle still says which layer the file came from. That layout is one that overlayfs stores.
-bool was_copied_up(const Spot& view) {
+/// Once the host has deleted a file, its copy in the view has an inode number of its own. But from Linux 6.6
+/// an overlay's file handle still says which layer the file came from. That layout is one that overlayfs
+/// stores. A user's overlay has no handles, and instead marks the file in its `top` layer where anyone can
+/// see.
+bool was_copied_up(const Spot& view, int top) {
+  const base::Fd copy(::openat(top, view.name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  if (copy && ::fgetxattr(copy.get(), "user.overlay.origin", nullptr, 0) >= 0) return true;
   constexpr int kOnlyToCompare = 0x200;  // AT_HANDLE_FID
   constexpr int kOverlayHandle = 0xf8;
   constexpr std::size_t kFlagsAt = 6;
@@ -59,7 +65,8 @@ bool was_copied_up(const Spot& view) {
   auto* const handle = new (bytes.data()) file_handle{.handle_bytes = MAX_HANDLE_SZ};
   int mount = 0;
   return ::name_to_handle_at(view.folder, view.name.c_str(), handle, &mount, kOnlyToCompare) == 0 &&
-         handle->handle_type == kOverlayHandle && (bytes[sizeof(file_handle) + kFlagsAt] & kFromUpperLayer) == 0;
+         handle->handle_type == kOverlayHandle &&
+         (bytes[sizeof(file_handle) + kFlagsAt] & kFromUpperLayer) == 0;
 }
 
 /// How the view's listing of a folder compares with the host's, for the names that no layer has.
@@ -303,7 +310,7 @@ class Look {
       const bool is_about_entries = host.version.is_folder() && host.stamp.ctime == host.version.mtime;
       note.conflicting = note.changed && host.stamp.ctime >= index_.since() && !is_about_entries;
     } else if (seen.version.kind == Kind::kFile && has_host_changed(folder) &&
-               (seen.stamp.inode != marker.stamp.inode || was_copied_up(view))) {
+               (seen.stamp.inode != marker.stamp.inode || was_copied_up(view, folder.top.get()))) {
       copied_up_[view.path] = {seen.stamp.inode, marker.stamp.inode};
     }
     return note;

@@ -18,9 +18,11 @@ class Restart : public OnHosts {
  protected:
   Restart() { policy = profile_that_has(kUsualKeys); }
 
-  void restart(int signal) {
+  /// With `crash`, the supervisor gets no time to put anything away.
+  void restart(int signal, bool crash = false) {
     const std::vector<pid_t> helpers{daemon->helper("pinfold-launcher"),
                                      daemon->helper("pinfold-supervisor")};
+    if (crash) ::kill(helpers[1], SIGKILL);
     daemon->signal(signal);
     daemon->wait();
     for (const pid_t pid : helpers)
@@ -157,8 +159,7 @@ TEST_P(RestartOnNamespace, WhatACommandHadStagedAtACrashOutlivesAClose) {
   const std::string box = create({{"workspace_mode", "staged"}});
   start_in(box, "echo work >f; touch ~/written; sleep 100");
   ASSERT_TRUE(eventually([&] { return read(box, "~/written").contains("eof"); }));
-  ::kill(daemon->helper("pinfold-supervisor"), SIGKILL);
-  restart(SIGKILL);
+  restart(SIGKILL, true);
   restart(SIGTERM);
   wire->call("sandbox.close", {{"sandbox", box}});
   const Json sets = wire->call("changes.sets", Json::object())["sets"];

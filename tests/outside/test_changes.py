@@ -364,9 +364,9 @@ def test_an_edit_during_the_command_is_a_conflict_even_if_other_calls_follow_it(
 
 def test_a_file_that_the_host_deletes_during_the_command_is_a_conflict(site):
     box = site.create("staged")
-    command = site.start_in(box, f"echo more >>a; echo new >c; echo written; {AWAIT_GO}")
+    command = site.start_in(box, "echo more >>a; echo new >c; echo written; read go", stdin_open=True)
     site.shell("rm a")
-    site.call("file.write", sandbox=box, path="/tmp/go", text="")
+    site.call("exec.stdin", request=command, text="\n")
     site.wire.wait(command)
     with refused("CONFLICT", "since: a"):
         site.call("changes.apply", changes=site.sets()[0]["id"])
