@@ -95,7 +95,9 @@ void for_each_name(int folder, const std::function<void(const char*)>& visit) {
 base::Fd open_for_removal(int parent, const std::string& name) {
   const base::Fd found =
       base::open_resolving(parent, name, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV, "open");
-  if ((~base::status_of(found.get()).st_mode & S_IRWXU) != 0) ::fchmodat(parent, name.c_str(), S_IRWXU, 0);
+  const bool is_closed = (~base::status_of(found.get()).st_mode & S_IRWXU) != 0;
+  if (is_closed && ::fchmodat(parent, name.c_str(), S_IRWXU, 0) != 0 && errno != EPERM)
+    throw base::Failure(errno, "chmod", name);
   return open_folder(found.get(), ".");
 }
 
