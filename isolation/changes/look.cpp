@@ -24,6 +24,8 @@ struct Visit {
   std::vector<std::size_t> layers;
   /// As in its note, before this look.
   bool closed = false;
+  /// The host may have put it, or a folder above it, in place since the view was mounted.
+  bool may_have_moved = false;
 };
 
 /// A name in that folder.
@@ -43,6 +45,8 @@ struct OpenVisit {
   base::Fd host;
   base::Fd top;
   Children children;
+  /// The view's listing is not the host's, even apart from what the layers have.
+  bool differs = false;
 };
 
 const Name* find_name(const std::vector<Name>& names, const std::string& name) {
@@ -73,7 +77,7 @@ bool was_copied_up(const Spot& view, int top) {
 struct Comparison {
   explicit Comparison(const OpenVisit& folder) {
     const std::vector<Name> view = list_names(folder.view.get(), folder.visit.path);
-    const std::vector<Name> host = list_names(folder.host.get(), folder.visit.path);
+    host = list_names(folder.host.get(), folder.visit.path);
     for (const Name& name : view) {
       if (folder.children.contains(name.name)) continue;
       const Name* hosts = find_name(host, name.name);
@@ -88,6 +92,7 @@ struct Comparison {
     }
   }
 
+  std::vector<Name> host;
   std::vector<Name> equal;
   Children different;
 };
@@ -111,12 +116,25 @@ bool is_open_for_writing(const Spot& spot) {
   return file && ::fcntl(file.get(), F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
 }
 
+HostFolder host_folder_of(const OpenVisit& folder) {
+  const int host = folder.host.get();
+  return {examine({host, ".", folder.visit.path}), examine({host, "..", folder.visit.path}).stamp.ctime};
+}
+
+/// Overlay gives a merged folder one link. With a single layer, what it has merged is a folder of the host's.
+bool has_merged_a_host_folder(const OpenVisit& folder, std::size_t layers) {
+  return layers == 1 && folder.top && base::status_of(folder.view.get()).st_nlink == 1 &&
+         base::status_of(folder.top.get()).st_nlink > 1;
+}
+
 class Look {
  public:
-  Look(const Setup& setup, Index& index) : setup_(setup), index_(index) {}
+  Look(const Setup& setup, Index& index, HostFolders& host_folders)
+      : setup_(setup), index_(index), host_folders_(host_folders) {}
 
   Sighting run() && {
     for (auto& note : index_.notes) note.second.in_layer = false;
+    host_folders_.start_look();
     for (const Setup::Folder& root : setup_.folders) {
       if (root.view < 0 || root.layers.empty()) continue;
       root_ = &root;
@@ -133,10 +151,38 @@ class Look {
       if (!known_inodes_.contains(inodes.first) && !known_inodes_.contains(inodes.second))
         index_.notes.at(path).conflicting = true;
     }
+    mark_swapped_folders();
     return std::move(found_);
   }
 
  private:
+  void mark_swapped_folders() {
+    for (const auto& [path, inodes] : foreign_) {
+      if (std::ranges::none_of(inodes, [&](std::uint64_t inode) { return listed_inodes_.contains(inode); }))
+        swapped_.insert(path);
+    }
+    const auto mark = [&](Note& note) {
+      if (note.changed) note.conflicting = index_.dirty = true;
+    };
+    for (const std::string& path : swapped_) {
+      mark(index_.notes.at(path));
+      for (auto& below : notes_below(index_.notes, path)) mark(below.second);
+    }
+  }
+
+  /// While a process is in a folder, the view keeps the one that it found, however long ago the host swapped
+  /// it. That looks like a command's rename, but for the files coming from nowhere in the host's tree.
+  void check_for_outdated_view(const OpenVisit& folder, const HostFolder& host, std::size_t layers) {
+    const std::string& path = folder.visit.path;
+    if (!folder.visit.may_have_moved || folder.visit.closed || !folder.differs || !folder.host) return;
+    for (const auto& child : folder.children) {
+      if (child.second.foreign_inode) foreign_[path].push_back(*child.second.foreign_inode);
+    }
+    if (!foreign_.contains(path) && !host_folders_.is_as_at_last_look(path, host) &&
+        has_merged_a_host_folder(folder, layers))
+      swapped_.insert(path);
+  }
+
   void leaving_out_on_failure(const std::string& path, const auto& action) {
     try {
       action();
@@ -152,13 +198,18 @@ class Look {
     folder.view = open_folder(root_->view, *root_, path);
     if (folder.view || !folder.visit.closed) folder.host = open_folder(root_->host, *root_, path);
     const std::size_t layers = folder.view ? list_layers(folder) : 0;
-    const bool is_merged = path == root_->real_path || (root_->layers.size() == 1 && folder.view &&
-                                                        folder.host && shows_a_file_of_the_hosts(folder));
+    const bool is_root = path == root_->real_path;
+    const HostFolder host = is_root ? HostFolder() : host_folder_of(folder);
+    if (host.may_have_come_since(setup_.view_since)) folder.visit.may_have_moved = true;
+    const bool is_merged =
+        is_root || (root_->layers.size() == 1 && folder.view && folder.host &&
+                    !host.may_have_come_since(index_.since()) && shows_a_file_of_the_hosts(folder));
     const std::vector<Name> shown = is_merged ? std::vector<Name>() : add_differences(folder);
-    // Overlay gives a merged folder one link. With one layer and no folder on the host, it merged another.
-    if (layers == 1 && folder.top && !folder.host && base::status_of(folder.view.get()).st_nlink == 1 &&
-        base::status_of(folder.top.get()).st_nlink > 1)
-      found_.renamed.insert(path);
+    if (!folder.host && has_merged_a_host_folder(folder, layers)) found_.renamed.insert(path);
+    check_for_outdated_view(folder, host, layers);
+    if (host_folders_.came_since(index_.since(), path, host, folder.visit.closed,
+                                 !shown.empty() && !folder.differs))
+      swapped_.insert(path);
     for (const std::string& name : noted_names(path)) {
       const auto [child, is_new] = folder.children.try_emplace(name);
       if (is_new) child->second.shows_host = is_merged || find_name(shown, name) != nullptr;
@@ -187,7 +238,7 @@ class Look {
   }
 
   /// Returns the names that show the host's own files.
-  static std::vector<Name> add_differences(OpenVisit& folder) {
+  std::vector<Name> add_differences(OpenVisit& folder) {
     Comparison first(folder);
     if (!first.different.empty() && folder.view && folder.host) {
       // The host may have changed its folder between the two listings.
@@ -196,6 +247,10 @@ class Look {
                     [&](const auto& name) { return !first.different.contains(name.first); });
       first = std::move(second);
     }
+    for (const Name& name : first.host) {
+      if (find_name(first.equal, name.name) == nullptr) listed_inodes_.insert(name.inode);
+    }
+    folder.differs = !first.different.empty();
     folder.children.merge(first.different);
     return std::move(first.equal);
   }
@@ -240,13 +295,13 @@ class Look {
     }
     if (is_tops_file && is_open_for_writing(top)) note->second.stamp.is_reliable = false;
     note->second.in_layer = !child.layers.empty();
-    queue_if_needed(path, note->second, child);
+    queue_if_needed(path, note->second, child, folder.visit);
   }
 
-  void queue_if_needed(const std::string& path, Note& note, const Child& child) {
+  void queue_if_needed(const std::string& path, Note& note, const Child& child, const Visit& parent) {
     if (note.seen.is_folder() || (!note.closed && note.base.is_folder()) ||
         !notes_below(index_.notes, path).empty()) {
-      queue_.push_back({path, child.layers, note.closed});
+      queue_.push_back({path, child.layers, note.closed, parent.may_have_moved});
     } else {
       set_closed(note, true);
     }
@@ -307,8 +362,12 @@ class Look {
     if (host.version.exists()) {
       known_inodes_.insert(host.stamp.inode);
       // A change to what a folder holds sets both of its times alike, and is no change to the folder.
+      // Whether it is still the same folder is found when it is visited.
       const bool is_about_entries = host.version.is_folder() && host.stamp.ctime == host.version.mtime;
       note.conflicting = note.changed && host.stamp.ctime >= index_.since() && !is_about_entries;
+      if (note.changed && folder.visit.may_have_moved && seen.version.kind == Kind::kFile &&
+          seen.stamp.inode != marker.stamp.inode && seen.stamp.inode != host.stamp.inode)
+        copied_up_[view.path] = {seen.stamp.inode, marker.stamp.inode};
     } else if (seen.version.kind == Kind::kFile && has_host_changed(folder) &&
                (seen.stamp.inode != marker.stamp.inode || was_copied_up(view, folder.top.get()))) {
       copied_up_[view.path] = {seen.stamp.inode, marker.stamp.inode};
@@ -338,17 +397,26 @@ class Look {
 
   const Setup& setup_;
   Index& index_;
+  HostFolders& host_folders_;
   const Setup::Folder* root_ = nullptr;
   std::vector<Visit> queue_;
   Sighting found_;
-  /// Files that seem new but were copied up, with their inodes in the view and in the layer. Unless one was
-  /// renamed from a path that this look has seen, the host has moved or deleted it meanwhile.
+  /// Copies of a file that the host does not have there, with their inodes in the view and in the layer.
+  /// Unless one was renamed from a path that this look has seen, the host has moved or deleted it meanwhile.
   std::map<std::string, std::pair<std::uint64_t, std::uint64_t>> copied_up_;
   std::unordered_set<std::uint64_t> known_inodes_;
+  /// Folders in which the host's files are not those that the sandbox's changes started from.
+  std::set<std::string> swapped_;
+  /// For folders that may be so, the inodes that the view lists in them and the host does not.
+  std::map<std::string, std::vector<std::uint64_t>> foreign_;
+  /// What the host lists and the view does not show in that place, so that a command may have moved it.
+  std::unordered_set<std::uint64_t> listed_inodes_;
 };
 
 }  // namespace
 
-Sighting look(const Setup& setup, Index& index) { return Look(setup, index).run(); }
+Sighting look(const Setup& setup, Index& index, HostFolders& host_folders) {
+  return Look(setup, index, host_folders).run();
+}
 
 }  // namespace pinfold::changes

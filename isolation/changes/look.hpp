@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 
+#include "isolation/changes/host_folders.hpp"
 #include "isolation/changes/index.hpp"
 #include "isolation/changes/left_out.hpp"
 
@@ -23,6 +24,6 @@ struct Sighting {
   std::uint64_t layer_bytes = 0;
 };
 
-Sighting look(const Setup& setup, Index& index);
+Sighting look(const Setup& setup, Index& index, HostFolders& host_folders);
 
 }  // namespace pinfold::changes

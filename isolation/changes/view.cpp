@@ -28,9 +28,13 @@ bool has_anything_staged(const Chain& chain) {
 
 void View::refresh(const Refresh& request) {
   const LockedChain locked = catch_up(request.origin);
+  host_folders_.has_dropped_caches = true;
   mirror_host(setup_, index_, look_for_changes());
   index_.save();
   index_.set_since(request.view_since);
+  // The time is an earlier one if a command is still under way.
+  host_folders_.has_dropped_caches = request.view_since < last_refresh_;
+  last_refresh_ = now();
 }
 
 Taken View::take(const Take& request) {
@@ -114,7 +118,7 @@ void View::start_lineage(const std::string& lineage) {
 }
 
 Sighting View::look_for_changes() {
-  Sighting sighting = look(setup_, index_);
+  Sighting sighting = look(setup_, index_, host_folders_);
   Tree view = Tree::view(setup_);
   const auto disown = [&](Notes::value_type& note) {
     if (!note.second.changed || note.second.pending || sighting.left_out.has(note.first)) return;

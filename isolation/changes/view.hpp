@@ -10,7 +10,9 @@ namespace pinfold::changes {
 
 class View {
  public:
-  View(const Setup& setup, Store& store) : setup_(setup), store_(store), index_(setup) {}
+  View(const Setup& setup, Store& store) : setup_(setup), store_(store), index_(setup) {
+    host_folders_.has_dropped_caches = index_.since() < setup.view_since;
+  }
 
   void refresh(const Refresh& request);
   Taken take(const Take& request);
@@ -33,6 +35,8 @@ class View {
   const Setup& setup_;
   Store& store_;
   Index index_;
+  HostFolders host_folders_;
+  std::int64_t last_refresh_ = 0;
 };
 
 }  // namespace pinfold::changes

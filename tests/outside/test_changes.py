@@ -362,6 +362,21 @@ def test_an_edit_during_the_command_is_a_conflict_even_if_other_calls_follow_it(
     assert site.files()["a"] == "mine\nmore\n"
 
 
+def test_a_folder_that_the_host_swaps_during_the_command_keeps_its_files(site):
+    site.shell(
+        "mkdir src ../new; echo old | tee src/a >src/b; echo mine | tee ../new/a ../new/b >../new/notes"
+    )
+    box = site.create("tracked")
+    command = site.start_in(box, "echo more >>src/a; echo written; read go", stdin_open=True)
+    site.shell("mv src ../old; mv ../new src; touch src/later; rm src/later")
+    before = site.tree()
+    site.call("exec.stdin", request=command, text="\n")
+    assert "CONFLICT" in site.wire.wait(command)["body"]
+    assert site.tree() == before
+    assert site.run_in(box, "cat src/notes >>src/a")["changes"]["state"] == "applied"
+    assert (site.project / "src/a").read_text() == "mine\nmine\n"
+
+
 def test_a_file_that_the_host_deletes_during_the_command_is_a_conflict(site):
     box = site.create("staged")
     command = site.start_in(box, "echo more >>a; echo new >c; echo written; read go", stdin_open=True)

@@ -214,6 +214,100 @@ def test_an_edit_on_the_host_is_a_conflict_and_nothing_is_written(rig, when, com
     rig.apply(name, "0")
 
 
+OTHER_FOLDER = "mkdir -p ../new/e; echo mine | tee ../new/{x,notes,e/y,e/notes} >/dev/null"
+SWAP = "mv d ../old; mv ../new d"
+# A later write gives the folder the times of one that has only gained a file.
+SWAPS = pytest.mark.parametrize("swap", [SWAP, f"{SWAP}; touch d/later; rm d/later"], ids=["plain", "masked"])
+OVERLAYS = pytest.mark.parametrize("options", ["redirect_dir=on", "userxattr"])
+
+
+def assert_all_of_d_conflicts(rig, name):
+    before, paths = tree(rig.host), [path for path in rig.files(name) if path.split("/")[0] == "d"]
+    assert paths
+    for path in paths:
+        with pytest.raises(Conflict):
+            rig.apply(name, path)
+    assert tree(rig.host) == before
+
+
+@OVERLAYS
+@SWAPS
+@pytest.mark.parametrize("earlier", ["true", "touch d/x d/e/y"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo 1 >>d/x",
+        "echo 1 >d/e/n",
+        "chmod 700 d",
+        "rm -r d",
+        "rm -r d; mkdir d; echo 1 >d/x",
+        "rm -r d; >d",
+    ],
+)
+def test_each_change_in_a_folder_that_the_host_swaps_is_a_conflict(rig, options, swap, earlier, command):
+    rig.overlay_options = options
+    rig.on_host(f"{OTHER_FOLDER}; echo z >d/z")
+    rig.run(earlier)
+    name = rig.run(f"echo first >0; {command}", meanwhile=swap)
+    assert_all_of_d_conflicts(rig, name)
+    rig.apply(name, "0")
+    rig.discard(name)
+    rig.apply(rig.run("echo more >>d/x"))
+    assert (rig.host / "d/x").read_text() == "mine\nmore\n"
+
+
+@OVERLAYS
+@SWAPS
+@pytest.mark.parametrize("writes", ["before", "after"])
+def test_a_swap_is_a_conflict_for_a_service_too(rig, options, swap, writes):
+    rig.overlay_options = options
+    rig.on_host(OTHER_FOLDER)
+    rig.refresh()
+    if writes == "before":
+        rig.in_view("echo 1 >>d/e/y")
+    # While a process is in a folder, the view keeps the one that it found first.
+    held = [os.open(rig.view / "d/e", os.O_PATH)] if writes == "after" else []
+    next_tick()
+    rig.on_host(swap)
+    name = rig.run("echo 1 >>d/e/y" if held else "true")
+    for folder in held:
+        os.close(folder)
+    assert_all_of_d_conflicts(rig, name)
+
+
+def test_a_write_to_a_swapped_out_file_is_a_conflict_although_the_names_are_the_same(rig):
+    rig.on_host("rm d/x; mkdir -p ../new/e; echo mine >../new/e/y")
+    rig.refresh()
+    held = os.open(rig.view / "d/e", os.O_PATH)
+    next_tick()
+    rig.on_host(SWAP)
+    name = rig.run("echo 1 >>d/e/y")
+    os.close(held)
+    assert_all_of_d_conflicts(rig, name)
+
+
+def test_a_swap_is_a_conflict_for_what_is_taken_from_a_new_mount(rig):
+    rig.on_host("mkdir -p ../new/e; echo mine | tee ../new/x >../new/e/y")
+    rig.refresh()
+    rig.in_view("echo 1 >>d/x")
+    next_tick()
+    rig.on_host(f"{SWAP}; touch d/later")
+    rig.add_layer()
+    assert_all_of_d_conflicts(rig, rig.take().set.id)
+
+
+@OVERLAYS
+def test_files_that_the_host_adds_beside_a_services_are_no_conflict(rig, options):
+    rig.overlay_options, rig.tracked = options, True
+    rig.apply(rig.run("mkdir logs; echo 1 >logs/l"))
+    rig.in_view("echo 2 | tee -a logs/l logs/m >>d/e/y")
+    next_tick()
+    rig.on_host("touch n d/e/n logs/n")
+    rig.apply(rig.run("echo 2 >>d/x", meanwhile="touch o d/o d/e/o logs/o"))
+    rig.apply(rig.run("mv d/e e; rm -r d; mv e d"))
+    assert sorted(tree(rig.host / "d")) == [b"n", b"o", b"y"]
+
+
 def test_unrelated_and_equal_edits_are_no_conflict_and_undo_leaves_them(rig):
     name = rig.run("echo 1 >a; mv b c; echo 1 >d/x; chmod 700 d", meanwhile="echo 1 >a; touch n d/n")
     assert rig.apply(name).state == "applied"
