@@ -144,9 +144,11 @@ void Swaps::swap_back(const Swap& swap) const {
     if (matches(examine(spot).version, step.to)) set_folder_mode(spot, step.from.mode);
     return;
   }
-  // A move by way of a link may have been cut short, and have left the new file with both names.
-  const Node fresh = examine(host.spot(swap.fresh));
-  if (fresh.version.exists() && fresh.stamp.equals(examine(spot).stamp)) host.remove(swap.fresh);
+  // A move by way of a link may have been cut short, and have left a file with both names.
+  for (const std::string& place : {swap.fresh, swap.aside}) {
+    const Node found = examine(host.spot(place));
+    if (found.version.exists() && found.stamp.equals(examine(spot).stamp)) host.remove(place);
+  }
   // A new file that the host has edited since it was swapped in stays where it is.
   if (step.to.exists() && holds(step.path, swap, &Step::to, Match::kWhole)) {
     if (!exists(swap.fresh)) {
@@ -158,13 +160,13 @@ void Swaps::swap_back(const Swap& swap) const {
   if (exists(swap.aside)) move_to_free_name(spot.folder, swap.aside, step.path);
 }
 
-void Swaps::keep_strangers() const {
+void Swaps::keep_strangers(Outcome outcome) const {
   constexpr std::size_t kLongestStem = 200;
   for (const Swap& swap : swaps_) {
     for (const std::string& place : {swap.fresh, swap.aside}) {
-      if (!exists(place) || holds(place, swap, &Step::from, Match::kPart) ||
-          holds(place, swap, &Step::to, Match::kPart))
-        continue;
+      if (!exists(place) || (place == swap.fresh && holds(place, swap, &Step::to, Match::kPart))) continue;
+      // No undo brings back what a rollback has displaced, as the set was never applied.
+      if (outcome == Outcome::kCommitted && holds(place, swap, &Step::from, Match::kPart)) continue;
       const std::string kept = parent_of(place) + "/" + name_of(swap.step->path).substr(0, kLongestStem) +
                                ".kept-" + place.substr(place.rfind(journal_.tag));
       move_away(Tree::host(setup_).spot(place).folder, place, kept);

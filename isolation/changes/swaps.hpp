@@ -5,7 +5,7 @@
 // needs no free space, and how far a killed helper got can be told from the names alone.
 //
 // Nothing under such a name is removed unless the set has a copy. An edit that the host made at the last
-// moment is put back, or else kept as NAME.kept-TAG.
+// moment is put back, or else kept as NAME.kept-TAG. So is all that a rollback finds displaced.
 #pragma once
 
 #include <optional>
@@ -20,6 +20,8 @@ namespace pinfold::changes {
 
 class Swaps {
  public:
+  enum class Outcome : std::uint8_t { kCommitted, kRolledBack };
+
   Swaps(const Setup& setup, const Journal& journal);
 
   /// Makes the new files. Those that will replace others are given to `durable`.
@@ -28,8 +30,8 @@ class Swaps {
   [[nodiscard]] std::optional<std::string> swap_in() const;
   [[nodiscard]] bool are_all_swapped() const;
   void swap_back() const;
-  /// Gives a lasting name to each temporary file that the set has no copy of.
-  void keep_strangers() const;
+  /// Gives a lasting name to each temporary file that the set could not bring back.
+  void keep_strangers(Outcome outcome) const;
   void remove_temporaries() const;
 
  private:

@@ -24,7 +24,7 @@ base::Failure interrupted(const Chain& chain) {
 void roll_back(const Swaps& swaps, Chain& chain) {
   if (chain.phase() == Phase::kSwapping) {
     swaps.swap_back();
-    swaps.keep_strangers();
+    swaps.keep_strangers(Swaps::Outcome::kRolledBack);
     chain.retreat();
   }
   swaps.remove_temporaries();
@@ -32,7 +32,7 @@ void roll_back(const Swaps& swaps, Chain& chain) {
 }
 
 void clean_up(const Swaps& swaps) {
-  swaps.keep_strangers();
+  swaps.keep_strangers(Swaps::Outcome::kCommitted);
   swaps.remove_temporaries();
 }
 

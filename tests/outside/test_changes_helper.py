@@ -598,6 +598,18 @@ def test_a_kill_at_any_step_of_the_rolling_back_loses_nothing(rig):
             assert (rig.state(name), tree(rig.host)) == ("staged", before), (call, number)
 
 
+@pytest.mark.parametrize("command", ["rm a", "echo 1 >a"], ids=["moved aside", "exchanged"])
+def test_a_rollback_keeps_a_file_that_it_cannot_put_back(rig, command):
+    name = rig.run(f"{command}; echo 1 >n")
+    rig.start(tracer(rig, f"renameat2:signal=KILL:when={1 if command == 'rm a' else 2}"))
+    with pytest.raises(Killed):
+        rig.apply(name)
+    rig.on_host("echo mine >a")
+    assert rig.state(name) == "staged"
+    assert [file.read_text() for file in sorted(rig.host.glob("a*"))] == ["mine\n", "a\n"]
+    assert (len(list(rig.host.glob("a.kept-*"))), list(rig.host.glob(".pinfold*"))) == (1, [])
+
+
 def test_a_kill_at_any_step_of_a_refresh_makes_no_change_of_its_own(rig):
     rig.tracked = True
     rig.run(EDIT)
