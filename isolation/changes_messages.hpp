@@ -75,7 +75,7 @@ struct Summary {
   Origin origin;
 };
 
-/// A folder is listed only if its mode or type changed, or nothing in it is listed.
+/// A folder is listed only if its mode or type changed, its mode is unusual, or nothing in it is listed.
 struct File {
   /// Any bytes. It is relative in the workspace, and absolute in another folder.
   std::string path;

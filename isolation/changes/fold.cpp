@@ -1,5 +1,7 @@
 #include "isolation/changes/fold.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "isolation/changes/encoding.hpp"
@@ -68,6 +70,10 @@ Change change_of(const Folded& change) {
 
 const Version& described_version(const Folded& change) {
   return (change.to().version.exists() ? change.to() : change.from()).version;
+}
+
+bool has_unusual_mode(const Version& version) {
+  return (version.mode & (S_ISUID | S_ISGID | S_ISVTX | S_IWOTH)) != 0;
 }
 
 Type type_of(Kind kind) {
@@ -148,6 +154,7 @@ std::vector<Folded> listed(const std::vector<Folded>& changes) {
   for (const Folded& change : real) {
     const bool is_implied =
         described_version(change).is_folder() && change_of(change) != Change::kModified &&
+        !has_unusual_mode(change.to().version) &&
         position_of(real, first_below(change.path())) != position_of(real, end_below(change.path()));
     if (!is_implied) shown.push_back(change);
   }

@@ -49,7 +49,8 @@ State state_of(const std::vector<Folded>& changes);
 /// The part of the fold that `paths` names, with the folders that it needs. It fails if there is nothing to
 /// apply or undo, or if a path selects nothing.
 std::vector<Folded> select(const OpenSet& set, const std::vector<std::string>& paths, Purpose purpose);
-/// Leaves out what is idle, and each folder that comes or goes with files in it.
+/// Leaves out what is idle, and each folder that comes or goes with files in it, unless it comes with
+/// a special bit or is writable by others.
 std::vector<Folded> listed(const std::vector<Folded>& changes);
 
 File describe(const Folded& change, const Header& header);

@@ -108,6 +108,16 @@ def test_a_list_has_hashes_and_names_a_folder_only_for_its_own_sake(rig):
     assert [file.before, file.after] == [hashlib.sha256(text).hexdigest() for text in (b"a\n", b"new\n")]
 
 
+def test_a_new_folder_with_an_unusual_mode_is_listed_and_shown(rig):
+    usual, unusual = ["700", "750", "755", "775"], ["1755", "2755", "757", "777"]
+    name = rig.run(f"for m in {' '.join(usual + unusual)}; do mkdir -m $m $m; echo x >$m/f; touch $m/g; done")
+    assert [file.path for file in rig.list(name).files if file.type == "folder"] == unusual
+    text = rig.diff(name)
+    assert all(f"Folder {mode} added with mode {mode}\n" in text for mode in unusual)
+    subprocess.run(["git", "apply"], input=text.encode(), cwd=rig.host, check=True)
+    assert tree(rig.host).keys() == tree(rig.view).keys()
+
+
 def test_writes_through_a_mapping_that_stays_open_are_seen(rig):
     rig.refresh()
     with (rig.view / "a").open("r+b") as file:
