@@ -1,6 +1,7 @@
 #include "isolation/changes/view.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/files.hpp"
 #include "isolation/changes/mirror.hpp"
@@ -19,6 +20,8 @@ bool has_version(Tree& tree, const std::string& path, const Version& version) {
   }
 }
 
+std::uint32_t mode_of(int folder) { return base::status_of(folder).st_mode & ALLPERMS; }
+
 bool has_anything_staged(const Chain& chain) {
   return std::ranges::any_of(chain.paths(),
                              [](const auto& path) { return path.second.back()->state == State::kStaged; });
@@ -35,6 +38,9 @@ void View::refresh(const Refresh& request) {
   // The time is an earlier one if a command is still under way.
   host_folders_.has_dropped_caches = request.view_since < last_refresh_;
   last_refresh_ = now();
+  for (const Setup::Folder& root : setup_.folders) {
+    if (root.view >= 0) own_modes_.try_emplace(root.real_path, mode_of(root.view));
+  }
 }
 
 Taken View::take(const Take& request) {
@@ -57,6 +63,7 @@ Taken View::take(const Take& request) {
       note_pending(*set.chain);
     }
   }
+  leave_out_own_modes(sighting.left_out);
   taken.notices = sighting.left_out.notices(set.header);
   taken.pending = std::ranges::any_of(index_.notes, [](const auto& note) { return note.second.pending; });
   if (!request.last) prepare_for_more(sighting, set.header, taken);
@@ -131,6 +138,17 @@ Sighting View::look_for_changes() {
   }
   index_.unfinished.clear();
   return sighting;
+}
+
+/// Such a mode decides who can reach all of the host's folder, and a set writes only within that.
+void View::leave_out_own_modes(LeftOut& left_out) {
+  for (const Setup::Folder& root : setup_.folders) {
+    if (root.view < 0) continue;
+    const std::uint32_t mode = mode_of(root.view);
+    const bool is_new = std::exchange(own_modes_[root.real_path], mode) != mode;
+    if (is_new && mode != mode_of(root.host))
+      left_out.add(root.real_path, "that folder's own mode can only be changed on the host");
+  }
 }
 
 Header View::header_for(const Origin& origin) const {

@@ -1,6 +1,7 @@
 // Serves the two requests that need a sandbox's view.
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "isolation/changes/look.hpp"
@@ -29,6 +30,7 @@ class View {
   void note_pending(const Chain& chain);
   void start_lineage(const std::string& lineage);
   Sighting look_for_changes();
+  void leave_out_own_modes(LeftOut& left_out);
   [[nodiscard]] Header header_for(const Origin& origin) const;
   void prepare_for_more(const Sighting& sighting, const Header& header, Taken& taken);
 
@@ -37,6 +39,8 @@ class View {
   Index index_;
   HostFolders host_folders_;
   std::int64_t last_refresh_ = 0;
+  /// The mode of each of the view's top folders, before the changes that the next set will have.
+  std::map<std::string, std::uint32_t> own_modes_;
 };
 
 }  // namespace pinfold::changes

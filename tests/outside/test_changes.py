@@ -267,6 +267,17 @@ def test_the_host_is_untouched_until_apply_and_undo_gives_it_back(site):
     assert site.run("echo >d", "direct")["changes"] is None
 
 
+def test_a_new_mode_for_the_workspace_itself_is_left_out_with_a_notice(site):
+    site.shell("chmod 750 .")
+    assert site.run("touch c")["notices"] == []
+    assert "own mode" in site.run("chmod 700 .")["notices"][0]
+    box = site.create("tracked")
+    assert site.run_in(box, ":")["notices"] == []
+    site.shell("chmod 755 .")
+    notices = [site.run_in(box, command)["notices"] for command in (":", "chmod 700 .", ":")]
+    assert ([len(some) for some in notices], stat.S_IMODE(site.project.stat().st_mode)) == ([0, 1, 0], 0o755)
+
+
 def test_a_discarded_set_cannot_be_applied(own_site):
     site, changes = own_site, own_site.stage(EDIT)
     assert site.call("changes.discard", changes=changes)["state"] == "discarded"
