@@ -316,6 +316,7 @@ class Look {
     } else if (base::is_within_any(path, setup_.hidden_paths) ||
                (child.foreign_inode && is_hidden_elsewhere(name, *child.foreign_inode))) {
       found_.left_out.add(path, "the policy hides it");
+      found_.hidden.insert(path);
     } else {
       return true;
     }

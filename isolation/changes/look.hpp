@@ -18,6 +18,8 @@ struct Sighting {
   LeftOut left_out;
   /// Folders of the view that show what the host has under another name.
   std::set<std::string> renamed;
+  /// What is left out because the policy hides it, there or under its old name.
+  std::set<std::string> hidden;
   /// Paths whose deletion is pending, but at which an apply of an earlier set has put a file back in view.
   std::set<std::string> reappeared;
   std::uint64_t layer_files = 0;

@@ -20,7 +20,11 @@ Source copy_of(const Spot& spot, Node& read) {
 class Mirror {
  public:
   Mirror(const Setup& setup, Index& index, const LeftOut& left_out)
-      : setup_(setup), index_(index), left_out_(left_out), host_(Tree::host(setup)), view_(Tree::view(setup)) {}
+      : setup_(setup),
+        index_(index),
+        left_out_(left_out),
+        host_(Tree::host(setup)),
+        view_(Tree::view(setup)) {}
 
   void run() {
     std::set<std::string> stale;
@@ -80,8 +84,8 @@ class Mirror {
   }
 
   [[nodiscard]] bool may_touch(const std::string& path) const {
-    return path.size() <= kLongestPath && root_of(setup_, parent_of(path)) != nullptr && !left_out_.has(path) &&
-           !base::is_within_any(path, setup_.hidden_paths);
+    return path.size() <= kLongestPath && root_of(setup_, parent_of(path)) != nullptr &&
+           !left_out_.has(path) && !base::is_within_any(path, setup_.hidden_paths);
   }
 
   bool is_free_to_replace(const std::string& path, Note& note) {
@@ -149,11 +153,13 @@ class Mirror {
 };
 
 /// Links keep each file as it is for a service that has it open, and leave the old tree whole if this fails.
-void link_tree(const Setup& setup, const std::string& from, const std::string& to) {
+void link_tree(const Setup& setup, const std::string& from, const std::string& to,
+               const std::set<std::string>& hidden) {
   Tree sources = Tree::view(setup);
   Tree targets = Tree::view(setup);
   std::vector<std::pair<std::string, Version>> folders;
   const auto link_one = [&](const std::string& relative) {
+    if (hidden.contains(from + relative)) return;
     const Spot source = sources.spot(from + relative);
     const Spot target = targets.spot(to + relative);
     const Version version = examine(source).version;
@@ -184,14 +190,15 @@ void mirror_host(const Setup& setup, Index& index, const Sighting& sighting) {
   Mirror(setup, index, sighting.left_out).run();
 }
 
-void remake_folder(const Setup& setup, Index& index, const std::string& path) {
+void remake_folder(const Setup& setup, Index& index, const std::string& path,
+                   const std::set<std::string>& hidden) {
   const std::string draft = parent_of(path) + "/.pinfold-" + std::to_string(now());
   index.unfinished.push_back(draft);
   index.dirty = true;
   index.save();
   Tree view = Tree::view(setup);
   try {
-    link_tree(setup, path, draft);
+    link_tree(setup, path, draft, hidden);
     const Spot spot = view.spot(path);
     base::check(
         ::renameat2(spot.folder, name_of(draft).c_str(), spot.folder, spot.name.c_str(), RENAME_EXCHANGE),

@@ -176,9 +176,13 @@ void View::prepare_for_more(const Sighting& sighting, const Header& header, Take
     if (base::is_within_any(path, remade)) continue;
     attempt("The renamed folder " + header.shown(path) + " may lose files in the sandbox once it is applied",
             [&] {
-              if (!sighting.left_out.below(path).empty())
-                throw base::Failure(base::Cause::kDenied, "something in it was left out");
-              remake_folder(setup_, index_, path);
+              for (const std::string& below : sighting.left_out.below(path)) {
+                // To remove the folder would take that mount away.
+                if (root_of(setup_, below) != root_of(setup_, path) ||
+                    base::is_within_any(below, setup_.hidden_paths))
+                  throw base::Failure(base::Cause::kDenied, "something is mounted in it");
+              }
+              remake_folder(setup_, index_, path, sighting.hidden);
               remade.push_back(path);
             });
   }

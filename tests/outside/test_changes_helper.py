@@ -6,6 +6,7 @@ import mmap
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import time
 from collections import Counter
@@ -169,6 +170,23 @@ def test_hidden_files_are_not_read_even_in_a_renamed_folder(rig):
     assert not any(b"secret" in file.read_bytes() for file in rig.store.iterdir())
     rig.apply(name)
     assert (rig.host / "d/e/key").exists()
+
+
+@pytest.mark.parametrize("hidden", [[], ["d/e/key"]])
+def test_a_renamed_folder_keeps_its_files_and_sockets_in_view_once_it_is_applied(rig, hidden, monkeypatch):
+    rig.on_host("echo secret >d/e/key")
+    rig.hidden = [rig.host / path for path in hidden]
+    rig.refresh()
+    monkeypatch.chdir(rig.view)
+    with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
+        server.bind("d/socket")
+        server.listen()
+        name = rig.run("mv d moved")
+        assert not any("may lose files" in notice for notice in rig.taken.notices)
+        rig.apply(name, "d")
+        assert rig.run("grep -q x moved/x; grep -q y moved/e/y") is None
+        client.connect("moved/socket")
+    assert any(b"secret" in file.read_bytes() for file in rig.store.iterdir()) == (not hidden)
 
 
 def test_a_protected_path_is_never_written(rig):
