@@ -171,7 +171,7 @@ void link_tree(const Setup& setup, const std::string& from, const std::string& t
     }
     // The first version of Landlock allows no link to another folder, so a file is then copied.
     Node read;
-    make_node(target, version, copy_of(source, read));
+    make_node(target, version, copy_of(source, read), attributes_of(source));
   };
   link_one("");
   for (std::size_t listed = 0; listed < folders.size();) {
@@ -179,8 +179,10 @@ void link_tree(const Setup& setup, const std::string& from, const std::string& t
     for (const Name& name : list_names(sources.folder(from + relative).get(), from))
       link_one(first_below(relative) + name.name);
   }
-  for (; !folders.empty(); folders.pop_back())
-    finish_folder(targets.spot(to + folders.back().first), folders.back().second);
+  for (; !folders.empty(); folders.pop_back()) {
+    const auto& [relative, version] = folders.back();
+    finish_folder(targets.spot(to + relative), version, attributes_of(sources.spot(from + relative)));
+  }
 }
 
 }  // namespace
@@ -197,6 +199,9 @@ void remake_folder(const Setup& setup, Index& index, const std::string& path,
   index.dirty = true;
   index.save();
   Tree view = Tree::view(setup);
+  const base::Fd parent = view.folder(parent_of(path));
+  const Spot parent_spot{parent.get(), ".", parent_of(path)};
+  const std::int64_t parent_mtime = examine(parent_spot).version.mtime;
   try {
     link_tree(setup, path, draft, hidden);
     const Spot spot = view.spot(path);
@@ -210,6 +215,12 @@ void remake_folder(const Setup& setup, Index& index, const std::string& path,
   view.remove(draft);
   index.unfinished.pop_back();
   index.dirty = true;
+  try {
+    set_mtime(parent_spot, parent_mtime);
+  } catch (const base::Failure& failure) {
+    // Only its owner can set a folder's time.
+    if (failure.os_error() != EPERM) throw;
+  }
 }
 
 }  // namespace pinfold::changes

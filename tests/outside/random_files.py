@@ -22,11 +22,7 @@ def paths_in(folder):
 
 def describe(path):
     status = path.lstat()
-    facts = [stat.filemode(status.st_mode), status.st_uid, status.st_gid]
-    # Between commands a staged view is brought up to date with the host, which can make a folder anew.
-    if path.is_relative_to("/workspace") and stat.S_ISDIR(status.st_mode):
-        return facts
-    facts.append(status.st_mtime_ns)
+    facts = [stat.filemode(status.st_mode), status.st_uid, status.st_gid, status.st_mtime_ns]
     if stat.S_ISLNK(status.st_mode):
         return [*facts, str(path.readlink())]
     if stat.S_ISREG(status.st_mode):
