@@ -54,6 +54,9 @@ void say_changes(const std::optional<Changes>& changes, std::optional<WorkspaceM
   const std::string diff = changes_command("diff " + short_id(*changes), where);
   if (changes->state == "applied") {
     say(fmt::format("applied: {}. Next: `{}`, or `undo`", counts_of(*changes), diff));
+  } else if (changes->state == "unknown") {
+    say(fmt::format("perhaps applied: {}. Next: `{}`", counts_of(*changes),
+                    changes_command("list " + short_id(*changes), where)));
   } else {
     say(fmt::format("{}: {}. Next: `{}`, then `apply` or `discard`",
                     mode == WorkspaceMode::kTracked ? "HELD, NOT APPLIED" : "staged, not applied",

@@ -86,7 +86,7 @@ struct ContextInfo {
 /// A change set: what a command did to the host's folders, in a staged or tracked workspace.
 struct Changes {
   std::string id{};
-  /// One of "staged", "applied", "undone", "discarded".
+  /// One of "staged", "applied", "undone", "discarded", "unknown".
   std::string state{};
   std::uint64_t added = 0;
   std::uint64_t modified = 0;

@@ -31,6 +31,17 @@ void roll_back(const Swaps& swaps, Chain& chain) {
   chain.retreat();
 }
 
+/// Should it fail, the mark stays and the next helper goes on from there, forward or back. The cause tells
+/// the supervisor that this is no plain refusal.
+void roll_back_or_give_up(const Swaps& swaps, Chain& chain) {
+  try {
+    roll_back(swaps, chain);
+  } catch (const base::Failure& failure) {
+    throw base::Failure(base::Cause::kInternal,
+                        std::string("a failed write could not be taken back: ") + failure.what());
+  }
+}
+
 void clean_up(const Swaps& swaps) {
   swaps.keep_strangers(Swaps::Outcome::kCommitted);
   swaps.remove_temporaries();
@@ -96,13 +107,12 @@ std::optional<std::string> carry_out(const Setup& setup, const Store& store, con
     conflict = swaps->swap_in();
     if (!conflict) chain.commit();
   } catch (const base::Failure& failure) {
-    // Should this fail too, the mark stays and the next helper goes on from there.
-    if (swaps) roll_back(*swaps, chain);
+    if (swaps) roll_back_or_give_up(*swaps, chain);
     store.unmark_writing(workspace);
     const bool is_refusal = failure.os_error() == EACCES || failure.os_error() == EPERM;
     throw(is_refusal ? failure.blaming_caller() : failure).with_remedy("Nothing was changed");
   }
-  if (conflict) roll_back(*swaps, chain);
+  if (conflict) roll_back_or_give_up(*swaps, chain);
   try {
     if (!conflict) clean_up(*swaps);
     store.unmark_writing(workspace);
@@ -174,7 +184,14 @@ Reply write_set(const Setup& setup, Store& store, const Write& request) {
   if (const auto conflict = carry_out(setup, store, set, std::move(plan)))
     return conflict_at({*conflict}, header);
   const bool undid_all = request.purpose == Purpose::kUndo && request.paths.empty();
-  return Written{summarize(set), undid_all && was_undone_in_order(setup, store, set)};
+  Written written{summarize(set)};
+  try {
+    written.in_order = undid_all && was_undone_in_order(setup, store, set);
+  } catch (const std::exception& problem) {
+    // The host has been written, so this must not pass for a refusal.
+    base::log_error(problem.what());
+  }
+  return written;
 }
 
 Written discard_set(const Setup& setup, Store& store, const std::string& id) {

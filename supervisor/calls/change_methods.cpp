@@ -186,7 +186,7 @@ loop::Task<void> ChangeMethods::seek_approval(Job& job, const policy::Plan& plan
                   "they need approval, and nobody is asked for a call that was cut short");
     taken.set = co_await carry_out(job, order, &plan, taken.notices);
   } catch (const std::exception&) {
-    taken.notices.push_back(note_held(log_, *helpers_.policy, order, current_refusal()));
+    taken.note_failed_apply(log_, *helpers_.policy, order);
   }
 }
 

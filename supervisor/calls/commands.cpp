@@ -114,8 +114,8 @@ loop::Task<void> Commands::settle_changes(CommandEntry& entry, Outcome& outcome)
         taken.failure->what()));
   }
   if (!taken.set) co_return;
-  result.changes = changes_of(*taken.set);
-  outcome.changes = taken.listing + describe_set(*taken.set);
+  result.changes = taken.for_result();
+  outcome.changes = taken.listing + (taken.outcome_unknown ? "" : describe_set(*taken.set));
 }
 
 std::unique_ptr<Program> Commands::program_for(Job& job, const policy::Plan& plan, Step step,

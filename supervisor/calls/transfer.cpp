@@ -190,7 +190,7 @@ loop::Task<protocol::FileWriteResult> Transfers::write(Job& job, const Target& t
                       taken.failure->what());
     }
     result.notices.insert(result.notices.end(), taken.notices.begin(), taken.notices.end());
-    if (taken.set) result.changes = changes_of(*taken.set);
+    result.changes = taken.for_result();
   }
   result.file_bytes = transferred_in(said, in_time).file_bytes;
   if (request.more) {

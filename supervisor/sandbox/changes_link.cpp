@@ -65,11 +65,13 @@ loop::Task<std::shared_ptr<ChangesLink>> ChangesLink::open(Helpers& helpers, std
 }
 
 loop::Task<changes::Reply> ChangesLink::exchange(changes::Request request) {
+  may_have_acted_ = false;
   if (lost_) throw Error(*lost_);
   const base::Fd sent = base::memory_file(base::encode(request));
   // If the helper has gone, its channel holds the reason.
-  if (base::send_packet(channel_.fd(), "+", {sent.get()}) == base::Transfer::kWouldBlock)
-    lose("takes no requests");
+  const base::Transfer transfer = base::send_packet(channel_.fd(), "+", {sent.get()});
+  if (transfer == base::Transfer::kWouldBlock) lose("takes no requests");
+  may_have_acted_ = transfer == base::Transfer::kDone;
   const base::Fd file = co_await receive();
 
   // Any file but one in memory could block when it is read.
@@ -82,8 +84,14 @@ loop::Task<changes::Reply> ChangesLink::exchange(changes::Request request) {
   const loop::Effort effort{owner_, bytes};
   co_await loop::offload(
       effort, [&] { reply = base::decode<changes::Reply>(base::read_all(file.get(), "a reply", bytes)); });
-  if (const auto* fault = std::get_if<base::Fault>(&reply)) throw error_in(*fault);
-  if (const auto* conflict = std::get_if<changes::Conflict>(&reply)) throw error_in(*conflict);
+  if (const auto* fault = std::get_if<base::Fault>(&reply)) {
+    may_have_acted_ = fault->cause == base::Cause::kInternal;
+    throw error_in(*fault);
+  }
+  if (const auto* conflict = std::get_if<changes::Conflict>(&reply)) {
+    may_have_acted_ = false;
+    throw error_in(*conflict);
+  }
   co_return reply;
 }
 

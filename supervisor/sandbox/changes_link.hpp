@@ -33,6 +33,9 @@ class ChangesLink {
     co_return std::get<Answer>(std::move(reply));
   }
 
+  /// After a failure: the helper may have got the request, but has not said that it refused it.
+  [[nodiscard]] bool may_have_acted() const { return may_have_acted_; }
+
  private:
   loop::Task<changes::Reply> exchange(changes::Request request);
   /// The file that holds the next reply.
@@ -44,6 +47,7 @@ class ChangesLink {
   loop::Watch channel_;
   std::uint32_t owner_;
   std::optional<Error> lost_;
+  bool may_have_acted_ = false;
 };
 
 }  // namespace pinfold::supervisor

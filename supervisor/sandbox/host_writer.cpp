@@ -4,7 +4,10 @@
 #include <exception>
 #include <set>
 
+#include <fmt/format.h>
+
 #include "protocol/codec.hpp"
+#include "supervisor/loop/errors.hpp"
 #include "supervisor/sandbox/change_place.hpp"
 #include "supervisor/sandbox/change_text.hpp"
 #include "supervisor/store/records.hpp"
@@ -42,6 +45,16 @@ void tighten(policy::Verdict& verdict, Permission action, const std::string& rul
 }
 
 }  // namespace
+
+UnknownOutcome::UnknownOutcome(const WriteOrder& order, const Error& reason)
+    : Error(
+          reason.code(),
+          fmt::format(
+              "it is unknown whether change set {0} was {1} ({2}). To find out, use changes.list or `pinfold "
+              "changes list {0}`. If that shows the old state, {3} it again, which also mends a write that "
+              "stopped halfway",
+              order.set.id, order.undo ? "undone" : "applied", reason.what(),
+              order.undo ? "undo" : "apply")) {}
 
 void check_may_write(const policy::Plan& plan) {
   if (plan.profile->writes == Permission::kDeny)
@@ -187,13 +200,17 @@ loop::Task<changes::Summary> HostWriter::write(const WriteOrder& order, const Re
   std::optional<Safeguards::Use> use(std::in_place, guard_);
   changes::Written written;
   std::exception_ptr failure;
+  bool asked = false;
   try {
     co_await guard_.inspect_before_write();
     changes::Request request = changes::Write{
         .id = order.set.id, .paths = order.paths, .purpose = order.purpose(), .digest = review.files.digest};
+    asked = true;
     written = co_await link_->ask<changes::Written>(std::move(request));
   } catch (const std::exception&) {
-    failure = std::current_exception();
+    failure = asked && link_->may_have_acted()
+                  ? std::make_exception_ptr(UnknownOutcome(order, current_refusal()))
+                  : std::current_exception();
   }
   use.reset();
   // That gave back the host's own files, which the guard must not take for a command's.

@@ -38,6 +38,12 @@ struct Review {
   policy::Verdict verdict;
 };
 
+/// A write that may have reached the host, in whole or in part.
+class UnknownOutcome : public Error {
+ public:
+  UnknownOutcome(const WriteOrder& order, const Error& reason);
+};
+
 class HostWriter {
  public:
   /// `plan` is of today's policy. `held` is kept for as long as this is.
@@ -55,7 +61,8 @@ class HostWriter {
   loop::Task<Review> review(const WriteOrder& order, changes::Files files);
   /// The details of the question to an approver.
   loop::Task<Json> question(const WriteOrder& order, const Review& review);
-  /// Writes exactly what was reviewed, or throws. What the guard has to say is added to `notices`.
+  /// Writes exactly what was reviewed, or throws. Only after an `UnknownOutcome` can the host have changed.
+  /// What the guard has to say is added to `notices`.
   loop::Task<changes::Summary> write(const WriteOrder& order, const Review& review,
                                      std::vector<std::string>& notices);
 

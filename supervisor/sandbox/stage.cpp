@@ -32,15 +32,34 @@ Json file_record(const changes::File& file) {
   return record;
 }
 
-}  // namespace
-
-std::string note_held(Log& log, const policy::Policy& policy, const WriteOrder& order, const Error& reason) {
+void note_refusal(Log& log, const policy::Policy& policy, const WriteOrder& order, const Error& reason) {
   Json record = call_record(order.caller, policy, order_record(order));
   record.update(
       {{"method", order.method()}, {"error_code", name_of(reason.code())}, {"message", reason.what()}});
   log.note(audit::kRefusal, order.id, std::move(record));
-  return fmt::format("The changes were not applied, and are kept as change set {} ({}): {}.", order.set.id,
-                     name_of(reason.code()), base::printable(reason.what()));
+}
+
+}  // namespace
+
+std::optional<Changes> TakenChanges::for_result() const {
+  if (!set) return std::nullopt;
+  Changes shown = changes_of(*set);
+  if (outcome_unknown) shown.state = "unknown";
+  return shown;
+}
+
+void TakenChanges::note_failed_apply(Log& log, const policy::Policy& policy, const WriteOrder& order) {
+  note_refusal(log, policy, order, current_refusal());
+  try {
+    throw;
+  } catch (const UnknownOutcome& doubt) {
+    outcome_unknown = true;
+    notices.push_back(fmt::format("The changes are kept, but {}.", base::printable(doubt.what())));
+  } catch (const std::exception&) {
+    const Error reason = current_refusal();
+    notices.push_back(fmt::format("The changes were not applied, and are kept as change set {} ({}): {}.",
+                                  order.set.id, name_of(reason.code()), base::printable(reason.what())));
+  }
 }
 
 Stage::Stage(Sandbox& sandbox, base::Fd channel)
@@ -106,8 +125,8 @@ loop::Task<void> Stage::take_leftovers(bool last) {
   if (!link_) co_return;
   const TakenChanges taken = co_await take_in_turn(nullptr, "", last);
   if (taken.to_approve) {
-    note_held(sandbox_.log(), *sandbox_.helpers().policy, *taken.to_approve,
-              Error(ErrorCode::kUserRejected, "they need approval, and there was no call to ask with"));
+    note_refusal(sandbox_.log(), *sandbox_.helpers().policy, *taken.to_approve,
+                 Error(ErrorCode::kUserRejected, "they need approval, and there was no call to ask with"));
   }
   // The helper holds the view's mounts, and with them its layers.
   if (last) link_.reset();
@@ -190,7 +209,7 @@ loop::Task<void> Stage::apply_if_allowed(WriteOrder order, changes::Files files,
       taken.to_approve = std::move(order);
     }
   } catch (const std::exception&) {
-    taken.notices.push_back(note_held(sandbox_.log(), *sandbox_.helpers().policy, order, current_refusal()));
+    taken.note_failed_apply(sandbox_.log(), *sandbox_.helpers().policy, order);
   }
 }
 

@@ -26,6 +26,12 @@ struct TakenChanges {
   std::optional<Error> failure;
   /// The apply of a tracked set that must be approved first.
   std::optional<WriteOrder> to_approve;
+  /// The set may have been applied, although its state here says otherwise.
+  bool outcome_unknown = false;
+
+  [[nodiscard]] std::optional<Changes> for_result() const;
+  /// Records and tells why the apply of a tracked set has failed. Call it while that is being handled.
+  void note_failed_apply(Log& log, const policy::Policy& policy, const WriteOrder& order);
 };
 
 class Stage {
@@ -37,8 +43,8 @@ class Stage {
   [[nodiscard]] std::unique_ptr<loop::Turnstile::Place> get_in_line() const {
     return std::make_unique<loop::Turnstile::Place>(line_);
   }
-  /// Throws BUSY if its caller's staged sets fill their quota. A sandbox's last set is kept even beyond that, so this
-  /// is asked before one starts.
+  /// Throws BUSY if its caller's staged sets fill their quota. A sandbox's last set is kept even beyond that,
+  /// so this is asked before one starts.
   loop::Task<void> check_room();
   /// Call it at the front of the line, once the launcher has dropped the view's caches. `since` is the wall
   /// clock before that.
@@ -72,8 +78,5 @@ class Stage {
   policy::Caller caller_;
   bool wants_new_layer_ = false;
 };
-
-/// Records why a tracked set stays staged, and returns a notice of that.
-std::string note_held(Log& log, const policy::Policy& policy, const WriteOrder& order, const Error& reason);
 
 }  // namespace pinfold::supervisor

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import signal
 import socket
 import stat
@@ -15,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from person import USER, Person
+from person import USER, Person, needs
 
 EDIT = "echo new >a; rm b; echo added >c; touch -c same"
 BEFORE = {"a": "old\n", "b": "notes\n", "same": "same\n"}
@@ -561,6 +562,23 @@ def test_a_sandbox_whose_helper_has_died_says_how_to_go_on_and_loses_nothing(own
         site.run_in(box, ":")
     site.call("sandbox.snapshot", sandbox=box)
     assert site.listed(site.run_in(box, ":")["changes"]["id"]) == {"c": "added"}
+
+
+def test_an_apply_whose_reply_is_lost_is_not_said_to_have_failed(own_site):
+    needs(shutil.which("strace"), "strace")
+    site, box = own_site, own_site.create("tracked")
+    command = site.start_in(box, "echo new >a; echo; read go", stdin_open=True)
+    (helper,) = descendants(site.daemon.pid, "pinfold-changes")
+    # Only an apply waits for the disk, so this ends the helper at a point where it cannot yet have answered.
+    kill = ["strace", "-o/dev/null", "-etrace=fdatasync", "-einject=fdatasync:signal=KILL", f"-p{helper}"]
+    with subprocess.Popen(kill, stderr=subprocess.PIPE) as tracer:
+        assert b"attached" in tracer.stderr.readline()
+        site.call("exec.stdin", request=command, text="\n")
+        result = site.wire.wait(command)
+        tracer.terminate()
+    assert "not applied" not in result["body"].lower()
+    assert f"pinfold changes list {result['changes']['id']}" in result["body"]
+    assert (result["changes"]["state"], site.sets()[0]["state"]) == ("unknown", "staged")
 
 
 def test_a_command_that_is_cut_short_still_makes_its_set(own_site):
