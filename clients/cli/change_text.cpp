@@ -1,5 +1,6 @@
 #include "clients/cli/change_text.hpp"
 
+#include <algorithm>
 #include <vector>
 
 #include <fmt/format.h>
@@ -26,6 +27,14 @@ std::string printable_with_tabs(std::string_view line) {
   return text + base::printable(line);
 }
 
+/// The daemon's notice of a held set names it, and then the error's code in brackets.
+bool has_notice_of_hold(const Changes& changes, const std::vector<std::string>& notices,
+                        std::string_view code) {
+  const std::string words = fmt::format("kept as change set {} ({}", changes.id, code);
+  return std::ranges::any_of(
+      notices, [&](const std::string& notice) { return notice.find(words) != std::string::npos; });
+}
+
 }  // namespace
 
 std::string counts_of(const Changes& changes) {
@@ -46,7 +55,7 @@ std::string changes_command(std::string_view words, const ClientOptions& where) 
 }
 
 void say_changes(const std::optional<Changes>& changes, std::optional<WorkspaceMode> mode,
-                 const ClientOptions& where) {
+                 const ClientOptions& where, const std::vector<std::string>& notices) {
   if (!changes) {
     if (mode) say("no changes");
     return;
@@ -57,11 +66,19 @@ void say_changes(const std::optional<Changes>& changes, std::optional<WorkspaceM
   } else if (changes->state == "unknown") {
     say(fmt::format("perhaps applied: {}. Next: `{}`", counts_of(*changes),
                     changes_command("list " + short_id(*changes), where)));
+  } else if (changes->added + changes->modified + changes->deleted == 0) {
+    say("nothing is staged any more");
   } else {
-    say(fmt::format("{}: {}. Next: `{}`, then `apply` or `discard`",
-                    mode == WorkspaceMode::kTracked ? "HELD, NOT APPLIED" : "staged, not applied",
-                    counts_of(*changes), diff));
+    const bool is_held = mode == WorkspaceMode::kTracked || was_held(changes, notices);
+    const bool is_denied = has_notice_of_hold(*changes, notices, "POLICY_DENIED");
+    say(fmt::format("{}: {}. Next: `{}`, then {}", is_held ? "HELD, NOT APPLIED" : "staged, not applied",
+                    counts_of(*changes), diff,
+                    is_denied ? "`discard`, as the policy denies it" : "`apply` or `discard`"));
   }
+}
+
+bool was_held(const std::optional<Changes>& changes, const std::vector<std::string>& notices) {
+  return changes && has_notice_of_hold(*changes, notices, "");
 }
 
 std::string DiffPainter::paint(std::string_view piece) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "clients/cpp/lines.hpp"
 #include "pinfold/client.hpp"
@@ -20,9 +21,12 @@ std::string short_id(const Changes& changes);
 std::string changes_command(std::string_view words, const ClientOptions& where);
 
 /// Says on stderr what a command changed, and what to type next. `mode` is the one that was asked for, if
-/// any.
+/// any, and `notices` are those of the same result.
 void say_changes(const std::optional<Changes>& changes, std::optional<WorkspaceMode> mode,
-                 const ClientOptions& where);
+                 const ClientOptions& where, const std::vector<std::string>& notices = {});
+
+/// Whether a result's notices say that its tracked set was not applied.
+bool was_held(const std::optional<Changes>& changes, const std::vector<std::string>& notices);
 
 /// Makes a unified diff fit for a terminal. Whatever a file holds or is named, the only controls in the
 /// result are newlines, tabs and our own colours.

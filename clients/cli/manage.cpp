@@ -111,10 +111,16 @@ int list_artifacts(const ClientOptions& where, bool json) {
   return print(table);
 }
 
+/// A write that was held is neither on the host nor in the sandbox, and so has failed.
+int show_notices(const std::optional<Changes>& changes, const std::vector<std::string>& notices,
+                 const ClientOptions& where) {
+  for (const std::string& notice : notices) say(notice);
+  say_changes(changes, std::nullopt, where, notices);
+  return was_held(changes, notices) ? kOwnFailure : 0;
+}
+
 int show_notices(const FolderResult& result, const ClientOptions& where) {
-  for (const std::string& notice : result.notices) say(notice);
-  say_changes(result.changes, std::nullopt, where);
-  return 0;
+  return show_notices(result.changes, result.notices, where);
 }
 
 int read_detached(const ClientOptions& where, const std::string& id, ReadOptions options, bool follow) {
@@ -273,9 +279,10 @@ class Management {
       return 0;
     }));
     Command write = with_path(add(parent, "write", "Write stdin to one of its files", [this] {
-      const auto changes = Client(daemon()).write_file(sandbox_id(), path_, read_stdin, for_writing(write_));
-      say_changes(changes, std::nullopt, where_);
-      return 0;
+      std::vector<std::string> notices;
+      const auto changes =
+          Client(daemon()).write_file(sandbox_id(), path_, read_stdin, for_writing(write_), &notices);
+      return show_notices(changes, notices, where_);
     }));
     add_yes_flag(write, run_.yes);
     write.flag("--append", "Add to the file's end", write_.append);

@@ -184,7 +184,7 @@ int report(const ExecResult& result, const ClientOptions& where, const RunOption
     write_fully(STDOUT_FILENO, result.json + "\n");
   } else {
     explain(result, program_of(options.request));
-    say_changes(result.changes, options.request.workspace_mode, where);
+    say_changes(result.changes, options.request.workspace_mode, where, result.notices);
   }
   return exit_code_of(result, own_signal);
 }

@@ -50,7 +50,7 @@ Json create(detail::Link& link, const char* method, Json params, ExecCallbacks c
 }
 
 std::optional<Changes> write_chunks(detail::Link& link, const std::string& sandbox, const std::string& path,
-                                    const WriteOptions& options,
+                                    const WriteOptions& options, std::vector<std::string>* notices,
                                     const std::function<std::string_view()>& next_chunk) {
   Json params = detail::file_params(sandbox, path, options.user);
   params["append"] = options.append;
@@ -59,6 +59,8 @@ std::optional<Changes> write_chunks(detail::Link& link, const std::string& sandb
       Transfer(link, "file.write", std::move(params),
                {.on_approval = options.on_approval, .on_approval_pending = options.on_approval_pending})
           .write(next_chunk);
+  if (notices != nullptr && reply.contains("notices"))
+    *notices = field_of<std::vector<std::string>>(reply, "notices");
   return decode(reply, detail::read_changes_of);
 }
 
@@ -266,14 +268,16 @@ std::string Client::read_file(const std::string& sandbox, const std::string& pat
 
 std::optional<Changes> Client::write_file(const std::string& sandbox, const std::string& path,
                                           const std::function<std::string()>& next_chunk,
-                                          const WriteOptions& options) {
+                                          const WriteOptions& options, std::vector<std::string>* notices) {
   std::string chunk;
-  return write_chunks(*link_, sandbox, path, options, [&] { return std::string_view(chunk = next_chunk()); });
+  return write_chunks(*link_, sandbox, path, options, notices,
+                      [&] { return std::string_view(chunk = next_chunk()); });
 }
 
 std::optional<Changes> Client::write_file(const std::string& sandbox, const std::string& path,
-                                          std::string_view bytes, const WriteOptions& options) {
-  return write_chunks(*link_, sandbox, path, options, [&bytes] { return std::exchange(bytes, {}); });
+                                          std::string_view bytes, const WriteOptions& options,
+                                          std::vector<std::string>* notices) {
+  return write_chunks(*link_, sandbox, path, options, notices, [&bytes] { return std::exchange(bytes, {}); });
 }
 
 Artifact Client::publish_artifact(const std::string& sandbox, const std::string& path,

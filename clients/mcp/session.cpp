@@ -277,7 +277,8 @@ Json Session::on_changes(const char* method, Json params, Cancellation& cancella
 void Session::tell_if_held(const Json& result) {
   const std::optional<Changes> changes = detail::read_changes_of(result);
   if (changes && changes->state == "staged" && workspace_mode() == WorkspaceMode::kTracked)
-    cli::say_changes(changes, WorkspaceMode::kTracked, where_);
+    cli::say_changes(changes, WorkspaceMode::kTracked, where_,
+                     result.value("notices", std::vector<std::string>()));
 }
 
 void Session::tell_what_is_staged() noexcept try {

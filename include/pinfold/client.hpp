@@ -211,13 +211,16 @@ class Client {
   /// change set.
   void read_file(const std::string& sandbox, const std::string& path,
                  const std::function<void(std::string_view)>& on_chunk, const ReadFileOptions& options = {});
+  /// `notices` gets what the daemon had to say, such as why a tracked write was held.
   std::optional<Changes> write_file(const std::string& sandbox, const std::string& path,
                                     const std::function<std::string()>& next_chunk,
-                                    const WriteOptions& options = {});
+                                    const WriteOptions& options = {},
+                                    std::vector<std::string>* notices = nullptr);
   std::string read_file(const std::string& sandbox, const std::string& path,
                         const ReadFileOptions& options = {});
   std::optional<Changes> write_file(const std::string& sandbox, const std::string& path,
-                                    std::string_view bytes, const WriteOptions& options = {});
+                                    std::string_view bytes, const WriteOptions& options = {},
+                                    std::vector<std::string>* notices = nullptr);
 
   /// These copy what is in one folder into another, which is made if it is missing. `path` is the sandbox's,
   /// and `to` and `from` are this program's. They take constant memory, and if they throw nothing has

@@ -8,7 +8,7 @@ add_dependencies(pinfold_changes_filters pinfold_confinement)
 pinfold_static_program(pinfold-changes
   chain.cpp encoding.cpp fold.cpp hash.cpp node.cpp pack.cpp quota.cpp store.cpp tree.cpp
   index.cpp line_diff.cpp look.cpp main.cpp mirror.cpp pages.cpp patch.cpp plan.cpp swaps.cpp take.cpp undo_order.cpp
-  view.cpp write.cpp)
+  first_indexes.cpp git_index.cpp ../guard/git_index.cpp view.cpp write.cpp)
 pinfold_has_heavy_headers(pinfold-changes)
 target_compile_definitions(pinfold-changes PRIVATE OPENSSL_SUPPRESS_DEPRECATED)
 target_link_libraries(pinfold-changes PRIVATE pinfold_changes_filters -l:libcrypto.a)

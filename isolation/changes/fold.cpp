@@ -85,7 +85,7 @@ Type type_of(Kind kind) {
 }  // namespace
 
 bool Folded::is_idle() const {
-  return same(first->before.version, last->after.version) || (is_reversed && !last->was_written);
+  return equivalent(first->before.version, last->after.version) || (is_reversed && !last->was_written);
 }
 
 bool is_covered(const Entry& entry, std::uint32_t set, Purpose purpose) {

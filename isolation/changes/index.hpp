@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "isolation/changes/first_indexes.hpp"
 #include "isolation/changes/tree.hpp"
 #include "isolation/changes/version.hpp"
 
@@ -74,6 +75,8 @@ class Index {
   std::vector<std::string> unfinished;
   Notes notes;
   bool dirty = false;
+  /// These are not stored.
+  FirstIndexes first_indexes;
 
  private:
   void load(const std::string& bytes);

@@ -356,9 +356,9 @@ class Look {
     const Spot host_spot{folder.visit.closed ? -1 : folder.host.get(), view.name, view.path};
     Node seen = examine(view);
     const Node host = read_if_alike(host_spot, seen.version);
-    if (host.version.kind == Kind::kFile && look_alike(host.version, seen.version)) seen = read_node(view);
+    if (host.version.kind == Kind::kFile && !host.version.is_unread()) seen = read_node(view);
     Note note{.base = host.version, .host_stamp = host.stamp, .seen = seen.version};
-    note.changed = !same(note.base, note.seen);
+    note.changed = !equivalent(note.base, note.seen);
     note.closed = folder.visit.closed;
     if (host.version.exists()) {
       known_inodes_.insert(host.stamp.inode);
@@ -369,11 +369,22 @@ class Look {
       if (note.changed && folder.visit.may_have_moved && seen.version.kind == Kind::kFile &&
           seen.stamp.inode != marker.stamp.inode && seen.stamp.inode != host.stamp.inode)
         copied_up_[view.path] = {seen.stamp.inode, marker.stamp.inode};
+      if (note.conflicting) start_from_first_index(note, view.path);
     } else if (seen.version.kind == Kind::kFile && has_host_changed(folder) &&
                (seen.stamp.inode != marker.stamp.inode || was_copied_up(view, folder.top.get()))) {
       copied_up_[view.path] = {seen.stamp.inode, marker.stamp.inode};
     }
     return note;
+  }
+
+  /// What the command started from is then known, and the set's own check against the host will do.
+  void start_from_first_index(Note& note, const std::string& path) const {
+    const std::optional<Version> first = index_.first_indexes.find(path);
+    if (!first) return;
+    note.base = *first;
+    note.host_stamp = {};
+    note.changed = !equivalent(note.base, note.seen);
+    note.conflicting = false;
   }
 
   [[nodiscard]] bool has_host_changed(const OpenVisit& folder) const {
@@ -385,7 +396,7 @@ class Look {
     const Version seen = read_if_alike(view, note.base).version;
     if (seen.kind == Kind::kFile || !same(seen, note.seen)) index_.dirty = true;
     // A folder that was marked for the next set stays so, although it looks the same.
-    if (!same(seen, note.seen)) note.changed = !same(seen, note.base);
+    if (!same(seen, note.seen)) note.changed = !equivalent(seen, note.base);
     if (!note.changed) note.conflicting = false;
     note.seen = seen;
     note.stamp = marker.stamp;

@@ -104,6 +104,7 @@ class Service {
 
   Reply handle(const CheckRoom& /*request*/) {
     check_room(store_, setup_.quota_bytes);
+    if (!setup_.notes.empty()) view().expect_command();
     return Done{};
   }
 

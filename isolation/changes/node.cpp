@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "base/files.hpp"
+#include "isolation/changes/git_index.hpp"
 #include "isolation/changes/hash.hpp"
 
 namespace pinfold::changes {
@@ -175,6 +176,8 @@ Node read_node(const Spot& spot, const Sink& sink) {
     };
     read_data(file.get(), node.version.size, both, spot.path);
     node.version.hash = hash.finish(node.version.size);
+    if (is_git_index(spot))
+      node.version.meaning = meaning_of_git_index(file.get(), node.version.size, spot.path);
     // A write during the reading shows in the stamp, which is then too new to be relied on.
     node.stamp = node_of(base::status_of(file.get()), tick).stamp;
     return node;
@@ -184,7 +187,8 @@ Node read_node(const Spot& spot, const Sink& sink) {
 
 Node read_if_alike(const Spot& spot, const Version& other) {
   Node node = examine(spot);
-  if (node.version.is_unread() && look_alike(node.version, other)) return read_node(spot);
+  if (node.version.is_unread() && (look_alike(node.version, other) || is_git_index(spot)))
+    return read_node(spot);
   return node;
 }
 
@@ -265,8 +269,9 @@ std::string read_at(int file, std::uint64_t offset, std::size_t size, std::strin
   std::string bytes(size, '\0');
   std::size_t filled = 0;
   while (filled < size) {
-    const ssize_t count = base::check(
-        ::pread(file, bytes.data() + filled, size - filled, static_cast<off_t>(offset + filled)), "read", path);
+    const ssize_t count =
+        base::check(::pread(file, bytes.data() + filled, size - filled, static_cast<off_t>(offset + filled)),
+                    "read", path);
     if (count == 0) break;
     filled += static_cast<std::size_t>(count);
   }

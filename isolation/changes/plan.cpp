@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/files.hpp"
+#include "isolation/changes/git_index.hpp"
 #include "isolation/changes/hash.hpp"
 
 namespace pinfold::changes {
@@ -27,7 +28,8 @@ class Planner {
       if (!change.is_idle()) check_allowed(change.path());
     }
     plan_.journal.tag = random_tag();
-    plan_.journal.decision = {set_.number, purpose_ == Purpose::kApply ? State::kApplied : State::kUndone, now()};
+    plan_.journal.decision = {set_.number, purpose_ == Purpose::kApply ? State::kApplied : State::kUndone,
+                              now()};
     for (const Folded& change : changes) consider(change);
     for (const Step& step : plan_.journal.steps) {
       if (step.from.is_folder() && !step.to.is_folder()) check_emptied(step.path);
@@ -63,10 +65,9 @@ class Planner {
     const Version& from = change.from().version;
     const Version& to = change.to().version;
     const Spot spot = host_.spot(change.path());
-    Node host = examine(spot);
-    if (host.version.is_unread() && (look_alike(host.version, from) || look_alike(host.version, to)))
-      host = read_node(spot);
-    if (same(host.version, to)) return false;
+    Node host = read_if_alike(spot, from);
+    if (host.version.is_unread() && look_alike(host.version, to)) host = read_node(spot);
+    if (equivalent(host.version, to)) return false;
     if (!matches(host.version, from) || (change.conflicting && !change.is_reversed) ||
         (to.exists() && !will_have_parent(spot))) {
       plan_.conflicts.insert(change.path());
@@ -83,7 +84,8 @@ class Planner {
     }
     if (from.kind == to.kind) step.attributes = displaced;
     if (change.is_reversed && change.first->displaced) step.attributes = change.first->displaced;
-    choose_time(change, step);
+    // An index keeps its time. With a later one, git would trust entries that it knew to be too new for that.
+    if (to.meaning.empty() && !is_git_index(spot)) choose_time(change, step);
     plan_.journal.steps.push_back(std::move(step));
     return true;
   }
@@ -156,7 +158,7 @@ Plan make_plan(const Setup& setup, const OpenSet& set, const std::vector<Folded>
 
 bool matches(const Version& found, const Version& expected) {
   if (found.is_folder() && expected.is_folder()) return (found.mode | S_ISGID) == (expected.mode | S_ISGID);
-  return same(found, expected);
+  return equivalent(found, expected);
 }
 
 }  // namespace pinfold::changes

@@ -19,7 +19,7 @@ struct Plan {
 
 Plan make_plan(const Setup& setup, const OpenSet& set, const std::vector<Folded>& changes, Purpose purpose);
 
-/// As `same`, but for a folder's set-group-id bit, which the kernel gives and takes by its own rules.
+/// As `equivalent`, but for a folder's set-group-id bit, which the kernel gives and takes by its own rules.
 bool matches(const Version& found, const Version& expected);
 
 }  // namespace pinfold::changes

@@ -199,7 +199,9 @@ bool Swaps::holds(const std::string& place, const Swap& swap, Side side, Match m
     if (found.version.kind != expected.kind) return false;
     if (!expected.is_folder()) {
       const bool is_known = side == &Step::from && expected.kind == Kind::kFile && is_as_checked(found, step);
-      if (!is_known && !same(read_if_alike(host.spot(path), expected).version, expected)) return false;
+      Spot spot = host.spot(path);
+      spot.path = step.path;
+      if (!is_known && !equivalent(read_if_alike(spot, expected).version, expected)) return false;
       continue;
     }
     for (const Name& name : list_names(host.folder(path).get(), step.path)) {

@@ -120,7 +120,7 @@ class Taker {
     constexpr std::int64_t kLongestTick = kSecond / 100;
     const std::int64_t mtime = entry.after.version.mtime;
     entry.has_time_of_write = mtime >= index_.began - kLongestTick && mtime <= now();
-    const bool differs = !same(entry.before.version, entry.after.version);
+    const bool differs = !equivalent(entry.before.version, entry.after.version);
     if (!differs && !note.pending) origin = entry.after.version;
     outcomes_.push_back({&note, entry.after.version, std::move(origin)});
     if (differs) entries_.push_back(std::move(entry));
@@ -130,8 +130,9 @@ class Taker {
   /// The host has what the command started from, or still has what it had before a change that was dropped.
   static bool is_as_expected(const Node& host, const Note& note) {
     if (note.base.kind == Kind::kOther && !host.version.exists()) return true;
+    if (equivalent(host.version, note.base)) return true;
     if (note.base.is_unread()) return note.host_stamp.equals(host.stamp);
-    return same(host.version, note.base) || (note.origin && same(host.version, *note.origin));
+    return note.origin && equivalent(host.version, *note.origin);
   }
 
   [[nodiscard]] const Entry* last_staged(const std::string& path) const {

@@ -27,12 +27,16 @@ struct Version {
   std::uint64_t size = 0;
   std::string hash;
   std::int64_t mtime = 0;
+  /// Of a git index that has been read: see `meaning_of_git_index`.
+  std::string meaning;
 
   [[nodiscard]] bool exists() const { return kind != Kind::kAbsent; }
   [[nodiscard]] bool is_folder() const { return kind == Kind::kFolder; }
   [[nodiscard]] bool is_unread() const { return kind == Kind::kFile && hash.empty(); }
 
-  static void fields(auto& self, auto& io) { io(self.kind, self.mode, self.size, self.hash, self.mtime); }
+  static void fields(auto& self, auto& io) {
+    io(self.kind, self.mode, self.size, self.hash, self.mtime, self.meaning);
+  }
 };
 
 /// Whether only their content could tell them apart.
@@ -43,6 +47,11 @@ inline bool look_alike(const Version& one, const Version& other) {
 /// Times do not count. A file that has not been read is the same as no other.
 inline bool same(const Version& one, const Version& other) {
   return look_alike(one, other) && one.hash == other.hash && !one.is_unread();
+}
+
+/// Whether to go from one to the other is no change: they are the same, or git has only refreshed its index.
+inline bool equivalent(const Version& one, const Version& other) {
+  return same(one, other) || (!one.meaning.empty() && one.meaning == other.meaning);
 }
 
 /// Tells that a file has not changed, without reading it.

@@ -13,7 +13,7 @@ namespace {
 
 bool has_version(Tree& tree, const std::string& path, const Version& version) {
   try {
-    return same(read_if_alike(tree.spot(path), version).version, version);
+    return equivalent(read_if_alike(tree.spot(path), version).version, version);
   } catch (const base::Failure& failure) {
     if (!concerns_one_path(failure)) throw;
     return false;
@@ -41,6 +41,7 @@ void View::refresh(const Refresh& request) {
   for (const Setup::Folder& root : setup_.folders) {
     if (root.view >= 0) own_modes_.try_emplace(root.real_path, mode_of(root.view));
   }
+  expect_command();
 }
 
 Taken View::take(const Take& request) {

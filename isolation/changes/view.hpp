@@ -15,6 +15,8 @@ class View {
     host_folders_.has_dropped_caches = index_.since() < setup.view_since;
   }
 
+  /// A view that is new needs only this before its command, and no refresh.
+  void expect_command() { index_.first_indexes.renew(setup_, index_.since()); }
   void refresh(const Refresh& request);
   Taken take(const Take& request);
 

@@ -20,12 +20,6 @@ constexpr std::size_t kStatBytes = 40;
 constexpr std::size_t kMaxNameBytes = 16 << 10;
 constexpr std::size_t kMaxFolders = 16'384;
 
-std::uint32_t big_endian(std::string_view bytes) {
-  std::uint32_t number = 0;
-  for (const char byte : bytes) number = number << 8 | static_cast<std::uint8_t>(byte);
-  return number;
-}
-
 /// It reads in constant memory, as an index may be of any size. Each step returns false if the file ends or
 /// makes no sense.
 class IndexReader {
@@ -41,6 +35,7 @@ class IndexReader {
     std::uint32_t entries = big_endian(header.substr(8, 4));
     start_ += header.size();
     for (; entries > 0 && found_.whole; --entries) found_.whole = read_entry();
+    found_.entries_end = offset_ + start_;
     while (found_.whole && read_extension()) {
     }
     found_.whole = found_.whole && budget_ > 0;
@@ -69,6 +64,7 @@ class IndexReader {
     if (entry.size() < at + 3) return false;
     const std::uint32_t flags = big_endian(entry.substr(at - 2, 2));
     if ((flags & kExtendedFlag) != 0) at += 2;
+    const std::string_view id_and_flags = entry.substr(kStatBytes, at - kStatBytes);
     std::size_t kept = 0;
     if (version_ == 4 && !read_kept(entry, at, kept)) return false;
 
@@ -80,7 +76,8 @@ class IndexReader {
     name_.resize(kept);
     name_.append(entry.substr(at, end - at));
     start_ += version_ == 4 ? end + 1 : (end + 8) & ~std::size_t{7};
-    return note(big_endian(entry.substr(kModeOffset, 4)) & S_IFMT);
+    const std::string_view mode = entry.substr(kModeOffset, 4);
+    return options_.on_entry ? options_.on_entry(mode, id_and_flags, name_) : note(big_endian(mode) & S_IFMT);
   }
 
   /// In version 4 a name says how many bytes it takes off the end of the one before.
@@ -131,6 +128,12 @@ class IndexReader {
 };
 
 }  // namespace
+
+std::uint32_t big_endian(std::string_view bytes) {
+  std::uint32_t number = 0;
+  for (const char byte : bytes) number = number << 8 | static_cast<std::uint8_t>(byte);
+  return number;
+}
 
 IndexFolders read_index(int file, const IndexOptions& options, std::size_t& budget) {
   return IndexReader(file, options, budget).read();

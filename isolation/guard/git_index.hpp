@@ -2,7 +2,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace pinfold::guard {
@@ -19,6 +22,8 @@ struct IndexFolders {
   bool renames_shared = false;
   /// False if there was more than could be read.
   bool whole = true;
+  /// Where in the file the extensions start.
+  std::size_t entries_end = 0;
 };
 
 struct IndexOptions {
@@ -26,7 +31,11 @@ struct IndexOptions {
   std::size_t id_bytes = 20;
   /// Take every entry for a submodule.
   bool every_entry = false;
+  /// If set, it gets each entry less its stat data, and no folders are noted. It returns false to give up.
+  std::function<bool(std::string_view mode, std::string_view id_and_flags, std::string_view name)> on_entry{};
 };
+
+std::uint32_t big_endian(std::string_view bytes);
 
 /// Reads at most `budget` bytes, and takes off what it read.
 IndexFolders read_index(int file, const IndexOptions& options, std::size_t& budget);

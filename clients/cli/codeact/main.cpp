@@ -204,8 +204,11 @@ class CodeActLine {
     if (json_) return write_fully(STDOUT_FILENO, event.json + "\n");
     if (!quiet_) show_event(event);
     if (event.type != "step.end") return;
-    if (auto changes = detail::read_changes_of(detail::Json::parse(event.json)["execution"]))
+    const detail::Json execution = detail::Json::parse(event.json)["execution"];
+    if (auto changes = detail::read_changes_of(execution)) {
       change_sets_.push_back(std::move(*changes));
+      std::ranges::move(execution.value("notices", std::vector<std::string>()), std::back_inserter(notices_));
+    }
   }
 
   void report_changes() const {
@@ -214,7 +217,7 @@ class CodeActLine {
     for (const Changes& changes : change_sets_) {
       // A staged set takes in those of the steps before it.
       if (mode != WorkspaceMode::kStaged || &changes == &change_sets_.back())
-        say_changes(changes, mode, where_);
+        say_changes(changes, mode, where_, notices_);
     }
   }
 
@@ -242,6 +245,7 @@ class CodeActLine {
   std::optional<std::string> key_variable_;
   std::optional<double> deadline_seconds_;
   std::vector<Changes> change_sets_;
+  std::vector<std::string> notices_;
   Sharing sharing_;
   bool yes_ = false;
   bool quiet_ = false;
