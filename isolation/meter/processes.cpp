@@ -49,6 +49,41 @@ std::vector<std::string> list_pids() {
   return names;
 }
 
+enum Field : std::uint8_t {
+  kState,
+  kParent,
+  kFlags = 6,
+  kFaults,
+  kChildrensFaults,
+  kUser = 11,
+  kSystem,
+  kStart = 19
+};
+
+/// The fields of a process's or a thread's stat. There are too few if it has gone.
+std::vector<std::string> read_stat(const std::string& id) {
+  const std::string stat = read_short("/proc/" + id + "/stat");
+  // The process's name may hold anything, so count fields from the last bracket.
+  return base::split(std::string_view(stat).substr(stat.rfind(')') + 1), ' ');
+}
+
+/// A thread has this flag from the start of its exit, and so as a zombie too.
+bool is_ending(const std::vector<std::string>& fields) {
+  constexpr std::uint64_t kExiting = 4;
+  return fields.size() <= kStart || (std::stoull(fields[kFlags]) & kExiting) != 0;
+}
+
+/// The id of a thread that is not ending. It is empty if there is none.
+std::string find_live_thread(const std::string& pid) try {
+  for (const std::string& thread :
+       base::list_folder(base::open_at(AT_FDCWD, "/proc/" + pid + "/task", O_PATH).get())) {
+    if (!is_ending(read_stat(pid + "/task/" + thread))) return thread;
+  }
+  return "";
+} catch (const base::Failure&) {
+  return "";
+}
+
 /// The paths of a process's descriptors. There are none if it has gone or is closed.
 std::vector<std::string> list_descriptors(const std::string& pid) try {
   const std::string folder = "/proc/" + pid + "/fd/";
@@ -110,23 +145,15 @@ void count_mapped(const std::string& pid, std::uint64_t written, const Disks& di
 }  // namespace
 
 std::map<std::string, Processes::Process> Processes::read_all() const {
-  enum Field : std::uint8_t {
-    kState,
-    kParent,
-    kFaults = 7,
-    kChildrensFaults,
-    kUser = 11,
-    kSystem,
-    kStart = 19
-  };
   std::map<std::string, Process> found;
   for (const std::string& pid : list_pids()) {
-    const std::string stat = read_short("/proc/" + pid + "/stat");
-    // The process's name may hold anything, so count fields from the last bracket.
-    const auto fields = base::split(std::string_view(stat).substr(stat.rfind(')') + 1), ' ');
-    if (fields.size() <= kStart) continue;
+    // This comes first, so that a process whose end has closed it is then seen to be ending.
     const std::string io = read_short("/proc/" + pid + "/io");
+    const std::vector<std::string> fields = read_stat(pid);
+    if (fields.size() <= kStart) continue;
+    const std::string thread = is_ending(fields) ? find_live_thread(pid) : pid;
     Process process{.parent = fields[kParent],
+                    .thread = thread,
                     .progress = fields[kFaults] + " " + fields[kChildrensFaults] + " " + fields[kUser] + " " +
                                 fields[kSystem] + " " + io + read_short("/proc/" + pid + "/schedstat"),
                     .system_ticks = std::stoull(fields[kSystem]),
@@ -180,7 +207,8 @@ void Processes::add_writes(const std::string& pid, const Process& before, const 
   const bool closed = now.closed || links.size() >= descriptors_left_;
   descriptors_left_ -= std::min(links.size(), descriptors_left_);
   // Writing takes time in the kernel. Init's own goes on starting commands and dropping services' output.
-  if (closed && pid != "1" && now.system_ticks > before.system_ticks) {
+  // One that is ending spends it on giving back its memory.
+  if (closed && pid != "1" && !now.thread.empty() && now.system_ticks > before.system_ticks) {
     for (std::uint64_t& written : sample.written) written += kAnyAmount;
   }
   if (closed) return;

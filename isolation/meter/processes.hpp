@@ -33,6 +33,8 @@ class Processes {
   /// The kernel adds a child's counts to those of the parent that waits for it.
   struct Process {
     std::string parent;
+    /// The id of a thread that lives: the first, if that does. It is empty if the process is ending.
+    std::string thread;
     /// It changes whenever the process runs.
     std::string progress;
     std::uint64_t system_ticks = 0;

@@ -403,3 +403,21 @@ def test_what_others_write_below_the_floor_ends_no_command(daemon, kind):
     assert_killed(daemon.run(FILLERS["one file"], workspace=str(disk)), limits_hit=[])
     daemon.person.shell("head -c 50M /dev/zero >hosts; sleep .1; touch done")
     assert_fine(daemon.wait(bystander))
+
+
+def test_processes_that_end_are_not_charged_for_what_the_host_writes(daemon):
+    disk = daemon.mount_small_disk(daemon.person.project, 8)
+    daemon.serve("--min-free", "8M")
+    # Each child spends time in the kernel as it ends, and stays a zombie for a while.
+    reader = """python3 -c 'import mmap, os, time
+open("ready", "w").close()
+for n in range(8):
+    if os.fork() == 0: kept = mmap.mmap(-1, 100 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE); os._exit(0)
+    time.sleep(.1)'; touch done"""
+    bystander = daemon.start("exec", command=reader, workspace=str(disk))
+    eventually((disk / "ready").exists)
+    for _ in range(4000):
+        if (disk / "done").exists():
+            break
+        (disk / "hosts").write_bytes(bytes(6 * MIB))
+    assert_fine(daemon.wait(bystander))
