@@ -148,10 +148,12 @@ std::map<std::string, Processes::Process> Processes::read_all() const {
   std::map<std::string, Process> found;
   for (const std::string& pid : list_pids()) {
     // This comes first, so that a process whose end has closed it is then seen to be ending.
-    const std::string io = read_short("/proc/" + pid + "/io");
+    std::string io = read_short("/proc/" + pid + "/io");
     const std::vector<std::string> fields = read_stat(pid);
     if (fields.size() <= kStart) continue;
     const std::string thread = is_ending(fields) ? find_live_thread(pid) : pid;
+    // /proc does not list a thread's id, but has the whole process under it.
+    if (!thread.empty() && thread != pid) io = read_short("/proc/" + thread + "/io");
     Process process{.parent = fields[kParent],
                     .thread = thread,
                     .progress = fields[kFaults] + " " + fields[kChildrensFaults] + " " + fields[kUser] + " " +
@@ -203,7 +205,8 @@ Processes::Sample Processes::sample(bool attribute) {
 /// on, and to every disk that they fit if it has none, or if they came from children that have ended.
 void Processes::add_writes(const std::string& pid, const Process& before, const Process& now,
                            std::map<FileKey, std::uint64_t>& files, Sample& sample) {
-  const std::vector<std::string> links = descriptors_left_ > 0 ? list_descriptors(pid) : decltype(links)();
+  const std::vector<std::string> links =
+      descriptors_left_ > 0 && !now.thread.empty() ? list_descriptors(now.thread) : decltype(links)();
   const bool closed = now.closed || links.size() >= descriptors_left_;
   descriptors_left_ -= std::min(links.size(), descriptors_left_);
   // Writing takes time in the kernel. Init's own goes on starting commands and dropping services' output.
@@ -242,15 +245,18 @@ void Processes::count_deleted(LayerWalk& walk) const {
   std::size_t files_left = kFilesPerWalk;
   for (const auto& [pid, process] : processes_) {
     if (files_left == 0) return;
-    for (const std::string& link : list_descriptors(pid)) {
+    if (process.thread.empty()) continue;
+    for (const std::string& link : list_descriptors(process.thread)) {
       if (files_left == 0) return;
       --files_left;
       const auto file = file_behind(link);
       if (file && file->deleted && disks_.is_layer(file->mount)) walk.count(file->inode, file->bytes);
     }
   }
-  for (const auto& [pid, process] : processes_)
-    count_mapped(pid, std::max(process.passed, process.dirtied), disks_, walk, files_left);
+  for (const auto& [pid, process] : processes_) {
+    if (!process.thread.empty())
+      count_mapped(process.thread, std::max(process.passed, process.dirtied), disks_, walk, files_left);
+  }
 }
 
 }  // namespace pinfold::meter

@@ -195,6 +195,12 @@ f = tempfile.TemporaryFile(); f.write(bytes({n} << 20)); f.flush(); os.system("t
 f = os.open("/tmp", os.O_TMPFILE | os.O_RDWR); os.write(f, bytes({n} << 20))
 c.CDLL(None).mmap(None, c.c_size_t({n} << 20), 3, 1, f, c.c_long(0))
 os.close(f); os.system("true{wait}")'""",
+    "files of a process whose first thread has ended": """python3 -c 'import ctypes, os, threading, time
+def write():
+    while "zombie" not in open("/proc/self/status").read(): time.sleep(.01)
+    os.write(os.open("/tmp", os.O_TMPFILE | os.O_RDWR), bytes({n} << 20))
+    os.system("true{wait}"); os._exit(0)
+threading.Thread(target=write).start(); ctypes.CDLL(None).pthread_exit(None)'""",
 }
 
 
