@@ -103,6 +103,8 @@ struct Spawn {
   std::optional<std::uint64_t> most_allocated{};
   /// The command can read and delete, but neither make a file nor write to one.
   bool no_growth = false;
+  /// A disk's floor is near, so the command must take room by writing, which the kernel counts.
+  bool no_allocation = false;
 };
 
 /// TERM to the command's whole tree, then KILL.

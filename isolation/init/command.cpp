@@ -192,6 +192,7 @@ Program program_in(int file) {
 
 /// This process starts no other command, so it takes them on itself.
 void apply_disk_brakes(const Spawn& spawn, Program& program) {
+  if (spawn.no_allocation) cap_allocations(0, EOPNOTSUPP);
   if (spawn.most_allocated) cap_allocations(*spawn.most_allocated);
   if (!spawn.no_growth) return;
   refuse_new_files();

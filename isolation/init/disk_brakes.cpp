@@ -33,7 +33,7 @@ constexpr sock_filter load_argument(std::size_t index, bool high_half = false) {
 
 }  // namespace
 
-void cap_allocations(std::uint64_t bytes) {
+void cap_allocations(std::uint64_t bytes, int os_error) {
   const auto high = static_cast<std::uint32_t>(bytes >> 32U);
   const auto low = static_cast<std::uint32_t>(bytes);
   // A jump's two numbers say how many instructions to skip if it is true, and if it is false.
@@ -54,7 +54,7 @@ void cap_allocations(std::uint64_t bytes) {
       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, high, 0, 3),
       load_argument(3),
       BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, low, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSPC),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | static_cast<std::uint32_t>(os_error)),
 
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   });

@@ -87,12 +87,18 @@ std::string scratch_notice(const policy::Plan& plan, const Observed& observed, c
 bool name_disk_brake(const policy::Plan& plan, const Observed& observed, const ErrorLines& errors,
                      ExecResult& result) {
   const DiskFinding& disk = observed.disk;
+  const bool names_fallocate = errors.has({"fallocate"}) || has_any(errors.command(), {"fallocate"});
+  if (disk.no_allocation && names_fallocate && errors.has({"not supported"})) {
+    result.notices.emplace_back(
+        "A disk of the host's has little free space, so fallocate is turned off. Write the bytes instead, as "
+        "`fallocate --posix` does, or free some space on the host.");
+    return true;
+  }
   const bool was_held =
       disk.no_growth && (result.signal == SIGXFSZ || result.exit_code == kChildWroteTooMuch ||
                          errors.has({"ile too large", "ile size limit", "ermission denied"}));
   const bool was_capped = (plan.scratch_on_disk() || plan.staged() || disk.most_allocated) &&
-                          errors.has({"o space left on device"}) &&
-                          (errors.has({"fallocate"}) || has_any(errors.command(), {"fallocate"})) &&
+                          errors.has({"o space left on device"}) && names_fallocate &&
                           observed.evidence.scratch_full == Since::kNever && !observed.evidence.cwd_is_full;
   if (was_capped && disk.most_allocated) {
     result.notices.push_back(fmt::format(

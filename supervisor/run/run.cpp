@@ -219,6 +219,7 @@ void Run::dispatch(Lease& lease, InitLink& init) {
   if (disk_use_) {
     options.most_allocated = disk_use_->most_allocated;
     options.no_growth = disk_use_->no_growth;
+    options.no_allocation = disk_use_->no_allocation;
   }
   std::optional<Pipes> pipes = program_.start(init, options, pumps_);
   // A reaper that could not be forked has closed its channel already, and the reason is there to be read.

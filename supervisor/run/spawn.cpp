@@ -81,7 +81,8 @@ std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, SpawnFil
                       .deadline = options.deadline,
                       .watchlist = watchlist_for(plan),
                       .most_allocated = options.most_allocated,
-                      .no_growth = options.no_growth};
+                      .no_growth = options.no_growth,
+                      .no_allocation = options.no_allocation};
   Pipes ours;
   Pipes theirs;
   if (request.tty) message.terminal = {options.tty_size.rows, options.tty_size.columns};

@@ -40,6 +40,7 @@ struct SpawnOptions {
   // As in `init::Spawn`.
   std::optional<std::uint64_t> most_allocated{};
   bool no_growth = false;
+  bool no_allocation = false;
 };
 
 /// `channel`, unless it is empty, becomes the program's descriptor 4. Returns nothing if init certainly did

@@ -83,8 +83,9 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     const bool to_layers = has_layers_ && folder.empty();
     for (const WatchedDisk& disk : disks_) {
       // It is not known here which disk a writable path is on, so each of the host's must have room.
-      const bool is_target = disk.folder.empty() ? to_layers
-                                                 : !folder.empty() && (folder != kWorkspaceFolder || folder == disk.folder);
+      const bool is_target = disk.folder.empty()
+                                 ? to_layers
+                                 : !folder.empty() && (folder != kWorkspaceFolder || folder == disk.folder);
       if (is_target && disk.floor > 0 && disk.room.available < disk.floor + bytes &&
           bytes + earlier_bytes > disk.headroom())
         throw Error(ErrorCode::kTooLarge, "the bytes do not fit. " + floor_notice(disk));
@@ -150,8 +151,8 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     const std::string whole =
         (std::filesystem::path(kWorkspaceFolder) / request.cwd.value_or("") / path).lexically_normal();
     if (request.workspace && base::is_within(whole, *request.workspace)) return std::string(kWorkspaceFolder);
-    const auto found =
-        std::ranges::find_if(folders, [&whole](const std::string& folder) { return base::is_within(whole, folder); });
+    const auto found = std::ranges::find_if(
+        folders, [&whole](const std::string& folder) { return base::is_within(whole, folder); });
     return found != folders.end() ? *found : "";
   }
 
@@ -172,6 +173,8 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     const auto finding = uses_.emplace(uses_.end());
     if (!untold_.empty()) finding->notices.push_back(std::exchange(untold_, ""));
     finding->no_growth = holds_growth();
+    // Nothing shows who allocated a file that has been closed since.
+    finding->no_allocation = std::ranges::any_of(disks_, is_near);
     for (WatchedDisk& disk : disks_) {
       if (uses_.size() == 1) disk.taken = 0;
       if (disk.floor > 0 && disk.headroom() < finding->most_allocated.value_or(budget_.limit()))

@@ -30,6 +30,8 @@ struct DiskFinding {
   bool no_growth = false;
   /// The most that one fallocate could take, if that was less than `disk_bytes`.
   std::optional<std::uint64_t> most_allocated;
+  /// A floor was near, so no fallocate could take anything.
+  bool no_allocation = false;
 };
 
 class DiskMeter {

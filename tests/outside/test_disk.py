@@ -427,3 +427,16 @@ for n in range(8):
             break
         (disk / "hosts").write_bytes(bytes(6 * MIB))
     assert_fine(daemon.wait(bystander))
+
+
+@pytest.mark.parametrize("kind", ["tmpfs", "ext4"])
+def test_files_that_are_allocated_and_closed_do_not_fill_a_disk(daemon, kind):
+    disk = daemon.mount_small_disk(daemon.person.project, 256, kind)
+    daemon.serve("--min-free", "1G")
+    script = """python3 -c 'import os, time
+for n in range({}):
+    f = os.open(str(n), os.O_CREAT | os.O_RDWR); os.posix_fallocate(f, 0, 8 << 20)
+    os.close(f); time.sleep(.1)'"""
+    assert_fine(daemon.run(script.format(1), workspace=str(disk)))
+    assert_killed(daemon.run(script.format(20), workspace=str(disk)), limits_hit=[])
+    assert "fallocate is turned off" in told(daemon.run("fallocate -l 1M f", workspace=str(disk)))
