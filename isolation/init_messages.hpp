@@ -177,7 +177,7 @@ struct Halt {
 /// Whether a lasting sandbox has any process besides init. Answered by `Halted`, although nothing is ended.
 struct AskIfEmpty {};
 
-/// Stops a lasting sandbox's commands and services, or lets them go on. Answered by `Halted`.
+/// Stops a sandbox's commands and services, or lets them go on. Answered by `Halted`.
 struct Freeze {
   bool frozen = false;
 };

@@ -53,6 +53,8 @@ struct Reading {
   std::optional<std::uint64_t> counted;
   /// Then `counted` is all that the layers hold.
   bool walk_is_done = false;
+  /// Unless this is set: files were moved or removed under the walk, so they may hold more.
+  bool lost_track = false;
   /// The time that the walk has taken so far. It is 0 for a result that is given again.
   std::uint64_t walk_microseconds = 0;
 };

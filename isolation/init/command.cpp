@@ -80,6 +80,12 @@ class Tree {
   /// is reaped.
   void signal_group(pid_t group, int signal) const { ::kill(-(group > 1 ? group : main_), signal); }
 
+  /// Only an init with pids of its own does this.
+  void set_frozen(bool frozen) {
+    if (!frozen) return thaw_descendants(std::exchange(frozen_, {}));
+    if (::getpid() == 1) std::ranges::copy(freeze_descendants({}), std::back_inserter(frozen_));
+  }
+
   void forgo_grace() { has_grace_ = false; }
 
   void terminate() {
@@ -141,6 +147,7 @@ class Tree {
   bool interrupts_ = false;
   bool interrupted_ = false;
   std::optional<int> status_;
+  std::vector<pid_t> frozen_;
 };
 
 /// Does what the supervisor has asked. False for a stop, for anything unknown, and if it has gone.
@@ -154,6 +161,9 @@ bool handle_request(int channel, Tree& tree, Witness& witness,
     if (deadline->restart) witness.begin();
   } else if (std::holds_alternative<AskForEvidence>(request)) {
     send_event(channel, witness.evidence());
+  } else if (const auto* freeze = std::get_if<Freeze>(&request)) {
+    tree.set_frozen(freeze->frozen);
+    send_event(channel, Halted{.clean = true});
   } else if (const auto* signal = std::get_if<Signal>(&request)) {
     tree.signal_group(terminal ? ::tcgetpgrp(terminal->master()) : 0, signal->number);
   } else {

@@ -73,12 +73,13 @@ void LayerWalk::list_some() {
     struct stat file{};
     if (::fstatat(current_.folder.get(), static_cast<const char*>(entry->d_name), &file,
                   AT_SYMLINK_NOFOLLOW) != 0) {
-      if (has_gone(errno)) continue;
-      throw base::Failure(errno, "look at one of its files");
+      if (!has_gone(errno)) throw base::Failure(errno, "look at one of its files");
+      lost_track_ = true;
+      continue;
     }
     const bool is_new = count(file.st_ino ^ ((file.st_dev ^ device_) << kDeviceShift),
                               static_cast<std::uint64_t>(file.st_blocks) * kBlockBytes);
-    if (is_new && S_ISDIR(file.st_mode)) current_.subfolders.emplace_back(name);
+    if (is_new && S_ISDIR(file.st_mode)) current_.subfolders.emplace_back(name, file.st_ino);
   }
   listing_ = size > 0;
   if (listing_ || current_.subfolders.empty()) return;
@@ -89,8 +90,13 @@ void LayerWalk::list_some() {
 
 void LayerWalk::enter_next() {
   Fork& fork = forks_.back();
-  if (!fork.folder && !climb_to(fork)) return forks_.pop_back();
-  enter((fork.folder ? fork : current_).folder.get(), fork.subfolders.back(), fork.depth + 1);
+  if (!fork.folder && !climb_to(fork)) {
+    lost_track_ = true;
+    return forks_.pop_back();
+  }
+  const auto& [name, inode] = fork.subfolders.back();
+  if (!enter((fork.folder ? fork : current_).folder.get(), name, fork.depth + 1) || current_.inode != inode)
+    lost_track_ = true;
   fork.subfolders.pop_back();
   if (fork.subfolders.empty()) forks_.pop_back();
 }

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "base/fd.hpp"
@@ -27,6 +28,8 @@ class LayerWalk {
   /// it was new.
   bool count(std::uint64_t inode, std::uint64_t bytes);
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  /// Something that it listed was gone when it looked, and may be elsewhere with all that is in it.
+  [[nodiscard]] bool lost_track() const { return lost_track_; }
 
  private:
   /// A folder that has been listed, and whose subfolders have not all been.
@@ -35,7 +38,8 @@ class LayerWalk {
     base::Fd folder;
     ino_t inode = 0;
     std::size_t depth = 0;
-    std::vector<std::string> subfolders;
+    /// Each by its name and inode.
+    std::vector<std::pair<std::string, ino_t>> subfolders;
   };
 
   void begin_layer(int layer);
@@ -51,6 +55,7 @@ class LayerWalk {
   /// It lies below the last fork.
   Fork current_;
   bool listing_ = false;
+  bool lost_track_ = false;
   dev_t device_ = 0;
   std::unordered_set<std::uint64_t> seen_;
   std::uint64_t bytes_ = 0;

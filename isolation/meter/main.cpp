@@ -73,6 +73,8 @@ class Meter {
     reading.walk_microseconds =
         static_cast<std::uint64_t>(std::chrono::ceil<std::chrono::microseconds>(walk_time_).count());
     reading.counted = last_count_ = walk_->bytes();
+    reading.lost_track = walk_->lost_track();
+    active_since_walk_ = active_since_walk_ || reading.lost_track;
     if (reading.walk_is_done) walk_.reset();
   }
 

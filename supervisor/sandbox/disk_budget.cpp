@@ -47,9 +47,17 @@ void DiskBudget::on_walk_done(std::uint64_t bytes, double seconds) {
   }
 }
 
+void DiskBudget::on_walk_lost(std::uint64_t bytes, double seconds) {
+  const std::uint64_t most = measured_ + before_walk_.bytes;
+  on_walk_done(std::max(bytes, measured_), seconds);
+  note(0, meter::rise(measured_, most));
+}
+
+bool DiskBudget::shows_large_excess() const { return signs().bytes > headroom() + kLargeExcess; }
+
 bool DiskBudget::wants_walk() const {
   const Signs since = signs();
-  if (since.bytes > headroom() + kLargeExcess) return true;
+  if (shows_large_excess()) return true;
   if (since.bytes > headroom()) return since.seconds >= (1 + kPromptPause) * walk_seconds_;
   return since.seconds >= std::max({static_cast<double>(headroom()) / kFastestWriter, kLeastRoutineSeconds,
                                     kRoutinePause * walk_seconds_});

@@ -23,6 +23,8 @@ class DiskBudget {
   void on_walk_begun();
   /// `seconds` is 0 if the walk was not needed after all.
   void on_walk_done(std::uint64_t bytes, double seconds);
+  /// The same for a walk that may have missed some files. What it did not find stays in doubt.
+  void on_walk_lost(std::uint64_t bytes, double seconds);
 
   [[nodiscard]] std::uint64_t limit() const { return limit_; }
   [[nodiscard]] std::uint64_t measured() const { return measured_; }
@@ -31,6 +33,8 @@ class DiskBudget {
   /// over that already.
   [[nodiscard]] std::uint64_t ceiling() const { return ceiling_; }
 
+  /// Whether its disk has lost enough to put it well above the ceiling.
+  [[nodiscard]] bool shows_large_excess() const;
   /// Whether the signs, or the time since the last walk, call for another.
   [[nodiscard]] bool wants_walk() const;
   /// Whether it may be above the ceiling, with `more` added, even if others' deletions have hidden its

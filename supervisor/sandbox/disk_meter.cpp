@@ -37,6 +37,13 @@ constexpr int kMeterTries = 3;
 /// No result waits longer for a walk.
 constexpr double kWalkSeconds = 120;
 
+/// After this many walks in a row that lost track of files, the next is made with the processes stopped.
+constexpr int kLostWalksToFreeze = 3;
+/// A freeze that finds no offence is followed by none for this many times its length.
+constexpr double kFreezePause = 20;
+constexpr double kLongestFreezeSeconds = 5;
+constexpr double kThawCheckSeconds = 0.002;
+
 // Offences are counted until the sandbox is within its limit again, or the disk above its floor. From the
 // first of these on, commands can write nothing. So the next is the work of services, and stops them.
 constexpr int kOffencesToHold = 2;
@@ -309,6 +316,7 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
       ++looks_;
       on_disks(reading->disks);
       if (walking_) on_count(*reading);
+      if (wants_freeze()) loop::spawn(walk_frozen(weak_from_this(), sandbox_.shared_from_this()));
       if (walking_ || walks_wanted_ > walks_begun_) look();
     } else {
       on_fault(std::get<base::Fault>(event));
@@ -337,12 +345,59 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     const std::uint64_t counted = reading.counted.value_or(0);
     if (counted > budget_.ceiling() && !unmeasured_ && !std::exchange(walk_has_offended_, true))
       punish(passed_limit_notice(*sandbox_.plan()), true, limit_offences_);
+    freeze_found_offence_ = freeze_found_offence_ || walk_has_offended_;
     if (!reading.walk_is_done) return;
     if (counted > budget_.measured()) wrote_at_ = looked_at_;
-    budget_.on_walk_done(counted, static_cast<double>(reading.walk_microseconds) / 1e6);
+    const double seconds = static_cast<double>(reading.walk_microseconds) / 1e6;
+    if (reading.lost_track) {
+      budget_.on_walk_lost(counted, seconds);
+    } else {
+      budget_.on_walk_done(counted, seconds);
+    }
+    lost_walks_ = reading.lost_track ? std::min(lost_walks_ + 1, kLostWalksToFreeze) : 0;
     limit_offences_ = budget_.is_over() ? std::max(limit_offences_, 1) : 0;
     walking_ = false;
     walks_done_ = walks_begun_;
+  }
+
+  /// A walk that is done at its first look is too short for a writer to get far.
+  [[nodiscard]] bool wants_freeze() const {
+    if (freezing_ || walk_has_offended_ || unmeasured_ || !is_busy() || loop::Clock::now() < next_freeze_)
+      return false;
+    return (walking_ && budget_.shows_large_excess()) ||
+           (lost_walks_ == kLostWalksToFreeze && budget_.is_in_doubt());
+  }
+
+  /// Keeps the processes stopped for one whole walk, or until there is an offence. The watcher may end at any
+  /// wait, so this asks after it, and the thaw depends on nothing that it does.
+  static loop::Task<void> walk_frozen(std::weak_ptr<Watcher> weak, std::shared_ptr<Sandbox> sandbox) {
+    const loop::Clock::time_point start = loop::Clock::now();
+    const loop::Clock::time_point limit = loop::after(kLongestFreezeSeconds);
+    if (const auto self = weak.lock()) {
+      self->freezing_ = true;
+      self->freeze_found_offence_ = false;
+    }
+    const std::shared_ptr<void> frozen = co_await sandbox->freeze();
+    std::uint64_t wanted = 0;
+    if (const auto self = weak.lock()) wanted = self->ask_for_walk();
+    const auto is_over = [&] {
+      const auto self = weak.lock();
+      return !self || !self->is_busy() || self->freeze_found_offence_ || self->walks_done_ >= wanted ||
+             self->walks_wanted_ < wanted || loop::Clock::now() >= limit;
+    };
+    while (!is_over()) co_await loop::until(sandbox->changed, is_over, loop::after(kThawCheckSeconds));
+    if (const auto self = weak.lock()) {
+      self->freezing_ = false;
+      if (!self->freeze_found_offence_)
+        self->next_freeze_ = loop::after(kFreezePause * loop::seconds_of(loop::Clock::now() - start));
+    }
+  }
+
+  /// Returns the number of a walk that has not begun yet.
+  std::uint64_t ask_for_walk() {
+    walks_wanted_ = walks_begun_ + 1;
+    if (is_busy()) look();
+    return walks_wanted_;
   }
 
   void on_fault(const base::Fault& fault) {
@@ -412,6 +467,10 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
   std::uint64_t walks_wanted_ = 0;
   std::uint64_t walks_begun_ = 0;
   std::uint64_t walks_done_ = 0;
+  int lost_walks_ = 0;
+  bool freezing_ = false;
+  bool freeze_found_offence_ = false;
+  loop::Clock::time_point next_freeze_;
   int waiting_ = 0;
   int failures_ = 0;
   /// Why the sandbox could not be measured.

@@ -15,6 +15,7 @@ namespace {
 constexpr std::size_t kMergeDepth = 24;
 constexpr double kSleepSeconds = 60;
 constexpr double kFreezeSeconds = 10;
+constexpr double kResendSeconds = 0.01;
 
 /// Puts the newest merged layer in the place of those that it stands for.
 void shorten(Stack& stack) {
@@ -157,7 +158,8 @@ loop::Task<void> Sandbox::wake(Lease& lease, int connection) {
   const Disk before = disk_;
   std::exception_ptr failure;
   try {
-    if (is_kept() && !before.open_layers().empty()) co_await helpers_.layers.mark_unsynced(before.open_layers());
+    if (is_kept() && !before.open_layers().empty())
+      co_await helpers_.layers.mark_unsynced(before.open_layers());
     begin_build(connection);
     loop::Cancellation never;
     co_await await_built(never);
@@ -174,13 +176,16 @@ loop::Task<void> Sandbox::wake(Lease& lease, int connection) {
 }
 
 loop::Task<std::shared_ptr<void>> Sandbox::freeze() {
-  if (init_ == nullptr || !lasting() || lost_) co_return nullptr;
-  const InitState& said = init_->state();
+  // A fresh sandbox's init takes this request only while its command runs.
+  if (init_ == nullptr || lost_ || (!lasting() && !init_->state().started)) co_return nullptr;
   std::shared_ptr<void> frozen = frozen_.lock();
+  // It is asked each time, as a command may have started since an earlier freeze that still holds.
+  const loop::Clock::time_point limit = loop::after(kFreezeSeconds);
+  while (init_ != nullptr && !init_->state().settled() && loop::Clock::now() < limit &&
+         !init_->send(init::Freeze{true}))
+    co_await loop::until(changed, [] { return false; }, loop::after(kResendSeconds));
+  if (frozen.use_count() == 0) frozen = frozen_.lock();
   if (frozen.use_count() == 0) {
-    const loop::Clock::time_point limit = loop::after(kFreezeSeconds);
-    while (!said.settled() && loop::Clock::now() < limit && !init_->send(init::Freeze{true}))
-      co_await init_->await_room(limit);
     frozen = std::shared_ptr<void>(this, [self = shared_from_this()](void*) { loop::spawn(thaw(self)); });
     frozen_ = frozen;
   }
@@ -193,10 +198,9 @@ loop::Task<std::shared_ptr<void>> Sandbox::freeze() {
 }
 
 loop::Task<void> Sandbox::thaw(std::shared_ptr<Sandbox> self) {
-  constexpr double kPauseSeconds = 0.01;
   while (self->frozen_.expired() && self->init_ != nullptr && !self->init_->state().settled() &&
          !self->init_->send(init::Freeze{false}))
-    co_await loop::until(self->changed, [] { return false; }, loop::after(kPauseSeconds));
+    co_await loop::until(self->changed, [] { return false; }, loop::after(kResendSeconds));
 }
 
 loop::Task<Disk> Sandbox::seal(const Lease& lease, loop::Cancellation& cancel) {
@@ -215,7 +219,8 @@ loop::Task<Disk> Sandbox::seal(const Lease& lease, loop::Cancellation& cancel) {
   std::shared_ptr<void> frozen;
   if (!idle) frozen = co_await freeze();
   // A task that is under way makes its own set when it ends.
-  const bool has_task = std::ranges::any_of(leases_, [](const Lease* other) { return other->view_since().has_value(); });
+  const bool has_task =
+      std::ranges::any_of(leases_, [](const Lease* other) { return other->view_since().has_value(); });
   if (!asleep() && stage() != nullptr && !has_task) co_await stage()->take_leftovers(false);
   Disk sealed{.owner = disk_.owner, .own = disk_.own, .staged = disk_.staged};
   if (idle) {

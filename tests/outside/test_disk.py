@@ -440,3 +440,49 @@ for n in range({}):
     assert_fine(daemon.run(script.format(1), workspace=str(disk)))
     assert_killed(daemon.run(script.format(20), workspace=str(disk)), limits_hit=[])
     assert "fallocate is turned off" in told(daemon.run("fallocate -l 1M f", workspace=str(disk)))
+
+
+def test_folders_that_keep_being_renamed_count(daemon):
+    # Each of the nested folders has a new name by the time that a walk has listed the links beside it.
+    script = """python3 -c 'import os, time
+folders = [os.open(".", 0)]
+for depth in range(8):
+    os.mkdir("0"); open("f", "w").close()
+    for n in range(1000): os.link("f", f"link{n}")
+    os.chdir("0"); folders.append(os.open(".", 0))
+if os.fork() == 0:
+    for n in range(10**5):
+        for f in folders[:-1]: os.rename(str(n), str(n + 1), src_dir_fd=f, dst_dir_fd=f)
+        time.sleep(.0005)
+time.sleep(.2); open("big", "wb").write(bytes(MEBIBYTES << 20)); time.sleep(SECONDS)'"""
+    daemon.serve()
+    for place in ({"limits": SMALL}, {"sandbox": daemon.create(limits=SMALL)}):
+        assert_killed(daemon.run(script.replace("MEBIBYTES", "12").replace("SECONDS", "10"), **place))
+    assert_fine(daemon.run(script.replace("MEBIBYTES", "3").replace("SECONDS", ".5"), limits=SMALL))
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_a_command_that_is_stopped_for_a_long_walk_goes_on(daemon, lasting):
+    disk = daemon.mount_small_disk(daemon.state, 256, "ext4")
+    daemon.serve()
+    place = {"limits": SMALL, "workspace": str(daemon.person.project)}
+    script = """python3 -c 'import os, signal, time
+open("/tmp/f", "w").close()
+for n in range(20000): os.link("/tmp/f", f"/tmp/{n}")
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCONT]); open("ready", "w").close()
+while signal.SIGCONT not in signal.sigpending(): time.sleep(.01)'; touch done"""
+    running = daemon.start(
+        "exec",
+        command=script,
+        timeout_seconds=20,
+        **({"sandbox": daemon.create(**place)} if lasting else place),
+    )
+    eventually((daemon.person.project / "ready").exists)
+    for _ in range(100):
+        if (daemon.person.project / "done").exists():
+            break
+        subprocess.run(["fallocate", "-l", "64M", disk / "hosts"], check=True)
+        time.sleep(0.05)
+        (disk / "hosts").unlink()
+        time.sleep(0.05)
+    assert_fine(daemon.wait(running))
