@@ -169,7 +169,8 @@ struct Taken {
   std::vector<std::string> notices;
   /// Something in the view still waits to be applied, from this set or an earlier one.
   bool pending = false;
-  /// How many files, and bytes, the view's layers hold. With nothing pending they are all waste.
+  /// How many files the view's layers hold, and how many bytes the writable one does. With nothing pending
+  /// they are all waste.
   std::uint64_t layer_files = 0;
   std::uint64_t layer_bytes = 0;
 };

@@ -45,6 +45,8 @@ inline bool well_formed_files(const Create& request, uid_t caller) {
   if (request.kind == Kind::kDocker && ::geteuid() != 0)
     return !has_layers && (request.scratch_bytes == 0 || base::kScratchBytes.holds(request.scratch_bytes));
   return is_stack(request.own_layers) && is_stack(request.staged_layers) &&
+         is_stack(request.rescued_layers) &&
+         (request.rescued_layers.empty() || (request.rescue && request.workspace_alias)) &&
          (!has_layers || base::kDiskBytes.holds(request.disk_bytes)) &&
          (!request.own_layers.empty() || base::kScratchBytes.holds(request.scratch_bytes));
 }

@@ -172,6 +172,8 @@ struct Create {
   std::uint64_t disk_bytes = 0;
   /// It is only for copying files out of `own_layers`, so it needs no grant, and gets nothing of the host's.
   bool rescue = false;
+  /// For a rescue: the layers that were staged over `workspace_alias`. It sees them with nothing below.
+  std::vector<std::string> rescued_layers;
 
   [[nodiscard]] bool staged() const { return !staged_layers.empty(); }
   [[nodiscard]] bool shares_folders() const { return workspace || !writable_paths.empty(); }

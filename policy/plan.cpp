@@ -324,6 +324,7 @@ Plan decide_rescue(const Shared& policy, const Unavailable& unavailable, const C
   if (request.image) request.user = sandbox.user;
   Plan plan = decide_sandbox(rescue_policy(*policy, caller), unavailable, caller, request);
   plan.rescue = true;
+  plan.rescued_workspace = sandbox.workspace;
   return plan;
 }
 

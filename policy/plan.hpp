@@ -53,6 +53,8 @@ struct Choices {
   WorkspaceMode workspace_mode = WorkspaceMode::kDirect;
   /// It is only for copying files out of a sandbox that the policy no longer allows.
   bool rescue = false;
+  /// That sandbox's workspace, of which it gets only what was staged.
+  std::optional<std::string> rescued_workspace;
   Deadline timeout;
   std::uint64_t head_bytes = 0;
   std::uint64_t tail_bytes = 0;

@@ -281,7 +281,7 @@ class Look {
     Node marker = on_top ? examine(top) : Node();
     const bool is_tops_file = marker.version.kind == Kind::kFile;
     if (!is_tops_file) marker = examine(view);
-    if (!child.layers.empty()) found_.layer_bytes += marker.disk_bytes;
+    if (on_top) found_.layer_bytes += marker.disk_bytes;
 
     if (note == index_.notes.end()) {
       note = index_.notes.emplace(path, first_note(folder, view, marker)).first;

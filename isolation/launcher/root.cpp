@@ -121,6 +121,11 @@ class NewRoot {
     }
   }
 
+  void add_rescued_workspace(const base::Fd& tree) {
+    mount(tree, kWorkspace);
+    link_given_path({{}, kWorkspace, launch_.request.workspace_alias.value_or("")});
+  }
+
   /// Shows a folder or a file of the caller's at its host path.
   void add_callers_path(const HostTree& host, const char* kind) {
     if (!has_room_at(host.real_path)) {
@@ -301,6 +306,7 @@ std::string enter_new_root(const Launch& launch, HostTrees trees, int proc, int 
               own_files(launch, proc, trees.hidden)};
   MountShelf shelf(proc);
   if (launch.request.staged()) stage_folders(launch, proc, shelf, trees);
+  const base::Fd rescued = rescue_staged_files(launch, proc, shelf);
   const LayerStack layers = own_layers(launch, shelf, users);
   const uid_t first_id = launch.shared.privileged ? launch.first_host_id : 0;
   if (trees.image) trees.image = shelf.keep(std::move(trees.image));
@@ -311,6 +317,7 @@ std::string enter_new_root(const Launch& launch, HostTrees trees, int proc, int 
   root.add_devices();
   if (launch.request.lasting) root.add_message_queues();
   root.add_scratch(mount_scratch(layers, first_id, first_id + kSandboxId).get());
+  if (rescued) root.add_rescued_workspace(rescued);
   root.show_limits();
   add_read_only_paths(root, trees, launch.request.workspace_alias);
   root.add_own_files(system.own_files);

@@ -61,6 +61,14 @@ bool may_rename_folders(const HostTree& host, const std::vector<std::string>& hi
   });
 }
 
+base::Fd mount_as_owner(const Launch& launch, const LayerStack& layers, const std::string& part, int lower,
+                        const struct stat& owner, bool redirects) {
+  base::Caller maker{.uid = ::geteuid(), .gid = ::getegid()};
+  if (launch.shared.privileged) maker = owner_on_disk(launch.caller, owner);
+  const MakingFilesAs sandboxes_user(launch, callers_host_id(launch));
+  return layers.mount(part, lower, maker.uid, maker.gid, redirects);
+}
+
 void stage(const Launch& launch, int proc, MountShelf& shelf, HostTree& host, bool is_workspace,
            Handover& handover) {
   // The layer's part has the ids that the host's folder has, so a file keeps its owner when it is copied up.
@@ -70,14 +78,8 @@ void stage(const Launch& launch, int proc, MountShelf& shelf, HostTree& host, bo
   const std::string part = layout::part_for("folder", host.real_path);
   layers.add(part, host.status.st_mode, host.status.st_uid, host.status.st_gid);
   const base::Fd lower = shelf.keep(std::move(host.tree));
-  base::Caller maker{.uid = ::geteuid(), .gid = ::getegid()};
-  if (launch.shared.privileged) maker = owner_on_disk(launch.caller, host.status);
-  base::Fd view;
-  {
-    const MakingFilesAs sandboxes_user(launch, callers_host_id(launch));
-    view = layers.mount(part, lower.get(), maker.uid, maker.gid,
-                        may_rename_folders(host, handover.setup.hidden_paths));
-  }
+  const base::Fd view = mount_as_owner(launch, layers, part, lower.get(), host.status,
+                                       may_rename_folders(host, handover.setup.hidden_paths));
   host.tree = clone_tree(view.get(), "", 0);
   host.staged = true;
 
@@ -108,6 +110,24 @@ void stage_folders(const Launch& launch, int proc, MountShelf& shelf, HostTrees&
   if (trees.workspace) stage_if_writable(*trees.workspace, true);
   for (HostTree& host : trees.writable) stage_if_writable(host, false);
   handover.send(launch.handover);
+}
+
+base::Fd rescue_staged_files(const Launch& launch, int proc, MountShelf& shelf) {
+  std::vector<std::string> names = launch.request.rescued_layers;
+  if (names.empty()) return {};
+  names.push_back(launch.request.own_layers.back());
+  const std::string given = normalised("", launch.request.workspace_alias.value_or(""));
+  std::optional<ActingAs> acting;
+  if (launch.shared.privileged) acting.emplace(launch.caller);
+  const std::string part = layout::part_for("folder", resolved(given).value_or(given));
+  acting.reset();
+  const std::vector<base::Fd> found = LayerStack(launch, shelf, names, -1).find(part);
+  if (found.empty()) return {};
+  const struct stat owner = base::status_of(found.back().get());
+  const base::Fd users = launch.shared.privileged ? mount_user_namespace(launch, proc, owner) : base::Fd();
+  const LayerStack layers(launch, shelf, names, users.get());
+  layers.add(part, owner.st_mode, owner.st_uid, owner.st_gid);
+  return clone_tree(mount_as_owner(launch, layers, part, -1, owner, true).get(), "", kReadOnly);
 }
 
 }  // namespace pinfold::launcher

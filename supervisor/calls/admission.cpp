@@ -16,11 +16,12 @@ constexpr double kDetachedWaitSeconds = 2;
 constexpr double kRescueSeconds = 90;
 
 /// By the text alone, for a plain refusal. A rescuer has none of the host's folders in any case.
-bool is_in_hosts_folder(const SandboxRequest& request, std::string path) {
+bool is_in_hosts_folder(const Sandbox& sandbox, std::string path) {
+  const SandboxRequest& request = *sandbox.request;
   if (!path.starts_with('/') && !path.starts_with('~')) path = request.cwd.value_or(".");
   if (base::is_within_any(path, request.writable_paths) || base::is_within_any(path, request.read_only_paths))
     return true;
-  return request.workspace && !path.starts_with('~') &&
+  return request.workspace && sandbox.disk().staged.empty() && !path.starts_with('~') &&
          (!path.starts_with('/') || base::is_within(path, "/workspace") ||
           base::is_within(path, *request.workspace));
 }
@@ -108,6 +109,7 @@ std::shared_ptr<Sandbox> Admission::rescuer_of(const policy::Caller& caller,
                                                const std::shared_ptr<Sandbox>& sandbox) const {
   if (sandbox->rescuer && !sandbox->rescuer->closed()) return sandbox->rescuer;
   Disk layers{.owner = caller.uid, .own = sandbox->disk().own};
+  if (sandbox->request->workspace) layers.staged = sandbox->disk().staged;
   sandbox->rescuer = std::make_shared<Sandbox>(sandbox->helpers(), sandbox->log(), sandbox->id(),
                                                decide_rescue(caller, *sandbox->request), std::move(layers));
   sandbox->rescuer->resume_stopped(sandbox->generation());
@@ -129,7 +131,7 @@ loop::Task<Decision> Admission::join_to_read(Job& job, const std::string& sandbo
     job.lease.reset();
     const Sandbox& unusable = *handle.sandbox;
     if (handle.rights.borrowed || unusable.closed() || unusable.disk().own.empty() ||
-        (unusable.disk().damaged() && !folder) || is_in_hosts_folder(*unusable.request, path))
+        (unusable.disk().damaged() && !folder) || is_in_hosts_folder(unusable, path))
       throw;
     handle.sandbox->restart_idle_timer();
     handle.sandbox = rescuer_of(job.caller(), handle.sandbox);

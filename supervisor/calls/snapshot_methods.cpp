@@ -124,7 +124,12 @@ loop::Task<Json> SnapshotMethods::snapshot(Call& call, protocol::SandboxSnapshot
   // What has been applied or discarded since the last command must leave the view first.
   if (sandbox->plan()->staged()) {
     co_await job.await_admission();
-    co_await job.lease->secure(false);
+    try {
+      co_await job.lease->secure(false);
+    } catch (const Error& error) {
+      // The layers are whole all the same, and the next build gets a new helper.
+      sandbox->record_event("changes.failure", error.what());
+    }
   }
   Snapshot snapshot{job.id, sandbox->id(), 0, sandbox->request};
   snapshot.disk = co_await sandbox->seal(*job.lease, job.cancel);

@@ -155,6 +155,11 @@ void name_obstacles(const policy::Plan& plan, const Observed& observed, ExecResu
     add("A file of the host's cannot be made set-uid or set-gid. Do that in /tmp or on the host; an ordinary "
         "caller can use the permit 'set_id' (--permit set_id).");
   }
+  if (plan.staged() && errors.has({"nvalid cross-device link", "EXDEV"})) {
+    add("In this staged or tracked workspace, a folder of the host's cannot be renamed in one step. Use "
+        "`mv`, which "
+        "copies it; in place of `git mv`, follow that with `git add -A`.");
+  }
   add(network_notice(plan, observed, errors));
   add(scratch_notice(plan, observed, errors, files));
 }

@@ -87,6 +87,7 @@ launcher::Create create_message(const policy::Plan& plan) {
                           .writable_paths = plan.request.writable_paths};
   create.disk_bytes = plan.limits.disk_bytes.value_or(0);
   create.rescue = plan.rescue;
+  if (plan.rescue) create.workspace_alias = plan.rescued_workspace;
   if (const auto& tools = plan.request.caller_tools) {
     create.credential_files = tools->credential_files;
     create.workspace_alias = tools->workspace_alias;
@@ -99,7 +100,8 @@ launcher::Create create_message(const policy::Plan& plan) {
 std::unique_ptr<Backing> Backing::build(Helpers& helpers, launcher::Create request, const Disk& disk,
                                         int connection) {
   for (const auto& layer : disk.own) request.own_layers.push_back(layer->name);
-  for (const auto& layer : disk.staged) request.staged_layers.push_back(layer->name);
+  for (const auto& layer : disk.staged)
+    (request.rescue ? request.rescued_layers : request.staged_layers).push_back(layer->name);
   std::unique_ptr<Backing> backing;
   if (request.kind == launcher::Kind::kDocker) {
     backing = std::make_unique<ContainerBacking>(helpers, std::move(request), connection);

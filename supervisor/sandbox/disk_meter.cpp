@@ -342,7 +342,9 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
   }
 
   void on_count(const meter::Reading& reading) {
-    const std::uint64_t counted = reading.counted.value_or(0);
+    const Stage* const stage = sandbox_.stage();
+    const std::uint64_t counted =
+        meter::rise(stage != nullptr ? stage->settled_bytes() : 0, reading.counted.value_or(0));
     if (counted > budget_.ceiling() && !unmeasured_ && !std::exchange(walk_has_offended_, true))
       punish(passed_limit_notice(*sandbox_.plan()), true, limit_offences_);
     freeze_found_offence_ = freeze_found_offence_ || walk_has_offended_;

@@ -21,7 +21,11 @@ constexpr std::size_t kBytesForAFile = 256;
 constexpr std::size_t kFilesInAQuestion = 1000;
 constexpr std::size_t kDiffBytesInAQuestion = 512 << 10;
 
-bool is_deletion(const changes::File& file) { return file.change == changes::Change::kDeleted; }
+/// A file that has given way to a folder is deleted too.
+bool is_deletion(const changes::File& file) {
+  return file.change == changes::Change::kDeleted ||
+         (!file.sha256_before.empty() && file.sha256_after.empty());
+}
 
 policy::ChangedPath path_to_judge(const changes::File& file, bool deleted) {
   return {.path = file.path,

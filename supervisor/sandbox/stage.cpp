@@ -17,7 +17,7 @@
 namespace pinfold::supervisor {
 namespace {
 
-/// Each file in the layers adds to the cost of every command, and each byte counts against `disk_bytes`.
+/// Each file in the layers adds to the cost of every command, and each byte takes room on the disk.
 constexpr std::uint64_t kWasteFiles = 256;
 constexpr std::uint64_t kWasteBytes = 16 << 20;
 constexpr std::size_t kFilesInARecord = 256;
@@ -144,6 +144,8 @@ loop::Task<TakenChanges> Stage::take_in_turn(const Lease* own, std::string call,
     frozen.reset();
     wants_new_layer_ = alone && (origin_.tracked || !made.pending) &&
                        (made.layer_files > kWasteFiles || made.layer_bytes > kWasteBytes);
+    settled_bytes_ =
+        origin_.tracked || !made.pending ? made.layer_bytes : std::min(settled_bytes_, made.layer_bytes);
     made.notices.resize(std::min(made.notices.size(), kMaxHelperNotices));
     for (const std::string& notice : made.notices)
       taken.notices.push_back(base::printable(notice.substr(0, kMaxHelperNoticeBytes)));

@@ -60,6 +60,8 @@ class Stage {
 
   /// Nothing in the view waits to be applied, and its layers have grown enough to be worth replacing.
   [[nodiscard]] bool wants_new_layer() const { return wants_new_layer_; }
+  /// What its writable layer holds that no longer waits to be applied, and so is not the sandbox's own.
+  [[nodiscard]] std::uint64_t settled_bytes() const { return settled_bytes_; }
 
  private:
   [[nodiscard]] bool others_may_run(const Lease* own) const;
@@ -77,6 +79,7 @@ class Stage {
   /// Who last used it, and so answers for what services change.
   policy::Caller caller_;
   bool wants_new_layer_ = false;
+  std::uint64_t settled_bytes_ = 0;
 };
 
 }  // namespace pinfold::supervisor

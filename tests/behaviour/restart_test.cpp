@@ -104,6 +104,17 @@ TEST_P(Restart, ItsOwnerCanCopyFilesOutOfOneThatThePolicyNowRefuses) {
   EXPECT_EQ(out(exec_in(box, "cat /tmp/f f")), "own\nhosts\n");
 }
 
+TEST_P(Restart, SoCanTheFilesThatItHasStagedButNoneOfTheHosts) {
+  write_text(workspace / "hosts", "");
+  const std::string box = create({{"workspace_mode", "staged"}});
+  exec_in(box, "mkdir d; printf '\\0own' >d/f; chmod 600 d/f");
+  daemon->reload(profile_that_has(R"(backends = ["namespace", "docker"])"));
+  restart(SIGTERM);
+  for (const std::string& path : {std::string("d/f"), (workspace / "d/f").native()})
+    EXPECT_THAT(read(box, path), has(holding(std::string("\0own", 4)))) << path;
+  EXPECT_THAT(read(box, "hosts"), refused("NOT_FOUND"));
+}
+
 TEST_P(Restart, ItsFilesCanBeCopiedOutWhenItsWorkspaceHasGone) {
   const std::string box = create();
   exec_in(box, "echo own >~/f");

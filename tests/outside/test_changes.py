@@ -885,3 +885,31 @@ def test_an_undo_gives_back_the_hosts_own_hook_but_cannot_carry_one_into_a_new_r
     site.run("git init -q new", "tracked")
     assert "moved aside" in site.call("changes.undo", changes=removal)["notices"][0]
     assert not (site.project / hook).exists()
+
+
+def test_a_file_that_becomes_a_folder_counts_as_deleted(own_site):
+    site = own_site
+    site.serve(rule("deny", "max_deleted = 1"))
+    assert site.run("rm a b; mkdir a b", "tracked")["changes"]["state"] == "staged"
+    assert site.run("rm a; mkdir a; echo more >>b", "tracked")["changes"]["state"] == "applied"
+
+
+@pytest.mark.parametrize("service", ["", "sleep 300 >/dev/null 2>&1 &"])
+def test_what_has_been_applied_no_longer_counts_against_the_disk_limit(site, service):
+    box = site.create("tracked", limits={"disk_bytes": 5 << 20})
+    site.run_in(box, f"{service} true")
+    for name in "fghi":
+        result = site.run_in(box, f"head -c 2M /dev/urandom >{name}")
+        assert (result["exit_code"], result["limits_hit"]) == (0, [])
+    assert site.run_in(box, "head -c 6M /dev/urandom >/tmp/large")["limits_hit"] == ["disk"]
+
+
+def test_a_folder_that_cannot_be_renamed_is_explained(own_site):
+    site = own_site
+    site.serve('hidden_paths = ["d/secret"]')
+    site.shell("mkdir d; touch d/f")
+    result = site.run("""python3 -c 'import os; os.rename("d", "e")'""")
+    assert result["exit_code"] == 1
+    assert "`mv`" in result["notices"][0]
+    moved = site.run("mv d e")
+    assert (moved["exit_code"], moved["notices"]) == (0, [])

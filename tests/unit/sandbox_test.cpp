@@ -124,7 +124,7 @@ TEST_F(Lifecycle, ACallThatComesDuringAStopWaitsAndStartsTheNextLife) {
   launcher.holds_halts = true;
   sandbox->begin_stop();
   Lease lease(sandbox, cancel);
-  Started admitted(lease.await_admission());
+  Started admitted(lease.await_admission([] { return STDERR_FILENO; }));
   EXPECT_FALSE(admitted.done());
   launcher.confirm_halt(ticket);
   EXPECT_EQ(admitted.error(), "");
