@@ -26,7 +26,8 @@ class Durable {
   void wait() const {
     for (const auto& member : file_systems_) base::check(::syncfs(member.second.get()), "write to disk");
     for (const base::Fd& file : files_) {
-      if (::sync_file_range(file.get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE) != 0 && errno != EINVAL) throw base::Failure(errno, "write to disk");
+      if (::sync_file_range(file.get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE) != 0 && errno != EINVAL)
+        throw base::Failure(errno, "write to disk");
     }
     for (const base::Fd& file : files_) {
       // Some file systems cannot sync a folder.

@@ -42,7 +42,8 @@ class LeftOut {
     for (const auto& [reason, group] : groups_) {
       const std::string path = header.shown(group.first);
       std::string& text = sentences.emplace_back("The change to ");
-      text.append(base::printable(path.substr(0, kShownBytes))).append(path.size() > kShownBytes ? "..." : "");
+      text.append(base::printable(path.substr(0, kShownBytes)))
+          .append(path.size() > kShownBytes ? "..." : "");
       text.append(" was left out, as ").append(reason).append(".");
       if (group.count > 1) text.append(" So were ").append(std::to_string(group.count - 1)).append(" more.");
     }

@@ -57,7 +57,9 @@ class Frontier {
     return diagonal < -edits_ || (diagonal < edits_ && (*this)[diagonal - 1] < (*this)[diagonal + 1]);
   }
 
-  Line start_for(Line diagonal) { return inserts_for(diagonal) ? (*this)[diagonal + 1] : (*this)[diagonal - 1] + 1; }
+  Line start_for(Line diagonal) {
+    return inserts_for(diagonal) ? (*this)[diagonal + 1] : (*this)[diagonal - 1] + 1;
+  }
 
  private:
   Line edits_;
@@ -87,7 +89,9 @@ class Matcher {
   static constexpr Line kMostWork = 4'000'000;
 
   [[nodiscard]] Region trimmed(Region region) const {
-    const auto has_both = [&] { return region.old_start < region.old_end && region.new_start < region.new_end; };
+    const auto has_both = [&] {
+      return region.old_start < region.old_end && region.new_start < region.new_end;
+    };
     while (has_both() && old_.number(region.old_start) == new_.number(region.new_start)) {
       ++region.old_start;
       ++region.new_start;
@@ -191,7 +195,8 @@ class Matcher {
       *end = links.size() - 1;
     }
     std::vector<std::pair<Line, Line>> run;
-    for (std::size_t link = ends.empty() ? SIZE_MAX : ends.back(); link != SIZE_MAX; link = links[link].previous)
+    for (std::size_t link = ends.empty() ? SIZE_MAX : ends.back(); link != SIZE_MAX;
+         link = links[link].previous)
       run.emplace_back(links[link].old_line, links[link].new_line);
     std::ranges::reverse(run);
     return run;

@@ -57,7 +57,8 @@ Attributes attributes_of(const Spot& spot);
 /// for `finish_folder` once it is filled.
 base::Fd make_node(const Spot& spot, const Version& version, const Source& source,
                    const std::optional<Attributes>& attributes = {});
-void finish_folder(const Spot& spot, const Version& version, const std::optional<Attributes>& attributes = {});
+void finish_folder(const Spot& spot, const Version& version,
+                   const std::optional<Attributes>& attributes = {});
 
 void set_folder_mode(const Spot& spot, std::uint32_t mode);
 void set_mtime(const Spot& spot, std::int64_t mtime);

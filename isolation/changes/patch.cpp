@@ -41,7 +41,9 @@ std::string git_quoted(const std::string& name) {
   return escaped == name ? name : '"' + escaped + '"';
 }
 
-bool is_known_to_git(const Version& version) { return version.kind == Kind::kFile || version.kind == Kind::kLink; }
+bool is_known_to_git(const Version& version) {
+  return version.kind == Kind::kFile || version.kind == Kind::kLink;
+}
 
 std::string git_mode(const Version& version) {
   return octal(version.kind == Kind::kLink ? S_IFLNK : S_IFREG | version.mode, 6);
@@ -91,7 +93,8 @@ std::string section(const std::string& path, const PatchSide& from, const PatchS
   if (is_known_to_git(version)) return git_section(path, from, to);
   std::string what = "deleted";
   if (to.version.exists()) {
-    what = from.version.exists() ? "changed from mode " + octal(from.version.mode, 3) + " to " : "added with mode ";
+    what = from.version.exists() ? "changed from mode " + octal(from.version.mode, 3) + " to "
+                                 : "added with mode ";
     what += octal(to.version.mode, 3);
   }
   return (version.is_folder() ? "Folder " : "Pipe ") + git_quoted(path) + " " + what + "\n";

@@ -156,12 +156,14 @@ Usage make_room(const Store& store, const Chain& own, const Usage& limit) {
 
 }  // namespace
 
-base::Fd reserve_room(const Store& store, const Chain& own, std::uint64_t bytes, std::uint64_t quota_bytes, bool may_exceed) {
+base::Fd reserve_room(const Store& store, const Chain& own, std::uint64_t bytes, std::uint64_t quota_bytes,
+                      bool may_exceed) {
   base::Fd lock = store.lock(kUsage);
   const base::Fd file = base::open_at(store.folder(), kUsage, O_RDWR | O_CREAT | O_NOFOLLOW, DEFFILEMODE);
   const Usage limit{quota_bytes - std::min(bytes, quota_bytes), kMostSets - 1};
   std::optional<Usage> usage = read_usage(file.get());
-  if ((may_exceed || bytes <= quota_bytes) && (!usage || !usage->is_within(limit))) usage = make_room(store, own, limit);
+  if ((may_exceed || bytes <= quota_bytes) && (!usage || !usage->is_within(limit)))
+    usage = make_room(store, own, limit);
   if (!may_exceed && (bytes > quota_bytes || usage->bytes > limit.bytes)) {
     throw no_room("with what is staged already, they would exceed the quota for change sets, which is " +
                   std::to_string(quota_bytes) + " bytes");

@@ -116,8 +116,8 @@ std::vector<Name> some_names(int folder, const std::string& path) {
 }
 
 bool concerns_one_path(const base::Failure& failure) {
-  constexpr std::array kErrors{EACCES, EAGAIN, EBUSY,   EINVAL,    ELOOP, ENAMETOOLONG, ENOENT,
-                               ENOKEY, ENOTDIR, EOVERFLOW, EPERM, EREMOTE,      ESTALE, EXDEV};
+  constexpr std::array kErrors{EACCES, EAGAIN,  EBUSY,     EINVAL, ELOOP,   ENAMETOOLONG, ENOENT,
+                               ENOKEY, ENOTDIR, EOVERFLOW, EPERM,  EREMOTE, ESTALE,       EXDEV};
   return std::ranges::find(kErrors, failure.os_error()) != kErrors.end();
 }
 

@@ -51,11 +51,12 @@ void Covers::protect_within(const HostTrees& trees, const std::string& real_path
   }
 }
 
-/// It never takes off a mask, which is no part of the overlay. What a service writes before the next cover is on
-/// stays in the view, as no change set takes a covered path.
+/// It never takes off a mask, which is no part of the overlay. What a service writes before the next cover is
+/// on stays in the view, as no change set takes a covered path.
 void Covers::uncover_file(const std::string& path, const std::string& rest) {
   const auto is_cover = [](const base::Fd& file) {
-    return file && S_ISREG(base::status_of(file.get()).st_mode) && is_mount_point(file.get()) && is_on_overlay(file.get());
+    return file && S_ISREG(base::status_of(file.get()).st_mode) && is_mount_point(file.get()) &&
+           is_on_overlay(file.get());
   };
   const base::Fd folder = open_under(root_.get(), parent_of(path + rest));
   const std::string name = name_of(rest);

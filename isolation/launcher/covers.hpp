@@ -29,8 +29,8 @@ class Covers {
   void protect_within(const HostTrees& trees, const std::string& real_path, const std::string& path);
   /// Makes `rest` of the folder at `path` read-only. It starts with a slash or is empty, and may be a link.
   void protect(const std::string& path, const std::string& rest);
-  /// For a running sandbox that is staged. There a cover stays when the host replaces its file, and would go on
-  /// showing the old one. So from now on `protect` replaces such covers.
+  /// For a running sandbox that is staged. There a cover stays when the host replaces its file, and would go
+  /// on showing the old one. So from now on `protect` replaces such covers.
   void renew_staged_files() { renews_files_ = true; }
   /// Opens `path` + `rest`, making each folder on the way a mount point, which cannot be renamed. Otherwise a
   /// command could move one, and the next sandbox would mask or protect the wrong place.

@@ -54,8 +54,8 @@ class Admission {
   /// would happen. `details` are shown with the plan.
   loop::Task<void> get_approval(Job& job, Decision& decision, Decide decide, Json details);
   static loop::Task<void> get_turn(Job& job, const policy::Profile& profile);
-  /// Before a sandbox's layers go: wakes it if a crash has left staged changes there, so that its stop makes a set of them.
-  /// If it cannot be built any more, they go.
+  /// Before a sandbox's layers go: wakes it if a crash has left staged changes there, so that its stop makes
+  /// a set of them. If it cannot be built any more, they go.
   static loop::Task<void> wake_for_leftovers(Job& job, const std::shared_ptr<Sandbox>& sandbox);
   /// Leases a lasting sandbox, and waits out a stop that is under way.
   static loop::Task<void> join(Job& job, const std::shared_ptr<Sandbox>& sandbox);

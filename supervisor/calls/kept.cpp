@@ -26,7 +26,8 @@ Json stored_record(const char* kind, const Disk& disk, const SandboxRequest& req
           {"staged_layers", names_in(disk.staged)},
           {"own_is_open", disk.own_is_open},
           {"staged_is_open", disk.staged_is_open},
-          {"lineage", disk.lineage}, {"untaken", disk.untaken}};
+          {"lineage", disk.lineage},
+          {"untaken", disk.untaken}};
 }
 
 Disk disk_in(const Json& record, const LayerStore::Contents& found) {
@@ -41,7 +42,8 @@ Disk disk_in(const Json& record, const LayerStore::Contents& found) {
     return stack;
   };
   Disk disk{record.at("owner"),       stack_in("own_layers"),      stack_in("staged_layers"),
-            record.at("own_is_open"), record.at("staged_is_open"), record.at("lineage"), record.at("untaken")};
+            record.at("own_is_open"), record.at("staged_is_open"), record.at("lineage"),
+            record.at("untaken")};
   base::codec::require(!disk.own.empty() && (!disk.staged_is_open || !disk.staged.empty()));
   return disk;
 }
@@ -144,7 +146,8 @@ std::pair<std::shared_ptr<const policy::Plan>, std::optional<Error>> Kept::plan_
     if (!plan->scratch_on_disk())
       throw Error(ErrorCode::kPolicyDenied, "its scratch folders would now be in memory, without its files");
     if (has_staged && !plan->staged())
-      throw Error(ErrorCode::kPolicyDenied, "it may no longer write to its workspace, and so could not see what it staged");
+      throw Error(ErrorCode::kPolicyDenied,
+                  "it may no longer write to its workspace, and so could not see what it staged");
     return {std::move(plan), std::nullopt};
   } catch (const Error& error) {
     const std::string message = fmt::format(

@@ -94,8 +94,7 @@ loop::Task<Json> SandboxMethods::borrow(Call& call, protocol::SandboxBorrowParam
     co_await Admission::join(job, handle.sandbox);
     job.cancel.throw_if_requested();
   }
-  if (handle.rights.writes == Writes::kDeny &&
-      !handle.sandbox->has_landlock()) {
+  if (handle.rights.writes == Writes::kDeny && !handle.sandbox->has_landlock()) {
     throw Error(ErrorCode::kCommandUnavailable,
                 "writes 'deny' needs Landlock, which this sandbox does not have: add landlock to the "
                 "kernel's lsm= list");
@@ -149,7 +148,8 @@ loop::Task<Json> SandboxMethods::close(Call& call, protocol::SandboxCloseParams 
   Job& job = call.begin(queue_, false);
   if (registry_.holds(params.sandbox)) {
     const Handle handle = registry_.find(call.caller().uid, params.sandbox);
-    if (!handle.rights.borrowed && handle.sandbox->owes_a_take()) co_await Admission::wake_for_leftovers(job, handle.sandbox);
+    if (!handle.rights.borrowed && handle.sandbox->owes_a_take())
+      co_await Admission::wake_for_leftovers(job, handle.sandbox);
   }
   const std::shared_ptr<Sandbox> closing = registry_.close(call.caller().uid, params.sandbox);
   co_await log_.record("sandbox.close", job.id,

@@ -59,7 +59,8 @@ loop::Task<void> Lease::await_admission(std::function<int()> connection) {
 
 loop::Task<void> Lease::secure(bool changes, double timeout_seconds) {
   // A snapshot may have begun while the call waited for its turn.
-  if (sandbox_->holds_ > 0) co_await cancel_.wait(sandbox_->changed, [this] { return sandbox_->holds_ == 0; });
+  if (sandbox_->holds_ > 0)
+    co_await cancel_.wait(sandbox_->changed, [this] { return sandbox_->holds_ == 0; });
   if (cancel_.requested()) co_return;
   if (changes && sandbox_->meter() != nullptr) sandbox_->meter()->on_use();
   Stage* const stage = sandbox_->stage();

@@ -85,7 +85,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   loop::Task<void> write_record();
   void erase_record();
   /// It sleeps, and must be woken before its layers go, or staged changes would go with them.
-  [[nodiscard]] bool owes_a_take() const { return asleep() && disk_.untaken && !refusal_ && !disk_.damaged(); }
+  [[nodiscard]] bool owes_a_take() const {
+    return asleep() && disk_.untaken && !refusal_ && !disk_.damaged();
+  }
   /// It counts as in use, for its idle timeout.
   void restart_idle_timer();
 

@@ -1,4 +1,4 @@
-// Each method on change sets, on each back end that has them. tests/outside/test_changes.py has the details.
+// Each method on change sets, on each back end that has them. tests/outside/ has the details.
 #include "tests/support/daemon.hpp"
 
 namespace pinfold::test {

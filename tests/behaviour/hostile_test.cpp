@@ -11,7 +11,8 @@ TEST_P(Hostile, ACommandHarmsOnlyItsOwnSandbox) {
   NEEDS(has_cgroups(), "cgroups that the daemon can use");
   const int bystander = start_and_await_ready({{"command", "touch ready; cat"}, {"stdin_open", true}});
   const auto worst = [this](const std::string& command) {
-    return exec({{"command", command}, {"limits", {{"pids", 40}, {"memory_bytes", 64 << 20}, {"disk_bytes", 32 << 20}}}});
+    return exec({{"command", command},
+                 {"limits", {{"pids", 40}, {"memory_bytes", 64 << 20}, {"disk_bytes", 32 << 20}}}});
   };
   EXPECT_THAT(
       worst("f() { [ $1 = 0 ] && sleep 2 || { f $(($1 - 1)) & f $(($1 - 1)) & wait; }; }; f 7")["limits_hit"],

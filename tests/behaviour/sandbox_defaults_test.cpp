@@ -159,7 +159,9 @@ TEST_P(DefaultsAndPolicy, AreCheckedAtCreationAndAfterAReloadAndNoValueIsLogged)
   EXPECT_THAT(exec_in(box, "true"), refused("POLICY_DENIED", "GOOD"));
   box = as_root;
   EXPECT_THAT(exec_in(box, "true"), refused("POLICY_DENIED", "other_users"));
-  EXPECT_THAT(file("file.read", "/etc/shadow"), refused("POLICY_DENIED", "other_users"));
+  EXPECT_THAT(file("file.write", "/etc/shadow"), refused("POLICY_DENIED", "other_users"));
+  EXPECT_THAT(file("file.read", "/etc/shadow"),
+              has({{"eof", true}}));  // Its owner can always copy files out.
   EXPECT_EQ(exec_in(plain, "true")["exit_code"], 0);
   EXPECT_EQ(daemon->records("sandbox.create").back()["env_names"], Json::array({"GOOD"}));
   EXPECT_THAT(Json(daemon->records()).dump(), Not(HasSubstr(value)));

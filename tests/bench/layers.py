@@ -34,7 +34,11 @@ Peer = Callable[[str, Path, str], None]
 
 @contextlib.contextmanager
 def peers(programs: Path) -> Iterator[Peer]:
-    argv: list[str | Path] = [programs.parent / "bench-env/bin/python", "-B", Path(__file__).with_name("layer_peers.py")]
+    argv: list[str | Path] = [
+        programs.parent / "bench-env/bin/python",
+        "-B",
+        Path(__file__).with_name("layer_peers.py"),
+    ]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
         def ask(job: str, folder: Path, command: str) -> None:
@@ -98,9 +102,7 @@ def snapshots(programs: Path, rounds: int) -> list[bool]:
         ]
         for files, tree in trees.items():
             first, *later = (timed(functools.partial(peer, "nono", tree, ""), 0)[0] for _ in range(4))
-            print(
-                f"nono, {files} files: first {first:.0f} ms, later {statistics.median(later):.0f} ms"
-            )
+            print(f"nono, {files} files: first {first:.0f} ms, later {statistics.median(later):.0f} ms")
     small, large = (
         [statistics.median(times) for times in zip(*samples[files], strict=True)] for files in SIZES
     )

@@ -26,19 +26,22 @@ action = "confirm")"}};
 };
 
 TEST_F(LibraryLayers, AStagedSetIsReviewedAppliedAndUndone) {
-  const ExecResult result = client.exec(
-      {.command = "seq 1100 | xargs touch; echo new >guarded", .workspace = project, .workspace_mode = WorkspaceMode::kStaged});
+  const ExecResult result = client.exec({.command = "seq 1100 | xargs touch; echo new >guarded",
+                                         .workspace = project,
+                                         .workspace_mode = WorkspaceMode::kStaged});
   const std::string id = result.changes.value_or(Changes{}).id;
   EXPECT_EQ(client.list_change_sets({.workspace = project}).at(0).changes.id, id);
   EXPECT_EQ(client.list_changes(id).size(), 1101U);
   EXPECT_THAT(client.diff_changes(id, {"guarded"}), HasSubstr("+new\n"));
-  EXPECT_THAT([&] { client.apply_changes(id, {.paths = std::vector<std::string>()}); }, fails_with(ErrorCode::kInvalidRequest));
+  EXPECT_THAT([&] { client.apply_changes(id, {.paths = std::vector<std::string>()}); },
+              fails_with(ErrorCode::kInvalidRequest));
   EXPECT_THAT([&] { client.apply_changes(id); }, fails_with(ErrorCode::kUserRejected));
   EXPECT_TRUE(fs::is_empty(project));
 
-  const ChangesOptions one{.paths = std::vector<std::string>{"guarded"}, .on_approval = [](const ApprovalRequest& approval) {
-    return changes_in(approval).value_or(ChangesToApprove{}).files.at(0).path == "guarded";
-  }};
+  const ChangesOptions one{
+      .paths = std::vector<std::string>{"guarded"}, .on_approval = [](const ApprovalRequest& approval) {
+        return changes_in(approval).value_or(ChangesToApprove{}).files.at(0).path == "guarded";
+      }};
   client.apply_changes(id, one);
   write_text(project / "guarded", "mine\n");
   EXPECT_THAT([&] { client.undo_changes(id, one); }, fails_with(ErrorCode::kConflict));
@@ -49,7 +52,8 @@ TEST_F(LibraryLayers, AStagedSetIsReviewedAppliedAndUndone) {
 }
 
 TEST_F(LibraryLayers, ASandboxIsForkedAndRestoredFromASnapshot) {
-  const std::string box = client.create_sandbox({.workspace = project, .workspace_mode = WorkspaceMode::kStaged}).id;
+  const std::string box =
+      client.create_sandbox({.workspace = project, .workspace_mode = WorkspaceMode::kStaged}).id;
   EXPECT_EQ(client.write_file(box, "f", "base").value_or(Changes{}).added, 1U);
   const std::string snapshot = client.snapshot_sandbox(box).id;
   client.write_file(box, "f", "later");

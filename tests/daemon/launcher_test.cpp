@@ -33,7 +33,10 @@ class Launcher : public ::testing::Test {
     auto [supervisor, supervisors_peer] = base::make_channel();
     monitor_ = std::move(monitor);
     supervisor_ = std::move(supervisor);
-    const launcher::Setup setup{.socket_path = socket_, .run_dir = home.folder("run"), .layers_dir = home.folder("layers"), .changes_dir = home.folder("changes")};
+    const launcher::Setup setup{.socket_path = socket_,
+                                .run_dir = home.folder("run"),
+                                .layers_dir = home.folder("layers"),
+                                .changes_dir = home.folder("changes")};
     process_.emplace(Launch{.argv = {program(is_broker ? "pinfold-docker" : "pinfold-launcher")},
                             .input_fd = monitors_peer.get()});
     if (is_broker) {
@@ -122,7 +125,10 @@ class Launcher : public ::testing::Test {
 };
 
 TEST_F(Launcher, GivesACallerOnlyTheirOwnLayersAndHoldsThemToTheFloorAndTheDiskLimit) {
-  grant({{.callers = {.uids = {kAlice}}, .workspaces = {home.path()}, .disk_bytes = 1 << 30, .must_stage = true}});
+  grant({{.callers = {.uids = {kAlice}},
+          .workspaces = {home.path()},
+          .disk_bytes = 1 << 30,
+          .must_stage = true}});
   const std::string workspace = home.folder("project", kAlice);
   const base::Fd alice = accept_from(kAlice);
   const auto refusal_of = [&](const Create& request) { return refusal_in(create(request, alice.get())); };
@@ -133,7 +139,8 @@ TEST_F(Launcher, GivesACallerOnlyTheirOwnLayersAndHoldsThemToTheFloorAndTheDiskL
   for (const std::string& name : {std::to_string(kBob) + "-a", own + "/../0-a"})
     EXPECT_EQ(refusal_of({.own_layers = {name, own + "b"}, .disk_bytes = 1 << 30}), Cause::kInvalid) << name;
 
-  EXPECT_EQ(refusal_of({.workspace = workspace, .staged_layers = {own + "c"}, .disk_bytes = 1 << 30}), std::nullopt);
+  EXPECT_EQ(refusal_of({.workspace = workspace, .staged_layers = {own + "c"}, .disk_bytes = 1 << 30}),
+            std::nullopt);
   EXPECT_EQ(refusal_of({.workspace = workspace}), Cause::kDenied);
 
   Create rescue{.profile = "gone", .own_layers = {own, own + "d"}, .disk_bytes = 1 << 20, .rescue = true};

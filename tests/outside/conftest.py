@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from person import USER, Person
+from project_site import site_of
 
 
 @pytest.fixture
@@ -60,3 +61,22 @@ def ask(pinfold, home):
 @pytest.fixture(params=[0, USER], ids=["root", "user"])
 def person(request, home, build):
     return Person(home, build, request.param)
+
+
+@pytest.fixture(params=[(0, 0), (USER, USER), (USER, 0)], ids=["root", "user", "user-of-root"])
+def site(request, home, build):
+    with site_of(home, build, *request.param) as made:
+        yield made
+
+
+@pytest.fixture(params=[0, USER], ids=["root", "user"])
+def own_site(request, home, build):
+    """For what does not depend on the ids in the files."""
+    with site_of(home, build, request.param, request.param) as made:
+        yield made
+
+
+@pytest.fixture
+def shared_site(home, build):
+    with site_of(home, build, USER, 0) as made:
+        yield made

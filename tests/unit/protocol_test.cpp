@@ -18,12 +18,13 @@ nlohmann::json every_exec_parameter() {
     "tools": [{"name": "add", "description": "Adds.", "input_schema": {"type": "object"}}],
     "max_tool_calls": 3, "context": "main", "reset_context": true, "sandbox": "box", "backend": "docker",
     "profile": "p", "image": "i", "workspace": "/w", "read_only_paths": ["/r"], "network": {"allow": ["a.org"]},
-    "limits": {"cpus": 1.5, "memory_bytes": 2, "pids": 3, "scratch_bytes": 4, "file_bytes": 5},
+    "limits": {"cpus": 1.5, "memory_bytes": 2, "pids": 3, "scratch_bytes": 4, "file_bytes": 5, "disk_bytes": 6},
     "user": "u", "cwd": "c", "env": {"KEY": "hunter2"}, "stdin_base64": "AP8=", "stdin_open": true, "tty": true,
     "tty_size": {"rows": 1, "columns": 2}, "timeout_seconds": 9.5, "deadline_unix": 10.5,
     "capture": {"head_bytes": 1, "tail_bytes": 2, "save_bytes": 3},
     "body_limits": {"max_chars": 4, "preview_chars": 0}, "merge_streams": true, "exact_bytes": true,
-    "labels": {"job": "7"}, "shell": "bash", "permit": ["git", "set_id"], "home": "/h"
+    "labels": {"job": "7"}, "shell": "bash", "permit": ["git", "set_id"], "home": "/h",
+    "workspace_mode": "staged"
   })"_json;
 }
 
