@@ -51,8 +51,8 @@ std::string file_line(const ChangeSetInfo& set, const ChangedFile& file) {
 class ChangesCommands {
  public:
   void define(Command root) {
-    Command parent = root.add("changes", "Review, apply or undo what a staged or tracked command changed", {},
-                              kChangesExamples);
+    const Command parent = root.add(
+        "changes", "Review, apply or undo what a staged or tracked command changed", {}, kChangesExamples);
     add(parent, "sets", "List this folder's change sets, newest first", "One JSON object a line", [this] {
       return list_sets();
     }).flag("-a,--all", "Those of every folder", all_);

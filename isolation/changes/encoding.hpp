@@ -101,7 +101,7 @@ void take_first_line(std::string_view& bytes, std::string_view kind);
 std::string frame(std::string_view record);
 
 std::string frame_of(const auto&... values) {
-  Encoder encoder;
+  Encoder encoder;  // NOLINT(misc-const-correctness): the call changes it.
   encoder(values...);
   return frame(encoder.bytes());
 }

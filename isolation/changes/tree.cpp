@@ -89,6 +89,7 @@ void Tree::remove(const std::string& path) {
   };
   remove_or_queue(path);
   for (std::size_t listed = 0; listed < folders.size();) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the list grows below.
     const std::string next = folders[listed++];
     for (const Name& child : list_names(folder(next).get(), next))
       remove_or_queue(first_below(next) + child.name);

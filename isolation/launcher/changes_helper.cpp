@@ -72,7 +72,7 @@ void become_helper(const Launch& launch) {
   // It works by descriptor, and so needs none of the host's paths.
   const auto leave_host = [&setup] {
     check(::fchdir(setup.sets), "fchdir");
-    check(::chroot("."), "chroot");
+    if (::chroot(".") != 0 || ::chdir("/") != 0) throw base::Failure(errno, "chroot");
   };
   if (!setup.folders.empty()) {
     enter_callers_namespace(launch, proc.get(), handover.owner, has_views);

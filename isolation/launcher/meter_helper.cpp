@@ -56,6 +56,7 @@ void become_meter(const Launch& launch, int sandbox) {
   keep_only_reading(launch.shared.privileged);
   std::vector<int> kept;
   std::vector<std::string> arguments;
+  arguments.reserve(passed.size());
   for (const base::Fd& file : passed) arguments.push_back(std::to_string(kept.emplace_back(file.get())));
   exec_helper(launch.shared, kMeter, launch.channel, std::move(arguments), kept);
 }

@@ -86,7 +86,7 @@ class Service {
     }
     try_to_sync_records();
     // A thread that is syncing the disk cannot be ended, and the next helper need not wait for it.
-    const auto paused = store_.pause();
+    [[maybe_unused]] const auto paused = store_.pause();
     ::flock(folder_, LOCK_UN);
     marks_.hang_up();
     ::_exit(0);
@@ -218,6 +218,7 @@ void run(Options options) {
 }  // namespace
 }  // namespace pinfold::layers
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out in the report of a failure.
 int main(int argc, char** argv) {
   using namespace pinfold;
   try {

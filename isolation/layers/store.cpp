@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <cstdio>
+#include <ranges>
 
 #include "base/files.hpp"
 #include "isolation/layer_layout.hpp"
@@ -106,9 +107,9 @@ void Store::remove(const std::string& layer) {
 void Store::build(const Build& request) {
   if (base::exists_at(folder_, request.layer)) return;  // The last helper died before it could say so.
   std::vector<base::Fd> newest_first;
-  for (auto name = request.stack.rbegin(); name != request.stack.rend(); ++name) {
+  for (const std::string& name : std::views::reverse(request.stack)) {
     // A layer that was never mounted is not on the disk, and is as good as an empty one.
-    if (base::Fd layer = find_folder(folder_, *name)) newest_first.push_back(std::move(layer));
+    if (base::Fd layer = find_folder(folder_, name)) newest_first.push_back(std::move(layer));
   }
   const std::string draft = new_trash_name();
   try {

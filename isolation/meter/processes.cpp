@@ -75,9 +75,10 @@ bool is_ending(const std::vector<std::string>& fields) {
 
 /// The id of a thread that is not ending. It is empty if there is none.
 std::string find_live_thread(const std::string& pid) try {
+  const std::string tasks = pid + "/task/";
   for (const std::string& thread :
-       base::list_folder(base::open_at(AT_FDCWD, "/proc/" + pid + "/task", O_PATH).get())) {
-    if (!is_ending(read_stat(pid + "/task/" + thread))) return thread;
+       base::list_folder(base::open_at(AT_FDCWD, "/proc/" + tasks, O_PATH).get())) {
+    if (!is_ending(read_stat(tasks + thread))) return thread;
   }
   return "";
 } catch (const base::Failure&) {
@@ -201,6 +202,24 @@ Processes::Sample Processes::sample(bool attribute) {
   return sample;
 }
 
+/// For each disk that has some of these open files, how much they have grown. This shows what fallocate
+/// takes.
+std::map<std::size_t, std::uint64_t> Processes::growth_of(const std::vector<std::string>& links,
+                                                          std::map<FileKey, std::uint64_t>& files) {
+  std::map<std::size_t, std::uint64_t> grown;
+  for (const std::string& link : links) {
+    const auto file = is_open_for_writing(link) ? file_behind(link) : std::nullopt;
+    const auto disk = file ? disks_.behind(file->mount) : std::nullopt;
+    if (!file || !disk) continue;
+    const FileKey key{*disk, file->inode};
+    const auto known = files_.find(key);
+    const std::uint64_t unknown = file->born_at >= sampled_at_ ? 0 : file->bytes;
+    const bool is_first = files.emplace(key, file->bytes).second;
+    grown[*disk] += is_first ? rise(known != files_.end() ? known->second : unknown, file->bytes) : 0;
+  }
+  return grown;
+}
+
 /// The kernel does not say where a process wrote. So its counts are laid to the disks that it has files open
 /// on, and to every disk that they fit if it has none, or if they came from children that have ended.
 void Processes::add_writes(const std::string& pid, const Process& before, const Process& now,
@@ -216,25 +235,14 @@ void Processes::add_writes(const std::string& pid, const Process& before, const 
   }
   if (closed) return;
 
-  // For each disk that it has files open on, how much they have grown. This shows what fallocate takes.
-  std::map<std::size_t, std::uint64_t> grown;
-  for (const std::string& link : links) {
-    const auto file = is_open_for_writing(link) ? file_behind(link) : std::nullopt;
-    const auto disk = file ? disks_.behind(file->mount) : std::nullopt;
-    if (!file || !disk) continue;
-    const FileKey key{*disk, file->inode};
-    const auto known = files_.find(key);
-    const std::uint64_t unknown = file->born_at >= sampled_at_ ? 0 : file->bytes;
-    const bool is_first = files.emplace(key, file->bytes).second;
-    grown[*disk] += is_first ? rise(known != files_.end() ? known->second : unknown, file->bytes) : 0;
-  }
+  const std::map<std::size_t, std::uint64_t> grown = growth_of(links, files);
   const bool has_reaped = now.childrens_faults != before.childrens_faults;
   for (std::size_t disk = 0; disk < disks_.all.size(); ++disk) {
     const bool counts_pages = disks_.all[disk].counts_pages;
     const std::uint64_t counted =
         counts_pages ? rise(before.dirtied, now.dirtied) : rise(before.passed, now.passed);
     if (grown.contains(disk)) {
-      sample.written[disk] += std::max(counted, grown[disk]);
+      sample.written[disk] += std::max(counted, grown.at(disk));
     } else if (has_reaped || (counts_pages && grown.empty())) {
       sample.written[disk] += counted;
     }

@@ -49,6 +49,8 @@ class Processes {
   using FileKey = std::pair<std::size_t, std::uint64_t>;
 
   [[nodiscard]] std::map<std::string, Process> read_all() const;
+  std::map<std::size_t, std::uint64_t> growth_of(const std::vector<std::string>& links,
+                                                 std::map<FileKey, std::uint64_t>& files);
   void add_writes(const std::string& pid, const Process& before, const Process& now,
                   std::map<FileKey, std::uint64_t>& files, Sample& sample);
 

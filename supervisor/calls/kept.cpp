@@ -52,13 +52,17 @@ std::shared_ptr<const SandboxRequest> request_in(const Json& record) {
   return std::make_shared<const SandboxRequest>(protocol::read_params<SandboxRequest>(record.at("request")));
 }
 
-loop::Task<void> sync_quietly(LayerStore& store, Stack layers) {
-  std::erase_if(layers, [](const auto& layer) { return layer->bytes || layer->damaged; });
+loop::Task<void> logging_failure(loop::Task<void> task) {
   try {
-    if (!layers.empty()) co_await store.sync(std::move(layers));
+    co_await std::move(task);
   } catch (const Error& error) {
     base::log_error(error.what());
   }
+}
+
+loop::Task<void> sync_quietly(LayerStore& store, Stack layers) {
+  std::erase_if(layers, [](const auto& layer) { return layer->bytes || layer->damaged; });
+  if (!layers.empty()) co_await logging_failure(store.sync(std::move(layers)));
 }
 
 /// No call may write to its layers until they are marked as synced, so that it can take the mark off.
@@ -208,29 +212,25 @@ loop::Task<void> Kept::put_away() {
   for (const auto& sandbox : ending) co_await sandbox->await_stop(true);
   for (const auto& sandbox : kept) co_await sandbox->await_stop(true);
 
-  // Nothing runs in them any more, so their layers can be synced while they are still mounted.
+  co_await make_durable(kept);
+}
+
+/// Nothing runs in them any more, so their layers can be synced while they are still mounted.
+loop::Task<void> Kept::make_durable(const std::vector<std::shared_ptr<Sandbox>>& stopped) {
   Stack layers;
-  for (const auto& sandbox : kept) std::ranges::copy(sandbox->disk().all(), std::back_inserter(layers));
+  for (const auto& sandbox : stopped) {
+    std::ranges::copy(sandbox->disk().all(), std::back_inserter(layers));
+    if (sandbox->asleep()) continue;
+    if (sandbox->egress() != nullptr) co_await sandbox->egress()->finish();
+    // Its stop has made a set of all that it staged.
+    if (sandbox->stage() != nullptr) co_await logging_failure(sandbox->write_record());
+  }
   for (const auto& [id, snapshot] : snapshots_)
     std::ranges::copy(snapshot.disk.all(), std::back_inserter(layers));
   std::ranges::sort(layers);
   layers.erase(std::ranges::unique(layers).begin(), layers.end());
-  for (const auto& sandbox : kept) {
-    if (!sandbox->asleep() && sandbox->egress() != nullptr) co_await sandbox->egress()->finish();
-  }
-  try {
-    for (const auto& sandbox : kept) {
-      if (!sandbox->asleep() && sandbox->stage() != nullptr) co_await sandbox->write_record();
-    }
-  } catch (const Error& error) {
-    base::log_error(error.what());
-  }
   co_await sync_quietly(helpers_.layers, std::move(layers));
-  try {
-    if (shared_) co_await helpers_.layers.flush();
-  } catch (const Error& error) {
-    base::log_error(error.what());
-  }
+  if (shared_) co_await logging_failure(helpers_.layers.flush());
 }
 
 loop::Task<void> Kept::add(Snapshot snapshot) {

@@ -53,6 +53,7 @@ class Kept {
     Limits had;
   };
 
+  loop::Task<void> make_durable(const std::vector<std::shared_ptr<Sandbox>>& stopped);
   void resume(const std::string& id, const Json& record, Disk disk);
   [[nodiscard]] Sandbox::RecordWriter record_writer(const policy::Caller& caller, const Limits& had) const;
   /// With a refusal, the plan only describes it.

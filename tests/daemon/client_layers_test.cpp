@@ -29,7 +29,7 @@ TEST_F(LibraryLayers, AStagedSetIsReviewedAppliedAndUndone) {
   const ExecResult result = client.exec({.command = "seq 1100 | xargs touch; echo new >guarded",
                                          .workspace = project,
                                          .workspace_mode = WorkspaceMode::kStaged});
-  const std::string id = result.changes.value_or(Changes{}).id;
+  const std::string id = result.changes.value_or(pinfold::Changes{}).id;
   EXPECT_EQ(client.list_change_sets({.workspace = project}).at(0).changes.id, id);
   EXPECT_EQ(client.list_changes(id).size(), 1101U);
   EXPECT_THAT(client.diff_changes(id, {"guarded"}), HasSubstr("+new\n"));
@@ -54,7 +54,7 @@ TEST_F(LibraryLayers, AStagedSetIsReviewedAppliedAndUndone) {
 TEST_F(LibraryLayers, ASandboxIsForkedAndRestoredFromASnapshot) {
   const std::string box =
       client.create_sandbox({.workspace = project, .workspace_mode = WorkspaceMode::kStaged}).id;
-  EXPECT_EQ(client.write_file(box, "f", "base").value_or(Changes{}).added, 1U);
+  EXPECT_EQ(client.write_file(box, "f", "base").value_or(pinfold::Changes{}).added, 1U);
   const std::string snapshot = client.snapshot_sandbox(box).id;
   client.write_file(box, "f", "later");
   EXPECT_EQ(client.read_file(client.create_sandbox({.snapshot = snapshot}).id, "f"), "base");

@@ -14,7 +14,7 @@ void run_git(std::string_view input) {
   must(again.whole && guard::format_settings(again.list) == written);
 
   const base::Fd file = base::memory_file(input);
-  for (const guard::IndexOptions options : {guard::IndexOptions{20}, guard::IndexOptions{32, true}}) {
+  for (const guard::IndexOptions& options : {guard::IndexOptions{20}, guard::IndexOptions{32, true}}) {
     constexpr std::size_t kBudget = 1 << 20;
     std::size_t budget = kBudget;
     must(guard::read_index(file.get(), options, budget).submodules.size() <= input.size() &&
