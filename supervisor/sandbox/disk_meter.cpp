@@ -23,7 +23,7 @@ constexpr double kServiceTickSeconds = 2;
 /// Near a limit, the least pause grows with the time for which nothing has been written: to this share of it,
 /// and to these bounds for a command and for services.
 constexpr double kQuietShare = 0.05;
-constexpr double kQuietCommandSeconds = 0.02;
+constexpr double kQuietCommandSeconds = 0.005;
 constexpr double kQuietServiceSeconds = 0.1;
 
 /// A floor is near if a writer could reach it in this time. The meter must be running by then.
