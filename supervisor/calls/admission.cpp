@@ -97,7 +97,14 @@ std::shared_ptr<const policy::Plan> Admission::decide_again(const policy::Caller
   unavailable.engine_cpus = had.cpus ? "" : reason;
   unavailable.engine_memory = had.memory_bytes ? "" : reason;
   unavailable.engine_pids = had.pids ? "" : reason;
-  return std::make_shared<policy::Plan>(policy::decide_sandbox(policy_, unavailable, caller, request));
+  auto plan = std::make_shared<policy::Plan>(policy::decide_sandbox(policy_, unavailable, caller, request));
+  if (plan->traits().is_container && plan->other_users) {
+    plan->warnings.emplace_back(
+        "the daemon has restarted, so this is a new container: its scratch folders and workspace are as they "
+        "were, "
+        "but changes to its image are gone. The namespace back end keeps those too");
+  }
+  return plan;
 }
 
 std::shared_ptr<const policy::Plan> Admission::decide_rescue(const policy::Caller& caller,

@@ -62,6 +62,8 @@ TEST_F(DockerLayers, TrackedChangesAreAppliedUnlessARuleHoldsThemAndSoAfterARest
   wire.emplace(daemon->connect());
   EXPECT_THAT(exec_in(box, "echo more >>a"), has({{"changes", {{"state", "applied"}}}}));
   EXPECT_EQ(on_host(), "mine\nmore\nand b");
+  EXPECT_THAT(first["warnings"].dump(), Not(HasSubstr("new container")));
+  EXPECT_THAT(exec_in(box, "true")["warnings"].dump(), HasSubstr("changes to its image are gone"));
 }
 
 }  // namespace
