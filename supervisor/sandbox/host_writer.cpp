@@ -30,7 +30,7 @@ bool is_deletion(const changes::File& file) {
 policy::ChangedPath path_to_judge(const changes::File& file, bool deleted) {
   return {.path = file.path,
           .deleted = deleted,
-          .is_folder = file.type == changes::Type::kFolder,
+          .is_folder = file.type == changes::Type::kFolder && file.sha256_before.empty(),
           .is_link = file.type == changes::Type::kLink};
 }
 
