@@ -121,10 +121,7 @@ class NewRoot {
     }
   }
 
-  void add_rescued_workspace(const base::Fd& tree) {
-    mount(tree, kWorkspace);
-    link_given_path({{}, kWorkspace, launch_.request.workspace_alias.value_or("")});
-  }
+  void add_rescued_workspace(const base::Fd& tree) { mount(tree, kWorkspace); }
 
   /// Shows a folder or a file of the caller's at its host path.
   void add_callers_path(const HostTree& host, const char* kind) {

@@ -33,6 +33,12 @@ Json transfer_record(const Job& job, const Decision& decision, const Target& tar
   return call_record(job.caller(), *plan.policy, std::move(members));
 }
 
+/// A rescue has the staged files only at /workspace, and not at their path on the host.
+std::string path_to_read(const policy::Plan& plan, const std::string& path) {
+  if (!plan.rescued_workspace || !base::is_within(path, *plan.rescued_workspace)) return path;
+  return "/workspace/" + path.substr(plan.rescued_workspace->size());
+}
+
 init::Transferred transferred_in(const InitState& said, bool in_time) {
   if (!in_time) throw Error(ErrorCode::kCommandTimeout, "the file made no progress for a minute");
   if (said.transferred) return *said.transferred;
@@ -96,7 +102,7 @@ loop::Task<Transfers::Read> Transfers::read(Job& job, const Target& target, init
   job.cancel.throw_if_requested();
 
   request.location = location_of(*read.decision.plan);
-  request.path = target.path;
+  request.path = path_to_read(*read.decision.plan, target.path);
   auto ends = make_pipe();
   loop::Watch pipe(std::move(ends.first));
   reaper->send(request, {ends.second.get()});

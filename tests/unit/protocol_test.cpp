@@ -142,7 +142,7 @@ TEST(Protocol, TheLogHasNoVariablesValueAndNoStdin) {
     "tools": ["add"], "context": "main", "backend": "docker", "profile": "p", "image": "i", "workspace": "/w",
     "read_only_paths": ["/r"], "user": "u", "cwd": "c", "env_names": ["KEY"], "stdin_bytes": 2, "stdin_open": true,
     "tty": true, "timeout_seconds": 9.5, "deadline_unix": 10.5, "labels": {"job": "7"}, "shell": "bash",
-    "permit": ["git", "set_id"]
+    "permit": ["git", "set_id"], "workspace_mode": "staged"
   })"_json);
   EXPECT_EQ(protocol::for_log(ExecRequest{.shell = "/bin/sh"}), nlohmann::json::object());
   EXPECT_TRUE(protocol::is_redacted("command"));
