@@ -286,6 +286,13 @@ AllowList sandbox_calls_without_writes(const Target& target) {
   for (const auto& [call, flags] : {std::pair("open", 1U), std::pair("openat", 2U)}) {
     calls.refuse(call, EPERM, {masked(flags, O_ACCMODE | O_TRUNC, O_TRUNC)});
     calls.refuse(call, EPERM, {has_bits(flags, O_ACCMODE | O_TRUNC)});
+    // Init would make a set-id file for the command, and without its Landlock rules.
+    for (const int makes_file : {O_CREAT, O_TMPFILE & ~O_DIRECTORY}) {
+      for (const int bit : {S_ISUID, S_ISGID})
+        calls.refuse(call, EPERM,
+                     {has_bits(flags, static_cast<scmp_datum_t>(makes_file)),
+                      has_bits(flags + 1, static_cast<scmp_datum_t>(bit))});
+    }
   }
   calls.refuse("openat2", ENOSYS);
   // These requests, such as chattr's, change a file through a descriptor that was opened for reading.

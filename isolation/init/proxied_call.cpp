@@ -153,13 +153,8 @@ class ProxiedCall {
   }
 
   /// Does an open whose mode has a set-id bit, as some package managers make. If it succeeds, the caller has
-  /// been answered.
+  /// been answered. A command that may not write has a filter that keeps this call from coming here.
   int create_file(const OwnMounts& own) {
-    // A command that may not write has a filter more than init, and Landlock rules that this thread lacks.
-    const auto filters = numbers_in(status_, "Seccomp_filters");
-    if (filters.empty() ||
-        filters != numbers_in(read_status(AT_FDCWD, "/proc/self/status"), "Seccomp_filters"))
-      return EPERM;
     const std::size_t first = call_.data.nr == SYS_openat ? 1 : 0;
     std::string path;
     if (!read_path(first, path)) return errno;
