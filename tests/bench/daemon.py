@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import socket
 import subprocess
@@ -11,6 +12,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from measure import Prepared
+from tasks import Workspaces, empty, for_each_task, own_env
 
 
 class Daemon:
@@ -43,6 +47,9 @@ class Daemon:
 
     def call(self, method: str, **params: object) -> Any:
         self.send(method, **params)
+        return self.receive()
+
+    def receive(self) -> Any:
         reply = json.loads(self.lines.readline())
         if "error" in reply:
             raise RuntimeError(reply["error"]["message"])
@@ -50,11 +57,23 @@ class Daemon:
             raise RuntimeError(f"an unexpected {reply['method']}")
         return reply["result"]
 
-    def run(self, **params: object) -> Any:
-        result = self.call("exec", **params)
+    def success(self) -> Any:
+        result = self.receive()
         if result["exit_code"] != 0:
             raise RuntimeError(result["body"])
         return result
+
+    def run(self, **params: object) -> Any:
+        self.send("exec", **params)
+        return self.success()
+
+    def run_in(self, sandbox: str, **params: object) -> Any:
+        """A command in a lasting sandbox, with an environment of its own."""
+        return self.run(sandbox=sandbox, **{"env": own_env(), **params})
+
+    def fresh(self, workspaces: Workspaces = empty, /, **params: object) -> Prepared:
+        """A request for a fresh sandbox, each time with its own workspace, limits and environment."""
+        return for_each_task(lambda task: functools.partial(self.run, **task.params(), **params), workspaces)
 
     def processes(self) -> dict[str, int]:
         """The pid of each of the daemon's programs."""

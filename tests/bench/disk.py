@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import statistics
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from daemon import Daemon, serving
 from measure import target
+from tasks import empty, new_task, own_env
 
 MIB = 1 << 20
 ROUNDS = 5
@@ -26,7 +28,7 @@ MANY_FILES_MIB = 100_000 * 4096 / MIB
 
 def create(daemon: Daemon, mebibytes: int, prepare: str) -> str:
     box = str(daemon.call("sandbox.create", limits={"disk_bytes": mebibytes * MIB})["sandbox"])
-    daemon.run(sandbox=box, command=prepare, timeout_seconds=600)
+    daemon.run_in(sandbox=box, command=prepare, timeout_seconds=600)
     return box
 
 
@@ -38,10 +40,12 @@ def overshoot(daemon: Daemon, what: str, box: str, room: float, writer: str) -> 
     """`room` is what the sandbox has left. The pause lets the meter slow down, which is the worst case."""
     beyond = []
     for _ in range(ROUNDS):
-        result = daemon.call("exec", sandbox=box, command=f"mkdir new; sleep 1; {WRITERS[writer]}")
+        result = daemon.call(
+            "exec", sandbox=box, env=own_env(), command=f"mkdir new; sleep 1; {WRITERS[writer]}"
+        )
         if result["limits_hit"] != ["disk"]:
             raise RuntimeError(result["body"])
-        size = daemon.run(sandbox=box, command="du -sm new | cut -f1; rm -r new")["stdout"]["text"]
+        size = daemon.run_in(sandbox=box, command="du -sm new | cut -f1; rm -r new")["stdout"]["text"]
         beyond.append(int(size) - room)
     show(f"{what}: {writer}", beyond)
 
@@ -56,7 +60,7 @@ def daemons_cpu_seconds(daemon: Daemon) -> float:
 
 def quiet_share(daemon: Daemon, box: str) -> float:
     before = daemons_cpu_seconds(daemon)
-    daemon.run(sandbox=box, command=f"sleep {QUIET_SECONDS}")
+    daemon.run_in(sandbox=box, command=f"sleep {QUIET_SECONDS}")
     return (daemons_cpu_seconds(daemon) - before) / QUIET_SECONDS
 
 
@@ -66,10 +70,10 @@ def past_the_floor(daemon: Daemon, mebibytes: int) -> None:
     try:
         below = []
         for _ in range(ROUNDS):
-            daemon.call("exec", workspace=str(folder), command=f"mkdir -p new; {WRITERS['one file']}")
-            room = os.statvfs(folder)
+            with new_task(functools.partial(empty, folder)) as task:
+                daemon.call("exec", command=f"mkdir new; {WRITERS['one file']}", **task.params())
+                room = os.statvfs(folder)
             below.append(mebibytes / 20 - room.f_bavail * room.f_frsize / MIB)
-            (folder / "new/f").unlink()
         show(f"the floor of {mebibytes / 20:.0f} MiB on a tmpfs of {mebibytes} MiB: one file", below)
     finally:
         subprocess.run(["umount", "--lazy", folder], check=True)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import socket
 import statistics
 import threading
 from pathlib import Path
 
 from daemon import serving
-from measure import floor, mebibytes, medians, target, timed
+from measure import floor, mebibytes, target, timed
 
 SIZE = 1 << 30
 
@@ -24,21 +23,18 @@ def send_zeros(listener: socket.socket) -> None:
                 connection.sendall(block)
 
 
-def egress(programs: Path, rounds: int) -> list[bool]:
+def egress(programs: Path, _rounds: int) -> list[bool]:
     listener = socket.create_server(("127.0.0.2", 0))
     threading.Thread(target=send_zeros, args=[listener], daemon=True).start()
     address = f"127.0.0.2:{listener.getsockname()[1]}"
     listed = {"allow": [address]}
     with serving(programs / "pinfold") as daemon:
-        empty = functools.partial(daemon.run, argv=["/bin/true"])
-        medians(
-            {"no network": empty, "an allow-list": functools.partial(empty, network=listed)}, rounds, 0.03
-        )
+        timed(daemon.fresh(argv=["/bin/true"], network=listed), 0)  # The proxy starts at its first use.
         proxy = daemon.processes()["pinfold-proxy"]
         before = mebibytes(proxy, "VmHWM")
-        fetch = functools.partial(daemon.run, argv=["curl", "-sSf", "-o", "/dev/null", f"http://{address}/"])
+        curl = ["curl", "-sSf", "-o", "/dev/null", f"http://{address}/"]
         pairs = [
-            [timed(functools.partial(fetch, network=network), 0)[0] for network in ("host", listed)]
+            [timed(daemon.fresh(argv=curl, network=network), 0)[0] for network in ("host", listed)]
             for _ in range(7)
         ]
         grown = mebibytes(proxy, "VmHWM") - before

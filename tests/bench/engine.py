@@ -8,6 +8,8 @@ import os
 import socket
 from typing import Any
 
+from tasks import own_env
+
 
 class Engine(http.client.HTTPConnection):
     def __init__(self) -> None:
@@ -36,7 +38,8 @@ class Engine(http.client.HTTPConnection):
 
     def run(self, container: str, argv: list[str]) -> None:
         """The three calls that it takes to get a command's output and its exit code."""
-        config = {"Cmd": argv, "AttachStdout": True, "AttachStderr": True}
+        env = [f"{key}={value}" for key, value in own_env().items()]
+        config = {"Cmd": argv, "Env": env, "AttachStdout": True, "AttachStderr": True}
         execution = json.loads(self.call("POST", f"/containers/{container}/exec", config))["Id"]
         self.call("POST", f"/exec/{execution}/start", {})
         if self.get(f"/exec/{execution}/json")["ExitCode"] != 0:

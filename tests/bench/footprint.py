@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 
 from daemon import Daemon, serving
-from measure import mebibytes, target
+from measure import mebibytes, target, timed
+from tasks import new_task
 
 
 def stop_and_close(daemon: Daemon, backend: str) -> list[bool]:
@@ -17,7 +18,7 @@ def stop_and_close(daemon: Daemon, backend: str) -> list[bool]:
     for _ in range(10):
         sandbox = daemon.call("sandbox.create", backend=backend)["sandbox"]
         for method in slowest:
-            daemon.run(sandbox=sandbox, command="sleep 100 &")
+            daemon.run_in(sandbox=sandbox, command="sleep 100 &")
             start = time.perf_counter()
             daemon.call(method, sandbox=sandbox)
             slowest[method] = max(slowest[method], time.perf_counter() - start)
@@ -41,12 +42,13 @@ def large_file(daemon: Daemon) -> list[bool]:
 
 
 def size(daemon: Daemon) -> list[bool]:
-    daemon.run(argv=["/bin/true"])
+    timed(daemon.fresh(argv=["/bin/true"]), 0)
     time.sleep(1)
     processes = daemon.processes()
     idle = {name: mebibytes(pid, "VmRSS") for name, pid in processes.items()}
     print("idle, resident: " + ", ".join(f"{name} {rss:.1f} MiB" for name, rss in idle.items()))
-    flood = daemon.run(command="yes | head -c 1073741824")
+    with new_task() as task:
+        flood = daemon.run(command="yes | head -c 1073741824", **task.params())
     print(f"captured {flood['stdout']['bytes']} bytes in {flood['duration_seconds']:.2f} s")
     growth = mebibytes(processes["pinfold-supervisor"], "VmHWM") - idle["pinfold-supervisor"]
     return [

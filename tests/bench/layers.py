@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import statistics
 import subprocess
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import nono_py
+import peers
 from daemon import Daemon, serving
-from measure import PAUSE, Jobs, floor, medians, spawn, target, timed
+from measure import PAUSE, Job, Jobs, floor, medians, spawn, target, timed
+from tasks import Workspaces, copies_of, for_each_task, in_turn
+from timers import in_own_process
 
 SIZES = (100, 100_000)
 FORKS = 1000
@@ -29,24 +31,19 @@ WORK = {
     "pytest": "rm -rf __pycache__; python3 -m pytest -q test_*.py",
     "compile": "rm -f *.o; for f in *.c; do cc -O2 -c $f; done",
 }
-Peer = Callable[[str, Path, str], None]
 
 
-@contextlib.contextmanager
-def peers(programs: Path) -> Iterator[Peer]:
-    argv: list[str | Path] = [
-        programs.parent / "bench-env/bin/python",
-        "-B",
-        Path(__file__).with_name("layer_peers.py"),
-    ]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+def nono_snapshots(tree: Path, store: Path) -> tuple[float, float]:
+    """The time of the first, and the median of three later ones."""
+    manager = nono_py.SnapshotManager(str(store), [str(tree)])
+    first = timed(manager.create_baseline, 0)[0]
+    return first, statistics.median(timed(manager.create_incremental, 0)[0] for _ in range(3))
 
-        def ask(job: str, folder: Path, command: str) -> None:
-            print(json.dumps([job, str(folder), command]), file=process.stdin, flush=True)
-            if process.stdout is None or not process.stdout.readline():
-                raise RuntimeError(f"{job} failed")
 
-        yield ask
+def sandlock_on_copy(workspaces: Workspaces, command: str) -> contextlib.AbstractContextManager[Job]:
+    """Its changes are merged into the folder when it ends. Nothing is kept to undo them with."""
+    run = functools.partial(peers.run_in_sandlock, argv=["/bin/sh", "-c", command], copy_on_write=True)
+    return in_own_process(for_each_task(lambda task: functools.partial(run, task), workspaces))
 
 
 def host_tree(daemon: Daemon, name: str, files: int) -> Path:
@@ -66,7 +63,7 @@ def snapshot_and_fork(daemon: Daemon, box: str) -> tuple[float, float]:
 
     def fork() -> None:
         made.append(create(daemon, snapshot=made[0]))
-        daemon.run(sandbox=made[1], argv=["/bin/cat", "0/0/0"])
+        daemon.run_in(sandbox=made[1], argv=["/bin/cat", "0/0/0"])
 
     taking = timed(lambda: made.append(daemon.call("sandbox.snapshot", sandbox=box)["snapshot"]), PAUSE)[0]
     forking = timed(fork, PAUSE)[0]
@@ -76,11 +73,11 @@ def snapshot_and_fork(daemon: Daemon, box: str) -> tuple[float, float]:
 
 
 def snapshots(programs: Path, rounds: int) -> list[bool]:
-    with serving(programs / "pinfold") as daemon, peers(programs) as peer:
+    with serving(programs / "pinfold") as daemon:
         bases = {}
         for files in SIZES:
             box = create(daemon)
-            daemon.run(sandbox=box, argv=["python3", "-c", MAKE_TREE, str(files)])
+            daemon.run_in(sandbox=box, argv=["python3", "-c", MAKE_TREE, str(files)])
             print(
                 f"{files} files, just written: snapshot, fork in ms:",
                 *(f"{ms:.1f}" for ms in snapshot_and_fork(daemon, box)),
@@ -91,7 +88,7 @@ def snapshots(programs: Path, rounds: int) -> list[bool]:
         for _ in range(rounds // 3):
             for files in SIZES:
                 box = create(daemon, snapshot=bases[files])
-                daemon.run(sandbox=box, command=EDIT)
+                daemon.run_in(sandbox=box, command=EDIT)
                 samples[files].append(snapshot_and_fork(daemon, box))
                 daemon.call("sandbox.close", sandbox=box)
         copies = [
@@ -101,8 +98,8 @@ def snapshots(programs: Path, rounds: int) -> list[bool]:
             for n in range(3)
         ]
         for files, tree in trees.items():
-            first, *later = (timed(functools.partial(peer, "nono", tree, ""), 0)[0] for _ in range(4))
-            print(f"nono, {files} files: first {first:.0f} ms, later {statistics.median(later):.0f} ms")
+            first, later = nono_snapshots(tree, daemon.folder(f"nono-{files}"))
+            print(f"nono, {files} files: first {first:.0f} ms, later {later:.0f} ms")
     small, large = (
         [statistics.median(times) for times in zip(*samples[files], strict=True)] for files in SIZES
     )
@@ -123,20 +120,28 @@ def add_project(folder: Path) -> None:
         (folder / f"{n}.c").write_text(f'#include <stdio.h>\nint f{n}(int n) {{ return printf("%d", n); }}\n')
 
 
+def project(daemon: Daemon, name: str, files: int) -> Path:
+    tree = host_tree(daemon, name, files)
+    add_project(tree)
+    return tree
+
+
 def changes(programs: Path, rounds: int) -> list[bool]:
     met = []
-    with serving(programs / "pinfold") as daemon, peers(programs) as peer:
+    with serving(programs / "pinfold") as daemon:
         for files in SIZES:
             print(f"\nA tree of {files} files")
-            tree = host_tree(daemon, f"tree-{files}", files)
-            add_project(tree)
-            run = functools.partial(daemon.run, workspace=str(tree))
-            edits: Jobs = {"sandlock": functools.partial(peer, "sandlock", tree, EDIT)}
+            tree = project(daemon, f"tree-{files}", files)
+            workspaces = (
+                copies_of(tree) if files == SIZES[0] else in_turn([tree, project(daemon, "second", files)])
+            )
+            edits: Jobs = {}
             for mode in ("direct", "tracked"):
                 box = create(daemon, workspace=str(tree), workspace_mode=mode)
-                edits[f"fresh, {mode}"] = functools.partial(run, command=EDIT, workspace_mode=mode)
-                edits[f"lasting, {mode}"] = functools.partial(daemon.run, sandbox=box, command=EDIT)
-            times = medians(edits, rounds, PAUSE)
+                edits[f"fresh, {mode}"] = daemon.fresh(workspaces, command=EDIT, workspace_mode=mode)
+                edits[f"lasting, {mode}"] = functools.partial(daemon.run_in, sandbox=box, command=EDIT)
+            with sandlock_on_copy(workspaces, EDIT) as sandlock:
+                times = medians(edits | {"sandlock": sandlock}, rounds, PAUSE)
             for kind in ("fresh", "lasting"):
                 met.append(
                     target(
@@ -147,11 +152,11 @@ def changes(programs: Path, rounds: int) -> list[bool]:
                 )
             for name, command in WORK.items():
                 jobs: Jobs = {
-                    mode: functools.partial(run, command=command, workspace_mode=mode)
+                    mode: daemon.fresh(workspaces, command=command, workspace_mode=mode)
                     for mode in ("direct", "staged")
                 }
-                jobs["sandlock"] = functools.partial(peer, "sandlock", tree, command)
-                times = medians(jobs, rounds // 15, PAUSE)
+                with sandlock_on_copy(workspaces, command) as sandlock:
+                    times = medians(jobs | {"sandlock": sandlock}, rounds // 15, PAUSE, warm_up_rounds=2)
                 met.append(target(f"{name}: staged / direct", times["staged"] / times["direct"], 1.2))
     return met
 
@@ -163,10 +168,12 @@ def kibibytes_in(folder: Path) -> int:
 def forks(programs: Path, _rounds: int) -> list[bool]:
     with serving(programs / "pinfold") as daemon:
         box = create(daemon)
-        daemon.run(sandbox=box, command="head -c 1G /dev/urandom >large")
+        daemon.run_in(sandbox=box, command="head -c 1G /dev/urandom >large")
         snapshot = daemon.call("sandbox.snapshot", sandbox=box)["snapshot"]
         before = kibibytes_in(daemon.home / "state/layers")
         for _ in range(FORKS):
-            daemon.run(sandbox=create(daemon, snapshot=snapshot), command="test -s large && echo own >small")
+            daemon.run_in(
+                sandbox=create(daemon, snapshot=snapshot), command="test -s large && echo own >small"
+            )
         grown = kibibytes_in(daemon.home / "state/layers") - before
     return [target(f"KiB on disk for each of {FORKS} forks that have written a file", grown / FORKS, 256)]

@@ -21,7 +21,7 @@ def log_overhead(programs: Path, rounds: int) -> list[bool]:
         with serving(logged / "pinfold") as first, serving(unlogged / "pinfold") as second:
             jobs: dict[str, Callable[[], object]] = {
                 label: functools.partial(
-                    daemon.run, sandbox=daemon.call("sandbox.create")["sandbox"], argv=["/bin/true"]
+                    daemon.run_in, sandbox=daemon.call("sandbox.create")["sandbox"], argv=["/bin/true"]
                 )
                 for label, daemon in (("with the log", first), ("without", second))
             }

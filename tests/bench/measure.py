@@ -2,24 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 WARM_UP_ROUNDS = 10
 PAUSE = 0.03
-Jobs = dict[str, Callable[[], object]]
+Call = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A job whose every call needs a set-up and a clean-up, which are not timed."""
+
+    ready: Callable[[], contextlib.AbstractContextManager[Call]]
+
+
+@dataclass(frozen=True)
+class TimedElsewhere:
+    """A job that another process pauses for and times."""
+
+    milliseconds_after: Callable[[float], float]
+
+
+Runnable = Call | Prepared
+Job = Runnable | TimedElsewhere
+Jobs = dict[str, Job]
 
 # Every median with pauses, for the chart.
 with_pauses: dict[str, float] = {}
 
 
-def spawn(*argv: str) -> None:
+def start(*argv: str, env: Mapping[str, str] | None = None) -> int:
     no_input = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
-    if os.waitpid(os.posix_spawn(argv[0], argv, {}, file_actions=no_input), 0)[1] != 0:
+    return os.posix_spawn(argv[0], argv, env or {}, file_actions=no_input)
+
+
+def spawn(*argv: str, env: Mapping[str, str] | None = None) -> None:
+    if os.waitpid(start(*argv, env=env), 0)[1] != 0:
         raise RuntimeError(f"{argv[0]} failed")
 
 
@@ -27,60 +52,61 @@ def p99(times: list[float]) -> float:
     return statistics.quantiles(times, n=100, method="inclusive")[98]
 
 
-def timed(job: Callable[[], object], pause: float) -> tuple[float, object]:
-    time.sleep(pause)
-    start = time.perf_counter()
-    result = job()
-    return (time.perf_counter() - start) * 1000, result
+def ready(job: Runnable) -> contextlib.AbstractContextManager[Call]:
+    return job.ready() if isinstance(job, Prepared) else contextlib.nullcontext(job)
 
 
-def medians(jobs: Jobs, rounds: int, pause: float) -> dict[str, float]:
+def timed(job: Job, pause: float) -> tuple[float, object]:
+    if isinstance(job, TimedElsewhere):
+        return job.milliseconds_after(pause), None
+    with ready(job) as call:
+        time.sleep(pause)
+        began = time.perf_counter()
+        result = call()
+        return (time.perf_counter() - began) * 1000, result
+
+
+def missed_the_stock(result: object) -> bool:
+    """Only a lasting sandbox has a generation, and its commands have no use for the stock."""
+    return isinstance(result, dict) and not result.get("generation") and not result.get("stock")
+
+
+def medians(
+    jobs: Mapping[str, Job], rounds: int, pause: float, warm_up_rounds: int = WARM_UP_ROUNDS
+) -> dict[str, float]:
     """Times each job once a round. The order is shuffled, as each pays for the clean-up of the one before."""
+    rounds = max(rounds, 2)
     samples: dict[str, list[float]] = {name: [] for name in jobs}
-    stocked = dict.fromkeys(jobs, 0)
+    misses = dict.fromkeys(jobs, 0)
     order = random.Random(1)
-    for number in range(-WARM_UP_ROUNDS, rounds):
+    for number in range(-warm_up_rounds, rounds):
         for name in order.sample(list(jobs), len(jobs)):
             milliseconds, result = timed(jobs[name], pause)
             if number >= 0:
                 samples[name].append(milliseconds)
-                stocked[name] += isinstance(result, dict) and result.get("stock") is not None
+                misses[name] += missed_the_stock(result)
     print(f"\n{rounds} rounds, {f'{pause * 1000:.0f} ms pauses' if pause else 'back to back'}: median, p99")
     found = {name: statistics.median(times) for name, times in samples.items()}
     for name, times in samples.items():
-        misses = f"  {rounds - stocked[name]} not from stock" if stocked[name] else ""
-        print(f"  {name:<40} {found[name]:7.2f} ms {p99(times):7.2f} ms{misses}")
-    if pause:
+        note = f"  {misses[name]} not from stock" if misses[name] else ""
+        print(f"  {name:<40} {found[name]:7.2f} ms {p99(times):7.2f} ms{note}")
+    if pause == PAUSE:
         with_pauses.update(found | with_pauses)
     return found
 
 
-def busy_seconds() -> float:
-    user, nice, system, _idle, _waiting, *interrupts = map(int, Path("/proc/stat").read_text().split()[1:8])
-    return (user + nice + system + sum(interrupts)) / os.sysconf("SC_CLK_TCK")
+def report(what: str, value: float, met: bool, must: str, aim: float | None) -> bool:
+    hope = "" if aim is None else f"; the aim is {aim:g}"
+    print(f"{'met   ' if met else 'MISSED'} {what}: {value:.3g} ({must}{hope})")
+    return met
 
 
-def show_cpu(jobs: Jobs) -> None:
-    """Of the whole machine, so that the client, the stock and the kernel's own clean-up all count."""
-    print("\nCPU time for each request, back to back")
-    for name, job in jobs.items():
-        time.sleep(0.5)
-        before, end, count = busy_seconds(), time.monotonic() + 2, 0
-        while time.monotonic() < end:
-            job()
-            count += 1
-        time.sleep(0.5)
-        print(f"  {name:<40} {(busy_seconds() - before) * 1000 / count:7.2f} ms")
+def target(what: str, value: float, most: float, aim: float | None = None) -> bool:
+    return report(what, value, value <= most, f"at most {most:g}", aim)
 
 
-def target(what: str, value: float, most: float) -> bool:
-    print(f"{'met   ' if value <= most else 'MISSED'} {what}: {value:.3g} (at most {most:g})")
-    return value <= most
-
-
-def floor(what: str, value: float, least: float) -> bool:
-    print(f"{'met   ' if value >= least else 'MISSED'} {what}: {value:.3g} (at least {least:g})")
-    return value >= least
+def floor(what: str, value: float, least: float, aim: float | None = None) -> bool:
+    return report(what, value, value >= least, f"at least {least:g}", aim)
 
 
 def mebibytes(pid: int, field: str) -> float:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from daemon import Daemon, serving
 from measure import floor, p99, target, timed
+from tasks import empty, new_task
 
 MEBIBYTE = 1 << 20
 # Given a connection, it prepares and returns one round of the heavy traffic.
@@ -21,13 +22,19 @@ Traffic = Callable[[Daemon], Callable[[], object]]
 
 
 def repeated(method: str, count: int = 1, **params: object) -> Traffic:
-    """The request is encoded once and its reply is not parsed, so that the load is the daemon's."""
+    """The heavy part is encoded once and the reply is not parsed, so that the load is the daemon's."""
 
     def prepare(daemon: Daemon) -> Callable[[], object]:
-        calls = [{"jsonrpc": "2.0", "id": n, "method": method, "params": params} for n in range(count)]
-        lines = "".join(json.dumps(call) + "\n" for call in calls).encode()
+        heavy_fields = json.dumps(params).removeprefix("{").encode()
 
-        def one_round() -> None:
+        def line(number: int, stack: contextlib.ExitStack) -> bytes:
+            opening = f'{{"jsonrpc": "2.0", "id": {number}, "method": "{method}", "params": {{'
+            if method == "exec":
+                task = stack.enter_context(new_task(functools.partial(empty, daemon.home)))
+                opening += json.dumps(task.params())[1:-1] + ", "
+            return opening.encode() + heavy_fields + b"}\n"
+
+        def exchange(lines: bytes) -> None:
             daemon.socket.sendall(lines)
             answered = 0
             while answered < count:
@@ -35,6 +42,10 @@ def repeated(method: str, count: int = 1, **params: object) -> Traffic:
                 if start.startswith(b'{"error"') or not start:
                     raise RuntimeError(f"the heavy request failed: {start!r}")
                 answered += b'"method"' not in start
+
+        def one_round() -> None:
+            with contextlib.ExitStack() as stack:
+                exchange(b"".join(line(number, stack) for number in range(count)))
 
         return one_round
 
@@ -119,7 +130,7 @@ def neighbours(programs: Path, rounds: int) -> list[bool]:
     for name, traffic in heavy_traffic().items():
         with serving(programs / "pinfold") as own, serving(programs / "pinfold") as other:
             sandbox = own.call("sandbox.create")["sandbox"]
-            small = functools.partial(own.run, sandbox=sandbox, argv=["/bin/true"])
+            small = functools.partial(own.run_in, sandbox=sandbox, argv=["/bin/true"])
             samples: dict[Daemon, list[float]] = {other: [], own: []}
             for _ in range(2):
                 for loaded, times in samples.items():

@@ -12,6 +12,7 @@ from typing import Any
 
 from daemon import Daemon, serving
 from measure import target
+from tasks import own_env
 
 POLICY = """[profiles.p]
 callers = "$self"
@@ -51,8 +52,9 @@ def best(job: Callable[[], object]) -> float:
 
 
 def at_once(daemon: Daemon, sandbox: str, count: int) -> None:
-    call = {"jsonrpc": "2.0", "method": "exec", "params": {"sandbox": sandbox, "argv": ["true"]}}
-    daemon.socket.sendall("".join(json.dumps({**call, "id": n}) + "\n" for n in range(count)).encode())
+    commands = [{"sandbox": sandbox, "argv": ["true"], "env": own_env()} for _ in range(count)]
+    calls = [{"jsonrpc": "2.0", "id": n, "method": "exec", "params": each} for n, each in enumerate(commands)]
+    daemon.socket.sendall("".join(json.dumps(call) + "\n" for call in calls).encode())
     if any("error" in json.loads(daemon.lines.readline()) for _ in range(count)):
         raise RuntimeError("a queued command was refused")
 
@@ -76,7 +78,7 @@ def scaling(programs: Path, _rounds: int) -> list[bool]:
         sandbox = daemon.call("sandbox.create")["sandbox"]
         pairs = {
             f"{size:,} {name}": [
-                functools.partial(daemon.run, sandbox=sandbox, **make(n)) for n in (size // 10, size)
+                functools.partial(daemon.run_in, sandbox=sandbox, **make(n)) for n in (size // 10, size)
             ]
             for name, (make, size) in REQUESTS.items()
         }
