@@ -37,7 +37,8 @@ endfunction()
 pinfold_static_program(pinfold-init
   init/command.cpp init/container.cpp init/descendants.cpp init/disk_brakes.cpp init/draft.cpp init/files.cpp init/folders.cpp
   init/ipc.cpp init/landlock.cpp init/lasting.cpp init/main.cpp init/open_drafts.cpp init/pid_reserve.cpp
-  init/proxied_call.cpp init/set_id.cpp init/spawn.cpp init/task.cpp init/user.cpp init/witness.cpp init/workspace.cpp)
+  init/proxied_call.cpp init/set_id.cpp init/settling.cpp
+  init/spawn.cpp init/task.cpp init/user.cpp init/witness.cpp init/workspace.cpp)
 
 pinfold_static_program(pinfold-guard
   guard/git_index.cpp guard/git_settings.cpp guard/host_files.cpp guard/ledger.cpp guard/main.cpp
@@ -58,6 +59,8 @@ add_executable(pinfold-launcher
   launcher/image.cpp launcher/launcher.cpp launcher/main.cpp launcher/mounts.cpp launcher/names.cpp
   launcher/network.cpp launcher/root.cpp launcher/survey.cpp launcher/users.cpp
   launcher/changes_helper.cpp launcher/layers_helper.cpp launcher/meter_helper.cpp launcher/layers.cpp
-  launcher/staged_view.cpp launcher/id_map.cpp launcher/subordinate_ids.cpp)
+  launcher/staged_view.cpp launcher/id_map.cpp launcher/subordinate_ids.cpp
+  launcher/callers_folders.cpp launcher/claim.cpp launcher/guard_helper.cpp launcher/mounters.cpp
+  launcher/sandbox_root.cpp)
 target_link_libraries(pinfold-launcher PRIVATE pinfold_private_paths pinfold_confinement PkgConfig::cap)
 pinfold_starts_fast(pinfold-launcher)

@@ -29,7 +29,10 @@ inline bool well_formed(const Create& request) {
          std::ranges::all_of(request.read_only_paths, absolute) &&
          (request.image ? base::is_image_name(*request.image)
                         : request.kind != Kind::kDocker && !request.other_users) &&
-         (request.kind != Kind::kNative || (request.network && !request.image));
+         (request.kind != Kind::kNative || (request.network && !request.image)) &&
+         (request.ahead ? request.kind == Kind::kNamespace && !request.shares_folders() && !request.staged() &&
+                              !request.lasting && !request.rescue
+                        : !request.awaits_workspace);
 }
 
 /// A sandbox has only its caller's layers, and a limit on whatever it can write.
@@ -39,7 +42,7 @@ inline bool well_formed_files(const Create& request, uid_t caller) {
            std::ranges::all_of(
                names, [caller](const std::string& name) { return layout::is_layer_of(name, caller); });
   };
-  const bool has_layers = !request.own_layers.empty() || request.staged();
+  const bool has_layers = request.has_layers();
   if (request.kind == Kind::kNative) return !has_layers && !request.rescue;
   // Only root's launcher can mount anything for a container.
   if (request.kind == Kind::kDocker && ::geteuid() != 0)
@@ -88,13 +91,23 @@ inline bool permitted(const Grant& grant, const base::Caller& caller, const Crea
          (!asked.credentials || most.credentials) && (!asked.group_files || most.group_files);
 }
 
+/// Whether a claim may make `request` of `spare`. The sandbox cannot be relieved of a path that it has.
+inline bool fits_spare(const Create& spare, const Create& request) {
+  const auto is_asked_for = [&request](const std::string& path) {
+    return std::ranges::count(request.read_only_paths, path) > 0;
+  };
+  return base::encode(spare.fixed_part()) == base::encode(request.fixed_part()) && !request.ahead &&
+         spare.awaits_workspace == request.workspace.has_value() &&
+         std::ranges::all_of(spare.read_only_paths, is_asked_for);
+}
+
 /// These are init's arguments for what it enforces itself. init/main.cpp explains each.
 inline std::vector<std::string> init_options(const Create& request) {
   std::vector<std::string> options;
   if (request.kind != Kind::kNative && !request.permits.sockets) options.emplace_back("no_sockets");
   if (request.guards_set_id()) options.emplace_back("no_set_id");
   if (request.kind != Kind::kNative) options.emplace_back("own_ipc");
-  if (!request.own_layers.empty() || request.staged())
+  if (request.has_layers() && !request.ahead)
     options.push_back("disk_bytes=" + std::to_string(request.disk_bytes));
   // The launcher chooses the cores of its own sandboxes.
   if (request.kind == Kind::kDocker && request.limits.cpu_millis)

@@ -1,14 +1,33 @@
 // What the supervisor and a workspace's guard say to each other.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "base/peer.hpp"
 #include "isolation/disk_room.hpp"
 #include "isolation/init_messages.hpp"
 
 namespace pinfold::guard {
+
+/// The launcher sends this on a channel of its own, in a memfd. Then come the folders, one to a packet.
+struct Setup {
+  /// The first is the workspace, if there is one. The others are those that the sandbox can write besides.
+  std::uint64_t folders = 0;
+  bool has_workspace = false;
+  /// Of those, the one that came with a worktree or a submodule.
+  std::string git_folder;
+  /// The sandbox has the workspace at its path on the host.
+  bool host_paths = true;
+  /// The homes' start-up files that lie in the folders.
+  std::vector<std::string> start_up_files;
+  /// It replaces the home that the guard has in its environment.
+  std::optional<std::string> home;
+  /// For a root caller's spare, whose guard started before the folders' owner was known: whom to become.
+  std::optional<base::Caller> owner;
+};
 
 /// This is sent before and after each command or file write, and is answered by a `Report`.
 struct Inspect {

@@ -124,9 +124,21 @@ struct Signal {
   std::int32_t number = 0;
 };
 
-/// This must come before any other request, and is answered by `Listening`.
+// These three come before any task, or while an interpreter that was started ahead waits for its code.
+
+/// Answered by `Listening`.
 struct Listen {
   std::uint16_t port = 0;
+};
+
+/// For a spare: no one call of fallocate, by a command that starts after this, may take more.
+struct CapAllocations {
+  std::uint64_t bytes = 0;
+};
+
+/// For a spare that has been claimed: tasks start in this folder. If it cannot be entered, none does.
+struct Enter {
+  std::string folder;
 };
 
 /// Descriptor: a pipe for the bytes. Those of a `folder` are a tar archive, and until its end the reaper
@@ -183,7 +195,7 @@ struct Freeze {
 };
 
 using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, MakeLasting, Open, Drain, Halt, Interrupt,
-                             Signal, Listen, Deadline, AskIfEmpty, AskForEvidence, TryLocation, Freeze>;
+                             Signal, Listen, Deadline, AskIfEmpty, AskForEvidence, TryLocation, Freeze, CapAllocations, Enter>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
 enum class Counter : std::uint8_t {
@@ -203,6 +215,8 @@ struct Ready {
   /// The git folder that came with a worktree or a submodule, as a path of the host's. No command has run
   /// yet, so this is the launcher's word.
   std::string git_folder;
+  /// Only in the answer to a claim: the folder that tasks start in.
+  std::string start_folder{};
 };
 
 /// Descriptor: the master of its terminal, if it has one.

@@ -146,7 +146,7 @@ struct Create {
   /// Init is the sandbox's root, and can run a command as any of its users.
   bool other_users = false;
   std::string profile;
-  /// It is for stock, and will be claimed.
+  /// It is a spare, which gets the rest of its folders and its limits by a `Claim`.
   bool ahead = false;
   bool lasting = false;
   Permits permits;
@@ -174,6 +174,8 @@ struct Create {
   bool rescue = false;
   /// For a rescue: the layers that were staged over `workspace_alias`. It sees them with nothing below.
   std::vector<std::string> rescued_layers;
+  /// For a spare: its claim will bring a workspace.
+  bool awaits_workspace = false;
 
   [[nodiscard]] bool staged() const { return !staged_layers.empty(); }
   [[nodiscard]] bool shares_folders() const { return workspace || !writable_paths.empty(); }
@@ -181,7 +183,7 @@ struct Create {
   [[nodiscard]] bool shows_host_paths() const { return kind == Kind::kNamespace && !image; }
   /// Init then has a second thread, which like the first does not count against the limit on pids.
   [[nodiscard]] bool guards_set_id() const {
-    return kind != Kind::kNative && shares_folders() && !permits.set_id;
+    return kind != Kind::kNative && (shares_folders() || awaits_workspace) && !permits.set_id;
   }
   [[nodiscard]] std::uint64_t init_threads() const { return guards_set_id() ? 2 : 1; }
   /// How many pids beyond the limit init holds back, so that a command can start in a sandbox that is full.
@@ -193,6 +195,27 @@ struct Create {
   [[nodiscard]] std::optional<std::uint64_t> cgroup_pids() const {
     return limits.pids ? std::optional(*limits.pids + init_threads() + pid_reserve()) : std::nullopt;
   }
+  /// Whether init holds each fallocate to `disk_bytes`.
+  [[nodiscard]] bool has_layers() const { return !own_layers.empty() || staged(); }
+
+  /// What a claim cannot change. Which limits are set is part of that, and their values are not.
+  [[nodiscard]] Create fixed_part() const {
+    const auto if_set = [](const auto& limit) { return limit ? std::optional<std::uint64_t>(0) : std::nullopt; };
+    return {.kind = kind,
+            .network = network,
+            .limits = {if_set(limits.cpu_millis), if_set(limits.memory_bytes), if_set(limits.pids)},
+            .scratch_bytes = scratch_bytes,
+            .image = image,
+            .other_users = other_users,
+            .profile = profile,
+            .lasting = lasting,
+            .permits = permits,
+            .guard = guard,
+            .root_is_caller = root_is_caller,
+            .own_layers = own_layers,
+            .rescue = rescue,
+            .awaits_workspace = awaits_workspace || shares_folders()};
+  }
 };
 
 /// Kills what is left of the sandbox with this ticket. Answered when nothing is.
@@ -200,12 +223,19 @@ struct Release {
   /// Its init has hung up, and the answer should say how that ended.
   bool init_died = false;
 };
-/// Whether the sandbox with this ticket, built ahead, is still what would be built now. Asked once.
-struct Claim {};
+
+/// Makes the spare with this ticket what `request` would have built. Asked once, and refused if the spare is
+/// out of date. Answered by `Created`, on whose channel comes `Ready` or `Fault`.
+struct Claim {
+  Create request;
+};
+
+/// Starts the guard for the spare with this ticket. It gets its folders at the claim. Answered by `Created`.
+struct OpenGuard {};
 
 /// Brings a staged sandbox's view of the host's files up to date.
 /// Puts back each mask of a running sandbox that the host has taken off by replacing its file, and makes
-/// `paths` read-only there. Answered by `Claimed` if there is nothing to do. Else by `Created`, on whose
+/// `paths` read-only there. Answered by `UpToDate` if there is nothing to do. Else by `Created`, on whose
 /// channel comes `Ready` or `Fault`. Descriptor, the first time for a container: its mount namespace. Its
 /// workspace is then detached on the host.
 struct Cover {
@@ -233,7 +263,7 @@ struct DescribeEngine {};
 
 struct Request {
   std::uint64_t ticket = 0;
-  std::variant<Identify, Create, Release, Claim, Cover, DescribeEngine, OpenChanges, OpenLayers, OpenMeter>
+  std::variant<Identify, Create, Release, Claim, Cover, DescribeEngine, OpenChanges, OpenLayers, OpenMeter, OpenGuard>
       body;
 };
 
@@ -261,11 +291,11 @@ struct EngineReport {
   std::string pids_unavailable;
 };
 
-struct Claimed {};
+struct UpToDate {};
 
 struct Reply {
   std::uint64_t ticket = 0;
-  std::variant<Identity, Created, Released, base::Fault, Claimed, EngineReport> body;
+  std::variant<Identity, Created, Released, base::Fault, UpToDate, EngineReport> body;
 };
 
 /// Of Pinfold's own host ids, the first block is for the supervisor and containers, and each other for one

@@ -8,12 +8,15 @@
 //
 // A staged sandbox's changes reach the host only when they are applied. So around its commands the guard only
 // looks, and it is around each apply that it does the rest.
+#include <grp.h>
+#include <linux/capability.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <chrono>
 #include <cstdlib>
-#include <span>
 #include <thread>
 
 #include "base/channel.hpp"
@@ -30,35 +33,33 @@ constexpr int kChannel = STDIN_FILENO;
 /// A file system that hangs must not keep a guard for ever.
 constexpr unsigned kLongestInspectionSeconds = 300;
 
-/// The guard has its channel as stdin, and these arguments:
-///
-///   workspace=FD     That descriptor is the workspace.
-///   writable=FD      That is another folder which the sandbox can write.
-///   git_folder=PATH  Of those, the one that came with a worktree or a submodule.
-///   no_host_paths    The sandbox does not have the workspace at its path on the host.
-///   /PATH            A home's start-up file in one of them.
-struct Arguments {
+/// What the launcher gives the guard. Its channel to the supervisor is stdin, and its one argument is the
+/// number of the channel on which this comes.
+struct Assignment {
+  Setup setup;
   std::vector<Root> roots;
-  std::string git_folder;
-  std::vector<std::string> start_up_files;
-  bool host_paths = true;
 };
 
-Arguments parse(std::span<char*> words) {
-  Arguments arguments;
-  for (const std::string word : words) {
-    const std::string value = word.substr(word.find('=') + 1);
-    if (word.starts_with('/')) {
-      arguments.start_up_files.push_back(word);
-    } else if (word == "no_host_paths") {
-      arguments.host_paths = false;
-    } else if (word.starts_with("git_folder=")) {
-      arguments.git_folder = value;
-    } else {
-      arguments.roots.push_back({base::Fd(std::stoi(value)), word.starts_with("workspace=")});
-    }
+/// Nothing if the launcher hangs up first, as it does when a spare is thrown away.
+std::optional<Assignment> await_assignment(const base::Fd& launcher) {
+  base::Packet packet = base::receive_packet(launcher.get());
+  if (packet.transfer != base::Transfer::kDone) return std::nullopt;
+  Assignment given{base::decode<Setup>(base::read_all(packet.fds.at(0).get(), "the guard's folders"))};
+  while (given.roots.size() < given.setup.folders) {
+    packet = base::receive_packet(launcher.get());
+    given.roots.push_back({std::move(packet.fds.at(0)), given.setup.has_workspace && given.roots.empty()});
   }
-  return arguments;
+  return given;
+}
+
+/// Uses the two capabilities that it was started with, and drops them. It has read nothing but `Setup`.
+void become_owner(const base::Caller& owner) {
+  base::check(::setgroups(owner.groups.size(), owner.groups.data()), "setgroups");
+  base::check(::setresgid(owner.gid, owner.gid, owner.gid), "setresgid");
+  base::check(::setresuid(owner.uid, owner.uid, owner.uid), "setresuid");
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
+  base::check(::syscall(SYS_capset, &header, none.data()), "drop capabilities");
 }
 
 /// A worktree shares its git folder with sandboxes whose workspace is the main work tree, which is above
@@ -74,12 +75,12 @@ Presence presence_in(const HostFiles& files, const std::string& git_folder) {
 
 class Guard {
  public:
-  Guard(Arguments arguments, const char* home)
-      : git_folder_(std::move(arguments.git_folder)),
-        files_(std::move(arguments.roots)),
+  Guard(Assignment given, const char* home)
+      : git_folder_(std::move(given.setup.git_folder)),
+        files_(std::move(given.roots)),
         ledger_(files_, presence_in(files_, git_folder_)),
-        repositories_(files_, ledger_, home != nullptr ? home : "", git_folder_, arguments.host_paths) {
-    for (const std::string& path : arguments.start_up_files) {
+        repositories_(files_, ledger_, given.setup.home.value_or(home != nullptr ? home : ""), git_folder_, given.setup.host_paths) {
+    for (const std::string& path : given.setup.start_up_files) {
       if (files_.holds(path)) start_up_files_.push_back(files_.name_for(path));
     }
   }
@@ -156,9 +157,12 @@ void confine(const std::vector<Root>& roots) {
 int main(int argc, char** argv) {
   using namespace pinfold;
   try {
-    guard::Arguments arguments = guard::parse(std::span(argv + 1, argv + argc));
-    guard::confine(arguments.roots);
-    guard::Guard(std::move(arguments), std::getenv("HOME")).serve();
+    base::codec::require(argc == 2);
+    auto given = guard::await_assignment(base::Fd(std::stoi(argv[1])));
+    if (!given) return 0;
+    if (given->setup.owner) guard::become_owner(*given->setup.owner);
+    guard::confine(given->roots);
+    guard::Guard(std::move(*given), std::getenv("HOME")).serve();
     return 0;
   } catch (const std::exception&) {
     const std::string report = base::encode(guard::Event(base::current_fault()));

@@ -20,6 +20,7 @@
 #include "isolation/init/disk_brakes.hpp"
 #include "isolation/init/landlock.hpp"
 #include "isolation/init/set_id.hpp"
+#include "isolation/init/settling.hpp"
 #include "isolation/init/spawn.hpp"
 #include "isolation/init/witness.hpp"
 #include "isolation/init/workspace.hpp"
@@ -166,7 +167,7 @@ bool handle_request(int channel, Tree& tree, Witness& witness,
     send_event(channel, Halted{.clean = true});
   } else if (const auto* signal = std::get_if<Signal>(&request)) {
     tree.signal_group(terminal ? ::tcgetpgrp(terminal->master()) : 0, signal->number);
-  } else {
+  } else if (!settle(channel, request)) {
     if (const auto* stop = std::get_if<Stop>(&request); stop != nullptr && stop->at_once) tree.forgo_grace();
     return false;
   }

@@ -9,9 +9,7 @@
 // it could refuse. When the channel closes the daemon is gone, and init ends everything.
 
 #include <fcntl.h>
-#include <netinet/in.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -27,6 +25,7 @@
 #include "isolation/init/landlock.hpp"
 #include "isolation/init/lasting.hpp"
 #include "isolation/init/set_id.hpp"
+#include "isolation/init/settling.hpp"
 #include "isolation/init/task.hpp"
 
 namespace pinfold::init {
@@ -76,19 +75,6 @@ PidReserve* make_pid_reserve(const Arguments& arguments) {
   return &reserve;
 }
 
-/// Sends the supervisor a listener on the loopback and keeps no copy, or says why it cannot.
-void offer_listener(int channel, std::uint16_t port) try {
-  const base::Fd listener(base::check(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"));
-  const sockaddr_in address{
-      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  base::check(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
-              "bind the proxy's port");
-  base::check(::listen(listener.get(), 1024), "listen");
-  send_event(channel, Listening{}, {listener.get()});
-} catch (const std::exception&) {
-  send_event(channel, base::current_fault());
-}
-
 void serve(const Arguments& arguments) {
   // This comes first, because init's OOM setting is out of reach once it is not dumpable.
   Context context;
@@ -121,12 +107,11 @@ void serve(const Arguments& arguments) {
 
   base::Packet packet;
   Request request;
-  for (;; offer_listener(kChannel, std::get<Listen>(request).port)) {
+  do {
     packet = base::receive_packet(kChannel);
     if (packet.transfer != base::Transfer::kDone) return;
     request = base::decode<Request>(packet.bytes);
-    if (!std::holds_alternative<Listen>(request)) break;
-  }
+  } while (settle(kChannel, request));
   if (const auto* last = std::get_if<MakeLasting>(&request)) return serve_lasting(kChannel, *last, context);
   run_task(kChannel, request, std::move(packet.fds), context);
   // Exiting tears the namespaces down. Wait for the hang-up, so that it does not compete with the reply.

@@ -104,18 +104,23 @@ Cgroup::Cgroup(Cgroup&& other) noexcept
 Cgroup::~Cgroup() { destroy(); }
 
 void Cgroup::make(const Limits& limits) const {
-  for (const Hierarchy& hierarchy : *hierarchies_) {
+  for (const Hierarchy& hierarchy : *hierarchies_)
     check(::mkdirat(hierarchy.parent.get(), name_.c_str(), 0755), "make the sandbox's cgroup");
-    const base::Fd group = open_group(hierarchy.parent.get(), name_);
-    if (limits.cpu_millis && hierarchy.controllers.contains("cpu")) {
-      hierarchy.version->limit_cpu(group.get(), *limits.cpu_millis * kCpuPeriodMicroseconds / 1000);
-    }
-    if (limits.memory_bytes && hierarchy.controllers.contains("memory")) {
-      hierarchy.version->limit_memory(group.get(), *limits.memory_bytes);
-    }
-    if (limits.pids && hierarchy.controllers.contains("pids")) {
-      base::write_file(group.get(), "pids.max", std::to_string(*limits.pids));
-    }
+  change({}, limits);
+}
+
+void Cgroup::change(const Limits& from, const Limits& to) const {
+  for (const Hierarchy& hierarchy : *hierarchies_) {
+    const auto changes = [&](const char* controller, std::optional<std::uint64_t> Limits::* limit) {
+      return to.*limit && to.*limit != from.*limit && hierarchy.controllers.contains(controller);
+    };
+    const auto group = [&] { return open_group(hierarchy.parent.get(), name_); };
+    if (changes("cpu", &Limits::cpu_millis))
+      hierarchy.version->limit_cpu(group().get(), to.cpu_millis.value_or(0) * kCpuPeriodMicroseconds / 1000);
+    if (changes("memory", &Limits::memory_bytes))
+      hierarchy.version->limit_memory(group().get(), to.memory_bytes.value_or(0), from.memory_bytes);
+    if (changes("pids", &Limits::pids))
+      base::write_file(hierarchy.parent.get(), name_ + "/pids.max", std::to_string(to.pids.value_or(0)));
   }
 }
 

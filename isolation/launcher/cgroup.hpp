@@ -28,6 +28,8 @@ class Cgroup {
   ~Cgroup();
 
   void make(const Limits& limits) const;
+  /// Writes the limits that differ. It lifts none.
+  void change(const Limits& from, const Limits& to) const;
   [[nodiscard]] CgroupAccess open(bool with_pid_counter) const;
   /// Lifts the CPU limit, because even a killed process needs CPU time to exit.
   void unthrottle() const noexcept;

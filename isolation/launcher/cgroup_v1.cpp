@@ -17,15 +17,18 @@ void limit_cpu(int group, std::uint64_t quota_microseconds) {
   } catch (const base::Failure& failure) {
     // The quota is in range, so EINVAL means that an ancestor's is tighter, and that one holds.
     if (failure.os_error() != EINVAL) throw;
+    write_file(group, "cpu.cfs_quota_us", "-1");  // A spare may have had a tighter one still.
   }
 }
 
-void limit_memory(int group, std::uint64_t bytes) {
+/// The limit that includes swap may never be the lower one.
+void limit_memory(int group, std::uint64_t bytes, std::optional<std::uint64_t> before) {
+  const bool rises = before && bytes > *before;
+  const bool counts_swap = base::exists_at(group, kCgroupV1.swap_file);
+  if (counts_swap && rises) write_file(group, kCgroupV1.swap_file, std::to_string(bytes));
   write_file(group, "memory.limit_in_bytes", std::to_string(bytes));
-  write_file(group, "memory.swappiness", "0");
-  if (base::exists_at(group, "memory.memsw.limit_in_bytes")) {
-    write_file(group, "memory.memsw.limit_in_bytes", std::to_string(bytes));
-  }
+  if (counts_swap && !rises) write_file(group, kCgroupV1.swap_file, std::to_string(bytes));
+  if (!before) write_file(group, "memory.swappiness", "0");
 }
 
 /// Groups inherit a disabled OOM killer, and would then freeze at their limit.

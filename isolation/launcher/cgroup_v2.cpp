@@ -37,9 +37,9 @@ void limit_cpu(int group, std::uint64_t quota_microseconds) {
              std::to_string(quota_microseconds) + " " + std::to_string(kCpuPeriodMicroseconds));
 }
 
-void limit_memory(int group, std::uint64_t bytes) {
+void limit_memory(int group, std::uint64_t bytes, std::optional<std::uint64_t> before) {
   write_file(group, "memory.max", std::to_string(bytes));
-  if (base::exists_at(group, "memory.swap.max")) write_file(group, "memory.swap.max", "0");
+  if (!before && base::exists_at(group, "memory.swap.max")) write_file(group, "memory.swap.max", "0");
 }
 
 void open(int group, const Controllers& /*controllers*/, CgroupAccess& access) {

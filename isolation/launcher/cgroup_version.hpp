@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -51,7 +52,8 @@ struct CgroupVersion {
   void (*prepare_parent)(int parent, const Controllers&);
   void (*limit_cpu)(int group, std::uint64_t quota_microseconds);
   void (*unlimit_cpu)(int group);
-  void (*limit_memory)(int group, std::uint64_t bytes);
+  /// `before` is the limit that the group has, if it has one.
+  void (*limit_memory)(int group, std::uint64_t bytes, std::optional<std::uint64_t> before);
   void (*open)(int group, const Controllers&, CgroupAccess&);
   void (*kill)(int group);
 };

@@ -19,16 +19,14 @@
 #include "base/process.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/init_messages.hpp"
+#include "isolation/launcher/callers_folders.hpp"
 #include "isolation/launcher/host_trees.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/network.hpp"
-#include "isolation/launcher/renewal.hpp"
 #include "isolation/launcher/root.hpp"
 #include "isolation/launcher/staged_view.hpp"
 #include "isolation/launcher/subordinate_ids.hpp"
 #include "isolation/launcher/users.hpp"
-#include "isolation/launcher/writable_trees.hpp"
-#include "isolation/private_paths.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -139,14 +137,13 @@ void attach_containers_folders(const Launch& launch) {
   hold_containers_groups(launch);
   MountShelf shelf(proc.get());
   if (launch.request.staged()) stage_folders(launch, proc.get(), shelf, trees);
+  cover_trees(launch, shelf, trees);
   const LayerStack layers = own_layers(launch, shelf, container_user_namespace(proc.get()).get());
   const base::Fd scratch =
       clone_tree(mount_scratch(layers, 0, launch.first_host_id + kSandboxId).get(), "", 0);
-  const base::Fd workspace =
-      launch.request.workspace ? masked_workspace(launch, std::move(trees)) : base::Fd();
   check(::setns(launch.shared.host_mounts.get(), CLONE_NEWNS), "return to the host's mounts");
   attach_at(scratch, launch.mount_points.at(0));
-  if (workspace) attach_at(workspace, launch.mount_points.at(1));
+  if (trees.workspace) attach_at(trees.workspace->tree, launch.mount_points.at(1));
 }
 
 std::vector<char*> pointers_to(std::vector<std::string>& words) {
@@ -176,6 +173,7 @@ void become_init(const Launch& launch) {
   Environment environment = launch.request.kind == Kind::kNative
                                 ? enter_native(launch)
                                 : enter_namespace_sandbox(launch, init, git_folder);
+  if (launch.request.ahead) base::send_packet(launch.handover, "+");
   std::vector<std::string> argv = init_options(launch.request);
   argv.insert(argv.begin(), "pinfold-init");
   if (launch.request.other_users && ::geteuid() == 0) argv.push_back("user=" + std::to_string(kSandboxId));
@@ -187,69 +185,12 @@ void become_init(const Launch& launch) {
                base::open_at(AT_FDCWD, "/dev/null", O_RDWR), std::move(argv), std::move(environment), kept);
 }
 
-/// The guard stays on the host, where no command can reach it, with the ids that the sandbox has in its
-/// writable folders. guard/main.cpp explains its arguments.
-void become_guard(const Launch& launch) {
-  const base::Caller& caller = launch.caller;
-  const base::Fd proc = base::open_at(AT_FDCWD, "/proc", O_PATH);
-  HostTrees trees;
-  if (launch.request.workspace)
-    trees.workspace = open_for_caller(launch, proc.get(), *launch.request.workspace, true);
-  open_writable_trees(launch, proc.get(), trees);
-  const struct stat owner =
-      base::status_of((trees.workspace ? *trees.workspace : trees.writable.at(0)).tree.get());
-
-  std::vector<std::string> argv{"git_folder=" + trees.git_folder};
-  std::vector<int> kept;
-  const auto add = [&](const std::string& kind, const HostTree& folder) {
-    if (caller.uid == 0 && base::status_of(folder.tree.get()).st_uid != owner.st_uid)
-      throw Failure(base::Cause::kInvalid,
-                    folder.real_path +
-                        " has another owner than the sandbox's other writable "
-                        "folders. For a root caller they must all have one, as whom they are guarded");
-    argv.push_back(kind + std::to_string(kept.emplace_back(folder.tree.get())));
-    std::ranges::copy(start_up_files_in(launch.grant, launch.request, folder.real_path),
-                      std::back_inserter(argv));
-  };
-  if (trees.workspace) add("workspace=", *trees.workspace);
-  if (trees.workspace && !launch.request.shows_host_paths() && trees.workspace->real_path != "/workspace")
-    argv.emplace_back("no_host_paths");
-  for (const HostTree& folder : trees.writable) add("writable=", folder);
-
-  const passwd* const entry = ::getpwuid(caller.uid);
-  const std::string home = launch.request.home.value_or(entry != nullptr ? entry->pw_dir : "/");
-  if (launch.shared.privileged) {
-    const base::Caller ids = owner_on_disk(caller, owner);
-    become_without_privilege(ids.uid, ids.gid, ids.groups);
-  }
-  exec_helper(launch.shared, kGuard, launch.channel, std::move(argv), kept, {"HOME=" + home},
-              launch.shared.filters.guard);
-}
-
-/// Under a user's daemon the sandbox's other users can own files in the workspace. Only the root of a
-/// namespace with the same ids can move those aside.
-void become_guard_of_other_users(const Launch& launch) {
-  map_own_user(launch);
-  drop_privileges(false, true);
-  become_guard(launch);
-}
-
 Failure explained(const Failure& failure, const Launch& launch) {
   const int os_error = failure.os_error();
   const bool barred = os_error == EPERM || os_error == EACCES || os_error == ENOSPC;
   if (launch.request.kind == Kind::kNative || failure.cause() != base::Cause::kHost || !barred)
     return failure;
   return failure.with_remedy(launch.shared.privileged ? kRootRemedy : kUserNamespaceRemedy);
-}
-
-[[noreturn]] void in_child_for(const Launch& launch, const std::function<void(const Launch&)>& work) {
-  in_child(launch.channel, [&] {
-    try {
-      work(launch);
-    } catch (const Failure& failure) {
-      throw explained(failure, launch);
-    }
-  });
 }
 
 }  // namespace
@@ -271,6 +212,16 @@ void in_child(int channel, const std::function<void()>& work) noexcept {
   ::_exit(1);
 }
 
+void in_child_for(const Launch& launch, const std::function<void(const Launch&)>& work) {
+  in_child(launch.channel, [&] {
+    try {
+      work(launch);
+    } catch (const Failure& failure) {
+      throw explained(failure, launch);
+    }
+  });
+}
+
 void exec_helper(const Shared& shared, Program program, int channel, std::vector<std::string> arguments,
                  const std::vector<int>& kept, std::vector<std::string> environment,
                  const base::Filter& filter) {
@@ -279,21 +230,8 @@ void exec_helper(const Shared& shared, Program program, int channel, std::vector
                std::move(environment), kept, filter);
 }
 
-pid_t start_renewal(const Launch& launch, const Renewal& renewal) {
-  const pid_t pid = check(::fork(), "fork");
-  if (pid != 0) return pid;
-  in_child_for(launch, [&renewal](const Launch& own) { renew_covers(own, renewal); });
-}
-
 pid_t start_child(const Launch& launch) {
   SubordinateIds ids(launch);
-  if (launch.request.guard) {
-    const auto guard = static_cast<pid_t>(
-        check(ids.exist() ? ::syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0) : ::fork(), "fork"));
-    ids.map(guard);
-    if (guard == 0) in_child_for(launch, ids.exist() ? become_guard_of_other_users : become_guard);
-    return guard;
-  }
   clone_args how{.exit_signal = SIGCHLD};
   if (launch.request.kind != Kind::kNative)
     how.flags = CLONE_NEWPID | CLONE_NEWNS | (launch.shared.privileged ? 0 : CLONE_NEWUSER);

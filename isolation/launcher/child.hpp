@@ -45,26 +45,25 @@ struct Launch {
   std::vector<std::string> mount_points{};
   /// Empty: all of the daemon's.
   cores::List cores{};
-  /// For a staged sandbox: the channel on which its views go to `start_changes_helper`'s child.
+  /// For a staged sandbox: the channel on which its views go to `start_changes_helper`'s child. For a spare:
+  /// the one on which it says that it is built. For a spare's guard: the one on which its folders come.
   int handover = -1;
 };
 
-/// Returns at once with the child's pid. The child becomes init or a guard, or sends `base::Fault` and
-/// exits.
+/// Returns at once with the child's pid. The child becomes init, or sends `base::Fault` and exits.
 pid_t start_child(const Launch& launch);
 
 /// Runs `work` in a child that has just been forked. It ends by an exec; or else `init::Ready` is sent on
 /// `channel`, or the `base::Fault` that it threw, and the child exits.
 [[noreturn]] void in_child(int channel, const std::function<void()>& work) noexcept;
 
+/// The same on `launch.channel`. If the host bars a step, the fault says what to do about that.
+[[noreturn]] void in_child_for(const Launch& launch, const std::function<void(const Launch&)>& work);
+
 /// Starts one of the helpers. It gets `channel` as stdin, and no other descriptor but those that are `kept`.
 /// A `filter` is loaded last.
 void exec_helper(const Shared& shared, Program program, int channel, std::vector<std::string> arguments,
                  const std::vector<int>& kept, std::vector<std::string> environment = {},
                  const base::Filter& filter = {});
-
-struct Renewal;
-/// The same for a child that renews a running sandbox's covers, sends `init::Ready` and exits with 0.
-pid_t start_renewal(const Launch& launch, const Renewal& renewal);
 
 }  // namespace pinfold::launcher

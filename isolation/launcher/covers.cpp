@@ -31,6 +31,16 @@ void Covers::hide_within(const std::string& real_path, const std::string& path, 
   }
 }
 
+void Covers::hide_what_shows() {
+  for (const Hidden& hidden : hidden_) {
+    struct stat found{};
+    // A link that is followed here can only lead to a refusal, as the mask's own steps follow none.
+    if (::fstatat(root_.get(), hidden.real_path.c_str(), &found, AT_SYMLINK_NOFOLLOW) == 0 &&
+        found.st_dev == hidden.device && found.st_ino == hidden.inode)
+      mask(hidden, "", hidden.real_path, false);
+  }
+}
+
 void Covers::replace(const std::string& path, const std::string& content) {
   const base::Fd file = find_under(root_.get(), path);
   if (file && !(running_ && is_mount_point(file.get())))

@@ -22,6 +22,8 @@ class Covers {
   /// Masks whatever is hidden within `real_path` on the host, which is mounted at `path`, or is `staged`
   /// there.
   void hide_within(const std::string& real_path, const std::string& path, bool staged = false);
+  /// Masks whatever is hidden and is in view at its host path.
+  void hide_what_shows();
   /// The sandbox's own file in place of the host's, if that exists.
   void replace(const std::string& path, const std::string& content);
   /// Protects the policy's paths and the read-only ones, in a writable folder that is `real_path` on the

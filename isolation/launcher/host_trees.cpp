@@ -70,7 +70,7 @@ void clone_callers_tree(const Launch& launch, int proc, const HostTrees& trees, 
   if (launch.request.lasting) check_holds_no_key(launch.grant, host.real_path);
   const bool writable = is_workspace && !launch.grant.read_only_workspace &&
                         !base::is_within_any(host.real_path, protected_around(trees.grant, host.real_path));
-  host.tree = clone_tree(source.get(), "", kNoSuid | kNoDev | (writable ? 0 : kReadOnly));
+  host.tree = clone_private_tree(source.get(), kNoSuid | kNoDev | (writable ? 0 : kReadOnly));
   if (!launch.shared.privileged) return;
 
   const base::Fd users = mount_user_namespace(launch, proc, host.status);
@@ -83,7 +83,7 @@ void clone_callers_tree(const Launch& launch, int proc, const HostTrees& trees, 
                       "or start the daemon as an ordinary user");
   }
   // Nobody asked for the git folder, so it is no reason to refuse.
-  host.tree = clone_tree(source.get(), "", kNoSuid | kNoDev | kReadOnly);
+  host.tree = clone_private_tree(source.get(), kNoSuid | kNoDev | kReadOnly);
 }
 
 }  // namespace
@@ -195,11 +195,20 @@ HostTrees open_host_trees(const Launch& launch, int proc) {
   return trees;
 }
 
-HostTrees clone_host_trees(const Launch& launch, int proc) {
+HostTrees clone_host_trees(const Launch& launch, int proc, const std::vector<std::string>& shown) {
   HostTrees trees = open_host_trees(launch, proc);
   if (trees.workspace) clone_callers_tree(launch, proc, trees, *trees.workspace, true);
   for (HostTree& tree : trees.writable) clone_callers_tree(launch, proc, trees, tree, true);
-  for (HostTree& tree : trees.read_only) clone_callers_tree(launch, proc, trees, tree, false);
+  std::vector<std::string> cloned;
+  for (HostTree& tree : trees.read_only) {
+    tree.is_shown = std::ranges::count(shown, tree.given_path) > 0;
+    if (tree.is_shown && !base::is_within_any(tree.real_path, cloned)) {
+      tree.tree.reset();
+    } else {
+      clone_callers_tree(launch, proc, trees, tree, false);
+      cloned.push_back(tree.real_path);
+    }
+  }
   return trees;
 }
 

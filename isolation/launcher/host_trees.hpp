@@ -22,6 +22,8 @@ struct HostTree {
   struct stat status{};
   /// `tree` is an overlay on it.
   bool staged = false;
+  /// A spare was built with it. It has no `tree`, unless another path is about to cover it.
+  bool is_shown = false;
 };
 
 /// Something that no sandbox may see, as it is on the host now.
@@ -70,8 +72,8 @@ bool masks_sockets(const Create& request);
 /// Opens every folder of the request's, and finds what is hidden in them.
 HostTrees open_host_trees(const Launch& launch, int proc);
 /// The same, with each as a copy of its mounts. Call this in the child, while the host's mounts are still
-/// there.
-HostTrees clone_host_trees(const Launch& launch, int proc);
+/// there. `shown` has the read-only paths that a spare was built with.
+HostTrees clone_host_trees(const Launch& launch, int proc, const std::vector<std::string>& shown = {});
 
 std::string image_path(const Shared& shared, std::string name);
 /// The request's image, read-only. Unless `users` is -1, its ids become those of that user namespace.

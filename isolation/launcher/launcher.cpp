@@ -1,6 +1,7 @@
 #include "isolation/launcher/launcher.hpp"
 
 #include <sys/mount.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -12,8 +13,8 @@
 #include "isolation/filters.hpp"
 #include "isolation/grants.hpp"
 #include "isolation/launcher/changes_helper.hpp"
+#include "isolation/launcher/guard_helper.hpp"
 #include "isolation/launcher/meter_helper.hpp"
-#include "isolation/launcher/renewal.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -33,6 +34,10 @@ void kill_strays(const std::set<pid_t>& own) {
 
 uid_t first_host_id(const Create& request, std::uint32_t id_block) {
   return base::kFirstOwnId + (request.kind == Kind::kDocker ? 0 : (1 + id_block) * kIdsPerBlock);
+}
+
+Limits cgroup_limits(const Create& request) {
+  return {request.limits.cpu_millis, request.limits.memory_bytes, request.cgroup_pids()};
 }
 
 /// A rescue belongs to no one profile, so it hides what any of its caller's does.
@@ -86,7 +91,8 @@ void Launcher::answer_one() {
   try {
     request = base::decode<Request>(packet.bytes);
     if (std::holds_alternative<Release>(request.body)) return release(request.ticket);
-    if (std::holds_alternative<Claim>(request.body)) return claim(request.ticket);
+    if (const auto* asked = std::get_if<Claim>(&request.body)) return claim(request.ticket, asked->request);
+    if (std::holds_alternative<OpenGuard>(request.body)) return open_guard(request.ticket);
     if (const auto* paths = std::get_if<Cover>(&request.body))
       return cover(request.ticket, *paths, std::move(packet.fds));
     if (std::holds_alternative<OpenLayers>(request.body)) return open_layers(request.ticket);
@@ -123,7 +129,10 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   Grant grant = find_grant(grants_, caller, request);
   if (request.rescue) grant = hiding_all(std::move(grant), grants_, caller);
   if (request.staged()) check_room_for_helper();
-  if (request.guard) return start_guard(ticket, request, grant, caller);
+  if (request.guard) {
+    return start_helper(ticket,
+                        [&](int channel) { return start_guard({shared_, request, grant, caller, 0, {}, channel}); });
+  }
   std::string survey = request.ahead || request.lasting ? try_survey(request, grant, caller) : "";
   if (request.ahead && survey.empty())
     throw Failure(Cause::kHost, "its paths cannot be checked without waiting");
@@ -131,8 +140,7 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   if (container && (!shared_.privileged || setup_.run_dir.empty()))
     throw Failure(Cause::kHost, "the daemon has no run folder to attach a container's folders in");
 
-  Limits limits = container ? Limits{} : request.limits;
-  if (limits.pids) limits.pids = request.cgroup_pids();
+  const Limits limits = container ? Limits{} : cgroup_limits(request);
   Sandbox sandbox{.id_block = free_id_block(),
                   .cgroup = cgroups_.create(ticket, limits),
                   .request = request,
@@ -147,8 +155,9 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   CgroupAccess access = sandbox.cgroup.open(limits.pids && request.pid_reserve() > 0);
   std::ranges::copy(cgroups_.other_views(), std::back_inserter(access.views));
   const auto [ours, theirs] = base::make_channel();
-  auto [views_out, views_in] = request.staged() ? base::make_channel() : std::pair<base::Fd, base::Fd>();
-  Launch launch{.shared = shared_,
+  auto [views_out, views_in] =
+      request.staged() || request.ahead ? base::make_channel() : std::pair<base::Fd, base::Fd>();
+  const Launch launch{.shared = shared_,
                 .request = request,
                 .grant = grant,
                 .caller = caller,
@@ -160,6 +169,7 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
                 .handover = views_out.get()};
   sandbox.init = start_child(launch);
   views_out.reset();
+  if (request.ahead) sandbox.built = std::move(views_in);
   sandboxes_.emplace(ticket, std::move(sandbox));
   if (request.ahead) unclaimed_.insert(ticket);
 
@@ -169,12 +179,24 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
     created.counters.push_back(counter);
     fds.push_back(fd.get());
   }
-  if (!request.staged()) return reply({ticket, created}, fds);
-  const auto [to_helper, helpers_end] = base::make_channel();
-  launch.channel = helpers_end.get();
-  launch.handover = views_in.get();
-  helpers_.insert(start_changes_helper(launch));
-  fds.push_back(to_helper.get());
+  if (request.ahead) mounters_.prepare();
+  reply_created(ticket, created, std::move(fds), views_in);
+}
+
+void Launcher::reply_created(std::uint64_t ticket, const Created& created, std::vector<int> fds,
+                             const base::Fd& views) {
+  if (!views) return reply({ticket, created}, fds);
+  const Sandbox& sandbox = sandboxes_.at(ticket);
+  const auto [ours, theirs] = base::make_channel();
+  helpers_.insert(start_changes_helper({.shared = shared_,
+                                        .request = sandbox.request,
+                                        .grant = sandbox.grant,
+                                        .caller = sandbox.caller,
+                                        .first_host_id = first_host_id(sandbox.request, sandbox.id_block),
+                                        .cgroup = {},
+                                        .channel = theirs.get(),
+                                        .handover = views.get()}));
+  fds.push_back(ours.get());
   reply({ticket, created}, fds);
 }
 
@@ -192,10 +214,17 @@ void Launcher::open_changes(std::uint64_t ticket, OpenChanges request, base::Fd 
   });
 }
 
-void Launcher::start_guard(std::uint64_t ticket, const Create& request, const Grant& grant,
-                           const base::Caller& caller) {
-  start_helper(ticket,
-               [&](int channel) { return start_child({shared_, request, grant, caller, 0, {}, channel}); });
+void Launcher::open_guard(std::uint64_t ticket) {
+  Sandbox* const spare = unclaimed_.contains(ticket) ? &sandboxes_.at(ticket) : nullptr;
+  if (spare == nullptr || !spare->request.awaits_workspace || spare->to_guard)
+    throw Failure(Cause::kInvalid, "there is no such spare to guard");
+  Create request = spare->request;
+  request.guard = true;
+  auto [ours, theirs] = base::make_channel();
+  start_helper(ticket, [&, source = theirs.get()](int channel) {
+    return start_guard({shared_, request, spare->grant, spare->caller, 0, {}, channel, {}, {}, source});
+  });
+  spare->to_guard = std::move(ours);
 }
 
 void Launcher::check_room_for_helper() const {
@@ -241,11 +270,54 @@ std::string Launcher::try_survey(const Create& request, const Grant& grant, cons
   return "";
 }
 
-void Launcher::claim(std::uint64_t ticket) {
-  const Sandbox* const built = unclaimed_.erase(ticket) > 0 ? &sandboxes_.at(ticket) : nullptr;
-  if (built == nullptr || try_survey(built->request, built->grant, built->caller) != built->survey)
-    throw Failure(Cause::kHost, "the sandbox is out of date");
-  reply({ticket, Claimed{}});
+void Launcher::claim(std::uint64_t ticket, const Create& request) {
+  Sandbox* const spare = unclaimed_.erase(ticket) > 0 ? &sandboxes_.at(ticket) : nullptr;
+  if (spare == nullptr || spare->init == 0) throw Failure(Cause::kHost, "the spare is out of date");
+  const base::Fd to_guard = std::move(spare->to_guard);
+  // Until then, a mounter that joined it would make its mount points among the host's files.
+  char word = 0;
+  if (::recv(std::exchange(spare->built, {}).get(), &word, 1, MSG_DONTWAIT) != 1)
+    throw Failure(Cause::kHost, "the spare has not been built");
+  const Grant& grant = find_grant(grants_, spare->caller, request);
+  if (!fits_spare(spare->request, request)) throw Failure(Cause::kInvalid, "the spare is of another kind");
+  if (request.staged()) check_room_for_helper();
+
+  const auto [ours, theirs] = base::make_channel();
+  auto [views_out, views_in] = request.staged() ? base::make_channel() : std::pair<base::Fd, base::Fd>();
+  const Create built = std::exchange(spare->request, request);
+  // An unreaped child's pid cannot have passed to another process.
+  const base::Fd init = base::open_pidfd(spare->init);
+  if (!init) throw Failure(Cause::kHost, "the spare was lost");
+  mounters_.give(ticket,
+                 {.request = request,
+                  .grant = grant,
+                  .caller = spare->caller,
+                  .first_host_id = first_host_id(request, spare->id_block),
+                  .work = SpareToFill{built.read_only_paths, surveyor_.has_unbindable_mounts()},
+                  .cores = move_to_cores(*spare, request.limits)},
+                 {theirs.get(), init.get(), to_guard.get(), views_out.get()});
+  views_out.reset();
+  // The rest is done while the mounter works.
+  try {
+    if (try_survey(built, grant, spare->caller) != spare->survey)
+      throw Failure(Cause::kHost, "the spare is out of date");
+    spare->cgroup.change(cgroup_limits(built), cgroup_limits(request));
+  } catch (const Failure&) {
+    ::kill(spare->init, SIGKILL);
+    throw;
+  }
+  reply_created(ticket, {}, {ours.get()}, views_in);
+}
+
+cores::List Launcher::move_to_cores(Sandbox& spare, const Limits& limits) {
+  const cores::List had = std::exchange(spare.cores, {});
+  spare.cores = choose_cores(limits);
+  // An interpreter that was started ahead is on those that it had.
+  if (spare.cores.size() == had.size()) spare.cores = had;
+  if (spare.cores == had) return {};
+  cores::List now = spare.cores.empty() ? cores::own() : spare.cores;
+  cores::keep_to(now, spare.init);
+  return now;
 }
 
 void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<base::Fd> fds) {
@@ -258,28 +330,34 @@ void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<bas
     sandbox.container_mounts = std::move(fds[0]);
     detach_folders(sandbox.mount_points);  // The container has its own copy now.
   }
+  note_renewals();
   // A fresh sandbox's masks have just been made or checked, unless the engine took its time.
   const bool may_be_stale = sandbox.request.lasting || container;
   std::string survey = may_be_stale ? try_survey(sandbox.request, sandbox.grant, sandbox.caller) : "";
   const bool stale = may_be_stale && (survey.empty() || survey != sandbox.survey);
-  if (!stale && request.paths.empty() && !sandbox.request.staged()) return reply({ticket, Claimed{}});
+  if (!stale && request.paths.empty() && !sandbox.request.staged()) return reply({ticket, UpToDate{}});
 
   // An unreaped child's pid cannot have passed to another process.
   const base::Fd init = container || sandbox.init == 0 ? base::Fd() : base::open_pidfd(sandbox.init);
   const base::Fd& mounts = container ? sandbox.container_mounts : init;
   if (!mounts) throw Failure(Cause::kHost, "the sandbox was lost");
-  if (sandbox.renewer != 0) ::kill(sandbox.renewer, SIGKILL);
   const auto [ours, theirs] = base::make_channel();
-  sandbox.renewer = start_renewal({shared_,
-                                   sandbox.request,
-                                   sandbox.grant,
-                                   sandbox.caller,
-                                   first_host_id(sandbox.request, sandbox.id_block),
-                                   {},
-                                   theirs.get()},
-                                  {mounts.get(), stale, request});
+  // An earlier renewal is over, one way or the other, before `next_survey` stands for this one.
+  mounters_.abandon(ticket);
+  note_renewals();
+  mounters_.give(ticket,
+                 {sandbox.request, sandbox.grant, sandbox.caller,
+                  first_host_id(sandbox.request, sandbox.id_block), request, stale},
+                 {theirs.get(), mounts.get()});
   sandbox.next_survey = may_be_stale ? std::move(survey) : sandbox.survey;
   reply({ticket, Created{}}, {ours.get()});
+}
+
+void Launcher::note_renewals() {
+  for (const std::uint64_t ticket : mounters_.collect()) {
+    if (const auto found = sandboxes_.find(ticket); found != sandboxes_.end())
+      found->second.survey = std::move(found->second.next_survey);
+  }
 }
 
 void Launcher::use(Grants grants) {
@@ -295,7 +373,8 @@ void Launcher::release(std::uint64_t ticket) {
     ::kill(found->second.init, SIGKILL);
     found->second.cgroup.unthrottle();
   }
-  if (found->second.renewer != 0) ::kill(found->second.renewer, SIGKILL);
+  found->second.to_guard.reset();
+  mounters_.abandon(ticket);
   released_.insert(ticket);
 }
 
@@ -317,6 +396,8 @@ void Launcher::tidy() {
     reply({ticket, released});
     return true;
   });
+  note_renewals();
+  if (sandboxes_.empty()) mounters_.retire();
 }
 
 void Launcher::reap() {
@@ -324,15 +405,12 @@ void Launcher::reap() {
   int status = 0;
   for (pid_t child = 0; (child = ::waitpid(-1, &status, WNOHANG)) > 0;) {
     layers_helpers_.erase(child);
-    if (helpers_.erase(child) > 0) continue;
-    const auto found = std::ranges::find_if(sandboxes_, [child](const auto& entry) {
-      return entry.second.init == child || entry.second.renewer == child;
-    });
+    if (helpers_.erase(child) > 0 || mounters_.on_reaped(child)) continue;
+    const auto found =
+        std::ranges::find_if(sandboxes_, [child](const auto& entry) { return entry.second.init == child; });
     if (found != sandboxes_.end()) {
-      Sandbox& sandbox = found->second;
-      if (sandbox.renewer == child && status == 0) sandbox.survey = std::move(sandbox.next_survey);
-      if (sandbox.init == child) sandbox.wait_status = status;
-      (sandbox.renewer == child ? sandbox.renewer : sandbox.init) = 0;
+      found->second.wait_status = status;
+      found->second.init = 0;
     }
     orphans_possible = orphans_possible || found == sandboxes_.end() || status != 0;
   }
@@ -377,8 +455,8 @@ std::set<pid_t> Launcher::own_children() const {
   std::set<pid_t> pids = helpers_;
   for (const auto& [ticket, sandbox] : sandboxes_) {
     if (sandbox.init != 0) pids.insert(sandbox.init);
-    if (sandbox.renewer != 0) pids.insert(sandbox.renewer);
   }
+  for (const pid_t mounter : mounters_.pids()) pids.insert(mounter);
   return pids;
 }
 

@@ -12,6 +12,7 @@
 #include "isolation/launcher/cgroup.hpp"
 #include "isolation/launcher/child.hpp"
 #include "isolation/launcher/layers_helper.hpp"
+#include "isolation/launcher/mounters.hpp"
 #include "isolation/launcher/survey.hpp"
 #include "isolation/launcher_messages.hpp"
 
@@ -26,13 +27,14 @@ class Launcher {
   /// Whether a released sandbox, or a stray process, is not yet gone.
   [[nodiscard]] bool destroying() const { return !released_.empty() || strays_possible_; }
 
-  /// Inits, helpers and the children that renew covers.
+  /// Inits, helpers and mounters.
   [[nodiscard]] std::set<pid_t> own_children() const;
 
   void answer_one();
   /// Reaps children, and finishes destroying what can be.
   void tidy();
   void release_all();
+  void retire_mounters() { mounters_.retire(); }
   /// Call this last.
   void finish() { remove_temporary_layers(shared_); }
 
@@ -53,9 +55,12 @@ class Launcher {
     base::Caller caller;
     /// The host's files as they were before its masks were last made. Empty if that is not known.
     std::string survey;
-    /// The child that is renewing its covers, or 0; and what becomes `survey` if that succeeds.
-    pid_t renewer = 0;
+    /// What becomes `survey` if the renewal of its covers succeeds.
     std::string next_survey{};
+    /// A spare's first process says on this that it has left the host's mounts.
+    base::Fd built{};
+    /// A spare's guard waits for its folders on this.
+    base::Fd to_guard{};
     base::Fd container_mounts{};
     cores::List cores{};
     /// How init ended, once it is reaped.
@@ -67,8 +72,9 @@ class Launcher {
   void check_room_for_helper() const;
   /// Has `start` fork a helper, and answers with the other end of the channel that it is given.
   void start_helper(std::uint64_t ticket, const std::function<pid_t(int)>& start);
-  void start_guard(std::uint64_t ticket, const Create& request, const Grant& grant,
-                   const base::Caller& caller);
+  void open_guard(std::uint64_t ticket);
+  /// Answers with `fds`, and if `views` is set with a channel to a pinfold-changes that gets its views there.
+  void reply_created(std::uint64_t ticket, const Created& created, std::vector<int> fds, const base::Fd& views);
   void open_changes(std::uint64_t ticket, OpenChanges request, base::Fd connection);
   void open_layers(std::uint64_t ticket);
   void open_meter(std::uint64_t ticket);
@@ -76,19 +82,23 @@ class Launcher {
   /// Empty if the host's files cannot be looked at without waiting.
   std::string try_survey(const Create& request, const Grant& grant, const base::Caller& caller);
   void release(std::uint64_t ticket);
-  void claim(std::uint64_t ticket);
+  void claim(std::uint64_t ticket, const Create& request);
+  /// Gives the spare the cores that the limits call for. Returns them if they have changed.
+  cores::List move_to_cores(Sandbox& spare, const Limits& limits);
   void reply(const Reply& message, const std::vector<int>& fds = {});
 
   std::uint32_t free_id_block();
   cores::List choose_cores(const Limits& limits);
 
   void reap();
+  void note_renewals();
 
   Setup setup_;
   int supervisor_;
   bool connected_ = true;
   bool strays_possible_ = false;
   Shared shared_;
+  Mounters mounters_{shared_};
   Cgroups cgroups_;
   std::map<std::uint64_t, Sandbox> sandboxes_;
   std::set<std::uint64_t> released_;

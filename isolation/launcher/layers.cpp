@@ -56,8 +56,14 @@ std::string MountShelf::make_mount_point() {
   return name;
 }
 
+std::string MountShelf::place(const base::Fd& tree) {
+  const std::string path = "/" + make_mount_point();
+  attach(tree.get(), open_under(shelf_.get(), path).get(), "the shelf");
+  return path;
+}
+
 base::Fd MountShelf::keep(base::Fd tree) {
-  attach(tree.get(), open_under(shelf_.get(), make_mount_point()).get(), "a layer");
+  place(tree);
   return tree;
 }
 

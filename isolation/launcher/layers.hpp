@@ -18,6 +18,9 @@ class MountShelf {
 
   /// Attaches `tree`, and returns it.
   base::Fd keep(base::Fd tree);
+  /// The same, and returns its path in `folder`.
+  std::string place(const base::Fd& tree);
+  [[nodiscard]] const base::Fd& folder() const { return shelf_; }
   /// Mounts an overlay on the shelf, and returns it. `lower` has the topmost folder first.
   base::Fd mount_overlay(const std::vector<int>& lower, int upper, int work, const std::string& options);
 

@@ -1,14 +1,14 @@
 // pinfold-launcher: the privileged part of Pinfold.
 //
 // It does five things for the supervisor, which it does not trust: it says who is at the other end of a
-// connection, it makes a sandbox or its guard for that caller, it says whether one that was made ahead is
-// still right, it covers paths in one that runs, and it destroys one. It never sees a command, a byte of
+// connection, it makes a sandbox or its guard for that caller, it gives one that was made ahead its folders
+// and limits, it covers paths in one that runs, and it destroys one. It never sees a command, a byte of
 // output or any JSON. What a caller may have comes from the monitor, and who the caller is comes from the
 // kernel.
 //
 // It has one thread, so it can fork freely, and it never waits for a caller's file system or for a child:
-// whatever can block is done in the child, which goes on to become the sandbox's init or reports its failure
-// in init's place. A bad request ends that request, not the launcher. When the monitor or the supervisor
+// whatever can block is done in a child, which goes on to become the sandbox's init or reports its failure
+// in init's place; or in a mounter, once the sandbox runs. A bad request ends that request, not the launcher. When the monitor or the supervisor
 // goes, it destroys every sandbox and exits.
 //
 // Read launcher.cpp for the requests, then child.cpp for the way from clone to exec.
@@ -75,6 +75,7 @@ void serve() {
       launcher.tidy();
     }
   };
+  launcher.retire_mounters();
   // The supervisor is going too, and then each init ends its command in good order. Kill only what is left.
   tidy_while([&] { return !launcher.own_children().empty(); });
   launcher.release_all();

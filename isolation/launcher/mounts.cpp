@@ -2,6 +2,7 @@
 
 #include <linux/magic.h>
 #include <linux/openat2.h>
+#include <sched.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
@@ -34,6 +35,11 @@ void make_mounts_private() {
   check(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make the mounts private");
 }
 
+void copy_mounts() {
+  check(::unshare(CLONE_NEWNS), "copy the mounts");
+  make_mounts_private();
+}
+
 base::Fd new_file_system(const char* type, const std::vector<MountOption>& options,
                          std::uint64_t attributes) {
   const base::Fd context(check(::fsopen(type, FSOPEN_CLOEXEC), "fsopen", type));
@@ -53,6 +59,13 @@ base::Fd clone_tree(int dir, const std::string& path, std::uint64_t attributes) 
   base::Fd tree(check(::open_tree(dir, path.c_str(), kFlags), "open_tree", path));
   if (attributes != 0)
     check(set_attributes(tree.get(), AT_RECURSIVE, {.attr_set = attributes}), "mount_setattr", path);
+  return tree;
+}
+
+base::Fd clone_private_tree(int dir, std::uint64_t attributes) {
+  base::Fd tree = clone_tree(dir, "", 0);
+  check(set_attributes(tree.get(), AT_RECURSIVE, {.attr_set = attributes, .propagation = MS_PRIVATE}),
+        "unlink a copy of the host's mounts");
   return tree;
 }
 

@@ -20,12 +20,18 @@ inline constexpr std::uint64_t kNoExec = 0x8;
 /// After this, no mount made here reaches the host, and none made there reaches us.
 void make_mounts_private();
 
+/// Moves to a private copy of the present mounts.
+void copy_mounts();
+
 /// One with an empty value is a flag.
 using MountOption = std::pair<const char*, std::string>;
 
 base::Fd new_file_system(const char* type, const std::vector<MountOption>& options, std::uint64_t attributes);
 /// A copy of `path` under `dir` (of `dir` itself, if empty), with `attributes` added on every mount in it.
 base::Fd clone_tree(int dir, const std::string& path, std::uint64_t attributes);
+/// The same for a folder among the host's own mounts. Nothing mounted in the copy reaches the host, nor the
+/// other way round.
+base::Fd clone_private_tree(int dir, std::uint64_t attributes);
 /// False if a file system in the tree cannot be id-mapped.
 bool map_ids(int tree, int user_namespace);
 /// It changes this mount alone, and none below it.

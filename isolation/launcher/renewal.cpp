@@ -58,8 +58,7 @@ HostView look_at_host(const Launch& launch, int proc, const std::string& git_fol
 /// Only an attached file can be copied. It is attached in a throw-away copy of the mounts, where no command
 /// sees it.
 base::Fd stage_apart(const Launch& launch, int sandbox, mode_t type, const std::string& content) {
-  check(::unshare(CLONE_NEWNS), "copy the sandbox's mounts");
-  make_mounts_private();
+  copy_mounts();
   const base::Fd folder = new_file_system("tmpfs", {}, kNoSuid | kNoDev);
   attach(folder.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
   base::Fd file = stage_file(launch, folder.get(), "staged", type, content);

@@ -18,7 +18,7 @@ struct Renewal {
 /// Joins the mount namespace `mounts`, or throws if that is not a container's of this daemon.
 void enter_container(const Launch& launch, int proc, int mounts);
 
-/// In a child of the launcher's, which ends up among the sandbox's mounts, and in no other of its namespaces
+/// In a mounter, which ends up among the sandbox's mounts, and in no other of its namespaces
 /// but a user's daemon's user namespace. So no command can see or signal it.
 void renew_covers(const Launch& launch, const Renewal& renewal);
 

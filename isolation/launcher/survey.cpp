@@ -122,18 +122,24 @@ const std::vector<std::string>& Surveyor::mounts() {
   return mounts_;
 }
 
+bool Surveyor::has_unbindable_mounts() {
+  return std::ranges::any_of(
+      mounts(), [](const std::string& line) { return line.find(" unbindable ") != std::string::npos; });
+}
+
 std::string Surveyor::survey(const Shared& shared, const Create& request, const Grant& grant,
                              const base::Caller& caller) {
   std::string notes;
   std::vector<std::string> shown;
+  std::vector<std::string> writable;
   {
     std::optional<ActingAs> acting;
     if (shared.privileged && caller.uid != 0) acting.emplace(caller);
     if (request.workspace) shown.push_back(note_callers_path(notes, *request.workspace));
     if (request.workspace && request.shows_host_paths()) note_git_folder(notes, shown[0]);
-    for (const auto* paths : {&request.read_only_paths, &request.writable_paths}) {
-      for (const std::string& path : *paths) shown.push_back(note_callers_path(notes, path));
-    }
+    for (const std::string& path : request.writable_paths) shown.push_back(note_callers_path(notes, path));
+    writable = shown;
+    for (const std::string& path : request.read_only_paths) shown.push_back(note_callers_path(notes, path));
   }
   std::vector<std::string> covered = shared.setup.hidden_paths;
   std::ranges::copy(anchored(grant, grant.hidden_paths, ""), std::back_inserter(covered));
@@ -142,7 +148,8 @@ std::string Surveyor::survey(const Shared& shared, const Create& request, const 
     std::ranges::copy(credentials_in(grant, request, folder), std::back_inserter(covered));
   }
   covered.insert(covered.end(), shown.begin() + (request.workspace ? 1 : 0), shown.end());
-  for (const std::string& folder : shown)
+  // Nothing ever looks such a path up in a read-only folder, so it would not be in the cache.
+  for (const std::string& folder : writable)
     std::ranges::copy(protected_around(grant, folder), std::back_inserter(covered));
   if (request.image && request.kind == Kind::kNamespace)
     note_image(notes, shown.emplace_back(image_path(shared, *request.image)));

@@ -1,5 +1,5 @@
-// What a sandbox's mounts depend on in the host's files. One that was built ahead may be used only if that is
-// the same as it was before the build.
+// What a sandbox's mounts depend on in the host's files. While that stays the same, a lasting sandbox's masks
+// need no renewal, and a spare, which has little but the system's folders, may be claimed.
 #pragma once
 
 #include <string>
@@ -15,6 +15,7 @@ class Surveyor {
   /// make the launcher wait, and throws if they are not there.
   std::string survey(const Shared& shared, const Create& request, const Grant& grant,
                      const base::Caller& caller);
+  [[nodiscard]] bool has_unbindable_mounts();
 
  private:
   /// The lines of mountinfo, read again only when they have changed.

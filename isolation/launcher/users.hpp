@@ -20,6 +20,7 @@ inline constexpr const char* kUserName = "sandbox";
 inline constexpr uid_t kLayersId = base::kFirstOwnId + 2;
 inline constexpr uid_t kChangesReaderId = base::kFirstOwnId + 3;
 inline constexpr uid_t kMeterId = base::kFirstOwnId + 4;
+inline constexpr uid_t kWaitingGuardId = base::kFirstOwnId + 5;
 
 /// The uid and gid inside that stand for the caller's. There can be only one, as an id map is one to one.
 uid_t callers_id(const Create& request);

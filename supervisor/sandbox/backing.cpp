@@ -12,6 +12,13 @@
 namespace pinfold::supervisor {
 namespace {
 
+launcher::Create with_layers(launcher::Create request, const Disk& disk) {
+  for (const auto& layer : disk.own) request.own_layers.push_back(layer->name);
+  for (const auto& layer : disk.staged)
+    (request.rescue ? request.rescued_layers : request.staged_layers).push_back(layer->name);
+  return request;
+}
+
 /// The namespace and native back ends: the launcher does it all.
 class LauncherBacking final : public Backing {
  public:
@@ -99,9 +106,7 @@ launcher::Create create_message(const policy::Plan& plan) {
 
 std::unique_ptr<Backing> Backing::build(Helpers& helpers, launcher::Create request, const Disk& disk,
                                         int connection) {
-  for (const auto& layer : disk.own) request.own_layers.push_back(layer->name);
-  for (const auto& layer : disk.staged)
-    (request.rescue ? request.rescued_layers : request.staged_layers).push_back(layer->name);
+  request = with_layers(std::move(request), disk);
   std::unique_ptr<Backing> backing;
   if (request.kind == launcher::Kind::kDocker) {
     backing = std::make_unique<ContainerBacking>(helpers, std::move(request), connection);
@@ -117,19 +122,22 @@ Backing::~Backing() { destroy(); }
 
 void Backing::create(HelperLink& helper, int connection, OnCreated on_created) {
   holders_.push_back(&helper);
-  subscriptions_.push_back(helper.ask(
-      {ticket_, request_}, connection,
-      [this, staged = request_.staged() && &helper == &helpers_.launcher, on_created = std::move(on_created)](
-          const launcher::Reply& reply, std::vector<base::Fd> fds) {
-        const auto* created = std::get_if<launcher::Created>(&reply.body);
-        if (created == nullptr || fds.size() != created->counters.size() + (staged ? 2 : 1))
-          return fail(fault_in(reply));
-        if (staged) {
-          stage_ = std::move(fds.back());
-          fds.pop_back();
-        }
-        on_created(*created, std::move(fds));
-      }));
+  const bool staged = request_.staged() && &helper == &helpers_.launcher;
+  subscriptions_.push_back(helper.ask({ticket_, request_}, connection, on_reply(staged, std::move(on_created))));
+}
+
+HelperLink::Handler Backing::on_reply(bool staged, OnCreated on_created) {
+  return [this, staged, on_created = std::move(on_created)](const launcher::Reply& reply,
+                                                            std::vector<base::Fd> fds) {
+    const auto* created = std::get_if<launcher::Created>(&reply.body);
+    if (created == nullptr || fds.size() != created->counters.size() + (staged ? 2 : 1))
+      return fail(fault_in(reply));
+    if (staged) {
+      stage_ = std::move(fds.back());
+      fds.pop_back();
+    }
+    on_created(*created, std::move(fds));
+  };
 }
 
 void Backing::create_init(HelperLink& helper, int connection) {
@@ -162,14 +170,31 @@ void Backing::fail(base::Fault fault) {
   changed.notify();
 }
 
-void Backing::claim() {
+void Backing::claim(launcher::Create request, const Disk& disk) {
   claiming_ = true;
-  subscriptions_.push_back(helpers_.launcher.ask(
-      {ticket_, launcher::Claim{}}, -1, [this](const launcher::Reply& reply, const auto&) {
-        claiming_ = false;
-        if (const auto* fault = std::get_if<base::Fault>(&reply.body)) fault_ = *fault;
-        changed.notify();
-      }));
+  request_ = with_layers(std::move(request), disk);
+  layers_ = disk.all();
+  const auto on_created = [this](const launcher::Created&, std::vector<base::Fd> fds) {
+    subscriptions_.push_back(
+        claim_.emplace(std::move(fds[0]), false).changed.subscribe([this] { on_claim_change(); }));
+  };
+  subscriptions_.push_back(
+      helpers_.launcher.ask({ticket_, launcher::Claim{request_}}, -1, on_reply(request_.staged(), on_created)));
+  if (request_.has_layers()) cap_allocations(request_.disk_bytes);
+}
+
+void Backing::cap_allocations(std::uint64_t bytes) {
+  if (!std::exchange(capped_, true) && !init_->send(init::CapAllocations{bytes}))
+    fault_ = base::Fault{.message = "the spare was lost"};
+}
+
+void Backing::on_claim_change() {
+  const InitState& state = claim_->state();
+  if (!claiming_ || !(state.ready || state.settled())) return;
+  claiming_ = false;
+  if (!state.ready || !init_->send(init::Enter{state.start_folder}))
+    fault_ = state.failed.value_or(base::Fault{.message = "the spare was lost"});
+  changed.notify();
 }
 
 InitLink& Backing::init() {

@@ -30,8 +30,15 @@ class Backing {
   Backing& operator=(const Backing&) = delete;
   virtual ~Backing();
 
-  /// Asks the launcher whether one that was built ahead is still right. It is `building` until that is known.
-  void claim();
+  /// Has the launcher make a spare, which must be built, what `request` would have been. It is `building`
+  /// again until then.
+  void claim(launcher::Create request, const Disk& disk);
+  /// For a spare, before anything starts in it. Only the first call counts.
+  void cap_allocations(std::uint64_t bytes);
+  /// The claim failed for its own folders' sake, which says nothing of other spares.
+  [[nodiscard]] bool refused_folders() const { return claim_ && claim_->state().failed; }
+  /// Where a claimed spare's tasks start. It is empty for any other sandbox, whose init is there already.
+  [[nodiscard]] std::string start_folder() const { return claim_ ? claim_->state().start_folder : ""; }
   /// One whose init has died on the way is `building` until it is known how.
   [[nodiscard]] bool building() const {
     if (death_ && !ready_) return !destroyed();
@@ -42,7 +49,10 @@ class Backing {
   /// Once it is built, this returns init, or throws the reason why there is none.
   InitLink& init();
   /// The one that came with a worktree or a submodule. Empty if none did.
-  [[nodiscard]] std::string git_folder() const { return init_ ? init_->state().git_folder : ""; }
+  [[nodiscard]] std::string git_folder() const {
+    const std::optional<InitLink>& source = claim_ ? claim_ : init_;
+    return source ? source->state().git_folder : "";
+  }
   [[nodiscard]] Reading read(bool with_peak = false) {
     return init_ ? read_counters(init_->counters(), with_peak) : Reading{};
   }
@@ -84,7 +94,10 @@ class Backing {
   Helpers& helpers_;
 
  private:
+  /// Takes the reply to a `Create` or a `Claim`.
+  HelperLink::Handler on_reply(bool staged, OnCreated on_created);
   void on_init_change();
+  void on_claim_change();
   void release(HelperLink& helper, bool init_died);
 
   std::uint64_t ticket_;
@@ -93,6 +106,8 @@ class Backing {
   std::vector<HelperLink*> holders_;
   std::optional<base::Fault> fault_;
   std::optional<InitLink> init_;
+  /// The mounter answers a claim on this.
+  std::optional<InitLink> claim_;
   std::optional<init::Death> death_;
   /// The layers that it has mounted.
   Stack layers_;
@@ -102,6 +117,7 @@ class Backing {
   std::shared_ptr<Backing*> self_ = std::make_shared<Backing*>(this);
   bool ready_ = false;
   bool claiming_ = false;
+  bool capped_ = false;
   bool destroying_ = false;
   int releases_owed_ = 0;
 };

@@ -88,6 +88,7 @@ bool InitLink::accept(base::Packet packet) {
     if (std::exchange(state_.ready, true)) return false;
     state_.landlock = ready->landlock;
     state_.git_folder = ready->git_folder;
+    state_.start_folder = ready->start_folder;
     add_counters(counters_, ready->counters, packet.fds);
     if (packet.fds.size() == ready->counters.size() + 1) descriptor_ = std::move(packet.fds.back());
     return true;
@@ -102,13 +103,15 @@ bool InitLink::accept(base::Packet packet) {
     state_.evidence = *evidence;
     return state_.evidence_owed-- > 0;
   }
+  if (std::holds_alternative<init::Listening>(event)) {
+    if (packet.fds.size() == 1) descriptor_ = std::move(packet.fds[0]);
+    return state_.ready && !std::exchange(state_.listening, true);
+  }
   if (state_.started) {
     if (const auto* ended = std::get_if<init::Ended>(&event)) state_.ended = *ended;
     return state_.ended.has_value();
   }
   if (packet.fds.size() == 1) descriptor_ = std::move(packet.fds[0]);
-  if (std::holds_alternative<init::Listening>(event))
-    return state_.ready && !std::exchange(state_.listening, true);
   if (const auto* failed = std::get_if<base::Fault>(&event)) state_.failed = *failed;
   if (const auto* failed = std::get_if<init::StartFailed>(&event)) state_.start_failed = *failed;
   if (const auto* done = std::get_if<init::Transferred>(&event)) state_.transferred = *done;

@@ -19,6 +19,7 @@ struct InitState {
   bool ready = false;
   bool landlock = false;
   std::string git_folder;
+  std::string start_folder;
   bool listening = false;
   bool started = false;
   std::optional<base::Fault> failed;

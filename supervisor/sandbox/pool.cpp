@@ -5,26 +5,30 @@
 #include <algorithm>
 #include <utility>
 
-#include "protocol/views.hpp"
+#include "base/codec.hpp"
 
 namespace pinfold::supervisor {
 namespace {
 
-using protocol::Scope;
-
-constexpr std::size_t kMostOfAKind = 4;
 constexpr std::size_t kMostKinds = 256;
 constexpr std::size_t kLongestKey = 64 << 10;
 constexpr double kRetirementSeconds = 0.002;
 /// A command that takes longer has its sandbox replaced in stock while it runs.
 constexpr double kRefillSeconds = 0.02;
 
-/// The plan with nothing of the call itself.
+/// The plan for a spare. Of the host's folders it has only those that every request of the profile has, where
+/// an interpreter may lie.
 std::shared_ptr<const policy::Plan> pattern_of(const policy::Plan& plan) {
   auto pattern = std::make_shared<policy::Plan>();
   static_cast<policy::Choices&>(*pattern) = plan;
-  protocol::copy_scope(plan.request, pattern->request, Scope::kSandbox);
+  pattern->request.permit = plan.request.permit;
+  pattern->request.user = plan.request.user;
+  pattern->request.read_only_paths = plan.profile->read_only_paths;
   return pattern;
+}
+
+std::optional<std::uint64_t> allocation_cap(const policy::Plan& plan) {
+  return plan.scratch_on_disk() || plan.staged() ? plan.limits.disk_bytes : std::nullopt;
 }
 
 }  // namespace
@@ -36,16 +40,24 @@ loop::Task<std::unique_ptr<Lease>> Pool::lease(const Order& order, loop::Cancell
   const std::string kind = kind_of_order(order);
   if (std::shared_ptr<Sandbox> spare = kind.empty() ? nullptr : take(kind, order)) {
     auto lease = lend(std::move(spare), kind, order, cancel);
-    co_await lease->sandbox().await_built(cancel);
+    Sandbox& sandbox = lease->sandbox();
+    co_await sandbox.await_built(cancel);
+    if (!cancel.requested() && !sandbox.backing().spoilt()) {
+      sandbox.begin_claim(order.plan);
+      co_await sandbox.await_built(cancel);
+    }
     lease->from_stock = !cancel.requested();
-    if (cancel.requested() || !lease->sandbox().backing().spoilt()) co_return lease;
+    if (cancel.requested() || !sandbox.backing().spoilt()) co_return lease;
     // The others of its kind were built in the same way, and so are of no use either.
-    if (const auto shelf = shelves_.find(kind); shelf != shelves_.end()) {
+    const auto shelf = shelves_.find(kind);
+    if (shelf != shelves_.end() && !sandbox.backing().refused_folders()) {
       shelf->second.spares.clear();
       shelf->second.wanted = 0;
     }
   }
-  auto lease = lend(build(order.plan, order.caller.uid, order.connection(), false), kind, order, cancel);
+  std::shared_ptr<Sandbox> sandbox = make(order.plan, order.caller.uid);
+  sandbox->begin_build(order.connection());
+  auto lease = lend(std::move(sandbox), kind, order, cancel);
   co_await lease->sandbox().await_built(cancel);
   co_return lease;
 }
@@ -53,15 +65,14 @@ loop::Task<std::unique_ptr<Lease>> Pool::lease(const Order& order, loop::Cancell
 std::string Pool::kind_of_order(const Order& order) const {
   const policy::Plan& plan = *order.plan;
   if (most_ == 0 || !plan.traits().has_stock || plan.policy != policy_) return "";
+  const launcher::Create request = create_message(plan);
+  if (!request.workspace && request.shares_folders()) return "";
   const policy::Caller& caller = order.caller;
-  Json settings = protocol::settings(plan.request, Scope::kSandbox);
-  // The proxy is given an allow-list only once the sandbox is leased.
-  if (plan.network == Network::kAllow) settings["network"] = name_of(plan.network);
   std::string kind =
-      json_text(settings) + base::encode(plan.other_users) +
-      base::encode(create_message(plan).root_is_caller) +
+      base::encode(request.fixed_part()) + base::encode(plan.scratch_on_disk()) +
+      base::encode(plan.effective_writes()) +
       base::encode(policy::Caller{.uid = caller.uid, .gid = caller.gid, .groups = caller.groups});
-  if (order.warmup) kind += order.warmup->key;
+  if (order.warmup) kind += base::encode(allocation_cap(plan)) + order.warmup->key;
   return kind.size() <= kLongestKey ? kind : "";
 }
 
@@ -73,20 +84,20 @@ std::shared_ptr<Sandbox> Pool::take(const std::string& kind, const Order& order)
   Shelf& shelf = entry->second;
   shelf.used = loop::Clock::now();
   if (is_new && shelves_.size() == 1) timer_.at(shelf.used + expiry_, [this] { expire(); });
-  // Nothing is stocked at first sight: many requests, such as those with a workspace of their own, never come
-  // again.
+  // Nothing is stocked at first sight, as a private daemon often serves only one request.
   if (is_new) return nullptr;
   if (!shelf.pattern) {
     shelf.pattern = pattern_of(*order.plan);
     shelf.owner = order.caller.uid;
+    shelf.awaits_workspace = order.plan->request.workspace.has_value();
+    shelf.disk_bytes = allocation_cap(*order.plan);
     shelf.warmup = order.warmup;
   }
   if (shelf.spares.empty() || shelf.spares.front().sandbox->backing().building())
-    shelf.wanted = std::min(shelf.wanted + 1, kMostOfAKind);
+    shelf.wanted = std::min(shelf.wanted + 1, most_);
   if (shelf.spares.empty()) return nullptr;
   std::shared_ptr<Sandbox> spare = std::move(shelf.spares.front().sandbox);
   shelf.spares.pop_front();
-  spare->backing().claim();
   return spare;
 }
 
@@ -125,41 +136,39 @@ void Pool::refill(const std::string& kind, int connection) {
     shelf.spares.push_back(build_ahead(shelf, connection));
 }
 
-std::shared_ptr<Sandbox> Pool::build(std::shared_ptr<const policy::Plan> plan, std::uint32_t owner,
-                                     int connection, bool ahead) {
-  auto sandbox = std::make_shared<Sandbox>(helpers_, log_, "", std::move(plan), Disk{.owner = owner});
-  sandbox->begin_build(connection, ahead);
-  return sandbox;
+std::shared_ptr<Sandbox> Pool::make(std::shared_ptr<const policy::Plan> plan, std::uint32_t owner) {
+  return std::make_shared<Sandbox>(helpers_, log_, "", std::move(plan), Disk{.owner = owner});
 }
 
 Pool::Spare Pool::build_ahead(const Shelf& shelf, int connection) {
-  Spare spare{build(shelf.pattern, shelf.owner, connection, true)};
-  spare.until_built = spare.sandbox->changed.subscribe([&sandbox = *spare.sandbox, &warmup = shelf.warmup] {
+  Spare spare{make(shelf.pattern, shelf.owner)};
+  spare.sandbox->begin_build_ahead(connection, shelf.awaits_workspace);
+  spare.until_built = spare.sandbox->changed.subscribe([&sandbox = *spare.sandbox, &shelf] {
     Backing& backing = sandbox.backing();
     if (sandbox.residents || sandbox.baseline || backing.building() || backing.spoilt()) return;
-    if (warmup) {
-      warmup->start(sandbox);
-    } else {
+    if (!shelf.warmup) {
       sandbox.baseline = backing.read();
+      return;
     }
-    sandbox.safeguards().prepare(true);
+    if (shelf.disk_bytes) backing.cap_allocations(*shelf.disk_bytes);
+    if (!backing.spoilt()) shelf.warmup->start(sandbox);
   });
   return spare;
 }
 
 bool Pool::make_room(const Shelf& shelf) {
-  // A kind that is about as busy keeps its stock, or kinds would take turns at throwing each other's away.
+  if (count() < most_) return true;
+  // A kind that is about as busy keeps its share, or kinds would take turns at throwing each other's away.
   constexpr std::chrono::seconds kAboutAsBusy(5);
-  std::size_t total = 0;
-  Shelf* oldest = nullptr;
+  Shelf* giver = nullptr;
   for (auto& [kind, other] : shelves_) {
-    total += other.spares.size();
-    if (!other.spares.empty() && other.used + kAboutAsBusy < shelf.used &&
-        (oldest == nullptr || other.used < oldest->used))
-      oldest = &other;
+    const bool has_enough = other.spares.size() > shelf.spares.size() + 1;
+    if (!other.spares.empty() && (has_enough || other.used + kAboutAsBusy < shelf.used) &&
+        (giver == nullptr || other.used < giver->used))
+      giver = &other;
   }
-  if (total >= most_ && oldest != nullptr) oldest->spares.pop_back();
-  return total < most_ || oldest != nullptr;
+  if (giver != nullptr) giver->spares.pop_back();
+  return giver != nullptr;
 }
 
 void Pool::reset(policy::Shared policy) {

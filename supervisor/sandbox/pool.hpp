@@ -1,6 +1,6 @@
-// Where fresh sandboxes come from. For kinds of request that recur, the pool keeps stock: sandboxes that are
-// built ahead, some with an interpreter started. Each is used once, by the caller that it was built for, and
-// for a request that would have had just that built.
+// Where fresh sandboxes come from. For kinds of request that recur, the pool keeps stock: spare sandboxes that
+// are built ahead, some with an interpreter started. A spare gets its workspace, other paths and limits when it
+// is claimed. Each is used once, by the caller that it was built for.
 #pragma once
 
 #include <chrono>
@@ -21,7 +21,7 @@ namespace pinfold::supervisor {
 struct Warmup {
   /// It is equal for requests that would start the same process.
   std::string key;
-  /// Starts it, as the sandbox's `residents`.
+  /// Starts it, as the `residents` of a spare, which has no workspace yet.
   std::function<void(Sandbox&)> start;
 };
 
@@ -54,6 +54,9 @@ class Pool {
   struct Shelf {
     std::shared_ptr<const policy::Plan> pattern;
     std::uint32_t owner = 0;
+    bool awaits_workspace = false;
+    /// What one fallocate may take in an interpreter that is started ahead.
+    std::optional<std::uint64_t> disk_bytes;
     std::optional<Warmup> warmup;
     std::deque<Spare> spares;
     std::size_t wanted = 0;
@@ -67,16 +70,15 @@ class Pool {
 
   /// It is empty for an order that is never served from stock.
   [[nodiscard]] std::string kind_of_order(const Order& order) const;
-  /// The oldest of that kind, with its claim under way; or null. Either way it counts as demand.
+  /// The oldest of that kind, or null. Either way it counts as demand.
   std::shared_ptr<Sandbox> take(const std::string& kind, const Order& order);
   std::unique_ptr<Lease> lend(std::shared_ptr<Sandbox> sandbox, const std::string& kind, const Order& order,
                               loop::Cancellation& cancel);
   void retire(std::shared_ptr<Sandbox> used, const std::string& kind, int connection);
   void refill(const std::string& kind, int connection);
-  std::shared_ptr<Sandbox> build(std::shared_ptr<const policy::Plan> plan, std::uint32_t owner,
-                                 int connection, bool ahead);
+  std::shared_ptr<Sandbox> make(std::shared_ptr<const policy::Plan> plan, std::uint32_t owner);
   Spare build_ahead(const Shelf& shelf, int connection);
-  /// Takes from kinds that were used longer ago. Returns false if there is none.
+  /// Takes from a kind that was used longer ago, or that has more. Returns false if there is none.
   bool make_room(const Shelf& shelf);
   void expire();
 

@@ -46,9 +46,15 @@ Safeguards::Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, Bac
       workspace_(plan.request.workspace.value_or("")),
       staged_(plan.staged()),
       git_(!plan.permits(Permit::kGit)),
-      guarded_(plan.traits().isolates && backing.request().shares_folders() &&
+      guarded_(plan.traits().isolates &&
+               (backing.request().shares_folders() || backing.request().awaits_workspace) &&
                plan.effective_writes() == Writes::kAllow) {
-  if (guarded_) start_guard(backing.request(), connection);
+  if (!guarded_) return;
+  if (backing.request().ahead) {
+    ask_for_guard({backing.ticket(), launcher::OpenGuard{}}, -1);
+  } else {
+    start_guard(backing.request(), connection);
+  }
 }
 
 Safeguards::Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, int connection)
@@ -63,10 +69,35 @@ Safeguards::Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, int
 
 void Safeguards::start_guard(launcher::Create request, int connection) {
   request.guard = true;
-  starting_guard_ = helpers_.launcher.ask({++helpers_.last_ticket, request}, connection,
+  ask_for_guard({++helpers_.last_ticket, std::move(request)}, connection);
+}
+
+void Safeguards::ask_for_guard(const launcher::Request& request, int connection) {
+  starting_guard_ = helpers_.launcher.ask(request, connection,
                                           [this](const launcher::Reply& reply, std::vector<base::Fd> fds) {
                                             on_guard_started(reply, std::move(fds));
                                           });
+}
+
+/// If the claim came to nothing, the guard must not take the host's next changes for a command's.
+Safeguards::~Safeguards() {
+  if (!first_round_ || !guard_ || quiet_) return;
+  try {
+    base::send_packet(guard_.fd(), base::encode(guard::Request(guard::Inspect{.trusted = true, .git = git_})));
+  } catch (const std::exception& error) {
+    base::log_error(error.what());
+  }
+}
+
+void Safeguards::on_claim(const policy::Plan& plan) {
+  workspace_ = plan.request.workspace.value_or("");
+  staged_ = plan.staged();
+  git_ = !plan.permits(Permit::kGit);
+  if (!guarded_) return;
+  awaiting_claim_ = backing_->changed.subscribe([this] {
+    if (guard_ && !backing_->building() && !backing_->spoilt() && std::exchange(report_waits_, false)) receive();
+  });
+  first_round_ = enqueue({.inspects = true, .covers = true, .look_only = staged_, .precedes_use = !staged_});
 }
 
 void Safeguards::close() {
@@ -84,6 +115,7 @@ void Safeguards::on_guard_started(const launcher::Reply& reply, std::vector<base
 }
 
 std::shared_ptr<Safeguards::Round> Safeguards::prepare(bool inspect) {
+  if (first_round_) return std::exchange(first_round_, nullptr);
   return enqueue({.inspects = inspect && guarded_, .covers = backing_->can_cover(), .look_only = staged_});
 }
 
@@ -123,7 +155,7 @@ void Safeguards::advance() {
   if (guard_error_) return finish(guard_error_);
   step_ = guard_ ? Step::kInspecting : Step::kAwaitingGuard;
   if (!guard_) return;
-  const bool in_use = users_ > 0 || services_;
+  const bool in_use = users_ > 0 || services_ || round.precedes_use;
   const bool trusted = std::exchange(trusts_next_, false) || quiet_ || round.look_only;
   const guard::Inspect request{trusted, in_use, round.covers, git_, round.look_only};
   // If the guard has gone, its channel holds the reason.
@@ -142,7 +174,7 @@ void Safeguards::tick() {
 }
 
 void Safeguards::watch_services() {
-  if (!needs_check() || guard_error_ || users_ > 0) return;
+  if (!needs_check() || guard_error_ || users_ > 0 || first_round_) return;
   watcher_.at(loop::after(kWatchSeconds), [this] {
     if (needs_check() && !guard_error_ && users_ == 0 && rounds_.empty())
       enqueue({.inspects = true, .by_timer = true});
@@ -155,6 +187,8 @@ bool Safeguards::is_over(const Round& round, double seconds) const {
 
 /// The guard reads what commands wrote, so it is believed no further than init is.
 void Safeguards::receive() {
+  report_waits_ = first_round_ && (backing_->building() || backing_->spoilt());
+  if (report_waits_) return;
   guard::Event event;
   try {
     const base::Packet packet = base::receive_packet(guard_.fd());
@@ -203,10 +237,7 @@ void Safeguards::lose_guard(const Error& error) {
 
 void Safeguards::cover(const std::vector<std::string>& paths) {
   const base::Fd mounts = backing_->take_mounts();
-  const launcher::Create& built = backing_->request();
-  // The launcher also drops the caches of a staged view, which may be old if that was built ahead.
-  const bool may_be_stale = built.lasting || (staged_ && built.ahead);
-  if (paths.empty() && !may_be_stale && !mounts) return finish();
+  if (paths.empty() && !backing_->request().lasting && !mounts) return finish();
   step_ = Step::kCovering;
   covering_ =
       helpers_.launcher.ask({backing_->ticket(), launcher::Cover{paths, backing_->git_folder()}},
@@ -216,7 +247,7 @@ void Safeguards::cover(const std::vector<std::string>& paths) {
 }
 
 void Safeguards::on_cover_reply(const launcher::Reply& reply, std::vector<base::Fd> fds) {
-  if (std::holds_alternative<launcher::Claimed>(reply.body)) return finish();
+  if (std::holds_alternative<launcher::UpToDate>(reply.body)) return finish();
   if (fds.size() != 1) return finish(refusal(fault_in(reply)));
   renewal_ = std::make_unique<InitLink>(std::move(fds[0]), false);
   covering_ = renewal_->changed.subscribe([this] { on_renewal(); });

@@ -30,6 +30,8 @@ class Safeguards {
     bool covers = false;
     /// It is for a task in a staged sandbox.
     bool look_only = false;
+    /// Its task has no `Use` yet.
+    bool precedes_use = false;
     /// Nobody waits for it, so its notices go to the next round.
     bool by_timer = false;
     bool done = false;
@@ -54,6 +56,13 @@ class Safeguards {
   Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, Backing& backing, int connection);
   /// One with no sandbox, for an apply or an undo in the folders of `plan`.
   Safeguards(Helpers& helpers, Log& log, const policy::Plan& plan, int connection);
+  Safeguards(const Safeguards&) = delete;
+  Safeguards& operator=(const Safeguards&) = delete;
+  ~Safeguards();
+
+  /// A spare is being claimed for a command of `plan`. The round for that begins now, so that the guard works
+  /// while the folders are mounted.
+  void on_claim(const policy::Plan& plan);
   /// Lets the guard end.
   void close();
 
@@ -88,6 +97,7 @@ class Safeguards {
 
  private:
   void start_guard(launcher::Create request, int connection);
+  void ask_for_guard(const launcher::Request& request, int connection);
   std::shared_ptr<Round> enqueue(Round round);
   void advance();
   void tick();
@@ -130,6 +140,11 @@ class Safeguards {
   /// Nothing has run since the last inspection began.
   bool quiet_ = true;
   bool trusts_next_ = false;
+  /// The round that began at the claim, until its task asks for it.
+  std::shared_ptr<Round> first_round_;
+  /// Its report is not read before the claim has succeeded.
+  loop::Subscription awaiting_claim_;
+  bool report_waits_ = false;
 };
 
 }  // namespace pinfold::supervisor

@@ -21,12 +21,6 @@ constexpr double kServicesSeconds = 1;
 /// Under a tighter limit on pids, a spare reaper would be felt.
 constexpr std::uint64_t kRoomyPids = 64;
 
-launcher::Create request_for(const policy::Plan& plan, bool ahead) {
-  launcher::Create request = create_message(plan);
-  request.ahead = ahead;
-  return request;
-}
-
 /// For a change that no file depends on.
 loop::Task<void> keep_quietly(std::shared_ptr<Sandbox> sandbox) {
   try {
@@ -47,17 +41,31 @@ Sandbox::Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<con
       disk_(std::move(disk)),
       origin_(std::move(origin)) {}
 
-Sandbox::Build::Build(Sandbox& sandbox, int connection, bool ahead)
-    : backing(
-          Backing::build(sandbox.helpers_, request_for(*sandbox.plan_, ahead), sandbox.disk_, connection)),
+Sandbox::Build::Build(Sandbox& sandbox, launcher::Create request, int connection)
+    : backing(Backing::build(sandbox.helpers_, std::move(request), sandbox.disk_, connection)),
       safeguards(sandbox.helpers_, sandbox.log_, *sandbox.plan_, *backing, connection),
       watching_backing(backing->changed.subscribe([&sandbox] { sandbox.on_backing_change(); })) {}
 
-void Sandbox::begin_build(int connection, bool ahead) {
+void Sandbox::begin_build(int connection) {
   const bool resumed = !disk_.open_layers().empty();
   open_layers();
-  build_ = std::make_unique<Build>(*this, connection, ahead);
+  build_ = std::make_unique<Build>(*this, create_message(*plan_), connection);
   build_->resumed = resumed;
+}
+
+void Sandbox::begin_build_ahead(int connection, bool awaits_workspace) {
+  launcher::Create create = create_message(*plan_);
+  create.ahead = true;
+  create.awaits_workspace = awaits_workspace;
+  open_layers();
+  build_ = std::make_unique<Build>(*this, std::move(create), connection);
+}
+
+void Sandbox::begin_claim(std::shared_ptr<const policy::Plan> plan) {
+  plan_ = std::move(plan);
+  open_layers();
+  backing().claim(create_message(*plan_), disk_);
+  safeguards().on_claim(*plan_);
 }
 
 loop::Task<void> Sandbox::await_built(loop::Cancellation& cancel) {

@@ -62,9 +62,12 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<const policy::Plan> plan, Disk disk,
           Json origin = {});
 
-  /// Starts building it for whoever is at the other end of `connection`. One that is built `ahead` must be
-  /// claimed.
-  void begin_build(int connection, bool ahead = false);
+  /// Starts building it for whoever is at the other end of `connection`.
+  void begin_build(int connection);
+  /// The same for a spare, whose plan has no folder to write in.
+  void begin_build_ahead(int connection, bool awaits_workspace);
+  /// Starts giving a spare that is built the folders and limits of `plan`.
+  void begin_claim(std::shared_ptr<const policy::Plan> plan);
 
   /// Waits until the back end has made it or has failed to, or `cancel` is requested.
   loop::Task<void> await_built(loop::Cancellation& cancel);
@@ -167,7 +170,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   /// All that the back end has made from its layers.
   struct Build {
-    Build(Sandbox& sandbox, int connection, bool ahead);
+    Build(Sandbox& sandbox, launcher::Create request, int connection);
 
     std::unique_ptr<Backing> backing;
     Safeguards safeguards;

@@ -93,12 +93,8 @@ loop::Task<void> Stage::check_room() {
 loop::Task<void> Stage::refresh(Lease& lease, bool changes, std::int64_t since) {
   if (lease.caller) caller_ = *lease.caller;
   if (changes) wants_new_layer_ = false;
-  const launcher::Create& built = sandbox_.backing().request();
-  if (!built.lasting) {
-    co_await check_room();
-    // A view that was not built ahead is up to date.
-    if (!built.ahead) co_return;
-  }
+  // A fresh sandbox's view has just been mounted.
+  if (!sandbox_.lasting()) co_return co_await check_room();
   // A command that is under way may yet write back what it read before the host changed that.
   for (const Lease* other : sandbox_.leases()) {
     if (other != &lease && !other->background) since = std::min(since, other->view_since().value_or(since));

@@ -38,9 +38,12 @@ class Stock : public OnHosts {
                                .uid = GetParam().as_user ? std::optional(kAlice) : std::nullopt});
     ASSERT_EQ(done.code, 0) << done.err;
   }
-  [[nodiscard]] std::size_t sandboxes() const {
+  /// Those of the launcher's whose command line starts so.
+  [[nodiscard]] long children(const std::string& start) const {
     const pid_t launcher = daemon->helper("pinfold-launcher");
-    return base::split(read_text(fmt::format("/proc/{0}/task/{0}/children", launcher)), ' ').size();
+    return std::ranges::count_if(
+        base::split(read_text(fmt::format("/proc/{0}/task/{0}/children", launcher)), ' '),
+        [&](const std::string& pid) { return read_text("/proc/" + pid + "/cmdline").starts_with(start); });
   }
 };
 ON_NAMESPACE(Stock);
@@ -103,12 +106,13 @@ TEST_P(Stock, AfterAReloadTheNewPolicyHolds) {
 
 TEST_P(Stock, IsBoundedAndGoesWhenIdle) {
   serve({.flags = {"--stock", "3", "--stock-expiry", "2s"}});
-  for (int pids = 20; pids < 30; ++pids) {
-    for (int round = 0; round < 3; ++round) exec({{"command", ":"}, {"limits", {{"pids", pids}}}});
+  for (int mebibytes = 20; mebibytes < 30; ++mebibytes) {
+    for (int round = 0; round < 3; ++round)
+      exec({{"command", ":"}, {"limits", {{"scratch_bytes", mebibytes << 20}}}});
   }
-  EXPECT_TRUE(eventually([&] { return sandboxes() <= 3; }));
+  EXPECT_TRUE(eventually([&] { return children("pinfold-init") <= 3; }));
   prime();
-  EXPECT_TRUE(eventually([&] { return sandboxes() == 0; }));
+  EXPECT_TRUE(eventually([&] { return children("") == 0; }));
   const auto wakeups = [&] {
     std::string counts;
     for (const char* name : {"pinfold-supervisor", "pinfold-launcher"})

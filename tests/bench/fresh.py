@@ -42,7 +42,7 @@ def variant(programs: Path, rounds: int, what: str, **params: object) -> list[bo
 
 def with_allow_list(programs: Path, rounds: int) -> list[bool]:
     """The command connects to nothing."""
-    return variant(programs, rounds, "with an allow-list", network={"allow": ["pypi.org"]})
+    return variant(programs, rounds, "with an allow-list", network={"allow": ["example.org"]})
 
 
 def with_image(programs: Path, rounds: int) -> list[bool]:

@@ -3,6 +3,8 @@
 
 #include <sys/socket.h>
 
+#include <future>
+
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
@@ -98,6 +100,10 @@ class Launcher : public ::testing::Test {
     const int channel = created.fds.at(0).get();
     const auto first = base::decode<init::Event>(base::receive_packet(channel).bytes);
     if (const auto* failed = std::get_if<base::Fault>(&first)) return failed->message;
+    return run_on(channel, script);
+  }
+
+  std::string run_on(int channel, const std::string& script) {
     write_text(home.path() / "program", base::encode(init::Program{.argv = {"sh", "-c", script}}));
     const base::Fd plan = base::open_at(AT_FDCWD, home.path() / "program", O_RDONLY);
     const base::Fd output = base::open_at(AT_FDCWD, home.path() / "output", O_RDWR | O_CREAT | O_TRUNC, 0600);
@@ -108,6 +114,25 @@ class Launcher : public ::testing::Test {
         base::decode<init::Event>(base::receive_packet(channel).bytes))) {
     }
     return base::read_all(output.get(), "output");
+  }
+
+  /// Builds a spare for Alice, and returns the channel to its init.
+  base::Fd make_spare(Create request = {}) {
+    request.ahead = request.awaits_workspace = true;
+    base::Fd channel = std::move(create(request, accept_from(kAlice).get()).fds.at(0));
+    EXPECT_TRUE(std::holds_alternative<init::Ready>(
+        base::decode<init::Event>(base::receive_packet(channel.get()).bytes)));
+    return channel;
+  }
+
+  /// Claims the newest sandbox. Returns why the launcher or its mounter refused.
+  std::optional<Cause> claim(Create request) {
+    request.scratch_bytes = 1 << 20;
+    const base::Packet reply = send(base::encode(launcher::Request{ticket, launcher::Claim{request}}), {});
+    if (const auto cause = refusal_in(reply)) return cause;
+    const auto event = base::decode<init::Event>(base::receive_packet(reply.fds.at(0).get()).bytes);
+    const auto* failed = std::get_if<base::Fault>(&event);
+    return failed != nullptr ? std::optional(failed->cause) : std::nullopt;
   }
 
   TempDir home;
@@ -254,6 +279,53 @@ TEST_F(Launcher, RefusesAPathOutsideTheGrantEvenThroughALink) {
                                   Create{.kind = Kind::kNative, .workspace = path, .network = true}})
       EXPECT_THAT(as_alice(request, "echo in"), HasSubstr("outside the folders")) << path;
   }
+}
+
+TEST_F(Launcher, HoldsAClaimToTheGrantAndToWhatTheSpareIs) {
+  NEEDS(has_pids_limit, "the pids controller");
+  grant({{.callers = {.uids = {kAlice}}, .network = true, .ceilings = {.pids = 100}, .workspaces = {home.path()}},
+         {.profile = "other", .callers = {.uids = {kAlice}}, .workspaces = {home.path()}}});
+  const Create allowed{.workspace = home.folder("own", kAlice), .limits = {.pids = 100}};
+  const auto with = [&](const std::function<void(Create&)>& change) {
+    const base::Fd spare = make_spare({.limits = {.pids = 50}});
+    Create request = allowed;
+    change(request);
+    return claim(request);
+  };
+  EXPECT_EQ(with([](Create&) {}), std::nullopt);
+  EXPECT_EQ(claim(allowed), Cause::kHost) << "it was claimed twice";
+  EXPECT_EQ(with([](Create& request) { request.limits.pids = 101; }), Cause::kDenied);
+  EXPECT_EQ(with([](Create& request) { request.workspace = "/usr/share"; }), Cause::kDenied);
+  EXPECT_EQ(with([](Create& request) { request.read_only_paths = {"/usr/share"}; }), Cause::kDenied);
+  EXPECT_EQ(with([](Create& request) { request.network = true; }), Cause::kInvalid);
+  EXPECT_EQ(with([](Create& request) { request.profile = "other"; }), Cause::kInvalid);
+  EXPECT_EQ(with([](Create& request) { request.lasting = true; }), Cause::kInvalid);
+
+  // Such a spare has nothing that keeps set-id bits off the host's files.
+  const base::Packet plain = create({.limits = {.pids = 50}, .ahead = true}, accept_from(kAlice).get());
+  base::receive_packet(plain.fds.at(0).get());
+  EXPECT_EQ(claim(allowed), Cause::kInvalid);
+  const base::Packet cold = create(allowed, accept_from(kAlice).get());
+  EXPECT_EQ(claim(allowed), Cause::kHost);
+}
+
+TEST_F(Launcher, AProcessThatRunsInASpareNeverFindsTheWorkspaceWithoutItsCovers) {
+  // Each of these takes a moment to cover.
+  std::vector<std::string> hidden;
+  const fs::path own = home.folder("own", kAlice);
+  for (int number = 0; number < 200; ++number)
+    write_text(own / hidden.emplace_back("secret-" + std::to_string(100 + number)), "secret");
+  write_text(own / "plain", "plain");
+  grant({{.callers = {.uids = {kAlice}}, .workspaces = {home.path()}, .hidden_paths = hidden}});
+  const base::Fd spare = make_spare();
+  auto seen = std::async(std::launch::async, [&] {
+    return run_on(spare.get(),
+                  "echo waiting; i=0; until [ -e /workspace/plain ] || [ $((i += 1)) = 9999999 ]; do :; done\n"
+                  "read -r a </workspace/secret-299; read -r b </workspace/plain; echo $a$b");
+  });
+  EXPECT_TRUE(eventually([&] { return read_text(home.path() / "output") == "waiting\n"; }));
+  EXPECT_EQ(claim({.workspace = own}), std::nullopt);
+  EXPECT_EQ(seen.get(), "waiting\nplain\n");
 }
 
 TEST_F(Launcher, TakesNewCeilingsFromTheMonitor) {

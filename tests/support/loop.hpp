@@ -144,6 +144,8 @@ class PaperLauncher {
   /// Those that have not been released, by ticket.
   std::map<std::uint64_t, loop::Watch> inits;
   std::vector<launcher::Create> created;
+  std::vector<launcher::Create> claimed;
+  init::Event mounters_answer = init::Ready{};
   bool refuses_claims = false;
   bool holds_halts = false;
 
@@ -167,7 +169,7 @@ class PaperLauncher {
   }
 
   void handle(const launcher::Request& request) {
-    launcher::Reply reply{request.ticket, launcher::Claimed{}};
+    launcher::Reply reply{request.ticket, launcher::UpToDate{}};
     base::Fd theirs;
     if (const auto* create = std::get_if<launcher::Create>(&request.body)) {
       created.push_back(*create);
@@ -179,8 +181,16 @@ class PaperLauncher {
       reply.body = launcher::Created{};
     }
     if (std::holds_alternative<launcher::Release>(request.body)) inits.erase(request.ticket);
-    if (std::holds_alternative<launcher::Claim>(request.body) && refuses_claims)
+    if (const auto* claim = std::get_if<launcher::Claim>(&request.body)) {
+      claimed.push_back(claim->request);
       reply.body = base::Fault{.message = "it is out of date"};
+      if (!refuses_claims) {
+        Channel ends = base::make_channel();
+        base::send_packet(ends.first.get(), base::encode(mounters_answer));
+        theirs = std::move(ends.second);
+        reply.body = launcher::Created{};
+      }
+    }
     base::send_packet(channel_.fd(), base::encode(reply),
                       theirs ? std::vector{theirs.get()} : std::vector<int>{});
   }

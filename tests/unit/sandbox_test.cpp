@@ -1,4 +1,5 @@
 // The pool and a sandbox's life, against a launcher that only answers.
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <set>
@@ -55,11 +56,40 @@ TEST_F(Pooling, AKindThatRecursIsBuiltAheadWhateverItsCommands) {
   EXPECT_TRUE(use());
 }
 
-TEST_F(Pooling, StockIsOnlyForItsCallerAndForTheSameSandbox) {
+TEST_F(Pooling, ASpareGetsTheLimitsOfItsClaim) {
+  make_stock();
+  EXPECT_TRUE(use({.command = "true", .limits = {.pids = 9}, .home = "/home/ann"}));
+  EXPECT_EQ(launcher.claimed.back().limits.pids, 9U);
+  EXPECT_EQ(launcher.claimed.back().home, "/home/ann");
+}
+
+TEST_F(Pooling, StockIsOnlyForItsCallerAndForWhatAClaimCannotChange) {
   make_stock();
   EXPECT_FALSE(use({.command = "true"}, 1001));
-  EXPECT_FALSE(use({.command = "true", .limits = {.pids = 9}}));
-  EXPECT_FALSE(use({.command = "true", .home = "/home/ann"}));
+  EXPECT_FALSE(use({.command = "true", .limits = {.scratch_bytes = 1 << 20}}));
+  EXPECT_TRUE(use());
+}
+
+TEST_F(Pooling, AClaimThatFailsForItsFoldersLeavesTheKindInStock) {
+  make_stock();
+  launcher.mounters_answer = base::Fault{.message = "there is no such folder"};
+  EXPECT_FALSE(use());
+  EXPECT_EQ(pool.count(), 1U);
+}
+
+TEST_F(Pooling, ABusyKindLeavesAnotherItsShare) {
+  make_stock();
+  const policy::Caller caller{.uid = 1000};
+  const supervisor::Pool::Order order{
+      std::make_shared<policy::Plan>(policy::decide(policy, {}, caller, {.command = "true"})), caller,
+      [] { return STDERR_FILENO; }};
+  loop::Cancellation cancel;
+  std::array at_once{result_of(pool.lease(order, cancel)), result_of(pool.lease(order, cancel))};
+  at_once = {};
+  run_until([this] { return pool.count() == 2; });
+  EXPECT_FALSE(use({.command = "true"}, 1001));
+  EXPECT_FALSE(use({.command = "true"}, 1001));
+  EXPECT_TRUE(use({.command = "true"}, 1001));
   EXPECT_TRUE(use());
 }
 
