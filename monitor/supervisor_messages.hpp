@@ -23,7 +23,7 @@ struct Bounds {
   std::uint64_t max_queued = 2048;
   std::uint64_t artifact_quota_bytes = std::uint64_t{1} << 30;
   std::uint64_t artifact_expiry_ms = std::uint64_t{24} * 3600 * 1000;
-  std::uint64_t stock = 16;
+  std::uint64_t stock = 64;
   std::uint64_t stock_expiry_ms = 120'000;
   std::uint64_t snapshot_quota_bytes = std::uint64_t{50} << 30;
   std::uint64_t drain_ms = 5000;

@@ -84,6 +84,8 @@ Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init, std::s
   // Under root the other namespaces belong to the host, so even a capability in this one has no power over
   // them.
   const base::Fd users = privileged ? sandbox_user_namespace(launch, proc.get()) : base::Fd();
+  const base::Fd mount_users =
+      privileged && launch.request.awaits_workspace ? user_namespace_ahead(launch, proc.get()) : base::Fd();
   HostTrees trees = clone_host_trees(launch, proc.get());
   git_folder = trees.git_folder;
   if (launch.request.image) trees.image = clone_image(launch, users.get());
@@ -103,6 +105,8 @@ Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init, std::s
   // A system folder on the way to the host path may be closed to the sandbox.
   if (::chdir(start.c_str()) != 0 && ::chdir(kWorkspace) != 0)
     throw Failure(errno, "enter the workspace").blaming_caller();
+  if (launch.request.ahead)
+    base::send_packet(launch.handover, "+", mount_users ? std::vector{mount_users.get()} : std::vector<int>());
   return environment_of(kUserName, kHome);
 }
 
@@ -140,7 +144,7 @@ void attach_containers_folders(const Launch& launch) {
   cover_trees(launch, shelf, trees);
   const LayerStack layers = own_layers(launch, shelf, container_user_namespace(proc.get()).get());
   const base::Fd scratch =
-      clone_tree(mount_scratch(layers, 0, launch.first_host_id + kSandboxId).get(), "", 0);
+      clone_tree(mount_scratch(launch.request, layers, 0, launch.first_host_id + kSandboxId).get(), "", 0);
   check(::setns(launch.shared.host_mounts.get(), CLONE_NEWNS), "return to the host's mounts");
   attach_at(scratch, launch.mount_points.at(0));
   if (trees.workspace) attach_at(trees.workspace->tree, launch.mount_points.at(1));
@@ -173,7 +177,6 @@ void become_init(const Launch& launch) {
   Environment environment = launch.request.kind == Kind::kNative
                                 ? enter_native(launch)
                                 : enter_namespace_sandbox(launch, init, git_folder);
-  if (launch.request.ahead) base::send_packet(launch.handover, "+");
   std::vector<std::string> argv = init_options(launch.request);
   argv.insert(argv.begin(), "pinfold-init");
   if (launch.request.other_users && ::geteuid() == 0) argv.push_back("user=" + std::to_string(kSandboxId));

@@ -48,6 +48,8 @@ struct Launch {
   /// For a staged sandbox: the channel on which its views go to `start_changes_helper`'s child. For a spare:
   /// the one on which it says that it is built. For a spare's guard: the one on which its folders come.
   int handover = -1;
+  /// What `user_namespace_ahead` made for the spare that is being claimed.
+  int mount_users = -1;
 };
 
 /// Returns at once with the child's pid. The child becomes init, or sends `base::Fault` and exits.

@@ -1,7 +1,6 @@
 #include "isolation/launcher/launcher.hpp"
 
 #include <sys/mount.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -275,9 +274,10 @@ void Launcher::claim(std::uint64_t ticket, const Create& request) {
   if (spare == nullptr || spare->init == 0) throw Failure(Cause::kHost, "the spare is out of date");
   const base::Fd to_guard = std::move(spare->to_guard);
   // Until then, a mounter that joined it would make its mount points among the host's files.
-  char word = 0;
-  if (::recv(std::exchange(spare->built, {}).get(), &word, 1, MSG_DONTWAIT) != 1)
-    throw Failure(Cause::kHost, "the spare has not been built");
+  const base::Fd from_spare = std::move(spare->built);
+  base::check(::fcntl(from_spare.get(), F_SETFL, O_NONBLOCK), "fcntl");
+  const base::Packet word = base::receive_packet(from_spare.get());
+  if (word.transfer != base::Transfer::kDone) throw Failure(Cause::kHost, "the spare has not been built");
   const Grant& grant = find_grant(grants_, spare->caller, request);
   if (!fits_spare(spare->request, request)) throw Failure(Cause::kInvalid, "the spare is of another kind");
   if (request.staged()) check_room_for_helper();
@@ -295,7 +295,7 @@ void Launcher::claim(std::uint64_t ticket, const Create& request) {
                   .first_host_id = first_host_id(request, spare->id_block),
                   .work = SpareToFill{built.read_only_paths, surveyor_.has_unbindable_mounts()},
                   .cores = move_to_cores(*spare, request.limits)},
-                 {theirs.get(), init.get(), to_guard.get(), views_out.get()});
+                 {theirs.get(), init.get(), to_guard.get(), views_out.get(), word.fds.empty() ? -1 : word.fds[0].get()});
   views_out.reset();
   // The rest is done while the mounter works.
   try {

@@ -57,7 +57,8 @@ class Launcher {
     std::string survey;
     /// What becomes `survey` if the renewal of its covers succeeds.
     std::string next_survey{};
-    /// A spare's first process says on this that it has left the host's mounts.
+    /// A spare's first process says on this that it has left the host's mounts, and passes on its
+    /// `user_namespace_ahead`.
     base::Fd built{};
     /// A spare's guard waits for its folders on this.
     base::Fd to_guard{};

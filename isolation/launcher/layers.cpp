@@ -180,10 +180,15 @@ LayerStack own_layers(const Launch& launch, MountShelf& shelf, int users) {
   return {launch, shelf, launch.request.own_layers, users};
 }
 
-base::Fd mount_scratch(const LayerStack& layers, uid_t root, uid_t user) {
+bool uses_scratch_folder(const Create& request, const layout::ScratchFolder& folder) {
+  return &folder != &layout::kScratchFolders.back() || !(request.workspace || request.awaits_workspace);
+}
+
+base::Fd mount_scratch(const Create& request, const LayerStack& layers, uid_t root, uid_t user) {
   layers.add(layout::kScratchPart, 0755, 0, 0);
   base::Fd scratch = layers.mount(layout::kScratchPart, -1, 0, 0);
   for (const layout::ScratchFolder& folder : layout::kScratchFolders) {
+    if (!uses_scratch_folder(request, folder)) continue;
     const uid_t owner = folder.is_users ? user : root;
     make_if_missing(scratch.get(), folder.name, folder.mode, owner, owner);
   }

@@ -6,6 +6,7 @@
 
 #include "base/fd.hpp"
 #include "isolation/launcher/child.hpp"
+#include "isolation/layer_layout.hpp"
 
 namespace pinfold::launcher {
 
@@ -70,8 +71,10 @@ class LayerStack {
 /// A sandbox's own stack: on disk, or in memory if it names no layer.
 LayerStack own_layers(const Launch& launch, MountShelf& shelf, int users);
 
+bool uses_scratch_folder(const Create& request, const layout::ScratchFolder& folder);
+
 /// A folder that holds the scratch folders. `root` and `user` are the present ids of the sandbox's root and
 /// user.
-base::Fd mount_scratch(const LayerStack& layers, uid_t root, uid_t user);
+base::Fd mount_scratch(const Create& request, const LayerStack& layers, uid_t root, uid_t user);
 
 }  // namespace pinfold::launcher

@@ -26,7 +26,7 @@ struct MountJob {
   cores::List cores{};
 };
 
-/// The descriptors that go with a job. Either of the last two may be -1.
+/// The descriptors that go with a job. Any of the last three may be -1.
 struct MountJobFiles {
   /// It gets `init::Ready` or `base::Fault`.
   int channel;
@@ -34,6 +34,7 @@ struct MountJobFiles {
   int sandbox;
   int guard = -1;
   int handover = -1;
+  int mount_users = -1;
 };
 
 class Mounters {

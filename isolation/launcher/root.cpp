@@ -107,8 +107,8 @@ class NewRoot {
   void add_scratch(int scratch) {
     const Create& request = launch_.request;
     for (const layout::ScratchFolder& folder : layout::kScratchFolders) {
+      if (!uses_scratch_folder(request, folder)) continue;
       const bool is_workspace = folder.path == std::string_view(kWorkspace);
-      if (is_workspace && (request.workspace || request.awaits_workspace)) continue;
       const bool read_only = request.rescue || (is_workspace && launch_.grant.read_only_workspace);
       root_.mount(clone_tree(scratch, folder.name, read_only ? kReadOnly : 0), folder.path);
     }
@@ -175,7 +175,7 @@ std::string enter_new_root(const Launch& launch, HostTrees trees, int proc, int 
   root.add_system(system);
   root.add_devices();
   if (launch.request.lasting) root.add_message_queues();
-  root.add_scratch(mount_scratch(layers, first_id, first_id + kSandboxId).get());
+  root.add_scratch(mount_scratch(launch.request, layers, first_id, first_id + kSandboxId).get());
   if (rescued) root.add_rescued_workspace(rescued);
   if (launch.request.awaits_workspace) root.add_place_for_workspace();
   root.show_limits();

@@ -138,6 +138,8 @@ base::Fd sandbox_user_namespace(const Launch& launch, int proc) {
 
 base::Fd mount_user_namespace(const Launch& launch, int proc, const struct stat& owner) {
   const base::Caller& caller = launch.caller;
+  if (launch.mount_users >= 0 && (caller.uid != 0 || (owner.st_uid == 0 && owner.st_gid == 0)))
+    return base::Fd(check(::fcntl(launch.mount_users, F_DUPFD_CLOEXEC, 0), "dup"));
   const uid_t host_id = callers_host_id(launch);
   IdMap uids = ids_of_others(launch, 0);
   IdMap gids = ids_of_others(launch, group_shift_for(launch.request));
@@ -147,6 +149,11 @@ base::Fd mount_user_namespace(const Launch& launch, int proc, const struct stat&
   const base::Caller on_disk = owner_on_disk(caller, owner);
   return make_user_namespace(proc, uids.map(on_disk.uid, host_id).text(),
                              gids.map(on_disk.gid, host_id).text());
+}
+
+base::Fd user_namespace_ahead(const Launch& launch, int proc) {
+  const struct stat roots{};
+  return mount_user_namespace(launch, proc, roots);
 }
 
 base::Fd container_user_namespace(int proc) {

@@ -35,6 +35,8 @@ base::Fd sandbox_user_namespace(const Launch& launch, int proc);
 /// can do no more than the caller could. Root could do anything, and gets the path's `owner` instead. No
 /// process in the sandbox can name any other user of the mount, so none can give them a file.
 base::Fd mount_user_namespace(const Launch& launch, int proc, const struct stat& owner);
+/// The same for a spare, before its paths are known. For a root caller it fits those that root owns.
+base::Fd user_namespace_ahead(const Launch& launch, int proc);
 
 /// For an id-mapped mount of a container's own layers. A container has the host's ids, but for its user.
 base::Fd container_user_namespace(int proc);

@@ -12,9 +12,18 @@ namespace {
 
 constexpr std::size_t kMostKinds = 256;
 constexpr std::size_t kLongestKey = 64 << 10;
-constexpr double kRetirementSeconds = 0.002;
-/// A command that takes longer has its sandbox replaced in stock while it runs.
-constexpr double kRefillSeconds = 0.02;
+/// An interpreter takes many times the memory of an empty sandbox.
+constexpr std::size_t kMostInterpretersOfAKind = 8;
+/// More at once would make a claim wait in the launcher's queue.
+constexpr long kMostBuilding = 2;
+
+// Destroying and refilling wait a moment after a result, as the kernel would otherwise run the launcher in the
+// place of the client, who has yet to read it. While a command runs, or many do, they wait for a lull, so that a
+// burst has the processors to itself.
+constexpr double kAfterResultSeconds = 0.002;
+constexpr double kLullSeconds = 0.02;
+constexpr double kLongestDelaySeconds = 0.25;
+constexpr std::size_t kLeasesOfABurst = 4;
 
 /// The plan for a spare. Of the host's folders it has only those that every request of the profile has, where
 /// an interpreter may lie.
@@ -94,7 +103,7 @@ std::shared_ptr<Sandbox> Pool::take(const std::string& kind, const Order& order)
     shelf.warmup = order.warmup;
   }
   if (shelf.spares.empty() || shelf.spares.front().sandbox->backing().building())
-    shelf.wanted = std::min(shelf.wanted + 1, most_);
+    shelf.wanted = std::min({shelf.wanted + 1, most_, shelf.warmup ? kMostInterpretersOfAKind : most_});
   if (shelf.spares.empty()) return nullptr;
   std::shared_ptr<Sandbox> spare = std::move(shelf.spares.front().sandbox);
   shelf.spares.pop_front();
@@ -105,47 +114,51 @@ std::unique_ptr<Lease> Pool::lend(std::shared_ptr<Sandbox> sandbox, const std::s
                                   const Order& order, loop::Cancellation& cancel) {
   auto lease = std::make_unique<Lease>(std::move(sandbox), cancel);
   if (kind.empty()) return lease;
-  auto slow = std::make_shared<loop::Timer>();
-  slow->at(loop::after(kRefillSeconds),
-           [this, kind, connection = order.connection] { refill(kind, connection()); });
-  lease->give_back = [this, kind, connection = order.connection, slow](std::shared_ptr<Sandbox> used) {
-    retire(std::move(used), kind, connection());
+  const auto shelf = shelves_.find(kind);
+  if (shelf != shelves_.end() && shelf->second.wanted > 0 && order.connection() >= 0)
+    shelf->second.connection = base::Fd(::fcntl(order.connection(), F_DUPFD_CLOEXEC, 0));
+  ++lent_;
+  plan_upkeep(kLongestDelaySeconds);
+  lease->give_back = [this](std::shared_ptr<Sandbox> used) {
+    retired_.push_back(std::move(used));
+    plan_upkeep(--lent_ < kLeasesOfABurst ? kAfterResultSeconds : kLongestDelaySeconds);
   };
   return lease;
 }
 
-/// Destroying and refilling both wait a moment, as the kernel would otherwise run the launcher in the place
-/// of the client, who has yet to read the result.
-void Pool::retire(std::shared_ptr<Sandbox> used, const std::string& kind, int connection) {
-  retired_.push_back(
-      {std::move(used), kind, base::Fd(connection < 0 ? -1 : ::fcntl(connection, F_DUPFD_CLOEXEC, 0))});
-  if (retired_.size() > 1) return;
-  retirement_.at(loop::after(kRetirementSeconds), [this] {
-    for (Retired& retired : std::exchange(retired_, {})) {
-      retired.sandbox.reset();
-      refill(retired.kind, retired.connection.get());
-    }
+void Pool::plan_upkeep(double within_seconds) {
+  upkeep_due_ = std::min(upkeep_due_.value_or(loop::Clock::time_point::max()), loop::after(within_seconds));
+  upkeep_.at(std::min(*upkeep_due_, loop::after(kLullSeconds)), [this] {
+    upkeep_due_.reset();
+    retired_.clear();
+    for (auto& [kind, shelf] : shelves_) refill(shelf);
   });
 }
 
-void Pool::refill(const std::string& kind, int connection) {
-  const auto found = shelves_.find(kind);
-  if (found == shelves_.end() || connection < 0) return;
-  Shelf& shelf = found->second;
-  while (shelf.spares.size() < shelf.wanted && make_room(shelf))
-    shelf.spares.push_back(build_ahead(shelf, connection));
+void Pool::refill(Shelf& shelf) {
+  const auto is_building = [](const Spare& spare) { return spare.sandbox->backing().building(); };
+  while (shelf.connection && std::ranges::count_if(shelf.spares, is_building) < kMostBuilding) {
+    if (shelf.spares.size() < shelf.wanted && make_room(shelf)) {
+      shelf.spares.push_back(build_ahead(shelf));
+    } else {
+      shelf.connection.reset();
+    }
+  }
+  if (shelf.spares.size() >= shelf.wanted) shelf.connection.reset();
 }
 
 std::shared_ptr<Sandbox> Pool::make(std::shared_ptr<const policy::Plan> plan, std::uint32_t owner) {
   return std::make_shared<Sandbox>(helpers_, log_, "", std::move(plan), Disk{.owner = owner});
 }
 
-Pool::Spare Pool::build_ahead(const Shelf& shelf, int connection) {
+Pool::Spare Pool::build_ahead(const Shelf& shelf) {
   Spare spare{make(shelf.pattern, shelf.owner)};
-  spare.sandbox->begin_build_ahead(connection, shelf.awaits_workspace);
-  spare.until_built = spare.sandbox->changed.subscribe([&sandbox = *spare.sandbox, &shelf] {
+  spare.sandbox->begin_build_ahead(shelf.connection.get(), shelf.awaits_workspace);
+  spare.until_built = spare.sandbox->changed.subscribe([this, &sandbox = *spare.sandbox, &shelf] {
     Backing& backing = sandbox.backing();
-    if (sandbox.residents || sandbox.baseline || backing.building() || backing.spoilt()) return;
+    if (sandbox.residents || sandbox.baseline || backing.building()) return;
+    if (shelf.connection && !upkeep_due_) plan_upkeep(0);
+    if (backing.spoilt()) return;
     if (!shelf.warmup) {
       sandbox.baseline = backing.read();
       return;

@@ -31,7 +31,7 @@ class Pool {
   struct Order {
     std::shared_ptr<const policy::Plan> plan;
     const policy::Caller& caller;
-    /// Gives the caller's connection, or -1 once that is closed. It is used for as long as the lease lasts.
+    /// Gives the caller's connection, or -1 once that is closed.
     std::function<int()> connection;
     std::optional<Warmup> warmup{};
   };
@@ -60,12 +60,9 @@ class Pool {
     std::optional<Warmup> warmup;
     std::deque<Spare> spares;
     std::size_t wanted = 0;
-    loop::Clock::time_point used;
-  };
-  struct Retired {
-    std::shared_ptr<Sandbox> sandbox;
-    std::string kind;
+    /// The caller's, for as long as spares are still to be built for them.
     base::Fd connection;
+    loop::Clock::time_point used;
   };
 
   /// It is empty for an order that is never served from stock.
@@ -74,10 +71,11 @@ class Pool {
   std::shared_ptr<Sandbox> take(const std::string& kind, const Order& order);
   std::unique_ptr<Lease> lend(std::shared_ptr<Sandbox> sandbox, const std::string& kind, const Order& order,
                               loop::Cancellation& cancel);
-  void retire(std::shared_ptr<Sandbox> used, const std::string& kind, int connection);
-  void refill(const std::string& kind, int connection);
+  /// Has the used sandboxes destroyed and the shelves refilled: at the next lull, or in that time at the latest.
+  void plan_upkeep(double within_seconds);
+  void refill(Shelf& shelf);
   std::shared_ptr<Sandbox> make(std::shared_ptr<const policy::Plan> plan, std::uint32_t owner);
-  Spare build_ahead(const Shelf& shelf, int connection);
+  Spare build_ahead(const Shelf& shelf);
   /// Takes from a kind that was used longer ago, or that has more. Returns false if there is none.
   bool make_room(const Shelf& shelf);
   void expire();
@@ -89,8 +87,10 @@ class Pool {
   policy::Shared policy_;
   std::map<std::string, Shelf> shelves_;
   loop::Timer timer_;
-  std::vector<Retired> retired_;
-  loop::Timer retirement_;
+  std::size_t lent_ = 0;
+  std::vector<std::shared_ptr<Sandbox>> retired_;
+  loop::Timer upkeep_;
+  std::optional<loop::Clock::time_point> upkeep_due_;
 };
 
 }  // namespace pinfold::supervisor
