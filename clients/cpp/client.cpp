@@ -1,5 +1,9 @@
 #include "pinfold/client.hpp"
 
+#include <sys/mman.h>
+
+#include <memory>
+
 #include "base/base64.hpp"
 #include "clients/cpp/link.hpp"
 
@@ -62,6 +66,23 @@ std::optional<Changes> write_chunks(detail::Link& link, const std::string& sandb
   if (notices != nullptr && reply.contains("notices"))
     *notices = field_of<std::vector<std::string>>(reply, "notices");
   return decode(reply, detail::read_changes_of);
+}
+
+/// Appends to a download. A large one gets huge pages, as faulting in small ones takes longer than the
+/// transfer.
+void gather(std::string& whole, std::string_view chunk) {
+  constexpr std::size_t kHugePageBytes = 2 << 20;
+  const std::size_t needed = whole.size() + chunk.size();
+  if (needed > whole.capacity() && needed >= kHugePageBytes) {
+    std::string larger;
+    larger.reserve(2 * needed);
+    void* start = larger.data();
+    std::size_t room = larger.capacity();
+    if (std::align(kHugePageBytes, kHugePageBytes, start, room) != nullptr)
+      (void)::madvise(start, room - (room % kHugePageBytes), MADV_HUGEPAGE);
+    whole = std::move(larger.append(whole));
+  }
+  whole.append(chunk);
 }
 
 }  // namespace
@@ -262,7 +283,7 @@ void Client::read_file(const std::string& sandbox, const std::string& path,
 std::string Client::read_file(const std::string& sandbox, const std::string& path,
                               const ReadFileOptions& options) {
   std::string whole;
-  read_file(sandbox, path, [&](std::string_view chunk) { whole.append(chunk); }, options);
+  read_file(sandbox, path, [&](std::string_view chunk) { gather(whole, chunk); }, options);
   return whole;
 }
 
@@ -298,7 +319,7 @@ void Client::read_artifact(const std::string& id, const std::function<void(std::
 
 std::string Client::read_artifact(const std::string& id) {
   std::string whole;
-  read_artifact(id, [&](std::string_view chunk) { whole.append(chunk); });
+  read_artifact(id, [&](std::string_view chunk) { gather(whole, chunk); });
   return whole;
 }
 

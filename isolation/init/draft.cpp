@@ -1,9 +1,12 @@
 #include "isolation/init/draft.hpp"
 
+#include <linux/magic.h>
 #include <sys/resource.h>
+#include <sys/vfs.h>
 #include <sys/xattr.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -19,16 +22,25 @@ std::uint64_t size_of(int file) { return static_cast<std::uint64_t>(base::status
 
 /// The bytes of `from` from `start` up to `end`, to where `to` stands.
 void copy_range(int from, std::uint64_t start, std::uint64_t end, int to, const std::string& name) {
-  std::string buffer(64 << 10, '\0');
+  static std::array<char, 256 << 10> buffer;
   while (start < end) {
     const auto count = static_cast<std::size_t>(
         check(::pread(from, buffer.data(), std::min<std::uint64_t>(buffer.size(), end - start),
                       static_cast<off_t>(start)),
               "read the bytes for", name));
     if (count == 0) throw Failure(EIO, "read the bytes for", name);
-    base::write_all(to, std::string_view(buffer).substr(0, count), name);
+    base::write_all(to, {buffer.data(), count}, name);
     start += count;
   }
+}
+
+/// Ext4 writes a third faster to blocks that it has allocated in one go. Other file systems gain nothing, and
+/// Btrfs would not compress them. If this fails, the write either succeeds anyway or gives the reason.
+void allocate_ahead(int file, std::uint64_t offset, std::uint64_t bytes) {
+  constexpr std::uint64_t kLeastBytes = 1 << 20;
+  struct statfs system{};
+  if (bytes >= kLeastBytes && ::fstatfs(file, &system) == 0 && system.f_type == EXT4_SUPER_MAGIC)
+    (void)::fallocate(file, 0, static_cast<off_t>(offset), static_cast<off_t>(bytes));
 }
 
 /// Such as an access list. Those of a security module are given to a new file too.
@@ -67,6 +79,9 @@ Draft::~Draft() {
 
 std::uint64_t Draft::add(int source) {
   const std::uint64_t more = size_of(source);
+  // At a rename over an old file, ext4 first writes out what it has not yet allocated, so that a power cut
+  // leaves one of the two whole. A replacement must keep that.
+  if (!existing_) allocate_ahead(file_.get(), bytes_, more);
   copy_range(source, 0, more, file_.get(), name_);
   return bytes_ += more;
 }

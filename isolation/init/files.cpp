@@ -1,10 +1,12 @@
 #include "isolation/init/files.hpp"
 
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/resource.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/files.hpp"
 #include "isolation/init/draft.hpp"
@@ -44,13 +46,28 @@ void make_parents(const std::string& path, const Bound& bound) {
   }
 }
 
+/// Gives the pipe the file's own pages, and returns how many bytes that was. Whatever stops it, `copy` goes
+/// on from there, and reports any failure.
+std::uint64_t splice_some(int from, std::uint64_t offset, std::uint64_t bytes, int pipe) {
+  std::uint64_t moved = 0;
+  while (moved < bytes) {
+    auto position = static_cast<loff_t>(offset + moved);
+    const ssize_t count = ::splice(from, &position, pipe, nullptr, bytes - moved, 0);
+    if (count <= 0) break;
+    moved += static_cast<std::uint64_t>(count);
+  }
+  return moved;
+}
+
 /// Returns whether it reached the end of `from`.
 bool copy(int from, std::uint64_t offset, std::uint64_t max_bytes, int to, const std::string& path) {
-  std::string buffer(kBufferBytes, '\0');
+  static std::array<char, kBufferBytes> buffer;
   for (;;) {
+    // One byte more than is wanted shows whether those are the last.
+    const std::size_t wanted = std::min<std::uint64_t>(buffer.size() - 1, max_bytes) + 1;
     const auto count = static_cast<std::size_t>(
-        check(::pread(from, buffer.data(), buffer.size(), static_cast<off_t>(offset)), "read", path));
-    base::write_all(to, std::string_view(buffer).substr(0, std::min<std::uint64_t>(count, max_bytes)), path);
+        check(::pread(from, buffer.data(), wanted, static_cast<off_t>(offset)), "read", path));
+    base::write_all(to, {buffer.data(), std::min<std::uint64_t>(count, max_bytes)}, path);
     if (count == 0 || count > max_bytes) return count == 0;
     offset += count;
     max_bytes -= count;
@@ -103,7 +120,11 @@ std::string enter_for(const std::string& path, const TaskLocation& location, con
 Transferred read_file(const ReadFile& request, int pipe, const Context& context) try {
   const Bound bound(request.workspace_only || request.location.native);
   const base::Fd file = open_regular(enter_for(request.path, request.location, context), O_RDONLY, bound);
-  const bool eof = copy(file.get(), request.offset, request.max_bytes, pipe, request.path);
+  const std::uint64_t size = size_of(file);
+  const std::uint64_t expected = std::min(request.max_bytes, size - std::min(size, request.offset));
+  const std::uint64_t moved =
+      expected > kBufferBytes ? splice_some(file.get(), request.offset, expected, pipe) : 0;
+  const bool eof = copy(file.get(), request.offset + moved, request.max_bytes - moved, pipe, request.path);
   return {size_of(file), eof};
 } catch (const Failure& failure) {
   throw failure.blaming_caller();

@@ -92,48 +92,24 @@ FileWrite FileWrite::read(Json params) {
   return write;
 }
 
-loop::Task<protocol::FileReadResult> FileMethods::deliver(Call& call, Job& job, PieceReader read_piece,
-                                                          std::uint64_t offset,
-                                                          std::optional<std::uint64_t> max_bytes,
-                                                          bool stream) {
-  if (!stream) {
-    Piece piece = co_await read_piece(offset, std::min(max_bytes.value_or(kChunkBytes), kChunkBytes));
-    co_await job.await_client(piece.bytes.size());
-    co_return protocol::FileReadResult{
-        .data = std::move(piece.bytes), .eof = piece.eof, .file_bytes = piece.file_bytes};
+loop::Task<Json> FileMethods::read(Call& call, protocol::FileReadParams params) {
+  const Target target = file_target(params);
+  Job& job = call.begin(queue_);
+  const std::uint64_t offset = params.offset.value_or(0);
+  const std::uint64_t most = params.max_bytes.value_or(UINT64_MAX);
+  if (params.stream) {
+    protocol::FileReadResult result = co_await transfers_.read_to_stream(call, job, target, offset, most);
+    co_return protocol::to_json(std::move(result));
   }
-  const std::uint64_t most = max_bytes.value_or(UINT64_MAX);
-  co_await streams_.await_room(job.effort.owner, job.cancel);
-  Streams::Open to_client(streams_, call, Streams::Direction::kToClient, job.cancel);
-  for (std::uint64_t sent = 0;;) {
-    const Piece piece = co_await read_piece(offset + sent, std::min<std::uint64_t>(most - sent, kPieceBytes));
-    job.begin_next_piece();
-    co_await to_client.send(piece.bytes);
-    sent += piece.bytes.size();
-    if (piece.eof || piece.bytes.empty() || sent == most)
-      co_return protocol::FileReadResult{.bytes = sent, .eof = piece.eof, .file_bytes = piece.file_bytes};
-  }
-}
-
-loop::Task<FileMethods::Piece> FileMethods::read_file_piece(Job& job, const Target& target,
-                                                            std::uint64_t offset, std::uint64_t size) {
-  const init::ReadFile request{.offset = offset, .max_bytes = size};
+  const init::ReadFile request{.offset = offset, .max_bytes = std::min(most, kChunkBytes)};
   Transfers::Read read = co_await transfers_.read(job, target, request);
   co_await transfers_.record_read(job, read, "file.read", target, [&] {
     return Json{{"offset", offset}, {"bytes", read.bytes.size()}, {"sha256", base::sha256_of(read.bytes)}};
   });
-  co_return Piece{std::move(read.bytes), read.done.eof, read.done.file_bytes};
-}
-
-loop::Task<Json> FileMethods::read(Call& call, protocol::FileReadParams params) {
-  const Target target = file_target(params);
-  Job& job = call.begin(queue_);
-  const PieceReader read_piece = [&](std::uint64_t offset, std::uint64_t size) {
-    return read_file_piece(job, target, offset, size);
-  };
-  protocol::FileReadResult result =
-      co_await deliver(call, job, read_piece, params.offset.value_or(0), params.max_bytes, params.stream);
-  const loop::Effort effort{job.effort.owner, result.data ? result.data->size() : 0};
+  const loop::Effort effort{job.effort.owner, read.bytes.size()};
+  co_await job.await_client(effort.bytes);
+  protocol::FileReadResult result{
+      .data = std::move(read.bytes), .eof = read.done.eof, .file_bytes = read.done.file_bytes};
   co_return co_await result_json(effort, std::move(result));
 }
 
@@ -151,41 +127,20 @@ loop::Task<Json> FileMethods::write(Call& call, FileWrite write) {
   init::WriteFile request{.offset = params.offset, .more = params.more};
   if (!params.append && chunk.number == 0) request.offset = params.offset.value_or(0);
   if (params.mode) request.mode = static_cast<std::uint32_t>(*params.mode);
+  Job& job = call.begin(queue_);
+  Transfers::Write batch{.request = request};
   protocol::FileWriteResult result;
   if (params.stream) {
-    result = co_await write_stream(call, target, request);
+    const auto upload = std::make_shared<Upload>();
+    result = co_await transfers_.write_from_stream(call, job, target, batch, upload);
   } else {
-    Transfers::Write piece{request, std::move(*params.data)};
-    result = co_await transfers_.write(call.begin(queue_), target, std::move(piece), chunk,
-                                       uploads.line_for(params.sandbox));
+    Piece piece(std::move(*params.data));
+    batch.pieces.push_back(&piece);
+    BatchFile file;
+    result = co_await transfers_.write(job, target, std::move(batch), chunk, uploads.line_for(params.sandbox),
+                                       file);
   }
   co_return protocol::to_json(std::move(result));
-}
-
-loop::Task<protocol::FileWriteResult> FileMethods::write_stream(Call& call, const Target& target,
-                                                                init::WriteFile request) {
-  Job& job = call.begin(queue_);
-  const Decision decision = co_await admission_.decide_transfer(job, target.sandbox, target.user, true);
-  decision.handle.sandbox->check_usable();
-  // An approver is shown each piece.
-  const std::size_t piece_bytes = decision.plan->confirm ? kChunkBytes : kPieceBytes;
-  co_await streams_.await_room(job.effort.owner, job.cancel);
-  Streams::Open from_client(streams_, call, Streams::Direction::kFromClient, job.cancel);
-  const auto own_line = std::make_shared<loop::Turnstile>();
-  Chunk chunk{.upload = std::make_shared<Upload>()};
-  std::vector<std::string> notices;
-  for (;; ++chunk.number) {
-    std::string bytes = co_await from_client.receive(piece_bytes);
-    request.more = !from_client.ended();
-    if (request.offset) request.offset = chunk.upload->bytes;
-    Transfers::Write piece{request, std::move(bytes)};
-    protocol::FileWriteResult result =
-        co_await transfers_.write(job, target, std::move(piece), chunk, own_line);
-    notices.insert(notices.end(), result.notices.begin(), result.notices.end());
-    if (!request.more)
-      co_return protocol::FileWriteResult{result.file_bytes, std::move(notices), result.changes};
-    job.begin_next_piece();
-  }
 }
 
 loop::Task<Json> FileMethods::publish(Call& call, protocol::ArtifactPublishParams params) {
@@ -223,8 +178,9 @@ loop::Task<Json> FileMethods::publish(Call& call, protocol::ArtifactPublishParam
   co_return artifact;
 }
 
-loop::Task<FileMethods::Piece> FileMethods::read_artifact_piece(Job& job, const std::string& id,
-                                                                std::uint64_t offset, std::uint64_t size) {
+loop::Task<FileMethods::ArtifactPiece> FileMethods::read_artifact_piece(Job& job, const std::string& id,
+                                                                        std::uint64_t offset,
+                                                                        std::uint64_t size) {
   co_await job.await_client(size);
   job.cancel.throw_if_requested();
   ArtifactStore::Chunk chunk;
@@ -235,20 +191,37 @@ loop::Task<FileMethods::Piece> FileMethods::read_artifact_piece(Job& job, const 
     return call_record(job.caller(), *policy_,
                        {{"artifact", {{"id", id}}}, {"offset", offset}, {"bytes", chunk.bytes.size()}});
   });
-  co_return Piece{std::move(chunk.bytes), chunk.eof};
+  co_return ArtifactPiece{std::move(chunk.bytes), chunk.eof};
+}
+
+loop::Task<Json> FileMethods::stream_artifact(Call& call, Job& job,
+                                              const protocol::ArtifactReadParams& params) {
+  const std::uint64_t offset = params.offset.value_or(0);
+  const std::uint64_t most = params.max_bytes.value_or(UINT64_MAX);
+  co_await streams_.await_room(job.effort.owner, job.cancel);
+  Streams::Open to_client(streams_, call, Streams::Direction::kToClient, job.cancel);
+  for (std::uint64_t sent = 0;;) {
+    const ArtifactPiece piece = co_await read_artifact_piece(
+        job, params.artifact, offset + sent, std::min<std::uint64_t>(most - sent, kPieceBytes));
+    job.begin_next_piece();
+    co_await to_client.send(piece.bytes);
+    sent += piece.bytes.size();
+    if (piece.eof || piece.bytes.empty() || sent == most)
+      co_return protocol::to_json(protocol::ArtifactReadResult{.bytes = sent, .eof = piece.eof});
+  }
 }
 
 loop::Task<Json> FileMethods::read_artifact(Call& call, protocol::ArtifactReadParams params) {
   Job& job = call.begin(queue_);
-  std::optional<loop::Turnstile::Place> place;
-  if (!params.stream) co_await place.emplace(call.client.artifact_calls).reach_front(job.cancel);
-  const PieceReader read_piece = [&](std::uint64_t offset, std::uint64_t size) {
-    return read_artifact_piece(job, params.artifact, offset, size);
-  };
-  protocol::FileReadResult read =
-      co_await deliver(call, job, read_piece, params.offset.value_or(0), params.max_bytes, params.stream);
-  const loop::Effort effort{job.effort.owner, read.data ? read.data->size() : 0};
-  protocol::ArtifactReadResult result{std::move(read.data), read.bytes, read.eof};
+  if (params.stream) co_return co_await stream_artifact(call, job, params);
+  loop::Turnstile::Place place(call.client.artifact_calls);
+  co_await place.reach_front(job.cancel);
+  ArtifactPiece piece =
+      co_await read_artifact_piece(job, params.artifact, params.offset.value_or(0),
+                                   std::min(params.max_bytes.value_or(kChunkBytes), kChunkBytes));
+  const loop::Effort effort{job.effort.owner, piece.bytes.size()};
+  co_await job.await_client(effort.bytes);
+  protocol::ArtifactReadResult result{.data = std::move(piece.bytes), .eof = piece.eof};
   co_return co_await result_json(effort, std::move(result));
 }
 

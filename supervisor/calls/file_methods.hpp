@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 
@@ -31,9 +30,8 @@ class FileMethods {
  public:
   FileMethods(Admission& admission, ChangeMethods& changes, ArtifactStore& artifacts, Queue& queue, Log& log,
               const policy::Shared& policy)
-      : transfers_(admission, changes, log),
-        folders_(admission, transfers_, streams_, queue),
-        admission_(admission),
+      : transfers_(admission, changes, streams_, log),
+        folders_(transfers_, streams_, queue),
         artifacts_(artifacts),
         queue_(queue),
         log_(log),
@@ -51,28 +49,18 @@ class FileMethods {
   loop::Task<Json> delete_artifact(Call& call, protocol::ArtifactDeleteParams params);
 
  private:
-  struct Piece {
+  struct ArtifactPiece {
     std::string bytes;
     bool eof = false;
-    std::uint64_t file_bytes = 0;
   };
-  /// Reads and records one piece, from an offset and of at most a size.
-  using PieceReader = std::function<loop::Task<Piece>(std::uint64_t, std::uint64_t)>;
 
-  loop::Task<Piece> read_file_piece(Job& job, const Target& target, std::uint64_t offset, std::uint64_t size);
-  loop::Task<Piece> read_artifact_piece(Job& job, const std::string& id, std::uint64_t offset,
-                                        std::uint64_t size);
-  /// Gives the client one piece in the result, or if it wants a `stream` every piece through that.
-  loop::Task<protocol::FileReadResult> deliver(Call& call, Job& job, PieceReader read_piece,
-                                               std::uint64_t offset, std::optional<std::uint64_t> max_bytes,
-                                               bool stream);
-  loop::Task<protocol::FileWriteResult> write_stream(Call& call, const Target& target,
-                                                     init::WriteFile request);
+  loop::Task<ArtifactPiece> read_artifact_piece(Job& job, const std::string& id, std::uint64_t offset,
+                                                std::uint64_t size);
+  loop::Task<Json> stream_artifact(Call& call, Job& job, const protocol::ArtifactReadParams& params);
 
-  Transfers transfers_;
   Streams streams_;
+  Transfers transfers_;
   FolderMethods folders_;
-  Admission& admission_;
   ArtifactStore& artifacts_;
   Queue& queue_;
   Log& log_;

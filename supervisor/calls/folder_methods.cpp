@@ -98,45 +98,33 @@ loop::Task<Json> FolderMethods::read(Call& call, protocol::FolderReadParams para
 loop::Task<Json> FolderMethods::write(Call& call, protocol::FolderWriteParams params) {
   const Target target = folder_target(std::move(params));
   Job& job = call.begin(queue_);
-  Chunk chunk{.upload = std::make_shared<Upload>()};
+  const auto upload = std::make_shared<Upload>();
   std::exception_ptr failure;
   try {
-    FolderResult result = co_await write_pieces(call, job, target, chunk);
+    FolderResult result = co_await write_pieces(call, job, target, upload);
     co_return protocol::to_json(std::move(result));
   } catch (const std::exception&) {
     failure = std::current_exception();
   }
   job.release();
-  co_await give_up_folder(std::move(chunk.upload->reaper), kProgressSeconds);
+  co_await give_up_folder(std::move(upload->reaper), kProgressSeconds);
   std::rethrow_exception(failure);
 }
 
 loop::Task<FolderResult> FolderMethods::write_pieces(Call& call, Job& job, const Target& target,
-                                                     Chunk& chunk) {
-  const Decision decision = co_await admission_.decide_transfer(job, target.sandbox, target.user, true);
-  decision.handle.sandbox->check_usable();
-  // An approver is shown each piece.
-  const std::size_t piece_bytes = decision.plan->confirm ? kChunkBytes : kPieceBytes;
-  co_await streams_.await_room(job.effort.owner, job.cancel);
-  Streams::Open from_client(streams_, call, Streams::Direction::kFromClient, job.cancel);
-  const auto own_line = std::make_shared<loop::Turnstile>();
+                                                     const std::shared_ptr<Upload>& upload) {
   ArchiveListing listing;
-  for (;; ++chunk.number) {
-    Transfers::Write piece;
-    piece.bytes = co_await from_client.receive(piece_bytes);
-    const bool last = from_client.ended();
-    piece.request = {.offset = listing.result.bytes, .more = !last, .folder = true};
-    const loop::Effort effort{job.effort.owner, piece.bytes.size()};
-    co_await loop::offload(effort, [&] { piece.details["names"] = listing.add(piece.bytes, last); });
-    piece.seconds += kSecondsForAnEntry * static_cast<double>(listing.result.entries);
-    const protocol::FileWriteResult written =
-        co_await transfers_.write(job, target, std::move(piece), chunk, own_line);
-    std::vector<std::string>& notices = listing.result.notices;
-    notices.insert(notices.end(), written.notices.begin(), written.notices.end());
-    listing.result.changes = written.changes;
-    if (last) co_return std::move(listing.result);
-    job.begin_next_piece();
-  }
+  Transfers::Write pattern{.request = {.offset = 0, .folder = true}};
+  const auto list = [&](Piece& piece, bool last) -> loop::Task<void> {
+    const loop::Effort effort{job.effort.owner, piece.bytes().size()};
+    co_await loop::offload(effort, [&] { piece.details["names"] = listing.add(piece.bytes(), last); });
+    pattern.seconds = kProgressSeconds + (kSecondsForAnEntry * static_cast<double>(listing.result.entries));
+  };
+  protocol::FileWriteResult written =
+      co_await transfers_.write_from_stream(call, job, target, pattern, upload, list);
+  listing.result.notices = std::move(written.notices);
+  listing.result.changes = std::move(written.changes);
+  co_return std::move(listing.result);
 }
 
 }  // namespace pinfold::supervisor

@@ -9,16 +9,16 @@ namespace pinfold::supervisor {
 
 class FolderMethods {
  public:
-  FolderMethods(Admission& admission, Transfers& transfers, Streams& streams, Queue& queue)
-      : admission_(admission), transfers_(transfers), streams_(streams), queue_(queue) {}
+  FolderMethods(Transfers& transfers, Streams& streams, Queue& queue)
+      : transfers_(transfers), streams_(streams), queue_(queue) {}
 
   loop::Task<Json> read(Call& call, protocol::FolderReadParams params);
   loop::Task<Json> write(Call& call, protocol::FolderWriteParams params);
 
  private:
-  loop::Task<FolderResult> write_pieces(Call& call, Job& job, const Target& target, Chunk& chunk);
+  loop::Task<FolderResult> write_pieces(Call& call, Job& job, const Target& target,
+                                        const std::shared_ptr<Upload>& upload);
 
-  Admission& admission_;
   Transfers& transfers_;
   Streams& streams_;
   Queue& queue_;

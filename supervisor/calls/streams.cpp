@@ -4,9 +4,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <span>
 #include <utility>
 
 #include <fmt/format.h>
@@ -20,6 +20,9 @@ namespace {
 /// Each may hold a piece of a file in memory.
 constexpr std::size_t kMaxStreams = 256;
 constexpr std::size_t kMaxStreamsEach = 128;
+/// Each of these may hold three batches: two of pieces, and one in its `BatchFile`.
+constexpr std::size_t kMaxWideStreams = 8;
+constexpr std::size_t kMaxWideStreamsEach = 4;
 
 [[noreturn]] void throw_abandoned() {
   throw Error(ErrorCode::kCommandCancelled, "the client closed the stream before the reply");
@@ -57,6 +60,10 @@ Streams::Open::Open(Streams& streams, Call& call, Direction direction, loop::Can
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if the loop itself fails, and then the daemon should end.
 Streams::Open::~Open() {
+  if (wide_) {
+    --streams_.by_owner_[owner_].wide;
+    --streams_.wide_count_;
+  }
   // Only the direction in use is shut, so that a hang-up still means that the client has acted.
   ::shutdown(socket_.fd(), direction_ == Direction::kToClient ? SHUT_WR : SHUT_RD);
   // A client that waits for room to write learns of the end only once there is some.
@@ -84,23 +91,51 @@ loop::Task<void> Streams::Open::send(std::string_view bytes) {
   }
 }
 
-loop::Task<std::string> Streams::Open::receive(std::size_t size) {
-  static std::array<char, 256 << 10> buffer;
-  // One byte more shows whether these are the last.
-  while (!ended_ && received_.size() <= size) {
-    const ssize_t count =
-        ::read(socket_.fd(), buffer.data(), std::min(buffer.size(), size + 1 - received_.size()));
-    if (count > 0) received_.append(buffer.data(), static_cast<std::size_t>(count));
+/// `wait_for` would not do: after a wait that ran out of time, the socket would still call back only that
+/// one.
+loop::Task<bool> Streams::Open::await_bytes(double seconds) {
+  bool has_bytes = false;
+  const loop::Subscription noting = readable_->subscribe([&has_bytes] { has_bytes = true; });
+  socket_.when(loop::Event::kReadable, [readable = readable_] { readable->notify(); });
+  co_return co_await cancel_.wait(*readable_, [&has_bytes] { return has_bytes; }, seconds);
+}
+
+loop::Task<bool> Streams::Open::receive(Piece& piece, std::size_t size, double pause_seconds) {
+  if (ahead_) {
+    piece.room(size).front() = *ahead_;
+    piece.grow(1);
+    ahead_.reset();
+  }
+  while (!ended_ && !ahead_) {
+    const bool full = piece.bytes().size() == size;
+    char one_more = 0;
+    const std::span<char> room = full ? std::span(&one_more, 1) : piece.room(size);
+    const ssize_t count = ::read(socket_.fd(), room.data(), room.size());
     pollfd state{socket_.fd(), 0, 0};
     // A client that dies also seems to end its input, and what it sent must not pass for the whole.
     if ((count < 0 && errno != EAGAIN) || (count == 0 && ::poll(&state, 1, 0) > 0)) throw_abandoned();
-    ended_ = count == 0;
-    if (count < 0) co_await cancel_.wait_for(socket_, loop::Event::kReadable);
+    if (count == 0) {
+      ended_ = true;
+    } else if (count < 0) {
+      const bool in_time = co_await await_bytes(pause_seconds);
+      if (!in_time) co_return false;
+    } else if (full) {
+      ahead_ = one_more;
+    } else {
+      piece.grow(static_cast<std::size_t>(count));
+      co_await loop::yield();
+    }
     cancel_.throw_if_requested();
   }
-  std::string piece = std::exchange(received_, received_.substr(std::min(size, received_.size())));
-  piece.resize(std::min(size, piece.size()));
-  co_return piece;
+  co_return true;
+}
+
+void Streams::Open::try_to_widen() {
+  std::size_t& own = streams_.by_owner_[owner_].wide;
+  if (wide_ || own == kMaxWideStreamsEach || streams_.wide_count_ == kMaxWideStreams) return;
+  wide_ = true;
+  ++own;
+  ++streams_.wide_count_;
 }
 
 }  // namespace pinfold::supervisor

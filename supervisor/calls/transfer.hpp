@@ -1,4 +1,4 @@
-// One piece of a file or a folder on its way into or out of a lasting sandbox. A reaper does the opening and
+// A file or a folder on its way into or out of a lasting sandbox. A reaper does the opening and
 // the copying.
 #pragma once
 
@@ -7,15 +7,15 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "supervisor/calls/admission.hpp"
 #include "supervisor/calls/change_methods.hpp"
+#include "supervisor/calls/pieces.hpp"
+#include "supervisor/calls/streams.hpp"
 
 namespace pinfold::supervisor {
 
-/// A stream goes in pieces of this size, each with its own record. It holds a turn only while a piece is in
-/// the sandbox, so a slow client keeps nobody waiting.
-inline constexpr std::size_t kPieceBytes = 1 << 20;
 /// A transfer fails if the sandbox makes no progress for this long.
 inline constexpr double kProgressSeconds = 60;
 
@@ -49,14 +49,16 @@ class Transfers {
 
   struct Write {
     init::WriteFile request;
-    std::string bytes;
-    /// More for the record and the approver.
-    Json details = Json::object();
+    /// Each gets a record of its own. There must be just one if an approver is to be asked.
+    std::vector<Piece*> pieces;
     double seconds = kProgressSeconds;
   };
 
-  Transfers(Admission& admission, ChangeMethods& changes, Log& log)
-      : admission_(admission), changes_(changes), log_(log) {}
+  /// Is shown each piece of a stream as it arrives, and whether it is the last. It may add to its `details`.
+  using Inspect = std::function<loop::Task<void>(Piece&, bool)>;
+
+  Transfers(Admission& admission, ChangeMethods& changes, Streams& streams, Log& log)
+      : admission_(admission), changes_(changes), streams_(streams), log_(log) {}
 
   // Each fills in its request's location and path from `target`.
 
@@ -67,14 +69,34 @@ class Transfers {
   loop::Task<void> record_read(Job& job, const Read& read, std::string_view type, const Target& target,
                                Log::Members members);
 
+  /// Sends the client at most `max_bytes` of a file from `offset` on, and records each piece first.
+  loop::Task<protocol::FileReadResult> read_to_stream(Call& call, Job& job, const Target& target,
+                                                      std::uint64_t offset, std::uint64_t max_bytes);
+
   /// Writes that have a place in the same `line` go one at a time, so that chunks need not wait for each
   /// other's replies.
-  loop::Task<protocol::FileWriteResult> write(Job& job, const Target& target, Write piece, Chunk chunk,
-                                              std::shared_ptr<loop::Turnstile> line);
+  loop::Task<protocol::FileWriteResult> write(Job& job, const Target& target, Write batch, Chunk chunk,
+                                              std::shared_ptr<loop::Turnstile> line, BatchFile& file);
+  /// Writes all that the client sends as `upload`. Each batch begins as a copy of `pattern`, which `inspect`
+  /// may change.
+  loop::Task<protocol::FileWriteResult> write_from_stream(Call& call, Job& job, const Target& target,
+                                                          const Write& pattern,
+                                                          std::shared_ptr<Upload> upload,
+                                                          Inspect inspect = nullptr);
 
  private:
+  /// Takes the bytes from a reaper's pipe. Returns false if nothing came for too long.
+  using Drain = std::function<loop::Task<bool>(loop::Watch&)>;
+
+  loop::Task<Read> read_through(Job& job, const Target& target, init::ReadFile request, const Drain& drain,
+                                base::Fd kept);
+  /// Adds one task's pieces to `queue`, at least one, with their records but for the hashes.
+  loop::Task<init::Transferred> read_batch(Job& job, const Target& target, init::ReadFile request,
+                                           PieceQueue& queue);
+
   Admission& admission_;
   ChangeMethods& changes_;
+  Streams& streams_;
   Log& log_;
 };
 

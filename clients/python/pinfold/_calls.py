@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CHUNK_BYTES = 512 << 10
+# Each part of a file that is sent as a stream costs the start of a thread.
+_STREAMED_READ_BYTES = 2 << 20
 # In base64, this much fills a line.
 _MAX_WHOLE_BYTES = 12 << 20
 _FAILED = -32000
@@ -77,9 +79,9 @@ class Chunks:
         return self._file is None and len(self._rest) <= _CHUNK_BYTES
 
     async def next(self, most: int | None = _CHUNK_BYTES) -> memoryview:
-        """Returns an empty piece at the end. `most` applies to data that is in memory already."""
+        """Returns an empty piece at the end. With no `most`, data that is in memory comes whole."""
         if self._file is not None:
-            return memoryview(await self._runner.offload(self._read))
+            return memoryview(await self._runner.offload(lambda: self._read(most or _STREAMED_READ_BYTES)))
         chunk = self._rest[:most]
         self._rest = self._rest[len(chunk) :]
         return chunk
@@ -93,9 +95,9 @@ class Chunks:
                 raise TooLargeError("stdin is too large for one message: use stdin_open and write_stdin")
         return data
 
-    def _read(self) -> bytes:
+    def _read(self, most: int) -> bytes:
         # `read1` gives what a pipe has now, where `read` would wait for a whole chunk.
-        chunk = getattr(self._file, "read1", self._file.read)(_CHUNK_BYTES)
+        chunk = getattr(self._file, "read1", self._file.read)(most)
         if not isinstance(chunk, bytes):
             raise InvalidRequestError("a file must be opened in binary, blocking mode")
         return chunk

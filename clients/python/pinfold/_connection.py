@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import atexit
 import errno
-import io
 import json
 import os
 import queue
@@ -22,6 +21,7 @@ from contextlib import suppress
 from typing import Any
 
 from ._dial import Dialler, PrivateDaemon
+from ._download import receive_all
 from ._errors import (
     CommandOutcomeUnknownError,
     CommandUnavailableError,
@@ -92,11 +92,8 @@ class Stream:
 
     def read_all(self) -> bytes:
         """An error ends it early, and the call's reply then has the cause."""
-        whole = io.BytesIO()
-        with self._in_use, suppress(OSError):
-            while more := self._socket.recv(_READ_BYTES):
-                whole.write(more)
-        return whole.getvalue()
+        with self._in_use:
+            return receive_all(self._socket)
 
     def read_some(self, most: int) -> bytes:
         """Returns no bytes at the end, which an error brings early as in `read_all`."""
