@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -25,6 +26,8 @@ class Writer {
    public:
     /// Fails with `Cause::kBusy` if another process keeps the lock for longer than the writer's timeout.
     explicit Lock(const Writer& writer);
+    /// For a caller that has just locked `lock_file` itself.
+    Lock(const Writer& writer, std::adopt_lock_t /*tag*/) : file_(writer.lock_file()) {}
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
     ~Lock();

@@ -10,6 +10,7 @@
 #include <exception>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -140,14 +141,12 @@ class LogFile final : public Log {
   }
 
   bool append_at_once(const Entry& entry) {
-    // Taking a lock that we hold already, as `append` then does, never waits.
     return !sync_each_ && entry.members.size() < loop::Effort::kHeavyBytes && !writer_.may_have_moved() &&
-           ::flock(writer_.lock_file(), LOCK_EX | LOCK_NB) == 0 && append(entry);
+           ::flock(writer_.lock_file(), LOCK_EX | LOCK_NB) == 0 && append({writer_, std::adopt_lock}, entry);
   }
 
   /// Returns false if the file cannot be continued until the monitor has seen to it.
-  bool append(const Entry& entry) {
-    const audit::Writer::Lock held(writer_);
+  bool append(const audit::Writer::Lock& held, const Entry& entry) {
     if (!writer_.catch_up(held)) return false;
     writer_.append(held, entry.type, entry.id, entry.members);
     return true;
@@ -156,7 +155,7 @@ class LogFile final : public Log {
   /// This and `reopen` run on the thread, which has `writer_` to itself while `writing_` is set.
   void append_patiently(const Entry& entry, bool sync) {
     if (writer_.may_have_moved()) reopen();
-    for (int tries = 0; !append(entry); ++tries) {
+    for (int tries = 0; !append(audit::Writer::Lock(writer_), entry); ++tries) {
       if (tries == kReopenTries)
         throw base::Failure(base::Cause::kHost, "the log's newest file cannot be continued");
       reopen();
