@@ -366,6 +366,9 @@ Json Transfer::read(const std::function<void(std::string_view)>& on_chunk) {
 
 Json Transfer::write(const std::function<std::string_view()>& next_chunk) {
   const int stream = wait_for_stream();
+  // With this much room, the write goes on while the daemon puts a batch of pieces into the sandbox.
+  constexpr int kSendBufferBytes = 512 << 10;
+  (void)::setsockopt(stream, SOL_SOCKET, SO_SNDBUF, &kSendBufferBytes, sizeof kSendBufferBytes);
   for (std::string_view chunk; !(chunk = next_chunk()).empty();) {
     if (send_all(stream, chunk)) continue;
     // Shutting both directions abandons the write, so a part of the bytes can never pass for the whole.

@@ -1,6 +1,7 @@
 #include "isolation/init/draft.hpp"
 
 #include <linux/magic.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
@@ -74,7 +75,25 @@ Draft::Draft(base::Fd folder, std::string name, base::Fd existing)
 }
 
 Draft::~Draft() {
+  unmap();
   if (!own_name_.empty()) ::unlinkat(folder_.get(), own_name_.c_str(), 0);
+}
+
+bool Draft::map(int source) {
+  const struct stat status = base::status_of(source);
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (status.st_ino == mapped_inode_ && size == mapped_.size()) return true;
+  unmap();
+  const void* const address = ::mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, source, 0);
+  if (address == MAP_FAILED) return false;
+  mapped_ = {static_cast<const char*>(address), size};
+  mapped_inode_ = status.st_ino;
+  return true;
+}
+
+void Draft::unmap() {
+  if (!mapped_.empty()) ::munmap(const_cast<char*>(mapped_.data()), mapped_.size());
+  mapped_ = {};
 }
 
 std::uint64_t Draft::add(int source) {
@@ -82,7 +101,13 @@ std::uint64_t Draft::add(int source) {
   // At a rename over an old file, ext4 first writes out what it has not yet allocated, so that a power cut
   // leaves one of the two whole. A replacement must keep that.
   if (!existing_) allocate_ahead(file_.get(), bytes_, more);
-  copy_range(source, 0, more, file_.get(), name_);
+  // The supervisor seals only a file that it will use again.
+  if (const int seals = ::fcntl(source, F_GET_SEALS);
+      seals > 0 && (seals & F_SEAL_SHRINK) != 0 && map(source)) {
+    base::write_all(file_.get(), mapped_, name_);
+  } else {
+    copy_range(source, 0, more, file_.get(), name_);
+  }
   return bytes_ += more;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/fd.hpp"
 
@@ -24,6 +25,9 @@ class Draft {
   std::uint64_t commit(std::optional<std::uint64_t> offset, std::optional<std::uint32_t> mode);
 
  private:
+  /// Returns false if `source` cannot be mapped.
+  bool map(int source);
+  void unmap();
   /// False if the new file could not be all that the old one is.
   bool rename_into_place(std::optional<std::uint32_t> mode);
   void write_in_place(std::optional<std::uint64_t> offset);
@@ -36,6 +40,9 @@ class Draft {
   std::string own_name_;
   bool in_folder_ = true;
   std::uint64_t bytes_ = 0;
+  /// A long write's batches all come in one memory file, and keeping it mapped saves a copy of each.
+  std::string_view mapped_;
+  std::uint64_t mapped_inode_ = 0;
 };
 
 }  // namespace pinfold::init

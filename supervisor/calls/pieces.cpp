@@ -4,12 +4,15 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <exception>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/sha256.hpp"
+#include "base/sha256_pair.hpp"
 #include "supervisor/loop/workers.hpp"
 
 namespace pinfold::supervisor {
@@ -41,17 +44,26 @@ struct PieceQueue::Hashing {
   /// This leaves one of the caller's three workers for its other work.
   static constexpr std::size_t kMostRunning = 2;
 
+  /// Two pieces are hashed faster together, so one waits for another unless it is needed now.
   static void advance(const std::shared_ptr<Hashing>& self) {
-    while (self->running < kMostRunning && !self->waiting.empty()) {
-      const std::shared_ptr<Piece> piece = std::move(self->waiting.front());
-      self->waiting.pop_front();
+    std::deque<std::shared_ptr<Piece>>& waiting = self->waiting;
+    while (self->running < kMostRunning && !waiting.empty() &&
+           (waiting.size() > 1 || waiting.front().get() == self->needed)) {
+      const std::size_t count = std::min<std::size_t>(waiting.size(), 2);
+      const std::shared_ptr<Piece> first = waiting[0];
+      const std::shared_ptr<Piece> second = count == 2 ? waiting[1] : std::make_shared<Piece>();
+      waiting.erase(waiting.begin(), waiting.begin() + static_cast<std::ptrdiff_t>(count));
       ++self->running;
-      const auto digest = std::make_shared<std::string>();
+      const auto digests = std::make_shared<std::array<std::string, 2>>();
       loop::workers().submit(
-          self->owner, [digest, bytes = piece->bytes()] { *digest = base::sha256_of(bytes); },
-          [self, piece, digest](const std::exception_ptr& error) {
+          self->owner,
+          [digests, one = first->bytes(), other = second->bytes()] {
+            *digests = base::sha256_of_pair(one, other);
+          },
+          [self, first, second, digests](const std::exception_ptr& error) {
             --self->running;
-            piece->sha256 = std::move(*digest);
+            first->sha256 = std::move(digests->front());
+            second->sha256 = std::move(digests->back());
             if (error) self->error = error;
             advance(self);
             self->changed.notify();
@@ -61,6 +73,7 @@ struct PieceQueue::Hashing {
 
   std::uint32_t owner = 0;
   std::deque<std::shared_ptr<Piece>> waiting;
+  const Piece* needed = nullptr;
   std::size_t running = 0;
   std::exception_ptr error;
   loop::Signal changed;
@@ -94,7 +107,10 @@ void PieceQueue::push() {
 loop::Task<void> PieceQueue::await_hashes(std::size_t count) {
   for (std::size_t index = 0; index < count; ++index) {
     const Piece& piece = *whole_[index];
+    hashing_->needed = &piece;
+    Hashing::advance(hashing_);
     co_await loop::until(hashing_->changed, [&] { return !piece.sha256.empty() || hashing_->error; });
+    hashing_->needed = nullptr;
     if (hashing_->error) std::rethrow_exception(hashing_->error);
   }
 }
@@ -114,7 +130,8 @@ base::Fd BatchFile::fill(std::span<Piece* const> pieces) {
   for (const Piece* piece : pieces) bytes += piece->bytes().size();
   if (bytes == kBatchBytes && mapped_) {
     char* next = mapped_.get();
-    for (const Piece* piece : pieces) next = std::ranges::copy(piece->bytes(), next).out;
+    for (const Piece* piece : pieces)
+      next = static_cast<char*>(::mempcpy(next, piece->bytes().data(), piece->bytes().size()));
   } else {
     base::Fd file(base::check(::memfd_create("pinfold", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create"));
     for (const Piece* piece : pieces) base::write_all(file.get(), piece->bytes(), "a memory file");

@@ -40,6 +40,8 @@ CANCEL_SECONDS = 5
 _MAX_LINE_BYTES = 16 << 20
 _MAX_BACKLOG_BYTES = 8 << 20
 _READ_BYTES = 256 << 10
+# With this much room, a write goes on while the daemon puts a batch of pieces into the sandbox.
+_SEND_BUFFER_BYTES = 512 << 10
 _FD_BYTES = 4
 _FLUSH_SECONDS = 1
 # The daemon allows a user 128 streams over all connections, and by default runs 64 calls for each.
@@ -111,6 +113,7 @@ class Stream:
     def write_all(self, data: memoryview) -> bool:
         """Returns False if the transfer has ended."""
         with self._in_use, suppress(OSError):
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
             self._socket.sendall(data, socket.MSG_NOSIGNAL)
             return True
         return False
