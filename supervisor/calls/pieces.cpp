@@ -41,13 +41,16 @@ void Piece::clear() {
 }
 
 struct PieceQueue::Hashing {
-  /// This leaves one of the caller's three workers for its other work.
-  static constexpr std::size_t kMostRunning = 2;
+  /// A second worker would take the core that moves the bytes, so it helps only while the stream waits for a
+  /// hash. The caller's third is left for its other work.
+  [[nodiscard]] std::size_t most_running() const {
+    return needed != nullptr && needed->sha256.empty() ? 2 : 1;
+  }
 
   /// Two pieces are hashed faster together, so one waits for another unless it is needed now.
   static void advance(const std::shared_ptr<Hashing>& self) {
     std::deque<std::shared_ptr<Piece>>& waiting = self->waiting;
-    while (self->running < kMostRunning && !waiting.empty() &&
+    while (self->running < self->most_running() && !waiting.empty() &&
            (waiting.size() > 1 || waiting.front().get() == self->needed)) {
       const std::size_t count = std::min<std::size_t>(waiting.size(), 2);
       const std::shared_ptr<Piece> first = waiting[0];
