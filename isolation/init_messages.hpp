@@ -90,12 +90,17 @@ struct Watchlist {
 };
 
 /// Descriptors: the `Program`; unless it has a terminal, stdout and stderr; then if flagged stdin, the
-/// script, which becomes 3, and the code's channel, which becomes 4.
+/// script, which becomes 3, the code's channel, which becomes 4, and an interpreter's template, which
+/// becomes 5.
+///
+/// One that comes while a command runs takes the place of that, which is an interpreter that was started
+/// ahead and turns out not to suit its request. `Started` is not said again.
 struct Spawn {
   TaskLocation location;
   bool has_stdin = false;
   bool has_script = false;
   bool has_channel = false;
+  bool has_template = false;
   std::optional<Size> terminal;
   Deadline deadline;
   Watchlist watchlist;

@@ -85,8 +85,8 @@ class Supervisor {
             registry_, approvals_, &engine_limits_),
         kept_(!setup.is_private && setup.host.disk_unavailable.empty(), admission_, registry_, helpers_,
               *log_),
-        commands_(admission_, approvals_, change_methods_, pool_, registry_, *log_, refusals_, artifacts_,
-                  tally_, policy_, setup.host.filters.without_writes),
+        commands_(admission_, approvals_, change_methods_, pool_, templates_, registry_, *log_, refusals_,
+                  artifacts_, tally_, policy_, setup.host.filters.without_writes),
         server_methods_(describe(setup.host, not_confined), commands_, registry_, *log_, refusals_, tally_,
                         policy_, [this] { return gauges(); }) {
     use(std::move(policy));
@@ -124,6 +124,7 @@ class Supervisor {
   void use(policy::Shared policy) {
     log_->use(policy->audit);
     pool_.reset(policy);
+    templates_.reset(policy);
     helpers_.policy = policy;
     policy_ = std::move(policy);
     kept_.reconsider();
@@ -152,6 +153,7 @@ class Supervisor {
 
   void stop() {
     pool_.reset(nullptr);
+    templates_.reset(nullptr);
     stopping_.request(Status::kEnvironmentInterrupted);
     detached_.interrupt_all();
   }
@@ -186,6 +188,7 @@ class Supervisor {
   Helpers helpers_;
   EngineLimits engine_limits_{helpers_};
   Pool pool_{helpers_, *log_, bounds_};
+  Templates templates_{pool_, bounds_};
   Registry registry_;
 
   Queue queue_{bounds_};

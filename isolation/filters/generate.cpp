@@ -338,7 +338,7 @@ Rules supervisor_calls(const Target& target) {
   for (const unsigned request : {FIONREAD, FIONBIO, TIOCSWINSZ}) calls.allow("ioctl", {equals(1, request)});
   // F_SETFL is left out, because with it the supervisor could take O_APPEND off the log and write over
   // records.
-  for (const unsigned command : {F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETPIPE_SZ})
+  for (const unsigned command : {F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETPIPE_SZ, F_ADD_SEALS})
     calls.allow("fcntl", {equals(1, command)});
   // It can send only on a socket that is connected, as the address must be null.
   calls.allow("sendto", {equals(4, 0)});

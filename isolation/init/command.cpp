@@ -150,10 +150,18 @@ class Tree {
   std::vector<pid_t> frozen_;
 };
 
-/// Does what the supervisor has asked. False for a stop, for anything unknown, and if it has gone.
-bool handle_request(int channel, Tree& tree, Witness& witness,
-                    const std::optional<Terminal>& terminal) noexcept try {
-  const Request request = base::decode<Request>(base::receive_packet(channel).bytes);
+/// A command that is to take the place of the one that runs.
+struct Replacement {
+  Spawn spawn;
+  std::vector<base::Fd> fds;
+};
+
+/// Does what the supervisor has asked. False for a stop, a replacement or anything unknown, and if it has
+/// gone.
+bool handle_request(int channel, Tree& tree, Witness& witness, const std::optional<Terminal>& terminal,
+                    std::optional<Replacement>& replacement) noexcept try {
+  base::Packet packet = base::receive_packet(channel);
+  const Request request = base::decode<Request>(packet.bytes);
   if (std::holds_alternative<Interrupt>(request)) {
     send_event(channel, Halted{tree.interrupt()});
   } else if (const auto* deadline = std::get_if<Deadline>(&request)) {
@@ -166,6 +174,10 @@ bool handle_request(int channel, Tree& tree, Witness& witness,
     send_event(channel, Halted{.clean = true});
   } else if (const auto* signal = std::get_if<Signal>(&request)) {
     tree.signal_group(terminal ? ::tcgetpgrp(terminal->master()) : 0, signal->number);
+  } else if (const auto* spawn = std::get_if<Spawn>(&request)) {
+    replacement = {*spawn, std::move(packet.fds)};
+    tree.forgo_grace();
+    return false;
   } else {
     if (const auto* stop = std::get_if<Stop>(&request); stop != nullptr && stop->at_once) tree.forgo_grace();
     return false;
@@ -188,6 +200,7 @@ Stdio stdio_of(const Spawn& spawn, std::vector<base::Fd>& fds) {
   stdio.input = spawn.has_stdin ? next(true) : base::open_at(AT_FDCWD, "/dev/null", O_RDONLY);
   stdio.script = next(spawn.has_script);
   stdio.channel = next(spawn.has_channel);
+  stdio.template_image = next(spawn.has_template);
   if (taken != fds.size()) throw base::Failure(EMFILE, "receive the command's descriptors");
   return stdio;
 }
@@ -220,11 +233,9 @@ void add_childrens_usage(Ended& ended) {
   ended.touched_bytes = static_cast<std::uint64_t>(usage.ru_minflt * ::getpagesize());
 }
 
-}  // namespace
-
-Halted kill_descendants(int child_signals) { return Tree(0, child_signals).kill(kLastingReapMs); }
-
-Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const Context& context) {
+/// `replacement` is set if another command is to follow at once.
+Event run_one(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const Context& context,
+              bool is_first, std::optional<Replacement>& replacement) {
   Stdio stdio = stdio_of(spawn, fds);
   Program program = program_in(fds[0].get());
   fds.clear();
@@ -263,14 +274,15 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   stdio = {};
   if (spawned.os_error != 0) return StartFailed{spawned.os_error};
   // The command is running: from here nothing throws, since `Fault` promises that nothing ran.
-  send_event(channel, Started{}, terminal ? std::vector{terminal->master()} : std::vector<int>());
+  if (is_first)
+    send_event(channel, Started{}, terminal ? std::vector{terminal->master()} : std::vector<int>());
 
   Tree tree(spawned.pid, child_signals.get(), start);
   tree.set_deadline(spawn.deadline);
   bool in_time = true;
   do {
     in_time = tree.await_end(channel);
-  } while (in_time && !tree.status() && handle_request(channel, tree, witness, terminal));
+  } while (in_time && !tree.status() && handle_request(channel, tree, witness, terminal, replacement));
 
   const std::optional<int> status = tree.status();
   if (!status) tree.terminate();
@@ -292,6 +304,18 @@ Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, co
   add_childrens_usage(ended);
   if (status != 0) ended.evidence = witness.evidence();
   return ended;
+}
+
+}  // namespace
+
+Halted kill_descendants(int child_signals) { return Tree(0, child_signals).kill(kLastingReapMs); }
+
+Event run_command(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const Context& context) {
+  std::optional<Replacement> replacement;
+  Event event = run_one(channel, spawn, std::move(fds), context, true, replacement);
+  if (!replacement || !std::get<Ended>(event).clean) return event;
+  std::optional<Replacement> ignored;
+  return run_one(channel, replacement->spawn, std::move(replacement->fds), context, false, ignored);
 }
 
 }  // namespace pinfold::init

@@ -21,6 +21,7 @@ namespace {
 
 constexpr int kScriptFd = 3;
 constexpr int kChannelFd = 4;
+constexpr int kTemplateFd = 5;
 
 /// All that the child needs, made beforehand: it shares init's memory and must not allocate.
 struct Launch {
@@ -86,13 +87,18 @@ bool take_stdio(const Stdio& stdio) {
     return false;
   }
   if (stdio.terminal && ::ioctl(0, TIOCSCTTY, 0) != 0) return false;
-  // By way of a higher number, as it may be 3 now.
-  const int channel = stdio.channel ? ::fcntl(stdio.channel.get(), F_DUPFD_CLOEXEC, kChannelFd + 1) : -1;
+  // By way of higher numbers, as they may have each other's now.
+  const auto lifted = [](const base::Fd& fd) {
+    return fd ? ::fcntl(fd.get(), F_DUPFD_CLOEXEC, kTemplateFd + 1) : -1;
+  };
+  const int channel = lifted(stdio.channel);
+  const int image = lifted(stdio.template_image);
   const auto move_to = [](int fd, int number) {
     return ::dup2(fd, number) >= 0 && ::fcntl(number, F_SETFD, 0) == 0;
   };
   return (!stdio.script || move_to(stdio.script.get(), kScriptFd)) &&
-         (!stdio.channel || move_to(channel, kChannelFd));
+         (!stdio.channel || move_to(channel, kChannelFd)) &&
+         (!stdio.template_image || move_to(image, kTemplateFd));
 }
 
 bool narrow(const Launch& launch) {

@@ -34,6 +34,7 @@ struct Stdio {
   base::Fd errors;
   base::Fd script;
   base::Fd channel;
+  base::Fd template_image;
   /// The first three are to be its controlling terminal.
   bool terminal = false;
 };

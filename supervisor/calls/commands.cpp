@@ -134,16 +134,16 @@ std::unique_ptr<Program> Commands::program_for(Job& job, const policy::Plan& pla
                     },
                 .set_waiting = [&job](bool waiting) { job.slot.set_lending(waiting); }};
   if (turn)
-    return std::make_unique<ContextProgram>(std::move(turn), plan, deny_writes_, job.effort, std::move(host),
-                                            job.id, std::move(step), job.cancel);
-  return std::make_unique<CodeProgram>(plan, deny_writes_, job.effort, std::move(host), job.id,
+    return std::make_unique<ContextProgram>(std::move(turn), plan, deny_writes_, job.effort, templates_,
+                                            std::move(host), job.id, std::move(step), job.cancel);
+  return std::make_unique<CodeProgram>(plan, deny_writes_, job.effort, templates_, std::move(host), job.id,
                                        std::move(step), job.cancel);
 }
 
 loop::Task<void> Commands::lease_fresh(Job& job, const Decision& decision, Program& program) {
   Requester& requester = job.requester;
   Pool::Order order{decision.plan, job.caller(), [&requester] { return requester.connection(); }};
-  order.warmup = co_await program.warmup();
+  order.warmup = co_await program.warmup(order);
   if (job.cancelled()) co_return;
   job.lease = co_await pool_.lease(order, job.cancel);
   if (job.cancelled()) co_return;

@@ -31,13 +31,14 @@ struct CommandEntry {
 class Commands {
  public:
   /// `deny_writes` is the filter for commands whose writes are denied.
-  Commands(Admission& admission, Approvals& approvals, ChangeMethods& changes, Pool& pool, Registry& registry,
-           Log& log, Refusals& refusals, ArtifactStore& artifacts, Tally& tally, const policy::Shared& policy,
-           base::Filter deny_writes)
+  Commands(Admission& admission, Approvals& approvals, ChangeMethods& changes, Pool& pool,
+           Templates& templates, Registry& registry, Log& log, Refusals& refusals, ArtifactStore& artifacts,
+           Tally& tally, const policy::Shared& policy, base::Filter deny_writes)
       : admission_(admission),
         approvals_(approvals),
         changes_(changes),
         pool_(pool),
+        templates_(templates),
         registry_(registry),
         log_(log),
         refusals_(refusals),
@@ -69,6 +70,7 @@ class Commands {
   Approvals& approvals_;
   ChangeMethods& changes_;
   Pool& pool_;
+  Templates& templates_;
   Registry& registry_;
   Log& log_;
   Refusals& refusals_;

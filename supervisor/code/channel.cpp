@@ -43,11 +43,23 @@ CodeChannel::CodeChannel(std::uint32_t owner) : socket_(make_stream(other_end_))
 }
 
 void CodeChannel::send(std::size_t bytes, std::function<std::string()> render) {
-  // Each message follows a space, which a loader can wait for without taking the message.
-  socket_.send(bytes, [render = std::move(render)] { return " " + render() + "\n"; });
+  socket_.send(bytes, [render = std::move(render)] { return render() + "\n"; });
+}
+
+void CodeChannel::send_settings(const std::string& folder, const std::map<std::string, std::string>& env) {
+  Json pairs = Json::array();
+  for (const auto& [name, value] : env) pairs.push_back(Json::array({name, value}));
+  const std::string text = json_text({{"folder", folder}, {"env", pairs}});
+  // With its length in front, a loader can take it and leave the code for a cold start that replaces it.
+  send(text.size(), [line = fmt::format("{:08}{}", text.size() + 1, text)] { return line; });
 }
 
 bool CodeChannel::congested() const { return socket_.backlog() >= kMaxUnsentBytes; }
+
+std::string code_message(const std::string& code, const Json& tools, bool in_context, bool wants_trailing) {
+  return json_text(
+      {{"id", 0}, {"code", code}, {"tools", tools}, {"context", in_context}, {"trailing", wants_trailing}});
+}
 
 ParsedLine parse_message(const loop::Line& line) {
   ParsedLine parsed = parse_line(line.text);
@@ -69,6 +81,7 @@ void CodeReport::take(const ParsedLine& message, std::string_view line) {
       result = line.substr(kStart.size(), line.size() - kStart.size() - 1);
     return;
   }
+  if (value.contains("stale")) stale_template = true;
   const auto done = value.find("done");
   if (done == value.end() || !done->is_object()) return;
   if (const auto fields = done->find("exception"); fields != done->end() && fields->is_object())

@@ -1,16 +1,19 @@
 // The channel to an interpreter's loader: a JSON message a line, on the interpreter's descriptor 4. The code
 // can write there too, so what it says is believed only about the code itself.
 //
-//   to the loader     {"id": 0, "code", "tools", "context", "trailing"}   a piece of code to run
+//   to the loader     LENGTH{"folder", "env"}                             first, if it was started ahead
+//                     {"id": 0, "code", "tools", "context", "trailing"}   a piece of code to run
 //                     {"id": N, "result" or "error"}                      a tool's answer
 //   from the loader   {"id": N, "tool", "arguments"}
 //                     {"result"}, then {"done": {"exception", "stays", "busy", "at"}}
+//                     {"stale"}                                           its template is out of date
 //
 // `stays` means that a context waits for more code, and `busy` that threads of this piece are still running.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,6 +32,8 @@ class CodeChannel {
   base::Fd take_other_end() { return std::move(other_end_); }
   /// `render` makes the message's JSON text, as for `LineSocket::send`.
   void send(std::size_t bytes, std::function<std::string()> render);
+  /// For a loader that was started ahead. An empty `folder` means the path of the one that it is in.
+  void send_settings(const std::string& folder, const std::map<std::string, std::string>& env);
   /// Whether the code has left so much unread that it should not be heard either.
   [[nodiscard]] bool congested() const;
 
@@ -38,6 +43,9 @@ class CodeChannel {
   base::Fd other_end_;
   loop::LineSocket socket_;
 };
+
+/// The text of a piece of code to run. `tools` is a list of names.
+std::string code_message(const std::string& code, const Json& tools, bool in_context, bool wants_trailing);
 
 /// A line from the loader, with an error if it was too long.
 ParsedLine parse_message(const loop::Line& line);
@@ -54,6 +62,7 @@ struct CodeReport {
   bool busy = false;
   /// When it ended, in seconds on the monotonic clock.
   std::optional<double> ended_at;
+  bool stale_template = false;
 
   /// Takes a message that is no tool call.
   void take(const ParsedLine& message, std::string_view line);

@@ -1,171 +1,105 @@
 #include "supervisor/code/interpreter.hpp"
 
-#include <algorithm>
 #include <cstdint>
-#include <string_view>
+#include <utility>
 
-#include <fmt/format.h>
-
-#include "base/files.hpp"
-#include "protocol/views.hpp"
+#include "supervisor/code/loaders.hpp"
 
 namespace pinfold::supervisor {
 namespace {
-
-using protocol::Scope;
-
-constexpr std::string_view kPythonLoader =
-#include "loader.py.inc"
-    ;
-constexpr std::string_view kJavascriptLoader =
-#include "loader.js.inc"
-    ;
-
-/// What starts the loader, which the interpreter finds on descriptor 3. `preload` is set if it is started
-/// ahead.
-SpawnFiles interpreter_files(const policy::Plan& plan, const base::Filter& deny_writes,
-                             const std::optional<policy::Texts>& preload) {
-  const std::string& interpreter = plan.request.interpreter.value();
-  const policy::Texts modules = preload.value_or(policy::Texts{});
-  if (plan.request.language == Language::kJavascript) {
-    const std::string start = fmt::format(
-        "require('vm').runInThisContext(require('fs').readFileSync('/dev/fd/3', 'utf8'), '<pinfold>')({})",
-        Json(modules).dump());
-    return program_files(plan, deny_writes, {.argv = {interpreter, "-e", start}}, kJavascriptLoader);
-  }
-  // The loader gets a namespace of its own, so that __main__ is left to the code.
-  static const std::string kScript =
-      fmt::format("exec(compile({}, '<pinfold>', 'exec'), {{}})\n", Json(kPythonLoader).dump());
-  // It is not started by -c, with which Python 3.13 imports a module from the workspace before the first
-  // line.
-  init::Program program{.argv = {interpreter, "-u", "-X", "utf8", "/dev/fd/3"}};
-  if (preload) program.argv.emplace_back("ahead");
-  program.argv.insert(program.argv.end(), modules.begin(), modules.end());
-  return program_files(plan, deny_writes, std::move(program), kScript);
-}
-
-/// An interpreter that starts ahead must run nothing from the workspace, which would be both unrecorded and
-/// out of date.
-bool may_start_ahead(const policy::Plan& plan) {
-  static const policy::Texts kSteering{"PATH",     "HOME",       "PYTHON*", "NODE*",  "LD_*",
-                                       "OPENSSL*", "GCONV_PATH", "LOCPATH", "BASH_*", "PYENV*"};
-  const ExecRequest& request = plan.request;
-  // An image's files may be changed while it waits.
-  if (!plan.traits().has_stock || plan.image || request.cwd || request.tty || plan.network == Network::kAllow)
-    return false;
-  const std::string& interpreter = *request.interpreter;
-  policy::Texts writable = request.writable_paths;
-  writable.emplace_back("/workspace");
-  if (request.workspace) writable.push_back(*request.workspace);
-  // By its text the workspace may be a link to any place that the profile allows.
-  for (const std::string& folder : plan.profile->workspaces) {
-    if (request.workspace && folder != "/") writable.push_back(folder.substr(0, folder.rfind("/*")));
-  }
-  const auto outside = [&writable](const std::string& path) {
-    const auto names_it = [&path](const std::string& folder) {
-      return path.find(folder) != std::string::npos;
-    };
-    return path.starts_with('/') && std::ranges::none_of(writable, names_it);
-  };
-  const auto harmless = [&](const auto& variable) {
-    const auto& [name, value] = variable;
-    if (!base::matches_any(name, kSteering)) return true;
-    const bool operators =
-        std::ranges::count(plan.profile->env.set, name, &policy::Named<std::string>::name) > 0;
-    // An empty element of a list of folders means the current one.
-    if (fmt::format(":{}:", value).find("::") != std::string::npos) return false;
-    return operators &&
-           (value == "0" || value == "1" || std::ranges::all_of(base::split(value, ':'), outside));
-  };
-  return interpreter == plan.profile->interpreters.at(static_cast<std::size_t>(*request.language)) &&
-         (outside(interpreter) || interpreter.find('/') == std::string::npos) &&
-         std::ranges::all_of(request.env, harmless);
-}
-
-/// The profile's modules that the code names, unless it looks as if it prepares for its imports.
-policy::Texts preload_for(const policy::Plan& plan) {
-  static const policy::Texts kPreparing{"environ",     "putenv", "process.env", "sys.path",
-                                        "sys.modules", "chdir",  ".py'",        ".py\""};
-  const auto mentions = [&plan](const std::string& text) {
-    return plan.request.code->find(text) != std::string::npos;
-  };
-  policy::Texts modules = plan.profile->preload.at(static_cast<std::size_t>(*plan.request.language));
-  std::erase_if(modules, [&](const std::string& name) { return !mentions(name.substr(0, name.find('.'))); });
-  if (!modules.empty() && std::ranges::any_of(kPreparing, mentions)) modules.clear();
-  return modules;
-}
 
 /// The interpreter in a sandbox from stock.
 struct StartedAhead final : Residents {
   std::shared_ptr<CodeChannel> channel;
   /// It is unset if the interpreter could not be started. The request then starts one itself.
   std::optional<Pipes> pipes;
+  Templates::Image image;
 };
 
-Warmup warmup_for(const policy::Plan& plan, std::uint32_t owner) {
-  auto pattern = std::make_shared<policy::Plan>();
-  static_cast<policy::Choices&>(*pattern) = plan;
-  protocol::copy_scope(plan.request, pattern->request, Scope::kSandbox);
-  protocol::copy_scope(plan.request, pattern->request, Scope::kProcess);
-  pattern->request.stdin_open = plan.request.stdin_data || plan.request.stdin_open;
-  const policy::Texts preload = preload_for(plan);
-  const auto start = [pattern, preload, owner](Sandbox& sandbox) {
-    auto ahead = std::make_unique<StartedAhead>();
-    try {
-      ahead->channel = std::make_shared<CodeChannel>(owner);
-      ahead->pipes = spawn_on(sandbox.backing().init(), *pattern, interpreter_files(*pattern, {}, preload),
-                              {}, ahead->channel->take_other_end());
-    } catch (const base::Failure&) {
-      ahead->pipes.reset();  // The daemon is out of descriptors.
-    }
-    sandbox.residents = std::move(ahead);
-  };
-  return {
-      json_text({protocol::settings(plan.request, Scope::kProcess), pattern->request.stdin_open, preload}),
-      start};
+void start_ahead(Sandbox& sandbox, const Recipe& recipe, Templates::Image image, std::uint32_t owner) {
+  auto ahead = std::make_unique<StartedAhead>();
+  try {
+    ahead->channel = std::make_shared<CodeChannel>(owner);
+    ahead->pipes =
+        spawn_on(sandbox.backing().init(), recipe.plan, ahead_files(recipe.plan, {}, recipe.preload, image),
+                 {}, ahead->channel->take_other_end());
+    ahead->image = std::move(image);
+  } catch (const base::Failure&) {
+    ahead->pipes.reset();  // The daemon is out of descriptors.
+  }
+  sandbox.residents = std::move(ahead);
+}
+
+/// Where an interpreter that was started ahead is to go. Empty: to the path that it is at.
+std::string start_folder_of(Sandbox& /*sandbox*/) { return ""; }
+
+/// Init applies these only as it starts a process.
+bool has_disk_brakes(const SpawnOptions& options) {
+  return options.most_allocated || options.no_growth || options.no_allocation;
 }
 
 }  // namespace
 
-loop::Task<std::optional<Warmup>> CodeProgram::warmup() {
-  std::optional<Warmup> warmup;
-  co_await loop::offload(effort_, [&] {
-    if (may_start_ahead(plan_)) warmup = warmup_for(plan_, effort_.owner);
-  });
-  co_return warmup;
+loop::Task<std::optional<Warmup>> CodeProgram::warmup(const Pool::Order& order) {
+  co_await loop::offload(effort_, [&] { recipe_ = recipe_for(plan_, order.caller); });
+  if (!recipe_) co_return std::nullopt;
+  templates_.note_demand(recipe_, order);
+  // The folder may not be there until the workspace is.
+  if (plan_.request.cwd) co_return std::nullopt;
+  co_return Warmup{recipe_->warmup_key,
+                   [&templates = templates_, recipe = recipe_, owner = effort_.owner](Sandbox& sandbox) {
+                     start_ahead(sandbox, *recipe, templates.find(*recipe), owner);
+                   }};
 }
 
 loop::Task<InitLink*> CodeProgram::prepare(Lease& lease) {
   if (auto* const ahead = dynamic_cast<StartedAhead*>(lease.sandbox().residents.get())) {
     running_ = std::move(ahead->pipes);
     channel_ = std::move(ahead->channel);
+    image_ = std::move(ahead->image);
+    if (running_) start_folder_ = start_folder_of(lease.sandbox());
   }
-  if (!running_) channel_ = std::make_shared<CodeChannel>(effort_.owner);
+  if (!running_) start_anew();
   co_await prepare_code();
   co_return co_await lease.open_task();
+}
+
+void CodeProgram::start_anew() {
+  running_.reset();
+  channel_ = std::make_shared<CodeChannel>(effort_.owner);
+  image_ = recipe_ ? templates_.find(*recipe_) : nullptr;
+  start_folder_ = image_ ? std::optional(".") : std::nullopt;
+}
+
+SpawnFiles CodeProgram::files_to_start() const {
+  return image_ ? ahead_files(recipe_->plan, deny_writes_, recipe_->preload, image_)
+                : cold_files(plan_, deny_writes_);
 }
 
 loop::Task<void> CodeProgram::prepare_code() {
   co_await loop::offload(effort_, [this] {
     Json names = Json::array();
     for (const auto& [name, schema] : *step_.tools) names.push_back(name);
-    first_message_ = json_text({{"id", 0},
-                                {"code", plan_.request.code.value()},
-                                {"tools", names},
-                                {"context", plan_.request.context.has_value()},
-                                {"trailing", !step_.loop.empty()}});
-    if (!running_) files_ = interpreter_files(plan_, deny_writes_, std::nullopt);
+    first_message_ = code_message(plan_.request.code.value(), names, plan_.request.context.has_value(),
+                                  !step_.loop.empty());
+    if (!running_) files_ = files_to_start();
   });
 }
 
 std::optional<Pipes> CodeProgram::start(InitLink& init, const SpawnOptions& options,
                                         std::array<OutputPump, 2>& /*pumps*/) {
+  if (running_ && !is_resident() && has_disk_brakes(options)) {
+    replaced_ = std::make_pair(channel_, std::move(*running_));
+    start_anew();
+    files_ = files_to_start();
+  }
   if (running_) {
     // This goes before the code, which starts as soon as it is sent.
     init::Deadline deadline = options.deadline;
     deadline.restart = true;
     init.send(deadline);
   }
+  if (start_folder_) channel_->send_settings(*start_folder_, plan_.request.env);
   const std::size_t bytes = first_message_.size();
   channel_->send(bytes, [text = std::move(first_message_)]() mutable { return std::move(text); });
   tools_.emplace(host_, plan_, exec_, step_, *channel_, cancel_, changed);
@@ -219,6 +153,7 @@ loop::Task<void> CodeProgram::finish(Observed& observed, bool /*kept*/) {
     co_await loop::yield();
     turn_ends = loop::after(0.001);
   }
+  if (report_.stale_template && image_) templates_.drop(*recipe_, image_);
   co_await tools_->await_none();
 }
 

@@ -6,7 +6,9 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
+#include "supervisor/code/templates.hpp"
 #include "supervisor/code/tools.hpp"
 #include "supervisor/run/program.hpp"
 
@@ -15,15 +17,16 @@ namespace pinfold::supervisor {
 class CodeProgram : public Program {
  public:
   /// `exec` is the command's id, and `step` has its tools.
-  CodeProgram(const policy::Plan& plan, const base::Filter& deny_writes, loop::Effort effort, ToolHost host,
-              std::string exec, Step step, loop::Cancellation& cancel)
+  CodeProgram(const policy::Plan& plan, const base::Filter& deny_writes, loop::Effort effort,
+              Templates& templates, ToolHost host, std::string exec, Step step, loop::Cancellation& cancel)
       : Program(plan, deny_writes, effort),
         cancel_(cancel),
+        templates_(templates),
         host_(std::move(host)),
         exec_(std::move(exec)),
         step_(std::move(step)) {}
 
-  loop::Task<std::optional<Warmup>> warmup() override;
+  loop::Task<std::optional<Warmup>> warmup(const Pool::Order& order) override;
   loop::Task<InitLink*> prepare(Lease& lease) override;
   std::optional<Pipes> start(InitLink& init, const SpawnOptions& options,
                              std::array<OutputPump, 2>& pumps) override;
@@ -42,9 +45,22 @@ class CodeProgram : public Program {
   CodeReport report_;
 
  private:
+  /// Chooses to start an interpreter now: from a template if there is one.
+  void start_anew();
+  [[nodiscard]] SpawnFiles files_to_start() const;
   loop::Task<void> listen();
   loop::Task<void> take(loop::Line line);
 
+  Templates& templates_;
+  /// It is null if only a cold start will do.
+  std::shared_ptr<const Recipe> recipe_;
+  /// The template that the interpreter comes from, if any.
+  Templates::Image image_;
+  /// It is set if the interpreter waits for its folder and variables.
+  std::optional<std::string> start_folder_;
+  /// The ends of an interpreter that init is to replace. If they closed first, its end would pass for the
+  /// code's.
+  std::pair<std::shared_ptr<CodeChannel>, Pipes> replaced_;
   ToolHost host_;
   std::string exec_;
   Step step_;

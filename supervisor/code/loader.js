@@ -1,5 +1,5 @@
 // Runs a caller's JavaScript inside the sandbox, as the main CommonJS module. channel.hpp has the messages.
-((preload) => {
+((ahead, preload) => {
   "use strict";
   // A tool or a variable may take any of these names.
   const { Array, Buffer, Error, JSON, Number, Object, Promise, Reflect, String, process } = globalThis;
@@ -10,6 +10,7 @@
   const vm = require("vm");
   const OWN_FILE = "<pinfold>";
   const MAX_DEPTH = 50;
+  const LENGTH_DIGITS = 8;
 
   require("fs").closeSync(3);
   process.execArgv = [];
@@ -252,9 +253,6 @@
 
   async function run(message) {
     const count = ++run.count;
-    if (count === 1 && preloaded.some(([file, version]) => versionOf(file) !== version)) {
-      for (const [file] of preloaded) delete Module._cache[file];
-    }
     const own = (job = message);
     job.file = `${process.cwd()}/${count === 1 ? "[code]" : `[code ${count}]`}`;
     job.code = job.code.replace(/^\uFEFF/, "").replace(/^#!/, "//");
@@ -287,11 +285,37 @@
     if (job) finish({ result: resultOf(job) }, () => {});
   });
 
+  // For a process that was started ahead: the request's folder and variables.
+  function takeSettings({ folder, env }) {
+    const before = process.cwd();
+    try {
+      // Entering it anew gets onto whatever has been mounted there since.
+      process.chdir(folder || before);
+    } catch {
+      process.chdir("/workspace");
+    }
+    const late = env.filter(([name, value]) => firstVariables.get(name) !== value);
+    const stale =
+      late.some(([name]) => asked.all || asked.names.has(name)) ||
+      (asked.folder && process.cwd() !== before) ||
+      preloaded.some(([file, version]) => versionOf(file) !== version);
+    if (stale) for (const [file] of preloaded) delete Module._cache[file];
+    if (env.length === 0) return;
+    // In the order of a cold start, where the request's come first.
+    const whole = new Map([...env, ...(stale ? firstVariables : Object.entries(process.env)), ...late]);
+    for (const name of Object.keys(process.env)) delete process.env[name];
+    for (const [name, value] of whole) process.env[name] = value;
+  }
+
   let unread = "";
   channel.on("data", (text) => {
     const lines = text.split("\n");
     lines[0] = unread + lines[0];
     unread = lines.pop();
+    if (ahead && lines.length > 0) {
+      ahead = false;
+      takeSettings(JSON.parse(lines.shift().slice(LENGTH_DIGITS)));
+    }
     for (const message of lines.map(parseExactly)) {
       if (message.id === 0) {
         run(message);
@@ -304,6 +328,23 @@
   });
   channel.on("close", () => process.exit(1));
 
+  // What the preloaded modules ask of their surroundings. If the request's differ in that, they are loaded again.
+  const asked = { names: new Set(), all: false, folder: false };
+  const { env: variables, cwd } = process;
+  const firstVariables = new Map(ahead ? Object.entries(variables) : []);
+  const noting = (act) => (target, name, value) => (asked.names.add(name), act(target, name, value));
+  const watchedCwd = () => ((asked.folder = true), cwd());
+  if (preload.length > 0) {
+    process.cwd = watchedCwd;
+    process.env = new Proxy(variables, {
+      get: noting((target, name) => target[name]),
+      set: noting(Reflect.set),
+      has: noting(Reflect.has),
+      deleteProperty: noting(Reflect.deleteProperty),
+      getOwnPropertyDescriptor: noting(Reflect.getOwnPropertyDescriptor),
+      ownKeys: (target) => ((asked.all = true), Reflect.ownKeys(target)),
+    });
+  }
   // From the root, so that nothing in the workspace runs ahead. Node caches by file, so nothing there is hidden.
   for (const name of preload) {
     try {
@@ -312,6 +353,8 @@
       // The code gets the error if it asks for this module.
     }
   }
+  process.env = variables;
+  if (process.cwd === watchedCwd) process.cwd = cwd;
   // If a module is upgraded while this waits, they are all loaded again.
   const versionOf = (file) => require("fs").statSync(file, { throwIfNoEntry: false })?.ctimeMs;
   const preloaded = Object.keys(Module._cache).map((file) => [file, versionOf(file)]);

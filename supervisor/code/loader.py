@@ -130,7 +130,7 @@ class Channel:
         if b"\n" in more:
             *lines, self.unread = self.unread.split(b"\n")
             for line in lines:
-                message = scan(line.decode().lstrip(), 0)[0]
+                message = parse(line)
                 self.arrived[message["id"]] = message
                 self.ring(message["id"])
 
@@ -416,59 +416,90 @@ def run(message: "dict[str, Any]", count: int) -> None:
         raise leaving or SystemExit
 
 
-def installation() -> object:
-    """What changes when a package or the interpreter is installed."""
-    return [os.stat(path).st_ctime_ns for path in (sys.executable, *sys.path) if os.path.exists(path)]
+def is_plain_extension(name: str) -> bool:
+    """Whether a C extension is known to write nothing when its objects are freed."""
+    package = name.partition(".")[0]
+    if package in ("_curses", "_dbm", "_gdbm", "_sqlite3", "_tkinter"):
+        return False
+    return package in ("numpy", "pandas", "scipy") or package in getattr(sys, "stdlib_module_names", ())
 
 
-def wait_in_stock(preload: "list[str]") -> None:
-    """Until code comes. If a cold start would now behave otherwise, this process is replaced by one."""
-    before = set(sys.modules)
-    installed = installation()
-    try:
-        for name in preload:
-            __import__(name)
-        loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
-    except Exception:
-        loaded = None
-    gc.freeze()
-    os.read(CHANNEL, 1)
-    try:
-        names = {name.partition(".")[0] for name in os.listdir()} if loaded else set()
-        if loaded is not None and not loaded & names and installation() == installed:
+def extensions_among(names: "set[str]") -> "list[str]":
+    files = {name: getattr(sys.modules.get(name), "__file__", "") for name in names}
+    return [name for name, file in files.items() if str(file).endswith(".so")]
+
+
+def has_finalizers() -> bool:
+    return any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects())))
+
+
+class Ending:
+    """Skips the interpreter's taking itself apart, if nobody could tell."""
+
+    def __init__(self) -> None:
+        self.known = set(sys.modules)
+        self.last = next(reversed(sys.modules))
+        self.can_skip = "_ctypes" not in sys.modules
+
+    def accept_preloaded(self) -> None:
+        extensions = extensions_among(set(sys.modules) - self.known)
+        self.can_skip = self.can_skip and all(map(is_plain_extension, extensions)) and not has_finalizers()
+        self.known = set(sys.modules)
+        self.last = next(reversed(sys.modules))
+
+    def has_new_module(self) -> bool:
+        # To look at each name would copy every page of a template that holds one.
+        return len(sys.modules) != len(self.known) or next(reversed(sys.modules)) is not self.last
+
+    def leave_quickly(self, code: object) -> None:
+        """It returns if somebody could tell."""
+        if not self.can_skip or (code is not None and not isinstance(code, int)):
             return
-    except OSError:
-        pass
-    os.execv(sys.executable, [sys.executable, "-u", "-X", "utf8", "/dev/fd/3"])
+        if "threading" in sys.modules:
+            sys.modules["threading"]._shutdown()
+        atexit._run_exitfuncs()
+        # A C library may have work to do at exit, and so may an open file or any other object with a
+        # finalizer. What the code froze itself is not among these.
+        source = Job.current.source
+        new = set(sys.modules) - self.known if self.has_new_module() else set()
+        if "_ctypes" in new or extensions_among(new) or "freeze" in source or has_finalizers() or not flush():
+            return
+        status = (code or 0) & 0xFF
+        # C's own exit flushes its files and runs its handlers. There may be some if the code can have
+        # used a preloaded ctypes, or SciPy's Fortran.
+        reaches_c = (
+            new or "scipy" in sys.modules or any(word in source for word in ("ctypes", "exec", "eval"))
+        )
+        ctypes: Any = sys.modules.get("_ctypes")
+        if ctypes and reaches_c:
+            ctypes.call_function(ctypes.dlsym(ctypes.dlopen(None), "exit"), (status,))
+        os._exit(status)
 
 
-def leave_quickly(code: object, known_modules: "set[str]") -> None:
-    """Skips the interpreter's taking itself apart, if nobody could tell. Otherwise it returns."""
-    if code is not None and not isinstance(code, int):
-        return
-    if "threading" in sys.modules:
-        sys.modules["threading"]._shutdown()
-    atexit._run_exitfuncs()
-    # A C library may have work to do at exit, and so may an open file or any other object with a finalizer.
-    files = [getattr(sys.modules.get(name), "__file__", "") for name in set(sys.modules) - known_modules]
-    if "_ctypes" in sys.modules or any(str(file).endswith(".so") for file in files):
-        return
-    # What the code froze itself is not among these.
-    if "freeze" in Job.current.source or any(
-        hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))
-    ):
-        return
-    if flush():
-        os._exit((code or 0) & 0xFF)
+def parse(line: "bytes | bytearray") -> "Any":
+    return scan(line.decode(), 0)[0]
 
 
-def serve() -> None:
-    known_modules = set(sys.modules)
-    ahead, preload = sys.argv[1:2], sys.argv[2:]
+def rehearse(ending: Ending) -> None:
+    """Goes through the motions of a job, to no effect, so that the real one meets few page faults."""
+    job = Job(parse(b'{"code": "a = str(1)", "trailing": false}'), "[code]")
+    eval(job.compiled(), {})
+    memoryview(encode({"result": exact(None), "done": {}}) + b"\n")
+    ending.has_new_module()
+    has_finalizers()
+    flush()
+
+
+def serve(ahead_source: str) -> None:
+    mode, preload = sys.argv[1:2], sys.argv[2:]
     sys.argv[:] = ["-c"]
+    ending = Ending()
     gc.freeze()  # So that only what the code makes need be looked at afterwards.
-    if ahead:
-        wait_in_stock(preload)
+    if mode:
+        ahead: dict[str, Any] = {}
+        exec(compile(ahead_source, OWN_FILE, "exec"), ahead)
+        ahead["start"](mode[0], preload, parse, ending.accept_preloaded, lambda: rehearse(ending))
+        channel.pid = os.getpid()
     os.close(3)
     os.set_inheritable(CHANNEL, False)
     sys.path.insert(0, "")
@@ -479,12 +510,11 @@ def serve() -> None:
             run(channel.receive(0), count)
     except SystemExit as leaving:
         code = leaving.code
-    if not preload:
-        leave_quickly(code, known_modules)
+    ending.leave_quickly(code)
     # Or __main__ would outlast the last collection, and be emptied before its objects' finalizers ran.
     gc.unfreeze()
     del globals()["main"]
     raise SystemExit(code)
 
 
-serve()
+serve(globals().pop("AHEAD_SOURCE", ""))

@@ -23,7 +23,7 @@ class Program {
   virtual ~Program() = default;
 
   /// What the pool may start ahead for it.
-  virtual loop::Task<std::optional<Warmup>> warmup() { co_return std::nullopt; }
+  virtual loop::Task<std::optional<Warmup>> warmup(const Pool::Order& /*order*/) { co_return std::nullopt; }
 
   // The steps of the run, in order.
 

@@ -78,6 +78,7 @@ std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, SpawnFil
                       .has_stdin = !request.tty && (request.stdin_data || request.stdin_open),
                       .has_script = static_cast<bool>(files.script),
                       .has_channel = static_cast<bool>(channel),
+                      .has_template = files.template_image != nullptr,
                       .deadline = options.deadline,
                       .watchlist = watchlist_for(plan),
                       .most_allocated = options.most_allocated,
@@ -92,6 +93,7 @@ std::optional<Pipes> spawn_on(InitLink& init, const policy::Plan& plan, SpawnFil
   std::vector<int> fds{
       files.program.get(), theirs.output.get(), (request.merge_streams ? theirs.output : theirs.errors).get(),
       theirs.input.get(),  files.script.get(),  channel.get()};
+  if (files.template_image) fds.push_back(files.template_image->get());
   std::erase(fds, -1);
   if (!init.send(message, fds)) return std::nullopt;
   return ours;

@@ -1,6 +1,7 @@
 // Asking init to start a plan's program.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -23,11 +24,14 @@ struct SpawnFiles {
   base::Fd program;
   /// It becomes the program's descriptor 3.
   base::Fd script;
+  /// An interpreter's template becomes its descriptor 5.
+  std::shared_ptr<const base::Fd> template_image;
 };
 
 /// For a `command` or an `argv`. `deny_writes` is the filter for a plan whose writes are denied.
 SpawnFiles command_files(const policy::Plan& plan, const base::Filter& deny_writes);
-/// For a program that is not the request's own, such as an interpreter with its loader.
+/// For a program that is not the request's own, such as an interpreter with its loader. Any variables in
+/// `program` come before the plan's.
 SpawnFiles program_files(const policy::Plan& plan, const base::Filter& deny_writes, init::Program program,
                          std::string_view script);
 
