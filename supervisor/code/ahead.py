@@ -95,6 +95,13 @@ def names_read_by_site() -> "set[bytes]":
     return names
 
 
+def module_being_imported() -> str:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
+
+
 class Preload:
     """Imports modules, and keeps all that would tell this from importing them at the request."""
 
@@ -156,7 +163,9 @@ class Preload:
         return True
 
     def note_folder(self, _argument: object) -> None:
-        self.folder = sys.modules["posix"].getcwd()
+        # What that module keeps of it is put right in `await_request`.
+        if module_being_imported() != "multiprocessing.process":
+            self.folder = sys.modules["posix"].getcwd()
 
     def note_path(self, path: "Any", listed: bool = False) -> None:
         if not isinstance(path, (str, bytes, os.PathLike)):
@@ -168,10 +177,7 @@ class Preload:
             self.first_states[key] = state_of(*key)
 
     def note_unique(self, _argument: object) -> None:
-        frame = sys._getframe()
-        while frame.f_back and frame.f_code.co_name != "<module>":
-            frame = frame.f_back
-        self.unique_to_process.add(frame.f_globals.get("__name__", ""))
+        self.unique_to_process.add(module_being_imported())
 
     def note_random_state(self, _argument: object) -> None:
         """The last thing that `random` does on import is to ask to be seeded after each fork."""
@@ -253,6 +259,8 @@ def await_request(preload: Preload, parse: "Callable[[bytes], Any]", is_resumed:
             start_cold(env, [])
     except OSError:
         start_cold(env, [])
+    if "multiprocessing.process" in sys.modules:
+        vars(sys.modules["multiprocessing.process"])["ORIGINAL_DIR"] = os.getcwd()
     if given:
         take_variables(given, preload.first_variables)
     if is_resumed:
@@ -326,8 +334,10 @@ def version_of_all(files: str) -> int:
 
 def make_template(preload: Preload, modules: "list[str]", rehearse: "Callable[[], None]") -> None:
     """Returns only in a process that has been resumed from it."""
+    gc.unfreeze()  # Frozen objects cannot be looked through.
     if not can_be_saved(preload):
         os._exit(1)
+    gc.freeze()
     sources = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
     paths = [path for path in sources if isinstance(path, str) and not path.startswith("/dev/")]
     files = "\0".join(paths)
@@ -337,7 +347,6 @@ def make_template(preload: Preload, modules: "list[str]", rehearse: "Callable[[]
     # Python rewrites code that has run a few times, which is better done once than in each copy.
     for _ in range(REHEARSALS):
         rehearse()
-    gc.unfreeze()
     gc.collect()
     kept.extend([preload, paths, sources])
     gc.freeze()

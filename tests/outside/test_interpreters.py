@@ -40,7 +40,7 @@ class Jobs:
 
     def cold(self, code, **more):
         """Another name for the interpreter is enough for that."""
-        name = "/usr/bin/../bin/node" if "language" in more else "/usr/bin/python3"
+        name = "/usr/bin/node" if more.get("language") == "javascript" else "/usr/bin/python3"
         result = self.run(code, interpreter=name, **more)
         assert result["stock"] != "interpreter"
         assert not is_from_template(result)
@@ -156,7 +156,7 @@ def test_a_job_from_a_template_is_as_a_cold_one(jobs):
 def test_a_request_with_a_cwd_resumes_there(jobs):
     jobs.site.shell("mkdir sub; echo 'value = 3' >sub/near.py")
     result = jobs.until(is_from_template, "import near; return [os.getcwd(), near.value]", cwd="sub")
-    assert result["result"] == ["/workspace/sub", 3]
+    assert result["result"] == [jobs.cold("return os.getcwd()", cwd="sub")["result"], 3]
 
 
 @pytest.mark.parametrize("language", ["python", "javascript"])
@@ -201,13 +201,20 @@ def test_variables_that_are_read_at_the_start_take_effect(jobs):
 def test_a_preloaded_module_gives_way_when_it_would_have_seen_something_else(jobs, text, change):
     jobs.serve("early", early=f"import os\n{text}")
     code = f"before = 'early' in {MODULES}; import early; return [before, early.value]"
-    before, usual = jobs.warm(code, env={"OTHER": "1"} if "environ if" not in text else {})["result"]
+    before, usual = jobs.warm(code, workspace=None)["result"]
     assert before
     more = {name: value for name, value in change.items() if name != "script"}
     jobs.site.shell(change.get("script", ":"))
     cold = jobs.cold(code, **more)["result"]
     assert cold[1] != usual
     assert [jobs.run(code, **more)["result"] for _ in range(3)] == [cold] * 3
+
+
+def test_a_variable_that_no_preloaded_module_read_leaves_it_preloaded(jobs):
+    jobs.serve("early", early="import os; os.environ.get('KNOB'); os.environ['ADDED'] = '1'")
+    code = f"before = 'early' in {MODULES}; import early; return [before, list({ENVIRON}.items())]"
+    cold = jobs.cold(code, env={"OTHER": "1"})["result"]
+    assert jobs.warm(code, env={"OTHER": "1"})["result"] == [True, cold[1]]
 
 
 def test_a_preloaded_node_module_is_loaded_again_if_it_read_a_variable_of_the_request(jobs):
@@ -243,6 +250,7 @@ def test_each_job_has_random_numbers_of_its_own(jobs):
     jobs.serve("random", "ssl", "multiprocessing", "early", early="import ssl; ssl.RAND_bytes(1)")
     code = f"""assert 'early' in {MODULES}
 import random, ssl, multiprocessing
+assert multiprocessing.process.ORIGINAL_DIR == os.getcwd()
 return [random.random(), ssl.RAND_bytes(8).hex(), multiprocessing.current_process().authkey.hex()]"""
     results = [jobs.warm(code)["result"] for _ in range(3)]
     assert [len(set(column)) for column in zip(*results, strict=True)] == [3, 3, 3]
