@@ -205,6 +205,14 @@ Stdio stdio_of(const Spawn& spawn, std::vector<base::Fd>& fds) {
   return stdio;
 }
 
+/// If the command is to have one, this makes it and puts it in `stdio`.
+std::optional<Terminal> terminal_for(const Spawn& spawn, Stdio& stdio) {
+  if (!spawn.terminal) return std::nullopt;
+  Terminal terminal(*spawn.terminal);
+  for (base::Fd* stream : {&stdio.input, &stdio.output, &stdio.errors}) *stream = terminal.open_slave();
+  return terminal;
+}
+
 Program program_in(int file) {
   auto program = base::decode<Program>(base::read_all(file, "the program"));
   const auto runs = [](const std::string& path) { return ::access(path.c_str(), X_OK) == 0; };
@@ -246,11 +254,7 @@ Event run_one(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const 
       program.deny_writes.empty() ? base::Fd() : scratch_only_ruleset(spawn.location.native, program.env);
   const std::optional<User> user = act_as(spawn.location.user, context.own_user);
   CallersPaths(spawn.location, user).enter_cwd();
-  std::optional<Terminal> terminal;
-  if (spawn.terminal) {
-    terminal.emplace(*spawn.terminal);
-    for (base::Fd* stream : {&stdio.input, &stdio.output, &stdio.errors}) *stream = terminal->open_slave();
-  }
+  const std::optional<Terminal> terminal = terminal_for(spawn, stdio);
   base::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
   const base::Fd child_signals = base::watch_signals({SIGCHLD});
 

@@ -11,6 +11,7 @@ if not getattr(sys.flags, "safe_path", False):
     del sys.path[0]
 
 import _ast
+import _io
 import _json
 import _signal  # type: ignore[import-not-found]
 import _thread
@@ -418,10 +419,11 @@ def run(message: "dict[str, Any]", count: int) -> None:
 
 def is_plain_extension(name: str) -> bool:
     """Whether a C extension is known to write nothing when its objects are freed."""
-    package = name.partition(".")[0]
-    if package in ("_curses", "_dbm", "_gdbm", "_sqlite3", "_tkinter"):
-        return False
-    return package in ("numpy", "pandas", "scipy") or package in getattr(sys, "stdlib_module_names", ())
+    if name in getattr(sys, "stdlib_module_names", ()):
+        return name not in ("_curses", "_dbm", "_gdbm", "_sqlite3", "_tkinter")
+    # Some of their extensions go by a name outside the package.
+    file = str(sys.modules[name].__file__)
+    return any(f"-packages/{package}/" in file for package in ("numpy", "pandas", "scipy"))
 
 
 def extensions_among(names: "set[str]") -> "list[str]":
@@ -430,7 +432,8 @@ def extensions_among(names: "set[str]") -> "list[str]":
 
 
 def has_finalizers() -> bool:
-    return any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects())))
+    kinds = set(map(type, gc.get_objects())) - {_io.BytesIO, _io.StringIO}
+    return any(hasattr(kind, "__del__") for kind in kinds)
 
 
 class Ending:

@@ -183,6 +183,7 @@ loop::Task<Templates::Made> Templates::save(const Recipe& recipe, const policy::
   const std::unique_ptr<Lease> lease = co_await pool_.lease(order, cancel);
   co_await lease->sandbox().open(plan, Json(), connection->get());
   connection->reset();
+  co_await lease->secure(false);
   InitLink* const init = co_await lease->open_task();
   if (init == nullptr) co_return Made{};
 

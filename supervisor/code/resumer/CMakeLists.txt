@@ -3,8 +3,7 @@
 add_library(pinfold_resumer MODULE entry.cpp resume.cpp save.cpp system.cpp)
 target_compile_options(pinfold_resumer PRIVATE
   -O2 -fno-builtin -fno-exceptions -fno-rtti -fno-asynchronous-unwind-tables -fno-stack-protector -fno-sanitize=all
-  -fvisibility=hidden -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS
-  $<$<CXX_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns>)
+  -fvisibility=hidden -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS)
 set(script ${CMAKE_CURRENT_SOURCE_DIR}/resumer.ld)
 set_target_properties(pinfold_resumer PROPERTIES LINK_DEPENDS ${script} LINK_OPTIONS "")
 target_link_options(pinfold_resumer PRIVATE -nostdlib -s
