@@ -8,7 +8,7 @@ add_library(pinfold_base STATIC ${core} ${folders} base64.cpp confinement.cpp ho
 target_link_libraries(pinfold_base PUBLIC $<BUILD_INTERFACE:Boost::headers>)
 
 # These two are separate targets, because loading libcrypto or libcurl would slow the start of every program.
-add_library(pinfold_sha256 STATIC sha256.cpp sha256_pair.cpp)
+add_library(pinfold_sha256 STATIC sha256.cpp)
 target_link_libraries(pinfold_sha256 PUBLIC pinfold_base PRIVATE OpenSSL::Crypto)
 add_library(pinfold_http STATIC http_client.cpp)
 target_link_libraries(pinfold_http PUBLIC pinfold_base PRIVATE CURL::libcurl)

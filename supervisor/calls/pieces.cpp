@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <exception>
 #include <utility>
@@ -12,7 +11,6 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/sha256.hpp"
-#include "base/sha256_pair.hpp"
 #include "supervisor/loop/workers.hpp"
 
 namespace pinfold::supervisor {
@@ -47,26 +45,16 @@ struct PieceQueue::Hashing {
     return needed != nullptr && needed->sha256.empty() ? 2 : 1;
   }
 
-  /// Two pieces are hashed faster together, so one waits for another unless it is needed now.
   static void advance(const std::shared_ptr<Hashing>& self) {
-    std::deque<std::shared_ptr<Piece>>& waiting = self->waiting;
-    while (self->running < self->most_running() && !waiting.empty() &&
-           (waiting.size() > 1 || waiting.front().get() == self->needed)) {
-      const std::size_t count = std::min<std::size_t>(waiting.size(), 2);
-      const std::shared_ptr<Piece> first = waiting[0];
-      const std::shared_ptr<Piece> second = count == 2 ? waiting[1] : std::make_shared<Piece>();
-      waiting.erase(waiting.begin(), waiting.begin() + static_cast<std::ptrdiff_t>(count));
+    for (; self->running < self->most_running() && !self->waiting.empty(); self->waiting.pop_front()) {
+      const std::shared_ptr<Piece> piece = self->waiting.front();
       ++self->running;
-      const auto digests = std::make_shared<std::array<std::string, 2>>();
+      const auto digest = std::make_shared<std::string>();
       loop::workers().submit(
-          self->owner,
-          [digests, one = first->bytes(), other = second->bytes()] {
-            *digests = base::sha256_of_pair(one, other);
-          },
-          [self, first, second, digests](const std::exception_ptr& error) {
+          self->owner, [digest, bytes = piece->bytes()] { *digest = base::sha256_of(bytes); },
+          [self, piece, digest](const std::exception_ptr& error) {
             --self->running;
-            first->sha256 = std::move(digests->front());
-            second->sha256 = std::move(digests->back());
+            piece->sha256 = std::move(*digest);
             if (error) self->error = error;
             advance(self);
             self->changed.notify();

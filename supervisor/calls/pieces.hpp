@@ -55,7 +55,7 @@ class PieceQueue {
   ~PieceQueue();
 
   Piece& filling();
-  /// Adds the piece that was being filled to the whole ones, to be hashed as soon as another comes.
+  /// Adds the piece that was being filled to the whole ones, and has it hashed.
   void push();
   /// Waits until the oldest `count` have their hashes.
   loop::Task<void> await_hashes(std::size_t count);

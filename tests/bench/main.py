@@ -23,6 +23,7 @@ from measure import with_pauses
 from neighbours import bulk, neighbours
 from scaling import scaling
 from tools import tool_calls
+from transfers import transfers
 
 # These take a number of rounds.
 PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
@@ -42,6 +43,7 @@ PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
     "numpy": interpreters.numpy,
     "node": interpreters.node,
     "burst": rates.burst,
+    "transfers": transfers,
     "idle-memory": idle.memory,
     "idle-cpu": idle.cpu,
     "many": idle.many,
@@ -69,7 +71,7 @@ RATES: dict[str, Callable[[Path, float], list[bool]]] = {
 # `--only headline` picks these.
 HEADLINE = [
     *("fresh", "peers", "engines", "allow-list", "image", "staged", "repository", "lasting", "container"),
-    *("python", "burst", "idle-memory", "idle-cpu", *RATES),
+    *("python", "burst", "transfers", "idle-memory", "idle-cpu", *RATES),
 ]
 
 

@@ -1,28 +1,12 @@
 #include "base/base64.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
-#include "base/sha256.hpp"
-#include "base/sha256_pair.hpp"
 #include "base/units.hpp"
 #include "isolation/launcher_messages.hpp"
 #include "tests/support/property.hpp"
 
 namespace pinfold::test {
 namespace {
-
-TEST(Sha256, APairHasTheHashesThatEachTextHasAlone) {
-  std::string text;
-  for (unsigned number = 0; text.size() < 100'000; ++number) text += std::to_string(number) + "\x80\xff";
-  for (const std::size_t first_size : {0U, 1U, 63U, 64U, 65U, 128U, 65'536U}) {
-    for (const std::size_t second_size : {first_size, first_size + 64}) {
-      const std::string_view first = std::string_view(text).substr(0, first_size);
-      const std::string_view second = std::string_view(text).substr(7, second_size);
-      const auto [one, other] = base::sha256_of_pair(first, second);
-      EXPECT_EQ(one, base::sha256_of(first)) << first_size;
-      EXPECT_EQ(other, base::sha256_of(second)) << second_size;
-    }
-  }
-}
 
 TEST(Units, SizesAreTakenAsPeopleTypeThem) {
   for (const char* text : {"512M", "512m", "512MB", "512MiB", "512 mib", " 512Mi ", "0.5g", ".5 GB",
