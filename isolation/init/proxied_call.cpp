@@ -292,11 +292,14 @@ OwnMounts find_own_mounts() {
   OwnMounts ids;
   for (const char* path : {"/", "/tmp", "/var/tmp", "/dev/shm", "/home/sandbox"}) {
     // Not through a link, which an image could aim at the workspace.
-    const base::Fd folder = open_how_at(AT_FDCWD, path, {O_PATH | O_CLOEXEC, 0, RESOLVE_NO_SYMLINKS});
+    base::Fd folder = open_how_at(AT_FDCWD, path, {O_PATH | O_CLOEXEC, 0, RESOLVE_NO_SYMLINKS});
     struct statx status{};
     if (folder && ::statx(folder.get(), "", AT_EMPTY_PATH, STATX_MNT_ID, &status) == 0 &&
-        (status.stx_mask & STATX_MNT_ID) != 0)
+        (status.stx_mask & STATX_MNT_ID) != 0) {
       ids.push_back(status.stx_mnt_id);
+      // It stays open, or the id could pass to a host's folder that is mounted later.
+      (void)folder.release();
+    }
   }
   return ids;
 }

@@ -86,14 +86,14 @@ Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init, std::s
   const base::Fd users = privileged ? sandbox_user_namespace(launch, proc.get()) : base::Fd();
   const base::Fd mount_users =
       privileged && launch.request.awaits_workspace ? user_namespace_ahead(launch, proc.get()) : base::Fd();
-  HostTrees trees = clone_host_trees(launch, proc.get());
+  HostTrees trees = clone_host_trees(launch, proc.get(), open_host_trees(launch, proc.get()));
   git_folder = trees.git_folder;
   if (launch.request.image) trees.image = clone_image(launch, users.get());
 
   check(::unshare(CLONE_NEWIPC | CLONE_NEWUTS), "make the ipc and uts namespaces");
   set_hostname();
   if (!launch.request.network) enter_empty_network(proc.get(), privileged);
-  const std::string start = enter_new_root(launch, std::move(trees), proc.get(), users.get());
+  const EnteredRoot root = enter_new_root(launch, std::move(trees), proc.get(), users.get());
 
   take_on_limits(launch);  // This is late, so that the set-up is not charged to the command.
   check(::unshare(CLONE_NEWCGROUP), "make the cgroup namespace");
@@ -103,10 +103,11 @@ Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init, std::s
   drop_privileges(privileged || has_root, has_root);
   if (!base::load_filter(launch.shared.filters.usual)) throw Failure(errno, "load the seccomp filter");
   // A system folder on the way to the host path may be closed to the sandbox.
-  if (::chdir(start.c_str()) != 0 && ::chdir(kWorkspace) != 0)
+  if (::chdir(root.start_folder.c_str()) != 0 && ::chdir(kWorkspace) != 0)
     throw Failure(errno, "enter the workspace").blaming_caller();
-  if (launch.request.ahead)
-    base::send_packet(launch.handover, "+", mount_users ? std::vector{mount_users.get()} : std::vector<int>());
+  std::vector<int> for_claim{root.online_cores.get(), mount_users.get()};
+  std::erase(for_claim, -1);
+  base::send_packet(launch.built, "+", for_claim);
   return environment_of(kUserName, kHome);
 }
 
@@ -137,7 +138,7 @@ void attach_at(const base::Fd& tree, const std::string& path) {
 void attach_containers_folders(const Launch& launch) {
   make_mounts_private();
   const base::Fd proc = new_file_system("proc", {}, kNoSuid | kNoDev | kNoExec);
-  HostTrees trees = clone_host_trees(launch, proc.get());
+  HostTrees trees = clone_host_trees(launch, proc.get(), open_host_trees(launch, proc.get()));
   hold_containers_groups(launch);
   MountShelf shelf(proc.get());
   if (launch.request.staged()) stage_folders(launch, proc.get(), shelf, trees);

@@ -45,9 +45,12 @@ struct Launch {
   std::vector<std::string> mount_points{};
   /// Empty: all of the daemon's.
   cores::List cores{};
-  /// For a staged sandbox: the channel on which its views go to `start_changes_helper`'s child. For a spare:
-  /// the one on which it says that it is built. For a spare's guard: the one on which its folders come.
+  /// For a staged sandbox: the channel on which its views go to `start_changes_helper`'s child. For a spare's
+  /// guard: the one on which its folders come.
   int handover = -1;
+  /// A namespace sandbox says on this that it has left the host's mounts. A spare sends its list of cores
+  /// along, and then its `user_namespace_ahead` if it has one.
+  int built = -1;
   /// What `user_namespace_ahead` made for the spare that is being claimed.
   int mount_users = -1;
 };

@@ -16,7 +16,7 @@ struct SpareToFill {
 };
 
 /// In a mounter, which ends up among the sandbox's mounts. `init` is a pidfd, and `guard` the channel to the
-/// spare's guard, or -1. `launch.cores` is empty unless they have changed.
+/// spare's guard, or -1.
 init::Ready fill_spare(const Launch& launch, const SpareToFill& spare, int init, int guard);
 
 }  // namespace pinfold::launcher

@@ -1,5 +1,6 @@
 #include "isolation/launcher/covers.hpp"
 
+#include <sched.h>
 #include <sys/mount.h>
 
 #include <algorithm>
@@ -28,16 +29,6 @@ void Covers::hide_within(const std::string& real_path, const std::string& path, 
     } catch (const base::Failure& failure) {
       if (failure.os_error() != ENOENT || !(running_ || staged || hidden.fleeting)) throw;
     }
-  }
-}
-
-void Covers::hide_what_shows() {
-  for (const Hidden& hidden : hidden_) {
-    struct stat found{};
-    // A link that is followed here can only lead to a refusal, as the mask's own steps follow none.
-    if (::fstatat(root_.get(), hidden.real_path.c_str(), &found, AT_SYMLINK_NOFOLLOW) == 0 &&
-        found.st_dev == hidden.device && found.st_ino == hidden.inode)
-      mask(hidden, "", hidden.real_path, false);
   }
 }
 
@@ -140,6 +131,15 @@ base::Fd stage_file(const Launch& launch, int dir, const std::string& name, mode
   if (!content.empty()) base::write_file(dir, name, content);
   give_to(launch, 0, dir, name);
   return clone_tree(dir, name, kReadOnly);
+}
+
+base::Fd stage_apart(const Launch& launch, int sandbox, mode_t type, const std::string& content) {
+  copy_mounts();
+  const base::Fd folder = new_file_system("tmpfs", {}, kNoSuid | kNoDev);
+  attach(folder.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
+  base::Fd file = stage_file(launch, folder.get(), "staged", type, content);
+  base::check(::setns(sandbox, CLONE_NEWNS), "return to the sandbox's mounts");
+  return file;
 }
 
 }  // namespace pinfold::launcher

@@ -22,8 +22,6 @@ class Covers {
   /// Masks whatever is hidden within `real_path` on the host, which is mounted at `path`, or is `staged`
   /// there.
   void hide_within(const std::string& real_path, const std::string& path, bool staged = false);
-  /// Masks whatever is hidden and is in view at its host path.
-  void hide_what_shows();
   /// The sandbox's own file in place of the host's, if that exists.
   void replace(const std::string& path, const std::string& content);
   /// Protects the policy's paths and the read-only ones, in a writable folder that is `real_path` on the
@@ -54,5 +52,8 @@ class Covers {
 /// Makes the file for `Covers::Stage` at `name` under `dir`, which must be attached.
 base::Fd stage_file(const Launch& launch, int dir, const std::string& name, mode_t type,
                     const std::string& content);
+/// The same for a sandbox that is running, whose mounts `sandbox` leads to. Only an attached file can be
+/// copied, so it is attached in a throw-away copy of those, where no command can put a link in its place.
+base::Fd stage_apart(const Launch& launch, int sandbox, mode_t type, const std::string& content);
 
 }  // namespace pinfold::launcher

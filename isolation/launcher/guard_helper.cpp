@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <functional>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
@@ -21,19 +22,16 @@ namespace pinfold::launcher {
 namespace {
 
 /// Returns as whom the folders are guarded. With `must_change_ids`, the guard is told that too.
-base::Caller send_folders(const Launch& launch, int proc, int channel, bool must_change_ids) {
+base::Caller send_folders(const Launch& launch, const HostTrees& trees, int channel, bool must_change_ids) {
   const Create& request = launch.request;
-  HostTrees trees;
-  if (request.workspace) trees.workspace = open_for_caller(launch, proc, *request.workspace, true);
-  open_writable_trees(launch, proc, trees);
   guard::Setup setup{
       .has_workspace = trees.workspace.has_value(),
       .git_folder = trees.git_folder,
       .host_paths = !trees.workspace || request.shows_host_paths() || trees.workspace->real_path == "/workspace",
       .home = request.home};
-  std::vector<HostTree> folders = std::move(trees.writable);
-  if (trees.workspace) folders.insert(folders.begin(), std::move(*trees.workspace));
-  const struct stat owner = folders.at(0).status;
+  std::vector<std::reference_wrapper<const HostTree>> folders(trees.writable.begin(), trees.writable.end());
+  if (trees.workspace) folders.emplace(folders.begin(), *trees.workspace);
+  const struct stat owner = folders.at(0).get().status;
   for (const HostTree& folder : folders) {
     if (launch.caller.uid == 0 && folder.status.st_uid != owner.st_uid)
       throw base::Failure(base::Cause::kInvalid,
@@ -51,6 +49,15 @@ base::Caller send_folders(const Launch& launch, int proc, int channel, bool must
   return ids;
 }
 
+HostTrees open_folders_to_guard(const Launch& launch) {
+  const base::Fd proc = base::open_at(AT_FDCWD, "/proc", O_PATH);
+  HostTrees trees;
+  if (launch.request.workspace)
+    trees.workspace = open_for_caller(launch, proc.get(), *launch.request.workspace, true);
+  open_writable_trees(launch, proc.get(), trees);
+  return trees;
+}
+
 /// Root is guarded as the owner of its folders, and a spare has none yet.
 bool waits_for_ids(const Launch& launch) { return launch.shared.privileged && launch.caller.uid == 0; }
 
@@ -59,7 +66,7 @@ void become_guard(const Launch& launch) {
   const auto [to_itself, from_itself] =
       launch.request.ahead ? std::pair<base::Fd, base::Fd>() : base::make_channel();
   if (to_itself)
-    ids = send_folders(launch, base::open_at(AT_FDCWD, "/proc", O_PATH).get(), to_itself.get(), false);
+    ids = send_folders(launch, open_folders_to_guard(launch), to_itself.get(), false);
   const passwd* const entry = launch.request.home ? nullptr : ::getpwuid(launch.caller.uid);
   const std::string home = entry != nullptr ? entry->pw_dir : "/";
   if (launch.request.ahead && waits_for_ids(launch)) {
@@ -91,8 +98,8 @@ pid_t start_guard(const Launch& launch) {
   return guard;
 }
 
-void assign_waiting_guard(const Launch& launch, int proc, int channel) {
-  send_folders(launch, proc, channel, waits_for_ids(launch));
+void assign_waiting_guard(const Launch& launch, const HostTrees& trees, int channel) {
+  send_folders(launch, trees, channel, waits_for_ids(launch));
 }
 
 }  // namespace pinfold::launcher

@@ -2,14 +2,14 @@
 // has in its writable folders.
 #pragma once
 
-#include "isolation/launcher/child.hpp"
+#include "isolation/launcher/host_trees.hpp"
 
 namespace pinfold::launcher {
 
 /// Returns at once with the child's pid. A spare's guard waits for its folders on `launch.handover`.
 pid_t start_guard(const Launch& launch);
 
-/// Opens the request's writable folders among the host's mounts, and sends them to the guard of a spare.
-void assign_waiting_guard(const Launch& launch, int proc, int channel);
+/// Sends the guard of a spare the writable folders, as they were opened among the host's own mounts.
+void assign_waiting_guard(const Launch& launch, const HostTrees& trees, int channel);
 
 }  // namespace pinfold::launcher

@@ -71,9 +71,10 @@ bool masks_sockets(const Create& request);
 
 /// Opens every folder of the request's, and finds what is hidden in them.
 HostTrees open_host_trees(const Launch& launch, int proc);
-/// The same, with each as a copy of its mounts. Call this in the child, while the host's mounts are still
-/// there. `shown` has the read-only paths that a spare was built with.
-HostTrees clone_host_trees(const Launch& launch, int proc, const std::vector<std::string>& shown = {});
+/// Replaces each of those by a copy of its mounts. Call this among the mounts where they were opened. `shown`
+/// has the read-only paths that a spare was built with.
+HostTrees clone_host_trees(const Launch& launch, int proc, HostTrees trees,
+                           const std::vector<std::string>& shown = {});
 
 std::string image_path(const Shared& shared, std::string name);
 /// The request's image, read-only. Unless `users` is -1, its ids become those of that user namespace.

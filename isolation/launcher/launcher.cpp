@@ -14,6 +14,7 @@
 #include "isolation/launcher/changes_helper.hpp"
 #include "isolation/launcher/guard_helper.hpp"
 #include "isolation/launcher/meter_helper.hpp"
+#include "isolation/launcher/root.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -33,6 +34,10 @@ void kill_strays(const std::set<pid_t>& own) {
 
 uid_t first_host_id(const Create& request, std::uint32_t id_block) {
   return base::kFirstOwnId + (request.kind == Kind::kDocker ? 0 : (1 + id_block) * kIdsPerBlock);
+}
+
+std::pair<base::Fd, base::Fd> channel_if(bool wanted) {
+  return wanted ? base::make_channel() : std::pair<base::Fd, base::Fd>();
 }
 
 Limits cgroup_limits(const Create& request) {
@@ -154,8 +159,8 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   CgroupAccess access = sandbox.cgroup.open(limits.pids && request.pid_reserve() > 0);
   std::ranges::copy(cgroups_.other_views(), std::back_inserter(access.views));
   const auto [ours, theirs] = base::make_channel();
-  auto [views_out, views_in] =
-      request.staged() || request.ahead ? base::make_channel() : std::pair<base::Fd, base::Fd>();
+  auto [views_out, views_in] = channel_if(request.staged());
+  auto [built_out, built_in] = channel_if(request.kind == Kind::kNamespace);
   const Launch launch{.shared = shared_,
                 .request = request,
                 .grant = grant,
@@ -165,10 +170,11 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
                 .channel = theirs.get(),
                 .mount_points = sandbox.mount_points,
                 .cores = sandbox.cores,
-                .handover = views_out.get()};
+                .handover = views_out.get(), .built = built_out.get()};
   sandbox.init = start_child(launch);
   views_out.reset();
-  if (request.ahead) sandbox.built = std::move(views_in);
+  built_out.reset();
+  sandbox.built = std::move(built_in);
   sandboxes_.emplace(ticket, std::move(sandbox));
   if (request.ahead) unclaimed_.insert(ticket);
 
@@ -273,17 +279,14 @@ void Launcher::claim(std::uint64_t ticket, const Create& request) {
   Sandbox* const spare = unclaimed_.erase(ticket) > 0 ? &sandboxes_.at(ticket) : nullptr;
   if (spare == nullptr || spare->init == 0) throw Failure(Cause::kHost, "the spare is out of date");
   const base::Fd to_guard = std::move(spare->to_guard);
-  // Until then, a mounter that joined it would make its mount points among the host's files.
-  const base::Fd from_spare = std::move(spare->built);
-  base::check(::fcntl(from_spare.get(), F_SETFL, O_NONBLOCK), "fcntl");
-  const base::Packet word = base::receive_packet(from_spare.get());
-  if (word.transfer != base::Transfer::kDone) throw Failure(Cause::kHost, "the spare has not been built");
+  const std::vector<base::Fd> made_ahead = require_built(*spare);
+  if (made_ahead.empty()) throw Failure(Cause::kHost, "the spare is out of date");
   const Grant& grant = find_grant(grants_, spare->caller, request);
   if (!fits_spare(spare->request, request)) throw Failure(Cause::kInvalid, "the spare is of another kind");
   if (request.staged()) check_room_for_helper();
 
   const auto [ours, theirs] = base::make_channel();
-  auto [views_out, views_in] = request.staged() ? base::make_channel() : std::pair<base::Fd, base::Fd>();
+  auto [views_out, views_in] = channel_if(request.staged());
   const Create built = std::exchange(spare->request, request);
   // An unreaped child's pid cannot have passed to another process.
   const base::Fd init = base::open_pidfd(spare->init);
@@ -293,15 +296,15 @@ void Launcher::claim(std::uint64_t ticket, const Create& request) {
                   .grant = grant,
                   .caller = spare->caller,
                   .first_host_id = first_host_id(request, spare->id_block),
-                  .work = SpareToFill{built.read_only_paths, surveyor_.has_unbindable_mounts()},
-                  .cores = move_to_cores(*spare, request.limits)},
-                 {theirs.get(), init.get(), to_guard.get(), views_out.get(), word.fds.empty() ? -1 : word.fds[0].get()});
+                  .work = SpareToFill{built.read_only_paths, surveyor_.has_unbindable_mounts()}},
+                 {theirs.get(), init.get(), to_guard.get(), views_out.get(), made_ahead.size() > 1 ? made_ahead[1].get() : -1});
   views_out.reset();
   // The rest is done while the mounter works.
   try {
     if (try_survey(built, grant, spare->caller) != spare->survey)
       throw Failure(Cause::kHost, "the spare is out of date");
     spare->cgroup.change(cgroup_limits(built), cgroup_limits(request));
+    move_to_cores(*spare, request.limits, made_ahead[0]);
   } catch (const Failure&) {
     ::kill(spare->init, SIGKILL);
     throw;
@@ -309,15 +312,24 @@ void Launcher::claim(std::uint64_t ticket, const Create& request) {
   reply_created(ticket, {}, {ours.get()}, views_in);
 }
 
-cores::List Launcher::move_to_cores(Sandbox& spare, const Limits& limits) {
+std::vector<base::Fd> Launcher::require_built(Sandbox& sandbox) {
+  if (!sandbox.built) return {};
+  base::check(::fcntl(sandbox.built.get(), F_SETFL, O_NONBLOCK), "fcntl");
+  base::Packet word = base::receive_packet(sandbox.built.get());
+  if (word.transfer != base::Transfer::kDone) throw Failure(Cause::kHost, "the sandbox has not been built");
+  sandbox.built.reset();
+  return std::move(word.fds);
+}
+
+void Launcher::move_to_cores(Sandbox& spare, const Limits& limits, const base::Fd& online) {
   const cores::List had = std::exchange(spare.cores, {});
   spare.cores = choose_cores(limits);
-  // An interpreter that was started ahead is on those that it had.
+  // An interpreter that was started ahead may have threads on those that it had.
   if (spare.cores.size() == had.size()) spare.cores = had;
-  if (spare.cores == had) return {};
-  cores::List now = spare.cores.empty() ? cores::own() : spare.cores;
-  cores::keep_to(now, spare.init);
-  return now;
+  if (spare.cores == had) return;
+  cores::keep_to(spare.cores.empty() ? cores::own() : spare.cores, spare.init);
+  base::check(::ftruncate(online.get(), 0), "empty the list of cores");
+  base::write_all(online.get(), online_text(spare.cores), "the list of cores");
 }
 
 void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<base::Fd> fds) {
@@ -326,6 +338,7 @@ void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<bas
     throw Failure(Cause::kInvalid, "there is no such sandbox to cover paths in");
   Sandbox& sandbox = found->second;
   const bool container = sandbox.request.kind == Kind::kDocker;
+  require_built(sandbox);
   if (container && fds.size() == 1 && !sandbox.container_mounts) {
     sandbox.container_mounts = std::move(fds[0]);
     detach_folders(sandbox.mount_points);  // The container has its own copy now.

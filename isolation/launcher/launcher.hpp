@@ -57,8 +57,7 @@ class Launcher {
     std::string survey;
     /// What becomes `survey` if the renewal of its covers succeeds.
     std::string next_survey{};
-    /// A spare's first process says on this that it has left the host's mounts, and passes on its
-    /// `user_namespace_ahead`.
+    /// The other end of `Launch::built`, until that has been heard.
     base::Fd built{};
     /// A spare's guard waits for its folders on this.
     base::Fd to_guard{};
@@ -84,8 +83,11 @@ class Launcher {
   std::string try_survey(const Create& request, const Grant& grant, const base::Caller& caller);
   void release(std::uint64_t ticket);
   void claim(std::uint64_t ticket, const Create& request);
-  /// Gives the spare the cores that the limits call for. Returns them if they have changed.
-  cores::List move_to_cores(Sandbox& spare, const Limits& limits);
+  /// Throws unless the sandbox has left the host's mounts: until then, a mounter that joined it would be at
+  /// work among those. The first call returns what came with that word.
+  static std::vector<base::Fd> require_built(Sandbox& sandbox);
+  /// Gives the spare as many cores as the limits call for.
+  void move_to_cores(Sandbox& spare, const Limits& limits, const base::Fd& online);
   void reply(const Reply& message, const std::vector<int>& fds = {});
 
   std::uint32_t free_id_block();

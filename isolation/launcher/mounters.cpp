@@ -54,7 +54,6 @@ init::Ready carry_out(const Shared& shared, const base::Packet& packet) {
                       .first_host_id = job.first_host_id,
                       .cgroup = no_cgroup,
                       .channel = -1,
-                      .cores = job.cores,
                       .handover = next(envelope.has_handover),
  .mount_users = next(envelope.has_mount_users)};
   if (const auto* spare = std::get_if<SpareToFill>(&job.work))

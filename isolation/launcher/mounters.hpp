@@ -23,7 +23,6 @@ struct MountJob {
   std::uint32_t first_host_id = 0;
   std::variant<SpareToFill, Cover> work;
   bool stale = false;
-  cores::List cores{};
 };
 
 /// The descriptors that go with a job. Any of the last three may be -1.

@@ -55,17 +55,6 @@ HostView look_at_host(const Launch& launch, int proc, const std::string& git_fol
   return view;
 }
 
-/// Only an attached file can be copied. It is attached in a throw-away copy of the mounts, where no command
-/// sees it.
-base::Fd stage_apart(const Launch& launch, int sandbox, mode_t type, const std::string& content) {
-  copy_mounts();
-  const base::Fd folder = new_file_system("tmpfs", {}, kNoSuid | kNoDev);
-  attach(folder.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
-  base::Fd file = stage_file(launch, folder.get(), "staged", type, content);
-  check(::setns(sandbox, CLONE_NEWNS), "return to the sandbox's mounts");
-  return file;
-}
-
 /// `host` has no tree if the folder has gone. `path` is where it was mounted.
 void renew_folder(const Launch& launch, const HostView& view, const HostTree& host, const std::string& path,
                   int root, Covers& covers) {

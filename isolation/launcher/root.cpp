@@ -21,6 +21,8 @@ constexpr std::array kDevices{"/dev/null",   "/dev/zero",    "/dev/full",
 /// Holds the sources of small mounts. It is covered before the sandbox starts.
 constexpr const char* kStaging = "/proc";
 
+constexpr const char* kCpuFolder = "/sys/devices/system/cpu";
+constexpr const char* kOnlineCores = "/sys/devices/system/cpu/online";
 constexpr std::uint64_t kKernelFiles = kReadOnly | kNoSuid | kNoDev | kNoExec;
 
 /// What a sandbox with no image gets of the host's system. It is read before the new root is attached, since
@@ -66,10 +68,11 @@ class NewRoot {
   }
 
   /// Runtimes size their heaps by the cgroup's files, and their pools by the cores that are online.
-  void show_limits() {
+  void show_limits(const base::Fd& online_cores) {
     if (base::exists_at(AT_FDCWD, kCpuFolder))
       root_.mount(clone_tree(AT_FDCWD, kCpuFolder, kKernelFiles), kCpuFolder);
-    if (!launch_.cores.empty()) covers_.replace(kOnlineCores, cores::text_of(launch_.cores));
+    if (const base::Fd listed = online_cores ? find_under(root_.fd().get(), kOnlineCores) : base::Fd())
+      attach(online_cores.get(), listed.get(), kOnlineCores);
     for (const CgroupView& view : launch_.cgroup.views) {
       root_.mount(clone_tree(AT_FDCWD, view.host_path, kKernelFiles), view.path);
       if (!view.own) root_.mount(new_file_system("tmpfs", {{"mode", "555"}}, kKernelFiles), view.path);
@@ -156,7 +159,12 @@ class NewRoot {
 
 }  // namespace
 
-std::string enter_new_root(const Launch& launch, HostTrees trees, int proc, int users) {
+std::string online_text(const cores::List& cores) {
+  if (!cores.empty()) return cores::text_of(cores);
+  return base::exists_at(AT_FDCWD, kOnlineCores) ? base::read_file(AT_FDCWD, kOnlineCores) : "";
+}
+
+EnteredRoot enter_new_root(const Launch& launch, HostTrees trees, int proc, int users) {
   HostSystem system;
   if (!trees.image)
     system = {clone_system_folders(trees.hidden), clone_link_targets(trees.hidden),
@@ -167,6 +175,13 @@ std::string enter_new_root(const Launch& launch, HostTrees trees, int proc, int 
   cover_trees(launch, shelf, trees);
   const base::Fd rescued = rescue_staged_files(launch, proc, shelf);
   const LayerStack layers = own_layers(launch, shelf, users);
+  EnteredRoot entered;
+  base::Fd online_cores;
+  if (launch.request.ahead || !launch.cores.empty()) {
+    // It is on the shelf, as a file that is open for writing would keep the root from being made read-only.
+    online_cores = stage_file(launch, shelf.folder().get(), "online", S_IFREG, online_text(launch.cores));
+    if (launch.request.ahead) entered.online_cores = base::open_at(shelf.folder().get(), "online", O_WRONLY);
+  }
   const uid_t first_id = launch.shared.privileged ? launch.first_host_id : 0;
   if (trees.image) trees.image = shelf.keep(std::move(trees.image));
   const MakingFilesAs sandboxes_root(launch, first_id);
@@ -178,10 +193,10 @@ std::string enter_new_root(const Launch& launch, HostTrees trees, int proc, int 
   root.add_scratch(mount_scratch(launch.request, layers, first_id, first_id + kSandboxId).get());
   if (rescued) root.add_rescued_workspace(rescued);
   if (launch.request.awaits_workspace) root.add_place_for_workspace();
-  root.show_limits();
-  std::string start = root.add_callers_folders(trees, over_read_only_paths);
+  root.show_limits(online_cores);
+  entered.start_folder = root.add_callers_folders(trees, over_read_only_paths);
   root.finish(proc);
-  return start;
+  return entered;
 }
 
 }  // namespace pinfold::launcher

@@ -9,9 +9,17 @@
 
 namespace pinfold::launcher {
 
-/// Builds it and pivots into it. After this no mount of the host's is left in the namespace. Returns the
-/// folder that commands start in. `users` is the sandbox's user namespace under root, and else -1. A spare's
+/// What a sandbox that is kept to those cores is told is online. With none, that is what the host has.
+std::string online_text(const cores::List& cores);
+
+struct EnteredRoot {
+  std::string start_folder;
+  /// For a spare: the file that it has in place of the kernel's list of cores, open for writing.
+  base::Fd online_cores;
+};
+
+/// Builds it and pivots into it. After this no mount of the host's is left in the namespace. `users` is the sandbox's user namespace under root, and else -1. A spare's
 /// root stays writable for the sandbox's root, until its claim has made the last mount points.
-std::string enter_new_root(const Launch& launch, HostTrees trees, int proc, int users);
+EnteredRoot enter_new_root(const Launch& launch, HostTrees trees, int proc, int users);
 
 }  // namespace pinfold::launcher

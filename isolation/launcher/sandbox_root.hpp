@@ -11,8 +11,6 @@ namespace pinfold::launcher {
 
 inline constexpr const char* kWorkspace = "/workspace";
 inline constexpr const char* kHome = "/home/sandbox";
-inline constexpr const char* kCpuFolder = "/sys/devices/system/cpu";
-inline constexpr const char* kOnlineCores = "/sys/devices/system/cpu/online";
 
 /// Whether a folder of the host's can be shown at its own path, and leave the sandbox's own folders in view.
 bool has_room_at(const std::string& path);

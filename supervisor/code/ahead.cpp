@@ -19,7 +19,6 @@ namespace {
 constexpr std::size_t kMostVariableBytes = 64 << 10;
 /// Under these, a limit might have stopped the interpreter's start.
 constexpr std::uint64_t kAmpleMemory = 256 << 20;
-constexpr std::uint64_t kAmpleMemoryToPreload = 1 << 30;
 constexpr std::uint64_t kAmplePids = 64;
 
 /// Variables that are read before the loader could set them. The loader itself notes those that a preloaded
@@ -156,7 +155,7 @@ std::shared_ptr<const Recipe> recipe_for(const policy::Plan& plan, const policy:
   const bool is_node = request.language == Language::kJavascript;
   const Json cores = limits.cpus && (preloads || is_node) ? Json(std::ceil(*limits.cpus)) : Json();
   const bool memory_counts =
-      is_node || limits.memory_bytes < (preloads ? kAmpleMemoryToPreload : kAmpleMemory);
+      is_node || limits.memory_bytes < kAmpleMemory;
   Json home_files = Json::array();
   for (const auto& [path, text] : policy::git_files_of(plan)) home_files.push_back(Json::array({path, text}));
   const auto& tools = request.caller_tools;

@@ -81,18 +81,30 @@ def state_of(path: str, listed: bool) -> object:
         return False
 
 
-def names_read_by_site() -> "set[bytes]":
-    """The code of .pth files and of sitecustomize has run already, so any word that it quotes counts."""
-    files = [getattr(sys.modules.get(name), "__file__", "") for name in ("sitecustomize", "usercustomize")]
+def site_files() -> "list[tuple[str, bytes]]":
+    """The .pth files and sitecustomize, which have had their effect already, with their content."""
+    paths = [getattr(sys.modules.get(name), "__file__", "") for name in ("sitecustomize", "usercustomize")]
     for folder in sys.path:
         if folder.endswith("-packages") and os.path.isdir(folder):
-            files += [f"{folder}/{name}" for name in os.listdir(folder) if name.endswith(".pth")]
-    names = set()
-    for path in files:
+            paths += [f"{folder}/{name}" for name in os.listdir(folder) if name.endswith(".pth")]
+    files = []
+    for path in paths:
         if path and os.access(path, os.R_OK) and os.path.isfile(path):
             with open(path, "rb") as file:
-                names.update(file.read().replace(b"'", b'"').split(b'"'))
-    return names
+                files.append((path, file.read()))
+    return files
+
+
+def folders_left_out(files: "list[tuple[str, bytes]]") -> "list[str]":
+    """Those that .pth files name and that are not there, as an editable install's is before the workspace."""
+    named = [
+        os.path.join(os.path.dirname(path), os.fsdecode(line.rstrip()))
+        for path, text in files
+        if path.endswith(".pth")
+        for line in text.lstrip(b"\xef\xbb\xbf").splitlines()
+        if line.strip() and not line.startswith((b"#", b"import ", b"import\t"))
+    ]
+    return [os.path.abspath(folder) for folder in named if not os.path.exists(folder)]
 
 
 def module_being_imported() -> str:
@@ -108,18 +120,23 @@ class Preload:
     def __init__(self, modules: "list[str]") -> None:
         self.began = time.time_ns()
         self.first_variables: dict[bytes, bytes] = dict(variables._data)
-        self.names = names_read_by_site()
+        files = site_files()
+        # Any word that their code quotes may be a variable that it read.
+        self.names = {word for _path, text in files for word in text.replace(b"'", b'"').split(b'"')}
         self.saw_all_variables = False
         self.folder = ""
         self.own_folders = tuple(
             f"{folder}/" for folder in (os.getcwd(), os.environ.get("HOME"), "/tmp", "/var/tmp", "/dev/shm")
         )
         # For each path in those that was looked at, and whether it was listed: how it was at first.
-        self.first_states: dict[tuple[str, bool], object] = {}
+        self.first_states: dict[tuple[str, bool], object] = {
+            (folder, False): False for folder in folders_left_out(files)
+        }
         # The modules that asked for randomness, or for the process's id, as they were imported.
         self.unique_to_process: set[str] = set()
         self.random_state: object = None
-        self.note_random_state(None)
+        # Then nothing shows whether it was seeded, or who draws from the system through it.
+        self.site_imported_random = "random" in sys.modules
 
         site: Any = sys.modules.get("site")
         self.installed = [sys.executable, *sys.path, getattr(site, "USER_SITE", None) or ""]
@@ -250,6 +267,8 @@ def await_request(preload: Preload, parse: "Callable[[bytes], Any]", is_resumed:
         os.chdir(settings["folder"] or os.getcwd())
     except OSError:
         os.chdir("/workspace")
+    # The request's limits may have moved init to other cores.
+    os.sched_setaffinity(0, os.sched_getaffinity(1))
     if not preload.is_installed_as_before():
         if is_resumed:
             report_stale()
@@ -267,15 +286,23 @@ def await_request(preload: Preload, parse: "Callable[[bytes], Any]", is_resumed:
         show_variables(env)
 
 
+def is_untouched(numpy: "Any", generator: "Any") -> bool:
+    """Whether nobody has seeded numpy's global generator, or drawn from it."""
+    if generator._seed_seq is None:
+        return False
+    now, new = (each.state["state"] for each in (generator, numpy.MT19937(generator._seed_seq)))
+    return bool(now["pos"] == new["pos"] and (now["key"] == new["key"]).all())
+
+
 def has_fixed_randomness(preload: Preload) -> bool:
     """Whether the imports left a random state or value that `renew_process` would not make as they did."""
     renewed = {"numpy.random", "numpy.random._pickle", "multiprocessing.process"}
     random: Any = sys.modules.get("random")
     numpy: Any = sys.modules.get("numpy.random")
-    if preload.unique_to_process - renewed:
+    if preload.site_imported_random or preload.unique_to_process - renewed:
         return True
-    if numpy and numpy.mtrand._rand._bit_generator._seed_seq is None:
-        return True  # Somebody has seeded it.
+    if numpy and not is_untouched(numpy, numpy.mtrand._rand._bit_generator):
+        return True
     return bool(random) and (
         random.getstate() != preload.random_state
         or any(
@@ -286,11 +313,9 @@ def has_fixed_randomness(preload: Preload) -> bool:
     )
 
 
-def renew_process(preload: Preload) -> None:
+def renew_process() -> None:
     """What each process must have of its own, beyond what Python's hooks see to after a fork."""
     modules: Any = sys.modules
-    if "random" in modules and "random" not in preload.loaded:
-        modules["random"].seed()  # `site` imported it, so its own hook came too early.
     if "numpy.random" in modules:
         modules["numpy.random"].seed()
     if "_ssl" in modules:
@@ -360,7 +385,7 @@ def make_template(preload: Preload, modules: "list[str]", rehearse: "Callable[[]
     if version_of_all(files) != version:
         report_stale()
         start_cold(preload.first_variables, ["ahead", *modules])
-    renew_process(preload)
+    renew_process()
 
 
 def start(

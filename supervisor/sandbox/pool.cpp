@@ -130,8 +130,9 @@ void Pool::plan_upkeep(double within_seconds) {
   upkeep_due_ = std::min(upkeep_due_.value_or(loop::Clock::time_point::max()), loop::after(within_seconds));
   upkeep_.at(std::min(*upkeep_due_, loop::after(kLullSeconds)), [this] {
     upkeep_due_.reset();
-    retired_.clear();
+    // In this order the launcher is never without a sandbox, and so keeps its mounter.
     for (auto& [kind, shelf] : shelves_) refill(shelf);
+    retired_.clear();
   });
 }
 

@@ -83,7 +83,7 @@ void Safeguards::ask_for_guard(const launcher::Request& request, int connection)
 Safeguards::~Safeguards() {
   if (!first_round_ || !guard_ || quiet_) return;
   try {
-    base::send_packet(guard_.fd(), base::encode(guard::Request(guard::Inspect{.trusted = true, .git = git_})));
+    base::send_packet(guard_.fd(), base::encode(guard::Request(guard::Inspect{.trusted = true, .git = git_, .called_off = true})));
   } catch (const std::exception& error) {
     base::log_error(error.what());
   }
@@ -115,7 +115,10 @@ void Safeguards::on_guard_started(const launcher::Reply& reply, std::vector<base
 }
 
 std::shared_ptr<Safeguards::Round> Safeguards::prepare(bool inspect) {
-  if (first_round_) return std::exchange(first_round_, nullptr);
+  if (std::shared_ptr<Round> first = std::exchange(first_round_, nullptr)) {
+    if (report_waits_ && guard_) receive();
+    return first;
+  }
   return enqueue({.inspects = inspect && guarded_, .covers = backing_->can_cover(), .look_only = staged_});
 }
 

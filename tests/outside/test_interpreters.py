@@ -322,6 +322,43 @@ def test_a_module_whose_import_cannot_be_saved_is_only_started_ahead(shared_site
     assert jobs.ahead(f"return 'early' in {MODULES}")["result"]
 
 
+def test_a_module_that_draws_from_numpys_generator_draws_anew_for_each_job(numpy_jobs):
+    jobs = numpy_jobs
+    jobs.serve("early", "numpy", early="import numpy; value = numpy.random.rand()")
+    for _ in range(2):
+        jobs.run("import early")
+    jobs.warm("import numpy")
+    assert len({jobs.run("import early; return early.value", cwd=".")["result"] for _ in range(3)}) == 3
+
+
+def test_a_seed_that_sitecustomize_set_holds_in_each_job(jobs):
+    jobs.serve(sitecustomize="import random; random.seed(1)")
+    code = "import random; return random.random()"
+    expected = jobs.cold(code)["result"]
+    for _ in range(10):
+        time.sleep(0.1)
+        assert jobs.run(code)["result"] == expected
+
+
+def test_an_editable_install_in_the_workspace_is_found(jobs):
+    site = jobs.site
+    venv = site.person.home / "venv"
+    site.shell(f"""python3 -m venv --without-pip {venv}; mkdir src; echo 'value = 7' >src/own.py
+        cd {venv}/lib/python*/site-packages; echo {site.project}/src >own.pth""")
+    site.serve(f'read_only_paths = ["{venv}"]\ninterpreters.python = "{venv}/bin/python"')
+    jobs.warm("pass", workspace=str(jobs.library))
+    assert jobs.ahead("import own; return own.value")["result"] == 7
+
+
+def test_a_waiting_interpreter_gets_the_cores_of_its_request(shared_site):
+    needs(len(os.sched_getaffinity(0)) > 1, "two cores")
+    jobs, code = Jobs(shared_site), "return len(os.sched_getaffinity(0))"
+    for first, second in ((1, 2), (2, 1)):
+        jobs.serve()
+        assert jobs.ahead(code, limits={"cpus": first})["result"] == first
+        assert jobs.ahead(code, limits={"cpus": second})["result"] == second
+
+
 def test_a_job_cannot_change_the_next_ones_template(jobs):
     code = """import builtins, ctypes
 before = [hasattr(builtins, 'mark'), len.__doc__, ctypes.string_at(256 << 30, 4).hex()]

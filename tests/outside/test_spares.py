@@ -12,8 +12,8 @@ import pytest
 from project_site import refused, wait_for
 
 # Each mount point with its flags, and what a command has to work with.
-SURVEY = r"""awk '{print $5, $6}' /proc/self/mountinfo | sort -u; pwd; ls -A /dev . ..; id; nproc
-tr ',-' '\n\n' </sys/devices/system/cpu/online | wc -l
+SURVEY = r"""awk '{print $5, $6}' /proc/self/mountinfo | grep -v cpu/online | sort -u; pwd; ls -A /dev . ..; id; nproc
+getconf _NPROCESSORS_ONLN; tr ',-' '\n\n' </sys/devices/system/cpu/online | wc -l
 cd /sys/fs/cgroup; cat memory/memory.limit_in_bytes memory.max pids/pids.max pids.max cpu/cpu.cfs_quota_us cpu.max
 touch /new 2>&1; fallocate -l 3M /tmp/large 2>&1; head -3 /etc/passwd /etc/hosts; env | sort"""
 
@@ -125,6 +125,15 @@ def test_a_workspace_that_is_refused_is_refused_in_the_same_words_and_costs_one_
     with refused("POLICY_DENIED", "hidden"):
         own_site.run(":", "direct", workspace=str(own_site.own / "state"))
     from_stock(own_site, ":")
+
+
+def test_a_spare_that_shows_what_the_workspace_hides_by_a_link_is_not_used(own_site):
+    tools = own_site.person.home / "tools"
+    own_site.shell(f"mkdir {tools}; echo secret >{tools}/key; ln -s {tools}/key .env")
+    own_site.serve(f'hidden_paths = [".env"]\nread_only_paths = ["{tools}"]')
+    warm_up(own_site)
+    wait_for(lambda: own_site.call("server.status")["stock"] > 0)
+    assert own_site.run(f"cat {tools}/key .env; echo end", "direct")["stdout"]["text"] == "end\n"
 
 
 def test_a_spare_gets_an_allow_list(own_site):
