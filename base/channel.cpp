@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <memory>
 
 #include "base/error.hpp"
 
@@ -44,7 +45,9 @@ Transfer send_packet(int channel, std::string_view bytes, const std::vector<int>
 }
 
 Packet receive_packet(int channel) {
-  std::array<char, kMaxPacketBytes> buffer;  // Clearing it would touch sixteen pages for a few bytes.
+  // Clearing it would touch sixteen pages for a few bytes, and so would the probes that guard a stack.
+  const auto storage = std::make_unique_for_overwrite<std::array<char, kMaxPacketBytes>>();
+  auto& buffer = *storage;
   iovec data{buffer.data(), buffer.size()};
   Control control;
   msghdr message{.msg_iov = &data, .msg_iovlen = 1};
