@@ -64,6 +64,7 @@ PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
 # These take a number of seconds for each rate.
 RATES: dict[str, Callable[[Path, float], list[bool]]] = {
     "sustained": rates.sustained,
+    "costs": rates.costs,
     "peer-rates": rates.beside_peers,
     "python-rate": interpreters.python_rate,
     "numpy-rate": interpreters.numpy_rate,

@@ -12,7 +12,7 @@ from pathlib import Path
 import peers
 from daemon import Daemon, serving
 from measure import Call, Prepared, Runnable, floor, medians, start, target
-from tasks import Task, new_task
+from tasks import Task, for_each_task, new_task
 from throughput import throughput
 
 CLIENTS = 2
@@ -39,6 +39,36 @@ def sustained(programs: Path, seconds: float) -> list[bool]:
         makers = {"Pinfold": client_of(daemon, argv=["/bin/true"]), "bubblewrap": peers.bubblewrap}
         ours, theirs = per_second(makers, seconds).values()
     return [floor("Pinfold's rate / bubblewrap's", ours / theirs, 1.4, aim=2)]
+
+
+def costs(programs: Path, seconds: float) -> list[bool]:
+    """What each part of a fresh sandbox costs, by doing without one more in each row."""
+
+    def without(daemon: Daemon, limits: dict[str, int], **params: object) -> Callable[[], Runnable]:
+        def make_job() -> Runnable:
+            own = daemon.again()
+
+            def prepare(task: Task) -> Call:
+                asked = task.params()
+                asked["limits"] |= limits
+                return functools.partial(own.run, **asked | params, argv=["/bin/true"])
+
+            return for_each_task(prepare)
+
+        return make_job
+
+    in_memory = {"scratch_bytes": 64 << 20}
+    with serving(programs / "pinfold") as daemon:
+        makers = {
+            "all defaults": without(daemon, {}),
+            "scratch folders in memory": without(daemon, in_memory),
+            "and no workspace, so no guard": without(daemon, in_memory, workspace=None),
+            "and the host's network": without(daemon, in_memory, workspace=None, network="host"),
+            "bubblewrap": peers.bubblewrap,
+            "bare spawn": lambda: peers.bare("/bin/true"),
+        }
+        per_second(makers, seconds)
+    return []
 
 
 def beside_peers(programs: Path, seconds: float) -> list[bool]:

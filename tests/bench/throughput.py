@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from measure import Runnable, ready, timed
 
-WARM_UP_SECONDS = 0.3
+# Of the time that is measured. It lets the stock grow, and templates be made.
+WARM_UP_SHARE = 0.3
 CPU_SECONDS = 1
 # Long enough for the stock to refill, and for the kernel to free what has ended.
 SETTLE_SECONDS = 0.3
@@ -31,7 +32,7 @@ def busy_seconds() -> float:
 
 def expected_requests(job: Runnable, seconds: float) -> int:
     """Warms the job up. Its fastest request is the guide, as the first ones may start cold."""
-    end = time.monotonic() + WARM_UP_SECONDS
+    end = time.monotonic() + WARM_UP_SHARE * seconds
     times = [timed(job, 0)[0] for _ in range(3)]
     while time.monotonic() < end:
         times.append(timed(job, 0)[0])
