@@ -52,7 +52,8 @@ inline std::string text_of(List list) {
 inline void keep_to(const List& list, pid_t process = 0) {
   cpu_set_t set{};
   for (const std::size_t core : list) CPU_SET(core, &set);
-  if (!list.empty()) base::check(::sched_setaffinity(process, sizeof set, &set), "choose the sandbox's cores");
+  if (!list.empty())
+    base::check(::sched_setaffinity(process, sizeof set, &set), "choose the sandbox's cores");
 }
 
 }  // namespace pinfold::cores

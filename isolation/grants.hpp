@@ -30,8 +30,8 @@ inline bool well_formed(const Create& request) {
          (request.image ? base::is_image_name(*request.image)
                         : request.kind != Kind::kDocker && !request.other_users) &&
          (request.kind != Kind::kNative || (request.network && !request.image)) &&
-         (request.ahead ? request.kind == Kind::kNamespace && !request.shares_folders() && !request.staged() &&
-                              !request.lasting && !request.rescue
+         (request.ahead ? request.kind == Kind::kNamespace && !request.shares_folders() &&
+                              !request.staged() && !request.lasting && !request.rescue
                         : !request.awaits_workspace);
 }
 

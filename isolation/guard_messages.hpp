@@ -42,8 +42,8 @@ struct Inspect {
   /// The sandbox is staged, and so cannot reach the host's files. Change nothing there, and say what is
   /// `barred`. It goes with `trusted`.
   bool look_only = false;
-  /// The command that the last one prepared for will not come, so take back what was made for it. It goes with
-  /// `trusted`.
+  /// The command that the last one prepared for will not come, so take back what was made for it. It goes
+  /// with `trusted`.
   bool called_off = false;
 };
 

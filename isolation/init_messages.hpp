@@ -199,8 +199,9 @@ struct Freeze {
   bool frozen = false;
 };
 
-using Request = std::variant<Spawn, Stop, ReadFile, WriteFile, MakeLasting, Open, Drain, Halt, Interrupt,
-                             Signal, Listen, Deadline, AskIfEmpty, AskForEvidence, TryLocation, Freeze, CapAllocations, Enter>;
+using Request =
+    std::variant<Spawn, Stop, ReadFile, WriteFile, MakeLasting, Open, Drain, Halt, Interrupt, Signal, Listen,
+                 Deadline, AskIfEmpty, AskForEvidence, TryLocation, Freeze, CapAllocations, Enter>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
 enum class Counter : std::uint8_t {

@@ -200,7 +200,9 @@ struct Create {
 
   /// What a claim cannot change. Which limits are set is part of that, and their values are not.
   [[nodiscard]] Create fixed_part() const {
-    const auto if_set = [](const auto& limit) { return limit ? std::optional<std::uint64_t>(0) : std::nullopt; };
+    const auto if_set = [](const auto& limit) {
+      return limit ? std::optional<std::uint64_t>(0) : std::nullopt;
+    };
     return {.kind = kind,
             .network = network,
             .limits = {if_set(limits.cpu_millis), if_set(limits.memory_bytes), if_set(limits.pids)},
@@ -263,7 +265,8 @@ struct DescribeEngine {};
 
 struct Request {
   std::uint64_t ticket = 0;
-  std::variant<Identify, Create, Release, Claim, Cover, DescribeEngine, OpenChanges, OpenLayers, OpenMeter, OpenGuard>
+  std::variant<Identify, Create, Release, Claim, Cover, DescribeEngine, OpenChanges, OpenLayers, OpenMeter,
+               OpenGuard>
       body;
 };
 

@@ -187,7 +187,8 @@ void Ledger::cover_or_make(const std::string& path, mode_t mode, const std::stri
 }
 
 void Ledger::take_back(const std::string& path, const std::string& content) {
-  if (request_.in_use || (trusted() && !request_.called_off) || presence_.others_since() != Presence::kNever) return;
+  if (request_.in_use || (trusted() && !request_.called_off) || presence_.others_since() != Presence::kNever)
+    return;
   const auto status = files_.status(path);
   if (status && files_.content(path, *status, content.size()) == content) files_.remove(path);
 }

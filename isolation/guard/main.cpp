@@ -79,7 +79,8 @@ class Guard {
       : git_folder_(std::move(given.setup.git_folder)),
         files_(std::move(given.roots)),
         ledger_(files_, presence_in(files_, git_folder_)),
-        repositories_(files_, ledger_, given.setup.home.value_or(home != nullptr ? home : ""), git_folder_, given.setup.host_paths) {
+        repositories_(files_, ledger_, given.setup.home.value_or(home != nullptr ? home : ""), git_folder_,
+                      given.setup.host_paths) {
     for (const std::string& path : given.setup.start_up_files) {
       if (files_.holds(path)) start_up_files_.push_back(files_.name_for(path));
     }

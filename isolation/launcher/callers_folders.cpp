@@ -82,8 +82,8 @@ void add_second_view(SandboxRoot& root, Covers& covers, const std::string& path,
 
 bool needs_covers(const HostTrees& trees) {
   bool any = false;
-  for_each_tree(trees,
-                [&](const HostTree& host, bool writable) { any = any || needs_covers(trees, host, writable); });
+  for_each_tree(
+      trees, [&](const HostTree& host, bool writable) { any = any || needs_covers(trees, host, writable); });
   return any;
 }
 
@@ -114,7 +114,8 @@ std::map<std::string, std::string> own_files_within(const Launch& launch, int pr
 }
 
 std::string show_callers_folders(const Launch& launch, SandboxRoot& root, Covers& covers,
-                                 const HostTrees& trees, const std::map<std::string, std::string>& own_files) {
+                                 const HostTrees& trees,
+                                 const std::map<std::string, std::string>& own_files) {
   show_read_only_paths(root, trees);
   link_given_paths(root, trees, launch.request);
   for (const auto& [path, content] : own_files) covers.replace(path, content);

@@ -24,11 +24,11 @@ namespace {
 /// Returns as whom the folders are guarded. With `must_change_ids`, the guard is told that too.
 base::Caller send_folders(const Launch& launch, const HostTrees& trees, int channel, bool must_change_ids) {
   const Create& request = launch.request;
-  guard::Setup setup{
-      .has_workspace = trees.workspace.has_value(),
-      .git_folder = trees.git_folder,
-      .host_paths = !trees.workspace || request.shows_host_paths() || trees.workspace->real_path == "/workspace",
-      .home = request.home};
+  guard::Setup setup{.has_workspace = trees.workspace.has_value(),
+                     .git_folder = trees.git_folder,
+                     .host_paths = !trees.workspace || request.shows_host_paths() ||
+                                   trees.workspace->real_path == "/workspace",
+                     .home = request.home};
   std::vector<std::reference_wrapper<const HostTree>> folders(trees.writable.begin(), trees.writable.end());
   if (trees.workspace) folders.emplace(folders.begin(), *trees.workspace);
   const struct stat owner = folders.at(0).get().status;
@@ -65,8 +65,7 @@ void become_guard(const Launch& launch) {
   base::Caller ids = launch.caller;
   const auto [to_itself, from_itself] =
       launch.request.ahead ? std::pair<base::Fd, base::Fd>() : base::make_channel();
-  if (to_itself)
-    ids = send_folders(launch, open_folders_to_guard(launch), to_itself.get(), false);
+  if (to_itself) ids = send_folders(launch, open_folders_to_guard(launch), to_itself.get(), false);
   const passwd* const entry = launch.request.home ? nullptr : ::getpwuid(launch.caller.uid);
   const std::string home = entry != nullptr ? entry->pw_dir : "/";
   if (launch.request.ahead && waits_for_ids(launch)) {
@@ -91,8 +90,8 @@ void become_guard_of_other_users(const Launch& launch) {
 
 pid_t start_guard(const Launch& launch) {
   SubordinateIds ids(launch);
-  const auto guard = static_cast<pid_t>(
-      base::check(ids.exist() ? ::syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0) : ::fork(), "fork"));
+  const auto guard = static_cast<pid_t>(base::check(
+      ids.exist() ? ::syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0) : ::fork(), "fork"));
   ids.map(guard);
   if (guard == 0) in_child_for(launch, ids.exist() ? become_guard_of_other_users : become_guard);
   return guard;

@@ -195,7 +195,8 @@ HostTrees open_host_trees(const Launch& launch, int proc) {
   return trees;
 }
 
-HostTrees clone_host_trees(const Launch& launch, int proc, HostTrees trees, const std::vector<std::string>& shown) {
+HostTrees clone_host_trees(const Launch& launch, int proc, HostTrees trees,
+                           const std::vector<std::string>& shown) {
   if (trees.workspace) clone_callers_tree(launch, proc, trees, *trees.workspace, true);
   for (HostTree& tree : trees.writable) clone_callers_tree(launch, proc, trees, tree, true);
   std::vector<std::string> cloned;

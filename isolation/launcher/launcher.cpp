@@ -134,8 +134,8 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   if (request.rescue) grant = hiding_all(std::move(grant), grants_, caller);
   if (request.staged()) check_room_for_helper();
   if (request.guard) {
-    return start_helper(ticket,
-                        [&](int channel) { return start_guard({shared_, request, grant, caller, 0, {}, channel}); });
+    return start_helper(
+        ticket, [&](int channel) { return start_guard({shared_, request, grant, caller, 0, {}, channel}); });
   }
   std::string survey = request.ahead || request.lasting ? try_survey(request, grant, caller) : "";
   if (request.ahead && survey.empty())
@@ -162,15 +162,16 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   auto [views_out, views_in] = channel_if(request.staged());
   auto [built_out, built_in] = channel_if(request.kind == Kind::kNamespace);
   const Launch launch{.shared = shared_,
-                .request = request,
-                .grant = grant,
-                .caller = caller,
-                .first_host_id = first_host_id(request, sandbox.id_block),
-                .cgroup = access,
-                .channel = theirs.get(),
-                .mount_points = sandbox.mount_points,
-                .cores = sandbox.cores,
-                .handover = views_out.get(), .built = built_out.get()};
+                      .request = request,
+                      .grant = grant,
+                      .caller = caller,
+                      .first_host_id = first_host_id(request, sandbox.id_block),
+                      .cgroup = access,
+                      .channel = theirs.get(),
+                      .mount_points = sandbox.mount_points,
+                      .cores = sandbox.cores,
+                      .handover = views_out.get(),
+                      .built = built_out.get()};
   sandbox.init = start_child(launch);
   views_out.reset();
   built_out.reset();
@@ -297,7 +298,8 @@ void Launcher::claim(std::uint64_t ticket, const Create& request) {
                   .caller = spare->caller,
                   .first_host_id = first_host_id(request, spare->id_block),
                   .work = SpareToFill{built.read_only_paths, surveyor_.has_unbindable_mounts()}},
-                 {theirs.get(), init.get(), to_guard.get(), views_out.get(), made_ahead.size() > 1 ? made_ahead[1].get() : -1});
+                 {theirs.get(), init.get(), to_guard.get(), views_out.get(),
+                  made_ahead.size() > 1 ? made_ahead[1].get() : -1});
   views_out.reset();
   // The rest is done while the mounter works.
   try {

@@ -74,7 +74,8 @@ class Launcher {
   void start_helper(std::uint64_t ticket, const std::function<pid_t(int)>& start);
   void open_guard(std::uint64_t ticket);
   /// Answers with `fds`, and if `views` is set with a channel to a pinfold-changes that gets its views there.
-  void reply_created(std::uint64_t ticket, const Created& created, std::vector<int> fds, const base::Fd& views);
+  void reply_created(std::uint64_t ticket, const Created& created, std::vector<int> fds,
+                     const base::Fd& views);
   void open_changes(std::uint64_t ticket, OpenChanges request, base::Fd connection);
   void open_layers(std::uint64_t ticket);
   void open_meter(std::uint64_t ticket);

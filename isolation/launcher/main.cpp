@@ -8,8 +8,8 @@
 //
 // It has one thread, so it can fork freely, and it never waits for a caller's file system or for a child:
 // whatever can block is done in a child, which goes on to become the sandbox's init or reports its failure
-// in init's place; or in a mounter, once the sandbox runs. A bad request ends that request, not the launcher. When the monitor or the supervisor
-// goes, it destroys every sandbox and exits.
+// in init's place; or in a mounter, once the sandbox runs. A bad request ends that request, not the launcher.
+// When the monitor or the supervisor goes, it destroys every sandbox and exits.
 //
 // Read launcher.cpp for the requests, then child.cpp for the way from clone to exec.
 

@@ -55,7 +55,7 @@ init::Ready carry_out(const Shared& shared, const base::Packet& packet) {
                       .cgroup = no_cgroup,
                       .channel = -1,
                       .handover = next(envelope.has_handover),
- .mount_users = next(envelope.has_mount_users)};
+                      .mount_users = next(envelope.has_mount_users)};
   if (const auto* spare = std::get_if<SpareToFill>(&job.work))
     return fill_spare(launch, *spare, sandbox, guard);
   renew_covers(launch, {sandbox, job.stale, std::get<Cover>(job.work)});
@@ -114,9 +114,11 @@ Mounters::Mounter& Mounters::find_or_start() {
 void Mounters::give(std::uint64_t ticket, const MountJob& job, const MountJobFiles& files) {
   abandon(ticket);
   const base::Fd encoded = base::memory_file(base::encode(job));
-  std::vector<int> fds{files.channel, encoded.get(), files.sandbox, files.guard, files.handover, files.mount_users};
+  std::vector<int> fds{files.channel, encoded.get(),  files.sandbox,
+                       files.guard,   files.handover, files.mount_users};
   std::erase(fds, -1);
-  const std::string envelope = base::encode(Envelope{files.guard >= 0, files.handover >= 0, files.mount_users >= 0});
+  const std::string envelope =
+      base::encode(Envelope{files.guard >= 0, files.handover >= 0, files.mount_users >= 0});
   // An idle one may have been killed. A new one is then started, and its channel cannot be closed yet.
   for (long tries = 0; tries <= kMostIdle; ++tries) {
     Mounter& mounter = find_or_start();

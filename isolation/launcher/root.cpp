@@ -83,8 +83,9 @@ class NewRoot {
   void use_image(base::Fd overlay) {
     root_ = attach_root(std::move(overlay));
     // What the image has there would be in the way of our devices.
-    root_.mount(new_file_system("tmpfs", {{"mode", "755"}, {"size", "1m"}, {"nr_inodes", "1k"}}, kNoSuid | kNoDev),
-          "/dev");
+    root_.mount(
+        new_file_system("tmpfs", {{"mode", "755"}, {"size", "1m"}, {"nr_inodes", "1k"}}, kNoSuid | kNoDev),
+        "/dev");
   }
 
   void add_devices() {
@@ -125,7 +126,8 @@ class NewRoot {
 
   void add_rescued_workspace(const base::Fd& tree) { root_.mount(tree, kWorkspace); }
 
-  std::string add_callers_folders(const HostTrees& trees, const std::map<std::string, std::string>& own_files) {
+  std::string add_callers_folders(const HostTrees& trees,
+                                  const std::map<std::string, std::string>& own_files) {
     return show_callers_folders(launch_, root_, covers_, trees, own_files);
   }
 

@@ -18,8 +18,9 @@ struct EnteredRoot {
   base::Fd online_cores;
 };
 
-/// Builds it and pivots into it. After this no mount of the host's is left in the namespace. `users` is the sandbox's user namespace under root, and else -1. A spare's
-/// root stays writable for the sandbox's root, until its claim has made the last mount points.
+/// Builds it and pivots into it. After this no mount of the host's is left in the namespace. `users` is the
+/// sandbox's user namespace under root, and else -1. A spare's root stays writable for the sandbox's root,
+/// until its claim has made the last mount points.
 EnteredRoot enter_new_root(const Launch& launch, HostTrees trees, int proc, int users);
 
 }  // namespace pinfold::launcher

@@ -154,8 +154,7 @@ std::shared_ptr<const Recipe> recipe_for(const policy::Plan& plan, const policy:
   const Limits& limits = plan.limits;
   const bool is_node = request.language == Language::kJavascript;
   const Json cores = limits.cpus && (preloads || is_node) ? Json(std::ceil(*limits.cpus)) : Json();
-  const bool memory_counts =
-      is_node || limits.memory_bytes < kAmpleMemory;
+  const bool memory_counts = is_node || limits.memory_bytes < kAmpleMemory;
   Json home_files = Json::array();
   for (const auto& [path, text] : policy::git_files_of(plan)) home_files.push_back(Json::array({path, text}));
   const auto& tools = request.caller_tools;

@@ -17,9 +17,9 @@ constexpr std::size_t kMostInterpretersOfAKind = 8;
 /// More at once would make a claim wait in the launcher's queue.
 constexpr long kMostBuilding = 2;
 
-// Destroying and refilling wait a moment after a result, as the kernel would otherwise run the launcher in the
-// place of the client, who has yet to read it. While a command runs, or many do, they wait for a lull, so that a
-// burst has the processors to itself.
+// Destroying and refilling wait a moment after a result, as the kernel would otherwise run the launcher in
+// the place of the client, who has yet to read it. While a command runs, or many do, they wait for a lull, so
+// that a burst has the processors to itself.
 constexpr double kAfterResultSeconds = 0.002;
 constexpr double kLullSeconds = 0.02;
 constexpr double kLongestDelaySeconds = 0.25;

@@ -1,6 +1,6 @@
-// Where fresh sandboxes come from. For kinds of request that recur, the pool keeps stock: spare sandboxes that
-// are built ahead, some with an interpreter started. A spare gets its workspace, other paths and limits when it
-// is claimed. Each is used once, by the caller that it was built for.
+// Where fresh sandboxes come from. For kinds of request that recur, the pool keeps stock: spare sandboxes
+// that are built ahead, some with an interpreter started. A spare gets its workspace, other paths and limits
+// when it is claimed. Each is used once, by the caller that it was built for.
 #pragma once
 
 #include <chrono>
@@ -71,7 +71,8 @@ class Pool {
   std::shared_ptr<Sandbox> take(const std::string& kind, const Order& order);
   std::unique_ptr<Lease> lend(std::shared_ptr<Sandbox> sandbox, const std::string& kind, const Order& order,
                               loop::Cancellation& cancel);
-  /// Has the used sandboxes destroyed and the shelves refilled: at the next lull, or in that time at the latest.
+  /// Has the used sandboxes destroyed and the shelves refilled: at the next lull, or in that time at the
+  /// latest.
   void plan_upkeep(double within_seconds);
   void refill(Shelf& shelf);
   std::shared_ptr<Sandbox> make(std::shared_ptr<const policy::Plan> plan, std::uint32_t owner);

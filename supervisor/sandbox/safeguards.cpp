@@ -83,7 +83,9 @@ void Safeguards::ask_for_guard(const launcher::Request& request, int connection)
 Safeguards::~Safeguards() {
   if (!first_round_ || !guard_ || quiet_) return;
   try {
-    base::send_packet(guard_.fd(), base::encode(guard::Request(guard::Inspect{.trusted = true, .git = git_, .called_off = true})));
+    base::send_packet(
+        guard_.fd(),
+        base::encode(guard::Request(guard::Inspect{.trusted = true, .git = git_, .called_off = true})));
   } catch (const std::exception& error) {
     base::log_error(error.what());
   }
@@ -95,7 +97,8 @@ void Safeguards::on_claim(const policy::Plan& plan) {
   git_ = !plan.permits(Permit::kGit);
   if (!guarded_) return;
   awaiting_claim_ = backing_->changed.subscribe([this] {
-    if (guard_ && !backing_->building() && !backing_->spoilt() && std::exchange(report_waits_, false)) receive();
+    if (guard_ && !backing_->building() && !backing_->spoilt() && std::exchange(report_waits_, false))
+      receive();
   });
   first_round_ = enqueue({.inspects = true, .covers = true, .look_only = staged_, .precedes_use = !staged_});
 }

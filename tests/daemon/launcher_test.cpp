@@ -283,7 +283,10 @@ TEST_F(Launcher, RefusesAPathOutsideTheGrantEvenThroughALink) {
 
 TEST_F(Launcher, HoldsAClaimToTheGrantAndToWhatTheSpareIs) {
   NEEDS(has_pids_limit, "the pids controller");
-  grant({{.callers = {.uids = {kAlice}}, .network = true, .ceilings = {.pids = 100}, .workspaces = {home.path()}},
+  grant({{.callers = {.uids = {kAlice}},
+          .network = true,
+          .ceilings = {.pids = 100},
+          .workspaces = {home.path()}},
          {.profile = "other", .callers = {.uids = {kAlice}}, .workspaces = {home.path()}}});
   const Create allowed{.workspace = home.folder("own", kAlice), .limits = {.pids = 100}};
   const auto with = [&](const std::function<void(Create&)>& change) {
@@ -319,9 +322,10 @@ TEST_F(Launcher, AProcessThatRunsInASpareNeverFindsTheWorkspaceWithoutItsCovers)
   grant({{.callers = {.uids = {kAlice}}, .workspaces = {home.path()}, .hidden_paths = hidden}});
   const base::Fd spare = make_spare();
   auto seen = std::async(std::launch::async, [&] {
-    return run_on(spare.get(),
-                  "echo waiting; i=0; until [ -e /workspace/plain ] || [ $((i += 1)) = 9999999 ]; do :; done\n"
-                  "read -r a </workspace/secret-299; read -r b </workspace/plain; echo $a$b");
+    return run_on(
+        spare.get(),
+        "echo waiting; i=0; until [ -e /workspace/plain ] || [ $((i += 1)) = 9999999 ]; do :; done\n"
+        "read -r a </workspace/secret-299; read -r b </workspace/plain; echo $a$b");
   });
   EXPECT_TRUE(eventually([&] { return read_text(home.path() / "output") == "waiting\n"; }));
   EXPECT_EQ(claim({.workspace = own}), std::nullopt);

@@ -86,7 +86,9 @@ def test_the_limits_that_hold_are_those_of_the_claim(shared_site):
 def test_a_spare_that_was_built_with_tight_limits_gets_wider_ones(shared_site):
     tight = {"cpus": 0.5, "memory_bytes": 32 << 20, "pids": 5, "disk_bytes": 1 << 20}
     wait_for(lambda: shared_site.run(":", "direct", limits=tight)["stock"])
-    script = "python3 -c 'b = b\"x\" * (99 << 20)' && fallocate -l 3M /tmp/f && echo | cat | cat | cat | cat | cat"
+    script = (
+        "python3 -c 'b = b\"x\" * (99 << 20)' && fallocate -l 3M /tmp/f && echo | cat | cat | cat | cat | cat"
+    )
     result = from_stock(shared_site, f"{script} && nproc")
     assert (result["exit_code"], result["limits_hit"]) == (0, [])
     assert int(result["stdout"]["text"]) == min(2, len(os.sched_getaffinity(0)))
