@@ -12,9 +12,10 @@ import pytest
 from project_site import refused, wait_for
 
 # Each mount point with its flags, and what a command has to work with.
-SURVEY = r"""awk '{print $5, $6}' /proc/self/mountinfo | grep -v cpu/online | sort -u; pwd; ls -A /dev . ..; id; nproc
+SURVEY = r"""awk '{print $5, $6}' /proc/self/mountinfo | grep -v cpu/online | sort -u
+pwd; ls -A /dev . ..; id; nproc
 getconf _NPROCESSORS_ONLN; tr ',-' '\n\n' </sys/devices/system/cpu/online | wc -l
-cd /sys/fs/cgroup; cat memory/memory.limit_in_bytes memory.max pids/pids.max pids.max cpu/cpu.cfs_quota_us cpu.max
+cd /sys/fs/cgroup; cat memory/memory.limit_in_bytes pids/pids.max cpu/cpu.cfs_quota_us *.max
 touch /new 2>&1; fallocate -l 3M /tmp/large 2>&1; head -3 /etc/passwd /etc/hosts; env | sort"""
 
 
@@ -98,9 +99,10 @@ def test_each_request_has_only_its_own_workspace_and_its_own_guard(site):
     for number in range(4):
         folder = site.person.home / f"task-{number}"
         site.shell(f"mkdir {folder}; touch {folder}/own-{number}")
-        script = "ls; ls ..; git init -q; printf '#!/bin/sh' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit"
+        script = "ls; ls ..; git init -q && cp /bin/true .git/hooks/pre-commit"
         result = from_stock(site, script, workspace=str(folder))
         assert result["stdout"]["text"].split() == [f"own-{number}", f"task-{number}"]
+        assert result["exit_code"] == 0
         assert not (folder / ".git/hooks/pre-commit").exists()
         assert (folder / ".git").stat().st_uid == site.person.uid
 
