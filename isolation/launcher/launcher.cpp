@@ -14,7 +14,6 @@
 #include "isolation/launcher/changes_helper.hpp"
 #include "isolation/launcher/guard_helper.hpp"
 #include "isolation/launcher/meter_helper.hpp"
-#include "isolation/launcher/root.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -32,18 +31,6 @@ void kill_strays(const std::set<pid_t>& own) {
   }
 }
 
-uid_t first_host_id(const Create& request, std::uint32_t id_block) {
-  return base::kFirstOwnId + (request.kind == Kind::kDocker ? 0 : (1 + id_block) * kIdsPerBlock);
-}
-
-std::pair<base::Fd, base::Fd> channel_if(bool wanted) {
-  return wanted ? base::make_channel() : std::pair<base::Fd, base::Fd>();
-}
-
-Limits cgroup_limits(const Create& request) {
-  return {request.limits.cpu_millis, request.limits.memory_bytes, request.cgroup_pids()};
-}
-
 /// A rescue belongs to no one profile, so it hides what any of its caller's does.
 Grant hiding_all(Grant grant, const Grants& grants, const base::Caller& caller) {
   for (const Grant& other : grants) {
@@ -53,14 +40,26 @@ Grant hiding_all(Grant grant, const Grants& grants, const base::Caller& caller) 
   return grant;
 }
 
-void detach_folders(std::vector<std::string>& mount_points) {
+}  // namespace
+
+uid_t Launcher::first_host_id(const Create& request, std::uint32_t id_block) {
+  return base::kFirstOwnId + (request.kind == Kind::kDocker ? 0 : (1 + id_block) * kIdsPerBlock);
+}
+
+Limits Launcher::cgroup_limits(const Create& request) {
+  return {request.limits.cpu_millis, request.limits.memory_bytes, request.cgroup_pids()};
+}
+
+std::pair<base::Fd, base::Fd> Launcher::channel_if(bool wanted) {
+  return wanted ? base::make_channel() : std::pair<base::Fd, base::Fd>();
+}
+
+void Launcher::detach_folders(std::vector<std::string>& mount_points) {
   for (const std::string& path : std::exchange(mount_points, {})) {
     ::umount2(path.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
     ::rmdir(path.c_str());
   }
 }
-
-}  // namespace
 
 Launcher::Launcher(Setup setup, int supervisor, std::vector<base::Fd> programs)
     : setup_(std::move(setup)),
@@ -220,19 +219,6 @@ void Launcher::open_changes(std::uint64_t ticket, OpenChanges request, base::Fd 
   });
 }
 
-void Launcher::open_guard(std::uint64_t ticket) {
-  Sandbox* const spare = unclaimed_.contains(ticket) ? &sandboxes_.at(ticket) : nullptr;
-  if (spare == nullptr || !spare->request.awaits_workspace || spare->to_guard)
-    throw Failure(Cause::kInvalid, "there is no such spare to guard");
-  Create request = spare->request;
-  request.guard = true;
-  auto [ours, theirs] = base::make_channel();
-  start_helper(ticket, [&, source = theirs.get()](int channel) {
-    return start_guard({shared_, request, spare->grant, spare->caller, 0, {}, channel, {}, {}, source});
-  });
-  spare->to_guard = std::move(ours);
-}
-
 void Launcher::check_room_for_helper() const {
   if (helpers_.size() >= 5 * std::size_t{kSandboxBlocks})
     throw Failure(Cause::kBusy, "too many helpers exist");
@@ -268,111 +254,6 @@ void Launcher::open_meter(std::uint64_t ticket) {
     return start_meter({shared_, sandbox.request, sandbox.grant, sandbox.caller, first_id, {}, channel},
                        inside.get());
   });
-}
-
-std::string Launcher::try_survey(const Create& request, const Grant& grant, const base::Caller& caller) try {
-  return surveyor_.survey(shared_, request, grant, caller);
-} catch (const Failure&) {
-  return "";
-}
-
-void Launcher::claim(std::uint64_t ticket, const Create& request) {
-  Sandbox* const spare = unclaimed_.erase(ticket) > 0 ? &sandboxes_.at(ticket) : nullptr;
-  if (spare == nullptr || spare->init == 0) throw Failure(Cause::kHost, "the spare is out of date");
-  const base::Fd to_guard = std::move(spare->to_guard);
-  const std::vector<base::Fd> made_ahead = require_built(*spare);
-  if (made_ahead.empty()) throw Failure(Cause::kHost, "the spare is out of date");
-  const Grant& grant = find_grant(grants_, spare->caller, request);
-  if (!fits_spare(spare->request, request)) throw Failure(Cause::kInvalid, "the spare is of another kind");
-  if (request.staged()) check_room_for_helper();
-
-  const auto [ours, theirs] = base::make_channel();
-  auto [views_out, views_in] = channel_if(request.staged());
-  const Create built = std::exchange(spare->request, request);
-  // An unreaped child's pid cannot have passed to another process.
-  const base::Fd init = base::open_pidfd(spare->init);
-  if (!init) throw Failure(Cause::kHost, "the spare was lost");
-  mounters_.give(ticket,
-                 {.request = request,
-                  .grant = grant,
-                  .caller = spare->caller,
-                  .first_host_id = first_host_id(request, spare->id_block),
-                  .work = SpareToFill{built.read_only_paths, surveyor_.has_unbindable_mounts()}},
-                 {theirs.get(), init.get(), to_guard.get(), views_out.get(),
-                  made_ahead.size() > 1 ? made_ahead[1].get() : -1});
-  views_out.reset();
-  // The rest is done while the mounter works.
-  try {
-    if (try_survey(built, grant, spare->caller) != spare->survey)
-      throw Failure(Cause::kHost, "the spare is out of date");
-    spare->cgroup.change(cgroup_limits(built), cgroup_limits(request));
-    move_to_cores(*spare, request.limits, made_ahead[0]);
-  } catch (const Failure&) {
-    ::kill(spare->init, SIGKILL);
-    throw;
-  }
-  reply_created(ticket, {}, {ours.get()}, views_in);
-}
-
-std::vector<base::Fd> Launcher::require_built(Sandbox& sandbox) {
-  if (!sandbox.built) return {};
-  base::check(::fcntl(sandbox.built.get(), F_SETFL, O_NONBLOCK), "fcntl");
-  base::Packet word = base::receive_packet(sandbox.built.get());
-  if (word.transfer != base::Transfer::kDone) throw Failure(Cause::kHost, "the sandbox has not been built");
-  sandbox.built.reset();
-  return std::move(word.fds);
-}
-
-void Launcher::move_to_cores(Sandbox& spare, const Limits& limits, const base::Fd& online) {
-  const cores::List had = std::exchange(spare.cores, {});
-  spare.cores = choose_cores(limits);
-  // An interpreter that was started ahead may have threads on those that it had.
-  if (spare.cores.size() == had.size()) spare.cores = had;
-  if (spare.cores == had) return;
-  cores::keep_to(spare.cores.empty() ? cores::own() : spare.cores, spare.init);
-  base::check(::ftruncate(online.get(), 0), "empty the list of cores");
-  base::write_all(online.get(), online_text(spare.cores), "the list of cores");
-}
-
-void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<base::Fd> fds) {
-  const auto found = sandboxes_.find(ticket);
-  if (found == sandboxes_.end() || released_.contains(ticket) || found->second.request.kind == Kind::kNative)
-    throw Failure(Cause::kInvalid, "there is no such sandbox to cover paths in");
-  Sandbox& sandbox = found->second;
-  const bool container = sandbox.request.kind == Kind::kDocker;
-  require_built(sandbox);
-  if (container && fds.size() == 1 && !sandbox.container_mounts) {
-    sandbox.container_mounts = std::move(fds[0]);
-    detach_folders(sandbox.mount_points);  // The container has its own copy now.
-  }
-  note_renewals();
-  // A fresh sandbox's masks have just been made or checked, unless the engine took its time.
-  const bool may_be_stale = sandbox.request.lasting || container;
-  std::string survey = may_be_stale ? try_survey(sandbox.request, sandbox.grant, sandbox.caller) : "";
-  const bool stale = may_be_stale && (survey.empty() || survey != sandbox.survey);
-  if (!stale && request.paths.empty() && !sandbox.request.staged()) return reply({ticket, UpToDate{}});
-
-  // An unreaped child's pid cannot have passed to another process.
-  const base::Fd init = container || sandbox.init == 0 ? base::Fd() : base::open_pidfd(sandbox.init);
-  const base::Fd& mounts = container ? sandbox.container_mounts : init;
-  if (!mounts) throw Failure(Cause::kHost, "the sandbox was lost");
-  const auto [ours, theirs] = base::make_channel();
-  // An earlier renewal is over, one way or the other, before `next_survey` stands for this one.
-  mounters_.abandon(ticket);
-  note_renewals();
-  mounters_.give(ticket,
-                 {sandbox.request, sandbox.grant, sandbox.caller,
-                  first_host_id(sandbox.request, sandbox.id_block), request, stale},
-                 {theirs.get(), mounts.get()});
-  sandbox.next_survey = may_be_stale ? std::move(survey) : sandbox.survey;
-  reply({ticket, Created{}}, {ours.get()});
-}
-
-void Launcher::note_renewals() {
-  for (const std::uint64_t ticket : mounters_.collect()) {
-    if (const auto found = sandboxes_.find(ticket); found != sandboxes_.end())
-      found->second.survey = std::move(found->second.next_survey);
-  }
 }
 
 void Launcher::use(Grants grants) {
@@ -453,12 +334,12 @@ std::uint32_t Launcher::free_id_block() {
   return last_id_block_;
 }
 
-/// Those that the fewest other sandboxes have.
+/// Those that the fewest other sandboxes have. Spares do not count, as they run nothing.
 cores::List Launcher::choose_cores(const Limits& limits) {
   if (!limits.cpu_millis) return {};
   std::map<std::size_t, std::size_t> users;
   for (const auto& [ticket, sandbox] : sandboxes_) {
-    if (released_.contains(ticket)) continue;
+    if (released_.contains(ticket) || unclaimed_.contains(ticket)) continue;
     for (const std::size_t core : sandbox.cores) ++users[core];
   }
   cores::List chosen = cores::choose(cores::needed_for(*limits.cpu_millis), next_core_, std::move(users));

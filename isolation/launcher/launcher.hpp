@@ -67,6 +67,11 @@ class Launcher {
     std::optional<std::int32_t> wait_status{};
   };
 
+  static uid_t first_host_id(const Create& request, std::uint32_t id_block);
+  static Limits cgroup_limits(const Create& request);
+  static std::pair<base::Fd, base::Fd> channel_if(bool wanted);
+  static void detach_folders(std::vector<std::string>& mount_points);
+
   void identify(std::uint64_t ticket, int connection);
   void create(std::uint64_t ticket, const Create& request, base::Fd connection);
   void check_room_for_helper() const;

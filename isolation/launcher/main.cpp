@@ -11,7 +11,7 @@
 // in init's place; or in a mounter, once the sandbox runs. A bad request ends that request, not the launcher.
 // When the monitor or the supervisor goes, it destroys every sandbox and exits.
 //
-// Read launcher.cpp for the requests, then child.cpp for the way from clone to exec.
+// Read launcher.cpp and late_requests.cpp for the requests, then child.cpp for the way from clone to exec.
 
 #include <poll.h>
 #include <sys/prctl.h>

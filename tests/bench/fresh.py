@@ -86,9 +86,10 @@ def beside_peers(programs: Path, rounds: int) -> list[bool]:
         serving(programs / "pinfold") as daemon,
         in_own_process(libraries["nono"]) as nono,
         in_own_process(libraries["sandlock"]) as sandlock,
+        in_own_process(peers.crun(daemon.folder("crun"))) as crun,
     ):
         jobs: Jobs = {OURS: daemon.fresh(argv=TRUE), "nono": nono, "sandlock": sandlock}
-        jobs |= {"bubblewrap": peers.bubblewrap(), **peers.crun(daemon.folder("crun"))}
+        jobs |= {"bubblewrap": peers.bubblewrap(), "crun": crun}
         return faster_than_each(medians(jobs, rounds // 2, PAUSE))
 
 

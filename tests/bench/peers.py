@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import json
 import shutil
@@ -128,17 +129,27 @@ def runc(home: Path) -> Prepared:
     return oci_runtime(home, "runc")
 
 
-def crun(home: Path) -> dict[str, Prepared]:
-    """Its row, or none where it refuses to run, as on a host that has both versions of cgroups."""
+def hide_second_cgroup_version() -> None:
+    """crun refuses a host that has both. This process gets mounts of its own, without the second."""
+    unified, clone_newns = "/sys/fs/cgroup/unified", 0x20000
+    if not Path(unified).is_mount():
+        return
+    if ctypes.CDLL(None, use_errno=True).unshare(clone_newns) != 0:
+        raise OSError(ctypes.get_errno(), "unshare")
+    subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+    subprocess.run(["umount", unified], check=True)
+
+
+def crun(home: Path) -> Prepared:
+    """Run it only in a process of its own."""
     # It would make its cgroups at the root of each hierarchy, and not below ours.
     job = oci_runtime(home, "crun", "--cgroup-manager=disabled")
-    try:
-        with job.ready() as call:
-            call()
-    except RuntimeError:
-        print("\nNOT MEASURED crun: it does not run on this host, and says why on stderr")
-        return {}
-    return {"crun": job}
+
+    def ready() -> contextlib.AbstractContextManager[Call]:
+        hide_second_cgroup_version()
+        return job.ready()
+
+    return Prepared(ready)
 
 
 def docker_run() -> Prepared:

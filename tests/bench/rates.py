@@ -74,9 +74,8 @@ def costs(programs: Path, seconds: float) -> list[bool]:
 def beside_peers(programs: Path, seconds: float) -> list[bool]:
     with serving(programs / "pinfold") as daemon:
         makers = {"Pinfold": client_of(daemon, argv=["/bin/true"])}
-        makers |= {"nono": peers.under_nono, "sandlock": peers.under_sandlock}
-        if crun := peers.crun(daemon.folder("crun")):
-            makers["crun"] = lambda: crun["crun"]
+        crun = peers.crun(daemon.folder("crun"))
+        makers |= {"nono": peers.under_nono, "sandlock": peers.under_sandlock, "crun": lambda: crun}
         rates = per_second(makers, seconds)
     ours = rates.pop("Pinfold")
     for name, theirs in rates.items():
