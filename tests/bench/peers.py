@@ -90,7 +90,9 @@ def under_sandlock() -> Prepared:
 def oci_runtime(home: Path, name: str, *flags: str) -> Prepared:
     """With the runtime's default configuration. Writing a request's bundle is not timed."""
     command = [installed(name), "--root", str(home / "state"), *flags]
-    (home / "rootfs/workspace").mkdir(parents=True)
+    # Two runs that both made a missing mount point would collide.
+    for point in ("workspace", "proc", "dev", "sys"):
+        (home / "rootfs" / point).mkdir(parents=True)
     subprocess.run([*command, "spec"], cwd=home, check=True)
     base = json.loads((home / "config.json").read_text())
     base["root"]["path"] = str(home / "rootfs")
@@ -99,6 +101,7 @@ def oci_runtime(home: Path, name: str, *flags: str) -> Prepared:
         if folder.is_symlink():
             (home / "rootfs" / folder.name).symlink_to(folder.readlink())
         else:
+            (home / "rootfs" / folder.name).mkdir()
             base["mounts"].append(
                 {"destination": str(folder), "source": str(folder), "options": ["rbind", "ro"]}
             )
