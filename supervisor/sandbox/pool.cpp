@@ -46,9 +46,16 @@ Pool::Pool(Helpers& helpers, Log& log, const Bounds& bounds)
     : helpers_(helpers), log_(log), most_(bounds.stock), expiry_(bounds.stock_expiry_ms) {}
 
 loop::Task<std::unique_ptr<Lease>> Pool::lease(const Order& order, loop::Cancellation& cancel) {
-  const std::string kind = kind_of_order(order);
-  if (std::shared_ptr<Sandbox> spare = kind.empty() ? nullptr : take(kind, order)) {
-    auto lease = lend(std::move(spare), kind, order, cancel);
+  std::string kind = kind_of_order(order);
+  std::shared_ptr<Sandbox> spare = take(kind, order);
+  if (!spare && order.warmup) {
+    // No interpreter waits for it, but the sandbox need not be built as well.
+    const Order plain{order.plan, order.caller, order.connection};
+    kind = kind_of_order(plain);
+    spare = take(kind, plain);
+  }
+  if (spare) {
+    auto lease = lend(std::move(spare), true, cancel);
     Sandbox& sandbox = lease->sandbox();
     co_await sandbox.await_built(cancel);
     if (!cancel.requested() && !sandbox.backing().spoilt()) {
@@ -66,7 +73,7 @@ loop::Task<std::unique_ptr<Lease>> Pool::lease(const Order& order, loop::Cancell
   }
   std::shared_ptr<Sandbox> sandbox = make(order.plan, order.caller.uid);
   sandbox->begin_build(order.connection());
-  auto lease = lend(std::move(sandbox), kind, order, cancel);
+  auto lease = lend(std::move(sandbox), !kind.empty(), cancel);
   co_await lease->sandbox().await_built(cancel);
   co_return lease;
 }
@@ -86,6 +93,7 @@ std::string Pool::kind_of_order(const Order& order) const {
 }
 
 std::shared_ptr<Sandbox> Pool::take(const std::string& kind, const Order& order) {
+  if (kind.empty()) return nullptr;
   if (shelves_.size() == kMostKinds && !shelves_.contains(kind))
     shelves_.erase(
         std::ranges::min_element(shelves_, {}, [](const auto& entry) { return entry.second.used; }));
@@ -104,19 +112,17 @@ std::shared_ptr<Sandbox> Pool::take(const std::string& kind, const Order& order)
   }
   if (shelf.spares.empty() || shelf.spares.front().sandbox->backing().building())
     shelf.wanted = std::min({shelf.wanted + 1, most_, shelf.warmup ? kMostInterpretersOfAKind : most_});
+  if (order.connection() >= 0) shelf.connection = base::Fd(::fcntl(order.connection(), F_DUPFD_CLOEXEC, 0));
   if (shelf.spares.empty()) return nullptr;
   std::shared_ptr<Sandbox> spare = std::move(shelf.spares.front().sandbox);
   shelf.spares.pop_front();
   return spare;
 }
 
-std::unique_ptr<Lease> Pool::lend(std::shared_ptr<Sandbox> sandbox, const std::string& kind,
-                                  const Order& order, loop::Cancellation& cancel) {
+std::unique_ptr<Lease> Pool::lend(std::shared_ptr<Sandbox> sandbox, bool is_stocked,
+                                  loop::Cancellation& cancel) {
   auto lease = std::make_unique<Lease>(std::move(sandbox), cancel);
-  if (kind.empty()) return lease;
-  const auto shelf = shelves_.find(kind);
-  if (shelf != shelves_.end() && shelf->second.wanted > 0 && order.connection() >= 0)
-    shelf->second.connection = base::Fd(::fcntl(order.connection(), F_DUPFD_CLOEXEC, 0));
+  if (!is_stocked) return lease;
   ++lent_;
   plan_upkeep(kLongestDelaySeconds);
   lease->give_back = [this](std::shared_ptr<Sandbox> used) {

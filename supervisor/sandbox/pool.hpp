@@ -69,8 +69,7 @@ class Pool {
   [[nodiscard]] std::string kind_of_order(const Order& order) const;
   /// The oldest of that kind, or null. Either way it counts as demand.
   std::shared_ptr<Sandbox> take(const std::string& kind, const Order& order);
-  std::unique_ptr<Lease> lend(std::shared_ptr<Sandbox> sandbox, const std::string& kind, const Order& order,
-                              loop::Cancellation& cancel);
+  std::unique_ptr<Lease> lend(std::shared_ptr<Sandbox> sandbox, bool is_stocked, loop::Cancellation& cancel);
   /// Has the used sandboxes destroyed and the shelves refilled: at the next lull, or in that time at the
   /// latest.
   void plan_upkeep(double within_seconds);

@@ -138,7 +138,8 @@ return [dict(os.environ), os.getcwd(), sys.stdin.read(), sys.argv, sys.path, sor
       {"stdin", "in"}};
   for (const Json& params : {python, node}) {
     const Json cold = exec(params);
-    ASSERT_THAT(cold, has({{"exit_code", 0}, {"stock", nullptr}}));
+    ASSERT_EQ(cold["exit_code"], 0);
+    ASSERT_NE(cold["stock"], "interpreter");
     EXPECT_EQ(from_stock(params, "interpreter")["result"], cold["result"]);
   }
   EXPECT_EQ(

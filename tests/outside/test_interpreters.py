@@ -359,6 +359,11 @@ def test_a_waiting_interpreter_gets_the_cores_of_its_request(shared_site):
         assert jobs.ahead(code, limits={"cpus": second})["result"] == second
 
 
+def test_code_for_which_no_interpreter_waits_still_gets_a_spare(jobs):
+    zones = (f"XYZ-{minutes // 60}:{minutes % 60}" for minutes in range(30))
+    assert "sandbox" in [jobs.run("pass", env={"TZ": zone})["stock"] for zone in zones]
+
+
 def test_a_job_cannot_change_the_next_ones_template(jobs):
     code = """import builtins, ctypes
 before = [hasattr(builtins, 'mark'), len.__doc__, ctypes.string_at(256 << 30, 4).hex()]
