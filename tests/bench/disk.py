@@ -71,7 +71,9 @@ def past_the_floor(daemon: Daemon, mebibytes: int) -> None:
         below = []
         for _ in range(ROUNDS):
             with new_task(functools.partial(empty, folder)) as task:
-                daemon.call("exec", command=f"mkdir new; {WRITERS['one file']}", **task.params())
+                # A tmpfs counts as the writer's memory, and a lower limit on that would stop it first.
+                asked = task.params() | {"limits": {}}
+                daemon.call("exec", command=f"mkdir new; {WRITERS['one file']}", **asked)
                 room = os.statvfs(folder)
             below.append(mebibytes / 20 - room.f_bavail * room.f_frsize / MIB)
         show(f"the floor of {mebibytes / 20:.0f} MiB on a tmpfs of {mebibytes} MiB: one file", below)
