@@ -72,7 +72,7 @@ def past_the_floor(daemon: Daemon, mebibytes: int) -> None:
         for _ in range(ROUNDS):
             with new_task(functools.partial(empty, folder)) as task:
                 # A tmpfs counts as the writer's memory, and a lower limit on that would stop it first.
-                asked = task.params() | {"limits": {}}
+                asked: dict[str, object] = task.params() | {"limits": {}}
                 daemon.call("exec", command=f"mkdir new; {WRITERS['one file']}", **asked)
                 room = os.statvfs(folder)
             below.append(mebibytes / 20 - room.f_bavail * room.f_frsize / MIB)
