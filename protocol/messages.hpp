@@ -178,6 +178,46 @@ struct SnapshotDeleteParams {
   std::string snapshot{};
 };
 
+struct ImageImportParams {
+  std::string name{};
+  bool stream = false;
+  /// For every caller.
+  bool shared = false;
+  std::optional<std::string> profile{};
+  /// Where the client got it, for the log.
+  std::optional<std::string> source{};
+};
+
+struct ImageSaveParams {
+  std::string sandbox{};
+  std::string name{};
+  /// For every caller.
+  bool shared = false;
+};
+
+struct ImageListParams {
+  std::optional<std::string> profile{};
+};
+
+struct ImageListResult {
+  std::vector<ImageInfo> images{};
+};
+
+struct ImageRemoveParams {
+  std::string name{};
+  /// For every caller.
+  bool shared = false;
+  std::optional<std::string> profile{};
+};
+
+struct ImagePruneParams {
+  /// Those with a name too.
+  bool all = false;
+  /// For every caller.
+  bool shared = false;
+  std::optional<std::string> profile{};
+};
+
 struct ChangesSetsParams {
   /// Only those of this folder.
   std::optional<std::string> workspace{};
@@ -350,6 +390,12 @@ struct StreamOpenParams {
   Json request{};
 };
 
+struct ImageProgressParams {
+  Json request{};
+  std::uint64_t done_bytes = 0;
+  std::uint64_t total_bytes = 0;
+};
+
 struct ToolCallParams {
   Json request{};
   std::string id{};
@@ -405,6 +451,10 @@ using SandboxSnapshotResult = SnapshotInfo;
 using SandboxRestoreResult = SandboxInfo;
 using SnapshotListParams = Empty;
 using SnapshotDeleteResult = Empty;
+using ImageImportResult = ImageInfo;
+using ImageSaveResult = ImageInfo;
+using ImageRemoveResult = RemovedImages;
+using ImagePruneResult = RemovedImages;
 using ChangesApplyResult = ChangeSetInfo;
 using ChangesUndoResult = ChangeSetInfo;
 using ChangesDiscardResult = ChangeSetInfo;
@@ -443,6 +493,11 @@ enum class Method : std::uint8_t {
   kSandboxRestore,
   kSnapshotList,
   kSnapshotDelete,
+  kImageImport,
+  kImageSave,
+  kImageList,
+  kImageRemove,
+  kImagePrune,
   kChangesSets,
   kChangesList,
   kChangesDiff,
@@ -465,15 +520,16 @@ inline constexpr auto kMethodNames = detail::list(
     "server.info", "server.status", "server.kill", "server.metrics", "exec", "exec.stdin", "exec.resize",
     "exec.signal", "exec.read", "exec.wait", "exec.list", "cancel", "codeact.run", "sandbox.create",
     "sandbox.list", "sandbox.borrow", "sandbox.tie", "sandbox.stop", "sandbox.close", "sandbox.snapshot",
-    "sandbox.restore", "snapshot.list", "snapshot.delete", "changes.sets", "changes.list", "changes.diff",
-    "changes.apply", "changes.undo", "changes.discard", "file.read", "file.write", "folder.read",
-    "folder.write", "artifact.publish", "artifact.read", "artifact.list", "artifact.delete", "approval.list",
+    "sandbox.restore", "snapshot.list", "snapshot.delete", "image.import", "image.save", "image.list",
+    "image.remove", "image.prune", "changes.sets", "changes.list", "changes.diff", "changes.apply",
+    "changes.undo", "changes.discard", "file.read", "file.write", "folder.read", "folder.write",
+    "artifact.publish", "artifact.read", "artifact.list", "artifact.delete", "approval.list",
     "approval.answer");
 inline constexpr auto kFeatures = detail::list(
     "exec", "namespace", "native", "docker", "live_output", "stdin_open", "artifacts", "sandboxes", "files",
     "images", "policy", "approvals", "audit", "code", "tools", "contexts", "codeact", "stock", "status",
     "metrics", "allow", "tty", "detach", "tie", "shell", "permit", "more", "streams", "caller_tools",
-    "writable_paths", "folders", "disk", "changes", "snapshots");
+    "writable_paths", "folders", "disk", "changes", "snapshots", "image_store");
 // clang-format on
 // END GENERATED
 

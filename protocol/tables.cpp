@@ -290,7 +290,28 @@ constexpr std::array<Field, 7> kFieldsOfSnapshotInfo{{
 }};
 PINFOLD_MESSAGE(SnapshotInfo)
 
-constexpr std::array<Field, 28> kFieldsOfExecResult{{
+constexpr std::array<Field, 11> kFieldsOfImageInfo{{
+    PINFOLD_FIELD(ImageInfo, name, .name = "name"),
+    PINFOLD_FIELD(ImageInfo, digest, .name = "digest"),
+    PINFOLD_FIELD(ImageInfo, shared, .name = "shared"),
+    PINFOLD_FIELD(ImageInfo, bytes, .name = "bytes"),
+    PINFOLD_FIELD(ImageInfo, layers, .name = "layers"),
+    PINFOLD_FIELD(ImageInfo, added_unix, .name = "added_unix"),
+    PINFOLD_FIELD(ImageInfo, in_use, .name = "in_use"),
+    PINFOLD_FIELD(ImageInfo, env, .name = "env"),
+    PINFOLD_FIELD(ImageInfo, workdir, .name = "workdir"),
+    PINFOLD_FIELD(ImageInfo, user, .name = "user"),
+    PINFOLD_FIELD(ImageInfo, notices, .name = "notices"),
+}};
+PINFOLD_MESSAGE(ImageInfo)
+
+constexpr std::array<Field, 2> kFieldsOfRemovedImages{{
+    PINFOLD_FIELD(RemovedImages, digests, .name = "digests"),
+    PINFOLD_FIELD(RemovedImages, freed_bytes, .name = "freed_bytes"),
+}};
+PINFOLD_MESSAGE(RemovedImages)
+
+constexpr std::array<Field, 29> kFieldsOfExecResult{{
     PINFOLD_FIELD(ExecResult, id, .name = "id"),
     PINFOLD_FIELD(ExecResult, backend, .name = "backend"),
     PINFOLD_FIELD(ExecResult, generation, .name = "generation", .log = Log::kValue),
@@ -319,10 +340,11 @@ constexpr std::array<Field, 28> kFieldsOfExecResult{{
     PINFOLD_FIELD(ExecResult, context, .name = "context", .log = Log::kValue, .log_as = "context_lost", .log_member = "lost"),
     PINFOLD_FIELD(ExecResult, notices, .name = "notices", .log = Log::kValue),
     PINFOLD_FIELD(ExecResult, changes, .name = "changes", .log = Log::kValue),
+    PINFOLD_FIELD(ExecResult, image_digest, .name = "image_digest", .omit = true, .log = Log::kValue),
 }};
 PINFOLD_MESSAGE(ExecResult)
 
-constexpr std::array<Field, 11> kFieldsOfSandboxInfo{{
+constexpr std::array<Field, 12> kFieldsOfSandboxInfo{{
     PINFOLD_FIELD(SandboxInfo, id, .name = "sandbox"),
     PINFOLD_FIELD(SandboxInfo, backend, .name = "backend"),
     PINFOLD_FIELD(SandboxInfo, state, .name = "state"),
@@ -334,6 +356,7 @@ constexpr std::array<Field, 11> kFieldsOfSandboxInfo{{
     PINFOLD_FIELD(SandboxInfo, warnings, .name = "warnings"),
     PINFOLD_FIELD(SandboxInfo, writable_paths, .name = "writable_paths"),
     PINFOLD_FIELD(SandboxInfo, workspace_mode, .name = "workspace_mode"),
+    PINFOLD_FIELD(SandboxInfo, image_digest, .name = "image_digest", .omit = true),
 }};
 PINFOLD_MESSAGE(SandboxInfo)
 
@@ -358,7 +381,7 @@ constexpr std::array<Field, 8> kFieldsOfCommandStatus{{
 }};
 PINFOLD_MESSAGE(CommandStatus)
 
-constexpr std::array<Field, 12> kFieldsOfSandboxStatus{{
+constexpr std::array<Field, 13> kFieldsOfSandboxStatus{{
     PINFOLD_FIELD(SandboxStatus, info.id, .name = "sandbox"),
     PINFOLD_FIELD(SandboxStatus, info.backend, .name = "backend"),
     PINFOLD_FIELD(SandboxStatus, info.state, .name = "state"),
@@ -370,6 +393,7 @@ constexpr std::array<Field, 12> kFieldsOfSandboxStatus{{
     PINFOLD_FIELD(SandboxStatus, info.warnings, .name = "warnings"),
     PINFOLD_FIELD(SandboxStatus, info.writable_paths, .name = "writable_paths"),
     PINFOLD_FIELD(SandboxStatus, info.workspace_mode, .name = "workspace_mode"),
+    PINFOLD_FIELD(SandboxStatus, info.image_digest, .name = "image_digest", .omit = true),
     PINFOLD_FIELD(SandboxStatus, caller_uid, .name = "caller_uid"),
 }};
 PINFOLD_MESSAGE(SandboxStatus)
@@ -670,6 +694,46 @@ constexpr std::array<Field, 1> kFieldsOfSnapshotDeleteParams{{
 }};
 PINFOLD_PARAMS(SnapshotDeleteParams)
 
+constexpr std::array<Field, 5> kFieldsOfImageImportParams{{
+    PINFOLD_FIELD(ImageImportParams, name, .name = "name", .required = true, .log = Log::kValue),
+    PINFOLD_FIELD(ImageImportParams, stream, .name = "stream", .omit = true),
+    PINFOLD_FIELD(ImageImportParams, shared, .name = "shared", .omit = true, .log = Log::kValue),
+    PINFOLD_FIELD(ImageImportParams, profile, .name = "profile", .omit = true, .log = Log::kValue),
+    PINFOLD_FIELD(ImageImportParams, source, .name = "source", .omit = true, .log = Log::kValue),
+}};
+PINFOLD_PARAMS(ImageImportParams)
+
+constexpr std::array<Field, 3> kFieldsOfImageSaveParams{{
+    PINFOLD_FIELD(ImageSaveParams, sandbox, .name = "sandbox", .required = true),
+    PINFOLD_FIELD(ImageSaveParams, name, .name = "name", .required = true, .log = Log::kValue),
+    PINFOLD_FIELD(ImageSaveParams, shared, .name = "shared", .omit = true, .log = Log::kValue),
+}};
+PINFOLD_PARAMS(ImageSaveParams)
+
+constexpr std::array<Field, 1> kFieldsOfImageListParams{{
+    PINFOLD_FIELD(ImageListParams, profile, .name = "profile", .omit = true, .log = Log::kValue),
+}};
+PINFOLD_PARAMS(ImageListParams)
+
+constexpr std::array<Field, 1> kFieldsOfImageListResult{{
+    PINFOLD_FIELD(ImageListResult, images, .name = "images"),
+}};
+PINFOLD_MESSAGE(ImageListResult)
+
+constexpr std::array<Field, 3> kFieldsOfImageRemoveParams{{
+    PINFOLD_FIELD(ImageRemoveParams, name, .name = "name", .required = true, .log = Log::kValue),
+    PINFOLD_FIELD(ImageRemoveParams, shared, .name = "shared", .omit = true, .log = Log::kValue),
+    PINFOLD_FIELD(ImageRemoveParams, profile, .name = "profile", .omit = true, .log = Log::kValue),
+}};
+PINFOLD_PARAMS(ImageRemoveParams)
+
+constexpr std::array<Field, 3> kFieldsOfImagePruneParams{{
+    PINFOLD_FIELD(ImagePruneParams, all, .name = "all", .omit = true, .log = Log::kValue),
+    PINFOLD_FIELD(ImagePruneParams, shared, .name = "shared", .omit = true, .log = Log::kValue),
+    PINFOLD_FIELD(ImagePruneParams, profile, .name = "profile", .omit = true, .log = Log::kValue),
+}};
+PINFOLD_PARAMS(ImagePruneParams)
+
 constexpr std::array<Field, 3> kFieldsOfChangesSetsParams{{
     PINFOLD_FIELD(ChangesSetsParams, workspace, .name = "workspace", .omit = true),
     PINFOLD_FIELD(ChangesSetsParams, sandbox, .name = "sandbox", .omit = true),
@@ -858,6 +922,13 @@ constexpr std::array<Field, 1> kFieldsOfStreamOpenParams{{
 }};
 PINFOLD_MESSAGE(StreamOpenParams)
 
+constexpr std::array<Field, 3> kFieldsOfImageProgressParams{{
+    PINFOLD_FIELD(ImageProgressParams, request, .name = "request"),
+    PINFOLD_FIELD(ImageProgressParams, done_bytes, .name = "done_bytes"),
+    PINFOLD_FIELD(ImageProgressParams, total_bytes, .name = "total_bytes"),
+}};
+PINFOLD_MESSAGE(ImageProgressParams)
+
 constexpr std::array<Field, 4> kFieldsOfToolCallParams{{
     PINFOLD_FIELD(ToolCallParams, request, .name = "request"),
     PINFOLD_FIELD(ToolCallParams, id, .name = "id"),
@@ -925,13 +996,17 @@ constexpr std::array kLoggedParams{
     &kFieldsOfExecParams[37],  // workspace_mode
     &kFieldsOfCodeActRequest[0],  // task
     &kFieldsOfSandboxRequest[21],  // snapshot
+    &kFieldsOfImageImportParams[0],  // name
+    &kFieldsOfImageImportParams[2],  // shared
+    &kFieldsOfImageImportParams[4],  // source
+    &kFieldsOfImagePruneParams[0],  // all
     &kFieldsOfChangesListParams[0],  // changes
     &kFieldsOfFileReadParams[1],  // path
     &kFieldsOfArtifactReadParams[0],  // artifact
     &kFieldsOfApprovalAnswerParams[0],  // approval
 };
 inline constexpr auto kRedacted = detail::list(
-    "arguments", "code", "command", "message", "reason", "task");
+    "arguments", "code", "command", "message", "reason", "source", "task");
 // clang-format on
 // END GENERATED
 

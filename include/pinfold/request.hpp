@@ -103,8 +103,8 @@ struct ExecRequest {
   std::optional<Backend> backend{};
   /// One of the policy's. Unset: the caller's first.
   std::optional<std::string> profile{};
-  /// A Docker image; for the namespace back end, a root file system of that name in the daemon's image
-  /// folder. Unset: the host's system folders; docker: `pinfold-base:local`.
+  /// An image, by name or digest. On the Docker back end it is one of the engine's. Unset: the host's system
+  /// folders; docker: `pinfold-base:local`.
   std::optional<std::string> image{};
   /// An absolute path on the host. Unset: an empty scratch folder.
   std::optional<std::string> workspace{};
@@ -117,10 +117,11 @@ struct ExecRequest {
   /// `cpus` (from 0.01), `memory_bytes` (from 4 MiB), `pids`, `scratch_bytes`, `file_bytes`, `disk_bytes`.
   /// Unset: 2, 1 GiB, 512, scratch on disk, none, 10 GiB.
   Limits limits{};
-  /// With an image: a user in it, by name or uid. Unset: the sandbox's; `sandbox`.
+  /// With an image: a user in it, by name or uid, or as `USER:GROUP`. Unset: the sandbox's; the image's;
+  /// `sandbox`.
   std::optional<std::string> user{};
   /// A path in the sandbox. A relative one starts at the workspace, which native must stay inside. Unset: the
-  /// sandbox's; the workspace.
+  /// sandbox's; the image's; the workspace.
   std::optional<std::string> cwd{};
   /// Variables, laid over the base environment.
   std::map<std::string, std::string> env{};
@@ -168,8 +169,8 @@ struct SandboxRequest {
   std::optional<Backend> backend{};
   /// One of the policy's. Unset: the caller's first.
   std::optional<std::string> profile{};
-  /// A Docker image; for the namespace back end, a root file system of that name in the daemon's image
-  /// folder. Unset: the host's system folders; docker: `pinfold-base:local`.
+  /// An image, by name or digest. On the Docker back end it is one of the engine's. Unset: the host's system
+  /// folders; docker: `pinfold-base:local`.
   std::optional<std::string> image{};
   /// An absolute path on the host. Unset: an empty scratch folder.
   std::optional<std::string> workspace{};

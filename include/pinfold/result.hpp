@@ -137,6 +137,33 @@ struct SnapshotInfo {
   bool damaged = false;
 };
 
+/// An image in the daemon's store.
+struct ImageInfo {
+  /// Null if another image has taken its name.
+  std::optional<std::string> name{};
+  /// That of its configuration, which Docker calls its id.
+  std::string digest{};
+  /// It is for every caller, and not the caller's own.
+  bool shared = false;
+  /// The size of its layers, which other images may share.
+  std::uint64_t bytes = 0;
+  std::uint64_t layers = 0;
+  double added_unix = 0;
+  /// A sandbox or a snapshot has it.
+  bool in_use = false;
+  std::map<std::string, std::string> env{};
+  std::optional<std::string> workdir{};
+  std::optional<std::string> user{};
+  /// From the call that added it: what was left out or changed.
+  std::vector<std::string> notices{};
+};
+
+struct RemovedImages {
+  /// The images that are gone. One that has another name stays.
+  std::vector<std::string> digests{};
+  std::uint64_t freed_bytes = 0;
+};
+
 /// A command that was accepted, however it ended.
 struct ExecResult {
   /// The execution's own id.
@@ -199,6 +226,8 @@ struct ExecResult {
   std::vector<std::string> notices{};
   /// Its change set. Null if the workspace is direct, or nothing changed.
   std::optional<Changes> changes{};
+  /// That of its image, if that is from the daemon's store.
+  std::optional<std::string> image_digest{};
 };
 
 struct SandboxInfo {
@@ -215,6 +244,7 @@ struct SandboxInfo {
   std::vector<std::string> warnings{};
   std::vector<std::string> writable_paths{};
   WorkspaceMode workspace_mode = WorkspaceMode::kDirect;
+  std::optional<std::string> image_digest{};
 };
 
 /// A folder that was copied into or out of a sandbox.

@@ -186,6 +186,7 @@ class _ExecResultFields(Record):
     context: Context | None
     notices: list[str]
     changes: Changes | None
+    image_digest: str | None
 
 
 class Output(_Piece):
@@ -272,6 +273,7 @@ class SandboxInfo(Record):
     warnings: list[str]
     writable_paths: list[str]
     workspace_mode: str
+    image_digest: str | None
 
 
 class ServerInfo(Record):
@@ -292,6 +294,27 @@ class SnapshotInfo(Record):
     image: str | None
     bytes: int | None
     damaged: bool
+
+
+class ImageInfo(Record):
+    """An image in the daemon's store."""
+
+    name: str | None
+    digest: str
+    shared: bool
+    bytes: int
+    layers: int
+    added_unix: float
+    in_use: bool
+    env: dict[str, str]
+    workdir: str | None
+    user: str | None
+    notices: list[str]
+
+
+class RemovedImages(Record):
+    digests: list[str]
+    freed_bytes: int
 
 
 class FolderResult(Record):
