@@ -53,6 +53,8 @@ std::string normal_name(std::string name, std::string_view whole) {
 }
 
 bool matches(std::string_view pattern, std::string_view host) {
+  // No pattern stands for an address, as one that is listed passes even if it is private or the host's own.
+  if (pattern == "*") return !Authority{std::string(host)}.is_address();
   return pattern.starts_with('*') ? host.ends_with(pattern.substr(1)) : pattern == host;
 }
 
@@ -82,9 +84,11 @@ Authority parse_authority(std::string_view text) {
 }
 
 Authority parse_allowed(std::string_view text) {
+  if (text == "*") return {"*"};
+  if (text.starts_with("*:")) return {"*", parse_authority("any" + std::string(text.substr(1))).port};
   const bool wild = text.starts_with("*.");
   if (text.find('*', wild ? 1 : 0) != std::string_view::npos)
-    refuse(text, "may have a * only as its first label, as in *.example.org");
+    refuse(text, "may have a * only alone, or as its first label, as in *.example.org");
   Authority parsed = parse_authority(text.substr(wild ? 2 : 0));
   if (wild && parsed.is_address()) refuse(text, "cannot be a pattern, as it is an address");
   if (wild) parsed.host.insert(0, "*.");

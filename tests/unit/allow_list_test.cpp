@@ -22,7 +22,8 @@ TEST(AllowList, EachHostHasOneForm) {
                                           {"1.2.3.4.", "1.2.3.4"}})
     EXPECT_EQ(base::parse_allowed(given).text(), normal);
   for (const std::string& bad : Entries{"",
-                                        "*",
+                                        "**",
+                                        "*:0",
                                         "*.",
                                         "a.*.b",
                                         "*a.b",
@@ -63,6 +64,15 @@ TEST(AllowList, MatchesWholeLabelsAndPorts) {
     EXPECT_FALSE(base::allows(list, base::parse_allowed(barred))) << barred;
 }
 
+TEST(AllowList, AStarAloneIsAnyNameAndNoAddress) {
+  const Entries list{"*", "*:8443"};
+  for (const char* allowed : {"example.org", "a:8443", "*.example.org:80", "*", "*:8443"})
+    EXPECT_TRUE(base::allows(list, base::parse_allowed(allowed))) << allowed;
+  for (const char* barred : {"example.org:22", "127.0.0.1", "10.0.0.1:8443", "[::1]:80", "*:22"})
+    EXPECT_FALSE(base::allows(list, base::parse_allowed(barred))) << barred;
+  EXPECT_FALSE(base::allows({"*.org"}, base::parse_allowed("*")));
+}
+
 TEST(AllowList, ARequestCanOnlyNarrowItsProfiles) {
   const auto planned = [](const std::string& network, const ExecRequest& request) -> std::string {
     const policy::Parsed parsed = parse_on_paper(
@@ -92,7 +102,7 @@ TEST(AllowList, ARequestCanOnlyNarrowItsProfiles) {
             "COMMAND_UNAVAILABLE");
   for (const char* below : {R"("none")", R"("bridge")"}) EXPECT_EQ(planned(below, narrower), "POLICY_DENIED");
   for (const std::string& bad :
-       Entries{R"("allow")", R"({ allow = ["*"] })", R"({ allow = [], max = "host" })",
+       Entries{R"("allow")", R"({ allow = ["a*"] })", R"({ allow = [], max = "host" })",
                R"({ default = { allow = ["a"] }, max = )" + list + " }"})
     EXPECT_EQ(planned(bad, narrower), "bad policy") << bad;
 }
