@@ -1,0 +1,20 @@
+// Writes what a sandbox has changed in its image as a layer's tar archive.
+#pragma once
+
+#include "isolation/images/archive.hpp"
+#include "isolation/images/owners.hpp"
+#include "isolation/images/tree.hpp"
+
+namespace pinfold::images {
+
+/// Read-only mounts of a sandbox's files, which nothing changes any more.
+struct Views {
+  int root = -1;
+  /// It has the folders that isolation/layer_layout.hpp names.
+  int scratch = -1;
+};
+
+/// `image` must have been read from the disk.
+Spool pack_changes(const Views& views, const Tree& image, const Owners& owners, Allowance allowance);
+
+}  // namespace pinfold::images
