@@ -12,6 +12,7 @@ base::Filter sandbox();
 base::Filter without_writes();
 base::Filter guard();
 base::Filter changes();
+base::Filter images();
 base::Filter layers();
 /// For the child that reads and sets overlay's marks for pinfold-layers.
 base::Filter marks();

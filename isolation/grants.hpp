@@ -15,6 +15,13 @@
 
 namespace pinfold::launcher {
 
+inline bool well_formed_image(const Create& request) {
+  const Ids& ids = request.callers_ids;
+  if (!request.stored_image) return ids == Ids{} || ids == Ids{0, 0};
+  return request.kind == Kind::kNamespace && request.image && base::is_digest(request.stored_image->digest) &&
+         ids.uid < kIdsPerBlock && ids.gid < kIdsPerBlock;
+}
+
 inline bool well_formed(const Create& request) {
   const Limits& limits = request.limits;
   const auto absolute = [](const std::string& path) { return path.starts_with('/'); };
@@ -29,6 +36,7 @@ inline bool well_formed(const Create& request) {
          std::ranges::all_of(request.read_only_paths, absolute) &&
          (request.image ? base::is_image_name(*request.image)
                         : request.kind != Kind::kDocker && !request.other_users) &&
+         well_formed_image(request) &&
          (request.kind != Kind::kNative || (request.network && !request.image)) &&
          (request.ahead ? request.kind == Kind::kNamespace && !request.shares_folders() &&
                               !request.staged() && !request.lasting && !request.rescue
@@ -107,6 +115,7 @@ inline std::vector<std::string> init_options(const Create& request) {
   if (request.kind != Kind::kNative && !request.permits.sockets) options.emplace_back("no_sockets");
   if (request.guards_set_id()) options.emplace_back("no_set_id");
   if (request.kind != Kind::kNative) options.emplace_back("own_ipc");
+  if (request.other_users) options.push_back("caller=" + std::to_string(request.callers_ids.uid));
   if (request.has_layers() && !request.ahead)
     options.push_back("disk_bytes=" + std::to_string(request.disk_bytes));
   // The launcher chooses the cores of its own sandboxes.
@@ -130,6 +139,8 @@ inline const Grant& find_grant(const Grants& grants, const base::Caller& caller,
            (!grant.not_root || caller.uid != 0) && (grant.network || !request.network) &&
            (grant.other_users || !request.other_users) && permitted(grant, caller, request) &&
            (!request.image || base::matches_any(*request.image, grant.images)) &&
+           (!request.stored_image || request.stored_image->shared ||
+            grant.add_images != base::AddImages::kNone) &&
            fits_files(grant, request) &&
            within(request.limits.cpu_millis, grant.ceilings.cpu_millis, grant.droppable.cpus) &&
            within(request.limits.memory_bytes, grant.ceilings.memory_bytes, grant.droppable.memory) &&

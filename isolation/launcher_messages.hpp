@@ -13,6 +13,7 @@
 #include "base/error.hpp"
 #include "base/peer.hpp"
 #include "base/process.hpp"
+#include "base/stored_image.hpp"
 #include "isolation/init_messages.hpp"
 
 namespace pinfold::launcher {
@@ -70,15 +71,17 @@ struct Grant {
   std::uint64_t disk_bytes = UINT64_MAX;
   /// No sandbox may write straight to the host's folders.
   bool must_stage = false;
+  /// With `kNone`, a caller's own images cannot be used either.
+  base::AddImages add_images = base::AddImages::kNone;
 };
 
 /// Travels in a memfd, as it may be larger than a packet.
 using Grants = std::vector<Grant>;
 
 /// The programs that the launcher starts, in the order of their descriptors.
-enum Program : std::uint8_t { kInit, kGuard, kChanges, kLayers, kMeter };
-inline constexpr std::array kProgramNames{"pinfold-init", "pinfold-guard", "pinfold-changes",
-                                          "pinfold-layers", "pinfold-meter"};
+enum Program : std::uint8_t { kInit, kGuard, kChanges, kLayers, kMeter, kImages };
+inline constexpr std::array kProgramNames{"pinfold-init",   "pinfold-guard", "pinfold-changes",
+                                          "pinfold-layers", "pinfold-meter", "pinfold-images"};
 
 /// Descriptors: the channel to the supervisor, then each `Program`.
 struct Setup {
@@ -104,6 +107,9 @@ struct Setup {
   std::uint64_t changes_quota_bytes = 0;
   /// A command that writes is ended when a disk has less room than this. Unset: it goes by the disk's size.
   std::optional<std::uint64_t> min_free_bytes;
+  /// It has the stores of images, which every daemon of this state folder shares.
+  std::string stores_dir;
+  std::uint64_t image_quota_bytes = 0;
 };
 
 /// Seccomp allow-lists. What is not named gets ENOSYS, which programs take as an older kernel.
@@ -131,6 +137,22 @@ struct HostReport {
 
 /// Descriptor: a client's connection.
 struct Identify {};
+
+/// The uid and gid that commands have, counted from the start of their block.
+inline constexpr std::uint32_t kSandboxId = 1000;
+
+struct Ids {
+  std::uint32_t uid = kSandboxId;
+  std::uint32_t gid = kSandboxId;
+
+  bool operator==(const Ids&) const = default;
+};
+
+/// An image in the caller's own store, or in the shared one.
+struct InStore {
+  std::string digest;
+  bool shared = false;
+};
 
 /// Descriptor: the client's connection. The ticket names the sandbox from then on.
 /// For `kDocker` the broker makes the sandbox, and the launcher only attaches its workspace.
@@ -162,8 +184,8 @@ struct Create {
   /// The path by which the caller's shell knows the workspace. In the sandbox it is a link, and it is never
   /// opened.
   std::optional<std::string> workspace_alias;
-  /// With `other_users`: the sandbox's root stands for the caller in the host's folders, and not `sandbox`.
-  bool root_is_caller = false;
+  /// With `other_users`: which of them stands for the caller in the host's folders.
+  Ids callers_ids{};
   // A stack of layers has the oldest first. The last is the writable one, and is made if it is new.
   /// For its scratch folders and its image's changes. Empty: those are in memory, under `scratch_bytes`.
   std::vector<std::string> own_layers;
@@ -176,6 +198,8 @@ struct Create {
   std::vector<std::string> rescued_layers;
   /// For a spare: its claim will bring a workspace.
   bool awaits_workspace = false;
+  /// What `image` stands for. Unset: a folder of the operator's, or an engine's image.
+  std::optional<InStore> stored_image;
 
   [[nodiscard]] bool staged() const { return !staged_layers.empty(); }
   [[nodiscard]] bool shares_folders() const { return workspace || !writable_paths.empty(); }
@@ -213,10 +237,11 @@ struct Create {
             .lasting = lasting,
             .permits = permits,
             .guard = guard,
-            .root_is_caller = root_is_caller,
+            .callers_ids = callers_ids,
             .own_layers = own_layers,
             .rescue = rescue,
-            .awaits_workspace = awaits_workspace || shares_folders()};
+            .awaits_workspace = awaits_workspace || shares_folders(),
+            .stored_image = stored_image};
   }
 };
 
@@ -260,13 +285,29 @@ struct OpenLayers {};
 /// Starts pinfold-meter for the running sandbox with this ticket, in the same way.
 struct OpenMeter {};
 
+/// Looks for an image in the stores that the profile may use. Descriptor: the client's connection. Answered
+/// by `FoundImage`.
+struct FindImage {
+  std::string profile;
+  std::string name;
+};
+
+/// Starts pinfold-images for the caller's store or the shared one, as `OpenChanges` starts its helper. It can
+/// add only what the profile allows.
+struct OpenImages {
+  std::string profile;
+  bool shared = false;
+  /// With this it sees the files of such a sandbox, whose layers are sealed.
+  std::optional<Create> saved;
+};
+
 /// Only for the broker. Answered by `EngineReport`.
 struct DescribeEngine {};
 
 struct Request {
   std::uint64_t ticket = 0;
   std::variant<Identify, Create, Release, Claim, Cover, DescribeEngine, OpenChanges, OpenLayers, OpenMeter,
-               OpenGuard>
+               OpenGuard, FindImage, OpenImages>
       body;
 };
 
@@ -296,17 +337,21 @@ struct EngineReport {
 
 struct UpToDate {};
 
+/// Descriptor, if it exists: its record. The image is in use until that is closed.
+struct FoundImage {
+  bool exists = false;
+  bool shared = false;
+};
+
 struct Reply {
   std::uint64_t ticket = 0;
-  std::variant<Identity, Created, Released, base::Fault, UpToDate, EngineReport> body;
+  std::variant<Identity, Created, Released, base::Fault, UpToDate, EngineReport, FoundImage> body;
 };
 
 /// Of Pinfold's own host ids, the first block is for the supervisor and containers, and each other for one
 /// namespace sandbox at a time.
 inline constexpr std::uint32_t kIdsPerBlock = 0x1'0000;
 inline constexpr std::uint32_t kSandboxBlocks = 2000;
-/// The uid and gid that commands have, counted from the start of their block.
-inline constexpr std::uint32_t kSandboxId = 1000;
 
 /// Named so that the broker finds it only for the caller and the profile that the launcher attached it for.
 inline std::string workspace_mount(const std::string& run_dir, std::uint32_t uid, const Grant& grant,

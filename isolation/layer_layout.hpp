@@ -3,6 +3,7 @@
 //   parts/NAME/  An overlay's upper folder, and later one of its lower folders. NAME is "scratch",
 //                "image-HASH" or "folder-HASH". Folders in it may have overlay's marks, as extended
 //                attributes.
+//   image        A link to the record of a stored image, which keeps that in use. See image_layout.hpp.
 //   notes/       What pinfold-changes remembers of a staged view.
 //   work-N/      Overlay's work folders, which hold nothing that lasts.
 //
@@ -51,8 +52,8 @@ inline bool is_layer_of(std::string_view name, std::uint32_t uid) {
   return is_layer_name(name) && name.starts_with(std::to_string(uid) + "-");
 }
 
-/// The name of the part for an image's name or a folder's real path. The hash is FNV-1a, which is part of the
-/// stored format.
+/// The name of the part for an image's digest, or else its name, or for a folder's real path. The hash is
+/// FNV-1a, which is part of the stored format.
 inline std::string part_for(std::string_view kind, std::string_view name) {
   std::uint64_t hash = 0xcbf2'9ce4'8422'2325;
   for (const char letter : name) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100'0000'01b3;

@@ -133,7 +133,8 @@ launcher::Grants grants_of(const policy::Policy& policy, const std::string& poli
            .homes = homes,
            .disk_bytes = profile.disk_bytes.ceiling.value_or(UINT64_MAX),
            .must_stage = profile.workspace_mode != WorkspaceMode::kDirect &&
-                         profile.writes != policy::Permission::kDeny});
+                         profile.writes != policy::Permission::kDeny,
+           .add_images = profile.add_images});
       std::ranges::copy(secret, std::back_inserter(grants.back().hidden_paths));
     }
   }

@@ -1,6 +1,7 @@
 // The state folder's "layers" and "changes". In "layers" are:
 //
 //   format      A symbolic link whose target is the version of all that is stored there.
+//   images/     The stores of images, for every daemon. See isolation/image_layout.hpp.
 //   kept/       The layers and records of the one shared daemon, which outlast it.
 //   private-*/  Those of a private daemon. It holds a lock on the folder while it lives.
 #pragma once

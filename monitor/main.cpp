@@ -154,7 +154,9 @@ class Monitor {
                           .changes_dir = options_.state_dir + "/changes",
                           .temporary_layers = options_.is_private(),
                           .changes_quota_bytes = options_.changes_quota_bytes,
-                          .min_free_bytes = options_.min_free_bytes};
+                          .min_free_bytes = options_.min_free_bytes,
+                          .stores_dir = options_.state_dir + "/layers/images",
+                          .image_quota_bytes = options_.image_quota_bytes};
     if (options_.is_private()) setup.daemon_pids.push_back(::getppid());
     std::vector<base::Fd> programs;
     std::vector<int> fds{launchers_end.get()};

@@ -61,6 +61,8 @@ constexpr auto kServeOptions = std::to_array<ServeOption>({
      [](Options& options, std::string_view value) {
        options.bounds.snapshot_quota_bytes = base::parse_size(value);
      }},
+    {"image-quota", "SIZE", "Room for each caller's images, and for the shared ones [100G]",
+     [](Options& options, std::string_view value) { options.image_quota_bytes = base::parse_size(value); }},
     {"min-free", "SIZE", "End commands that write when a disk has less room [1G, or 5% of a small disk]",
      [](Options& options, std::string_view value) { options.min_free_bytes = base::parse_size(value); }},
     {"drain", "TIME", "How long running commands get to finish after SIGTERM [5s]",
@@ -68,7 +70,7 @@ constexpr auto kServeOptions = std::to_array<ServeOption>({
        options.bounds.drain_ms =
            static_cast<std::uint64_t>(std::min(base::parse_seconds(value), 86400.0) * 1000);
      }},
-    {"stock", "N", "Fresh sandboxes that may be built ahead; 0 for none [16]",
+    {"stock", "N", "Fresh sandboxes that may be built ahead; 0 for none [64]",
      [](Options& options, std::string_view value) { options.bounds.stock = count_within(value, 0, 256); }},
     {"stock-expiry", "TIME", "How long those wait for a request [2m]",
      [](Options& options, std::string_view value) {

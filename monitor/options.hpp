@@ -20,6 +20,7 @@ struct Options {
   std::string policy;
   supervisor::Bounds bounds;
   std::uint64_t changes_quota_bytes = std::uint64_t{20} << 30;
+  std::uint64_t image_quota_bytes = std::uint64_t{100} << 30;
   std::optional<std::uint64_t> min_free_bytes;
   docker::Settings docker;
   bool docker_root = false;

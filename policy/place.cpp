@@ -10,6 +10,7 @@
 #include "base/hosts.hpp"
 #include "pinfold/error.hpp"
 #include "policy/caller_tools.hpp"
+#include "policy/image.hpp"
 
 namespace pinfold::policy {
 namespace {
@@ -125,8 +126,10 @@ void choose_image(const Profile& profile, Plan& plan) {
     const auto first = std::ranges::find_if(profile.images, base::is_image_name);
     plan.image = first != profile.images.end() ? *first : kDefaultImage;
   }
-  if (plan.image && !base::matches_any(*plan.image, profile.images))
-    deny(profile, "images", fmt::format("does not allow the image {}", *plan.image));
+  if (!plan.image) return;
+  const std::optional<std::string> allowed = allowed_image(profile, *plan.image);
+  if (!allowed) deny(profile, "images", fmt::format("does not allow the image {}", *plan.image));
+  plan.image = allowed;
 }
 
 /// By the text alone. The launcher checks again, once it has opened the path and so followed its links.

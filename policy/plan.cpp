@@ -9,6 +9,7 @@
 #include "base/hosts.hpp"
 #include "pinfold/error.hpp"
 #include "policy/caller_tools.hpp"
+#include "policy/image.hpp"
 #include "policy/place.hpp"
 #include "policy/rules.hpp"
 #include "policy/validate.hpp"
@@ -165,6 +166,7 @@ void plan_command(std::optional<double> sandbox_seconds, const std::optional<std
   choose_environment(profile, plan);
   add_default_variables(profile, plan);
   add_tool_variables(plan);
+  add_image_defaults(plan);
   choose_output(profile, plan);
   plan.timeout = combine_timeouts(profile.timeout_seconds, sandbox_seconds, plan.request.timeout_seconds);
   plan.request.timeout_seconds = plan.timeout.seconds;
@@ -231,6 +233,8 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
     return std::ranges::any_of(
         after, [&](const std::string& path) { return std::ranges::count(before, path) == 0; });
   };
+  if (again.image != sandbox.image) deny(is, "images", "pins the image to a digest");
+  if (sandbox.stored_image) check_may_use(is, *sandbox.stored_image);
   if (adds(was.hidden_paths, is.hidden_paths)) deny(is, "hidden_paths", "hides more");
   if (adds(secret_places(*sandbox.policy), secret_places(*now)))
     deny(is, "routes", "has a new secret to hide");
@@ -271,6 +275,7 @@ Shared rescue_policy(const Policy& in_force, const Caller& caller) {
                         .execute = Permission::kDeny,
                         .writes = Permission::kDeny,
                         .images = {"*"},
+                        .add_images = base::AddImages::kOwn,
                         .cpus = {1},
                         .memory_bytes = {kMemoryBytes},
                         .pids = {kPids},
@@ -383,6 +388,7 @@ Plan decide_read(const Shared& policy, const Caller& caller, const Plan& sandbox
   plan.request.cwd = rights.cwd;
   // A transfer runs no program, so of the variables only the one behind "~" counts.
   choose_environment(*plan.profile, plan);
+  add_image_defaults(plan);
   std::erase_if(plan.request.env, [](const auto& variable) { return variable.first != "HOME"; });
   return plan;
 }

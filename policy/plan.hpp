@@ -33,6 +33,11 @@ struct Unavailable {
 /// A plan keeps the policy that made it, which a reload may have replaced since.
 using Shared = std::shared_ptr<const Policy>;
 
+/// An image in the caller's own store, or in the shared one.
+struct FoundImage : base::StoredImage {
+  bool shared = false;
+};
+
 /// What the policy has decided about a call.
 struct Choices {
   Shared policy;
@@ -40,6 +45,10 @@ struct Choices {
   const Profile* profile = nullptr;
   Backend backend = Backend::kNamespace;
   std::optional<std::string> image;
+  /// What that stands for, if it is in a store.
+  std::shared_ptr<const FoundImage> stored_image;
+  /// The image's USER stands for the caller in the host's folders.
+  bool images_user_is_caller = false;
   /// It is the plan of a lasting sandbox.
   bool lasting = false;
   /// The sandbox can run commands as its root and its other users.
@@ -69,6 +78,9 @@ struct Choices {
   /// For each result: what the caller's shell has and this sandbox may not.
   std::vector<std::string> notices;
 
+  [[nodiscard]] std::optional<std::string> image_digest() const {
+    return stored_image ? std::optional(stored_image->digest) : std::nullopt;
+  }
   [[nodiscard]] bool scratch_on_disk() const { return limits.disk_bytes && !limits.scratch_bytes; }
   [[nodiscard]] Enforced enforced() const { return {network, limits, allow_hosts}; }
   [[nodiscard]] const BackendTraits& traits() const { return traits_of(backend); }

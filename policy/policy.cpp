@@ -74,6 +74,7 @@ Policy built_in_policy(std::uint32_t owner, bool docker_root) {
                   .execute = Permission::kAllow,
                   .workspaces = {"/"},
                   .images = {"*"},
+                  .add_images = base::AddImages::kShared,
                   .network = {Network::kNone, Network::kHost}};
   for (const std::string_view name : kNames<Permit>) profile.permits.push_back(*from_name<Permit>(name));
   if (docker_root) profile.other_users.push_back(Backend::kDocker);

@@ -9,6 +9,7 @@
 
 #include "base/codec.hpp"
 #include "base/peer.hpp"
+#include "base/stored_image.hpp"
 #include "pinfold/names.hpp"
 
 template <>
@@ -141,6 +142,7 @@ struct Profile {
   Texts hidden_paths;
   Texts protected_paths;
   Texts images = Texts(1, kDefaultImage);
+  base::AddImages add_images = base::AddImages::kNone;
   Environment env;
 
   Limit<Network> network{Network::kNone, Network::kNone};

@@ -145,6 +145,10 @@ class ProfileReader {
     read_list(table_, "permits", profile_.permits, named_by<Permit>);
     table_.value("shell", [this](const Node& node) { profile_.shell = path_of(text_of(node)); });
     read_list(table_, "images", profile_.images, pattern_of);
+    table_.value("add_images", [this](const Node& node) {
+      profile_.add_images =
+          static_cast<base::AddImages>(choice_of(node, detail::list("none", "own", "shared")));
+    });
   }
 
   void read_permissions() {

@@ -207,7 +207,7 @@ struct Codec<std::optional<T>> {
 template <class T>
 struct Codec<std::vector<T>> {
   using List = std::vector<T>;
-  static constexpr bool kNamed = requires(T item) { item.name; };
+  static constexpr bool kNamed = requires(T item) { item.name.size(); };
 
   static void parse(Json& json, List& list, const Path& path) {
     Fields of_items;  // NOLINT(misc-const-correctness): it is set for some types.

@@ -290,7 +290,7 @@ constexpr std::array<Field, 7> kFieldsOfSnapshotInfo{{
 }};
 PINFOLD_MESSAGE(SnapshotInfo)
 
-constexpr std::array<Field, 11> kFieldsOfImageInfo{{
+constexpr std::array<Field, 13> kFieldsOfImageInfo{{
     PINFOLD_FIELD(ImageInfo, name, .name = "name"),
     PINFOLD_FIELD(ImageInfo, digest, .name = "digest"),
     PINFOLD_FIELD(ImageInfo, shared, .name = "shared"),
@@ -301,6 +301,8 @@ constexpr std::array<Field, 11> kFieldsOfImageInfo{{
     PINFOLD_FIELD(ImageInfo, env, .name = "env"),
     PINFOLD_FIELD(ImageInfo, workdir, .name = "workdir"),
     PINFOLD_FIELD(ImageInfo, user, .name = "user"),
+    PINFOLD_FIELD(ImageInfo, entrypoint, .name = "entrypoint"),
+    PINFOLD_FIELD(ImageInfo, cmd, .name = "cmd"),
     PINFOLD_FIELD(ImageInfo, notices, .name = "notices"),
 }};
 PINFOLD_MESSAGE(ImageInfo)

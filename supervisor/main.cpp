@@ -82,13 +82,15 @@ class Supervisor {
              setup.account
                  ? setup.host.disk_unavailable
                  : "on Docker, layers need a daemon that was started as root: use the namespace back end"},
-            registry_, approvals_, &engine_limits_),
+            registry_, approvals_, &engine_limits_, &helpers_),
         kept_(!setup.is_private && setup.host.disk_unavailable.empty(), admission_, registry_, helpers_,
               *log_),
         commands_(admission_, approvals_, change_methods_, pool_, templates_, registry_, *log_, refusals_,
                   artifacts_, tally_, policy_, setup.host.filters.without_writes),
         server_methods_(describe(setup.host, not_confined), commands_, registry_, *log_, refusals_, tally_,
-                        policy_, [this] { return gauges(); }) {
+                        policy_, [this] { return gauges(); }),
+        image_methods_(helpers_, registry_, file_methods_.streams(), queue_, *log_, policy_,
+                       setup.host.disk_unavailable) {
     use(std::move(policy));
     if (setup.is_private) {
       server_.add(std::move(fds.listener));
@@ -204,11 +206,12 @@ class Supervisor {
   SandboxMethods sandbox_methods_{admission_, registry_, kept_, helpers_, queue_, *log_, policy_};
   SnapshotMethods snapshot_methods_{kept_, registry_, queue_, *log_, policy_, bounds_.snapshot_quota_bytes};
   FileMethods file_methods_{admission_, change_methods_, artifacts_, queue_, *log_, policy_};
+  ImageMethods image_methods_;
   CodeActMethods codeact_methods_{admission_, commands_, sandbox_methods_, registry_,
                                   queue_,     *log_,     refusals_};
 
   Methods methods_{server_methods_,   exec_methods_, detached_,       codeact_methods_, sandbox_methods_,
-                   snapshot_methods_, file_methods_, change_methods_, approvals_};
+                   snapshot_methods_, file_methods_, change_methods_, image_methods_,   approvals_};
   Server server_{methods_, helpers_, queue_, registry_, *log_, refusals_, policy_, stopping_};
 };
 

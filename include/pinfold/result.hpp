@@ -154,6 +154,9 @@ struct ImageInfo {
   std::map<std::string, std::string> env{};
   std::optional<std::string> workdir{};
   std::optional<std::string> user{};
+  /// This and `cmd` are only for the caller to know: the daemon runs neither.
+  std::vector<std::string> entrypoint{};
+  std::vector<std::string> cmd{};
   /// From the call that added it: what was left out or changed.
   std::vector<std::string> notices{};
 };

@@ -381,6 +381,19 @@ Rules layers_calls(const Target& target) {
   return calls;
 }
 
+Rules images_calls(const Target& target) {
+  Rules calls(target, fail_with(EPERM));
+  for (const char* section : {"daemon", "images"}) {
+    for (const std::string& call : target.section(section)) calls.allow(call);
+  }
+  allow_memory_without_code(calls);
+  for (const unsigned command : {F_GETFD, F_SETFD, F_GETFL, F_OFD_GETLK, F_OFD_SETLK})
+    calls.allow("fcntl", {equals(1, command)});
+  calls.allow("prctl", {int_is(0, PR_SET_DUMPABLE), equals(1, 0)});
+  calls.allow("prlimit64", {int_is(0, 0)});
+  return calls;
+}
+
 /// The meter loads this itself, so it cannot even start a program.
 Rules meter_calls(const Target& target) {
   Rules calls(target, fail_with(EPERM));
@@ -407,6 +420,7 @@ void generate(const Target& target, const std::string& output_path) {
       definition("without_writes", sandbox_calls_without_writes(target).compile()) +
       definition("guard", AllowList(target, "guard").compile()) +
       definition("changes", changes_calls(target).compile()) +
+      definition("images", images_calls(target).compile()) +
       definition("layers", layers_calls(target).compile()) +
       definition("marks", AllowList(target, "marks").compile()) +
       definition("meter", meter_calls(target).compile()) +

@@ -37,6 +37,7 @@ constexpr int kChannel = STDIN_FILENO;
 ///
 ///   connect=PATH    Init is in a container, and gets its channel by connecting to that socket.
 ///   user=UID        Init is the sandbox's root, and that is the user whom commands run as.
+///   caller=UID      That user stands for the caller.
 ///   no_sockets      Keep commands from the host's sockets.
 ///   no_set_id       Keep commands from making set-id files on the host.
 ///   disk_bytes=N    No one call of fallocate may take more.
@@ -82,6 +83,7 @@ void serve(const Arguments& arguments) {
   base::set_all_signals_blocked(true);
   base::reset_signal_actions();
   context.own_user = arguments.value("user");
+  if (const auto uid = arguments.value("caller")) note_callers_user(static_cast<uid_t>(std::stoul(*uid)));
   context.own_ipc = arguments.has("own_ipc");
   ContainerCounters counters;
   if (const auto socket = arguments.value("connect")) counters = join_from_container(*socket, kChannel);

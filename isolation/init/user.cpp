@@ -37,7 +37,22 @@ std::optional<uid_t> as_number(const std::string& text) {
   return error == std::errc{} && *end == '\0' && number != ~0U ? std::optional(number) : std::nullopt;
 }
 
-Account look_up(const std::string& wanted) {
+gid_t look_up_group(const std::string& wanted) {
+  std::optional<gid_t> gid = as_number(wanted);
+  for_each_entry("/etc/group", ::fgetgrent, [&](const group& entry) {
+    if (!gid && entry.gr_name == wanted && entry.gr_gid != ~0U) gid = entry.gr_gid;
+  });
+  if (!gid) throw base::Failure(base::Cause::kNotFound, "the sandbox has no group '" + wanted + "'");
+  return *gid;
+}
+
+/// The one who stands for the caller, if that is neither root nor the sandbox's own user.
+uid_t callers_user = 0;
+
+/// With USER:GROUP, that is the only group, and either may be a number that the files do not list.
+Account look_up(const std::string& text) {
+  const std::size_t colon = text.find(':');
+  const std::string wanted = text.substr(0, colon);
   std::optional<Account> found;
   std::string name;
   for_each_entry("/etc/passwd", ::fgetpwent, [&](const passwd& entry) {
@@ -47,9 +62,16 @@ Account look_up(const std::string& wanted) {
     found = Account{
         {entry.pw_uid, {"HOME=" + home, "USER=" + name, "LOGNAME=" + name}}, entry.pw_gid, {entry.pw_gid}};
   });
+  if (const auto uid = as_number(wanted); !found && uid && colon != std::string::npos)
+    found = Account{{*uid, {"HOME=/", "USER=" + wanted, "LOGNAME=" + wanted}}};
   // A uid of -1 would mean "no change" to the kernel, and so root.
   if (!found || found->user.uid == ~0U || found->gid == ~0U)
     throw base::Failure(base::Cause::kNotFound, "the sandbox has no user '" + wanted + "'");
+  if (colon != std::string::npos) {
+    found->gid = look_up_group(text.substr(colon + 1));
+    found->groups = {found->gid};
+    return *found;
+  }
   for_each_entry("/etc/group", ::fgetgrent, [&](const group& entry) {
     for (char* const* member = entry.gr_mem; member != nullptr && *member != nullptr; ++member) {
       if (*member == name) found->groups.push_back(entry.gr_gid);
@@ -89,10 +111,14 @@ std::vector<gid_t> own_groups() {
   return groups;
 }
 
+void note_callers_user(uid_t uid) { callers_user = uid; }
+
 std::optional<User> act_as(const std::string& name, const std::optional<std::string>& own_user) {
   if (!own_user) {
-    if (!name.empty() && look_up(name).user.uid != ::geteuid()) throw no_id_for(name);
-    return std::nullopt;
+    if (name.empty()) return std::nullopt;
+    const Account only = look_up(name);
+    if (only.user.uid != ::geteuid()) throw no_id_for(name);
+    return only.user;
   }
   const uid_t own = as_number(*own_user).value();
   const Account account = name.empty() ? Account{{own, {}}, own, {}} : look_up(name);
@@ -102,7 +128,7 @@ std::optional<User> act_as(const std::string& name, const std::optional<std::str
     if (!taken) throw no_id_for(name.empty() ? "sandbox" : name);
   };
   require(::syscall(SYS_setresgid, account.gid, account.gid, account.gid) == 0);
-  if (uid == 0 || uid == own) {
+  if (uid == 0 || uid == own || uid == callers_user) {
     join_with_callers_groups(account);
   } else {
     require(::syscall(SYS_setgroups, account.groups.size(), account.groups.data()) == 0);

@@ -22,7 +22,10 @@ struct User {
 };
 
 /// Takes the user's groups, and their uid for file access. The rest of the uid is for the command to take, as
-/// this process must stay able to kill it. Without `own_user` init is not root: then nothing changes.
+/// this process must stay able to kill it. Without `own_user` init is not root: then no id changes.
 std::optional<User> act_as(const std::string& name, const std::optional<std::string>& own_user);
+
+/// That user stands for the caller, and so keeps the caller's groups.
+void note_callers_user(uid_t uid);
 
 }  // namespace pinfold::init

@@ -88,7 +88,6 @@ Environment enter_namespace_sandbox(const Launch& launch, base::Fd& init, std::s
       privileged && launch.request.awaits_workspace ? user_namespace_ahead(launch, proc.get()) : base::Fd();
   HostTrees trees = clone_host_trees(launch, proc.get(), open_host_trees(launch, proc.get()));
   git_folder = trees.git_folder;
-  if (launch.request.image) trees.image = clone_image(launch, users.get());
 
   check(::unshare(CLONE_NEWIPC | CLONE_NEWUTS), "make the ipc and uts namespaces");
   set_hostname();

@@ -40,7 +40,7 @@ void check_shows_nothing(const std::vector<Hidden>& hidden) {
 std::string mount_in_spare(const Launch& launch, int init, const HostTrees& trees,
                            const std::map<std::string, std::string>& own_files) {
   check_shows_nothing(trees.hidden);
-  const MakingFilesAs sandboxes_root(launch, launch.first_host_id);
+  const MakingFilesAs sandboxes_root(launch, {launch.first_host_id, launch.first_host_id});
   SandboxRoot root(base::open_at(AT_FDCWD, "/", O_PATH));
   const auto stage = [&](mode_t type, const std::string& content) {
     return stage_apart(launch, init, type, content);

@@ -129,7 +129,7 @@ base::Fd stage_file(const Launch& launch, int dir, const std::string& name, mode
                     const std::string& content) {
   base::check(::mknodat(dir, name.c_str(), type | 0644, 0), "make", name);
   if (!content.empty()) base::write_file(dir, name, content);
-  give_to(launch, 0, dir, name);
+  give_to(launch, {0, 0}, dir, name);
   return clone_tree(dir, name, kReadOnly);
 }
 

@@ -157,29 +157,6 @@ std::vector<Hidden> find_hidden(const Launch& launch, const Grant& grant, std::v
   return found;
 }
 
-std::string image_path(const Shared& shared, std::string name) {
-  std::ranges::replace(name, '/', '+');
-  return shared.setup.image_dir + "/" + name;
-}
-
-// An image is taken only by name from the operator's folder, because the mapping would give the sandbox's
-// root any path's root-only files.
-base::Fd clone_image(const Launch& launch, int users) {
-  const std::string path = image_path(launch.shared, launch.request.image.value_or(""));
-  if (!base::exists_at(AT_FDCWD, path)) {
-    throw Failure(Cause::kHost,
-                  "the image is not at " + path +
-                      ": unpack a root file system there, or name another folder with --image-dir or "
-                      "PINFOLD_IMAGE_DIR; `./dev image` makes pinfold-base:local in build/images");
-  }
-  base::Fd tree = clone_tree(base::open_resolving(AT_FDCWD, path, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS,
-                                                  "open, with no link, the image")
-                                 .get(),
-                             "", kReadOnly | kNoSuid | kNoDev);
-  if (users >= 0 && !map_ids(tree.get(), users)) throw Failure(errno, "id-map the image", path);
-  return tree;
-}
-
 HostTrees open_host_trees(const Launch& launch, int proc) {
   HostTrees trees;
   if (launch.request.workspace)

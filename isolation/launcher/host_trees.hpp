@@ -36,8 +36,6 @@ struct Hidden {
 };
 
 struct HostTrees {
-  /// If there is an image, it replaces the host's system folders.
-  base::Fd image;
   std::optional<HostTree> workspace;
   /// Outer paths first.
   std::vector<HostTree> read_only;
@@ -75,9 +73,5 @@ HostTrees open_host_trees(const Launch& launch, int proc);
 /// has the read-only paths that a spare was built with.
 HostTrees clone_host_trees(const Launch& launch, int proc, HostTrees trees,
                            const std::vector<std::string>& shown = {});
-
-std::string image_path(const Shared& shared, std::string name);
-/// The request's image, read-only. Unless `users` is -1, its ids become those of that user namespace.
-base::Fd clone_image(const Launch& launch, int users);
 
 }  // namespace pinfold::launcher

@@ -13,7 +13,9 @@
 #include "isolation/grants.hpp"
 #include "isolation/launcher/changes_helper.hpp"
 #include "isolation/launcher/guard_helper.hpp"
+#include "isolation/launcher/images_helper.hpp"
 #include "isolation/launcher/meter_helper.hpp"
+#include "isolation/launcher/stored_images.hpp"
 
 namespace pinfold::launcher {
 namespace {
@@ -108,6 +110,10 @@ void Launcher::answer_one() {
     if (std::holds_alternative<Identify>(request.body)) return identify(request.ticket, packet.fds[0].get());
     if (auto* changes = std::get_if<OpenChanges>(&request.body))
       return open_changes(request.ticket, std::move(*changes), std::move(packet.fds[0]));
+    if (const auto* wanted = std::get_if<FindImage>(&request.body))
+      return find_image(request.ticket, *wanted, packet.fds[0].get());
+    if (const auto* images = std::get_if<OpenImages>(&request.body))
+      return open_images(request.ticket, *images, std::move(packet.fds[0]));
     create(request.ticket, std::get<Create>(request.body), std::move(packet.fds[0]));
   } catch (const std::exception&) {
     reply({request.ticket, base::current_fault()});
@@ -216,6 +222,31 @@ void Launcher::open_changes(std::uint64_t ticket, OpenChanges request, base::Fd 
   if (place.kind == Kind::kNative) throw Failure(Cause::kInvalid, "malformed request");
   start_helper(ticket, [&](int channel) {
     return start_changes_helper({shared_, place, grant, caller, 0, {}, channel});
+  });
+}
+
+void Launcher::find_image(std::uint64_t ticket, const FindImage& request, int connection) {
+  const base::Caller caller = base::caller_of(connection, setup_.socket_path, setup_.supervisor_uid);
+  const Grant& grant = find_grant_for_images(grants_, caller, request.profile);
+  for (const bool shared : {false, true}) {
+    if (!shared && grant.add_images == base::AddImages::kNone) continue;
+    if (const base::Fd record = lock_image(store_path(shared_, caller, shared), grant, request.name))
+      return reply({ticket, FoundImage{true, shared}}, {record.get()});
+  }
+  reply({ticket, FoundImage{}});
+}
+
+void Launcher::open_images(std::uint64_t ticket, const OpenImages& request, base::Fd connection) {
+  const base::Caller caller = base::caller_of(connection.get(), setup_.socket_path, setup_.supervisor_uid);
+  connection.reset();
+  const Grant& grant = request.saved ? find_grant(grants_, caller, *request.saved)
+                                     : find_grant_for_images(grants_, caller, request.profile);
+  const Create saved = request.saved.value_or(Create{});
+  if (request.saved && (saved.kind != Kind::kNamespace || !saved.image || saved.own_layers.empty() ||
+                        saved.guard || saved.rescue))
+    throw Failure(Cause::kInvalid, "malformed request");
+  start_helper(ticket, [&](int channel) {
+    return start_images_helper({shared_, saved, grant, caller, 0, {}, channel}, request.shared);
   });
 }
 

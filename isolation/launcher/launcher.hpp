@@ -82,6 +82,8 @@ class Launcher {
   void reply_created(std::uint64_t ticket, const Created& created, std::vector<int> fds,
                      const base::Fd& views);
   void open_changes(std::uint64_t ticket, OpenChanges request, base::Fd connection);
+  void find_image(std::uint64_t ticket, const FindImage& request, int connection);
+  void open_images(std::uint64_t ticket, const OpenImages& request, base::Fd connection);
   void open_layers(std::uint64_t ticket);
   void open_meter(std::uint64_t ticket);
   void cover(std::uint64_t ticket, const Cover& request, std::vector<base::Fd> fds);

@@ -72,8 +72,9 @@ base::Fd MountShelf::mount_overlay(const std::vector<int>& lower, int upper, int
   // The folders are named by their descriptors. Hundreds then fit in the page that mount(2) takes, and the
   // sandbox's mount table shows no path of the host's. The newer calls take no more than 256 bytes before
   // Linux 6.8.
-  std::string text =
-      options + ",upperdir=" + std::to_string(upper) + ",workdir=" + std::to_string(work) + ",lowerdir=";
+  std::string text = options;
+  if (upper >= 0) text += ",upperdir=" + std::to_string(upper) + ",workdir=" + std::to_string(work);
+  text += ",lowerdir=";
   for (const int folder : lower) text += std::to_string(folder) + ":";
   text.pop_back();
   const std::string name = make_mount_point();
@@ -83,8 +84,16 @@ base::Fd MountShelf::mount_overlay(const std::vector<int>& lower, int upper, int
     throw Failure(errno, "mount an overlay").with_remedy(kOverlayRemedy);
   base::Fd overlay = open_under(shelf_.get(), name);
   // The kernel falls back to this if it cannot use the work folder.
-  if (is_read_only(overlay.get())) throw Failure(EROFS, "mount an overlay on the daemon's state folder");
+  if (upper >= 0 && is_read_only(overlay.get()))
+    throw Failure(EROFS, "mount an overlay on the daemon's state folder");
   return overlay;
+}
+
+base::Fd MountShelf::mount_view(const std::vector<int>& lower, bool privileged) {
+  if (lower.size() == 1) return open_under(lower[0], "");
+  return mount_overlay(
+      lower, -1, -1,
+      std::string(privileged ? "redirect_dir=follow" : "userxattr") + ",metacopy=off,xino=off");
 }
 
 LayerStack::LayerStack(const Launch& launch, MountShelf& shelf, const std::vector<std::string>& names,
@@ -152,13 +161,14 @@ void LayerStack::add(const std::string& part, mode_t mode, uid_t uid, gid_t gid)
   make_folder(in_top(part_path(part)), mode & ALLPERMS, uid, gid);
 }
 
-base::Fd LayerStack::mount(const std::string& part, int bottom, uid_t uid, gid_t gid, bool redirects) const {
+base::Fd LayerStack::mount(const std::string& part, const std::vector<int>& below, uid_t uid, gid_t gid,
+                           bool redirects) const {
   std::vector<base::Fd> folders = find(part);
   base::Fd upper = std::move(folders.back());
   folders.pop_back();
   std::vector<int> lower;
   for (const base::Fd& folder : std::views::reverse(folders)) lower.push_back(folder.get());
-  if (bottom >= 0) lower.push_back(bottom);
+  lower.insert(lower.end(), below.begin(), below.end());
   if (lower.empty()) return upper;
 
   // With `volatile` nothing waits for the disk, not even the unmount; but a work folder then serves only
@@ -184,11 +194,12 @@ bool uses_scratch_folder(const Create& request, const layout::ScratchFolder& fol
   return &folder != &layout::kScratchFolders.back() || !(request.workspace || request.awaits_workspace);
 }
 
-base::Fd mount_scratch(const Create& request, const LayerStack& layers, uid_t root, uid_t user) {
+base::Fd mount_scratch(const Create& request, const LayerStack& layers, uid_t root, uid_t user,
+                       const std::vector<std::string>& in_image) {
   layers.add(layout::kScratchPart, 0755, 0, 0);
-  base::Fd scratch = layers.mount(layout::kScratchPart, -1, 0, 0);
+  base::Fd scratch = layers.mount(layout::kScratchPart, {}, 0, 0);
   for (const layout::ScratchFolder& folder : layout::kScratchFolders) {
-    if (!uses_scratch_folder(request, folder)) continue;
+    if (!uses_scratch_folder(request, folder) || std::ranges::count(in_image, folder.path) > 0) continue;
     const uid_t owner = folder.is_users ? user : root;
     make_if_missing(scratch.get(), folder.name, folder.mode, owner, owner);
   }

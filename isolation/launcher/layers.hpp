@@ -22,8 +22,11 @@ class MountShelf {
   /// The same, and returns its path in `folder`.
   std::string place(const base::Fd& tree);
   [[nodiscard]] const base::Fd& folder() const { return shelf_; }
-  /// Mounts an overlay on the shelf, and returns it. `lower` has the topmost folder first.
+  /// Mounts an overlay on the shelf, and returns it. `lower` has the topmost folder first. If `upper` is
+  /// -1, it is read-only.
   base::Fd mount_overlay(const std::vector<int>& lower, int upper, int work, const std::string& options);
+  /// A view of those folders alone, to read.
+  base::Fd mount_view(const std::vector<int>& lower, bool privileged);
 
  private:
   std::string make_mount_point();
@@ -48,9 +51,10 @@ class LayerStack {
   /// Gives the last layer that part, unless it has it. Its top folder, which is the overlay's, gets the mode
   /// and the owner that it has in the layer below, or else these. Ids are as on the disk.
   void add(const std::string& part, mode_t mode, uid_t uid, gid_t gid) const;
-  /// The part, stacked over `bottom` unless that is -1. The overlay does its own work with the current ids,
-  /// which are `uid` and `gid` on the disk. Without `redirects`, a lower folder cannot be renamed.
-  [[nodiscard]] base::Fd mount(const std::string& part, int bottom, uid_t uid, gid_t gid,
+  /// The part, stacked over the folders `below`, of which the topmost is first. The overlay does its own work
+  /// with the current ids, which are `uid` and `gid` on the disk. Without `redirects`, a lower folder cannot
+  /// be renamed.
+  [[nodiscard]] base::Fd mount(const std::string& part, const std::vector<int>& below, uid_t uid, gid_t gid,
                                bool redirects = true) const;
 
  private:
@@ -74,7 +78,8 @@ LayerStack own_layers(const Launch& launch, MountShelf& shelf, int users);
 bool uses_scratch_folder(const Create& request, const layout::ScratchFolder& folder);
 
 /// A folder that holds the scratch folders. `root` and `user` are the present ids of the sandbox's root and
-/// user.
-base::Fd mount_scratch(const Create& request, const LayerStack& layers, uid_t root, uid_t user);
+/// user. One whose path is among those `in_image` is not made.
+base::Fd mount_scratch(const Create& request, const LayerStack& layers, uid_t root, uid_t user,
+                       const std::vector<std::string>& in_image = {});
 
 }  // namespace pinfold::launcher

@@ -57,44 +57,6 @@ std::string probe_root() {
   return "";
 }
 
-/// The process becomes root of a user namespace. That has the user's subordinate ids if there are any, since
-/// a sandbox's other users own files by those. They can be mapped only from outside, so a child stays there
-/// to do it, and the launcher need not wait for the programs that it runs.
-void become_root_of_own_ids(const Shared& shared) {
-  SubordinateIds ids(shared, 0);
-  auto [unshared, wait_for_unshared] = base::make_channel();
-  const pid_t self = ::getpid();
-  const pid_t mapper = ids.exist() ? check(::fork(), "fork") : -1;
-  if (mapper == 0) {
-    unshared.reset();
-    base::receive_packet(wait_for_unshared.get());
-    ids.map(self);
-    ::_exit(0);
-  }
-  check(::unshare(CLONE_NEWUSER), "make a user namespace for pinfold-layers");
-  unshared.reset();
-  if (mapper > 0) ::waitpid(mapper, nullptr, 0);
-  if (base::read_file(AT_FDCWD, "/proc/self/uid_map").empty())
-    base::write_file(AT_FDCWD, "/proc/self/uid_map", IdMap().map(0, shared.uid).text());
-  if (base::read_file(AT_FDCWD, "/proc/self/gid_map").empty()) {
-    base::write_file(AT_FDCWD, "/proc/self/setgroups", "deny");
-    base::write_file(AT_FDCWD, "/proc/self/gid_map", IdMap().map(0, shared.gid).text());
-  }
-}
-
-/// Makes the folder of layers the only mount that the process has.
-void enter_store(const std::string& path) {
-  check(::unshare(CLONE_NEWNS), "make a mount namespace for pinfold-layers");
-  make_mounts_private();
-  base::Fd store(::open_tree(AT_FDCWD, path.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
-  // A user may not uncover what lies under a mount in there. The helper enters none.
-  if (!store) store = clone_tree(AT_FDCWD, path, 0);
-  mount_attr inert{.attr_set = kNoSuid | kNoDev | kNoExec};
-  check(::mount_setattr(store.get(), "", AT_EMPTY_PATH | AT_RECURSIVE, &inert, sizeof inert), "mount", path);
-  attach(store.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
-  pivot_into(store.get());
-}
-
 /// 0 unless `file` is a folder.
 std::uint64_t mount_of_folder(int file) {
   struct statx status{};
@@ -195,6 +157,43 @@ bool remove_small_tree(int parent, const char* name, int& budget) {
 }
 
 }  // namespace
+
+/// The namespace has the user's subordinate ids if there are any, since
+/// a sandbox's other users own files by those. They can be mapped only from outside, so a child stays there
+/// to do it, and the launcher need not wait for the programs that it runs.
+void become_root_of_own_ids(const Shared& shared) {
+  SubordinateIds ids(shared, Ids{0, 0});
+  auto [unshared, wait_for_unshared] = base::make_channel();
+  const pid_t self = ::getpid();
+  const pid_t mapper = ids.exist() ? check(::fork(), "fork") : -1;
+  if (mapper == 0) {
+    unshared.reset();
+    base::receive_packet(wait_for_unshared.get());
+    ids.map(self);
+    ::_exit(0);
+  }
+  check(::unshare(CLONE_NEWUSER), "make a user namespace for a helper");
+  unshared.reset();
+  if (mapper > 0) ::waitpid(mapper, nullptr, 0);
+  if (base::read_file(AT_FDCWD, "/proc/self/uid_map").empty())
+    base::write_file(AT_FDCWD, "/proc/self/uid_map", IdMap().map(0, shared.uid).text());
+  if (base::read_file(AT_FDCWD, "/proc/self/gid_map").empty()) {
+    base::write_file(AT_FDCWD, "/proc/self/setgroups", "deny");
+    base::write_file(AT_FDCWD, "/proc/self/gid_map", IdMap().map(0, shared.gid).text());
+  }
+}
+
+void enter_store(const std::string& path, std::uint64_t attributes) {
+  check(::unshare(CLONE_NEWNS), "make a mount namespace for a helper");
+  make_mounts_private();
+  base::Fd store(::open_tree(AT_FDCWD, path.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+  // A user may not uncover what lies under a mount in there. The helper enters none.
+  if (!store) store = clone_tree(AT_FDCWD, path, 0);
+  mount_attr inert{.attr_set = kNoSuid | kNoDev | kNoExec | attributes};
+  check(::mount_setattr(store.get(), "", AT_EMPTY_PATH | AT_RECURSIVE, &inert, sizeof inert), "mount", path);
+  attach(store.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
+  pivot_into(store.get());
+}
 
 std::string probe_layers(const Shared& shared) {
   const std::string& path = shared.setup.layers_dir;

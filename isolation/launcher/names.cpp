@@ -33,13 +33,16 @@ std::map<std::string, std::string> name_files(const Launch& launch, const std::s
     const auto real = launch.request.network ? resolved(path) : std::nullopt;
     return real && ::access(real->c_str(), R_OK) == 0 ? base::read_file(AT_FDCWD, *real) + "\n" : "";
   };
+  // Such an image's USER may well have that id.
+  const bool shares_id = launch.request.stored_image.has_value();
   constexpr const char* kUsers =
       "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534::/nonexistent:/usr/sbin/nologin";
   return {
-      {"/etc/passwd",
-       base::with_account(passwd.empty() ? kUsers : passwd, user + id + "::" + kHome + ":/bin/sh")},
+      {"/etc/passwd", base::with_account(passwd.empty() ? kUsers : passwd,
+                                         user + id + "::" + kHome + ":/bin/sh", shares_id)},
       {"/etc/group",
-       with_aliases(launch, base::with_account(group.empty() ? "root:x:0:\nnogroup:x:65534:" : group, user))},
+       with_aliases(launch, base::with_account(group.empty() ? "root:x:0:\nnogroup:x:65534:" : group, user,
+                                               shares_id))},
       {"/etc/hostname", std::string(kHostname) + "\n"},
       {"/etc/hosts", from_host("/etc/hosts") +
                          "127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 " + kHostname + "\n"},

@@ -9,6 +9,7 @@
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
 #include "isolation/launcher/staged_view.hpp"
+#include "isolation/launcher/stored_images.hpp"
 #include "isolation/launcher/system_files.hpp"
 #include "isolation/launcher/users.hpp"
 #include "isolation/layer_layout.hpp"
@@ -108,20 +109,23 @@ class NewRoot {
     if (failure.os_error() != ENODEV) throw;  // A kernel without that file system has no such queues.
   }
 
+  /// One that the image keeps is a mount of its own like the others.
   void add_scratch(int scratch) {
     const Create& request = launch_.request;
     for (const layout::ScratchFolder& folder : layout::kScratchFolders) {
       if (!uses_scratch_folder(request, folder)) continue;
       const bool is_workspace = folder.path == std::string_view(kWorkspace);
       const bool read_only = request.rescue || (is_workspace && launch_.grant.read_only_workspace);
-      root_.mount(clone_tree(scratch, folder.name, read_only ? kReadOnly : 0), folder.path);
+      base::Fd source = find_under(scratch, folder.name);
+      if (!source) source = open_under(root_.fd().get(), folder.path);
+      root_.mount(clone_tree(source.get(), "", read_only ? kReadOnly : 0), folder.path);
     }
   }
 
   /// Init tells by this folder's owner which of its users stands for the caller.
   void add_place_for_workspace() {
     root_.make_folder(kWorkspace);
-    give_to(launch_, callers_id(launch_.request), root_.fd().get(), std::string(".") + kWorkspace);
+    give_to(launch_, callers_ids(launch_.request), root_.fd().get(), std::string(".") + kWorkspace);
   }
 
   void add_rescued_workspace(const base::Fd& tree) { root_.mount(tree, kWorkspace); }
@@ -168,7 +172,7 @@ std::string online_text(const cores::List& cores) {
 
 EnteredRoot enter_new_root(const Launch& launch, HostTrees trees, int proc, int users) {
   HostSystem system;
-  if (!trees.image)
+  if (!launch.request.image)
     system = {clone_system_folders(trees.hidden), clone_link_targets(trees.hidden),
               own_files(launch, proc, trees.hidden)};
   const auto over_read_only_paths = own_files_within(launch, proc, trees);
@@ -185,14 +189,18 @@ EnteredRoot enter_new_root(const Launch& launch, HostTrees trees, int proc, int 
     if (launch.request.ahead) entered.online_cores = base::open_at(shelf.folder().get(), "online", O_WRONLY);
   }
   const uid_t first_id = launch.shared.privileged ? launch.first_host_id : 0;
-  if (trees.image) trees.image = shelf.keep(std::move(trees.image));
-  const MakingFilesAs sandboxes_root(launch, first_id);
+  std::optional<Image> image;
+  if (launch.request.image) image.emplace(launch, shelf, users);
+  if (launch.request.stored_image && launch.request.lasting) pin_image(launch);
+  const MakingFilesAs sandboxes_root(launch, {first_id, first_id});
   NewRoot root(launch, std::move(trees.hidden));
-  if (trees.image) root.use_image(mount_image(launch, layers, trees.image.get()));
+  if (image) root.use_image(image->mount(layers));
   root.add_system(system);
   root.add_devices();
   if (launch.request.lasting) root.add_message_queues();
-  root.add_scratch(mount_scratch(launch.request, layers, first_id, first_id + kSandboxId).get());
+  root.add_scratch(mount_scratch(launch.request, layers, first_id, first_id + kSandboxId,
+                                 image ? image->scratch_paths() : std::vector<std::string>())
+                       .get());
   if (rescued) root.add_rescued_workspace(rescued);
   if (launch.request.awaits_workspace) root.add_place_for_workspace();
   root.show_limits(online_cores);

@@ -65,8 +65,8 @@ base::Fd mount_as_owner(const Launch& launch, const LayerStack& layers, const st
                         const struct stat& owner, bool redirects) {
   base::Caller maker{.uid = ::geteuid(), .gid = ::getegid()};
   if (launch.shared.privileged) maker = owner_on_disk(launch.caller, owner);
-  const MakingFilesAs sandboxes_user(launch, callers_host_id(launch));
-  return layers.mount(part, lower, maker.uid, maker.gid, redirects);
+  const MakingFilesAs sandboxes_user(launch, callers_host_ids(launch));
+  return layers.mount(part, {lower}, maker.uid, maker.gid, redirects);
 }
 
 void stage(const Launch& launch, int proc, MountShelf& shelf, HostTree& host, bool is_workspace,

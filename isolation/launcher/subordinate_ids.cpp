@@ -71,18 +71,18 @@ bool run_mapper(const char* program, pid_t child, std::string map) {
 }  // namespace
 
 SubordinateIds::SubordinateIds(const Launch& launch)
-    : SubordinateIds(launch.shared,
-                     launch.request.other_users ? std::optional(callers_id(launch.request)) : std::nullopt) {}
+    : SubordinateIds(launch.shared, launch.request.other_users ? std::optional(callers_ids(launch.request))
+                                                               : std::nullopt) {}
 
-SubordinateIds::SubordinateIds(const Shared& shared, std::optional<uid_t> inside) {
+SubordinateIds::SubordinateIds(const Shared& shared, std::optional<Ids> inside) {
   if (shared.privileged || !inside) return;
   const passwd* const user = ::getpwuid(shared.uid);
   if (user == nullptr) return;
   const auto first_uid = first_id_in("/etc/subuid", *user);
   const auto first_gid = first_id_in("/etc/subgid", *user);
   if (!first_uid || !first_gid) return;
-  uid_map_ = map_around(*inside, shared.uid, *first_uid);
-  gid_map_ = map_around(*inside, shared.gid, *first_gid);
+  uid_map_ = map_around(inside->uid, shared.uid, *first_uid);
+  gid_map_ = map_around(inside->gid, shared.gid, *first_gid);
   auto [childs, parents] = base::make_channel();
   childs_end_ = std::move(childs);
   parents_end_ = std::move(parents);

@@ -17,8 +17,8 @@ namespace pinfold::launcher {
 class SubordinateIds {
  public:
   explicit SubordinateIds(const Launch& launch);
-  /// The daemon's user is to have the id `inside`. Unset: no other users are needed.
-  SubordinateIds(const Shared& shared, std::optional<uid_t> inside);
+  /// The daemon's user is to have the ids `inside`. Unset: no other users are needed.
+  SubordinateIds(const Shared& shared, std::optional<Ids> inside);
 
   /// False if the request needs no other users, or the daemon's user has no ranges.
   [[nodiscard]] bool exist() const { return !uid_map_.empty(); }

@@ -8,7 +8,10 @@
 
 #include "base/files.hpp"
 #include "isolation/grants.hpp"
+#include "isolation/image_layout.hpp"
 #include "isolation/launcher/host_trees.hpp"
+#include "isolation/launcher/image.hpp"
+#include "isolation/launcher/stored_images.hpp"
 #include "isolation/launcher/system_files.hpp"
 #include "isolation/launcher/users.hpp"
 #include "isolation/private_paths.hpp"
@@ -151,8 +154,13 @@ std::string Surveyor::survey(const Shared& shared, const Create& request, const 
   // Nothing ever looks such a path up in a read-only folder, so it would not be in the cache.
   for (const std::string& folder : writable)
     std::ranges::copy(protected_around(grant, folder), std::back_inserter(covered));
-  if (request.image && request.kind == Kind::kNamespace)
+  if (request.stored_image) {
+    // Its files never change, but it may be removed.
+    note_cached(notes, store_path(shared, caller, request.stored_image->shared) + "/" +
+                           layout::image_folder(request.stored_image->digest));
+  } else if (request.image && request.kind == Kind::kNamespace) {
     note_image(notes, shown.emplace_back(image_path(shared, *request.image)));
+  }
   shown.insert(shown.end(), kSystemFolders.begin(), kSystemFolders.end());
   if (masks_sockets(request)) {
     std::vector<std::string> folders = shown;

@@ -98,9 +98,9 @@ void enter_namespace_as(const Launch& launch, int proc, const base::Caller& on_d
   IdMap gids;
   for (const HeldGroup& group : std::span(groups).first(std::min(groups.size(), kMaxGroupAliases)))
     gids.map(group.on_disk, group.held);
-  gids.map(on_disk.gid, mapped ? callers_host_id(launch) : on_disk.gid);
-  const base::Fd users = make_user_namespace(
-      proc, IdMap().map(on_disk.uid, mapped ? callers_host_id(launch) : on_disk.uid).text(), gids.text());
+  const Ids outside = mapped ? callers_host_ids(launch) : Ids{on_disk.uid, on_disk.gid};
+  gids.map(on_disk.gid, outside.gid);
+  const base::Fd users = make_user_namespace(proc, IdMap().map(on_disk.uid, outside.uid).text(), gids.text());
   set_groups(groups, {});
   check(::setns(users.get(), CLONE_NEWUSER), "enter the user namespace");
   check(::prctl(PR_SET_KEEPCAPS, 1), "keep the namespace's capabilities");
@@ -111,8 +111,9 @@ void enter_namespace_as(const Launch& launch, int proc, const base::Caller& on_d
 
 }  // namespace
 
-uid_t callers_id(const Create& request) {
-  return request.other_users && (request.root_is_caller || request.guard) ? 0 : kSandboxId;
+Ids callers_ids(const Create& request) {
+  if (!request.other_users) return {};
+  return request.guard ? Ids{0, 0} : request.callers_ids;
 }
 
 bool map_own_user(const Launch& launch) {
@@ -120,13 +121,13 @@ bool map_own_user(const Launch& launch) {
     return launch.request.other_users && !base::read_file(AT_FDCWD, map).empty();
   };
   if (is_written("/proc/self/uid_map")) return true;
-  const uid_t id = callers_id(launch.request);
-  base::write_file(AT_FDCWD, "/proc/self/uid_map", IdMap().map(id, launch.shared.uid).text());
+  const Ids ids = callers_ids(launch.request);
+  base::write_file(AT_FDCWD, "/proc/self/uid_map", IdMap().map(ids.uid, launch.shared.uid).text());
   if (!is_written("/proc/self/gid_map")) {
     base::write_file(AT_FDCWD, "/proc/self/setgroups", "deny");
-    base::write_file(AT_FDCWD, "/proc/self/gid_map", IdMap().map(id, launch.shared.gid).text());
+    base::write_file(AT_FDCWD, "/proc/self/gid_map", IdMap().map(ids.gid, launch.shared.gid).text());
   }
-  return id == 0;
+  return ids.uid == 0;
 }
 
 base::Fd sandbox_user_namespace(const Launch& launch, int proc) {
@@ -140,15 +141,15 @@ base::Fd mount_user_namespace(const Launch& launch, int proc, const struct stat&
   const base::Caller& caller = launch.caller;
   if (launch.mount_users >= 0 && (caller.uid != 0 || (owner.st_uid == 0 && owner.st_gid == 0)))
     return base::Fd(check(::fcntl(launch.mount_users, F_DUPFD_CLOEXEC, 0), "dup"));
-  const uid_t host_id = callers_host_id(launch);
+  const Ids host_ids = callers_host_ids(launch);
   IdMap uids = ids_of_others(launch, 0);
   IdMap gids = ids_of_others(launch, group_shift_for(launch.request));
   std::vector<HeldGroup> groups = held_groups(caller, launch.request, launch.first_host_id);
   groups.resize(std::min(groups.size(), kMaxGroupAliases));
   for (const HeldGroup& group : groups) gids.map(group.on_disk, group.held);
   const base::Caller on_disk = owner_on_disk(caller, owner);
-  return make_user_namespace(proc, uids.map(on_disk.uid, host_id).text(),
-                             gids.map(on_disk.gid, host_id).text());
+  return make_user_namespace(proc, uids.map(on_disk.uid, host_ids.uid).text(),
+                             gids.map(on_disk.gid, host_ids.gid).text());
 }
 
 base::Fd user_namespace_ahead(const Launch& launch, int proc) {
@@ -162,10 +163,11 @@ base::Fd container_user_namespace(int proc) {
   return make_user_namespace(proc, map, map);
 }
 
-uid_t callers_host_id(const Launch& launch) {
-  const uid_t id = callers_id(launch.request);
+Ids callers_host_ids(const Launch& launch) {
+  const Ids ids = callers_ids(launch.request);
   // A container's root is the host's.
-  return launch.request.kind == Kind::kDocker && id == 0 ? 0 : launch.first_host_id + id;
+  if (launch.request.kind == Kind::kDocker && ids.uid == 0) return ids;
+  return {launch.first_host_id + ids.uid, launch.first_host_id + ids.gid};
 }
 
 base::Caller owner_on_disk(const base::Caller& caller, const struct stat& owner) {
@@ -173,10 +175,10 @@ base::Caller owner_on_disk(const base::Caller& caller, const struct stat& owner)
   return {.uid = owner.st_uid, .gid = owner.st_gid, .groups = other_groups(caller)};
 }
 
-void give_to(const Launch& launch, uid_t user, int dir, const std::string& path) {
+void give_to(const Launch& launch, Ids user, int dir, const std::string& path) {
   const bool privileged = launch.shared.privileged;
-  const uid_t owner = privileged ? launch.first_host_id + user : user;
-  if (::fchownat(dir, path.c_str(), owner, owner, AT_SYMLINK_NOFOLLOW) != 0 &&
+  const uid_t first = privileged ? launch.first_host_id : 0;
+  if (::fchownat(dir, path.c_str(), first + user.uid, first + user.gid, AT_SYMLINK_NOFOLLOW) != 0 &&
       (privileged || errno != EINVAL))
     throw base::Failure(errno, "chown", path);
 }
@@ -200,13 +202,14 @@ void drop_privileges(bool change_ids, bool other_users) {
   Capabilities kept;
   if (other_users) kept = {CAP_SETUID, CAP_SETGID, CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_KILL};
   bound_capabilities(kept);
-  const uid_t id = other_users ? 0 : kSandboxId;
   if (change_ids) {
+    const uid_t id = other_users ? 0 : kSandboxId;
     check(::setresgid(id, id, id), "setresgid");
     check(::setresuid(id, id, id), "setresuid");
   }
   keep_only(kept, {CAP_PERMITTED, CAP_EFFECTIVE});
-  if (::geteuid() != id || (!other_users && (::setuid(0) == 0 || ::setgid(0) == 0))) {
+  // A sandbox with one user may have an image's USER as that, whose group can be 0.
+  if (!other_users && (::setuid(0) == 0 || (::getegid() != 0 && ::setgid(0) == 0))) {
     throw base::Failure(base::Cause::kHost, "root could be regained after dropping it");
   }
 }
@@ -233,10 +236,10 @@ void keep_capabilities(const Capabilities& kept, std::optional<uid_t> id) {
     check(::cap_set_ambient(capability, CAP_SET), "keep a capability");
 }
 
-MakingFilesAs::MakingFilesAs(const Launch& launch, uid_t id) : privileged_(launch.shared.privileged) {
+MakingFilesAs::MakingFilesAs(const Launch& launch, Ids ids) : privileged_(launch.shared.privileged) {
   if (!privileged_) return;
   const CapabilitySets before(::cap_get_proc(), ::cap_free);
-  if (!set_file_ids(id, id)) throw base::Failure(EPERM, "take the sandbox's ids");
+  if (!set_file_ids(ids.uid, ids.gid)) throw base::Failure(EPERM, "take the sandbox's ids");
   check(::cap_set_proc(before.get()), "keep root's capabilities");
 }
 

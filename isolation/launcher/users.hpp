@@ -21,17 +21,18 @@ inline constexpr uid_t kLayersId = base::kFirstOwnId + 2;
 inline constexpr uid_t kChangesReaderId = base::kFirstOwnId + 3;
 inline constexpr uid_t kMeterId = base::kFirstOwnId + 4;
 inline constexpr uid_t kWaitingGuardId = base::kFirstOwnId + 5;
+inline constexpr uid_t kImagesId = base::kFirstOwnId + 6;
 
 /// The uid and gid inside that stand for the caller's. There can be only one, as an id map is one to one.
-uid_t callers_id(const Create& request);
+Ids callers_ids(const Create& request);
 
-/// In a user's daemon, this maps `callers_id` to that user, unless `SubordinateIds` has. Returns whether the
+/// In a user's daemon, this maps `callers_ids` to that user, unless `SubordinateIds` has. Returns whether the
 /// namespace has a root.
 bool map_own_user(const Launch& launch);
 
 /// Maps the sandbox's ids to its block on the host.
 base::Fd sandbox_user_namespace(const Launch& launch, int proc);
-/// For an id-mapped mount of one of the caller's paths. `callers_id` stands in for the caller there, and so
+/// For an id-mapped mount of one of the caller's paths. `callers_ids` stand in for the caller there, and so
 /// can do no more than the caller could. Root could do anything, and gets the path's `owner` instead. No
 /// process in the sandbox can name any other user of the mount, so none can give them a file.
 base::Fd mount_user_namespace(const Launch& launch, int proc, const struct stat& owner);
@@ -42,12 +43,12 @@ base::Fd user_namespace_ahead(const Launch& launch, int proc);
 base::Fd container_user_namespace(int proc);
 
 /// The host's uid and gid that stand for the caller on the mounts of the caller's paths.
-uid_t callers_host_id(const Launch& launch);
+Ids callers_host_ids(const Launch& launch);
 /// Whose files the sandbox makes in a folder that has this `owner`.
 base::Caller owner_on_disk(const base::Caller& caller, const struct stat& owner);
 
 /// Gives a file that the launcher has made to this user of the sandbox, if the sandbox has that user.
-void give_to(const Launch& launch, uid_t user, int dir, const std::string& path);
+void give_to(const Launch& launch, Ids user, int dir, const std::string& path);
 
 /// Root has no special rights over a file whose owner the mount leaves unmapped, as a container's may. With
 /// the container's groups it still reaches what a command can.
@@ -86,7 +87,7 @@ class ActingAs {
 /// an id-mapped mount by an id that is not mapped there. It does nothing in a user's daemon.
 class MakingFilesAs {
  public:
-  MakingFilesAs(const Launch& launch, uid_t id);
+  MakingFilesAs(const Launch& launch, Ids ids);
   MakingFilesAs(const MakingFilesAs&) = delete;
   MakingFilesAs& operator=(const MakingFilesAs&) = delete;
   ~MakingFilesAs();

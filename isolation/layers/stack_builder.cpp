@@ -9,6 +9,7 @@
 #include <climits>
 
 #include "base/files.hpp"
+#include "isolation/image_layout.hpp"
 #include "isolation/layer_layout.hpp"
 #include "isolation/layers/tree.hpp"
 
@@ -255,6 +256,10 @@ void build_layer(const std::vector<base::Fd>& layers, int target, bool sealed, c
     PartBuilder(std::move(newest), make_folder(target, layout::kNotes).get(), false, copier, marks)
         .build(true);
     break;
+  }
+  for (const base::Fd& layer : layers) {
+    if (::linkat(layer.get(), layout::kImagePin, target, layout::kImagePin, 0) == 0) break;
+    if (errno != ENOENT) throw Failure(errno, "keep the sandbox's image in use");
   }
   finish(layers, target);
 }

@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 
 #include "base/files.hpp"
+#include "policy/image.hpp"
+#include "supervisor/sandbox/images_link.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -40,6 +42,14 @@ loop::Task<std::optional<policy::Unavailable>> Admission::ask_engine(Job& job, c
   co_return co_await engine_->add_to(unavailable_, job.cancel);
 }
 
+loop::Task<std::shared_ptr<base::Fd>> Admission::add_stored_image(Job& job, policy::Plan& plan) {
+  if (helpers_ == nullptr || !plan.image || plan.traits().is_container) co_return nullptr;
+  const launcher::FindImage wanted{plan.profile->name, *plan.image};
+  LockedImage found = co_await find_stored_image(*helpers_, job.requester.connection(), wanted);
+  policy::use_stored_image(plan, std::move(found.image), maps_ids());
+  co_return found.lock;
+}
+
 loop::Task<Decision> Admission::decide_command(Job& job, const ExecRequest& request) {
   const policy::Caller& caller = job.caller();
   const policy::Shared policy = policy_;
@@ -49,30 +59,39 @@ loop::Task<Decision> Admission::decide_command(Job& job, const ExecRequest& requ
     handle = registry_.find(caller.uid, *request.sandbox);
     handle.sandbox->check_usable();
   }
+  policy::Plan* made = nullptr;
   const auto make_plan = [&](const policy::Unavailable& unavailable) {
     auto plan = std::make_unique<policy::Plan>(
         handle.sandbox
             ? policy::decide_within(policy, caller, *handle.sandbox->plan(), handle.rights, request)
             : policy::decide(policy, unavailable, caller, request));
+    made = plan.get();
     decision.plan =
         job.effort.heavy() ? loop::destroyed_by_worker(caller.uid, std::move(plan)) : std::move(plan);
   };
   co_await loop::offload(job.effort, [&] { make_plan(unavailable_); });
   const std::optional<policy::Unavailable> more = co_await ask_engine(job, decision);
   if (more) co_await loop::offload(job.effort, [&] { make_plan(*more); });
+  if (made->image && !handle.sandbox) decision.image_lock = co_await add_stored_image(job, *made);
   co_return decision;
 }
 
-loop::Task<Decision> Admission::decide_sandbox(Job& job, const SandboxRequest& request) {
+loop::Task<Decision> Admission::decide_sandbox(Job& job, const SandboxRequest& request, const Disk& disk) {
   const policy::Shared policy = policy_;
   Decision decision;
+  std::shared_ptr<policy::Plan> made;
   const auto make_plan = [&](const policy::Unavailable& unavailable) {
-    decision.plan =
+    decision.plan = made =
         std::make_shared<policy::Plan>(policy::decide_sandbox(policy, unavailable, job.caller(), request));
   };
   co_await loop::offload(job.effort, [&] { make_plan(unavailable_); });
   const std::optional<policy::Unavailable> more = co_await ask_engine(job, decision);
   if (more) co_await loop::offload(job.effort, [&] { make_plan(*more); });
+  if (request.snapshot) {
+    policy::use_stored_image(*made, disk.image, maps_ids());
+  } else {
+    decision.image_lock = co_await add_stored_image(job, *made);
+  }
   registry_.check_share(job.caller().uid, *decision.plan->profile);
   co_return decision;
 }
@@ -89,8 +108,8 @@ loop::Task<Decision> Admission::decide_transfer(const Job& job, const std::strin
 }
 
 std::shared_ptr<const policy::Plan> Admission::decide_again(const policy::Caller& caller,
-                                                            const SandboxRequest& request,
-                                                            const Limits& had) const {
+                                                            const SandboxRequest& request, const Limits& had,
+                                                            const Disk& disk) const {
   // The engine is not started just to ask it. The broker refuses if it could enforce one of these after all.
   const std::string reason = "the Docker engine could not when the sandbox was made";
   policy::Unavailable unavailable = unavailable_;
@@ -98,6 +117,9 @@ std::shared_ptr<const policy::Plan> Admission::decide_again(const policy::Caller
   unavailable.engine_memory = had.memory_bytes ? "" : reason;
   unavailable.engine_pids = had.pids ? "" : reason;
   auto plan = std::make_shared<policy::Plan>(policy::decide_sandbox(policy_, unavailable, caller, request));
+  if (plan->image != request.image)
+    throw Error(ErrorCode::kPolicyDenied, plan->profile->cite("images") + " pins the image to a digest");
+  policy::use_stored_image(*plan, disk.image, maps_ids());
   if (plan->traits().is_container && plan->other_users) {
     plan->warnings.emplace_back(
         "the daemon has restarted, so this is a new container: its scratch folders and workspace are as they "
@@ -108,8 +130,11 @@ std::shared_ptr<const policy::Plan> Admission::decide_again(const policy::Caller
 }
 
 std::shared_ptr<const policy::Plan> Admission::decide_rescue(const policy::Caller& caller,
-                                                             const SandboxRequest& request) const {
-  return std::make_shared<policy::Plan>(policy::decide_rescue(policy_, unavailable_, caller, request));
+                                                             const SandboxRequest& request,
+                                                             const Disk& disk) const {
+  auto plan = std::make_shared<policy::Plan>(policy::decide_rescue(policy_, unavailable_, caller, request));
+  policy::use_stored_image(*plan, disk.image, maps_ids());
+  return plan;
 }
 
 std::shared_ptr<Sandbox> Admission::rescuer_of(const policy::Caller& caller,
@@ -117,8 +142,9 @@ std::shared_ptr<Sandbox> Admission::rescuer_of(const policy::Caller& caller,
   if (sandbox->rescuer && !sandbox->rescuer->closed()) return sandbox->rescuer;
   Disk layers{.owner = caller.uid, .own = sandbox->disk().own};
   if (sandbox->request->workspace) layers.staged = sandbox->disk().staged;
-  sandbox->rescuer = std::make_shared<Sandbox>(sandbox->helpers(), sandbox->log(), sandbox->id(),
-                                               decide_rescue(caller, *sandbox->request), std::move(layers));
+  sandbox->rescuer =
+      std::make_shared<Sandbox>(sandbox->helpers(), sandbox->log(), sandbox->id(),
+                                decide_rescue(caller, *sandbox->request, sandbox->disk()), std::move(layers));
   sandbox->rescuer->resume_stopped(sandbox->generation());
   sandbox->rescuer->expire_after(kRescueSeconds,
                                  [rescuer = sandbox->rescuer.get()] { rescuer->begin_close(); });

@@ -17,6 +17,8 @@ struct Decision {
   std::shared_ptr<const policy::Plan> plan;
   /// Its `sandbox` is null unless the call names a lasting one.
   Handle handle{};
+  /// Keeps the image that was found for it in use.
+  std::shared_ptr<base::Fd> image_lock{};
 };
 
 class Admission {
@@ -25,24 +27,27 @@ class Admission {
   using Decide = std::function<loop::Task<Decision>()>;
 
   Admission(const policy::Shared& policy, policy::Unavailable unavailable, Registry& registry,
-            Approvals& approvals, EngineLimits* engine = nullptr)
+            Approvals& approvals, EngineLimits* engine = nullptr, Helpers* helpers = nullptr)
       : policy_(policy),
         unavailable_(std::move(unavailable)),
         registry_(registry),
         approvals_(approvals),
-        engine_(engine) {}
+        engine_(engine),
+        helpers_(helpers) {}
 
   loop::Task<Decision> decide_command(Job& job, const ExecRequest& request);
-  loop::Task<Decision> decide_sandbox(Job& job, const SandboxRequest& request);
+  /// A fork has the image of the snapshot's `disk`, whatever its name stands for now.
+  loop::Task<Decision> decide_sandbox(Job& job, const SandboxRequest& request, const Disk& disk);
   loop::Task<Decision> decide_transfer(const Job& job, const std::string& sandbox,
                                        const std::optional<std::string>& user, bool writes);
 
   /// For a sandbox from an earlier daemon, which `had` these limits.
   [[nodiscard]] std::shared_ptr<const policy::Plan> decide_again(const policy::Caller& caller,
                                                                  const SandboxRequest& request,
-                                                                 const Limits& had) const;
+                                                                 const Limits& had, const Disk& disk) const;
   [[nodiscard]] std::shared_ptr<const policy::Plan> decide_rescue(const policy::Caller& caller,
-                                                                  const SandboxRequest& request) const;
+                                                                  const SandboxRequest& request,
+                                                                  const Disk& disk) const;
   /// Decides about reading `path`, and leases the sandbox. If that can no longer be used, its owner gets one
   /// that has only its layers. What is left of a damaged one comes only as a `folder`, whose result can say
   /// so.
@@ -64,6 +69,10 @@ class Admission {
   /// A container's plan is made a second time if its engine turns out to lack a limit.
   loop::Task<std::optional<policy::Unavailable>> ask_engine(Job& job, const Decision& decision);
 
+  /// Looks for the plan's image in the stores. Returns its lock, or null if it is in neither.
+  loop::Task<std::shared_ptr<base::Fd>> add_stored_image(Job& job, policy::Plan& plan);
+  [[nodiscard]] bool maps_ids() const { return helpers_ == nullptr || helpers_->privileged; }
+
   std::shared_ptr<Sandbox> rescuer_of(const policy::Caller& caller,
                                       const std::shared_ptr<Sandbox>& sandbox) const;
 
@@ -72,6 +81,7 @@ class Admission {
   Registry& registry_;
   Approvals& approvals_;
   EngineLimits* engine_;
+  Helpers* helpers_;
 };
 
 }  // namespace pinfold::supervisor

@@ -27,6 +27,7 @@ std::optional<std::string> rejection_in(const Json& reply) {
 Json approval_json(const policy::Plan& plan) {
   Json shown = protocol::for_approver(plan.request);
   shown["writes"] = name_of(plan.effective_writes());
+  if (plan.stored_image) shown["image_digest"] = plan.stored_image->digest;
   // The operator's values are for commands, not for whoever is asked.
   shown["env_set"] = Json::array();
   for (const auto& variable : plan.profile->env.set) {

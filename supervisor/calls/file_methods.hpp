@@ -37,7 +37,8 @@ class FileMethods {
         log_(log),
         policy_(policy) {}
 
-  /// Folders count against the same bound on streams.
+  // Folders and images count against the same bound on streams.
+  Streams& streams() { return streams_; }
   FolderMethods& folders() { return folders_; }
 
   loop::Task<Json> read(Call& call, protocol::FileReadParams params);

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "isolation/image_json.hpp"
 #include "supervisor/loop/errors.hpp"
 
 namespace pinfold::supervisor {
@@ -17,6 +18,13 @@ Json names_in(const Stack& stack) {
   return names;
 }
 
+Json image_record(const std::shared_ptr<const policy::FoundImage>& image) {
+  if (!image) return nullptr;
+  Json record = nlohmann::json(static_cast<const base::StoredImage&>(*image));
+  record["shared"] = image->shared;
+  return record;
+}
+
 Json stored_record(const char* kind, const Disk& disk, const SandboxRequest& request) {
   return {{"version", kRecordVersion},
           {"kind", kind},
@@ -27,7 +35,8 @@ Json stored_record(const char* kind, const Disk& disk, const SandboxRequest& req
           {"own_is_open", disk.own_is_open},
           {"staged_is_open", disk.staged_is_open},
           {"lineage", disk.lineage},
-          {"untaken", disk.untaken}};
+          {"untaken", disk.untaken},
+          {"image", image_record(disk.image)}};
 }
 
 Disk disk_in(const Json& record, const LayerStore::Contents& found) {
@@ -44,6 +53,10 @@ Disk disk_in(const Json& record, const LayerStore::Contents& found) {
   Disk disk{record.at("owner"),       stack_in("own_layers"),      stack_in("staged_layers"),
             record.at("own_is_open"), record.at("staged_is_open"), record.at("lineage"),
             record.at("untaken")};
+  if (const Json image = record.value("image", Json()); !image.is_null()) {
+    disk.image = std::make_shared<policy::FoundImage>(
+        policy::FoundImage{nlohmann::json(image).get<base::StoredImage>(), image.at("shared")});
+  }
   base::codec::require(!disk.own.empty() && (!disk.staged_is_open || !disk.staged.empty()));
   return disk;
 }
@@ -125,7 +138,7 @@ void Kept::resume(const std::string& id, const Json& record, Disk disk) {
                   .had = protocol::read_message<Enforced>(record.at("enforced")).limits};
   const auto request = request_in(record);
   const std::uint64_t generation = record.at("generation");
-  auto [plan, refusal] = plan_again(resumed, *request, !disk.staged.empty());
+  auto [plan, refusal] = plan_again(resumed, *request, disk);
   Json about{{"caller", caller_json(resumed.caller)}, {"sandbox", id}};
   const std::shared_ptr<Sandbox> sandbox =
       std::make_unique<Sandbox>(helpers_, log_, id, plan, std::move(disk), about);
@@ -144,12 +157,12 @@ void Kept::resume(const std::string& id, const Json& record, Disk disk) {
 }
 
 std::pair<std::shared_ptr<const policy::Plan>, std::optional<Error>> Kept::plan_again(
-    const Resumed& resumed, const SandboxRequest& request, bool has_staged) const {
+    const Resumed& resumed, const SandboxRequest& request, const Disk& disk) const {
   try {
-    auto plan = admission_.decide_again(resumed.caller, request, resumed.had);
+    auto plan = admission_.decide_again(resumed.caller, request, resumed.had, disk);
     if (!plan->scratch_on_disk())
       throw Error(ErrorCode::kPolicyDenied, "its scratch folders would now be in memory, without its files");
-    if (has_staged && !plan->staged())
+    if (!disk.staged.empty() && !plan->staged())
       throw Error(ErrorCode::kPolicyDenied,
                   "it may no longer write to its workspace, and so could not see what it staged");
     return {std::move(plan), std::nullopt};
@@ -158,7 +171,8 @@ std::pair<std::shared_ptr<const policy::Plan>, std::optional<Error>> Kept::plan_
         "the policy has changed since the sandbox was made: {}. Copy out the files that you need, and close "
         "it",
         error.what());
-    return {admission_.decide_rescue(resumed.caller, request), Error(ErrorCode::kPolicyDenied, message)};
+    return {admission_.decide_rescue(resumed.caller, request, disk),
+            Error(ErrorCode::kPolicyDenied, message)};
   }
 }
 
@@ -171,7 +185,7 @@ void Kept::reconsider() {
     const auto sandbox = resumed.sandbox.lock();
     // A call under way has been judged against the plan that it has.
     if (!sandbox->leases().empty()) continue;
-    auto [plan, refusal] = plan_again(resumed, *sandbox->request, !sandbox->disk().staged.empty());
+    auto [plan, refusal] = plan_again(resumed, *sandbox->request, sandbox->disk());
     sandbox->replan(std::move(plan), std::move(refusal));
   }
 }

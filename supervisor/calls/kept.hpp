@@ -58,7 +58,7 @@ class Kept {
   [[nodiscard]] Sandbox::RecordWriter record_writer(const policy::Caller& caller, const Limits& had) const;
   /// With a refusal, the plan only describes it.
   std::pair<std::shared_ptr<const policy::Plan>, std::optional<Error>> plan_again(
-      const Resumed& resumed, const SandboxRequest& request, bool has_staged) const;
+      const Resumed& resumed, const SandboxRequest& request, const Disk& disk) const;
 
   bool shared_;
   Admission& admission_;

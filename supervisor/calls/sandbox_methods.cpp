@@ -23,7 +23,7 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, SandboxRequest request, b
     forked = kept_.find(owner, *request.snapshot);
     request = fork_request(forked, request);
   }
-  const Admission::Decide decide = [&] { return admission_.decide_sandbox(job, request); };
+  const Admission::Decide decide = [&] { return admission_.decide_sandbox(job, request, forked.disk); };
   Decision decision = co_await decide();
   Json details;
   details["method"] = "sandbox.create";
@@ -34,6 +34,7 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, SandboxRequest request, b
   job.cancel.throw_if_requested();
   registry_.check_room(owner, false);
 
+  forked.disk.image = plan.stored_image;
   // With make_shared, its bytes would be kept for as long as the registry remembers that it was closed.
   Json origin;
   origin["caller"] = caller_json(job.caller());
@@ -41,6 +42,7 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, SandboxRequest request, b
   const std::shared_ptr<Sandbox> sandbox =
       std::make_unique<Sandbox>(helpers_, log_, job.id, decision.plan, forked.disk, origin);
   sandbox->request = pinned(request, plan);
+  if (!plan.scratch_on_disk()) sandbox->image_lock = decision.image_lock;
   sandbox->begin_build(job.requester.connection());
   job.lease = std::make_unique<Lease>(sandbox, job.cancel);
   co_await sandbox->await_built(job.cancel);

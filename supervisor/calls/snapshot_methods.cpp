@@ -74,7 +74,11 @@ void check_fits(const Snapshot& snapshot, const SandboxRequest& request, const p
   const auto require_same = [](bool same, const char* what) {
     if (!same) invalid(fmt::format("the snapshot's files go only with its own {}", what));
   };
-  require_same(plan.image == was.image, "image");
+  const auto& image = snapshot.disk.image;
+  const auto& planned = plan.stored_image;
+  require_same(plan.image == was.image && !image == !planned &&
+                   (!image || (image->digest == planned->digest && image->shared == planned->shared)),
+               "image");
   require_same(request.workspace == was.workspace, "workspace");
   require_same(snapshot.disk.staged.empty() || request.writable_paths == was.writable_paths,
                "writable_paths");

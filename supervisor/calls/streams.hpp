@@ -34,6 +34,8 @@ class Streams {
     /// Fills `piece` up to `size` bytes, or to the stream's end. Returns false if the client sent nothing for
     /// `pause_seconds` before that.
     loop::Task<bool> receive(Piece& piece, std::size_t size, double pause_seconds);
+    /// For a helper that is to read it in the supervisor's place.
+    [[nodiscard]] int socket() const { return socket_.fd(); }
     /// Whether the last of the bytes has been received.
     [[nodiscard]] bool ended() const { return ended_; }
 

@@ -71,7 +71,7 @@ ParsedLine parse(const loop::Line& line) {
 
 Methods::Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached, CodeActMethods& codeact,
                  SandboxMethods& sandboxes, SnapshotMethods& snapshots, FileMethods& files,
-                 ChangeMethods& sets, Approvals& approvals) {
+                 ChangeMethods& sets, ImageMethods& images, Approvals& approvals) {
   using enum protocol::Method;
   constexpr bool kNeedsId = true;
   table_ = {
@@ -104,6 +104,11 @@ Methods::Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached
       {kSandboxRestore, {bind_to(snapshots, &SnapshotMethods::restore), kNeedsId}},
       {kSnapshotList, {bind_to(snapshots, &SnapshotMethods::list)}},
       {kSnapshotDelete, {bind_to(snapshots, &SnapshotMethods::erase)}},
+      {kImageImport, {bind_to(images, &ImageMethods::import), kNeedsId}},
+      {kImageSave, {bind_to(images, &ImageMethods::save), kNeedsId}},
+      {kImageList, {bind_to(images, &ImageMethods::list), kNeedsId}},
+      {kImageRemove, {bind_to(images, &ImageMethods::remove), kNeedsId}},
+      {kImagePrune, {bind_to(images, &ImageMethods::prune), kNeedsId}},
       {kFileRead, {bind_to(files, &FileMethods::read), kNeedsId}},
       // Even as a notification it can abort an upload, or leave a gap in one.
       {kFileWrite, {bind_to(files, &FileMethods::write, &FileWrite::read)}},

@@ -172,7 +172,8 @@ ExecResult classify(const policy::Plan& plan, const Observed& observed) {
       .usage = observed.reading.usage,
       .network_refusals = observed.network_refusals,
       .enforced = plan.enforced(),
-      .warnings = plan.warnings};
+      .warnings = plan.warnings,
+      .image_digest = plan.image_digest()};
   result.notices = plan.notices;
   // A lasting sandbox's cgroup counts its other commands and its services too.
   if (observed.generation) {

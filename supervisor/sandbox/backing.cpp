@@ -100,7 +100,12 @@ launcher::Create create_message(const policy::Plan& plan) {
     create.workspace_alias = tools->workspace_alias;
   }
   if (plan.limits.cpus) create.limits.cpu_millis = std::llround(*plan.limits.cpus * 1000);
-  create.root_is_caller = plan.other_users && (plan.request.user == "root" || plan.request.user == "0");
+  if (plan.other_users && (plan.request.user == "root" || plan.request.user == "0"))
+    create.callers_ids = {0, 0};
+  if (const auto& image = plan.stored_image) {
+    create.stored_image = {image->digest, image->shared};
+    if (plan.images_user_is_caller) create.callers_ids = {image->uid, image->gid};
+  }
   return create;
 }
 

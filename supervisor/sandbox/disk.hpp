@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include "policy/plan.hpp"
 #include "supervisor/sandbox/layer_store.hpp"
 
 namespace pinfold::supervisor {
@@ -22,6 +23,9 @@ struct Disk {
   std::string lineage{};
   /// The staged layer may hold changes that are in no change set, as a crash leaves them.
   bool untaken = false;
+  /// What a lasting sandbox's own layers lie on, if that is in a store. Its name may since have gone to
+  /// another.
+  std::shared_ptr<const policy::FoundImage> image{};
 
   [[nodiscard]] Stack all() const {
     Stack layers = own;

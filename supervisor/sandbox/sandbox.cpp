@@ -164,7 +164,8 @@ SandboxInfo Sandbox::info() const {
             .labels = request->labels,
             .warnings = {refusal_->what()},
             .writable_paths = request->writable_paths,
-            .workspace_mode = request->workspace_mode.value_or(WorkspaceMode::kDirect)};
+            .workspace_mode = request->workspace_mode.value_or(WorkspaceMode::kDirect),
+            .image_digest = plan_->image_digest()};
   }
   return {.id = id_,
           .backend = plan_->backend,
@@ -176,7 +177,8 @@ SandboxInfo Sandbox::info() const {
           .labels = plan_->request.labels,
           .warnings = plan_->warnings,
           .writable_paths = plan_->request.writable_paths,
-          .workspace_mode = plan_->workspace_mode};
+          .workspace_mode = plan_->workspace_mode,
+          .image_digest = plan_->image_digest()};
 }
 
 double Sandbox::kill_seconds() const {

@@ -162,6 +162,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   std::unique_ptr<Residents> residents;
   /// What it was asked for with, if it is a lasting one.
   std::shared_ptr<const SandboxRequest> request;
+  /// Keeps its image in use, if it has no layer on the disk to do that.
+  std::shared_ptr<base::Fd> image_lock;
   /// Stands in for it while its owner copies out files that it may no longer give itself.
   std::shared_ptr<Sandbox> rescuer;
 

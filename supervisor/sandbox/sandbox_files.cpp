@@ -222,7 +222,7 @@ loop::Task<Disk> Sandbox::seal(const Lease& lease, loop::Cancellation& cancel) {
   const bool has_task =
       std::ranges::any_of(leases_, [](const Lease* other) { return other->view_since().has_value(); });
   if (!asleep() && stage() != nullptr && !has_task) co_await stage()->take_leftovers(false);
-  Disk sealed{.owner = disk_.owner, .own = disk_.own, .staged = disk_.staged};
+  Disk sealed{.owner = disk_.owner, .own = disk_.own, .staged = disk_.staged, .image = disk_.image};
   if (idle) {
     co_await sleep();
     disk_.own_is_open = disk_.staged_is_open = disk_.untaken = false;

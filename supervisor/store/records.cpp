@@ -25,6 +25,7 @@ Json call_record(const policy::Caller& caller, const policy::Policy& policy, Jso
 Json plan_record(const policy::Caller& caller, const policy::Plan& plan) {
   Json record = call_record(caller, *plan.policy, protocol::for_log(plan.request));
   record["enforced"] = protocol::to_json(plan.enforced());
+  if (plan.stored_image) record["image_digest"] = plan.stored_image->digest;
   record["writes"] = name_of(plan.effective_writes());
   return record;
 }

@@ -8,6 +8,7 @@ import sys
 import tomllib
 
 import pytest
+from image_rig import image
 from jsonschema import Draft202012Validator
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -48,6 +49,16 @@ def layer_calls(call, workspace):
     call("snapshot.delete", snapshot=snapshot)
 
 
+def image_calls(call):
+    call("image.import", image(), name="base", stream=True)
+    box = call("sandbox.create", image="base")["sandbox"]
+    call("exec", sandbox=box, command="true")
+    call("image.save", sandbox=box, name="saved")
+    call("image.list")
+    call("image.remove", name="saved")
+    call("image.prune")
+
+
 def further_calls(home):
     """The traffic of calls with `stream` and on layers, as pairs of a call and a message of the daemon's."""
     traffic, streams = [], []
@@ -60,7 +71,7 @@ def further_calls(home):
             connection.sendall(json.dumps(request).encode() + b"\n")
             while "method" in (message := next(lines)):
                 traffic.append((None, message))
-                if send:
+                if send and message["method"] == "stream.open":
                     with socket.socket(fileno=os.dup(streams[-1])) as stream:
                         stream.sendall(send)
                         stream.shutdown(socket.SHUT_WR)
@@ -78,7 +89,9 @@ def further_calls(home):
             send = archive.recv(size, socket.MSG_WAITALL)
         assert call("folder.write", send, **folder, path="copy")["file_bytes"] == 2
         layer_calls(call, home / "workspace")
-    os.close(streams[2])
+        image_calls(call)
+    for stream in streams[2:]:
+        os.close(stream)
     return traffic
 
 

@@ -309,6 +309,8 @@ class ImageInfo(Record):
     env: dict[str, str]
     workdir: str | None
     user: str | None
+    entrypoint: list[str]
+    cmd: list[str]
     notices: list[str]
 
 
