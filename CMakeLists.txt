@@ -47,7 +47,7 @@ else()
 endif()
 
 set(pinfold_helpers pinfold-admin pinfold-changes pinfold-codeact pinfold-context pinfold-docker pinfold-guard pinfold-init
-                    pinfold-images pinfold-layers pinfold-meter
+                    pinfold-image-cli pinfold-images pinfold-layers pinfold-meter
                     pinfold-launcher pinfold-mcp pinfold-monitor pinfold-proxy pinfold-supervisor)
 
 if(PINFOLD_TESTS)

@@ -1,7 +1,8 @@
 pinfold_may_include(base clients isolation monitor protocol)
 
 add_library(pinfold_client STATIC cpp/caller_tools.cpp cpp/changes.cpp cpp/client.cpp cpp/dial.cpp
-            cpp/folders.cpp cpp/git_settings.cpp cpp/host_paths.cpp cpp/link.cpp cpp/toolchains.cpp cpp/wire.cpp)
+            cpp/folders.cpp cpp/git_settings.cpp cpp/host_paths.cpp cpp/images.cpp cpp/link.cpp cpp/toolchains.cpp
+            cpp/wire.cpp)
 add_library(pinfold::client ALIAS pinfold_client)
 target_link_libraries(pinfold_client PUBLIC pinfold_api PRIVATE pinfold_protocol pinfold_base Threads::Threads
                       $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
@@ -23,6 +24,14 @@ target_link_libraries(pinfold-codeact PRIVATE pinfold_cli pinfold_http nlohmann_
 target_compile_options(pinfold-codeact PRIVATE $<$<CONFIG:Release>:-O1>)
 pinfold_has_heavy_headers(pinfold-codeact)
 
+add_executable(pinfold-image-cli cli/image/archive.cpp cli/image/build.cpp cli/image/build_cache.cpp cli/image/engine.cpp
+               cli/image/main.cpp cli/image/progress.cpp cli/image/pull.cpp cli/image/registries.cpp cli/image/scratch.cpp
+               cli/image/tool_process.cpp cli/image/tools.cpp)
+target_link_libraries(pinfold-image-cli PRIVATE pinfold_cli pinfold_sha256 nlohmann_json::nlohmann_json)
+target_compile_options(pinfold-image-cli PRIVATE $<$<CONFIG:Release>:-O1>)
+pinfold_has_heavy_headers(pinfold-image-cli)
+set_target_properties(pinfold-image-cli PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+
 add_executable(pinfold-mcp mcp/changes.cpp mcp/instructions.cpp mcp/main.cpp mcp/protocol.cpp mcp/server.cpp mcp/session.cpp
                mcp/tools.cpp)
 target_link_libraries(pinfold-mcp PRIVATE pinfold_cli nlohmann_json::nlohmann_json)
@@ -35,6 +44,7 @@ pinfold_has_heavy_headers(pinfold-mcp)
 add_dependencies(pinfold ${pinfold_helpers})
 
 pinfold_has_heavy_headers(pinfold_client)
+set_target_properties(pinfold_client PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 pinfold_has_heavy_headers(pinfold)
 set_target_properties(pinfold PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 pinfold_has_heavy_headers(pinfold_cli)

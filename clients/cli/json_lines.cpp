@@ -27,6 +27,10 @@ void print_json(const SandboxInfo& info) { print_line(protocol::to_json(info)); 
 
 void print_json(const SnapshotInfo& info) { print_line(protocol::to_json(info)); }
 
+void print_json(const ImageInfo& info) { print_line(protocol::to_json(info)); }
+
+void print_json(const RemovedImages& removed) { print_line(protocol::to_json(removed)); }
+
 void print_json(const ChangeSetInfo& info) { print_line(protocol::to_json(info)); }
 
 void print_json(const ChangedFile& file) { print_line(protocol::to_json(file)); }

@@ -15,6 +15,8 @@ namespace pinfold::cli {
 void print_json(std::initializer_list<std::pair<const char*, std::string_view>> members);
 void print_json(const SandboxInfo& info);
 void print_json(const SnapshotInfo& info);
+void print_json(const ImageInfo& info);
+void print_json(const RemovedImages& removed);
 void print_json(const ChangeSetInfo& info);
 void print_json(const ChangedFile& file);
 /// Its `error_code` has the same name as a result's, so one test serves both. It ignores a closed stdout.

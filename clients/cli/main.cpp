@@ -31,6 +31,7 @@ struct ExternalSubcommand {
 };
 
 constexpr auto kExternalSubcommands = std::to_array<ExternalSubcommand>({
+    {"image", "Pull, import, build, list or remove images", "pinfold-image-cli"},
     {"codeact", "Have a model do a task by writing code that calls your tools", "pinfold-codeact"},
     {"mcp", "Serve a sandbox over this folder to an MCP host, on stdio", "pinfold-mcp"},
     {"policy", "Check a policy file, or explain what it permits", "pinfold-admin"},

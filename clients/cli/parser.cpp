@@ -172,6 +172,10 @@ void Command::argument(const std::string& name, const std::string& help, std::ve
   app_->add_option(name, target, help)->required();
 }
 
+void Command::optional_argument(const std::string& name, const std::string& help, std::string& target) {
+  app_->add_option(name, target, help);
+}
+
 void Command::optional_arguments(const std::string& name, const std::string& help,
                                  std::vector<std::string>& target) {
   app_->add_option(name, target, help);

@@ -48,6 +48,7 @@ class Command {
   /// An argument is given by position, and is required.
   void argument(const std::string& name, const std::string& help, std::string& target);
   void argument(const std::string& name, const std::string& help, std::vector<std::string>& target);
+  void optional_argument(const std::string& name, const std::string& help, std::string& target);
   void optional_arguments(const std::string& name, const std::string& help, std::vector<std::string>& target);
 
  private:

@@ -12,18 +12,6 @@ namespace {
 
 constexpr std::size_t kPackedChunkBytes = 256 << 10;
 
-/// For what went wrong with this program's own files, or with what the sandbox sent.
-Error error_for(const base::Failure& failure) {
-  ErrorCode code = ErrorCode::kCommandUnavailable;
-  const base::Cause cause = failure.blaming_caller().cause();
-  if (cause == base::Cause::kInvalid) code = ErrorCode::kInvalidRequest;
-  if (cause == base::Cause::kDenied) code = ErrorCode::kPolicyDenied;
-  if (cause == base::Cause::kNotFound) code = ErrorCode::kNotFound;
-  if (cause == base::Cause::kBusy) code = ErrorCode::kBusy;
-  if (failure.os_error() == EFBIG) code = ErrorCode::kTooLarge;
-  return {code, failure.what(), failure.os_error()};
-}
-
 }  // namespace
 
 FolderResult Client::read_folder(const std::string& sandbox, const std::string& path, const std::string& to,
@@ -36,7 +24,7 @@ FolderResult Client::read_folder(const std::string& sandbox, const std::string& 
   draft.commit();
   return result;
 } catch (const base::Failure& failure) {
-  throw error_for(failure);
+  throw detail::error_for(failure);
 }
 
 FolderResult Client::write_folder(const std::string& sandbox, const std::string& path,
@@ -52,7 +40,7 @@ FolderResult Client::write_folder(const std::string& sandbox, const std::string&
   if (packer.left_out() > 0) result.notices.push_back(base::left_out_notice(packer.left_out()));
   return result;
 } catch (const base::Failure& failure) {
-  throw error_for(failure);
+  throw detail::error_for(failure);
 }
 
 }  // namespace pinfold

@@ -267,6 +267,11 @@ void Link::run_callback(const std::shared_ptr<Call>& call, const Json& message) 
       call->callbacks.on_approval_pending(decode(params, read_approval));
     } else if (call && method == "codeact.event" && call->handlers.on_event) {
       call->handlers.on_event(decode(params, read_event));
+    } else if (call && method == "image.progress" && call->handlers.on_progress) {
+      const auto [done, total] = decode(params, [](const Json& json) {
+        return std::pair<std::uint64_t, std::uint64_t>(json.at("done_bytes"), json.at("total_bytes"));
+      });
+      call->handlers.on_progress(done, total);
     }
   } catch (...) {
     fail(*call, std::current_exception());
@@ -283,6 +288,7 @@ void Link::run_callback(const std::shared_ptr<Call>& call, const Json& message) 
 void Link::fail(Call& call, std::exception_ptr error) {
   call.callbacks = {};
   call.handlers.on_event = nullptr;
+  call.handlers.on_progress = nullptr;
   cancel(call.id);
   const std::scoped_lock lock(mutex_);
   call.error = std::move(error);
@@ -320,10 +326,10 @@ Transfer::Slot::~Slot() {
   link_.changed_.notify_all();
 }
 
-Transfer::Transfer(Link& link, const char* method, Json params, ExecCallbacks callbacks)
+Transfer::Transfer(Link& link, const char* method, Json params, ExecCallbacks callbacks, Handlers handlers)
     : link_(link), slot_(link) {
   params["stream"] = true;
-  call_ = link_.start(method, std::move(params), std::move(callbacks));
+  call_ = link_.start(method, std::move(params), std::move(callbacks), std::move(handlers));
 }
 
 /// It waits for the reply, so that no callback runs after the caller has gone on.

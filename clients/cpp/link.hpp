@@ -18,11 +18,12 @@
 
 namespace pinfold::detail {
 
-/// The caller's functions for what the daemon asks or reports while a call runs code.
+/// The caller's functions for what the daemon asks or reports during a call.
 struct Handlers {
   std::vector<Tool> tools;
   Model model;
   std::function<void(const CodeActEvent&)> on_event;
+  std::function<void(std::uint64_t, std::uint64_t)> on_progress;
 };
 
 struct Call {
@@ -111,7 +112,7 @@ class Link {
 class Transfer {
  public:
   /// Waits while the link has its share of transfers under way, and then starts the call.
-  Transfer(Link& link, const char* method, Json params, ExecCallbacks callbacks = {});
+  Transfer(Link& link, const char* method, Json params, ExecCallbacks callbacks = {}, Handlers handlers = {});
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
   ~Transfer();

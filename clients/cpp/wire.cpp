@@ -161,6 +161,17 @@ Error read_error(const Json& error) {
   return {reply.data.error_code, reply.message, reply.data.number.value_or(0)};
 }
 
+Error error_for(const base::Failure& failure) {
+  ErrorCode code = ErrorCode::kCommandUnavailable;
+  const base::Cause cause = failure.blaming_caller().cause();
+  if (cause == base::Cause::kInvalid) code = ErrorCode::kInvalidRequest;
+  if (cause == base::Cause::kDenied) code = ErrorCode::kPolicyDenied;
+  if (cause == base::Cause::kNotFound) code = ErrorCode::kNotFound;
+  if (cause == base::Cause::kBusy) code = ErrorCode::kBusy;
+  if (failure.os_error() == EFBIG) code = ErrorCode::kTooLarge;
+  return {code, failure.what(), failure.os_error()};
+}
+
 std::string read_bytes(const Json& json) {
   auto bytes = base::from_base64(json.get_ref<const std::string&>());
   if (!bytes) throw Error(ErrorCode::kInternalError, "the daemon sent malformed base64");

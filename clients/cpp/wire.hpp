@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/error.hpp"
 #include "pinfold/client.hpp"
 #include "pinfold/codeact.hpp"
 
@@ -31,6 +32,8 @@ ServerInfo read_server_info(const Json& json);
 ServerStatus read_status(const Json& json);
 SnapshotInfo read_snapshot(const Json& json);
 Error read_error(const Json& error);
+/// For what went wrong with this program's own files, or with what the sandbox sent.
+Error error_for(const base::Failure& failure);
 /// Of a base64 string.
 std::string read_bytes(const Json& json);
 

@@ -141,6 +141,31 @@ struct ChangesToApprove {
 /// Returns nothing for a question about anything else.
 std::optional<ChangesToApprove> changes_in(const ApprovalRequest& approval);
 
+/// Which images a call is about.
+struct ImageOptions {
+  /// Those for every caller, and not the caller's own.
+  bool shared = false;
+  std::optional<std::string> profile{};
+};
+
+struct ImportOptions {
+  /// As in `ImageOptions`.
+  bool shared = false;
+  std::optional<std::string> profile{};
+  /// Where the archive came from, for the log.
+  std::optional<std::string> source{};
+  /// Says how much the daemon has unpacked. It runs as the callbacks in `ExecCallbacks` do.
+  std::function<void(std::uint64_t done_bytes, std::uint64_t total_bytes)> on_progress{};
+};
+
+struct PruneOptions {
+  /// Also the images that have a name.
+  bool all = false;
+  /// As in `ImageOptions`.
+  bool shared = false;
+  std::optional<std::string> profile{};
+};
+
 /// One connection. Destroying it cancels its running commands.
 class Client {
  public:
@@ -187,6 +212,20 @@ class Client {
   std::vector<SnapshotInfo> list_snapshots();
   /// Its forks keep their files.
   void delete_snapshot(const std::string& snapshot);
+
+  /// These add an image from an OCI layout as tar, a `docker save` archive or a root file system's tarball,
+  /// compressed or not. `next_chunk` is as for `write_file`, and `file` is this program's.
+  ImageInfo import_image(const std::function<std::string()>& next_chunk, const std::string& name,
+                         const ImportOptions& options = {});
+  ImageInfo import_image(const std::string& file, const std::string& name, const ImportOptions& options = {});
+  /// Adds a lasting sandbox's files as a new image.
+  ImageInfo save_image(const std::string& sandbox, const std::string& name, bool shared = false);
+  /// Lists the caller's images, and the shared ones that the profile allows, once for each name.
+  std::vector<ImageInfo> list_images(const std::optional<std::string>& profile = {});
+  /// Removes a name, and with its last name the image. A digest stands for all the image's names.
+  RemovedImages remove_image(const std::string& name, const ImageOptions& options = {});
+  /// Removes the images that have no name and are not in use.
+  RemovedImages prune_images(const PruneOptions& options = {});
 
   /// The newest is first.
   std::vector<ChangeSetInfo> list_change_sets(const ChangeSetFilter& filter = {});
