@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from ._caller_tools import find_caller_tools
 from ._connection import CANCEL_SECONDS, NO_SUCH_METHOD, Call, Connection, Link, Stream, valid_text
 from ._errors import Error, InternalError, InvalidRequestError, LimitWarning, TooLargeError
-from ._records import Approval, CodeActEvent, Output, Record, SnapshotInfo
+from ._records import Approval, CodeActEvent, ImageInfo, ImageProgress, Output, Record, SnapshotInfo
 from ._runner import Runner, start_thread
 from ._tools import Tool
 
@@ -36,6 +36,7 @@ _CALLBACKS: dict[str, tuple[str, type[Record]]] = {
     "approval.request": ("on_approval", Approval),
     "approval.pending": ("on_approval_pending", Approval),
     "codeact.event": ("on_event", CodeActEvent),
+    "image.progress": ("on_unpacking", ImageProgress),
 }
 _MAKE_A_SANDBOX = ("exec", "sandbox.create", "codeact.run")
 _PATH_LISTS = ("read_only_paths", "writable_paths")
@@ -317,6 +318,8 @@ class Session(NamedTuple):
             params["sandbox"] = self.sandbox
         if isinstance(params.get("snapshot"), SnapshotInfo):
             params["snapshot"] = params["snapshot"].snapshot
+        if isinstance(params.get("image"), ImageInfo):
+            params["image"] = params["image"].digest
         if "workspace" in params:
             params["workspace"] = _absolute(params["workspace"])
         for name in _PATH_LISTS:

@@ -15,6 +15,7 @@ from ._connection import Connection, shared
 from ._dial import Dialler
 from ._errors import Error, InvalidRequestError, NotFoundError
 from ._execution import AsyncDetached, AsyncExecution, feed_stdin
+from ._images import add_from_archive, add_from_command, command_words
 from ._records import (
     Approval,
     Artifact,
@@ -24,6 +25,8 @@ from ._records import (
     CodeActResult,
     ExecResult,
     FolderResult,
+    ImageInfo,
+    RemovedImages,
     SandboxInfo,
     ServerInfo,
     SnapshotInfo,
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from ._options import (
+        AddImageOptions,
         ApprovalOptions,
         BorrowOptions,
         ChangeSet,
@@ -43,6 +47,7 @@ if TYPE_CHECKING:
         Content,
         DetachOptions,
         ExecOptions,
+        Image,
         Model,
         SandboxOptions,
         StrPath,
@@ -223,6 +228,94 @@ class AsyncClient(Commands):
     async def delete_snapshot(self, snapshot: SnapshotInfo | str) -> None:
         """Its forks keep their files."""
         await self._session.call("snapshot.delete", snapshot=snapshot)
+
+    async def pull_image(
+        self,
+        reference: str,
+        name: str | None = None,
+        *,
+        insecure: bool = False,
+        **options: Unpack[AddImageOptions],
+    ) -> ImageInfo:
+        """Adds an image from a registry, with skopeo. Its name is the reference, unless one is given.
+
+        `progress` is a function that takes an `ImageProgress`, or True for bars on stderr.
+        """
+        words = command_words("pull", reference, {"insecure": insecure})
+        return await add_from_command(self._session, words, name, options)
+
+    async def import_image(
+        self,
+        file: StrPath | Content,
+        name: str | None = None,
+        *,
+        engine: bool | str = False,
+        **options: Unpack[AddImageOptions],
+    ) -> ImageInfo:
+        """Adds an image from an archive, which is a path, bytes or a binary file, or from an OCI folder.
+
+        With `engine`, which is True, "docker" or "podman", `file` is the name of that engine's image.
+        """
+        if engine:
+            if not isinstance(file, str):
+                raise InvalidRequestError("with engine, give the name of its image")
+            words = command_words("import", file, {"engine": True, "tool": engine is not True and engine})
+            return await add_from_command(self._session, words, name, options)
+        if name is None:
+            raise InvalidRequestError("give the image a name")
+        return await add_from_archive(self._session, file, name, options)
+
+    async def build_image(
+        self,
+        context: StrPath,
+        name: str,
+        *,
+        dockerfile: StrPath | None = None,
+        build_args: Mapping[str, str] | None = None,
+        target: str | None = None,
+        no_cache: bool = False,
+        pull: bool = False,
+        tool: str | None = None,
+        network: str | None = None,
+        isolation: str | None = None,
+        insecure: bool = False,
+        **options: Unpack[AddImageOptions],
+    ) -> ImageInfo:
+        """Adds an image from a Dockerfile. The keywords are the options of `pinfold image build`."""
+        given = {
+            "file": dockerfile and os.fspath(dockerfile),
+            "build-arg": [f"{key}={value}" for key, value in (build_args or {}).items()],
+            "target": target,
+            "no-cache": no_cache,
+            "pull": pull,
+            "tool": tool,
+            "network": network,
+            "isolation": isolation,
+            "insecure": insecure,
+        }
+        return await add_from_command(self._session, command_words("build", context, given), name, options)
+
+    async def images(self, *, profile: str | None = None) -> list[ImageInfo]:
+        """Lists this user's images and the shared ones, once for each name."""
+        listed = await self._session.call("image.list", profile=profile)
+        return [ImageInfo(each) for each in listed["images"]]
+
+    async def remove_image(
+        self, name: Image, *, shared: bool | None = None, profile: str | None = None
+    ) -> RemovedImages:
+        """Removes a name, and with its last name the image. A digest stands for all the image's names."""
+        if isinstance(name, ImageInfo):
+            shared = name.shared if shared is None else shared
+            name = name.name or name.digest
+        return RemovedImages(
+            await self._session.call("image.remove", name=name, shared=shared, profile=profile)
+        )
+
+    async def prune_images(
+        self, all: bool = False, *, shared: bool = False, profile: str | None = None
+    ) -> RemovedImages:
+        """Removes the images that are not in use and have no name, or with `all` those with a name too."""
+        return RemovedImages(await self._session.call("image.prune", all=all, shared=shared, profile=profile))
 
     async def list_artifacts(self) -> list[Artifact]:
         return [Artifact(each) for each in (await self._session.call("artifact.list"))["artifacts"]]
@@ -431,6 +524,10 @@ class AsyncSandbox(Commands):
     async def restore(self, snapshot: SnapshotInfo | str) -> SandboxInfo:
         """Kills every process, and gives it the snapshot's files in place of its own."""
         return SandboxInfo(await self._session.call("sandbox.restore", snapshot=snapshot))
+
+    async def save_image(self, name: str, *, shared: bool = False) -> ImageInfo:
+        """Adds its files as a new image."""
+        return ImageInfo(await self._session.call("image.save", name=name, shared=shared))
 
     async def fork(self, **options: Unpack[SandboxOptions]) -> AsyncSandbox:
         """Returns a new sandbox with the files that this one has now, or had at `snapshot`.

@@ -9,12 +9,22 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import IO, Any, TypedDict, Union
 
-from ._records import Approval, Changes, ChangeSetInfo, CodeActEvent, Output, SnapshotInfo
+from ._records import (
+    Approval,
+    Changes,
+    ChangeSetInfo,
+    CodeActEvent,
+    ImageInfo,
+    ImageProgress,
+    Output,
+    SnapshotInfo,
+)
 from ._tools import Tool
 
 StrPath = Union[str, os.PathLike[str]]
 Command = Union[str, Sequence[StrPath], None]
 Content = Union[str, bytes, bytearray, memoryview, IO[bytes]]
+Image = Union[ImageInfo, str]
 ChangeSet = Union[Changes, ChangeSetInfo, str]
 Model = Callable[[list[dict[str, str]]], Union[str, Awaitable[str]]]
 
@@ -33,6 +43,12 @@ class ClientOptions(ApprovalOptions, total=False):
     private: bool | None
     program_dir: StrPath | None
     state_dir: StrPath | None
+
+
+class AddImageOptions(TypedDict, total=False):
+    shared: bool | None
+    profile: str | None
+    progress: Callable[[ImageProgress], object] | bool | None
 
 
 class _ExecCallbacks(ApprovalOptions, total=False):
@@ -72,7 +88,7 @@ class BodyLimits(TypedDict, total=False):
 class SandboxOptions(ApprovalOptions, total=False):
     backend: str | None
     profile: str | None
-    image: str | None
+    image: ImageInfo | str | None
     workspace: StrPath | None
     read_only_paths: Sequence[StrPath] | None
     network: str | AllowList | None
@@ -106,7 +122,7 @@ class DetachOptions(ApprovalOptions, total=False):
     interpreter: StrPath | None
     backend: str | None
     profile: str | None
-    image: str | None
+    image: ImageInfo | str | None
     workspace: StrPath | None
     read_only_paths: Sequence[StrPath] | None
     network: str | AllowList | None
@@ -144,7 +160,7 @@ class ExecOptions(_ExecCallbacks, total=False):
     reset_context: bool | None
     backend: str | None
     profile: str | None
-    image: str | None
+    image: ImageInfo | str | None
     workspace: StrPath | None
     read_only_paths: Sequence[StrPath] | None
     network: str | AllowList | None
@@ -201,7 +217,7 @@ class CodeActOptions(_CodeActCallbacks, total=False):
     context: str | None
     backend: str | None
     profile: str | None
-    image: str | None
+    image: ImageInfo | str | None
     workspace: StrPath | None
     read_only_paths: Sequence[StrPath] | None
     network: str | AllowList | None

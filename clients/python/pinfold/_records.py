@@ -60,6 +60,18 @@ class _Piece(Record):
         return b64decode(self.raw["base64"]) if "base64" in self.raw else self.text.encode()
 
 
+class ImageProgress(Record):
+    """How far a pull, an import or a build has come."""
+
+    stage: str
+    """It is "download", "build", "export", "send" or "unpack"."""
+    done_bytes: int | None
+    total_bytes: int | None
+    """It is None where the size is not known."""
+    line: str | None
+    """The stage "build" has this line of the tool's output, safe for a terminal, and no bytes."""
+
+
 # BEGIN GENERATED records: edit protocol/protocol.toml, and run protocol/generate.py.
 class Artifact(Record):
     id: str
