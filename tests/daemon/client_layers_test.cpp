@@ -1,5 +1,6 @@
-// Change sets and snapshots through the C++ library.
+// Change sets, snapshots and images through the C++ library.
 
+#include "base/tar.hpp"
 #include "pinfold/client.hpp"
 #include "tests/support/daemon.hpp"
 
@@ -63,6 +64,31 @@ TEST_F(LibraryLayers, ASandboxIsForkedAndRestoredFromASnapshot) {
   EXPECT_EQ(client.list_snapshots().at(0).id, snapshot);
   client.delete_snapshot(snapshot);
   EXPECT_TRUE(client.list_snapshots().empty());
+}
+
+TEST(LibraryImages, AnImageIsImportedSavedListedAndRemoved) {
+  const Daemon daemon;
+  Client client({.socket = daemon.socket()});
+  const fs::path archive = daemon.home().path() / "root.tar";
+  write_text(archive, base::tar_header({.name = "note", .mode = 0644, .size = 2}) + "hi" +
+                          base::tar_padding(2) + base::tar_end());
+  std::uint64_t unpacked = 0;
+  const ImageInfo plain = client.import_image(
+      archive, "plain", {.on_progress = [&unpacked](std::uint64_t done, std::uint64_t) { unpacked = done; }});
+  EXPECT_EQ(plain.name, "plain:latest");
+  EXPECT_GT(unpacked, 0U);
+  EXPECT_THAT([&] { client.import_image(daemon.home().path() / "absent", "absent"); },
+              ::testing::Throws<Error>(::testing::Property(&Error::code, ErrorCode::kNotFound)));
+
+  const std::string box = client.create_sandbox({.image = "plain"}).id;
+  EXPECT_EQ(client.read_file(box, "/note"), "hi");
+  client.write_file(box, "/tmp/more", "kept");
+  const ImageInfo saved = client.save_image(box, "saved");
+  EXPECT_EQ(client.list_images().size(), 2U);
+  EXPECT_THAT(client.remove_image("saved").digests, ::testing::ElementsAre(saved.digest));
+  client.close_sandbox(box);
+  EXPECT_THAT(client.prune_images().digests, ::testing::IsEmpty());
+  EXPECT_THAT(client.prune_images({.all = true}).digests, ::testing::ElementsAre(plain.digest));
 }
 
 }  // namespace
