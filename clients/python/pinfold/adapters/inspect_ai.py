@@ -11,6 +11,7 @@ from typing import Any, Literal, overload
 import anyio
 from inspect_ai.tool import ToolError
 from inspect_ai.util import (
+    ComposeConfig,
     ExecResult,
     OutputLimitExceededError,
     SandboxEnvironment,
@@ -19,18 +20,23 @@ from inspect_ai.util import (
     SandboxTimeoutError,
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
+    is_compose_yaml,
+    is_dockerfile,
     sandboxenv,
 )
 from pydantic import BaseModel
 
 from .. import _errors, _records
 from .._client import AsyncSandbox
+from . import _compose, _containers
 from ._shared import NO_TIMEOUT_SECONDS, SMALL_CAPTURE, Collector, exit_code_of, with_ending
 
 __all__ = ["PinfoldConfig", "PinfoldSandboxEnvironment"]
 
 # These refusals have no error code of their own.
 _ABOUT_THE_USER = re.compile(r"^user |(not allow|cannot name a|has no|only its own) user\b")
+_COMPOSE_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]
+_METADATA = "SAMPLE_METADATA_"
 
 
 class PinfoldConfig(BaseModel, frozen=True, extra="allow"):
@@ -64,16 +70,28 @@ class PinfoldSandboxEnvironment(SandboxEnvironment):
 
     @classmethod
     def config_files(cls) -> list[str]:
-        return ["pinfold.json"]
+        return ["pinfold.json", *_COMPOSE_FILES, "Dockerfile"]
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
         return PinfoldConfig(**config)
 
     @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        """Builds or pulls the image, unless a sample's metadata may choose it."""
+        _containers.images().forget_builds()
+        if _is_compose_file(config) and _METADATA in Path(str(config)).read_text():
+            return
+        if container := _container_of(config, {}):
+            await _image_of(container)
+
+    @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
+        if container := _container_of(config, metadata):
+            container.options["labels"] = {"task": task_name, **container.options.get("labels", {})}
+            return {"default": cls(await _containers.start(container, await _image_of(container)))}
         if isinstance(config, str):
             config = PinfoldConfig.model_validate_json(Path(config).read_bytes())
         options = config.model_dump(exclude_none=True) if config else {}
@@ -163,6 +181,41 @@ class PinfoldSandboxEnvironment(SandboxEnvironment):
         if result.status in ("environment_interrupted", "outcome_unknown"):
             raise SandboxUnavailableError(ending)
         return result, stdout, stderr
+
+
+def _is_compose_file(config: SandboxEnvironmentConfigType | None) -> bool:
+    """Inspect's Docker provider takes a Compose file of any name."""
+    return isinstance(config, str) and (is_compose_yaml(config) or config.endswith((".yaml", ".yml")))
+
+
+def _container_of(
+    config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+) -> _containers.Container | None:
+    """Returns None for a configuration of Pinfold's own.
+
+    Inspect's `parse_compose_yaml` fills in no variables, and refuses files that its Docker provider runs.
+    """
+    if isinstance(config, ComposeConfig):
+        document, folder = config.model_dump(by_alias=True, exclude_unset=True), Path()
+    elif not isinstance(config, str) or config.endswith(".json"):
+        return None
+    elif _is_compose_file(config):
+        named = {_METADATA + key.replace(" ", "_").upper(): str(value) for key, value in metadata.items()}
+        document, folder = _compose.load(Path(config), named), Path(config).parent
+    elif is_dockerfile(config):
+        build = _containers.Build(Path(config).parent, Path(config))
+        return _containers.Container(build=build, command=_containers.KEEP_ALIVE, options={"network": "none"})
+    else:
+        return None
+    return _compose.container_of(_compose.only_service(document)[1], folder.absolute())
+
+
+async def _image_of(container: _containers.Container) -> _records.ImageInfo | None:
+    if container.build:
+        # The context is usually the task's folder, where each run adds a log. So it is built once in each
+        # run, and the builder's cache decides what has changed.
+        container.image = container.build.name("inspect-task", by_content=False)
+    return await _containers.images().get(container, anew=True)
 
 
 def _translated(error: _errors.Error, path: str, user: str | None) -> Exception:
