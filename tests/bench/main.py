@@ -25,6 +25,8 @@ from scaling import scaling
 from tools import tool_calls
 from transfers import transfers
 
+from images import images
+
 # These take a number of rounds.
 PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
     "fresh": fresh.plain,
@@ -55,6 +57,7 @@ PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
     "snapshots": layers.snapshots,
     "changes": layers.changes,
     "forks": layers.forks,
+    "images": images,
     "disk": disk,
     "scaling": scaling,
     "footprint": footprint,

@@ -155,11 +155,11 @@ def crun(home: Path) -> Prepared:
     return Prepared(ready)
 
 
-def docker_run() -> Prepared:
+def docker_run(image: str = IMAGE) -> Prepared:
     def prepare(task: Task) -> Call:
         argv = [installed("docker"), "run", "--rm", "--network=none", f"--volume={task.workspace}:/workspace"]
         argv += [f"--cpus={task.cpus}", f"--memory={task.memory_bytes}", f"--pids-limit={task.pids}"]
         argv += [f"--env={key}={value}" for key, value in task.env.items()]
-        return functools.partial(spawn, *argv, "--workdir=/workspace", IMAGE, "/bin/true")
+        return functools.partial(spawn, *argv, "--workdir=/workspace", image, "/bin/true")
 
     return for_each_task(prepare)
