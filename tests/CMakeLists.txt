@@ -47,7 +47,7 @@ gtest_discover_tests(pinfold-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST TEST
 pinfold_has_heavy_headers(pinfold-tests)
 
 if(NOT PINFOLD_SANITIZE)
-  # ./dev test makes the two environments.
+  # ./dev test makes the environments.
   function(add_pytests prefix environment folder)
     file(GLOB files CONFIGURE_DEPENDS ${folder}/test_*.py)
     foreach(file ${files})
@@ -62,6 +62,9 @@ if(NOT PINFOLD_SANITIZE)
   endfunction()
   add_pytests(Python python-env ${PROJECT_SOURCE_DIR}/clients/python/tests)
   add_pytests(Outside outside-env ${CMAKE_CURRENT_SOURCE_DIR}/outside)
+  add_pytests(Harbor harbor-env ${CMAKE_CURRENT_SOURCE_DIR}/harbor)
+  # That is how pytest exits where a whole file is skipped, for want of Python 3.12.
+  set_tests_properties(Harbor.environment Harbor.runner PROPERTIES SKIP_RETURN_CODE 5)
   set_tests_properties(Outside.schemas PROPERTIES FIXTURES_REQUIRED traffic)
 
   set(on_v2 "On/Limits.*:On/Endings.*Kill*:On/Endings.TheMain*:On/Endings.Stopping*:On/Stock.AFresh*:On/Stock.AWorkspace*")

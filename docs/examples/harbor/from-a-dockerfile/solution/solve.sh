@@ -1,0 +1,2 @@
+#!/bin/bash
+tally "$BIRD" birds.txt >count.txt

@@ -1,0 +1,2 @@
+#!/bin/bash
+sort -u birds.txt >kinds.txt
