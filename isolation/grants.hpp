@@ -40,7 +40,8 @@ inline bool well_formed(const Create& request) {
          (request.kind != Kind::kNative || (request.network && !request.image)) &&
          (request.ahead ? request.kind == Kind::kNamespace && !request.shares_folders() &&
                               !request.staged() && !request.lasting && !request.rescue
-                        : !request.awaits_workspace);
+                        : !request.awaits_workspace) &&
+         (request.awaits_workspace || !request.awaits_staging);
 }
 
 /// A sandbox has only its caller's layers, and a limit on whatever it can write.

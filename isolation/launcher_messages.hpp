@@ -198,6 +198,8 @@ struct Create {
   std::vector<std::string> rescued_layers;
   /// For a spare: its claim will bring a workspace.
   bool awaits_workspace = false;
+  /// For a spare: its claim will bring `staged_layers`.
+  bool awaits_staging = false;
   /// What `image` stands for. Unset: a folder of the operator's, or an engine's image.
   std::optional<InStore> stored_image;
 
@@ -220,7 +222,7 @@ struct Create {
     return limits.pids ? std::optional(*limits.pids + init_threads() + pid_reserve()) : std::nullopt;
   }
   /// Whether init holds each fallocate to `disk_bytes`.
-  [[nodiscard]] bool has_layers() const { return !own_layers.empty() || staged(); }
+  [[nodiscard]] bool has_layers() const { return !own_layers.empty() || staged() || awaits_staging; }
 
   /// What a claim cannot change. Which limits are set is part of that, and their values are not.
   [[nodiscard]] Create fixed_part() const {
@@ -241,6 +243,7 @@ struct Create {
             .own_layers = own_layers,
             .rescue = rescue,
             .awaits_workspace = awaits_workspace || shares_folders(),
+            .awaits_staging = awaits_staging || staged(),
             .stored_image = stored_image};
   }
 };

@@ -41,6 +41,7 @@ constexpr int kChannel = STDIN_FILENO;
 ///   no_sockets      Keep commands from the host's sockets.
 ///   no_set_id       Keep commands from making set-id files on the host.
 ///   disk_bytes=N    No one call of fallocate may take more.
+///   disk_ceiling=N  The same for a spare, whose claim may ask for less.
 ///   own_ipc         The IPC namespace is the sandbox's own, and a stop empties it.
 ///   git_folder=PATH That folder of the host's came with the workspace. The supervisor is told.
 ///   cpu_millis=N    Keep to as many cores as that quota can use.
@@ -109,11 +110,16 @@ void serve(const Arguments& arguments) {
 
   base::Packet packet;
   Request request;
+  // A filter is costly to load, so the ceiling gets none if the claim has set a cap within it.
+  std::optional<std::string> ceiling = arguments.value("disk_ceiling");
   do {
     packet = base::receive_packet(kChannel);
     if (packet.transfer != base::Transfer::kDone) return;
     request = base::decode<Request>(packet.bytes);
+    const auto* cap = std::get_if<CapAllocations>(&request);
+    if (ceiling && cap != nullptr && cap->bytes <= std::stoull(*ceiling)) ceiling.reset();
   } while (settle(kChannel, request));
+  if (ceiling) cap_allocations(std::stoull(*ceiling));
   if (const auto* last = std::get_if<MakeLasting>(&request)) return serve_lasting(kChannel, *last, context);
   run_task(kChannel, request, std::move(packet.fds), context);
   // Exiting tears the namespaces down. Wait for the hang-up, so that it does not compete with the reply.

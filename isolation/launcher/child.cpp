@@ -179,6 +179,8 @@ void become_init(const Launch& launch) {
                                 : enter_namespace_sandbox(launch, init, git_folder);
   std::vector<std::string> argv = init_options(launch.request);
   argv.insert(argv.begin(), "pinfold-init");
+  if (launch.request.ahead && launch.request.has_layers())
+    argv.push_back("disk_ceiling=" + std::to_string(std::min(launch.grant.disk_bytes, base::kDiskBytes.most)));
   if (launch.request.other_users && ::geteuid() == 0) argv.push_back("user=" + std::to_string(kSandboxId));
   if (!git_folder.empty()) argv.push_back("git_folder=" + git_folder);
   std::vector<int> kept;

@@ -86,7 +86,7 @@ std::string Pool::kind_of_order(const Order& order) const {
   const policy::Caller& caller = order.caller;
   std::string kind =
       base::encode(request.fixed_part()) + base::encode(plan.scratch_on_disk()) +
-      base::encode(plan.effective_writes()) +
+      base::encode(plan.staged()) + base::encode(plan.effective_writes()) +
       base::encode(policy::Caller{.uid = caller.uid, .gid = caller.gid, .groups = caller.groups});
   if (order.warmup) kind += base::encode(allocation_cap(plan)) + order.warmup->key;
   return kind.size() <= kLongestKey ? kind : "";
@@ -107,6 +107,7 @@ std::shared_ptr<Sandbox> Pool::take(const std::string& kind, const Order& order)
     shelf.pattern = pattern_of(*order.plan);
     shelf.owner = order.caller.uid;
     shelf.awaits_workspace = order.plan->request.workspace.has_value();
+    shelf.awaits_staging = order.plan->staged();
     shelf.disk_bytes = allocation_cap(*order.plan);
     shelf.warmup = order.warmup;
   }
@@ -160,7 +161,7 @@ std::shared_ptr<Sandbox> Pool::make(std::shared_ptr<const policy::Plan> plan, st
 
 Pool::Spare Pool::build_ahead(const Shelf& shelf) {
   Spare spare{make(shelf.pattern, shelf.owner)};
-  spare.sandbox->begin_build_ahead(shelf.connection.get(), shelf.awaits_workspace);
+  spare.sandbox->begin_build_ahead(shelf.connection.get(), shelf.awaits_workspace, shelf.awaits_staging);
   spare.until_built = spare.sandbox->changed.subscribe([this, &sandbox = *spare.sandbox, &shelf] {
     Backing& backing = sandbox.backing();
     if (sandbox.residents || sandbox.baseline || backing.building()) return;

@@ -55,6 +55,7 @@ class Pool {
     std::shared_ptr<const policy::Plan> pattern;
     std::uint32_t owner = 0;
     bool awaits_workspace = false;
+    bool awaits_staging = false;
     /// What one fallocate may take in an interpreter that is started ahead.
     std::optional<std::uint64_t> disk_bytes;
     std::optional<Warmup> warmup;

@@ -53,10 +53,11 @@ void Sandbox::begin_build(int connection) {
   build_->resumed = resumed;
 }
 
-void Sandbox::begin_build_ahead(int connection, bool awaits_workspace) {
+void Sandbox::begin_build_ahead(int connection, bool awaits_workspace, bool awaits_staging) {
   launcher::Create create = create_message(*plan_);
   create.ahead = true;
   create.awaits_workspace = awaits_workspace;
+  create.awaits_staging = awaits_staging;
   open_layers();
   build_ = std::make_unique<Build>(*this, std::move(create), connection);
 }

@@ -65,7 +65,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   /// Starts building it for whoever is at the other end of `connection`.
   void begin_build(int connection);
   /// The same for a spare, whose plan has no folder to write in.
-  void begin_build_ahead(int connection, bool awaits_workspace);
+  void begin_build_ahead(int connection, bool awaits_workspace, bool awaits_staging);
   /// Starts giving a spare that is built the folders and limits of `plan`.
   void begin_claim(std::shared_ptr<const policy::Plan> plan);
 

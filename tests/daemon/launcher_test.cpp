@@ -1,8 +1,12 @@
 // The real launcher, broker and init, with the test in the place of the monitor and of a supervisor that may
 // be faulty.
 
+#include <sched.h>
+#include <sys/inotify.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 
+#include <csignal>
 #include <future>
 
 #include "base/channel.hpp"
@@ -133,6 +137,16 @@ class Launcher : public ::testing::Test {
     const auto event = base::decode<init::Event>(base::receive_packet(reply.fds.at(0).get()).bytes);
     const auto* failed = std::get_if<base::Fault>(&event);
     return failed != nullptr ? std::optional(failed->cause) : std::nullopt;
+  }
+
+  /// The folder in /proc of the one sandbox's init.
+  [[nodiscard]] fs::path inits_folder() const {
+    const std::string pid = std::to_string(process_->pid());
+    for (const std::string& child :
+         base::split(read_text("/proc/" + pid + "/task/" + pid + "/children"), ' ')) {
+      if (read_text("/proc/" + child + "/cmdline").starts_with("pinfold-init")) return "/proc/" + child;
+    }
+    throw std::runtime_error("there is no sandbox");
   }
 
   TempDir home;
@@ -330,6 +344,98 @@ TEST_F(Launcher, AProcessThatRunsInASpareNeverFindsTheWorkspaceWithoutItsCovers)
   EXPECT_TRUE(eventually([&] { return read_text(home.path() / "output") == "waiting\n"; }));
   EXPECT_EQ(claim({.workspace = own}), std::nullopt);
   EXPECT_EQ(seen.get(), "waiting\nplain\n");
+}
+
+TEST_F(Launcher, HoldsASparesFallocateToTheGrantWhateverTheSupervisorSends) {
+  grant({{.callers = {.uids = {kAlice}}, .workspaces = {home.path()}, .disk_bytes = 4 << 20}});
+  const auto allocated_after = [&](std::optional<std::uint64_t> cap) {
+    const base::Fd spare = make_spare(
+        {.own_layers = {std::to_string(kAlice) + "-" + std::to_string(ticket)}, .disk_bytes = 1 << 20});
+    if (cap) base::send_packet(spare.get(), base::encode(init::Request(init::CapAllocations{*cap})));
+    return run_on(spare.get(), "for n in 1 3 5; do fallocate -l ${n}M /tmp/f$n && printf $n; done");
+  };
+  EXPECT_EQ(allocated_after(2 << 20), "1");
+  EXPECT_EQ(allocated_after(std::nullopt), "13");
+  EXPECT_EQ(allocated_after(1 << 30), "13");
+
+  // A spare with no layer has no ceiling, and so must not get a layer by its claim.
+  const Create staged{.workspace = home.folder("own", kAlice),
+                      .staged_layers = {std::to_string(kAlice) + "-a"},
+                      .disk_bytes = 1 << 20};
+  const base::Fd unlimited = make_spare();
+  EXPECT_EQ(claim(staged), Cause::kInvalid);
+  const base::Fd spare = make_spare({.disk_bytes = 1 << 20, .awaits_staging = true});
+  EXPECT_EQ(claim(staged), std::nullopt);
+  EXPECT_EQ(run_on(spare.get(), "for n in 3 5; do fallocate -l ${n}M /workspace/f$n && printf $n; done"),
+            "3");
+}
+
+TEST_F(Launcher, AClaimWritesNoFileWhereAProcessInTheSpareCouldPutALinkInItsPlace) {
+  grant({{.callers = {.uids = {kAlice}}, .workspaces = {home.path()}, .read_only_paths = {"/etc"}}});
+  const base::Fd spare = make_spare();
+  const fs::path root = inits_folder() / "root";
+  const base::Fd watcher(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+  for (const char* folder : {".", "dev", "dev/shm", "home/sandbox", "run", "tmp", "var/tmp", "workspace"})
+    ASSERT_GE(::inotify_add_watch(watcher.get(), (root / folder).c_str(), IN_MODIFY), 0) << folder;
+  const auto saw_a_write = [&] {
+    std::array<char, 4096> events{};
+    return ::read(watcher.get(), events.data(), events.size()) > 0;
+  };
+  // The sandbox's own name files must be put over the host's again.
+  EXPECT_EQ(claim({.workspace = home.folder("own", kAlice), .read_only_paths = {"/etc"}}), std::nullopt);
+  EXPECT_FALSE(saw_a_write());
+  EXPECT_EQ(run_on(spare.get(), "grep -c ^sandbox: /etc/passwd; echo written >/tmp/file"), "1\n");
+  EXPECT_TRUE(saw_a_write());
+}
+
+TEST_F(Launcher, CoversNothingInASandboxThatStillHasTheHostsMounts) {
+  NEEDS(fs::exists("/usr/bin/bindfs") && fs::exists("/dev/fuse"), "bindfs and FUSE");
+  const fs::path own = home.folder("own", kAlice);
+  write_text(own / "file", "text");
+  const fs::path slow = home.folder("slow");
+  const Process server(Launch{{"/usr/bin/bindfs", "-f", "-o", "entry_timeout=0", own, slow}});
+  const std::shared_ptr<void> unmount(nullptr, [&](void*) { ::umount2(slow.c_str(), MNT_DETACH); });
+  ASSERT_TRUE(eventually([&] { return fs::exists(slow / "file"); })) << server.err();
+  const auto cover = [&] {
+    return send(base::encode(launcher::Request{ticket, launcher::Cover{.paths = {"file"}}}), {});
+  };
+
+  // The sandbox's first process waits for the server as it opens its paths.
+  server.signal(SIGSTOP);
+  const base::Packet created =
+      create({.workspace = own, .read_only_paths = {slow / "file"}}, accept_from(kAlice).get());
+  EXPECT_EQ(refusal_in(cover()), Cause::kHost);
+  server.signal(SIGCONT);
+  base::receive_packet(created.fds.at(0).get());
+  const base::Packet covering = cover();
+  ASSERT_EQ(refusal_in(covering), std::nullopt);
+  base::receive_packet(covering.fds.at(0).get());
+  EXPECT_EQ(run_on(created.fds[0].get(), "touch other && echo other; touch file && echo file"), "other\n");
+}
+
+// Init lets set-id bits through on its scratch folders, which it knows by their mounts' ids.
+TEST_F(Launcher, NoLaterMountGetsTheIdOfASparesScratchFolder) {
+  const base::Fd spare = make_spare();
+  const fs::path init = inits_folder();
+  const auto mount_id = [](int dir, const fs::path& path) {
+    struct statx status{};
+    base::check(::statx(dir, path.c_str(), AT_EMPTY_PATH, STATX_MNT_ID, &status), "statx");
+    return status.stx_mnt_id;
+  };
+  const std::uint64_t scratch = mount_id(AT_FDCWD, init / "root/dev/shm");
+  std::async(std::launch::async, [&] {
+    base::check(::unshare(CLONE_FS), "unshare");
+    base::check(::setns(base::open_at(AT_FDCWD, init / "ns/mnt", O_RDONLY).get(), CLONE_NEWNS), "setns");
+    base::check(::umount2("/dev/shm", MNT_DETACH), "umount");
+  }).get();
+  // The kernel gives out the lowest id that is free.
+  std::vector<base::Fd> mounts;
+  std::uint64_t id = 0;
+  while (id < scratch && mounts.size() < 900) {
+    mounts.emplace_back(::open_tree(AT_FDCWD, home.path().c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+    id = mount_id(mounts.back().get(), "");
+  }
+  EXPECT_NE(id, scratch);
 }
 
 TEST_F(Launcher, TakesNewCeilingsFromTheMonitor) {

@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import os
 import signal
+import socket
 import subprocess
 import threading
 from pathlib import Path
@@ -19,17 +20,17 @@ cd /sys/fs/cgroup; cat memory/memory.limit_in_bytes pids/pids.max cpu/cpu.cfs_qu
 touch /new 2>&1; fallocate -l 3M /tmp/large 2>&1; head -3 /etc/passwd /etc/hosts; env | sort"""
 
 
-def warm_up(site):
+def warm_up(site, mode="direct"):
     """With a workspace that no other request has."""
     other = site.person.home / "other"
     other.mkdir(exist_ok=True)
     os.chown(other, site.person.uid, site.person.uid)
-    wait_for(lambda: site.call("exec", command=":", workspace=str(other))["stock"])
+    wait_for(lambda: site.call("exec", command=":", workspace=str(other), workspace_mode=mode)["stock"])
 
 
 def from_stock(site, command, **more):
     """Only the first request with these settings counts."""
-    warm_up(site)
+    warm_up(site, more.get("mode", "direct"))
     wait_for(lambda: site.call("server.status")["stock"] > 0)
     result = site.run(command, **{"mode": "direct", **more})
     assert result["stock"] == "sandbox", result["body"]
@@ -46,6 +47,13 @@ def helpers_named(site, name):
             if name in Path(f"/proc/{pid}/comm").read_text():
                 found.append(int(pid))
     return found
+
+
+def is_running(pid):
+    try:
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False
 
 
 def test_a_claimed_spare_is_what_a_cold_start_builds(site):
@@ -73,6 +81,8 @@ def test_a_claimed_spare_is_what_a_cold_start_builds(site):
     assert all("\n/workspace rw," in text for text in cold)
     site.serve(policy)
     for more, expected in zip(requests, cold, strict=True):
+        if "mode" in more:
+            site.serve(policy)  # Otherwise the spares of the other kind would count as its stock.
         assert from_stock(site, SURVEY, **more)["stdout"]["text"] == expected, more
 
 
@@ -129,6 +139,29 @@ def test_a_workspace_that_is_refused_is_refused_in_the_same_words_and_costs_one_
     with refused("POLICY_DENIED", "hidden"):
         own_site.run(":", "direct", workspace=str(own_site.own / "state"))
     from_stock(own_site, ":")
+
+
+def test_a_claim_that_fails_leaves_none_of_the_guards_placeholders(own_site):
+    site = own_site
+    site.shell("git init -q; git init -q --separate-git-dir .git/modules-made inner")
+    site.shell("mkdir .git/modules; mv .git/modules-made .git/modules/inner")
+    site.shell("echo gitdir: ../.git/modules/inner >inner/.git")
+    placeholder = site.project / ".git/modules/inner/commondir"
+    assert from_stock(site, f"cat {placeholder}")["exit_code"] == 0
+    assert not placeholder.exists()
+    (site.project / ".git/commondir").unlink()
+    # The guard has its folders by the time that the mounter refuses this path.
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(site.person.home / "socket"))
+        warm_up(site)
+        wait_for(lambda: site.call("server.status")["stock"] > 0)
+        with refused("POLICY_DENIED", "socket"):
+            site.run(":", "direct", read_only_paths=[server.getsockname()])
+    wait_for((site.project / ".git/commondir").exists)
+    guards = helpers_named(site, "pinfold-guard")
+    site.stop()
+    wait_for(lambda: not any(is_running(pid) for pid in guards))
+    assert not placeholder.exists()
 
 
 def test_a_spare_that_shows_what_the_workspace_hides_by_a_link_is_not_used(own_site):
