@@ -12,7 +12,10 @@
 
 namespace pinfold::changes {
 
-/// The launcher gives this to the helper, on descriptor `kSetupFd` in a memfd.
+/// The launcher gives this to the helper, on descriptor `kSetupFd` in a memfd. For a sandbox's helper that
+/// has only `sets` and `quota_bytes`, and the one argument is the number of a channel. The rest comes there
+/// once the views are mounted: a count with a second such memfd, whose descriptors are indexes, and then that
+/// many descriptors, one to a packet.
 struct Setup {
   /// A folder of the host's that the sandbox may write.
   struct Folder {

@@ -204,6 +204,8 @@ struct Create {
   std::optional<InStore> stored_image;
 
   [[nodiscard]] bool staged() const { return !staged_layers.empty(); }
+  /// Whether it is made with a pinfold-changes.
+  [[nodiscard]] bool has_views() const { return staged() || awaits_staging; }
   [[nodiscard]] bool shares_folders() const { return workspace || !writable_paths.empty(); }
   /// Whether the caller's folders can be at their host paths, as the rest of the host's files are.
   [[nodiscard]] bool shows_host_paths() const { return kind == Kind::kNamespace && !image; }
@@ -222,7 +224,7 @@ struct Create {
     return limits.pids ? std::optional(*limits.pids + init_threads() + pid_reserve()) : std::nullopt;
   }
   /// Whether init holds each fallocate to `disk_bytes`.
-  [[nodiscard]] bool has_layers() const { return !own_layers.empty() || staged() || awaits_staging; }
+  [[nodiscard]] bool has_layers() const { return !own_layers.empty() || has_views(); }
 
   /// What a claim cannot change. Which limits are set is part of that, and their values are not.
   [[nodiscard]] Create fixed_part() const {
@@ -243,7 +245,7 @@ struct Create {
             .own_layers = own_layers,
             .rescue = rescue,
             .awaits_workspace = awaits_workspace || shares_folders(),
-            .awaits_staging = awaits_staging || staged(),
+            .awaits_staging = has_views(),
             .stored_image = stored_image};
   }
 };
@@ -318,8 +320,8 @@ struct Request {
 
 using Identity = base::Caller;
 
-/// Descriptors: the channel to init, then one for each counter. If the launcher has staged the sandbox's
-/// folders, the last is a channel to a pinfold-changes that sees them.
+/// Descriptors: the channel to init, then one for each counter. If the launcher stages the sandbox's
+/// folders, now or at a claim, the last is a channel to a pinfold-changes that sees them.
 struct Created {
   std::vector<init::Counter> counters;
 };
@@ -327,7 +329,7 @@ struct Created {
 struct Released {
   /// How its init ended, as `waitpid` says it, if that is known.
   std::optional<std::int32_t> wait_status;
-  /// It was a fresh one that wrote nothing, and its own layer has been removed.
+  /// It was a fresh one that wrote next to nothing, and the launcher has disposed of its own layer.
   bool layer_removed = false;
 };
 

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/channel.hpp"
@@ -24,6 +25,29 @@ namespace pinfold::changes {
 namespace {
 
 constexpr int kChannel = STDIN_FILENO;
+
+/// A spare's helper waits here until its claim.
+Setup await_views(const Setup& first, const base::Fd& channel) {
+  const auto next = [&channel] {
+    base::Packet packet = base::receive_packet(channel.get());
+    if (packet.fds.size() != 1) throw base::Failure(base::Cause::kHost, "the staged view could not be made");
+    return packet;
+  };
+  const base::Packet head = next();
+  auto setup = base::decode<Setup>(base::read_all(head.fds[0].get(), "the staged view"));
+  std::vector<int> fds(std::stoul(head.bytes));
+  for (int& fd : fds) fd = next().fds[0].release();
+  const auto look_up = [&fds](std::int32_t& index) { index = fds.at(static_cast<std::size_t>(index)); };
+  std::ranges::for_each(setup.notes, look_up);
+  for (Setup::Folder& folder : setup.folders) {
+    look_up(folder.host);
+    look_up(folder.view);
+    std::ranges::for_each(folder.layers, look_up);
+  }
+  setup.sets = first.sets;
+  setup.quota_bytes = first.quota_bytes;
+  return setup;
+}
 
 void restrict_writes(const Setup& setup) {
   const long abi = landlock::version();
@@ -45,7 +69,6 @@ void restrict_writes(const Setup& setup) {
 }
 
 void confine(const Setup& setup) {
-  base::check(::prctl(PR_SET_DUMPABLE, 0), "become non-dumpable");
   base::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
   // Helpers with other ids share the store, which its parent closes to everyone else.
   ::umask(0);
@@ -127,10 +150,12 @@ void serve(const Setup& setup) {
 }  // namespace pinfold::changes
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out in the report of a failure.
-int main() {
+int main(int argc, char** argv) {
   using namespace pinfold;
   try {
-    const auto setup = base::decode<changes::Setup>(base::read_all(changes::kSetupFd, "the set-up"));
+    base::check(::prctl(PR_SET_DUMPABLE, 0), "become non-dumpable");
+    auto setup = base::decode<changes::Setup>(base::read_all(changes::kSetupFd, "the set-up"));
+    if (argc == 2) setup = changes::await_views(setup, base::Fd(std::stoi(argv[1])));
     changes::confine(setup);
     changes::serve(setup);
     return 0;

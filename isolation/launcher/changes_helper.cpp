@@ -17,17 +17,34 @@ namespace {
 
 using base::check;
 
-struct Header {
-  std::uint64_t fds = 0;
+struct Owner {
   uid_t uid = 0;
   gid_t gid = 0;
 };
 
-Handover open_folders(const Launch& launch, int proc) {
+/// Root's helper takes the ids of its folders' owner, so it cannot start before that is known.
+bool waits_for_owner(const Launch& launch) { return launch.shared.privileged && launch.caller.uid == 0; }
+
+Handover await_owner(const Launch& launch) {
+  Handover handover;
+  if (!waits_for_owner(launch)) return handover;
+  const Shared& shared = launch.shared;
+  close_all_but({changes::kSetupFd, launch.channel, launch.handover, shared.programs[kChanges].get(),
+                 shared.null.get()});
+  const base::Packet packet = base::receive_packet(launch.handover);
+  if (packet.transfer != base::Transfer::kDone)
+    throw base::Failure(base::Cause::kHost, "the staged view could not be made");
+  const auto owner = base::decode<Owner>(packet.bytes);
+  handover.owner.st_uid = owner.uid;
+  handover.owner.st_gid = owner.gid;
+  return handover;
+}
+
+Handover open_folders(const Launch& launch) {
   if (!launch.request.shares_folders()) return {};
   if (launch.grant.read_only_workspace)
     throw base::Failure(base::Cause::kDenied, "profile '" + launch.grant.profile + "' denies writes");
-  HostTrees trees = open_host_trees(launch, proc);
+  HostTrees trees = open_host_trees(launch, base::open_at(AT_FDCWD, "/proc", O_PATH).get());
   Handover handover(trees, launch.request);
   handover.owner = (trees.workspace ? *trees.workspace : trees.writable.at(0)).status;
   const auto add = [&](HostTree& host, bool is_workspace) {
@@ -49,24 +66,21 @@ base::Fd open_sets(const Launch& launch) {
 }
 
 void become_helper(const Launch& launch) {
-  const base::Fd proc = base::open_at(AT_FDCWD, "/proc", O_PATH);
   const bool has_views = launch.handover >= 0;
-  Handover handover = has_views ? Handover::receive(launch.handover) : open_folders(launch, proc.get());
+  Handover handover = has_views ? await_owner(launch) : open_folders(launch);
+  const base::Fd proc = base::open_at(AT_FDCWD, "/proc", O_PATH);
   changes::Setup& setup = handover.setup;
   setup.sets = handover.add(open_sets(launch));
   setup.quota_bytes = launch.shared.setup.changes_quota_bytes;
   // The launcher holds that number, so none of these can have it.
   std::vector<int> kept{changes::kSetupFd};
   const auto pass = [&](std::int32_t& index) {
-    if (index >= 0) index = kept.emplace_back(handover.fds.at(static_cast<std::size_t>(index)).get());
+    index = kept.emplace_back(handover.fds.at(static_cast<std::size_t>(index)).get());
   };
   pass(setup.sets);
-  std::ranges::for_each(setup.notes, pass);
-  for (changes::Setup::Folder& folder : setup.folders) {
-    pass(folder.host);
-    pass(folder.view);
-    std::ranges::for_each(folder.layers, pass);
-  }
+  for (changes::Setup::Folder& folder : setup.folders) pass(folder.host);
+  std::vector<std::string> arguments;
+  if (has_views) arguments.push_back(std::to_string(kept.emplace_back(launch.handover)));
   check(::dup2(base::memory_file(base::encode(setup)).get(), changes::kSetupFd), "dup2");
 
   // It works by descriptor, and so needs none of the host's paths.
@@ -74,7 +88,7 @@ void become_helper(const Launch& launch) {
     check(::fchdir(setup.sets), "fchdir");
     if (::chroot(".") != 0 || ::chdir("/") != 0) throw base::Failure(errno, "chroot");
   };
-  if (!setup.folders.empty()) {
+  if (has_views || !setup.folders.empty()) {
     enter_callers_namespace(launch, proc.get(), handover.owner, has_views);
     leave_host();
     // These let it past the modes of the caller's own files, which the caller could change anyway.
@@ -83,7 +97,7 @@ void become_helper(const Launch& launch) {
     leave_host();
     become_without_privilege(kChangesReaderId, kChangesReaderId, {});
   }
-  exec_helper(launch.shared, kChanges, launch.channel, {}, kept);
+  exec_helper(launch.shared, kChanges, launch.channel, std::move(arguments), kept);
 }
 
 }  // namespace
@@ -116,24 +130,13 @@ int Handover::add(base::Fd fd) {
 
 void Handover::send(int channel) const {
   const base::Fd encoded = base::memory_file(base::encode(setup));
-  base::send_packet(channel, base::encode(Header{fds.size(), owner.st_uid, owner.st_gid}), {encoded.get()});
+  base::send_packet(channel, std::to_string(fds.size()), {encoded.get()});
   for (const base::Fd& fd : fds) base::send_packet(channel, "+", {fd.get()});
 }
 
-Handover Handover::receive(int channel) {
-  const auto next = [channel] {
-    base::Packet packet = base::receive_packet(channel);
-    if (packet.fds.size() != 1) throw base::Failure(base::Cause::kHost, "the staged view could not be made");
-    return packet;
-  };
-  const base::Packet first = next();
-  const auto header = base::decode<Header>(first.bytes);
-  Handover handover;
-  handover.setup = base::decode<changes::Setup>(base::read_all(first.fds[0].get(), "the staged view"));
-  handover.owner.st_uid = header.uid;
-  handover.owner.st_gid = header.gid;
-  while (handover.fds.size() < header.fds) handover.add(std::move(next().fds[0]));
-  return handover;
+void announce_owner(const Launch& launch, const struct stat& owner) {
+  if (waits_for_owner(launch))
+    base::send_packet(launch.handover, base::encode(Owner{owner.st_uid, owner.st_gid}));
 }
 
 pid_t start_changes_helper(const Launch& launch) {

@@ -19,15 +19,17 @@ struct Handover {
 
   /// Returns the index.
   int add(base::Fd fd);
-  /// A sandbox's child sends it to the helper's, which must stay outside the sandbox.
+  /// Whoever has mounted a sandbox's views sends it to the helper, which stays outside the sandbox.
   void send(int channel) const;
-  static Handover receive(int channel);
 
   changes::Setup setup;
   std::vector<base::Fd> fds;
   /// That of the first folder.
   struct stat owner{};
 };
+
+/// Call this before a sandbox's views are mounted, so that its helper can start meanwhile.
+void announce_owner(const Launch& launch, const struct stat& owner);
 
 /// For a staged sandbox, whose views come on `launch.handover`; or with none, for the folders that
 /// `launch.request` could write, if any. Returns at once with the child's pid.

@@ -180,7 +180,8 @@ void become_init(const Launch& launch) {
   std::vector<std::string> argv = init_options(launch.request);
   argv.insert(argv.begin(), "pinfold-init");
   if (launch.request.ahead && launch.request.has_layers())
-    argv.push_back("disk_ceiling=" + std::to_string(std::min(launch.grant.disk_bytes, base::kDiskBytes.most)));
+    argv.push_back("disk_ceiling=" +
+                   std::to_string(std::min(launch.grant.disk_bytes, base::kDiskBytes.most)));
   if (launch.request.other_users && ::geteuid() == 0) argv.push_back("user=" + std::to_string(kSandboxId));
   if (!git_folder.empty()) argv.push_back("git_folder=" + git_folder);
   std::vector<int> kept;
@@ -225,6 +226,17 @@ void in_child_for(const Launch& launch, const std::function<void(const Launch&)>
       throw explained(failure, launch);
     }
   });
+}
+
+void close_all_but(std::vector<int> kept) {
+  std::ranges::sort(kept);
+  unsigned first = STDERR_FILENO + 1;
+  for (const int fd : kept) {
+    const auto number = static_cast<unsigned>(fd);
+    if (number > first) check(::close_range(first, number - 1, 0), "close_range");
+    first = std::max(first, number + 1);
+  }
+  check(::close_range(first, ~0U, 0), "close_range");
 }
 
 void exec_helper(const Shared& shared, Program program, int channel, std::vector<std::string> arguments,

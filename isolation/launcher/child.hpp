@@ -45,7 +45,7 @@ struct Launch {
   std::vector<std::string> mount_points{};
   /// Empty: all of the daemon's.
   cores::List cores{};
-  /// For a staged sandbox: the channel on which its views go to `start_changes_helper`'s child. For a spare's
+  /// For a staged sandbox: the channel on which its views go to its pinfold-changes. For a spare's
   /// guard: the one on which its folders come.
   int handover = -1;
   /// A namespace sandbox says on this that it has left the host's mounts. A spare sends its list of cores
@@ -64,6 +64,10 @@ pid_t start_child(const Launch& launch);
 
 /// The same on `launch.channel`. If the host bars a step, the fault says what to do about that.
 [[noreturn]] void in_child_for(const Launch& launch, const std::function<void(const Launch&)>& work);
+
+/// For a child that waits before any exec. The launcher's descriptors would keep other sandboxes' channels
+/// and locks open.
+void close_all_but(std::vector<int> kept);
 
 /// Starts one of the helpers. It gets `channel` as stdin, and no other descriptor but those that are `kept`.
 /// A `filter` is loaded last.

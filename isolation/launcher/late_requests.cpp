@@ -38,14 +38,13 @@ void Launcher::claim(std::uint64_t ticket, const Create& request) {
   Sandbox* const spare = unclaimed_.erase(ticket) > 0 ? &sandboxes_.at(ticket) : nullptr;
   if (spare == nullptr || spare->init == 0) throw Failure(Cause::kHost, "the spare is out of date");
   const base::Fd to_guard = std::move(spare->to_guard);
+  const base::Fd to_changes = std::move(spare->to_changes);
   const std::vector<base::Fd> made_ahead = require_built(*spare);
   if (made_ahead.empty()) throw Failure(Cause::kHost, "the spare is out of date");
   const Grant& grant = find_grant(grants_, spare->caller, request);
   if (!fits_spare(spare->request, request)) throw Failure(Cause::kInvalid, "the spare is of another kind");
-  if (request.staged()) check_room_for_helper();
 
   const auto [ours, theirs] = base::make_channel();
-  auto [views_out, views_in] = channel_if(request.staged());
   const Create built = std::exchange(spare->request, request);
   // An unreaped child's pid cannot have passed to another process.
   const base::Fd init = base::open_pidfd(spare->init);
@@ -56,9 +55,8 @@ void Launcher::claim(std::uint64_t ticket, const Create& request) {
                   .caller = spare->caller,
                   .first_host_id = first_host_id(request, spare->id_block),
                   .work = SpareToFill{built.read_only_paths, surveyor_.has_unbindable_mounts()}},
-                 {theirs.get(), init.get(), to_guard.get(), views_out.get(),
+                 {theirs.get(), init.get(), to_guard.get(), to_changes.get(),
                   made_ahead.size() > 1 ? made_ahead[1].get() : -1});
-  views_out.reset();
   // The rest is done while the mounter works.
   try {
     if (try_survey(built, grant, spare->caller) != spare->survey)
@@ -69,7 +67,7 @@ void Launcher::claim(std::uint64_t ticket, const Create& request) {
     ::kill(spare->init, SIGKILL);
     throw;
   }
-  reply_created(ticket, {}, {ours.get()}, views_in);
+  reply({ticket, Created{}}, {ours.get()});
 }
 
 std::vector<base::Fd> Launcher::require_built(Sandbox& sandbox) {

@@ -137,7 +137,7 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   if (sandboxes_.contains(ticket)) throw Failure(Cause::kInvalid, "the ticket is in use");
   Grant grant = find_grant(grants_, caller, request);
   if (request.rescue) grant = hiding_all(std::move(grant), grants_, caller);
-  if (request.staged()) check_room_for_helper();
+  if (request.has_views()) check_room_for_helper();
   if (request.guard) {
     return start_helper(
         ticket, [&](int channel) { return start_guard({shared_, request, grant, caller, 0, {}, channel}); });
@@ -164,7 +164,7 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
   CgroupAccess access = sandbox.cgroup.open(limits.pids && request.pid_reserve() > 0);
   std::ranges::copy(cgroups_.other_views(), std::back_inserter(access.views));
   const auto [ours, theirs] = base::make_channel();
-  auto [views_out, views_in] = channel_if(request.staged());
+  auto [views_out, views_in] = channel_if(request.has_views());
   auto [built_out, built_in] = channel_if(request.kind == Kind::kNamespace);
   const Launch launch{.shared = shared_,
                       .request = request,
@@ -178,6 +178,7 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
                       .handover = views_out.get(),
                       .built = built_out.get()};
   sandbox.init = start_child(launch);
+  if (request.ahead) sandbox.to_changes = std::move(views_out);
   views_out.reset();
   built_out.reset();
   sandbox.built = std::move(built_in);
@@ -301,6 +302,7 @@ void Launcher::release(std::uint64_t ticket) {
     found->second.cgroup.unthrottle();
   }
   found->second.to_guard.reset();
+  found->second.to_changes.reset();
   mounters_.abandon(ticket);
   released_.insert(ticket);
 }

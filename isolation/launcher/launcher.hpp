@@ -61,6 +61,8 @@ class Launcher {
     base::Fd built{};
     /// A spare's guard waits for its folders on this.
     base::Fd to_guard{};
+    /// A spare's pinfold-changes waits for its views on this.
+    base::Fd to_changes{};
     base::Fd container_mounts{};
     cores::List cores{};
     /// How init ended, once it is reaped.

@@ -27,18 +27,6 @@ struct Envelope {
   bool has_mount_users = false;
 };
 
-/// The launcher's descriptors would keep other sandboxes' channels and locks open.
-void close_all_but(std::vector<int> kept) {
-  std::ranges::sort(kept);
-  unsigned first = STDERR_FILENO + 1;
-  for (const int fd : kept) {
-    const auto number = static_cast<unsigned>(fd);
-    if (number > first) check(::close_range(first, number - 1, 0), "close_range");
-    first = std::max(first, number + 1);
-  }
-  check(::close_range(first, ~0U, 0), "close_range");
-}
-
 init::Ready carry_out(const Shared& shared, const base::Packet& packet) {
   const auto envelope = base::decode<Envelope>(packet.bytes);
   std::size_t taken = 1;

@@ -90,7 +90,6 @@ void stage(const Launch& launch, int proc, MountShelf& shelf, HostTree& host, bo
     folder.layers.push_back(add_copy(handover, layer.get(), kReadOnly));
   if (setup.folders.empty()) {
     for (const base::Fd& notes : layers.notes()) setup.notes.push_back(add_copy(handover, notes.get()));
-    handover.owner = host.status;
   }
   setup.folders.push_back(std::move(folder));
 }
@@ -98,17 +97,20 @@ void stage(const Launch& launch, int proc, MountShelf& shelf, HostTree& host, bo
 }  // namespace
 
 void stage_folders(const Launch& launch, int proc, MountShelf& shelf, HostTrees& trees) {
+  std::vector<HostTree*> folders;
+  if (trees.workspace) folders.push_back(&*trees.workspace);
+  for (HostTree& host : trees.writable) folders.push_back(&host);
+  std::erase_if(folders, [](const HostTree* host) { return is_read_only(host->tree.get()); });
+  const struct stat roots{};
+  announce_owner(launch, folders.empty() ? roots : folders[0]->status);
   Handover handover(trees, launch.request);
   handover.setup.view_since =
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
   const std::string mounts = base::read_file(proc, "self/mountinfo");
-  const auto stage_if_writable = [&](HostTree& host, bool is_workspace) {
-    if (is_read_only(host.tree.get())) return;
-    check_stageable(launch, trees, host, mounts);
-    stage(launch, proc, shelf, host, is_workspace, handover);
-  };
-  if (trees.workspace) stage_if_writable(*trees.workspace, true);
-  for (HostTree& host : trees.writable) stage_if_writable(host, false);
+  for (HostTree* host : folders) {
+    check_stageable(launch, trees, *host, mounts);
+    stage(launch, proc, shelf, *host, trees.workspace && host == &*trees.workspace, handover);
+  }
   handover.send(launch.handover);
 }
 

@@ -127,7 +127,7 @@ Backing::~Backing() { destroy(); }
 
 void Backing::create(HelperLink& helper, int connection, OnCreated on_created) {
   holders_.push_back(&helper);
-  const bool staged = request_.staged() && &helper == &helpers_.launcher;
+  const bool staged = request_.has_views() && &helper == &helpers_.launcher;
   subscriptions_.push_back(
       helper.ask({ticket_, request_}, connection, on_reply(staged, std::move(on_created))));
 }
@@ -184,8 +184,8 @@ void Backing::claim(launcher::Create request, const Disk& disk) {
     subscriptions_.push_back(
         claim_.emplace(std::move(fds[0]), false).changed.subscribe([this] { on_claim_change(); }));
   };
-  subscriptions_.push_back(helpers_.launcher.ask({ticket_, launcher::Claim{request_}}, -1,
-                                                 on_reply(request_.staged(), on_created)));
+  subscriptions_.push_back(
+      helpers_.launcher.ask({ticket_, launcher::Claim{request_}}, -1, on_reply(false, on_created)));
   if (request_.has_layers()) cap_allocations(request_.disk_bytes);
 }
 

@@ -5,6 +5,7 @@ import http.server
 import os
 import signal
 import socket
+import struct
 import subprocess
 import threading
 from pathlib import Path
@@ -130,6 +131,35 @@ def test_roots_spare_is_guarded_as_the_owner_of_whichever_workspace_comes(shared
     [guard] = [text for text in states if f"Uid:\t{owner}\t{owner}\t{owner}\t{owner}\n" in text]
     assert all(f"Cap{kind}:\t0000000000000000\n" in guard for kind in ("Inh", "Prm", "Eff", "Amb"))
     site.call("cancel", request=request)
+
+
+def test_a_staged_spare_has_its_helper_waiting_and_each_request_its_own_changes(site):
+    warm_up(site, "staged")
+    wait_for(lambda: site.call("server.status")["stock"] > 0)
+    # Root's helper cannot start until the owner of the folders is known.
+    wait_for(lambda: site.person.uid == 0 or helpers_named(site, "pinfold-changes"))
+    for name in ("first", "second"):
+        changes = from_stock(site, f"touch {name}", mode="staged")["changes"]["id"]
+        assert site.listed(changes) == {name: "added"}
+    waiting = helpers_named(site, "")
+    site.stop()
+    wait_for(lambda: not any(is_running(pid) for pid in waiting))
+
+
+def test_roots_tracked_spare_keeps_the_owners_entry_in_an_access_list(shared_site):
+    site, owner = shared_site, shared_site.person.uid
+    site.stop()
+    site.person.uid = 0
+    site.serve()
+    # The owner, that user by number, the group, the mask and the others.
+    entries = [(0x01, 6, -1), (0x02, 4, owner), (0x04, 0, -1), (0x10, 4, -1), (0x20, 0, -1)]
+    access = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    os.setxattr(site.project / "a", "system.posix_acl_access", access)
+    changes = from_stock(site, "rm a", mode="tracked")["changes"]["id"]
+    assert not (site.project / "a").exists()
+    site.call("changes.undo", changes=changes)
+    assert (site.project / "a").stat().st_uid == owner
+    assert os.getxattr(site.project / "a", "system.posix_acl_access") == access
 
 
 def test_a_workspace_that_is_refused_is_refused_in_the_same_words_and_costs_one_spare(own_site):
