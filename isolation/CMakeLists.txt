@@ -62,6 +62,7 @@ add_executable(pinfold-launcher
   launcher/changes_helper.cpp launcher/layers_helper.cpp launcher/meter_helper.cpp launcher/layers.cpp
   launcher/staged_view.cpp launcher/id_map.cpp launcher/subordinate_ids.cpp
   launcher/callers_folders.cpp launcher/claim.cpp launcher/guard_helper.cpp launcher/mounters.cpp
+  launcher/fresh_layers.cpp
   launcher/images_helper.cpp launcher/stored_images.cpp launcher/late_requests.cpp launcher/sandbox_root.cpp)
 target_link_libraries(pinfold-launcher PRIVATE pinfold_private_paths pinfold_confinement PkgConfig::cap)
 pinfold_starts_fast(pinfold-launcher)

@@ -177,6 +177,7 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
                       .cores = sandbox.cores,
                       .handover = views_out.get(),
                       .built = built_out.get()};
+  if (request.ahead) fresh_layers_.provide(request, caller.uid);
   sandbox.init = start_child(launch);
   if (request.ahead) sandbox.to_changes = std::move(views_out);
   views_out.reset();
@@ -318,15 +319,15 @@ void Launcher::tidy() {
     Sandbox& sandbox = sandboxes_.at(ticket);
     if (sandbox.init != 0 || !sandbox.cgroup.destroy()) return false;
     detach_folders(sandbox.mount_points);
-    const std::vector<std::string>& layers = sandbox.request.own_layers;
-    const bool is_fresh = !sandbox.request.lasting && layers.size() == 1;
-    const Released released{sandbox.wait_status, is_fresh && remove_untouched_layer(shared_, layers[0])};
+    const Released released{sandbox.wait_status,
+                            fresh_layers_.take_back(sandbox.request, sandbox.caller.uid)};
     sandboxes_.erase(ticket);
     reply({ticket, released});
     return true;
   });
   note_renewals();
   if (sandboxes_.empty()) mounters_.retire();
+  if (unclaimed_.empty()) fresh_layers_.remove_all();
 }
 
 void Launcher::reap() {

@@ -11,6 +11,7 @@
 #include "base/peer.hpp"
 #include "isolation/launcher/cgroup.hpp"
 #include "isolation/launcher/child.hpp"
+#include "isolation/launcher/fresh_layers.hpp"
 #include "isolation/launcher/layers_helper.hpp"
 #include "isolation/launcher/mounters.hpp"
 #include "isolation/launcher/survey.hpp"
@@ -112,6 +113,7 @@ class Launcher {
   bool strays_possible_ = false;
   Shared shared_;
   Mounters mounters_{shared_};
+  FreshLayers fresh_layers_{shared_};
   Cgroups cgroups_;
   std::map<std::uint64_t, Sandbox> sandboxes_;
   std::set<std::uint64_t> released_;

@@ -1,8 +1,6 @@
 #include "isolation/launcher/layers_helper.hpp"
 
-#include <dirent.h>
 #include <linux/magic.h>
-#include <linux/openat2.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/capability.h>
@@ -25,7 +23,6 @@
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/subordinate_ids.hpp"
 #include "isolation/launcher/users.hpp"
-#include "isolation/layer_layout.hpp"
 #include "isolation/overlay_marks.hpp"
 
 namespace pinfold::launcher {
@@ -132,30 +129,6 @@ pid_t fork_helper(const Shared& shared, int channel, bool to_empty) {
   return pid;
 }
 
-/// Gives up at anything large, or when it has met `budget` files. So it takes a few quick calls, whatever a
-/// command has left there. A sandbox begins with a few files, such as the caller's name in a .gitconfig.
-bool remove_small_tree(int parent, const char* name, int& budget) {
-  // This holds for a folder too: one that once had many entries can stay large, and rmdir reads all of it.
-  constexpr off_t kLargest = 16 << 10;
-  struct stat status{};
-  if (::fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) != 0) return errno == ENOENT;
-  if (std::max(status.st_size, status.st_blocks * S_BLKSIZE) > kLargest || --budget < 0) return false;
-  if (!S_ISDIR(status.st_mode)) return ::unlinkat(parent, name, 0) == 0;
-  if (status.st_nlink <= 2 && ::unlinkat(parent, name, AT_REMOVEDIR) == 0) return true;
-  const base::Fd folder = base::open_resolving(parent, name, O_RDONLY | O_DIRECTORY,
-                                               RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV, "open");
-  alignas(dirent64) std::array<char, 1024> entries{};
-  const ssize_t size = ::getdents64(folder.get(), entries.data(), entries.size());
-  for (ssize_t at = 0; at < size;) {
-    const auto* entry = reinterpret_cast<const dirent64*>(entries.data() + at);
-    const std::string_view inner = entry->d_name;
-    if (inner != "." && inner != ".." && !remove_small_tree(folder.get(), entry->d_name, budget))
-      return false;
-    at += entry->d_reclen;
-  }
-  return ::unlinkat(parent, name, AT_REMOVEDIR) == 0;
-}
-
 }  // namespace
 
 /// The namespace has the user's subordinate ids if there are any, since
@@ -216,14 +189,6 @@ std::string probe_layers(const Shared& shared) {
 }
 
 pid_t start_layers_helper(const Shared& shared, int channel) { return fork_helper(shared, channel, false); }
-
-bool remove_untouched_layer(const Shared& shared, const std::string& name) try {
-  int budget = 40;
-  return layout::is_layer_name(name) && !shared.setup.layers_dir.empty() &&
-         remove_small_tree(AT_FDCWD, (shared.setup.layers_dir + "/" + name).c_str(), budget);
-} catch (const Failure&) {
-  return false;
-}
 
 void remove_temporary_layers(const Shared& shared) {
   // If the helper needs longer it goes on alone, and a later daemon removes the empty folder.

@@ -19,10 +19,6 @@ std::string probe_layers(const Shared& shared);
 /// Returns at once with the child's pid.
 pid_t start_layers_helper(const Shared& shared, int channel);
 
-/// Removes a fresh sandbox's layer if that holds little more than it began with. If it returns false, some
-/// of the layer may be gone, and the rest is left to pinfold-layers.
-bool remove_untouched_layer(const Shared& shared, const std::string& name);
-
 /// Call this when no sandbox is left. It removes a private daemon's layers.
 void remove_temporary_layers(const Shared& shared);
 

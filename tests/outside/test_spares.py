@@ -162,6 +162,35 @@ def test_roots_tracked_spare_keeps_the_owners_entry_in_an_access_list(shared_sit
     assert os.getxattr(site.project / "a", "system.posix_acl_access") == access
 
 
+def test_a_layer_serves_again_but_none_of_its_scratch_folders_does(own_site):
+    site = own_site
+    store = site.own / "state/layers/kept"
+    held, layers = [], []
+    script = "mkdir /tmp/new && grep -om1 '/kept/[^/]*' /proc/self/mountinfo"
+    warm_up(site)
+    for _ in range(8):
+        wait_for(lambda: site.call("server.status")["stock"] > 0)
+        request = site.wire.start(
+            "exec", command=f"{script}; read go", stdin_open=True, live_output=True, **site.place("direct")
+        )
+        site.wire.receive_until(lambda: site.wire.notifications)
+        layer = store / site.wire.notifications[0]["params"]["text"].split()[0].removeprefix("/kept/")
+        # While a folder is open, no other can have its number.
+        names = [".", *(f"parts/scratch/{name}" for name in ("tmp", "var-tmp", "shm", "home"))]
+        opened = [os.open(layer / name, os.O_PATH) for name in names]
+        for folder in opened:
+            site.stack.callback(os.close, folder)
+        layers.append(os.fstat(opened[0]).st_ino)
+        held += [os.fstat(folder).st_ino for folder in opened[1:]]
+        site.call("cancel", request=request)
+        site.wire.wait(request)
+        site.wire.notifications.clear()
+    assert len(set(held)) == len(held)
+    assert len(set(layers)) < len(layers)
+    site.stop()
+    assert not list(store.glob("*-*"))
+
+
 def test_a_workspace_that_is_refused_is_refused_in_the_same_words_and_costs_one_spare(own_site):
     warm_up(own_site)
     with refused("NOT_FOUND", "open the workspace"):
