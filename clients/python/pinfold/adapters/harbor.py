@@ -163,7 +163,13 @@ class PinfoldEnvironment(BaseEnvironment):
         if container.build:
             container.image = await asyncio.to_thread(container.build.name, "harbor-task", by_content=True)
         image = await _containers.images().get(container, anew=force_build)
-        self._sandbox = await _containers.start(container, image)
+        try:
+            self._sandbox = await _containers.start(container, image)
+        except _errors.Error as error:
+            if not str(error).startswith(("limits.cpus", "limits.memory_bytes")):
+                raise
+            remedy = "To run the task without its own limits, pass `--cpus ignore --memory ignore`"
+            raise RuntimeError(f"{error}. {remedy}") from error
         if not (await self.sandbox.exec(["bash", "-c", ":"])).ok:
             self._shell = "sh"
         await self._upload_environment_dir_after_start()
