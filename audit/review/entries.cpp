@@ -78,6 +78,12 @@ std::string subject_of(const Json& entry) {
     return fmt::format("{}, {} bytes sent, {} received", subject, text_in(entry, "sent_bytes"),
                        text_in(entry, "received_bytes"));
   }
+  if (subject.starts_with("image.")) {
+    for (const char* key : {"name", "image_digest", "message"}) {
+      if (entry.contains(key)) subject.append(" ").append(text_in(entry, key));
+    }
+    return subject;
+  }
   if (entry.contains("snapshot")) {
     if (entry.contains("sandbox")) subject += " " + text_in(entry, "sandbox") + ", snapshot";
     return subject + " " + text_in(entry, "snapshot");

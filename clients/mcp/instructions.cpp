@@ -39,6 +39,8 @@ std::string describe_folders(const SandboxRequest& request, const SandboxInfo& i
   } else {
     text = fmt::format("The workspace is an empty scratch folder{}", native ? "" : ", /workspace");
   }
+  if (!request.cwd && info.image_digest)
+    return text + ". Commands start in the image's WORKDIR, or else there.";
   if (!request.cwd) return text + ", where commands start.";
   if (native && !request.workspace) return text + ". Commands start in " + *request.cwd + ".";
   const std::string start =

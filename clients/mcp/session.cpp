@@ -57,6 +57,8 @@ Json Cancellation::call(const std::shared_ptr<detail::Link>& link, const char* m
 Session::Session(ClientOptions where, SandboxRequest request, bool approve_all)
     : where_(std::move(where)), request_(std::move(request)) {
   request_.close_on_disconnect = true;
+  // A model works on the project, wherever the image's WORKDIR is.
+  if (request_.image && request_.workspace && !request_.cwd) request_.cwd = "/workspace";
   callbacks_.on_approval = [approve_all](const ApprovalRequest&) {
     if (!approve_all)
       cli::say("the policy asks for confirmation; pass --yes if your MCP host asks you about each call");

@@ -228,7 +228,7 @@ std::string FileObstacles::denied_write() const {
     if (plan_.writes == Writes::kDeny) return fmt::format("This command can write {}.", what_is_writable());
     if (observed_.evidence.foreign_image) {
       return "Under a user's daemon, even root can change only those of an image's files that this user "
-             "owns. Unpack the image as yourself, or use a daemon that root started.";
+             "owns. Add the image with `pinfold image import`, or use a daemon that root started.";
     }
     if (plan_.request.user == "root" || plan_.request.user == "0" ||
         std::ranges::none_of(line.paths, is_systems))

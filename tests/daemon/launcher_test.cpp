@@ -42,7 +42,8 @@ class Launcher : public ::testing::Test {
     const launcher::Setup setup{.socket_path = socket_,
                                 .run_dir = home.folder("run"),
                                 .layers_dir = home.folder("layers"),
-                                .changes_dir = home.folder("changes")};
+                                .changes_dir = home.folder("changes"),
+                                .stores_dir = home.folder("stores")};
     process_.emplace(Launch{.argv = {program(is_broker ? "pinfold-docker" : "pinfold-launcher")},
                             .input_fd = monitors_peer.get()});
     if (is_broker) {
@@ -189,6 +190,49 @@ TEST_F(Launcher, GivesACallerOnlyTheirOwnLayersAndHoldsThemToTheFloorAndTheDiskL
   rescue.workspace.reset();
   rescue.network = true;
   EXPECT_EQ(refusal_of(rescue), Cause::kDenied);
+}
+
+TEST_F(Launcher, GivesOnlyTheImageThatAGrantedNameStandsFor) {
+  const auto store = [this](const std::string& owner, const std::string& name, char letter) {
+    const std::string hex(64, letter);
+    const fs::path folder = home.path() / "stores" / owner;
+    for (const std::string& path : {"layers/" + hex + "/files", "images/" + hex, std::string("names")})
+      fs::create_directories(folder / path);
+    write_text(folder / "images" / hex / "record", hex + "\n{}");
+    for (const std::string& link : {name, "sha256:" + hex}) fs::create_symlink(hex, folder / "names" / link);
+    return "sha256:" + hex;
+  };
+  const std::string tool = store("shared", "tool:1", 'a');
+  const std::string barred = store("shared", "barred:1", 'b');
+  const std::string own = store(std::to_string(kAlice), "tool:1", 'c');
+  const std::string bobs = store(std::to_string(kBob), "tool:1", 'd');
+  grant({{.callers = {.uids = {kAlice}}, .images = {"tool*"}},
+         {.profile = "adds",
+          .callers = {.uids = {kAlice}},
+          .images = {"tool*"},
+          .add_images = base::AddImages::kOwn}});
+  const auto starts = [this](const std::string& profile, const std::string& name,
+                             const launcher::InStore& image) {
+    const base::Packet created =
+        create({.image = name, .profile = profile, .stored_image = image}, accept_from(kAlice).get());
+    return !refusal_in(created) && std::holds_alternative<init::Ready>(base::decode<init::Event>(
+                                       base::receive_packet(created.fds.at(0).get()).bytes));
+  };
+  EXPECT_TRUE(starts("", "tool:1", {tool, true}));
+  EXPECT_TRUE(starts("", "tool:1@" + tool, {tool, true}));
+  EXPECT_FALSE(starts("", "tool:1", {barred, true}));
+  EXPECT_FALSE(starts("", "tool:1@" + barred, {barred, true}));
+  EXPECT_FALSE(starts("", "tool:1", {own, false}));
+  EXPECT_TRUE(starts("adds", "tool:1", {own, false}));
+  EXPECT_FALSE(starts("adds", "tool:1@" + tool, {own, false}));
+  EXPECT_FALSE(starts("adds", "tool:1", {bobs, false}));
+  EXPECT_FALSE(starts("adds", "tool:1", {"sha256:../../" + std::to_string(kBob), false}));
+
+  // A helper that was taken over could leave a link in the place of a layer.
+  const fs::path files = home.path() / "stores/shared/layers" / std::string(64, 'a') / "files";
+  fs::remove(files);
+  fs::create_symlink("/", files);
+  EXPECT_FALSE(starts("", "tool:1", {tool, true}));
 }
 
 TEST_F(Launcher, TakesTheCallerOnlyFromAConnectionAcceptedOnItsSocket) {

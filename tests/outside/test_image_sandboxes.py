@@ -152,7 +152,8 @@ def test_one_caller_cannot_read_or_replace_anothers_image(shared_host):
 
 def test_a_profile_says_who_may_add_and_which_shared_images_run(shared_host):
     owner = shared_host.person.uid
-    keys = f'images = ["team/*"]\n[profiles.adder]\ncallers = [{owner}]\n{PROFILE}{OPEN.replace("own", "shared")}'
+    keys = f'images = ["team/*"]\n[profiles.adder]\ncallers = [{owner}]\n{PROFILE}'
+    keys += OPEN.replace("own", "shared")
     adder = shared_host.serve(keys)
     other = shared_host.connect(OTHER)
     adder.add("team/a", image(file("note", "shared")), shared=True, profile="adder")

@@ -410,3 +410,31 @@ def test_layers_are_stored_once_and_go_with_their_last_image(host):
         second["digest"],
     ]
     assert host.log("image.prune")[0]["removed"] == [first["digest"]]
+
+
+def with_checksums(data):
+    """Makes each block that still looks like a header pass as one."""
+    for at in range(0, len(data) - 511, 512):
+        if data[at + 257 : at + 262] == b"ustar":
+            data[at + 148 : at + 156] = b" " * 8
+            data[at + 148 : at + 155] = b"%06o\0" % sum(data[at : at + 512])
+    return bytes(data)
+
+
+def test_no_damage_to_a_layer_ends_the_helper_or_is_blamed_on_the_host(root_host):
+    caller = root_host.serve(OPEN, "--image-quota", "50M")
+    choose, outcomes = random.Random(7), set()
+    layers = [tar(*entries) for entries in AWKWARD_LAYERS]
+    for _ in range(int(os.environ.get("IMAGE_MUTATIONS", "150"))):
+        index = choose.randrange(len(layers))
+        data = bytearray(layers[index])
+        used = [at for at, byte in enumerate(data) if byte]
+        for at in choose.sample(used, choose.randint(1, 12)):
+            data[at] = choose.choice(b"\0\xff/.01234567SLKxg" + bytes([choose.randrange(256)]))
+        layout = Layout(*layers[:index], with_checksums(data), *layers[index + 1 :], compress=bytes)
+        # By this name, one that unpacks well is refused at the last step, with no wait for the disk.
+        with refused("(INVALID_REQUEST|POLICY_DENIED)") as error:
+            caller.add("t@sha256:" + "0" * 64, layout.archive())
+        outcomes.add("not this image's" in str(error.value))
+    assert outcomes == {False, True}
+    assert root_host.stored() == set()
