@@ -108,13 +108,13 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return pieces;
 }
 
-std::string with_account(std::string_view file, const std::string& line, bool shares_id) {
+std::string with_account(std::string_view file, const std::string& line) {
   const std::vector<std::string> ours = split(line, ':');
   std::string merged;
   for (const std::string& other : split(file, '\n')) {
     const std::vector<std::string> theirs = split(other, ':');
     if (theirs.empty() || theirs[0].find_first_not_of(" 0123456789") == std::string::npos) continue;
-    if (theirs.size() < 3 || (theirs[0] != ours.at(0) && (shares_id || theirs[2] != ours.at(2))))
+    if (theirs.size() < 3 || (theirs[0] != ours.at(0) && theirs[2] != ours.at(2)))
       merged.append(other).append("\n");
   }
   return merged.append(line).append("\n");

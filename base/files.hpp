@@ -35,9 +35,8 @@ std::string read_link(int dir, const std::string& path);
 std::vector<std::string> list_folder(int dir);
 
 /// An account file, such as /etc/passwd, with `line` in place of any line that has its name or its id.
-/// Names that are numbers go too: an engine would take one for that id. With `shares_id`, a line that has
-/// only the same id stays.
-std::string with_account(std::string_view file, const std::string& line, bool shares_id = false);
+/// Names that are numbers go too: an engine would take one for that id.
+std::string with_account(std::string_view file, const std::string& line);
 
 /// The non-empty pieces between separators.
 std::vector<std::string> split(std::string_view text, char separator);

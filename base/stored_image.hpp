@@ -21,6 +21,8 @@ struct StoredImage {
   /// A user's daemon with no subordinate ids unpacked it, so all its files are that user's.
   bool one_owner = false;
   bool has_workspace_files = false;
+  /// Its links to folders with files, in whose place a sandbox has folders of its own.
+  std::vector<std::string> covered_links;
   /// The digests of its layers' tar archives, the oldest first.
   std::vector<std::string> diff_ids;
   std::uint64_t bytes = 0;

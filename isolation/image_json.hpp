@@ -8,7 +8,8 @@
 namespace pinfold::base {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredImage, digest, env, workdir, user, uid, gid, one_owner,
-                                   has_workspace_files, diff_ids, bytes, added_unix, entrypoint, cmd)
+                                   has_workspace_files, covered_links, diff_ids, bytes, added_unix,
+                                   entrypoint, cmd)
 
 /// The image in the text of its record.
 inline StoredImage image_in_record(std::string_view record) {

@@ -10,6 +10,7 @@
 //   names/NAME           A link whose target is HEX, with each "/" in NAME written as "+". There is one for
 //                        each of an image's verified digests too.
 //   drafts/              What is being made or removed, by whoever holds the lock on the store.
+//   busy                 That holder is at work, or was killed.
 //
 // An image is in use while its record has a read lock or a second link. A call holds such a lock, and each of
 // a lasting sandbox's layers has such a link, which therefore outlasts the daemon and goes with the layer.

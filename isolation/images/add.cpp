@@ -1,6 +1,7 @@
 #include "isolation/images/add.hpp"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <span>
 
@@ -28,8 +29,8 @@ class LayerInput {
         expansion_(bounds.allowance(0)),
         source_(read_range(spool.file.get(), layer.range.offset, layer.range.size)) {}
 
-  /// `use` gets the tar archive.
-  void read(const std::function<void(Reader&)>& use) {
+  /// If there is no `unpacker`, it is only verified.
+  void read(Unpacker* unpacker) {
     const std::string name = "the layer " + diff_id_;
     try {
       Reader compressed(Reader::Kind::kCompressed, [this] { return read_stored(); }, name);
@@ -41,8 +42,7 @@ class LayerInput {
         if (compressed.is_compressed()) plain_hash_.update(piece);
         return piece;
       };
-      Reader tar(Reader::Kind::kTar, plain, name);
-      use(tar);
+      if (unpacker != nullptr) unpack(plain, name, *unpacker);
       while (!plain().empty()) progress_.advance(0);
       const std::string stored = check_stored();
       if ((compressed.is_compressed() ? finish(plain_hash_) : stored) != diff_id_)
@@ -55,6 +55,25 @@ class LayerInput {
   }
 
  private:
+  /// Some tools end a layer straight after its last file's bytes, and libarchive wants the rest of that
+  /// block.
+  void unpack(const Source& plain, const std::string& name, Unpacker& unpacker) const {
+    static constexpr std::array<char, kTarBlockBytes> kZeros{};
+    bool is_padded = false;
+    const Source padded = [&] {
+      const std::string_view piece = plain();
+      if (!piece.empty() || std::exchange(is_padded, true)) return piece;
+      return std::string_view(kZeros.data(),
+                              (kTarBlockBytes - (expanded_ % kTarBlockBytes)) % kTarBlockBytes);
+    };
+    Reader tar(Reader::Kind::kTar, padded, name);
+    while (std::optional<Entry> entry = tar.next()) {
+      const std::uint64_t end = tar.position() + entry->stored_bytes();
+      unpacker.add(std::move(*entry), tar);
+      if (is_padded && end > expanded_) refuse(name + " is cut short");
+    }
+  }
+
   static std::string finish(changes::Sha256& hash) {
     return std::string(base::kDigestPrefix) + changes::hex_of(hash.finish());
   }
@@ -110,12 +129,8 @@ class Stack {
     ProgressReport progress(total);
     for (std::size_t index = 0; index < layers.size(); ++index) {
       LayerInput input(spool, layers[index], diff_ids[index], bounds_, progress);
-      const bool is_new = add(diff_ids[index], [&input](Unpacker& unpacker) {
-        input.read([&unpacker](Reader& tar) {
-          while (std::optional<Entry> entry = tar.next()) unpacker.add(std::move(*entry), tar);
-        });
-      });
-      if (!is_new) input.read([](Reader& /*tar*/) {});
+      const bool is_new = add(diff_ids[index], [&input](Unpacker& unpacker) { input.read(&unpacker); });
+      if (!is_new) input.read(nullptr);
     }
   }
 
@@ -125,6 +140,7 @@ class Stack {
       add("WORKDIR " + image.workdir, [&image](Unpacker& unpacker) { unpacker.add_folder(image.workdir); });
     const Node* const workspace = tree_.find(tree_.resolve("/workspace"));
     image.has_workspace_files = workspace != nullptr && !workspace->children.empty();
+    image.covered_links = find_covered_links();
     image.one_owner = owners_.only_one;
     image.bytes = 0;
     for (const std::string& layer : names_) image.bytes += LockedStore::layer_bytes(layer);
@@ -140,9 +156,21 @@ class Stack {
     return {names_, std::move(image)};
   }
 
+  Allowance& allowance() { return allowance_; }
   [[nodiscard]] const Tree& tree() const { return tree_; }
 
  private:
+  /// A sandbox has a folder at each of these paths, whatever the image has.
+  [[nodiscard]] std::vector<std::string> find_covered_links() const {
+    std::vector<std::string> paths;
+    for (const std::string path : {"/etc", "/home", "/tmp", "/var", "/var/tmp", "/workspace"}) {
+      const Node* const node = tree_.find(base::split(path, '/'));
+      const Node* const target = node != nullptr && node->file ? tree_.find(tree_.resolve(path)) : nullptr;
+      if (target != nullptr && !target->children.empty()) paths.push_back(path);
+    }
+    return paths;
+  }
+
   /// `key` stands for what `fill` would do. Returns false if the store has the result already.
   bool add(const std::string& key, const std::function<void(Unpacker&)>& fill) {
     if (names_.size() == layout::kMaxImageLayers)
@@ -156,8 +184,15 @@ class Stack {
     const std::uint64_t before = allowance_.used();
     const base::Fd draft = store_.begin_layer(name);
     Unpacker unpacker(tree_, draft.get(), owners_, allowance_);
-    fill(unpacker);
-    unpacker.finish();
+    try {
+      fill(unpacker);
+      unpacker.finish();
+    } catch (const base::Failure& failure) {
+      // These mean a link, a size or an attribute that no file can have.
+      constexpr std::array kCausedByInput{ENOENT, ENAMETOOLONG, ERANGE, E2BIG, EINVAL, EFBIG, EMLINK};
+      if (std::ranges::count(kCausedByInput, failure.os_error()) == 0) throw;
+      refuse(std::string("the image has a file that cannot be made: ") + failure.what());
+    }
     store_.end_layer(name, allowance_.used() - before);
     devices_ += unpacker.devices_left_out;
     names_.push_back(name);
@@ -187,17 +222,17 @@ Owners owners_for(const Setup& setup, const base::StoredImage& image) {
   return {image.uid, image.gid};
 }
 
-Listing commit(const LockedStore& store, const Record& record, const std::string& name,
+Listing commit(const LockedStore& store, Allowance& allowance, const Record& record, const std::string& name,
                std::vector<std::string> digests, std::vector<std::string> notices) {
   const std::string& digest = record.image.digest;
   digests.push_back(digest);
   if (const std::string pinned(base::digest_in(name));
       !pinned.empty() && std::ranges::count(digests, pinned) == 0)
     refuse("the name has a digest that is not this image's, which is " + digest);
-  store.prepare(record);
+  digests.push_back(base::with_tag(name));
+  store.prepare(record, digests, allowance);
   send_reply(Prepared{digest, std::move(notices)});
   base::codec::require(std::holds_alternative<Commit>(receive_request()));
-  digests.push_back(base::with_tag(name));
   store.commit(record, digests);
   Listing listing = list_images();
   std::erase_if(listing.images, [&](const Listing::Image& listed) { return listed.image.digest != digest; });
@@ -229,7 +264,7 @@ Listing import_image(const Setup& setup, const Import& request, int socket) {
   // This comes before the sync, so that the archive never reaches the disk.
   spool.file.reset();
   const Record record = stack.value().finish(std::move(image), notices);
-  return commit(store, record, request.name, manifest.digests, std::move(notices));
+  return commit(store, stack->allowance(), record, request.name, manifest.digests, std::move(notices));
 }
 
 Listing save_image(const Setup& setup, const Save& request) {
@@ -256,7 +291,7 @@ Listing save_image(const Setup& setup, const Save& request) {
   image.digest = digest_of(config_for(image));
   std::vector<std::string> notices;
   const Record record = stack.finish(std::move(image), notices);
-  return commit(store, record, request.name, {}, std::move(notices));
+  return commit(store, stack.allowance(), record, request.name, {}, std::move(notices));
 }
 
 }  // namespace pinfold::images

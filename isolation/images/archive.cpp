@@ -17,7 +17,6 @@ namespace pinfold::images {
 namespace {
 
 constexpr int kLongestPauseMs = 600'000;
-constexpr std::size_t kTarBlockBytes = 512;
 constexpr std::size_t kMaxDocumentBytes = 4 << 20;
 /// An image's archive has far fewer, and a root file system's are not needed.
 constexpr std::size_t kMaxMembers = 50'000;

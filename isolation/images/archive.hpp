@@ -7,15 +7,10 @@
 #include <string>
 
 #include "base/fd.hpp"
+#include "isolation/images/tar.hpp"
 #include "isolation/images/work.hpp"
 
 namespace pinfold::images {
-
-/// Some bytes of an archive's file.
-struct Range {
-  std::uint64_t offset = 0;
-  std::uint64_t size = 0;
-};
 
 /// A tar archive in a file that has no name, and so goes with the process.
 struct Spool {

@@ -1,8 +1,8 @@
 // pinfold-images: adds, lists and removes the images of one store, for one call.
 //
 // Archives and a sandbox's files are hostile input. The launcher has made one caller's store, or the shared
-// one, its root; and has left it only the capabilities to give files their owners, and few system calls. So
-// if it is taken over, it has only a store to which that caller could add anything anyway.
+// one, its root. It is root only of a user namespace, with the capabilities to give files their owners and
+// few system calls. So if it is taken over, it has only a store to which that caller may add.
 //
 // Read add.cpp for the steps of an import, then unpack.hpp.
 #include <sys/prctl.h>
@@ -44,6 +44,7 @@ void limit_process() {
 
 Reply serve(const Setup& setup) try {
   limit_process();
+  start_watchdog();
   base::Fd socket;
   const Request request = receive_request(&socket);
   if (const auto* import = std::get_if<Import>(&request)) return import_image(setup, *import, socket.get());

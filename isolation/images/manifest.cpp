@@ -1,6 +1,7 @@
 #include "isolation/images/manifest.hpp"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include <nlohmann/json.hpp>
@@ -14,21 +15,40 @@ namespace {
 
 using nlohmann::json;
 
-/// Picks one of an archive's images. `names_of` lists what the archive calls each.
-const json& choose_by_name(const json& images, const std::string& name, const auto& names_of) {
+/// Picks one of an archive's images. `names_of` lists what the archive calls each, and the member `identity`
+/// tells one image from another.
+const json& choose_by_name(const json& images, const std::string& name, const char* identity,
+                           const auto& names_of) {
   if (!images.is_array() || images.empty()) refuse("the archive lists no image");
-  if (images.size() == 1) return images.front();
   const std::string wanted = base::with_tag(name);
+  // The best way to match is first. A tool may have put its registry before the name, and a layout may give
+  // only the tag.
+  const std::array<std::function<bool(const std::string&)>, 3> ways{
+      [&](const std::string& has) { return has == wanted; },
+      [&](const std::string& has) { return has.ends_with("/" + wanted); },
+      [&](const std::string& has) { return wanted.ends_with(":" + has); }};
+  const auto only_one = [identity](const std::vector<const json*>& some) {
+    return !some.empty() && std::ranges::all_of(some, [&](const json* one) {
+      return one->at(identity) == some[0]->at(identity);
+    });
+  };
+  std::vector<const json*> all;
+  for (const json& image : images) all.push_back(&image);
+  if (only_one(all)) return images.front();
+  for (const auto& matches : ways) {
+    std::vector<const json*> found;
+    std::ranges::copy_if(all, std::back_inserter(found),
+                         [&](const json* image) { return std::ranges::any_of(names_of(*image), matches); });
+    if (only_one(found)) return *found[0];
+    if (!found.empty()) break;
+  }
   std::string known;
   for (const json& image : images) {
     for (const std::string& has : names_of(image)) {
-      // A tool may have put its registry before the name, and a layout may give only the tag.
-      if (has == wanted || has.ends_with("/" + wanted) || wanted.ends_with(":" + has)) return image;
-      if (known.size() < 1000) known += (known.empty() ? "" : ", ") + shown(has);
+      if (known.size() < 1000) known += (known.empty() ? ": use one of " : ", ") + shown(has);
     }
   }
-  refuse("the archive has several images, and none is named " + shown(wanted) +
-         (known.empty() ? "" : ": use one of " + known));
+  refuse("the archive has several images, and " + shown(wanted) + " does not pick one" + known);
 }
 
 class OciLayout {
@@ -40,8 +60,9 @@ class OciLayout {
     const json& listed = index.at("manifests");
     const bool has_names =
         std::ranges::any_of(listed, [](const json& one) { return !names_of(one).empty(); });
-    json document = read_document(has_names || listed.size() < 2 ? choose_by_name(listed, name, names_of)
-                                                                 : for_this_machine(listed));
+    json document =
+        read_document(has_names || listed.size() < 2 ? choose_by_name(listed, name, "digest", names_of)
+                                                     : for_this_machine(listed));
     for (int depth = 0; document.contains("manifests") && depth < kMostIndexes; ++depth)
       document = read_document(for_this_machine(document.at("manifests")));
     found_.config = read_blob(document.at("config"));
@@ -51,13 +72,13 @@ class OciLayout {
   }
 
  private:
+  /// Where there is the first, the second is only a tag, which other images may have too.
   static std::vector<std::string> names_of(const json& descriptor) {
-    std::vector<std::string> names;
     for (const char* key : {"io.containerd.image.name", "org.opencontainers.image.ref.name"}) {
       if (descriptor.contains("annotations") && descriptor.at("annotations").contains(key))
-        names.push_back(descriptor.at("annotations").at(key));
+        return {descriptor.at("annotations").at(key).get<std::string>()};
     }
-    return names;
+    return {};
   }
 
   static const json& for_this_machine(const json& descriptors) {
@@ -107,7 +128,7 @@ std::string digest_in_file_name(const std::string& path) {
 }
 
 Manifest find_in_docker_archive(const Members& members, const json& images, const std::string& name) {
-  const json& image = choose_by_name(images, name, [](const json& one) {
+  const json& image = choose_by_name(images, name, "Config", [](const json& one) {
     return one.contains("RepoTags") && one.at("RepoTags").is_array()
                ? one.at("RepoTags").get<std::vector<std::string>>()
                : std::vector<std::string>();

@@ -85,16 +85,14 @@ class Packer {
           {path, attributes_of(status, -1), 0, S_ISLNK(status.st_mode) ? base::read_link(folder, name) : ""});
     const base::Fd file = base::open_at(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
     const auto size = static_cast<std::uint64_t>(status.st_size);
-    add({path, attributes_of(status, file.get()), size});
-    const Source source = read_range(file.get(), 0, size);
-    for (std::string_view piece; !(piece = source()).empty();) writer_.write(piece);
+    add({path, attributes_of(status, file.get()), size}, file.get());
   }
 
-  void add(Entry entry) {
+  void add(Entry entry, int file = -1) {
     entry.path.insert(0, ".");
     entry.attributes.uid = Owners::from_disk(entry.attributes.uid, owners_.uid);
     entry.attributes.gid = Owners::from_disk(entry.attributes.gid, owners_.gid);
-    writer_.add(entry);
+    writer_.add(std::move(entry), file);
   }
 
   const Views& views_;

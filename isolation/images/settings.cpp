@@ -25,12 +25,7 @@ T member_or_empty(const nlohmann::json& object, const char* key) {
 
 void check_settings(const base::StoredImage& image) {
   std::string env;
-  for (const std::string& variable : image.env) {
-    if (variable.find('=') == std::string::npos || variable.starts_with('='))
-      refuse("the image's ENV has " + shown(variable) + ", which is not NAME=VALUE");
-    env += variable + " ";
-  }
-  for (const auto* words : {&image.entrypoint, &image.cmd}) {
+  for (const auto* words : {&image.env, &image.entrypoint, &image.cmd}) {
     for (const std::string& word : *words) env += word + " ";
   }
   if (env.size() > kMaxEnvBytes) refuse("the image's ENV, ENTRYPOINT and CMD are over 128 KiB");
@@ -61,9 +56,14 @@ std::vector<std::string> find_account(const std::string& file, const std::string
 }  // namespace
 
 nlohmann::json parse_document(std::string_view text) {
-  return nlohmann::json::parse(text, [](int depth, auto /*event*/, auto& /*value*/) {
-    constexpr int kDeepest = 64;
-    if (depth > kDeepest) refuse("a manifest or a configuration in the archive is nested too deeply");
+  constexpr int kDeepest = 64;
+  // With a callback, the parser's time grows with the square of their number.
+  constexpr int kMostObjects = 5000;
+  int objects = 0;
+  return nlohmann::json::parse(text, [&objects](int depth, auto event, auto& /*value*/) {
+    if (event == nlohmann::json::parse_event_t::object_start) ++objects;
+    if (depth > kDeepest || objects > kMostObjects)
+      refuse("a manifest or a configuration in the archive is nested too deeply, or has too many parts");
     return true;
   });
 }
@@ -87,6 +87,10 @@ base::StoredImage read_config(const std::string& text, std::vector<std::string>&
                           .diff_ids = member_or_empty<Texts>(config.at("rootfs"), "diff_ids"),
                           .entrypoint = member_or_empty<Texts>(settings, "Entrypoint"),
                           .cmd = member_or_empty<Texts>(settings, "Cmd")};
+  // Docker writes a name alone for a variable that is unset.
+  std::erase_if(image.env, [](const std::string& variable) {
+    return variable.find('=') == std::string::npos || variable.starts_with('=');
+  });
   check_settings(image);
   if (!image.workdir.empty()) image.workdir = ("/" / std::filesystem::path(image.workdir)).lexically_normal();
   return image;

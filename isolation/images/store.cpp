@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/files.hpp"
+#include "isolation/disk_room.hpp"
 #include "isolation/image_json.hpp"
 #include "isolation/image_layout.hpp"
 #include "isolation/images/work.hpp"
@@ -19,6 +20,8 @@ using base::check;
 using base::Failure;
 
 constexpr const char* kDrafts = "drafts";
+/// It is left if a helper does not end in good order.
+constexpr const char* kBusyMark = "busy";
 constexpr const char* kDraftImage = "drafts/image";
 
 std::string layer_path(const std::string& layer) { return std::string(layout::kImageLayers) + "/" + layer; }
@@ -52,6 +55,9 @@ Record read_record(int file) {
   const std::string text = base::read_all(file, "an image's record", layout::kMaxImageRecordBytes);
   return {base::split(text.substr(0, text.find('\n')), ' '), base::image_in_record(text)};
 }
+
+/// With its folder.
+std::uint64_t record_bytes(std::uint64_t text) { return text + (2 * meter::kLeastFileBytes); }
 
 bool is_in_use(int record) {
   struct flock lock{.l_type = F_WRLCK};
@@ -93,26 +99,32 @@ LockedStore::LockedStore() : root_(layers::open_folder(AT_FDCWD, ".")) {
     if (errno != EWOULDBLOCK) throw Failure(errno, "lock the store of images");
     await_input(-1, kRetryMs);
   }
-  for (const char* name : {layout::kImageLayers, layout::kImageRecords, layout::kImageNames}) {
+  for (const char* name : {layout::kImageLayers, layout::kImageRecords, layout::kImageNames, kDrafts}) {
     if (::mkdirat(root_.get(), name, 0755) != 0 && errno != EEXIST)
       throw Failure(errno, "make the store of images");
   }
-  // The folder for drafts is there only if the last helper did not end in good order.
-  if (base::exists_at(AT_FDCWD, kDrafts)) collect();
+  if (base::exists_at(AT_FDCWD, kBusyMark)) collect();
   discard_drafts();
+  // On a full disk there may be no room even for this, and images must still be removable.
+  if (!base::Fd(::open(kBusyMark, O_WRONLY | O_CREAT | O_CLOEXEC, 0600)) && errno != ENOSPC &&
+      errno != EDQUOT)
+    throw Failure(errno, "write in the store of images");
 }
 
 LockedStore::~LockedStore() {
   try {
-    layers::remove_tree(root_.get(), kDrafts);
+    discard_drafts();
+    // A commit that failed may have left layers that belong to no image.
+    if (std::uncaught_exceptions() > 0) collect();
+    ::unlinkat(root_.get(), kBusyMark, 0);
   } catch (const std::exception& error) {
     base::log_error(error.what());
   }
 }
 
 void LockedStore::discard_drafts() {
-  layers::remove_tree(root_.get(), kDrafts);
-  check(::mkdirat(root_.get(), kDrafts, 0700), "make a folder in the store of images");
+  const base::Fd drafts = layers::open_folder(root_.get(), kDrafts);
+  for (const std::string& name : base::list_folder(drafts.get())) layers::remove_tree(drafts.get(), name);
 }
 
 std::optional<Record> LockedStore::find(const std::string& digest) {
@@ -125,7 +137,11 @@ std::uint64_t LockedStore::used_bytes() const {
   for (const std::string& layer :
        base::list_folder(layers::open_folder(root_.get(), layout::kImageLayers).get()))
     bytes += layer_bytes(layer);
-  return bytes;
+  for (const std::string& hex : names_in(layout::kImageRecords)) {
+    const base::Fd record = open_record(digest_from(hex), O_RDONLY);
+    bytes += record_bytes(static_cast<std::uint64_t>(base::status_of(record.get()).st_size));
+  }
+  return bytes + (names_in(layout::kImageNames).size() * meter::kLeastFileBytes);
 }
 
 base::Fd LockedStore::find_layer_files(const std::string& layer) const {
@@ -148,11 +164,16 @@ void LockedStore::end_layer(const std::string& layer, std::uint64_t bytes) {
         "note a layer's size");
 }
 
-void LockedStore::prepare(const Record& record) const {
+void LockedStore::prepare(const Record& record, const std::vector<std::string>& names,
+                          Allowance& allowance) const {
+  for (const std::string& name : names) {
+    if (target_of(layout::name_path(name)).empty()) allowance.take(meter::kLeastFileBytes);
+  }
   if (find(record.image.digest)) return;
   std::string text;
   for (const std::string& layer : record.layers) text += layer + " ";
   text += "\n" + nlohmann::json(record.image).dump() + "\n";
+  allowance.take(record_bytes(text.size()));
   check(::mkdirat(root_.get(), kDraftImage, 0755), "make an image's record");
   base::write_all(
       base::open_at(AT_FDCWD, std::string(kDraftImage) + "/record", O_WRONLY | O_CREAT, 0644).get(), text,
@@ -214,10 +235,10 @@ std::uint64_t LockedStore::collect() {
     if (needed.contains(layer)) continue;
     freed += layer_bytes(layer);
     rename_in_store(layer_path(layer), draft_path(layer));
+    // Otherwise a power cut could bring back a layer that has lost files.
+    sync_folder(layout::kImageLayers);
+    discard_drafts();
   }
-  // Otherwise a power cut could bring back a layer that has lost files.
-  sync_folder(layout::kImageLayers);
-  discard_drafts();
   return freed;
 }
 

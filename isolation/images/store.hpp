@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/fd.hpp"
-#include "isolation/images_messages.hpp"
+#include "isolation/images/work.hpp"
 
 namespace pinfold::images {
 
@@ -40,8 +40,9 @@ class LockedStore {
   void end_layer(const std::string& layer, std::uint64_t bytes);
   void discard_drafts();
 
-  /// Drafts the record, unless the store has it, and waits until all that was drafted is on the disk.
-  void prepare(const Record& record) const;
+  /// Counts the record and its names against the quota. Drafts it, unless the store has it, and waits until
+  /// all that was drafted is on the disk.
+  void prepare(const Record& record, const std::vector<std::string>& names, Allowance& allowance) const;
   /// Moves the drafts in, and gives the image those names in place of any other that has them.
   void commit(const Record& record, const std::vector<std::string>& names) const;
 

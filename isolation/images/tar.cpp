@@ -39,6 +39,27 @@ bool is_kept_attribute(std::string_view name) {
   return name.starts_with("user.") && !name.starts_with("user.overlay.");
 }
 
+std::vector<Range> data_ranges(int file, std::uint64_t size) {
+  // libarchive's list of them takes time by the square of its length, so further holes are stored as zeros.
+  constexpr std::size_t kMostRanges = 4096;
+  std::vector<Range> ranges;
+  for (off_t at = 0; std::cmp_less(at, size);) {
+    const off_t start = ::lseek(file, at, SEEK_DATA);
+    if (start < 0 && errno == ENXIO) break;
+    at = base::check(::lseek(file, base::check(start, "find a file's data"), SEEK_HOLE), "find a hole");
+    if (ranges.size() < kMostRanges) ranges.push_back({static_cast<std::uint64_t>(start)});
+    ranges.back().size = static_cast<std::uint64_t>(at) - ranges.back().offset;
+  }
+  ranges.push_back({size, 0});
+  return ranges;
+}
+
+std::uint64_t Entry::stored_bytes() const {
+  std::uint64_t bytes = data.empty() ? size : 0;
+  for (const Range& range : data) bytes += range.size;
+  return bytes;
+}
+
 Source read_range(int file, std::uint64_t offset, std::uint64_t size) {
   return [=, buffer = std::string(std::min<std::uint64_t>(size, kReadBytes), '\0')]() mutable {
     const auto count = static_cast<std::size_t>(
@@ -103,11 +124,15 @@ std::optional<Entry> Reader::next() {
   check(result);
   if (result == ARCHIVE_EOF) return std::nullopt;
   const char* const linked = ::archive_entry_hardlink(entry);
-  return Entry{.path = text_or_empty(::archive_entry_pathname(entry)),
-               .attributes = attributes_in(entry),
-               .size = static_cast<std::uint64_t>(::archive_entry_size(entry)),
-               .target = text_or_empty(linked != nullptr ? linked : ::archive_entry_symlink(entry)),
-               .is_hard_link = linked != nullptr};
+  Entry found{.path = text_or_empty(::archive_entry_pathname(entry)),
+              .attributes = attributes_in(entry),
+              .size = static_cast<std::uint64_t>(::archive_entry_size(entry)),
+              .target = text_or_empty(linked != nullptr ? linked : ::archive_entry_symlink(entry)),
+              .is_hard_link = linked != nullptr};
+  ::archive_entry_sparse_reset(entry);
+  for (la_int64_t offset = 0, size = 0; ::archive_entry_sparse_next(entry, &offset, &size) == ARCHIVE_OK;)
+    found.data.push_back({static_cast<std::uint64_t>(offset), static_cast<std::uint64_t>(size)});
+  return found;
 }
 
 std::string_view Reader::read(std::uint64_t* offset) {
@@ -164,7 +189,7 @@ void Writer::check(long result) {
   if (result < 0) refuse("a file cannot be saved: " + text_or_empty(::archive_error_string(archive_.get())));
 }
 
-void Writer::add(const Entry& entry) {
+void Writer::add_header(const Entry& entry) {
   const std::unique_ptr<archive_entry, void (*)(archive_entry*)> header(::archive_entry_new(),
                                                                         ::archive_entry_free);
   const Attributes& attributes = entry.attributes;
@@ -181,11 +206,31 @@ void Writer::add(const Entry& entry) {
   }
   for (const auto& [name, value] : attributes.extended)
     ::archive_entry_xattr_add_entry(header.get(), name.c_str(), value.data(), value.size());
+  for (const Range& range : entry.stored_bytes() < entry.size ? entry.data : std::vector<Range>()) {
+    ::archive_entry_sparse_add_entry(header.get(), static_cast<la_int64_t>(range.offset),
+                                     static_cast<la_int64_t>(range.size));
+  }
   check(::archive_write_header(archive_.get(), header.get()));
 }
 
-void Writer::write(std::string_view bytes) {
-  check(::archive_write_data(archive_.get(), bytes.data(), bytes.size()));
+void Writer::add(Entry entry, int file) {
+  if (file >= 0) entry.data = data_ranges(file, entry.size);
+  add_header(entry);
+  const auto write = [this](std::string_view bytes) {
+    check(::archive_write_data(archive_.get(), bytes.data(), bytes.size()));
+  };
+  // libarchive wants a hole's zeros, and then leaves them out.
+  static const std::string kZeros(std::size_t{4} << 20, '\0');
+  std::uint64_t at = 0;
+  for (const Range& range : entry.data) {
+    for (; at < range.offset; at += std::min<std::uint64_t>(kZeros.size(), range.offset - at)) {
+      await_input(-1, 0);
+      write(std::string_view(kZeros).substr(0, range.offset - at));
+    }
+    const Source source = read_range(file, range.offset, range.size);
+    for (std::string_view piece; !(piece = source()).empty();) write(piece);
+    at += range.size;
+  }
 }
 
 void Writer::finish() { check(::archive_write_close(archive_.get())); }

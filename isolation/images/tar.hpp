@@ -31,6 +31,17 @@ struct Attributes {
 /// Capabilities give nothing in a sandbox, labels are the host's, and overlay's marks would be obeyed.
 bool is_kept_attribute(std::string_view name);
 
+inline constexpr std::size_t kTarBlockBytes = 512;
+
+/// Some bytes of a file.
+struct Range {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+/// Where a file of that size has data. The last is empty, and at its end.
+std::vector<Range> data_ranges(int file, std::uint64_t size);
+
 struct Entry {
   std::string path;
   Attributes attributes;
@@ -38,6 +49,10 @@ struct Entry {
   /// Of a symbolic link, or of a hard one.
   std::string target{};
   bool is_hard_link = false;
+  /// Where a sparse file has data. Empty for any other.
+  std::vector<Range> data{};
+
+  [[nodiscard]] std::uint64_t stored_bytes() const;
 };
 
 /// Returns the next bytes, which last until the next call, or none at the end.
@@ -83,12 +98,12 @@ class Writer {
  public:
   explicit Writer(std::function<void(std::string_view)> sink);
 
-  /// A regular file's content follows, by `write`.
-  void add(const Entry& entry);
-  void write(std::string_view bytes);
+  /// A regular file's content is read from `file`.
+  void add(Entry entry, int file = -1);
   void finish();
 
  private:
+  void add_header(const Entry& entry);
   void check(long result);
 
   std::function<void(std::string_view)> sink_;

@@ -26,7 +26,8 @@ std::pair<std::string, std::string> split_entry_path(const std::string& text) {
   if (text.size() >= PATH_MAX) refuse("the image has a path that is too long: " + shown(text));
   Path path;
   for (std::string& name : base::split(text, '/')) {
-    if (name.size() > NAME_MAX) refuse("the image has a name that is too long: " + shown(text));
+    if (name.size() > NAME_MAX + (name.starts_with(kWhiteoutPrefix) ? kWhiteoutPrefix.size() : 0))
+      refuse("the image has a name that is too long: " + shown(text));
     if (name == "..") {
       if (path.empty()) refuse("the image has a path that leads out of it: " + shown(text));
       path.pop_back();
@@ -42,7 +43,8 @@ std::pair<std::string, std::string> split_entry_path(const std::string& text) {
 
 bool is_device(mode_t mode) { return !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode) && !S_ISFIFO(mode); }
 
-void set_attributes(int file, const Attributes& attributes) {
+void set_attributes(int file, const Attributes& attributes, Allowance& allowance) {
+  for (const auto& [name, value] : attributes.extended) allowance.take(meter::kLeastFileBytes + value.size());
   // A change of owner clears set-id bits, so it comes first.
   check(::fchown(file, static_cast<uid_t>(attributes.uid), static_cast<gid_t>(attributes.gid)),
         "set an owner");
@@ -170,8 +172,7 @@ std::shared_ptr<File> Unpacker::make_file(const Entry& entry, const Content& con
     make_special(draft_, made->draft_path.c_str(), entry);
     return made;
   }
-  // Holes take no room, but a command that copies the file would need it.
-  allowance_.check_quota(entry.size);
+  allowance_.check_quota(entry.stored_bytes());
   const base::Fd file = base::open_at(draft_, made->draft_path, O_WRONLY | O_CREAT | O_EXCL, 0600);
   std::uint64_t end = 0;
   std::uint64_t offset = 0;
@@ -188,7 +189,7 @@ std::shared_ptr<File> Unpacker::make_file(const Entry& entry, const Content& con
     base::write_all(file.get(), piece, "an image's file");
   }
   if (end != entry.size) check(::ftruncate(file.get(), static_cast<off_t>(entry.size)), "set a file's size");
-  set_attributes(file.get(), entry.attributes);
+  set_attributes(file.get(), entry.attributes, allowance_);
   return made;
 }
 
@@ -210,13 +211,20 @@ void Unpacker::copy_up(File& file, const Path& path) {
                                                  is_regular ? O_RDONLY : O_PATH | O_NOFOLLOW,
                                                  RESOLVE_NO_SYMLINKS | RESOLVE_BENEATH, "open");
   const struct stat status = base::status_of(original.get());
-  const Entry entry{path_text(path), attributes_of(status, is_regular ? original.get() : -1),
-                    static_cast<std::uint64_t>(status.st_size), file.target};
-  const Source source = read_range(original.get(), 0, entry.size);
-  std::uint64_t done = 0;
+  Entry entry{path_text(path), attributes_of(status, is_regular ? original.get() : -1),
+              static_cast<std::uint64_t>(status.st_size), file.target};
+  if (is_regular) entry.data = data_ranges(original.get(), entry.size);
+  auto next = entry.data.begin();
+  Source source = [] { return std::string_view(); };
+  std::uint64_t at = 0;
   file = *make_file(entry, [&](std::uint64_t* offset) {
-    const std::string_view piece = source();
-    *offset = std::exchange(done, done + piece.size());
+    std::string_view piece = source();
+    if (piece.empty() && next != entry.data.end()) {
+      at = next->offset;
+      source = read_range(original.get(), at, next++->size);
+      piece = source();
+    }
+    *offset = std::exchange(at, at + piece.size());
     return piece;
   });
   has_copies_ = true;
@@ -259,7 +267,7 @@ void Unpacker::write_folder(int folder, const std::string& path, const Node& nod
       check(::linkat(draft_, from.c_str(), folder, name.c_str(), 0), "make the hard link", shown(inner));
     }
   }
-  set_attributes(folder, node.attributes);
+  set_attributes(folder, node.attributes, allowance_);
 }
 
 void Unpacker::finish() {

@@ -1,9 +1,12 @@
 #include "isolation/images/work.hpp"
 
 #include <poll.h>
+#include <sys/time.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <csignal>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
@@ -11,6 +14,7 @@
 #include "base/utf8.hpp"
 #include "isolation/changes/hash.hpp"
 #include "isolation/disk_room.hpp"
+#include "isolation/init_messages.hpp"
 
 namespace pinfold::images {
 namespace {
@@ -22,7 +26,38 @@ constexpr std::uint64_t kMiB = 1 << 20;
 
 std::string in_mib(std::uint64_t bytes) { return std::to_string(bytes / kMiB) + " MiB"; }
 
+constexpr suseconds_t kTickMicroseconds = 250'000;
+constexpr int kMostSilentTicks = 40;
+/// Ticks of processor time since `await_input` was last called.
+std::atomic<int> silent_ticks = 0;
+/// It is made beforehand, as a signal handler cannot allocate.
+std::string_view last_words;
+
+void on_tick(int /*signal*/) {
+  pollfd channel{kChannel, 0, 0};
+  const int saved = errno;
+  if (::poll(&channel, 1, 0) > 0) ::_exit(1);
+  if (++silent_ticks > kMostSilentTicks)
+    ::_exit(::write(kChannel, last_words.data(), last_words.size()) < 0 ? 2 : 1);
+  errno = saved;
+}
+
 }  // namespace
+
+void start_watchdog() {
+  static const std::string kFault = base::encode(init::Event(base::Fault{
+      base::Cause::kInvalid, "the archive took ten seconds of work with nothing to show for it"}));
+  last_words = kFault;
+  struct sigaction action{};
+  action.sa_handler = on_tick;
+  action.sa_flags = SA_RESTART;
+  base::check(::sigaction(SIGVTALRM, &action, nullptr), "sigaction");
+  sigset_t only{};
+  ::sigaddset(&only, SIGVTALRM);
+  base::check(::sigprocmask(SIG_UNBLOCK, &only, nullptr), "sigprocmask");
+  const itimerval ticks{{0, kTickMicroseconds}, {0, kTickMicroseconds}};
+  base::check(::setitimer(ITIMER_VIRTUAL, &ticks, nullptr), "setitimer");
+}
 
 Request receive_request(base::Fd* attached) {
   base::Packet packet = base::receive_packet(kChannel);
@@ -37,7 +72,10 @@ void send_reply(const Reply& reply) {
 
 bool await_input(int fd, int milliseconds) {
   std::array<pollfd, 2> watched{{{kChannel, 0, 0}, {fd, POLLIN, 0}}};
-  base::check(::poll(watched.data(), watched.size(), milliseconds), "poll");
+  silent_ticks = 0;
+  while (::poll(watched.data(), watched.size(), milliseconds) < 0) {
+    if (errno != EINTR) throw base::Failure(errno, "poll");
+  }
   if (watched[0].revents != 0) give_up();
   return watched[1].revents != 0;
 }

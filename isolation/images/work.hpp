@@ -19,6 +19,10 @@ void send_reply(const Reply& reply);
 /// Waits for `fd` to be readable, or only for the time if it is -1. Throws if the supervisor hangs up.
 bool await_input(int fd, int milliseconds);
 
+/// From now on the process ends if it computes for long without calling `await_input`, or goes on computing
+/// after a hang-up. A decompressor can be kept busy for days with no byte coming out.
+void start_watchdog();
+
 /// The caller's input is at fault.
 [[noreturn]] void refuse(const std::string& cause);
 /// A name from an image, cut short and safe to show.
