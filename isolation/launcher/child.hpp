@@ -26,7 +26,8 @@ struct Shared {
   const Setup& setup;
   /// The launcher's mount namespace.
   base::Fd host_mounts;
-  /// It is for a helper that has no /dev by the time that it starts.
+  /// The helpers' stdout and stderr, which take nothing. With its capabilities over files, one could change
+  /// the mode of the host's /dev/null.
   base::Fd null;
 };
 

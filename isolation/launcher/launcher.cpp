@@ -33,6 +33,13 @@ void kill_strays(const std::set<pid_t>& own) {
   }
 }
 
+base::Fd dead_end() {
+  std::array<int, 2> ends{};
+  base::check(::pipe2(ends.data(), O_CLOEXEC), "pipe");
+  ::close(ends[1]);
+  return base::Fd(ends[0]);
+}
+
 /// A rescue belongs to no one profile, so it hides what any of its caller's does.
 Grant hiding_all(Grant grant, const Grants& grants, const base::Caller& caller) {
   for (const Grant& other : grants) {
@@ -73,7 +80,7 @@ Launcher::Launcher(Setup setup, int supervisor, std::vector<base::Fd> programs)
               .filters = {filters::sandbox(), filters::without_writes(), filters::guard()},
               .setup = setup_,
               .host_mounts = base::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY),
-              .null = base::open_at(AT_FDCWD, "/dev/null", O_RDWR)},
+              .null = dead_end()},
       cgroups_(setup_.daemon_pids),
       // Two daemons on one host start far apart, and so seldom use a block at the same time.
       last_id_block_(static_cast<std::uint32_t>(::getpid()) * 613 % kSandboxBlocks),

@@ -156,7 +156,7 @@ void become_root_of_own_ids(const Shared& shared) {
   }
 }
 
-void enter_store(const std::string& path, std::uint64_t attributes) {
+void enter_store(const std::string& path, std::uint64_t attributes, int users) {
   check(::unshare(CLONE_NEWNS), "make a mount namespace for a helper");
   make_mounts_private();
   base::Fd store(::open_tree(AT_FDCWD, path.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
@@ -164,6 +164,7 @@ void enter_store(const std::string& path, std::uint64_t attributes) {
   if (!store) store = clone_tree(AT_FDCWD, path, 0);
   mount_attr inert{.attr_set = kNoSuid | kNoDev | kNoExec | attributes};
   check(::mount_setattr(store.get(), "", AT_EMPTY_PATH | AT_RECURSIVE, &inert, sizeof inert), "mount", path);
+  if (users >= 0 && !map_ids(store.get(), users)) throw Failure(errno, "id-map", path);
   attach(store.get(), base::open_at(AT_FDCWD, "/", O_PATH).get(), "/");
   pivot_into(store.get());
 }

@@ -157,6 +157,11 @@ base::Fd user_namespace_ahead(const Launch& launch, int proc) {
   return mount_user_namespace(launch, proc, roots);
 }
 
+base::Fd images_user_namespace(int proc) {
+  const std::string map = IdMap().map(0, kFirstImagesId, kIdsPerBlock).text();
+  return make_user_namespace(proc, map, map);
+}
+
 base::Fd container_user_namespace(int proc) {
   constexpr uid_t kUser = base::kFirstOwnId + kSandboxId;
   const std::string map = IdMap().map(0, 0, kAllIds).map(kSandboxId, kUser).map(kUser, kSandboxId).text();

@@ -21,7 +21,8 @@ inline constexpr uid_t kLayersId = base::kFirstOwnId + 2;
 inline constexpr uid_t kChangesReaderId = base::kFirstOwnId + 3;
 inline constexpr uid_t kMeterId = base::kFirstOwnId + 4;
 inline constexpr uid_t kWaitingGuardId = base::kFirstOwnId + 5;
-inline constexpr uid_t kImagesId = base::kFirstOwnId + 6;
+/// pinfold-images has the block of ids after the sandboxes'.
+inline constexpr uid_t kFirstImagesId = base::kFirstOwnId + ((1 + kSandboxBlocks) * kIdsPerBlock);
 
 /// The uid and gid inside that stand for the caller's. There can be only one, as an id map is one to one.
 Ids callers_ids(const Create& request);
@@ -38,6 +39,10 @@ base::Fd sandbox_user_namespace(const Launch& launch, int proc);
 base::Fd mount_user_namespace(const Launch& launch, int proc, const struct stat& owner);
 /// The same for a spare, before its paths are known. For a root caller it fits those that root owns.
 base::Fd user_namespace_ahead(const Launch& launch, int proc);
+
+/// For pinfold-images and its mounts. It owns nothing of the host's, and so can harm nothing there, whatever
+/// descriptor it is given.
+base::Fd images_user_namespace(int proc);
 
 /// For an id-mapped mount of a container's own layers. A container has the host's ids, but for its user.
 base::Fd container_user_namespace(int proc);
