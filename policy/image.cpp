@@ -26,6 +26,12 @@ std::string user_of(const FoundImage& image) {
   return is_number ? fmt::format("{}:{}", image.uid, image.gid) : image.user;
 }
 
+bool is_images_user(const FoundImage& image, const std::optional<std::string>& user) {
+  const bool has_group = image.user.find(':') != std::string::npos;
+  return user == user_of(image) || user == image.user || user == fmt::format("{}:{}", image.uid, image.gid) ||
+         (!has_group && user == std::to_string(image.uid));
+}
+
 void choose_images_user(Plan& plan, bool maps_ids) {
   constexpr std::uint32_t kIdsInASandbox = 65536;
   const FoundImage& image = *plan.stored_image;
@@ -41,8 +47,8 @@ void choose_images_user(Plan& plan, bool maps_ids) {
   // A user's daemon stored the image with that user's id for its USER, so only then are its owners right. But
   // whoever is to write in the host's folders must have that id.
   const bool for_owners = !maps_ids && !image.one_owner && !plan.request.workspace;
-  plan.images_user_is_caller = (user == user_of(image) || user == image.user || for_owners) &&
-                               image.uid < kIdsInASandbox && image.gid < kIdsInASandbox;
+  plan.images_user_is_caller =
+      (is_images_user(image, user) || for_owners) && image.uid < kIdsInASandbox && image.gid < kIdsInASandbox;
 }
 
 void warn_of_what_is_left_out(Plan& plan) {
@@ -56,6 +62,12 @@ void warn_of_what_is_left_out(Plan& plan) {
     plan.warnings.push_back(
         fmt::format("the image's variables {:.500} are not set, as profile '{}' does not pass them",
                     fmt::format("{}", fmt::join(dropped, ", ")), plan.profile->name));
+  }
+  for (const std::string& path : image.covered_links) {
+    plan.warnings.push_back(
+        fmt::format("the image's {:.20} is a link, and the sandbox has a folder there instead: its files are "
+                    "only where the link led",
+                    base::printable(path)));
   }
   if (image.has_workspace_files && plan.request.workspace) {
     plan.warnings.emplace_back(
@@ -97,10 +109,18 @@ void use_stored_image(Plan& plan, std::shared_ptr<const FoundImage> image, bool 
   if (!plan.lasting) add_image_defaults(plan);
 }
 
+std::optional<std::string> user_to_lend(const Plan& sandbox) {
+  const auto& image = sandbox.stored_image;
+  const bool lends = image && image->uid != 0 && is_images_user(*image, sandbox.request.user);
+  return lends ? std::optional(user_of(*image)) : std::nullopt;
+}
+
 void add_image_defaults(Plan& plan) {
   if (!plan.stored_image) return;
   const FoundImage& image = *plan.stored_image;
-  if (!plan.request.cwd && !image.workdir.empty()) plan.request.cwd = image.workdir;
+  // The host's folder may have no such place, and there is a warning that it covers the image's.
+  const bool is_covered = plan.request.workspace && base::is_within(image.workdir, "/workspace");
+  if (!plan.request.cwd && !image.workdir.empty() && !is_covered) plan.request.cwd = image.workdir;
   // Of two with one name, the later counts.
   for (const std::string& variable : std::views::reverse(image.env)) {
     const std::string name = variable.substr(0, variable.find('='));

@@ -20,6 +20,8 @@ void check_may_use(const Profile& profile, const FoundImage& image);
 /// Finishes the plan of a new sandbox, fresh or lasting, whose image has turned out to be in a store. It does
 /// nothing if `image` is null. Only a root daemon `maps_ids`.
 void use_stored_image(Plan& plan, std::shared_ptr<const FoundImage> image, bool maps_ids);
+/// A borrowed handle has the image's USER if the sandbox has, unless that is root.
+std::optional<std::string> user_to_lend(const Plan& sandbox);
 /// Gives a call the image's WORKDIR and variables, where nothing else has set them.
 void add_image_defaults(Plan& plan);
 

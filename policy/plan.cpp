@@ -182,13 +182,12 @@ void check_defaults(const Plan& sandbox) {
   check_environment(*sandbox.profile, sandbox.request);
 }
 
-/// Who does a call in a lasting sandbox. A borrowed handle never has the sandbox's default user, who may be
-/// root.
+/// Who does a call in a lasting sandbox. A borrowed handle never has a default user who may be root.
 std::optional<std::string> user_within(const Plan& sandbox, const Rights& rights,
                                        const std::optional<std::string>& named) {
   if (!rights.borrowed) return named ? named : sandbox.request.user;
   if (named) throw Error(ErrorCode::kPolicyDenied, "a borrowed handle cannot name a user");
-  return std::nullopt;
+  return user_to_lend(sandbox);
 }
 
 Texts secret_places(const Policy& policy) {

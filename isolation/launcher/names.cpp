@@ -21,6 +21,13 @@ std::string with_aliases(const Launch& launch, std::string group) {
   return group;
 }
 
+/// A stored image's accounts all stay, as its USER may have the sandbox's name or its id.
+std::string with_missing(const std::string& file, const std::string& line) {
+  const std::string whole = file.ends_with('\n') ? file : file + "\n";
+  const bool has_it = ("\n" + whole).find("\n" + line.substr(0, line.find(':') + 1)) != std::string::npos;
+  return has_it ? whole : whole + line + "\n";
+}
+
 }  // namespace
 
 std::map<std::string, std::string> name_files(const Launch& launch, const std::string& passwd,
@@ -33,16 +40,17 @@ std::map<std::string, std::string> name_files(const Launch& launch, const std::s
     const auto real = launch.request.network ? resolved(path) : std::nullopt;
     return real && ::access(real->c_str(), R_OK) == 0 ? base::read_file(AT_FDCWD, *real) + "\n" : "";
   };
-  // Such an image's USER may well have that id.
-  const bool shares_id = launch.request.stored_image.has_value();
+  const auto with_own = [&launch](const std::string& file, const std::string& line, const char* root) {
+    if (!launch.request.stored_image) return base::with_account(file, line);
+    return with_missing(with_missing(file, root), line);
+  };
   constexpr const char* kUsers =
       "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534::/nonexistent:/usr/sbin/nologin";
   return {
-      {"/etc/passwd", base::with_account(passwd.empty() ? kUsers : passwd,
-                                         user + id + "::" + kHome + ":/bin/sh", shares_id)},
-      {"/etc/group",
-       with_aliases(launch, base::with_account(group.empty() ? "root:x:0:\nnogroup:x:65534:" : group, user,
-                                               shares_id))},
+      {"/etc/passwd", with_own(passwd.empty() ? kUsers : passwd, user + id + "::" + kHome + ":/bin/sh",
+                               "root:x:0:0:root:/root:/bin/sh")},
+      {"/etc/group", with_aliases(launch, with_own(group.empty() ? "root:x:0:\nnogroup:x:65534:" : group,
+                                                   user, "root:x:0:"))},
       {"/etc/hostname", std::string(kHostname) + "\n"},
       {"/etc/hosts", from_host("/etc/hosts") +
                          "127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 " + kHostname + "\n"},

@@ -109,7 +109,7 @@ class NewRoot {
     if (failure.os_error() != ENODEV) throw;  // A kernel without that file system has no such queues.
   }
 
-  /// One that the image keeps is a mount of its own like the others.
+  /// One that the image keeps needs no mount. But the workspace is always one, which cannot be moved away.
   void add_scratch(int scratch) {
     const Create& request = launch_.request;
     for (const layout::ScratchFolder& folder : layout::kScratchFolders) {
@@ -117,7 +117,8 @@ class NewRoot {
       const bool is_workspace = folder.path == std::string_view(kWorkspace);
       const bool read_only = request.rescue || (is_workspace && launch_.grant.read_only_workspace);
       base::Fd source = find_under(scratch, folder.name);
-      if (!source) source = open_under(root_.fd().get(), folder.path);
+      if (!source && is_workspace) source = open_under(root_.fd().get(), folder.path);
+      if (!source) continue;
       root_.mount(clone_tree(source.get(), "", read_only ? kReadOnly : 0), folder.path);
     }
   }
@@ -191,7 +192,7 @@ EnteredRoot enter_new_root(const Launch& launch, HostTrees trees, int proc, int 
   const uid_t first_id = launch.shared.privileged ? launch.first_host_id : 0;
   std::optional<Image> image;
   if (launch.request.image) image.emplace(launch, shelf, users);
-  if (launch.request.stored_image && launch.request.lasting) pin_image(launch);
+  if (launch.request.stored_image && launch.request.lasting && !launch.request.rescue) pin_image(launch);
   const MakingFilesAs sandboxes_root(launch, {first_id, first_id});
   NewRoot root(launch, std::move(trees.hidden));
   if (image) root.use_image(image->mount(layers));

@@ -22,7 +22,8 @@ base::Fd lock_image(const std::string& store, const Grant& grant, const std::str
 /// The layers of the request's stored image, the oldest first. Throws unless that is the image of its name.
 std::vector<std::string> layers_of_image(const Launch& launch);
 
-/// Links the image's record into the sandbox's top layer, if that is on the disk.
+/// Links the image's record into the sandbox's top layer, if that is on the disk. Later builds take that
+/// as proof that the image was allowed, so a rescue, which needs no grant, must not do it.
 void pin_image(const Launch& launch);
 
 }  // namespace pinfold::launcher

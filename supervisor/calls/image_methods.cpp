@@ -53,9 +53,16 @@ bool may_run(const policy::Profile& profile, const images::Listing::Image& liste
   return std::ranges::any_of(listed.digests, leads_to_it);
 }
 
-void check_can_be_saved(const policy::Plan& plan) {
+void check_can_be_saved(const policy::Plan& plan, bool maps_ids) {
   if (!plan.image)
     invalid("only a sandbox that has an image can be saved as one: take a snapshot of this one");
+  if (!maps_ids && plan.stored_image && !plan.stored_image->one_owner && plan.other_users &&
+      !plan.images_user_is_caller) {
+    throw Error(
+        ErrorCode::kCommandUnavailable,
+        "its files would be saved with the wrong owners, as a user's daemon gave its `user` the place of "
+        "the image's: create it with no workspace, or with no `user`");
+  }
   if (plan.traits().is_container || !plan.scratch_on_disk()) {
     throw Error(
         ErrorCode::kCommandUnavailable,
@@ -128,7 +135,7 @@ loop::Task<Json> ImageMethods::save(Call& call, protocol::ImageSaveParams params
   handle.sandbox->check_usable();
   const policy::Plan plan = policy::decide_use(policy_, call.caller(), *handle.sandbox->plan());
   policy::check_may_add(*plan.profile, params.shared);
-  check_can_be_saved(plan);
+  check_can_be_saved(plan, helpers_.privileged);
   Job& job = call.begin(queue_);
   job.lease = std::make_unique<Lease>(handle.sandbox, job.cancel);
   // It keeps the layers, whatever becomes of the sandbox.

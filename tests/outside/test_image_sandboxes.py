@@ -15,6 +15,7 @@ from image_rig import (
     folder,
     host_of,
     image,
+    link,
     tar,
 )
 from project_site import refused, wait_for
@@ -259,18 +260,20 @@ def test_a_sandbox_and_its_forks_keep_their_image_when_its_name_moves(host, shar
         caller.call("sandbox.restore", sandbox=newer, snapshot=snapshot)
 
 
-CHANGE = """cd /srv; rm gone; rm -r emptied; mkdir emptied; mv moved renamed
+CHANGE = """cd /srv; rm gone nnn*; rm -r emptied; mkdir emptied; mv moved renamed
     echo more >>edited; chmod 600 mode
     echo new >new; ln new linked; ln -s new way; mkfifo pipe; touch "$(printf 'caf\\351')" café
-    chown 7:8 new 2>/dev/null; echo tmp >/tmp/a; echo work >/workspace/a; echo home >/home/sandbox/a"""
+    chown 7:8 new 2>/dev/null; echo tmp >/tmp/a; echo work >/workspace/a; echo home >/home/sandbox/a
+    truncate -s 100M sparse; echo middle >>sparse; truncate -s 200M sparse hole"""
 LIST = """find /srv /tmp /workspace /home ! -type d -exec stat -c '%N %F %a %u:%g %h %s' {} + | sort
-    find /srv -type d | sort; cat /srv/edited /srv/renamed/in; echo $A"""
+    find /srv -type d | sort; cat /srv/edited /srv/renamed/in; echo $A
+    dd if=/srv/sparse bs=1k skip=102400 count=1 | md5sum"""
 
 
 @pytest.mark.parametrize("store", ["own", "shared"])
 def test_a_saved_sandbox_gives_the_same_files(any_host, store):
     caller = any_host.serve(OPEN.replace("own", "shared"))
-    names = ["gone", "emptied/a", "moved/in", "edited", "mode", "untouched"]
+    names = ["gone", "emptied/a", "moved/in", "edited", "mode", "untouched", "n" * 255]
     files = [folder("srv"), *(file(f"srv/{name}", name) for name in names), file("large", bytes(1 << 20))]
     base = caller.add("base", image(*files, Env=["A=kept"], Entrypoint=["false"]), shared=store == "shared")
     box = caller.create(image="base", env={"SECRET": "not for the image"})
@@ -314,3 +317,46 @@ def test_saving_leaves_out_the_hosts_workspace_and_refuses_what_it_cannot_save(h
     ]:
         with refused(code, cause):
             caller.call("image.save", sandbox=sandbox, name="other")
+    if host.server != 0:
+        shifted = caller.create(image="base", workspace=str(host.person.project), user="root")
+        with refused("COMMAND_UNAVAILABLE", "wrong owners"):
+            caller.call("image.save", sandbox=shifted, name="other")
+
+
+def test_an_images_own_accounts_stay_and_root_is_added(any_host):
+    caller, workspace = any_host.serve(), str(any_host.person.project)
+    accounts = [file("etc/passwd", "sandbox:x:1001:1002::/tmp:/bin/sh"), file("etc/group", "sandbox:x:1002:")]
+    caller.add("t", image(*accounts, User="sandbox"))
+    command = "rm -f made; touch made; echo $(id -u):$(id -g)"
+    box = caller.create(image="t", workspace=workspace)
+    assert caller.run(command, sandbox=box) == "1001:1002\n"
+    assert caller.run(command, sandbox=caller.call("sandbox.borrow", sandbox=box)["sandbox"]) == "1001:1002\n"
+    assert caller.run(command, image="t", workspace=workspace, user="1001") == "1001:1002\n"
+    caller.add("t", image(*accounts))
+    assert caller.run(command, image="t") == "0:0\n"
+
+
+def test_a_handle_that_may_not_write_has_only_the_temporary_folders(host):
+    caller = host.serve()
+    caller.add("t", image(folder("open", mode=0o777)))
+    handle = caller.call("sandbox.borrow", sandbox=caller.create(image="t"), writes="deny")["sandbox"]
+    command = "id -u; for at in /tmp /var/tmp /dev/shm /open .; do (echo >$at/a) && echo $at; done; true"
+    assert caller.run(command, sandbox=handle).split() == ["1000", "/tmp", "/var/tmp", "/dev/shm"]
+
+
+def test_a_sandbox_that_moves_its_home_away_still_wakes(shared_host):
+    caller = shared_host.serve()
+    caller.add("t", image())
+    box = caller.create(image="t")
+    caller.run("echo kept >/home/sandbox/a; mv /home /moved; rm -r /var", sandbox=box)
+    caller.call("sandbox.snapshot", sandbox=box)
+    assert caller.run("cat /moved/sandbox/a", sandbox=box) == "kept\n"
+
+
+def test_what_the_workspace_covers_is_said_and_is_no_obstacle(shared_host):
+    caller = shared_host.serve()
+    caller.add("linked", image(file("app/a"), link("workspace", "app")))
+    assert "/workspace is a link" in str(caller.call("exec", image="linked", command="true")["warnings"])
+    caller.add("inner", image(WorkingDir="/workspace/repo"))
+    assert caller.run("pwd", image="inner") == "/workspace/repo\n"
+    assert caller.run("pwd", image="inner", workspace=str(shared_host.person.project)) == "/workspace\n"

@@ -197,8 +197,74 @@ def test_each_kind_of_archive_and_of_compression_gives_the_same_files(root_host)
         result = caller.call("exec", image=name, argv=[program, "cat", "/note"])
         assert (result["stdout"]["text"], result["image_digest"]) == ("hello", digests[name]), name
     assert len(set(digests.values())) == 3
-    with refused("INVALID_REQUEST", "several images.*'first:1', 'second:2'"):
-        caller.add("third", docker_archive(["first:1", "second:2"]))
+
+
+def test_a_name_picks_exactly_one_of_an_archives_images(root_host):
+    caller = root_host.serve()
+
+    def archive(*names):
+        """As a newer Docker saves them. Names with the same first letter are of one image."""
+        files, manifests = {}, []
+        for name in names:
+            layout = Layout(tar(file(name[0])))
+            files |= layout.files
+            labels = {
+                "io.containerd.image.name": name,
+                "org.opencontainers.image.ref.name": name.split(":")[1],
+            }
+            manifests.append(json.loads(layout.files["index.json"])["manifests"][0] | {"annotations": labels})
+        files["index.json"] = json.dumps({"manifests": manifests}).encode()
+        return tar(*(file(name, data) for name, data in files.items()))
+
+    for name, names, letter in [
+        ("beta", ["alpha:latest", "beta:latest"], "b"),
+        ("app:1", ["other/app:1", "app:1"], "a"),
+        ("app:1", ["other/tool:1", "registry.example/app:1"], "r"),
+        ("third", ["alpha:1", "also:2"], "a"),
+    ]:
+        assert caller.add(name, archive(*names))["digest"] == Layout(tar(file(letter))).digest
+    for name, names in [("gamma", ["alpha:latest", "beta:latest"]), ("app:1", ["one/app:1", "two/app:1"])]:
+        with refused("INVALID_REQUEST", f"several images.*'{names[0]}', '{names[1]}'"):
+            caller.add(name, archive(*names))
+
+
+def test_what_real_tools_write_is_taken(root_host):
+    caller = root_host.serve()
+    # umoci ends a layer straight after its last file, and Docker lists a variable that is unset.
+    unpadded = tar(file("note", "hello"))[:517]
+    assert caller.add("t", Layout(base_layer(), unpadded, Env=["UNSET", "A=1"]).archive())["env"] == {
+        "A": "1"
+    }
+    assert caller.run("cat /note", image="t") == "hello"
+    with refused("INVALID_REQUEST", "cut short"):
+        caller.add("t", Layout(base_layer(), unpadded[:-1]).archive())
+
+
+def test_decompressing_without_end_is_cut_short(root_host):
+    caller = root_host.serve()
+    # Frames that a decompressor skips, compressed three times over.
+    endless = b"\x50\x2a\x4d\x18" + (1 << 20).to_bytes(4, "little") + bytes(1 << 20)
+    endless = packed("zstd", packed("zstd", packed("zstd", endless) * 20_000) * 20_000)
+    with refused("INVALID_REQUEST", "nothing to show"):
+        caller.add("t", endless)
+
+
+def test_images_can_be_removed_from_a_full_disk(root_host):
+    disk, state = root_host.home / "disk", root_host.own / "state"
+    state.mkdir()
+    subprocess.run(["mkfs.ext4", "-q", "-m0", disk, "40M"], check=True, capture_output=True)
+    subprocess.run(["mount", "-o", "loop", disk, state], check=True)
+    try:
+        caller = root_host.serve()
+        caller.add("t", image())
+        subprocess.run(
+            ["dd", "if=/dev/zero", f"of={state}/filler", "bs=1k", "count=50000"], capture_output=True
+        )
+        assert shutil.disk_usage(state).free == 0
+        assert caller.call("image.remove", name="t")["freed_bytes"] > 0
+    finally:
+        root_host.stop()
+        subprocess.run(["umount", "--lazy", state], check=True)
 
 
 def flipped(data, at):
@@ -243,6 +309,8 @@ def test_a_bad_archive_is_refused_with_its_cause(root_host):
         (two[:700], "cut short|not a whole"),
         (gzip.compress(two)[:-30], "not a whole"),
         (flipped(stored, stored.index(b"aaaa")), "checksum"),
+        (tar(file("oci-layout"), file("index.json", json.dumps([{}] * 100_000))), "too many parts"),
+        (image(link("empty", "")), "cannot be made"),
         (lacking.archive(), "lacks sha256:"),
         (deep.archive(), "nested too deeply"),
         (Layout(base_layer(), diff_ids=[digest(b""), digest(b"")]).archive(), "different numbers of layers"),
@@ -320,10 +388,17 @@ def test_the_unpacker_has_one_store_and_is_not_root(root_host):
         status = dict(
             line.split(":\t") for line in Path(f"/proc/{helper}/status").read_text().splitlines(True)
         )
-        assert "0" not in status["Uid"].split()
+        # Its capabilities count only for the ids of its own namespace.
+        assert min(map(int, [*status["Uid"].split(), *status["Gid"].split()])) > 2_000_000_000
+        assert int(Path(f"/proc/{helper}/uid_map").read_text().split()[1]) > 2_000_000_000
+        assert not Path(f"/proc/{helper}/fd/1").samefile("/dev/null")
         assert (status["Seccomp"], status["NoNewPrivs"]) == ("2\n", "1\n")
         assert int(status["CapEff"], 16) == 0b11011  # CHOWN, DAC_OVERRIDE, FOWNER and FSETID
         assert root_host.store.samefile(f"/proc/{helper}/root")
+    # Nor can the supervisor send it a folder from which ".." leads out.
+    [supervisor] = descendants(root_host.daemon.pid, "pinfold-supervisor")
+    folders = [path for path in Path(f"/proc/{supervisor}").glob("fd/*") if path.is_dir()]
+    assert all(path.samefile(path / "..") for path in [*folders, Path(f"/proc/{supervisor}/root")])
 
 
 def test_what_expands_past_the_quota_is_refused_and_leaves_nothing(host):
@@ -336,6 +411,9 @@ def test_what_expands_past_the_quota_is_refused_and_leaves_nothing(host):
         image(*(file(str(number), megabytes) for number in range(3))),
         image(*(file(str(number)) for number in range(4000))),
         image(*(file(f"{number}/" + "d/" * 200 + "f") for number in range(20))),
+        image(
+            *(file(str(number), pax_headers={"SCHILY.xattr.user.a": "a" * 3000}) for number in range(1800))
+        ),
         Layout(base_layer(), tar(file("a")) + megabytes * 4).archive(),
         gzip.compress(tar(file("zeros", megabytes * 4)), 1),
     ]:
@@ -346,6 +424,9 @@ def test_what_expands_past_the_quota_is_refused_and_leaves_nothing(host):
     caller.add("fits-too", image(file("more", megabytes)))
     with refused("POLICY_DENIED", "quota"):
         caller.add("t", image(file("yet-more", megabytes)))
+    with refused("POLICY_DENIED", "quota"):
+        for number in range(30):
+            caller.add("t", image(Env=[f"A{number}=" + "a" * 100_000]))
 
     caller = host.serve(OPEN, "--min-free", "1000T")
     with refused("COMMAND_UNAVAILABLE", "free some space"):
