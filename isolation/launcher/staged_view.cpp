@@ -61,12 +61,12 @@ bool may_rename_folders(const HostTree& host, const std::vector<std::string>& hi
   });
 }
 
-base::Fd mount_as_owner(const Launch& launch, const LayerStack& layers, const std::string& part, int lower,
-                        const struct stat& owner, bool redirects) {
+base::Fd mount_as_owner(const Launch& launch, const LayerStack& layers, const std::string& part,
+                        const std::vector<int>& lower, const struct stat& owner, bool redirects) {
   base::Caller maker{.uid = ::geteuid(), .gid = ::getegid()};
   if (launch.shared.privileged) maker = owner_on_disk(launch.caller, owner);
   const MakingFilesAs sandboxes_user(launch, callers_host_ids(launch));
-  return layers.mount(part, {lower}, maker.uid, maker.gid, redirects);
+  return layers.mount(part, lower, maker.uid, maker.gid, redirects);
 }
 
 void stage(const Launch& launch, int proc, MountShelf& shelf, HostTree& host, bool is_workspace,
@@ -78,7 +78,7 @@ void stage(const Launch& launch, int proc, MountShelf& shelf, HostTree& host, bo
   const std::string part = layout::part_for("folder", host.real_path);
   layers.add(part, host.status.st_mode, host.status.st_uid, host.status.st_gid);
   const base::Fd lower = shelf.keep(std::move(host.tree));
-  const base::Fd view = mount_as_owner(launch, layers, part, lower.get(), host.status,
+  const base::Fd view = mount_as_owner(launch, layers, part, {lower.get()}, host.status,
                                        may_rename_folders(host, handover.setup.hidden_paths));
   host.tree = clone_tree(view.get(), "", 0);
   host.staged = true;
@@ -129,7 +129,7 @@ base::Fd rescue_staged_files(const Launch& launch, int proc, MountShelf& shelf) 
   const base::Fd users = launch.shared.privileged ? mount_user_namespace(launch, proc, owner) : base::Fd();
   const LayerStack layers(launch, shelf, names, users.get());
   layers.add(part, owner.st_mode, owner.st_uid, owner.st_gid);
-  return clone_tree(mount_as_owner(launch, layers, part, -1, owner, true).get(), "", kReadOnly);
+  return clone_tree(mount_as_owner(launch, layers, part, {}, owner, true).get(), "", kReadOnly);
 }
 
 }  // namespace pinfold::launcher
