@@ -41,7 +41,7 @@ std::string describe_folders(const SandboxRequest& request, const SandboxInfo& i
   }
   if (!request.cwd && info.image_digest)
     return text + ". Commands start in the image's WORKDIR, or else there.";
-  if (!request.cwd) return text + ", where commands start.";
+  if (request.cwd.value_or(root) == root) return text + ", where commands start.";
   if (native && !request.workspace) return text + ". Commands start in " + *request.cwd + ".";
   const std::string start =
       request.cwd->starts_with('~') ? *request.cwd : (std::filesystem::path(root) / *request.cwd).native();

@@ -245,7 +245,7 @@ TEST_F(Log, OnlyTheMonitorHoldsTheKey) {
   const fs::path key = daemon->state() / "audit.key";
   EXPECT_EQ(fs::status(key).permissions(), fs::perms(0600));
   const fs::path supervisor = fmt::format("/proc/{}", daemon->helper("pinfold-supervisor"));
-  EXPECT_EQ(fs::read_symlink(supervisor / "root"), daemon->state() / "artifacts");
+  EXPECT_TRUE(fs::equivalent(supervisor / "root", daemon->state() / "artifacts"));
   for (const auto& entry : fs::directory_iterator(supervisor / "fd")) {
     std::error_code closed;
     EXPECT_THAT(fs::read_symlink(entry, closed),

@@ -20,7 +20,7 @@ TEST_P(Processes, TheSupervisorHasNoPrivilegeAndNoFileSystem) {
   EXPECT_EQ(status_field(supervisor, "CapPrm"), "0000000000000000");
   EXPECT_EQ(status_field(supervisor, "NoNewPrivs"), "1");
   EXPECT_EQ(status_field(supervisor, "Seccomp"), "2");
-  EXPECT_EQ(fs::read_symlink(fmt::format("/proc/{}/root", supervisor)), daemon->state() / "artifacts");
+  EXPECT_TRUE(fs::equivalent(fmt::format("/proc/{}/root", supervisor), daemon->state() / "artifacts"));
   EXPECT_EQ(read_text(fmt::format("/proc/{}/environ", supervisor)), "");
 }
 
