@@ -59,6 +59,18 @@ std::string text_in(const Json& object, const char* key) {
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
+namespace {
+
+std::string about_image(const Json& entry) {
+  std::string text;
+  for (const char* key : {"name", "image_digest", "message"}) {
+    if (entry.contains(key)) text.append(" ").append(text_in(entry, key));
+  }
+  return text;
+}
+
+}  // namespace
+
 std::string subject_of(const Json& entry) {
   // An approval of a tracked command's changes has that command too.
   if (!change_method_of(entry).empty()) return change_subject_of(entry);
@@ -78,12 +90,7 @@ std::string subject_of(const Json& entry) {
     return fmt::format("{}, {} bytes sent, {} received", subject, text_in(entry, "sent_bytes"),
                        text_in(entry, "received_bytes"));
   }
-  if (subject.starts_with("image.")) {
-    for (const char* key : {"name", "image_digest", "message"}) {
-      if (entry.contains(key)) subject.append(" ").append(text_in(entry, key));
-    }
-    return subject;
-  }
+  if (subject.starts_with("image.")) return subject + about_image(entry);
   if (entry.contains("snapshot")) {
     if (entry.contains("sandbox")) subject += " " + text_in(entry, "sandbox") + ", snapshot";
     return subject + " " + text_in(entry, "snapshot");

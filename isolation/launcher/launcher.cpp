@@ -186,7 +186,7 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
                       .built = built_out.get()};
   if (request.ahead) fresh_layers_.provide(request, caller.uid);
   sandbox.init = start_child(launch);
-  if (request.ahead) sandbox.to_changes = std::move(views_out);
+  if (request.ahead) sandbox.to_changes = std::exchange(views_out, {});
   views_out.reset();
   built_out.reset();
   sandbox.built = std::move(built_in);

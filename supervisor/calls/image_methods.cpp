@@ -149,9 +149,9 @@ loop::Task<Json> ImageMethods::save(Call& call, protocol::ImageSaveParams params
   images::Save save{params.name};
   if (plan.stored_image) save.base = static_cast<const base::StoredImage&>(*plan.stored_image);
   if (plan.stored_image && plan.stored_image->shared != params.shared) save.base.digest.clear();
-  Change change{"image.save",
-                {plan.profile->name, params.shared, std::move(saved)},
-                {{"name", params.name}, {"sandbox", params.sandbox}}};
+  const Change change{"image.save",
+                      {plan.profile->name, params.shared, std::move(saved)},
+                      {{"name", params.name}, {"sandbox", params.sandbox}}};
   const images::Request request = std::move(save);
   co_return co_await add(call, job, change, params.name, request, -1);
 }

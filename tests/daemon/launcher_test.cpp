@@ -144,7 +144,7 @@ class Launcher : public ::testing::Test {
   [[nodiscard]] fs::path inits_folder() const {
     const std::string pid = std::to_string(process_->pid());
     for (const std::string& child :
-         base::split(read_text("/proc/" + pid + "/task/" + pid + "/children"), ' ')) {
+         base::split(read_text(fmt::format("/proc/{0}/task/{0}/children", pid)), ' ')) {
       if (read_text("/proc/" + child + "/cmdline").starts_with("pinfold-init")) return "/proc/" + child;
     }
     throw std::runtime_error("there is no sandbox");
