@@ -281,9 +281,15 @@ return [(matrix @ matrix).sum(), numpy.linalg.det(matrix[:5, :5]), len(os.listdi
     ids=["tofile", "tofile-open", "file", "memmap", "c-file"],
 )
 def test_what_a_job_with_numpy_left_unflushed_is_written(numpy_jobs, code):
-    numpy_jobs.warm("import numpy")
-    assert is_from_template(numpy_jobs.run(f"import numpy\n{code}"))
-    assert (numpy_jobs.site.project / "out").read_text() == "kept"
+    out = numpy_jobs.site.project / "out"
+
+    def run_anew():
+        out.unlink(missing_ok=True)
+        return numpy_jobs.run(f"import numpy\n{code}")
+
+    # Any one request may find the stock empty.
+    wait_for(lambda: is_from_template(run_anew()))
+    assert out.read_text() == "kept"
 
 
 def test_memory_that_a_module_mapped_is_still_anonymous(jobs):

@@ -168,7 +168,9 @@ def test_a_layer_serves_again_but_none_of_its_scratch_folders_does(own_site):
     held, layers = [], []
     script = "mkdir /tmp/new && grep -om1 '/kept/[^/]*' /proc/self/mountinfo"
     warm_up(site)
-    for _ in range(8):
+    # A layer goes to a new spare, which waits behind all those that the stock has grown to.
+    while len(layers) < 8 or len(set(layers)) == len(layers):
+        assert len(layers) < 100
         wait_for(lambda: site.call("server.status")["stock"] > 0)
         request = site.wire.start(
             "exec", command=f"{script}; read go", stdin_open=True, live_output=True, **site.place("direct")
@@ -186,7 +188,6 @@ def test_a_layer_serves_again_but_none_of_its_scratch_folders_does(own_site):
         site.wire.wait(request)
         site.wire.notifications.clear()
     assert len(set(held)) == len(held)
-    assert len(set(layers)) < len(layers)
     site.stop()
     assert not list(store.glob("*-*"))
 
