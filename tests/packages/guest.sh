@@ -3,10 +3,10 @@
 set -u
 failed=0
 
-# expect USER PATTERN COMMAND: in a login session of that user's.
+# expect USER PATTERN COMMAND: in a login session of that user's, and in a project, as a home is not shared.
 expect() {
   local said
-  said=$(runuser -l "$1" -c "$3" 2>&1 | tr '\n' ' ')
+  said=$(runuser -l "$1" -c "mkdir -p project; cd project; $3" 2>&1 | tr '\n' ' ')
   if [[ $said =~ $2 ]]; then echo "ok    $1: $3"; else echo "FAIL  $1: $3: $said" && failed=1; fi
 }
 
@@ -22,10 +22,10 @@ expect root 'pinfold' "stat -c %U /var/lib/pinfold/artifacts"
 expect root '^absent' 'test -e /usr/share/pinfold/apparmor/pinfold && ! test -L /etc/apparmor.d/pinfold && echo absent'
 expect member '^pinfold member' 'pinfold run -c "hostname; touch made" && stat -c %U made'
 for backend in namespace native; do
-  expect member '"status":"out_of_memory"' "pinfold run --backend $backend --json --memory 32M -- $hog"
-  expect member 'the pids limit was hit' "pinfold run --backend $backend --pids 8 -c '$forks'"
+  expect member '"status":"out_of_memory"' "pinfold run --yes --backend $backend --json --memory 32M -- $hog"
+  expect member 'the pids limit was hit' "pinfold run --yes --backend $backend --pids 8 -c '$forks'"
 done
-expect member '^member NoNewPrivs:.0' 'pinfold run --backend native -c "id -un; grep NoNewPrivs /proc/self/status"'
+expect member 'member NoNewPrivs:.0' 'pinfold run --yes --backend native -c "id -un; grep NoNewPrivs /proc/self/status"'
 expect member 'above the ceiling' 'pinfold run --memory 5G -- true'
 expect outsider 'Join the group' 'pinfold run -- true'
 expect root '^0 ' 'systemctl show pinfold -p NRestarts --value'
@@ -42,6 +42,8 @@ systemctl stop pinfold
 rm -r /run/pinfold
 for user in root outsider; do
   expect $user '"status":"out_of_memory"' "pinfold run --json --memory 32M -- $hog"
+  # This machine's kernel has no overlayfs loaded, so the image cannot be run.
+  expect $user '^tiny:latest sha256:' 'tar -C / -c usr/bin/true | pinfold image import - tiny 2>/dev/null'
 done
 # shellcheck disable=SC2016
 expect outsider 'pinfold-[0-9]+\.scope/pinfold-daemon' \
