@@ -48,7 +48,7 @@ endif()
 
 set(pinfold_helpers pinfold-admin pinfold-changes pinfold-codeact pinfold-context pinfold-docker pinfold-guard pinfold-init
                     pinfold-image-cli pinfold-images pinfold-layers pinfold-meter
-                    pinfold-launcher pinfold-mcp pinfold-monitor pinfold-proxy pinfold-supervisor)
+                    pinfold-launcher pinfold-mcp pinfold-monitor pinfold-proxy pinfold-recorder pinfold-supervisor)
 
 if(PINFOLD_TESTS)
   enable_testing()

@@ -37,7 +37,7 @@ endfunction()
 pinfold_static_program(pinfold-init
   init/command.cpp init/container.cpp init/descendants.cpp init/disk_brakes.cpp init/draft.cpp init/files.cpp init/folders.cpp
   init/ipc.cpp init/landlock.cpp init/lasting.cpp init/main.cpp init/open_drafts.cpp init/pid_reserve.cpp
-  init/proxied_call.cpp init/set_id.cpp init/settling.cpp
+  init/proxied_call.cpp init/set_id.cpp init/settling.cpp init/sockets.cpp
   init/spawn.cpp init/task.cpp init/user.cpp init/witness.cpp init/workspace.cpp)
 
 pinfold_static_program(pinfold-guard
@@ -48,6 +48,7 @@ add_subdirectory(changes)
 add_subdirectory(images)
 add_subdirectory(layers)
 add_subdirectory(meter)
+add_subdirectory(recorder)
 
 # For the Docker broker and the command line too.
 add_library(pinfold_private_paths STATIC private_paths.cpp)
@@ -62,7 +63,7 @@ add_executable(pinfold-launcher
   launcher/changes_helper.cpp launcher/layers_helper.cpp launcher/meter_helper.cpp launcher/layers.cpp
   launcher/staged_view.cpp launcher/id_map.cpp launcher/subordinate_ids.cpp
   launcher/callers_folders.cpp launcher/claim.cpp launcher/guard_helper.cpp launcher/mounters.cpp
-  launcher/fresh_layers.cpp
+  launcher/fresh_layers.cpp launcher/recorder_helper.cpp
   launcher/images_helper.cpp launcher/stored_images.cpp launcher/late_requests.cpp launcher/sandbox_root.cpp)
 target_link_libraries(pinfold-launcher PRIVATE pinfold_private_paths pinfold_confinement PkgConfig::cap)
 pinfold_starts_fast(pinfold-launcher)

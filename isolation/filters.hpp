@@ -17,6 +17,7 @@ base::Filter layers();
 /// For the child that reads and sets overlay's marks for pinfold-layers.
 base::Filter marks();
 base::Filter meter();
+base::Filter recorder();
 base::Filter supervisor();
 base::Filter proxy();
 base::Filter broker();

@@ -81,7 +81,7 @@ struct Deadline {
   bool interrupt = false;
 };
 
-/// What init looks at if a command fails.
+/// What init looks at when a command ends.
 struct Watchlist {
   /// The sandbox has a network namespace of its own, with only a loopback.
   bool network = false;
@@ -121,18 +121,25 @@ struct Stop {
 /// `Halted`.
 struct Interrupt {};
 
-/// For a context whose code has failed, although its process stays. It is answered by `Evidence`.
-struct AskForEvidence {};
+/// For a context whose code has ended, although its process stays. It is answered by `Evidence`.
+/// A lasting sandbox's init takes it too, for what its services have tried.
+struct AskForEvidence {
+  bool failed = false;
+};
 
 /// To the terminal's foreground group, or with no terminal the main process's group.
 struct Signal {
   std::int32_t number = 0;
 };
 
-// These three come before any task, or while an interpreter that was started ahead waits for its code.
+// These come before any task, or while an interpreter that was started ahead waits for its code.
 
-/// Answered by `Listening`.
-struct Listen {
+/// Descriptor: a channel, on which `Listening` or a `Fault` is the answer. A lasting sandbox takes it at any
+/// time.
+struct Listen {};
+
+/// Descriptor: a channel, on which `Connected` or a `Fault` is the answer. It may come at any time.
+struct Connect {
   std::uint16_t port = 0;
 };
 
@@ -201,7 +208,7 @@ struct Freeze {
 
 using Request =
     std::variant<Spawn, Stop, ReadFile, WriteFile, MakeLasting, Open, Drain, Halt, Interrupt, Signal, Listen,
-                 Deadline, AskIfEmpty, AskForEvidence, TryLocation, Freeze, CapAllocations, Enter>;
+                 Deadline, AskIfEmpty, AskForEvidence, TryLocation, Freeze, CapAllocations, Enter, Connect>;
 
 /// A cgroup file, opened read-only, so that reading and parsing it needs no privilege.
 enum class Counter : std::uint8_t {
@@ -211,7 +218,8 @@ enum class Counter : std::uint8_t {
   kMemoryEvents,    // memory.oom_control, memory.events
   kPidsEvents,      // pids.events
   kPeakPids,        // pids.peak
-  kLast = kPeakPids,
+  kMemoryStat,      // memory.stat
+  kLast = kMemoryStat,
 };
 
 /// Only a container's init has descriptors: one for each counter, and then its mount namespace.
@@ -226,10 +234,17 @@ struct Ready {
 };
 
 /// Descriptor: the master of its terminal, if it has one.
-struct Started {};
+struct Started {
+  /// The pid, in the sandbox, of the process that the command descends from.
+  std::int32_t reaper = 0;
+};
 
-/// Descriptor: a listener on the sandbox's loopback, for the proxy.
+/// Descriptors, all on the sandbox's loopback and for the proxy: a listener, a socket for datagrams, and if
+/// init was given those of redirect.hpp, its sockets that hear of blocked connections.
 struct Listening {};
+
+/// Descriptor: a connection to that port on the sandbox's loopback.
+struct Connected {};
 
 struct StartFailed {
   std::int32_t os_error = 0;
@@ -243,8 +258,21 @@ struct MountPoint {
   bool read_only = false;
 };
 
-/// What the kernel shows of the sandbox once a command has failed.
+/// What a sandbox's network has counted since it was made.
+struct Attempts {
+  /// Connections and datagrams to an address that it has no route to.
+  std::uint64_t no_route = 0;
+  /// Datagrams that nothing took. With no network, each look-up of a name makes several.
+  std::uint64_t unheard_datagrams = 0;
+  /// Connections to a port that nothing listens on.
+  std::uint64_t closed_ports = 0;
+
+  bool operator==(const Attempts&) const = default;
+};
+
+/// What the kernel shows of the sandbox once a command has ended. If it succeeded, only `attempts` is set.
 struct Evidence {
+  Attempts attempts;
   /// Some process looked up a name, or tried an address that has no route.
   Since tried_network = Since::kNever;
   Since scratch_full = Since::kNever;
@@ -282,7 +310,6 @@ struct Ended {
   bool group_refused = false;
   /// Or could not be made set-id.
   bool set_id_refused = false;
-  /// It is empty if the command succeeded.
   Evidence evidence;
 };
 
@@ -305,6 +332,6 @@ struct Halted {
 /// A `Fault` says that the sandbox could not be built, that a command's user or folder is wrong, or that a
 /// transfer failed. No command was run.
 using Event =
-    std::variant<Ready, base::Fault, Started, StartFailed, Ended, Transferred, Halted, Listening, Evidence>;
+    std::variant<Ready, base::Fault, Started, StartFailed, Ended, Transferred, Halted, Listening, Evidence, Connected>;
 
 }  // namespace pinfold::init

@@ -73,15 +73,22 @@ struct Grant {
   bool must_stage = false;
   /// With `kNone`, a caller's own images cannot be used either.
   base::AddImages add_images = base::AddImages::kNone;
+  /// What matches one of these in a shared folder is hidden too.
+  std::vector<std::string> hidden_patterns;
+  /// Its sandboxes may be recorded.
+  bool record = false;
+  /// The most that all sandboxes may use together, and all of one caller's. Every grant has the same.
+  Limits host_total;
+  Limits caller_total;
 };
 
 /// Travels in a memfd, as it may be larger than a packet.
 using Grants = std::vector<Grant>;
 
 /// The programs that the launcher starts, in the order of their descriptors.
-enum Program : std::uint8_t { kInit, kGuard, kChanges, kLayers, kMeter, kImages };
+enum Program : std::uint8_t { kInit, kGuard, kChanges, kLayers, kMeter, kImages, kRecorder };
 inline constexpr std::array kProgramNames{"pinfold-init",   "pinfold-guard", "pinfold-changes",
-                                          "pinfold-layers", "pinfold-meter", "pinfold-images"};
+                                          "pinfold-layers", "pinfold-meter", "pinfold-images", "pinfold-recorder"};
 
 /// Descriptors: the channel to the supervisor, then each `Program`.
 struct Setup {
@@ -202,6 +209,8 @@ struct Create {
   bool awaits_staging = false;
   /// What `image` stands for. Unset: a folder of the operator's, or an engine's image.
   std::optional<InStore> stored_image;
+  /// Its own network leads connections to the proxy, as redirect.hpp says.
+  bool redirects = false;
 
   [[nodiscard]] bool staged() const { return !staged_layers.empty(); }
   /// Whether it is made with a pinfold-changes.
@@ -246,7 +255,8 @@ struct Create {
             .rescue = rescue,
             .awaits_workspace = awaits_workspace || shares_folders(),
             .awaits_staging = has_views(),
-            .stored_image = stored_image};
+            .stored_image = stored_image,
+            .redirects = redirects};
   }
 };
 
@@ -290,6 +300,22 @@ struct OpenLayers {};
 /// Starts pinfold-meter for the running sandbox with this ticket, in the same way.
 struct OpenMeter {};
 
+/// Starts pinfold-recorder for it, in the same way.
+struct OpenRecorder {};
+
+/// Gives a running namespace sandbox what `Create::redirects` would have. Answered by `Created`, on whose
+/// channel comes `Listening` with the sockets that hear of blocked connections, or a `Fault`.
+struct Redirect {};
+
+/// Opens the counters of processor time and memory in use: those of the sandbox with this ticket, of all that
+/// one uid has, or of all. Answered by `Created`, with no channel.
+struct OpenUsage {
+  enum class Of : std::uint8_t { kSandbox, kCaller, kHost, kLast = kHost };
+
+  Of of = Of::kSandbox;
+  std::uint32_t uid = 0;
+};
+
 /// Looks for an image in the stores that the profile may use. Descriptor: the client's connection. Answered
 /// by `FoundImage`.
 struct FindImage {
@@ -312,7 +338,7 @@ struct DescribeEngine {};
 struct Request {
   std::uint64_t ticket = 0;
   std::variant<Identify, Create, Release, Claim, Cover, DescribeEngine, OpenChanges, OpenLayers, OpenMeter,
-               OpenGuard, FindImage, OpenImages>
+               OpenGuard, FindImage, OpenImages, OpenRecorder, Redirect, OpenUsage>
       body;
 };
 

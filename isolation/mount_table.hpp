@@ -22,7 +22,7 @@ struct MountEntry {
   std::string type;
 };
 
-inline std::vector<MountEntry> read_mount_table(const std::string& path) {
+inline std::vector<MountEntry> read_mount_table(const std::string& path, int dir = AT_FDCWD) {
   // The kernel writes a space and the like as a backslash and three octal digits.
   const auto unescaped = [](std::string text) {
     for (std::size_t at = 0; (at = text.find('\\', at)) != std::string::npos; ++at)
@@ -30,7 +30,7 @@ inline std::vector<MountEntry> read_mount_table(const std::string& path) {
     return text;
   };
   std::vector<MountEntry> table;
-  for (const std::string& line : base::split(base::read_file(AT_FDCWD, path), '\n')) {
+  for (const std::string& line : base::split(base::read_file(dir, path), '\n')) {
     // id parent device root point options [tags] - type source options
     const std::vector<std::string> fields = base::split(line, ' ');
     const auto dash = static_cast<std::size_t>(std::ranges::find(fields, "-") - fields.begin());

@@ -9,7 +9,7 @@ add_library(pinfold_serve_options STATIC options.cpp)
 target_link_libraries(pinfold_serve_options PUBLIC pinfold_api pinfold_base)
 
 add_executable(pinfold-monitor engine_socket.cpp grants.cpp helper.cpp layers_dir.cpp listener.cpp log_service.cpp
-               main.cpp service_manager.cpp state.cpp)
+               main.cpp service_manager.cpp state.cpp totals.cpp)
 target_link_libraries(pinfold-monitor PRIVATE pinfold_policy_loader pinfold_serve_options pinfold_audit
                       pinfold_boost_process nlohmann_json::nlohmann_json)
 pinfold_starts_fast(pinfold-monitor)

@@ -13,6 +13,7 @@
 #include "monitor/engine_socket.hpp"
 #include "monitor/policy_file.hpp"
 #include "monitor/state.hpp"
+#include "monitor/totals.hpp"
 
 namespace pinfold::monitor {
 namespace {
@@ -101,9 +102,9 @@ launcher::Grants grants_of(const policy::Policy& policy, const std::string& poli
   std::vector<std::string> key_folders;
   if (!policy_path.empty()) secret.push_back(policy_path);
   for (const policy::Profile& profile : policy.profiles) {
-    for (const policy::Route& route : profile.routes) {
-      secret.push_back(real_path(route.value_file));
-      std::ranges::copy(route.value_folders, std::back_inserter(key_folders));
+    for (const policy::Route* route : profile.secret_holders()) {
+      secret.push_back(real_path(route->value_file));
+      std::ranges::copy(route->value_folders, std::back_inserter(key_folders));
     }
   }
   const std::vector<std::string> homes = homes_of_accounts(policy);
@@ -134,7 +135,11 @@ launcher::Grants grants_of(const policy::Policy& policy, const std::string& poli
            .disk_bytes = profile.disk_bytes.ceiling.value_or(UINT64_MAX),
            .must_stage = profile.workspace_mode != WorkspaceMode::kDirect &&
                          profile.writes != policy::Permission::kDeny,
-           .add_images = profile.add_images});
+           .add_images = profile.add_images,
+           .hidden_patterns = profile.hidden_patterns,
+           .record = profile.record.any(),
+           .host_total = cgroup_limits_of(policy.totals.host),
+           .caller_total = cgroup_limits_of(policy.totals.caller)});
       std::ranges::copy(secret, std::back_inserter(grants.back().hidden_paths));
     }
   }

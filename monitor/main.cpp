@@ -3,6 +3,7 @@
 // helper ends, the whole daemon does.
 
 #include <poll.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
@@ -26,6 +27,7 @@
 #include "monitor/policy_file.hpp"
 #include "monitor/service_manager.hpp"
 #include "monitor/state.hpp"
+#include "monitor/totals.hpp"
 
 namespace pinfold::monitor {
 namespace {
@@ -42,7 +44,8 @@ constexpr const char* kBrokerProgram = "pinfold-docker";
 struct LoadedPolicy {
   policy::Policy policy;
   /// Empty for the built-in one.
-  std::string real_path;
+  std::string real_path{};
+  std::string text{};
   proxy::Grants proxy_grants = proxy_grants_of(policy);
 };
 
@@ -55,7 +58,7 @@ LoadedPolicy load_policy(const Options& options) {
   // The problems may quote the file's secrets, so they are not for the log.
   if (!file.parsed.policy)
     throw base::Failure(base::Cause::kInvalid, "the policy has errors: see `pinfold policy check`");
-  return {std::move(*file.parsed.policy), file.real_path};
+  return {std::move(*file.parsed.policy), file.real_path, std::move(file.text)};
 }
 
 base::Fd open_program_for_all(const std::string& path) {
@@ -76,6 +79,17 @@ std::string refusal_for_broker(std::string_view bytes, const base::Fault& fault)
   launcher::Reply reply{request.ticket, fault};
   if (std::holds_alternative<launcher::Release>(request.body)) reply.body = launcher::Released{};
   return base::encode(reply);
+}
+
+/// A file that goes meanwhile is not counted.
+std::uint64_t bytes_in_folder(const std::string& folder) {
+  std::uint64_t bytes = 0;
+  std::error_code gone;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder, gone)) {
+    const std::uintmax_t size = entry.file_size(gone);
+    if (!gone) bytes += size;
+  }
+  return bytes;
 }
 
 constexpr const char* kIncompleteReload = "; the reload is incomplete: send SIGHUP again";
@@ -219,7 +233,8 @@ class Monitor {
 
   /// The supervisor comes last, so that the others are ready for what it then asks. They do not depend on the
   /// record, or a supervisor could keep its old ceilings by keeping the log from being written.
-  void hand_out(const LoadedPolicy& loaded) {
+  void hand_out(LoadedPolicy loaded) {
+    loaded.policy.totals = on_this_host(loaded.policy.totals, options_.state_dir);
     const std::string grants = base::encode(grants_of(loaded.policy, loaded.real_path, host_));
     launcher_.send_in_memory_file(grants);
     broker_.set_grants(grants);
@@ -247,14 +262,26 @@ class Monitor {
   void reload() {
     if (options_.policy.empty()) return;
     std::optional<LoadedPolicy> loaded;
+    figures_.last_reload_failed = true;
     try {
       loaded = load_again();
       if (loaded) hand_out(*loaded);
+      figures_.last_reload_failed = !loaded;
       if (loaded && ::isatty(STDERR_FILENO) == 1) base::log_error("reloaded " + options_.policy);
     } catch (const base::Failure& failure) {
       if (failure.os_error() == EIO) throw;  // A sync reports a loss only once.
       base::log_error(std::string(failure.what()) + (loaded ? kIncompleteReload : ""));
     }
+    if (figures_.last_reload_failed) ++figures_.failed_reloads;
+  }
+
+  /// Whatever the supervisor says asks for these. If it does not read, it cannot hold the monitor up.
+  void send_figures() {
+    char dropped = 0;
+    if (::recv(supervisor_.channel(), &dropped, 1, MSG_DONTWAIT) <= 0) return;
+    figures_.log_bytes = bytes_in_folder(options_.state_dir + "/" + audit::kFolder);
+    const std::string bytes = base::encode(figures_);
+    ::send(supervisor_.channel(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   }
 
   void finish_reload() try { send_policy_if_recorded(); } catch (const base::Failure& failure) {
@@ -274,6 +301,7 @@ class Monitor {
       kBroker,
       kSweeper,
       kPaths,
+      kFigures,
       kSources
     };
     LogService& log = *state_.log;
@@ -289,6 +317,7 @@ class Monitor {
       watched[kBroker].fd = broker_.watched();
       watched[kSweeper].fd = sweeper_ ? sweeper_->pidfd() : -1;
       watched[kPaths].fd = path_watch_.get();
+      watched[kFigures].fd = supervisor_.channel();
     }
     const int log_ms = log.timeout_ms();
     ::poll(watched.data(), watched.size(),
@@ -303,6 +332,7 @@ class Monitor {
     if (serving) finish_reload();
     if (ready(kProxy) && !proxy_.on_readable()) return false;
     if (ready(kBroker) && !broker_.on_readable()) return false;
+    if (ready(kFigures)) send_figures();
     if (ready(kSweeper)) sweeper_.reset();
     if (ready(kPaths)) drain_watch(path_watch_.get());
     asked_to_stop_ = ready(kStop);
@@ -324,6 +354,7 @@ class Monitor {
   OnDemandHelper proxy_{"pinfold-proxy"};
   std::optional<Helper> sweeper_;
   launcher::HostReport host_;
+  supervisor::MonitorFigures figures_;
   bool asked_to_stop_ = false;
   /// The supervisor gets this once its record is written.
   std::optional<std::string> unsent_policy_;

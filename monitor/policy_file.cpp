@@ -73,11 +73,14 @@ void add_link_folders(const fs::path& path, policy::Texts& folders) {
 }
 
 void locate_keys(policy::Policy& policy) {
+  const auto locate = [](policy::Route& route) {
+    if (route.value_file.empty()) return;
+    add_link_folders(route.value_file, route.value_folders);
+    route.value_folders.push_back(fs::path(real_path(route.value_file)).parent_path());
+  };
   for (policy::Profile& profile : policy.profiles) {
-    for (policy::Route& route : profile.routes) {
-      add_link_folders(route.value_file, route.value_folders);
-      route.value_folders.push_back(fs::path(real_path(route.value_file)).parent_path());
-    }
+    std::ranges::for_each(profile.routes, locate);
+    if (profile.upstream_proxy) locate(profile.upstream_proxy->server);
   }
 }
 
@@ -109,6 +112,7 @@ PolicyFile read_policy_file(const std::string& path, std::uint32_t owner, bool r
   loaded.parsed = policy::parse_policy(text, this_host(owner));
   if (!loaded.parsed.policy) return loaded;
   loaded.parsed.policy->hash = base::sha256_of(text);
+  loaded.text = text;
   locate_keys(*loaded.parsed.policy);
   return loaded;
 }

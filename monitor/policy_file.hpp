@@ -13,6 +13,8 @@ struct PolicyFile {
   std::string real_path;
   /// If anyone but root could change the file, this says how, and gives the remedy.
   std::string exposure;
+  /// The bytes that the policy's hash is of.
+  std::string text{};
 };
 
 /// Throws only if it cannot be read, or is exposed and that is refused. `owner` is who runs the daemon.

@@ -17,6 +17,13 @@ namespace pinfold::supervisor {
 /// A packet of just these bytes: take no more calls, and stop once those under way are over.
 inline constexpr std::string_view kFinishCalls = "finish";
 
+/// The supervisor sends any packet to ask for these. The answer has no descriptor.
+struct MonitorFigures {
+  std::uint64_t log_bytes = 0;
+  std::uint64_t failed_reloads = 0;
+  bool last_reload_failed = false;
+};
+
 /// The options of `pinfold serve` that bound the supervisor.
 struct Bounds {
   std::uint64_t max_running = 128;

@@ -7,7 +7,8 @@ target_link_libraries(pinfold_policy PUBLIC pinfold_api pinfold_base PRIVATE pin
 
 # Apart, as the supervisor is handed a policy and never parses one.
 add_library(pinfold_policy_file STATIC
-  change_rule_reader.cpp file.cpp network_reader.cpp pasted_text.cpp profile_reader.cpp toml_reader.cpp who_reader.cpp)
+  change_rule_reader.cpp file.cpp network_reader.cpp pasted_text.cpp profile_reader.cpp toml_reader.cpp
+  totals_reader.cpp who_reader.cpp)
 target_link_libraries(pinfold_policy_file PUBLIC pinfold_policy PRIVATE fmt::fmt-header-only)
 target_include_directories(pinfold_policy_file SYSTEM PRIVATE ${tomlplusplus_INCLUDE_DIRS})
 target_compile_definitions(pinfold_policy_file PRIVATE TOML_ENABLE_FORMATTERS=0)

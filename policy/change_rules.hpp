@@ -18,12 +18,14 @@ struct ChangedPath {
 };
 
 struct Verdict {
-  /// The strictest action of the rules that match.
+  /// The strictest action of the rules that match, other than `kWarn`.
   Permission action = Permission::kAllow;
   /// For a person: each rule with that action, its line, its reason and what it matched.
   std::string rule;
   /// The indexes of the first few hundred paths that a rule's `paths` matched.
   std::vector<std::size_t> matched;
+  /// A sentence for each rule that matches and only warns.
+  std::vector<std::string> warned;
 };
 
 /// `workspace` is the real path that relative paths count from.

@@ -7,6 +7,7 @@
 #include "base/units.hpp"
 #include "policy/profile_reader.hpp"
 #include "policy/redactor.hpp"
+#include "policy/totals_reader.hpp"
 #include "policy/who_reader.hpp"
 
 namespace pinfold::policy {
@@ -22,6 +23,19 @@ void read_audit(TableReader& table, Audit& audit) {
     audit.rotate_bytes = base::parse_size(quantity_of(node));
     if (audit.rotate_bytes < kLeastRotateBytes)
       refuse_value(R"(must be at least 4 KiB: give a unit, as in "64MiB")");
+  });
+  table.value("compress", [&](const Node& node) { audit.compress = flag_of(node); });
+  table.value("retire_after", [&](const Node& node) {
+    // A bare 90 is more likely days than seconds, and a mistake here deletes records.
+    if (node.is_number() || std::isdigit(static_cast<unsigned char>((" " + text_of(node)).back())) != 0)
+      refuse_value(R"(needs a unit, as in "400d")");
+    audit.retire_after_seconds = base::parse_seconds(text_of(node));
+    if (*audit.retire_after_seconds < 1) refuse_value("must be at least a second");
+  });
+  table.value("retire_above", [&](const Node& node) {
+    audit.retire_above_bytes = base::parse_size(quantity_of(node));
+    if (*audit.retire_above_bytes < audit.rotate_bytes)
+      refuse_value(R"(must be at least the size of one file, which is `rotate`: give a unit, as in "20GiB")");
   });
   table.value("redact_common", [&](const Node& node) { audit.redact_common = flag_of(node); });
   table.list("redact", [&](const Node& node) { (void)Redactor({audit.redact.emplace_back(text_of(node))}); });
@@ -56,6 +70,9 @@ Policy read_policy(const toml::table& root, const Host& host, std::vector<Proble
     policy.operators.uids = {host.owner};
   table.value("audit", [&](const Node& node) {
     table.within(node, "audit", [&](TableReader& audit) { read_audit(audit, policy.audit); });
+  });
+  table.value("totals", [&](const Node& node) {
+    table.within(node, "totals", [&](TableReader& totals) { read_totals(totals, policy.totals); });
   });
   table.finish();
   // Most likely a file that an editor has not finished writing.

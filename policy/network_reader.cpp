@@ -92,6 +92,40 @@ Route route_of(const std::string& name, TableReader& table, const PathOf& path_o
   return route;
 }
 
+void read_proxy_url(const Node& node, Route& server) {
+  constexpr std::string_view kScheme = "http://";
+  std::string url = text_of(node);
+  if (url.find('@') != std::string::npos)
+    refuse_value("may hold no password: put USER:PASSWORD in a file, and name that as credentials_file");
+  if (!url.starts_with(kScheme)) refuse_value(R"(must start with http://, as "http://proxy.example.org:3128")");
+  url.erase(0, kScheme.size()).erase(url.find_last_not_of('/') + 1);
+  const base::Authority parsed = base::parse_authority(url);
+  server.host = parsed.host;
+  server.port = parsed.port.value_or(80);
+}
+
+UpstreamProxy upstream_proxy_of(TableReader& outer, const Node& node, const PathOf& path_of) {
+  UpstreamProxy proxy;
+  if (!node.is_table()) {
+    read_proxy_url(node, proxy.server);
+    return proxy;
+  }
+  outer.within(node, "upstream_proxy", [&](TableReader& table) {
+    const bool has_url = table.value("url", [&](const Node& url) { read_proxy_url(url, proxy.server); });
+    table.value("credentials_file", [&](const Node& file) { proxy.server.value_file = path_of(file); });
+    table.list("direct", [&](const Node& entry) {
+      proxy.direct.push_back(base::parse_allowed(text_of(entry)).text());
+    });
+    if (!has_url) refuse_value("needs a url");
+  });
+  return proxy;
+}
+
+void require_list(const Profile& profile) {
+  if (profile.network.ceiling != Network::kAllow && profile.network.ceiling != Network::kHost)
+    refuse_value("there must be an allow-list for this, even an empty one: add network = { allow = [] }");
+}
+
 }  // namespace
 
 void read_network(TableReader& table, Profile& profile, const PathOf& path_of) {
@@ -103,9 +137,16 @@ void read_network(TableReader& table, Profile& profile, const PathOf& path_of) {
                      [&](TableReader& route) { profile.routes.push_back(route_of(name, route, path_of)); });
       });
     });
-    if (profile.network.ceiling != Network::kAllow && profile.network.ceiling != Network::kHost)
-      refuse_value("need an allow-list, even an empty one: add network = { allow = [] }");
+    require_list(profile);
   });
+  table.value("upstream_proxy",
+              [&](const Node& node) { profile.upstream_proxy = upstream_proxy_of(table, node, path_of); });
+  table.value("unlisted_hosts", [&](const Node& node) {
+    profile.confirm_unlisted = choice_of(node, detail::list("deny", "confirm")) == 1;
+    if (profile.confirm_unlisted) require_list(profile);
+  });
+  table.value("ports",
+              [&](const Node& node) { profile.ports = choice_of(node, detail::list("allow", "deny")) == 0; });
 }
 
 }  // namespace pinfold::policy

@@ -200,6 +200,20 @@ void choose_workspace_mode(const Profile& profile, const Unavailable& unavailabl
   }
 }
 
+/// Nothing that the file names may go unenforced.
+void check_host_can_hold(const Unavailable& unavailable, const Plan& plan) {
+  const auto require = [](bool named, std::string_view key, const std::string& reason) {
+    if (named && !reason.empty())
+      throw Error(ErrorCode::kCommandUnavailable, fmt::format("{} cannot be enforced: {}", key, reason));
+  };
+  require(plan.profile->record.any(), plan.profile->cite("record"), unavailable.record);
+  const auto is_named = [](const std::optional<Amount>& amount) { return amount && amount->named; };
+  for (const Total* total : {&plan.policy->totals.host, &plan.policy->totals.caller}) {
+    require(is_named(total->cpus), "the policy's total of cpus", unavailable.total_cpus);
+    require(is_named(total->memory), "the policy's total of memory", unavailable.total_memory);
+  }
+}
+
 void check_permits(Plan& plan) {
   std::vector<Permit>& permits = plan.request.permit;
   std::ranges::sort(permits);
@@ -271,6 +285,7 @@ void choose_place(const Unavailable& unavailable, Plan& plan) {
   if (plan.request.user && !has_users) throw Error(ErrorCode::kCommandUnavailable, unavailable.other_users);
   if (!plan.traits().isolates && profile.writes == Permission::kDeny) plan.writes = Writes::kDeny;
   check_supported(plan);
+  check_host_can_hold(unavailable, plan);
 }
 
 }  // namespace pinfold::policy

@@ -193,9 +193,9 @@ std::optional<std::string> user_within(const Plan& sandbox, const Rights& rights
 Texts secret_places(const Policy& policy) {
   Texts places;
   for (const Profile& profile : policy.profiles) {
-    for (const Route& route : profile.routes) {
-      places.push_back(route.value_file);
-      std::ranges::copy(route.value_folders, std::back_inserter(places));
+    for (const Route* route : profile.secret_holders()) {
+      places.push_back(route->value_file);
+      std::ranges::copy(route->value_folders, std::back_inserter(places));
     }
   }
   return places;
@@ -234,7 +234,9 @@ void check_still_allowed(const Shared& now, const Caller& caller, const Plan& sa
   };
   if (again.image != sandbox.image) deny(is, "images", "pins the image to a digest");
   if (sandbox.stored_image) check_may_use(is, *sandbox.stored_image);
-  if (adds(was.hidden_paths, is.hidden_paths)) deny(is, "hidden_paths", "hides more");
+  if (adds(was.hidden_paths, is.hidden_paths) || adds(was.hidden_patterns, is.hidden_patterns))
+    deny(is, "hidden_paths", "hides more");
+  if (is.record.any() && !was.record.any()) deny(is, "record", "records what commands do");
   if (adds(secret_places(*sandbox.policy), secret_places(*now)))
     deny(is, "routes", "has a new secret to hide");
   if (adds(was.protected_paths, is.protected_paths)) deny(is, "protected_paths", "protects more");

@@ -28,6 +28,9 @@ struct Unavailable {
   /// Layers, which disk scratch and a staged workspace need; and the same for a container.
   std::string layers;
   std::string container_layers;
+  std::string record;
+  std::string total_cpus;
+  std::string total_memory;
 };
 
 /// A plan keeps the policy that made it, which a reload may have replaced since.
@@ -77,6 +80,8 @@ struct Choices {
   std::vector<std::string> warnings;
   /// For each result: what the caller's shell has and this sandbox may not.
   std::vector<std::string> notices;
+  /// A sentence for each rule that only warns of this call. Its result and its record have them.
+  std::vector<std::string> warned;
 
   [[nodiscard]] std::optional<std::string> image_digest() const {
     return stored_image ? std::optional(stored_image->digest) : std::nullopt;
@@ -127,6 +132,9 @@ Plan decide_read(const Shared& policy, const Caller& caller, const Plan& sandbox
                  const std::optional<std::string>& user);
 Plan decide_write(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
                   const std::optional<std::string>& user);
+/// The sandbox's plan with another allow-list, or none.
+Plan decide_network(const Shared& policy, const Caller& caller, const Plan& sandbox, Network network,
+                    Texts allow_hosts);
 /// For a sandbox that has only the layers of `sandbox`, to read them whatever the policy says.
 Plan decide_rescue(const Shared& policy, const Unavailable& unavailable, const Caller& caller,
                    const SandboxRequest& sandbox);

@@ -29,13 +29,23 @@ bool Profile::allows_network(Backend backend) const {
 
 std::optional<std::string> Profile::beyond_native() const {
   if (!allows_network(Backend::kNative)) return "network";
-  if (!hidden_paths.empty()) return "hidden_paths";
+  if (!hidden_paths.empty() || !hidden_patterns.empty()) return "hidden_paths";
   if (!protected_paths.empty()) return "protected_paths";
   if (scratch_bytes.named) return "scratch";
   if (disk_bytes.named) return "disk";
   if (!change_rules.empty()) return "change_rules";
   if (workspace_mode != WorkspaceMode::kDirect) return "workspace_mode";
+  if (record.any()) return "record";
   return std::nullopt;
+}
+
+std::vector<const Route*> Profile::secret_holders() const {
+  std::vector<const Route*> holders;
+  holders.reserve(routes.size() + 1);
+  for (const Route& route : routes) holders.push_back(&route);
+  if (upstream_proxy && !upstream_proxy->server.value_file.empty())
+    holders.push_back(&upstream_proxy->server);
+  return holders;
 }
 
 Permission Profile::tool(std::string_view tool_name) const {

@@ -31,11 +31,11 @@ inline constexpr const char* kDefaultShell = "/bin/sh";
 /// As a `shell`: the sandbox's or the profile's if one is named, else bash if it is there, else the default.
 inline constexpr const char* kAutoShell = "auto";
 
-/// From the least strict to the strictest.
 inline Texts default_interpreters() { return {"python3", "node"}; }
 
-enum class Permission : std::uint8_t { kAllow, kConfirm, kDeny, kLast = kDeny };
-inline constexpr auto kPermissionNames = detail::list("allow", "confirm", "deny");
+/// From the least strict to the strictest. Only a rule can warn.
+enum class Permission : std::uint8_t { kAllow, kWarn, kConfirm, kDeny, kLast = kDeny };
+inline constexpr auto kPermissionNames = detail::list("allow", "warn", "confirm", "deny");
 
 template <class T>
 struct Limit {
@@ -100,6 +100,23 @@ struct Route {
   std::string variable;
 };
 
+/// An HTTP proxy through which the host reaches other networks.
+struct UpstreamProxy {
+  /// Of this only the host, the port and any file with "USER:PASSWORD" are used.
+  Route server;
+  /// The hosts that are reached without it, written as in an allow-list.
+  Texts direct;
+};
+
+/// What the log gets besides a command's start and end.
+struct Recorded {
+  bool programs = false;
+  bool reads = false;
+
+  [[nodiscard]] bool any() const { return programs || reads; }
+  bool operator==(const Recorded&) const = default;
+};
+
 /// docs/policy.md has each key. The values here are those of a key that is left out.
 struct Profile {
   std::string name;
@@ -128,6 +145,8 @@ struct Profile {
   /// Unset: the calling host is asked.
   std::optional<base::Who> approvers;
   double approval_seconds = 600;
+  bool require_reason = false;
+  Recorded record;
 
   /// With every link resolved.
   Texts workspaces;
@@ -140,6 +159,8 @@ struct Profile {
   Texts writable_paths;
   /// Absolute and resolved, or relative to the workspace.
   Texts hidden_paths;
+  /// Those of the file's `hidden_paths` that are patterns, as `PathPattern` reads them.
+  Texts hidden_patterns;
   Texts protected_paths;
   Texts images = Texts(1, kDefaultImage);
   base::AddImages add_images = base::AddImages::kNone;
@@ -151,6 +172,11 @@ struct Profile {
   Texts allowed_hosts;
   double network_idle_seconds = 600;
   std::vector<Route> routes;
+  std::optional<UpstreamProxy> upstream_proxy;
+  /// A host that is not on a sandbox's list is a question for the approver.
+  bool confirm_unlisted = false;
+  /// A sandbox's owner may connect to its ports.
+  bool ports = true;
   Limit<double> timeout_seconds{120, 120};
   Limit<double> cpus{2, 2};
   Limit<std::uint64_t> memory_bytes{1U << 30, 1U << 30};
@@ -167,6 +193,8 @@ struct Profile {
   /// For each caller.
   std::optional<std::uint64_t> concurrency;
   std::optional<std::uint64_t> sandboxes;
+  /// A lasting sandbox that no call has used for this long is stopped.
+  std::optional<double> idle_stop_seconds;
 
   /// The line of each key that the file has.
   std::vector<Named<std::uint32_t>> lines;
@@ -179,6 +207,8 @@ struct Profile {
   [[nodiscard]] bool allows_network(Backend backend) const;
   /// A key that the native back end could not enforce, if the profile has one.
   [[nodiscard]] std::optional<std::string> beyond_native() const;
+  /// Its routes, and its upstream proxy if that has a secret too.
+  [[nodiscard]] std::vector<const Route*> secret_holders() const;
   [[nodiscard]] Permission tool(std::string_view tool_name) const;
 };
 
@@ -189,6 +219,35 @@ struct Audit {
   Texts redact;
   /// Also redact the common forms of secrets.
   bool redact_common = true;
+  /// Full files are compressed.
+  bool compress = true;
+  /// A file is retired once its newest record is this old, or the newer files take this much of the disk.
+  std::optional<double> retire_after_seconds;
+  std::optional<std::uint64_t> retire_above_bytes;
+};
+
+/// A number of bytes or of processors, or a share of what the host has.
+struct Amount {
+  double value = 0;
+  bool is_share = false;
+  /// By the file. Only one that is not may be dropped on a host that cannot enforce it.
+  bool named = false;
+};
+
+/// The most that sandboxes may use together.
+struct Total {
+  std::optional<Amount> cpus;
+  std::optional<Amount> memory;
+  std::optional<Amount> disk;
+};
+
+/// The monitor turns each share into a number before it hands the policy out.
+struct Totals {
+  /// The rest is for the host's own programs, the daemon among them.
+  static constexpr Amount kUsualShare{.value = 0.8, .is_share = true};
+
+  Total host{.memory = kUsualShare, .disk = kUsualShare};
+  Total caller;
 };
 
 struct Policy {
@@ -197,6 +256,7 @@ struct Policy {
   /// Who may see and end everybody's commands and sandboxes.
   base::Who operators;
   Audit audit;
+  Totals totals;
   /// The SHA-256 of the file.
   std::string hash = "built-in";
 

@@ -53,7 +53,8 @@ Enum named_by(const Node& node) {
 }
 
 Permission permission_of(const Node& node) {
-  return static_cast<Permission>(choice_of(node, kPermissionNames));
+  constexpr std::array kChoices{Permission::kAllow, Permission::kConfirm, Permission::kDeny};
+  return kChoices.at(choice_of(node, detail::list("allow", "confirm", "deny")));
 }
 
 std::string pattern_of(const Node& node) {
@@ -159,6 +160,14 @@ class ProfileReader {
       profile_.approvers = approvers;
     table_.value("approval_timeout", [this](const Node& node) {
       profile_.approval_seconds = ranged(base::parse_seconds, kSeconds)(node);
+    });
+    table_.value("require_reason", [this](const Node& node) {
+      profile_.require_reason = flag_of(node);
+      if (profile_.require_reason && !profile_.approvers) refuse_value("is for approvers, and the profile names none");
+    });
+    table_.list("record", [this](const Node& node) {
+      Recorded& record = profile_.record;
+      (choice_of(node, detail::list("programs", "reads")) == 0 ? record.programs : record.reads) = true;
     });
     table_.list("rules", [this](const Node& node) { read_rule(node); });
     table_.value("tools", [this](const Node& node) {
@@ -297,6 +306,9 @@ class ProfileReader {
     read_limit("timeout", profile_.timeout_seconds, ranged(base::parse_seconds, kSeconds));
     table_.value("network_idle_timeout", [this](const Node& node) {
       profile_.network_idle_seconds = ranged(base::parse_seconds, kSeconds)(node);
+    });
+    table_.value("idle_stop", [this](const Node& node) {
+      profile_.idle_stop_seconds = ranged(base::parse_seconds, kSeconds)(node);
     });
     read_limit("cpus", profile_.cpus, ranged(base::parse_number, base::kCpus));
     read_limit("memory", profile_.memory_bytes, size_from(base::kMemoryBytes.least));

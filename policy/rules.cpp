@@ -56,6 +56,16 @@ class Matcher {
     gains_words_ = false;
   }
 
+  static bool may_be_a_stream(const Word& file) {
+    return !file || file->starts_with("/dev/") || file->starts_with("/proc/");
+  }
+
+  static bool takes_value(std::string_view option) {
+    return option == "--rcfile" || option == "--init-file" ||
+           (option.find_first_of("-+") == 0 && !option.starts_with("--") &&
+            option.find_first_of("oO") != std::string_view::npos);
+  }
+
   std::optional<Match> strictest;
 
  private:
@@ -63,10 +73,6 @@ class Matcher {
   bool spend(std::size_t cost) {
     budget_ -= std::min(budget_, cost);
     return budget_ > 0;
-  }
-
-  static bool may_be_a_stream(const Word& file) {
-    return !file || file->starts_with("/dev/") || file->starts_with("/proc/");
   }
 
   void in_anything() { compare(Words{std::nullopt}); }
@@ -86,12 +92,6 @@ class Matcher {
       return;
     }
     in_anything();
-  }
-
-  static bool takes_value(std::string_view option) {
-    return option == "--rcfile" || option == "--init-file" ||
-           (option.find_first_of("-+") == 0 && !option.starts_with("--") &&
-            option.find_first_of("oO") != std::string_view::npos);
   }
 
   void compare(std::span<const Word> words) {
@@ -123,6 +123,21 @@ class Matcher {
 
 bool is_like_sh(const std::string& shell) {
   return shell == kAutoShell || std::ranges::count(kShells, program_name(shell)) > 0;
+}
+
+bool runs_its_stdin(const std::vector<std::string>& argv) {
+  std::span<const std::string> words(argv);
+  if (!words.empty() && program_name(words[0]) == "busybox") words = words.subspan(1);
+  // A login shell has a dash before its name.
+  if (words.empty() || !is_like_sh(words[0].substr(words[0].starts_with('-') ? 1 : 0))) return false;
+  for (std::size_t index = 1; index < words.size(); ++index) {
+    const std::string& word = words[index];
+    if (!word.starts_with('-') && !word.starts_with('+')) return Matcher::may_be_a_stream(word);
+    const bool letters = !word.starts_with("--");
+    if (letters && word.find_first_of("cs") != std::string::npos) return word.find('c') == std::string::npos;
+    if (Matcher::takes_value(word)) ++index;
+  }
+  return true;
 }
 
 std::optional<Match> strictest_match(const std::vector<Rule>& rules, const ExecRequest& request) {

@@ -161,6 +161,20 @@ struct SandboxCloseParams {
   std::string sandbox{};
 };
 
+struct SandboxNetworkParams {
+  std::string sandbox{};
+  /// `kBridge` is for Docker only. Unset: `none`; native: `host`.
+  std::optional<Network> network{};
+  /// Such as "example.org:443" or "*.example.org". Any entry implies `Network::kAllow`.
+  std::vector<std::string> allow_hosts{};
+};
+
+struct PortOpenParams {
+  std::optional<std::string> sandbox{};
+  Json request{};
+  std::uint16_t port = 0;
+};
+
 struct SandboxSnapshotParams {
   std::string sandbox{};
 };
@@ -369,6 +383,8 @@ struct ApprovalAnswerParams {
 struct ApprovalRequestResult {
   /// One of "approve", "reject".
   std::string decision{};
+  /// For the log.
+  std::optional<std::string> reason{};
 };
 
 struct ApprovalPendingParams {
@@ -447,6 +463,8 @@ using SandboxListParams = Empty;
 using SandboxTieResult = Empty;
 using SandboxStopResult = SandboxInfo;
 using SandboxCloseResult = Empty;
+using SandboxNetworkResult = SandboxInfo;
+using PortOpenResult = Empty;
 using SandboxSnapshotResult = SnapshotInfo;
 using SandboxRestoreResult = SandboxInfo;
 using SnapshotListParams = Empty;
@@ -489,6 +507,8 @@ enum class Method : std::uint8_t {
   kSandboxTie,
   kSandboxStop,
   kSandboxClose,
+  kSandboxNetwork,
+  kPortOpen,
   kSandboxSnapshot,
   kSandboxRestore,
   kSnapshotList,
@@ -519,17 +539,18 @@ enum class Method : std::uint8_t {
 inline constexpr auto kMethodNames = detail::list(
     "server.info", "server.status", "server.kill", "server.metrics", "exec", "exec.stdin", "exec.resize",
     "exec.signal", "exec.read", "exec.wait", "exec.list", "cancel", "codeact.run", "sandbox.create",
-    "sandbox.list", "sandbox.borrow", "sandbox.tie", "sandbox.stop", "sandbox.close", "sandbox.snapshot",
-    "sandbox.restore", "snapshot.list", "snapshot.delete", "image.import", "image.save", "image.list",
-    "image.remove", "image.prune", "changes.sets", "changes.list", "changes.diff", "changes.apply",
-    "changes.undo", "changes.discard", "file.read", "file.write", "folder.read", "folder.write",
-    "artifact.publish", "artifact.read", "artifact.list", "artifact.delete", "approval.list",
+    "sandbox.list", "sandbox.borrow", "sandbox.tie", "sandbox.stop", "sandbox.close", "sandbox.network",
+    "port.open", "sandbox.snapshot", "sandbox.restore", "snapshot.list", "snapshot.delete", "image.import",
+    "image.save", "image.list", "image.remove", "image.prune", "changes.sets", "changes.list", "changes.diff",
+    "changes.apply", "changes.undo", "changes.discard", "file.read", "file.write", "folder.read",
+    "folder.write", "artifact.publish", "artifact.read", "artifact.list", "artifact.delete", "approval.list",
     "approval.answer");
 inline constexpr auto kFeatures = detail::list(
     "exec", "namespace", "native", "docker", "live_output", "stdin_open", "artifacts", "sandboxes", "files",
     "images", "policy", "approvals", "audit", "code", "tools", "contexts", "codeact", "stock", "status",
     "metrics", "allow", "tty", "detach", "tie", "shell", "permit", "more", "streams", "caller_tools",
-    "writable_paths", "folders", "disk", "changes", "snapshots", "image_store");
+    "writable_paths", "folders", "disk", "changes", "snapshots", "image_store", "record", "totals",
+    "set_network", "ports");
 // clang-format on
 // END GENERATED
 

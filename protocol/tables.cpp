@@ -371,7 +371,23 @@ constexpr std::array<Field, 5> kFieldsOfFolderResult{{
 }};
 PINFOLD_MESSAGE(FolderResult)
 
-constexpr std::array<Field, 8> kFieldsOfCommandStatus{{
+constexpr std::array<Field, 3> kFieldsOfLiveUsage{{
+    PINFOLD_FIELD(LiveUsage, cpu_seconds, .name = "cpu_seconds"),
+    PINFOLD_FIELD(LiveUsage, memory_bytes, .name = "memory_bytes"),
+    PINFOLD_FIELD(LiveUsage, disk_bytes, .name = "disk_bytes"),
+}};
+PINFOLD_MESSAGE(LiveUsage)
+
+constexpr std::array<Field, 5> kFieldsOfTotalStatus{{
+    PINFOLD_FIELD(TotalStatus, caller_uid, .name = "caller_uid"),
+    PINFOLD_FIELD(TotalStatus, usage, .name = "usage"),
+    PINFOLD_FIELD(TotalStatus, max_cpus, .name = "max_cpus"),
+    PINFOLD_FIELD(TotalStatus, max_memory_bytes, .name = "max_memory_bytes"),
+    PINFOLD_FIELD(TotalStatus, max_disk_bytes, .name = "max_disk_bytes"),
+}};
+PINFOLD_MESSAGE(TotalStatus)
+
+constexpr std::array<Field, 10> kFieldsOfCommandStatus{{
     PINFOLD_FIELD(CommandStatus, id, .name = "id"),
     PINFOLD_FIELD(CommandStatus, caller_uid, .name = "caller_uid"),
     PINFOLD_FIELD(CommandStatus, state, .name = "state"),
@@ -380,10 +396,12 @@ constexpr std::array<Field, 8> kFieldsOfCommandStatus{{
     PINFOLD_FIELD(CommandStatus, sandbox, .name = "sandbox"),
     PINFOLD_FIELD(CommandStatus, age_seconds, .name = "age_seconds"),
     PINFOLD_FIELD(CommandStatus, summary, .name = "summary"),
+    PINFOLD_FIELD(CommandStatus, labels, .name = "labels"),
+    PINFOLD_FIELD(CommandStatus, usage, .name = "usage"),
 }};
 PINFOLD_MESSAGE(CommandStatus)
 
-constexpr std::array<Field, 13> kFieldsOfSandboxStatus{{
+constexpr std::array<Field, 17> kFieldsOfSandboxStatus{{
     PINFOLD_FIELD(SandboxStatus, info.id, .name = "sandbox"),
     PINFOLD_FIELD(SandboxStatus, info.backend, .name = "backend"),
     PINFOLD_FIELD(SandboxStatus, info.state, .name = "state"),
@@ -397,10 +415,14 @@ constexpr std::array<Field, 13> kFieldsOfSandboxStatus{{
     PINFOLD_FIELD(SandboxStatus, info.workspace_mode, .name = "workspace_mode"),
     PINFOLD_FIELD(SandboxStatus, info.image_digest, .name = "image_digest", .omit = true),
     PINFOLD_FIELD(SandboxStatus, caller_uid, .name = "caller_uid"),
+    PINFOLD_FIELD(SandboxStatus, profile, .name = "profile"),
+    PINFOLD_FIELD(SandboxStatus, age_seconds, .name = "age_seconds"),
+    PINFOLD_FIELD(SandboxStatus, services, .name = "services"),
+    PINFOLD_FIELD(SandboxStatus, usage, .name = "usage"),
 }};
 PINFOLD_MESSAGE(SandboxStatus)
 
-constexpr std::array<Field, 8> kFieldsOfServerStatus{{
+constexpr std::array<Field, 9> kFieldsOfServerStatus{{
     PINFOLD_FIELD(ServerStatus, commands, .name = "commands"),
     PINFOLD_FIELD(ServerStatus, sandboxes, .name = "sandboxes"),
     PINFOLD_FIELD(ServerStatus, running, .name = "running"),
@@ -409,6 +431,7 @@ constexpr std::array<Field, 8> kFieldsOfServerStatus{{
     PINFOLD_FIELD(ServerStatus, max_queued, .name = "max_queued"),
     PINFOLD_FIELD(ServerStatus, stock, .name = "stock"),
     PINFOLD_FIELD(ServerStatus, max_stock, .name = "max_stock"),
+    PINFOLD_FIELD(ServerStatus, totals, .name = "totals"),
 }};
 PINFOLD_MESSAGE(ServerStatus)
 
@@ -675,6 +698,20 @@ constexpr std::array<Field, 1> kFieldsOfSandboxCloseParams{{
 }};
 PINFOLD_PARAMS(SandboxCloseParams)
 
+constexpr std::array<Field, 3> kFieldsOfSandboxNetworkParams{{
+    PINFOLD_FIELD(SandboxNetworkParams, sandbox, .name = "sandbox", .required = true),
+    PINFOLD_FIELD(SandboxNetworkParams, network, .name = "network", .form = Form::kNetwork, .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .logged_apart = true, .approver = true),
+    PINFOLD_FIELD(SandboxNetworkParams, allow_hosts, .name = "allow", .form = Form::kHosts, .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .logged_apart = true, .approver = true),
+}};
+PINFOLD_PARAMS(SandboxNetworkParams)
+
+constexpr std::array<Field, 3> kFieldsOfPortOpenParams{{
+    PINFOLD_FIELD(PortOpenParams, sandbox, .name = "sandbox", .omit = true),
+    PINFOLD_FIELD(PortOpenParams, request, .name = "request", .omit = true),
+    PINFOLD_FIELD(PortOpenParams, port, .name = "port", .required = true, .least = 1, .most = 65535, .log = Log::kValue),
+}};
+PINFOLD_PARAMS(PortOpenParams)
+
 constexpr std::array<Field, 1> kFieldsOfSandboxSnapshotParams{{
     PINFOLD_FIELD(SandboxSnapshotParams, sandbox, .name = "sandbox", .required = true),
 }};
@@ -898,8 +935,9 @@ constexpr std::array<Field, 3> kFieldsOfApprovalAnswerParams{{
 }};
 PINFOLD_PARAMS(ApprovalAnswerParams)
 
-constexpr std::array<Field, 1> kFieldsOfApprovalRequestResult{{
+constexpr std::array<Field, 2> kFieldsOfApprovalRequestResult{{
     PINFOLD_FIELD(ApprovalRequestResult, decision, .name = "decision"),
+    PINFOLD_FIELD(ApprovalRequestResult, reason, .name = "reason", .omit = true),
 }};
 PINFOLD_MESSAGE(ApprovalRequestResult)
 
@@ -998,6 +1036,7 @@ constexpr std::array kLoggedParams{
     &kFieldsOfExecParams[37],  // workspace_mode
     &kFieldsOfCodeActRequest[0],  // task
     &kFieldsOfSandboxRequest[21],  // snapshot
+    &kFieldsOfPortOpenParams[2],  // port
     &kFieldsOfImageImportParams[0],  // name
     &kFieldsOfImageImportParams[2],  // shared
     &kFieldsOfImageImportParams[4],  // source

@@ -53,6 +53,20 @@ ServerInfo describe(const launcher::HostReport& host, const std::string& not_con
   return info;
 }
 
+policy::Unavailable unavailable_on(const Setup& setup) {
+  const launcher::HostReport& host = setup.host;
+  const auto needs_root = [&setup](const char* reason) { return setup.account ? "" : reason; };
+  return {.cpus = host.cpus_unavailable,
+          .memory = host.memory_unavailable,
+          .pids = host.pids_unavailable,
+          .other_users = needs_root("on Docker, user needs a daemon that was started as root: use the namespace back end"),
+          .layers = host.disk_unavailable,
+          .container_layers = setup.account ? host.disk_unavailable : "on Docker, layers need a daemon that was started as root: use the namespace back end",
+          .record = needs_root("only a daemon that was started as root can watch a sandbox's files without changing how its programs behave"),
+          .total_cpus = host.cpus_unavailable,
+          .total_memory = host.memory_unavailable};
+}
+
 /// It is null if the monitor has gone, or has nothing to say after all.
 policy::Shared policy_in(const base::Packet& packet) {
   if (packet.transfer != base::Transfer::kDone) return nullptr;
@@ -72,23 +86,13 @@ class Supervisor {
         artifacts_(std::move(fds.artifacts), bounds_),
         helpers_{HelperLink(std::move(fds.launcher)), HelperLink(std::move(fds.broker)),
                  loop::Watch(std::move(fds.proxy)), setup.account.has_value(), std::move(state_disk)},
-        admission_(
-            policy_,
-            {setup.host.cpus_unavailable, setup.host.memory_unavailable, setup.host.pids_unavailable,
-             setup.account
-                 ? ""
-                 : "on Docker, user needs a daemon that was started as root: use the namespace back end",
-             "", "", "", setup.host.disk_unavailable,
-             setup.account
-                 ? setup.host.disk_unavailable
-                 : "on Docker, layers need a daemon that was started as root: use the namespace back end"},
-            registry_, approvals_, &engine_limits_, &helpers_),
+        admission_(policy_, unavailable_on(setup), registry_, approvals_, &engine_limits_, &helpers_),
         kept_(!setup.is_private && setup.host.disk_unavailable.empty(), admission_, registry_, helpers_,
               *log_),
         commands_(admission_, approvals_, change_methods_, pool_, templates_, registry_, *log_, refusals_,
                   artifacts_, tally_, policy_, setup.host.filters.without_writes),
         server_methods_(describe(setup.host, not_confined), commands_, registry_, *log_, refusals_, tally_,
-                        policy_, [this] { return gauges(); }),
+                        policy_, [this] { return gauges(); }, helpers_.totals, [this] { return ask_monitor(); }),
         image_methods_(helpers_, registry_, file_methods_.streams(), queue_, *log_, policy_,
                        setup.host.disk_unavailable) {
     use(std::move(policy));
@@ -119,7 +123,16 @@ class Supervisor {
  private:
   [[nodiscard]] Gauges gauges() const {
     return {bounds_,           queue_.running(), queue_.waiting(),
-            registry_.count(), pool_.count(),    artifacts_.used_bytes()};
+            registry_.count(), pool_.count(),    artifacts_.used_bytes(), approvals_.waiting()};
+  }
+
+  /// Callers who ask at once share one answer.
+  loop::Task<std::optional<MonitorFigures>> ask_monitor() {
+    constexpr double kFiguresSeconds = 1;
+    if (!std::exchange(figures_owed_, true)) base::send_packet(monitor_.fd(), "+");
+    const bool in_time =
+ co_await loop::until(changed_, [this] { return !figures_owed_; }, loop::after(kFiguresSeconds));
+    co_return in_time ? std::optional(figures_) : std::nullopt;
   }
 
   /// It applies to requests from now on.
@@ -130,6 +143,7 @@ class Supervisor {
     helpers_.policy = policy;
     policy_ = std::move(policy);
     kept_.reconsider();
+    for (const Handle* handle : registry_.all()) handle->sandbox->watch_for_idle_stop();
   }
 
   void watch_monitor() {
@@ -139,6 +153,10 @@ class Supervisor {
       if (packet.bytes == kFinishCalls) {
         queue_.close();
         stop_when_quiet();
+      } else if (packet.bytes.size() > 1) {
+        figures_ = base::decode<MonitorFigures>(packet.bytes);
+        figures_owed_ = false;
+        changed_.notify();
       } else if (policy::Shared policy = policy_in(packet)) {
         use(std::move(policy));
       }
@@ -179,6 +197,8 @@ class Supervisor {
   /// Every call is over.
   bool answered_ = false;
   bool drained_ = false;
+  MonitorFigures figures_;
+  bool figures_owed_ = false;
   loop::Signal changed_;
   /// A reload replaces it.
   policy::Shared policy_;

@@ -185,7 +185,7 @@ ExecCallbacks approval_callbacks(bool yes) {
   return {.on_approval = [yes](const ApprovalRequest& approval) { return yes || ask_on_terminal(approval); },
           .on_approval_pending =
               [](const ApprovalRequest& approval) {
-                say(fmt::format("{}. Waiting for an approver to run: pinfold approvals approve {}",
+                say(fmt::format("{}. Waiting for an approver to run: pinfold approvals approve {} --reason TEXT",
                                 approval.rule, approval.approval));
               }};
 }

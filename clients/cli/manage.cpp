@@ -1,4 +1,4 @@
-// The subcommands that show and change what a daemon holds: its status, lasting sandboxes, snapshots,
+// The subcommands that show and change what a daemon holds: its lasting sandboxes, snapshots,
 // detached commands, artifacts and approvals.
 
 #include <unistd.h>
@@ -12,6 +12,7 @@
 #include "clients/cli/json_lines.hpp"
 #include "clients/cli/listings.hpp"
 #include "clients/cli/options.hpp"
+#include "clients/cli/status.hpp"
 #include "clients/cli/terminal.hpp"
 
 namespace pinfold::cli {
@@ -41,6 +42,7 @@ constexpr const char* kArtifactExamples = R"(Examples:
 
 constexpr const char* kApprovalsExamples = R"(Examples, as one of a profile's approvers:
   pinfold approvals list
+  pinfold approvals approve ID --reason 'release 4.2, as agreed'
   pinfold approvals reject ID --reason 'use the staging database')";
 
 std::uint32_t parse_mode(const std::string& text) {
@@ -54,27 +56,6 @@ std::uint32_t parse_mode(const std::string& text) {
 int print(std::string_view bytes) {
   write_fully(STDOUT_FILENO, bytes);
   return 0;
-}
-
-int show_status(const ClientOptions& where, bool json) {
-  const ServerStatus status = Client(where).status();
-  std::string text =
-      fmt::format("{} of {} running, {} of {} queued, {} of {} in stock\n", status.running,
-                  status.max_running, status.queued, status.max_queued, status.stock, status.max_stock);
-  constexpr std::string_view kCommand = "{:<32}  {:>6}  {:<9}  {:<17}  {:>7}  {}\n";
-  if (!status.commands.empty())
-    text += "\n" + fmt::format(kCommand, "COMMAND", "UID", "BACKEND", "STATE", "AGE", "WHAT");
-  for (const CommandStatus& command : status.commands) {
-    text += fmt::format(kCommand, command.id, command.caller_uid, name_of(command.backend), command.state,
-                        fmt::format("{:.1f}s", command.age_seconds), base::printable(command.summary));
-  }
-  constexpr std::string_view kSandbox = "{:<32}  {:>6}  {:<9}  {:<17}  {:<7}  {}\n";
-  if (!status.sandboxes.empty())
-    text += "\n" + fmt::format(kSandbox, "SANDBOX", "UID", "BACKEND", "STATE", "MODE", "WORKSPACE");
-  for (const auto& [info, uid] : status.sandboxes)
-    text += fmt::format(kSandbox, info.id, uid, name_of(info.backend), info.state,
-                        name_of(info.workspace_mode), base::printable(info.workspace.value_or("-")));
-  return print(json ? status.json + "\n" : text);
 }
 
 int list_sandboxes(const ClientOptions& where, bool json) {
@@ -195,9 +176,11 @@ class Management {
   }
 
   void add_operator_commands(Command root) {
-    add(root, "status", "Show the running commands, sandboxes, queue and stock", [this] {
-      return show_status(daemon(), run_.json);
-    }).flag("--json", "Print it as JSON", run_.json);
+    Command status = add(root, "status", "Show the commands and sandboxes, and what they use", [this] {
+      return show_status(daemon(), {.json = run_.json, .watch = follow_});
+    });
+    status.flag("--json", "Print it as JSON", run_.json);
+    status.flag("--watch", "Show it again every second, until Ctrl-C", follow_);
     add(root, "kill", "Cancel a command or close a sandbox", [this] {
       Client(daemon()).kill(id_of(Listed::kRunning));
       return 0;
@@ -384,10 +367,12 @@ class Management {
   void add_approvals_commands(Command parent) {
     add_listing(parent, "Show each call that you may answer for",
                 [this] { return list_approvals(daemon(), run_.json); });
-    add(parent, "approve", "Let one call go ahead", [this] {
-      Client(daemon()).approve(id_of(Listed::kApproval));
+    Command approve = add(parent, "approve", "Let one call go ahead", [this] {
+      Client(daemon()).approve(id_of(Listed::kApproval), reason_);
       return 0;
-    }).argument("id", "The approval", id_);
+    });
+    approve.argument("id", "The approval", id_);
+    approve.value("--reason", "TEXT", "Why, for the log", reason_, as_is);
     Command reject = add(parent, "reject", "Refuse one call", [this] {
       Client(daemon()).reject(id_of(Listed::kApproval), reason_);
       return 0;

@@ -329,8 +329,10 @@ std::vector<ApprovalRequest> Client::list_approvals() {
   return list_in(link_->call("approval.list", Json::object()), "approvals", detail::read_approval);
 }
 
-void Client::approve(const std::string& approval) {
-  link_->call("approval.answer", {{"approval", approval}, {"decision", "approve"}});
+void Client::approve(const std::string& approval, const std::string& reason) {
+  link_->call(
+      "approval.answer",
+      {{"approval", approval}, {"decision", "approve"}, {"reason", reason.empty() ? Json() : Json(reason)}});
 }
 
 void Client::reject(const std::string& approval, const std::string& reason) {

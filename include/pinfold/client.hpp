@@ -280,7 +280,8 @@ class Client {
 
   /// Lists other users' calls that wait for this user, as one of a profile's approvers. The oldest is first.
   std::vector<ApprovalRequest> list_approvals();
-  void approve(const std::string& approval);
+  /// The log keeps `reason`. A profile can insist on one.
+  void approve(const std::string& approval, const std::string& reason = "");
   /// The caller is told `reason`.
   void reject(const std::string& approval, const std::string& reason = "");
 

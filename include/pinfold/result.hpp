@@ -263,6 +263,26 @@ struct FolderResult {
   std::optional<Changes> changes{};
 };
 
+/// What is in use now. Each is null where it is not known.
+struct LiveUsage {
+  /// So far. Two readings give the rate.
+  std::optional<double> cpu_seconds{};
+  /// Without the cache of files, which the kernel can take back.
+  std::optional<std::uint64_t> memory_bytes{};
+  /// In layers, as last measured.
+  std::optional<std::uint64_t> disk_bytes{};
+};
+
+/// What all sandboxes use, or all of one caller's, and the policy's totals for that.
+struct TotalStatus {
+  /// Null for the whole host.
+  std::optional<std::uint32_t> caller_uid{};
+  LiveUsage usage{};
+  std::optional<double> max_cpus{};
+  std::optional<std::uint64_t> max_memory_bytes{};
+  std::optional<std::uint64_t> max_disk_bytes{};
+};
+
 struct CommandStatus {
   std::string id{};
   std::uint32_t caller_uid = 0;
@@ -274,12 +294,22 @@ struct CommandStatus {
   double age_seconds = 0;
   /// The start of what it runs, redacted as in the log.
   std::string summary{};
+  std::map<std::string, std::string> labels{};
+  /// That of its fresh sandbox. A lasting sandbox's is in that sandbox's entry.
+  LiveUsage usage{};
 };
 
 struct SandboxStatus {
   /// Its labels and its allow-list are left out only if all sandboxes' together pass 8 MiB.
   SandboxInfo info{};
   std::uint32_t caller_uid = 0;
+  std::string profile{};
+  /// Since it was made, or since the daemon found it as it started.
+  double age_seconds = 0;
+  /// Processes may be running that belong to no command.
+  bool services = false;
+  /// That of all its commands and services.
+  LiveUsage usage{};
 };
 
 /// The lists hold the caller's own, and for an operator everybody's. The counts are the whole daemon's.
@@ -294,6 +324,8 @@ struct ServerStatus {
   std::uint64_t max_stock = 0;
   /// As it came over the wire.
   std::string json{};
+  /// The host's first, and then each caller's.
+  std::vector<TotalStatus> totals{};
 };
 
 struct ServerInfo {

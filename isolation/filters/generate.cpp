@@ -11,6 +11,7 @@
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <sys/fanotify.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -404,6 +405,18 @@ Rules meter_calls(const Target& target) {
   return calls;
 }
 
+Rules recorder_calls(const Target& target) {
+  Rules calls(target, fail_with(EPERM));
+  for (const std::string& call : target.section("recorder")) calls.allow(call);
+  allow_memory_without_code(calls);
+  allow_opening_to_read(calls);
+  // It can watch the mounts that it sees, which are one sandbox's. It cannot watch a whole file system.
+  calls.allow("fanotify_mark", {int_is(1, FAN_MARK_ADD | FAN_MARK_MOUNT | FAN_MARK_DONT_FOLLOW)});
+  calls.allow("fanotify_mark",
+              {int_is(1, FAN_MARK_ADD | FAN_MARK_IGNORED_MASK | FAN_MARK_IGNORED_SURV_MODIFY)});
+  return calls;
+}
+
 std::string definition(const std::string& name, const Program& program) {
   std::ostringstream text;
   text << "\npinfold::base::Filter pinfold::filters::" << name << "() {\n  return {\n" << std::hex;
@@ -424,6 +437,7 @@ void generate(const Target& target, const std::string& output_path) {
       definition("layers", layers_calls(target).compile()) +
       definition("marks", AllowList(target, "marks").compile()) +
       definition("meter", meter_calls(target).compile()) +
+      definition("recorder", recorder_calls(target).compile()) +
       definition("supervisor", supervisor_calls(target).compile()) +
       definition("proxy", proxy_calls(target).compile()) +
       definition("broker", broker_calls(target).compile());

@@ -168,8 +168,8 @@ bool handle_request(int channel, Tree& tree, Witness& witness, const std::option
   } else if (const auto* deadline = std::get_if<Deadline>(&request)) {
     tree.set_deadline(*deadline);
     if (deadline->restart) witness.begin();
-  } else if (std::holds_alternative<AskForEvidence>(request)) {
-    send_event(channel, witness.evidence());
+  } else if (const auto* asked = std::get_if<AskForEvidence>(&request)) {
+    send_event(channel, witness.evidence(asked->failed));
   } else if (const auto* freeze = std::get_if<Freeze>(&request)) {
     tree.set_frozen(freeze->frozen);
     send_event(channel, Halted{.clean = true});
@@ -179,7 +179,7 @@ bool handle_request(int channel, Tree& tree, Witness& witness, const std::option
     replacement = {*spawn, std::move(packet.fds)};
     tree.forgo_grace();
     return false;
-  } else if (!settle(channel, request)) {
+  } else if (!settle(channel, request, packet.fds)) {
     if (const auto* stop = std::get_if<Stop>(&request); stop != nullptr && stop->at_once) tree.forgo_grace();
     return false;
   }
@@ -280,7 +280,7 @@ Event run_one(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const 
   if (spawned.os_error != 0) return StartFailed{spawned.os_error};
   // The command is running: from here nothing throws, since `Fault` promises that nothing ran.
   if (is_first)
-    send_event(channel, Started{}, terminal ? std::vector{terminal->master()} : std::vector<int>());
+    send_event(channel, Started{::getpid()}, terminal ? std::vector{terminal->master()} : std::vector<int>());
 
   Tree tree(spawned.pid, child_signals.get(), start);
   tree.set_deadline(spawn.deadline);
@@ -307,7 +307,7 @@ Event run_one(int channel, const Spawn& spawn, std::vector<base::Fd> fds, const 
   ended.group_refused = count_refused_groups() != refused_groups;
   ended.set_id_refused = count_refused_set_id() != refused_set_id;
   add_childrens_usage(ended);
-  if (status != 0) ended.evidence = witness.evidence();
+  ended.evidence = witness.evidence(status != 0);
   return ended;
 }
 

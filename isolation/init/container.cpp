@@ -17,6 +17,8 @@ constexpr auto kCounterFiles = std::to_array<std::pair<Counter, const char*>>({
     {Counter::kMemoryEvents, "/sys/fs/cgroup/memory/memory.oom_control"},
     {Counter::kPidsEvents, "/sys/fs/cgroup/pids/pids.events"},
     {Counter::kPeakPids, "/sys/fs/cgroup/pids/pids.peak"},
+    {Counter::kMemoryStat, "/sys/fs/cgroup/memory/memory.stat"},
+    {Counter::kMemoryStat, "/sys/fs/cgroup/memory.stat"},
     {Counter::kCpuStat, "/sys/fs/cgroup/cpu.stat"},
     {Counter::kPeakMemory, "/sys/fs/cgroup/memory.peak"},
     {Counter::kMemoryEvents, "/sys/fs/cgroup/memory.events"},

@@ -19,6 +19,8 @@
 #include "isolation/init/command.hpp"
 #include "isolation/init/descendants.hpp"
 #include "isolation/init/ipc.hpp"
+#include "isolation/init/settling.hpp"
+#include "isolation/init/witness.hpp"
 #include "isolation/init/workspace.hpp"
 
 namespace pinfold::init {
@@ -126,6 +128,10 @@ class LastingInit {
     } else if (const auto* freeze = std::get_if<Freeze>(&request)) {
       set_frozen(freeze->frozen);
       send_event(channel_, Halted{.clean = true});
+    } else if (std::holds_alternative<AskForEvidence>(request)) {
+      send_event(channel_, Evidence{.attempts = count_attempts()});
+    } else if (std::holds_alternative<Listen>(request) || std::holds_alternative<Connect>(request)) {
+      settle(channel_, request, packet.fds);
     } else if (packet.fds.size() == 1 && std::holds_alternative<Open>(request)) {
       open_task(std::move(packet.fds[0]));
     } else if (packet.fds.size() == 1) {

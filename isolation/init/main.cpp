@@ -118,7 +118,7 @@ void serve(const Arguments& arguments) {
     request = base::decode<Request>(packet.bytes);
     const auto* cap = std::get_if<CapAllocations>(&request);
     if (ceiling && cap != nullptr && cap->bytes <= std::stoull(*ceiling)) ceiling.reset();
-  } while (settle(kChannel, request));
+  } while (settle(kChannel, request, packet.fds));
   if (ceiling) cap_allocations(std::stoull(*ceiling));
   if (const auto* last = std::get_if<MakeLasting>(&request)) return serve_lasting(kChannel, *last, context);
   run_task(kChannel, request, std::move(packet.fds), context);

@@ -91,6 +91,15 @@ Since since(bool is_new, bool is_so) {
 
 }  // namespace
 
+Attempts count_attempts() {
+  const std::string ipv4 = read_counters("/proc/net/snmp");
+  const std::string ipv6 = read_counters("/proc/net/snmp6");
+  return {.no_route = in_column(ipv4, "Ip", "OutNoRoutes") + in_column(ipv4, "Ip", "OutDiscards") +
+                      in_row(ipv6, "Ip6OutNoRoutes") + in_row(ipv6, "Ip6OutDiscards"),
+          .unheard_datagrams = in_column(ipv4, "Udp", "NoPorts") + in_row(ipv6, "Udp6NoPorts"),
+          .closed_ports = in_column(ipv4, "Tcp", "AttemptFails")};
+}
+
 Witness::Witness(Watchlist watchlist, bool lasting) : watchlist_(std::move(watchlist)), lasting_(lasting) {
   begin();
 }
@@ -105,23 +114,21 @@ Witness::Counts Witness::count() const {
   Counts counts;
   for (const std::string& folder : watchlist_.scratch)
     counts.full_folders = (counts.full_folders << 1U) | (is_full(folder) ? 1U : 0U);
-  if (!watchlist_.network) return counts;
-  const std::string ipv4 = read_counters("/proc/net/snmp");
-  const std::string ipv6 = read_counters("/proc/net/snmp6");
-  counts.no_routes = in_column(ipv4, "Ip", "OutNoRoutes") + in_row(ipv6, "Ip6OutNoRoutes");
-  counts.unheard_datagrams = in_column(ipv4, "Udp", "NoPorts") + in_row(ipv6, "Udp6NoPorts");
+  if (watchlist_.network) counts.attempts = count_attempts();
   return counts;
 }
 
-Evidence Witness::evidence() const noexcept try {
+Evidence Witness::evidence(bool failed) const noexcept try {
   if (watchlist_.scratch.empty()) return {};
+  if (!failed) return {.attempts = watchlist_.network ? count_attempts() : Attempts{}};
   const Counts now = count();
   const auto tried_since = [&now](const Counts& then) {
-    return now.no_routes > then.no_routes ||
-           now.unheard_datagrams >= then.unheard_datagrams + kDatagramsOfALookUp;
+    return now.attempts.no_route > then.attempts.no_route ||
+           now.attempts.unheard_datagrams >= then.attempts.unheard_datagrams + kDatagramsOfALookUp;
   };
   std::array<char, PATH_MAX> cwd{};
   Evidence found{
+      .attempts = now.attempts,
       .tried_network = since(tried_since(before_), tried_since({})),
       .scratch_full = since((now.full_folders & ~before_.full_folders) != 0, now.full_folders != 0),
       .cwd = ::getcwd(cwd.data(), cwd.size()) != nullptr ? cwd.data() : ""};

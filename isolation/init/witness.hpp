@@ -1,4 +1,4 @@
-// What the kernel can tell of a failed command's meetings with the sandbox, even if the command said nothing.
+// What the kernel can tell of a command's meetings with the sandbox, even if the command said nothing.
 // None of it waits for the workspace, whose file system may hang.
 #pragma once
 
@@ -8,20 +8,22 @@
 
 namespace pinfold::init {
 
+/// For a sandbox that has a network namespace of its own.
+Attempts count_attempts();
+
 class Witness {
  public:
-  /// In a fresh sandbox every count starts at 0, so nothing is read unless the command fails.
+  /// In a fresh sandbox every count starts at 0, so nothing is read before the command.
   Witness(Watchlist watchlist, bool lasting);
 
   /// Notes how things stand, so that what came before is not laid to the next call of a context.
   void begin() noexcept;
   /// It has less in it if something cannot be read.
-  [[nodiscard]] Evidence evidence() const noexcept;
+  [[nodiscard]] Evidence evidence(bool failed) const noexcept;
 
  private:
   struct Counts {
-    std::uint64_t no_routes = 0;
-    std::uint64_t unheard_datagrams = 0;
+    Attempts attempts;
     /// A bit for each of the watchlist's folders.
     std::uint64_t full_folders = 0;
   };

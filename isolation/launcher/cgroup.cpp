@@ -93,6 +93,34 @@ base::Fd make_locked(int own, const std::string& name) {
   throw base::Failure(EBUSY, "lock cgroup", name);
 }
 
+/// Writes the limits that differ. It lifts none.
+void change_limits(const std::list<Hierarchy>& hierarchies, const std::string& name, const Limits& from,
+                   const Limits& to) {
+  for (const Hierarchy& hierarchy : hierarchies) {
+    const auto changes = [&](const char* controller, std::optional<std::uint64_t> Limits::* limit) {
+      return to.*limit && to.*limit != from.*limit && hierarchy.controllers.contains(controller);
+    };
+    const auto group = [&] { return open_group(hierarchy.parent.get(), name); };
+    if (changes("cpu", &Limits::cpu_millis))
+      hierarchy.version->limit_cpu(group().get(), to.cpu_millis.value_or(0) * kCpuPeriodMicroseconds / 1000);
+    if (changes("memory", &Limits::memory_bytes))
+      hierarchy.version->limit_memory(group().get(), to.memory_bytes.value_or(0), from.memory_bytes);
+    if (changes("pids", &Limits::pids))
+      base::write_file(hierarchy.parent.get(), name + "/pids.max", std::to_string(to.pids.value_or(0)));
+  }
+}
+
+void lift_cpu_limit(const std::list<Hierarchy>& hierarchies, const std::string& name) noexcept {
+  for (const Hierarchy& hierarchy : hierarchies) {
+    if (!hierarchy.controllers.contains("cpu")) continue;
+    try {
+      hierarchy.version->unlimit_cpu(open_group(hierarchy.parent.get(), name).get());
+    } catch (const base::Failure& failure) {
+      base::log_error(failure.what());
+    }
+  }
+}
+
 }  // namespace
 
 Cgroup::Cgroup(const std::list<Hierarchy>& hierarchies, std::string name)
@@ -110,18 +138,7 @@ void Cgroup::make(const Limits& limits) const {
 }
 
 void Cgroup::change(const Limits& from, const Limits& to) const {
-  for (const Hierarchy& hierarchy : *hierarchies_) {
-    const auto changes = [&](const char* controller, std::optional<std::uint64_t> Limits::* limit) {
-      return to.*limit && to.*limit != from.*limit && hierarchy.controllers.contains(controller);
-    };
-    const auto group = [&] { return open_group(hierarchy.parent.get(), name_); };
-    if (changes("cpu", &Limits::cpu_millis))
-      hierarchy.version->limit_cpu(group().get(), to.cpu_millis.value_or(0) * kCpuPeriodMicroseconds / 1000);
-    if (changes("memory", &Limits::memory_bytes))
-      hierarchy.version->limit_memory(group().get(), to.memory_bytes.value_or(0), from.memory_bytes);
-    if (changes("pids", &Limits::pids))
-      base::write_file(hierarchy.parent.get(), name_ + "/pids.max", std::to_string(to.pids.value_or(0)));
-  }
+  change_limits(*hierarchies_, name_, from, to);
 }
 
 CgroupAccess Cgroup::open(bool with_pid_counter) const {
@@ -142,16 +159,7 @@ CgroupAccess Cgroup::open(bool with_pid_counter) const {
   return access;
 }
 
-void Cgroup::unthrottle() const noexcept {
-  for (const Hierarchy& hierarchy : *hierarchies_) {
-    if (!hierarchy.controllers.contains("cpu")) continue;
-    try {
-      hierarchy.version->unlimit_cpu(open_group(hierarchy.parent.get(), name_).get());
-    } catch (const base::Failure& failure) {
-      base::log_error(failure.what());
-    }
-  }
-}
+void Cgroup::unthrottle() const noexcept { lift_cpu_limit(*hierarchies_, name_); }
 
 bool Cgroup::destroy() noexcept {
   if (hierarchies_ == nullptr) return true;
@@ -236,13 +244,64 @@ Cgroups::~Cgroups() {
     destroy_group(*hierarchy.version, hierarchy.own.get(), parent_name_);
 }
 
-Cgroup Cgroups::create(std::uint64_t ticket, const Limits& limits) const {
+/// On v1, a limit on memory cannot be set below what is in use. It is then tried again with each new sandbox.
+void Cgroups::hold_to(const std::string& name, const Limits& total) {
+  constexpr std::uint64_t kNoLimit = std::uint64_t{1} << 62;
+  Limits& held = held_[name];
+  Limits wanted = total;
+  if (held.memory_bytes && !total.memory_bytes) wanted.memory_bytes = kNoLimit;
+  change_limits(hierarchies_, name, held, {.cpu_millis = wanted.cpu_millis});
+  held.cpu_millis = wanted.cpu_millis;
+  try {
+    change_limits(hierarchies_, name, held, wanted);
+    held = wanted;
+  } catch (const base::Failure& failure) {
+    if (failure.os_error() != EBUSY) throw;
+  }
+}
+
+void Cgroups::set_totals(const Limits& host, const Limits& caller) {
+  host_total_ = host;
+  caller_total_ = caller;
+  for (auto& [name, held] : held_) {
+    if (std::exchange(held.cpu_millis, std::nullopt)) lift_cpu_limit(hierarchies_, name);
+  }
+  // The host's sorts first, and so is set before those inside it.
+  for (const auto& [name, held] : held_) hold_to(name, name == "." ? host : caller);
+}
+
+std::vector<std::pair<Counter, base::Fd>> Cgroups::open_usage(const std::string& name) const {
+  std::vector<std::pair<Counter, base::Fd>> counters;
+  for (const Hierarchy& hierarchy : hierarchies_) {
+    const auto add = [&](Counter counter, const char* file) {
+      base::Fd opened(::openat(hierarchy.parent.get(), (name + "/" + file).c_str(), O_RDONLY | O_CLOEXEC));
+      if (opened) counters.emplace_back(counter, std::move(opened));
+    };
+    add(Counter::kMemoryStat, "memory.stat");
+    add(Counter::kCpuNanoseconds, "cpuacct.usage");
+    if (hierarchy.version == &kCgroupV2) add(Counter::kCpuStat, "cpu.stat");
+  }
+  return counters;
+}
+
+Cgroup Cgroups::create(std::uint64_t ticket, uid_t caller, const Limits& limits) {
   if ((limits.cpu_millis && !report_.cpus_unavailable.empty()) ||
       (limits.memory_bytes && !report_.memory_unavailable.empty()) ||
       (limits.pids && !report_.pids_unavailable.empty())) {
     throw base::Failure(base::Cause::kHost, "a limit was asked for that this host cannot enforce");
   }
-  Cgroup group(hierarchies_, std::to_string(ticket));
+  const std::string callers = group_of(caller);
+  if (!held_.contains(callers)) {
+    for (const Hierarchy& hierarchy : hierarchies_) {
+      if (::mkdirat(hierarchy.parent.get(), callers.c_str(), 0755) != 0 && errno != EEXIST)
+        throw base::Failure(errno, "make the caller's cgroup");
+      hierarchy.version->prepare_parent(open_group(hierarchy.parent.get(), callers).get(),
+                                        hierarchy.controllers);
+    }
+  }
+  hold_to(".", host_total_);
+  hold_to(callers, caller_total_);
+  Cgroup group(hierarchies_, callers + "/" + std::to_string(ticket));
   group.make(limits);
   return group;
 }

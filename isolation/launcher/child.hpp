@@ -54,6 +54,8 @@ struct Launch {
   int built = -1;
   /// What `user_namespace_ahead` made for the spare that is being claimed.
   int mount_users = -1;
+  /// For a helper inside a sandbox: a number that no other sandbox has now.
+  std::uint32_t id_block = 0;
 };
 
 /// Returns at once with the child's pid. The child becomes init, or sends `base::Fault` and exits.

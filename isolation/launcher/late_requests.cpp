@@ -1,8 +1,9 @@
-// The parts of `Launcher` that change a sandbox after it has been built: claiming a spare, and renewing
-// covers.
+// The parts of `Launcher` that act on a sandbox after it has been built: claiming a spare, renewing covers,
+// starting a helper inside, and the totals.
 #include <csignal>
 
 #include "base/channel.hpp"
+#include "base/codec.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
 #include "isolation/grants.hpp"
@@ -122,6 +123,53 @@ void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<bas
                  {theirs.get(), mounts.get()});
   sandbox.next_survey = may_be_stale ? std::move(survey) : sandbox.survey;
   reply({ticket, Created{}}, {ours.get()});
+}
+
+void Launcher::start_inside(std::uint64_t ticket, pid_t (*start)(const Launch&, int)) {
+  const auto found = sandboxes_.find(ticket);
+  if (found == sandboxes_.end() || released_.contains(ticket) || found->second.request.kind == Kind::kNative)
+    throw Failure(Cause::kInvalid, "there is no such sandbox");
+  Sandbox& sandbox = found->second;
+  const bool container = sandbox.request.kind == Kind::kDocker;
+  // A spare must keep what came with the word that it is built, for its claim.
+  if (unclaimed_.contains(ticket)) throw Failure(Cause::kInvalid, "the sandbox is a spare");
+  require_built(sandbox);
+  const base::Fd init = container || sandbox.init == 0 ? base::Fd() : base::open_pidfd(sandbox.init);
+  const base::Fd& inside = container ? sandbox.container_mounts : init;
+  if (!inside) throw Failure(Cause::kHost, "the sandbox was lost");
+  const uid_t first_id = first_host_id(sandbox.request, sandbox.id_block);
+  start_helper(ticket, [&](int channel) {
+    Launch launch{shared_, sandbox.request, sandbox.grant, sandbox.caller, first_id, {}, channel};
+    launch.id_block = sandbox.id_block;
+    return start(launch, inside.get());
+  });
+}
+
+void Launcher::open_usage(std::uint64_t ticket, const OpenUsage& request) {
+  std::string group = request.of == OpenUsage::Of::kHost ? "." : Cgroups::group_of(request.uid);
+  if (request.of == OpenUsage::Of::kSandbox) {
+    if (!sandboxes_.contains(ticket)) throw Failure(Cause::kInvalid, "there is no such sandbox");
+    group = sandboxes_.at(ticket).cgroup.name();
+  }
+  const auto counters = cgroups_.open_usage(group);
+  Created created;
+  std::vector<int> fds;
+  for (const auto& [counter, file] : counters) {
+    created.counters.push_back(counter);
+    fds.push_back(file.get());
+  }
+  reply({ticket, created}, fds);
+}
+
+void Launcher::use_totals(const Grant& grant) {
+  const std::string totals = base::encode(grant.host_total) + base::encode(grant.caller_total);
+  if (std::exchange(totals_, totals) == totals) return;
+  for (const auto& [ticket, sandbox] : sandboxes_) sandbox.cgroup.unthrottle();
+  cgroups_.set_totals(grant.host_total, grant.caller_total);
+  for (const auto& [ticket, sandbox] : sandboxes_) {
+    if (!released_.contains(ticket))
+      sandbox.cgroup.change({}, {.cpu_millis = sandbox.request.limits.cpu_millis});
+  }
 }
 
 void Launcher::note_renewals() {

@@ -15,6 +15,7 @@
 #include "isolation/launcher/guard_helper.hpp"
 #include "isolation/launcher/images_helper.hpp"
 #include "isolation/launcher/meter_helper.hpp"
+#include "isolation/launcher/recorder_helper.hpp"
 #include "isolation/launcher/stored_images.hpp"
 
 namespace pinfold::launcher {
@@ -108,7 +109,9 @@ void Launcher::answer_one() {
     if (const auto* paths = std::get_if<Cover>(&request.body))
       return cover(request.ticket, *paths, std::move(packet.fds));
     if (std::holds_alternative<OpenLayers>(request.body)) return open_layers(request.ticket);
-    if (std::holds_alternative<OpenMeter>(request.body)) return open_meter(request.ticket);
+    if (std::holds_alternative<OpenMeter>(request.body)) return start_inside(request.ticket, start_meter);
+    if (std::holds_alternative<OpenRecorder>(request.body)) return start_inside(request.ticket, start_recorder);
+    if (const auto* usage = std::get_if<OpenUsage>(&request.body)) return open_usage(request.ticket, *usage);
     base::codec::require(!std::holds_alternative<DescribeEngine>(request.body));
     if (packet.fds.empty())
       throw Failure(Cause::kBusy, "no connection came along: the launcher is out of descriptors");
@@ -158,7 +161,7 @@ void Launcher::create(std::uint64_t ticket, const Create& request, base::Fd conn
 
   const Limits limits = container ? Limits{} : cgroup_limits(request);
   Sandbox sandbox{.id_block = free_id_block(),
-                  .cgroup = cgroups_.create(ticket, limits),
+                  .cgroup = cgroups_.create(ticket, caller.uid, limits),
                   .request = request,
                   .grant = grant,
                   .caller = caller,
@@ -280,25 +283,10 @@ void Launcher::open_layers(std::uint64_t ticket) {
   });
 }
 
-void Launcher::open_meter(std::uint64_t ticket) {
-  const auto found = sandboxes_.find(ticket);
-  if (found == sandboxes_.end() || released_.contains(ticket) || found->second.request.kind == Kind::kNative)
-    throw Failure(Cause::kInvalid, "there is no such sandbox to measure");
-  const Sandbox& sandbox = found->second;
-  const bool container = sandbox.request.kind == Kind::kDocker;
-  const base::Fd init = container || sandbox.init == 0 ? base::Fd() : base::open_pidfd(sandbox.init);
-  const base::Fd& inside = container ? sandbox.container_mounts : init;
-  if (!inside) throw Failure(Cause::kHost, "the sandbox was lost");
-  const uid_t first_id = first_host_id(sandbox.request, sandbox.id_block);
-  start_helper(ticket, [&](int channel) {
-    return start_meter({shared_, sandbox.request, sandbox.grant, sandbox.caller, first_id, {}, channel},
-                       inside.get());
-  });
-}
-
 void Launcher::use(Grants grants) {
   unclaimed_.clear();
   grants_ = std::move(grants);
+  if (!grants_.empty()) use_totals(grants_.front());
 }
 
 void Launcher::release(std::uint64_t ticket) {

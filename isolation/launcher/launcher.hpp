@@ -88,7 +88,11 @@ class Launcher {
   void find_image(std::uint64_t ticket, const FindImage& request, int connection);
   void open_images(std::uint64_t ticket, const OpenImages& request, base::Fd connection);
   void open_layers(std::uint64_t ticket);
-  void open_meter(std::uint64_t ticket);
+  /// Starts a helper among the mounts of the running sandbox with this ticket. `start` gets a pidfd of its init,
+  /// or a container's mount namespace.
+  void start_inside(std::uint64_t ticket, pid_t (*start)(const Launch&, int));
+  void open_usage(std::uint64_t ticket, const OpenUsage& request);
+  void use_totals(const Grant& grant);
   void cover(std::uint64_t ticket, const Cover& request, std::vector<base::Fd> fds);
   /// Empty if the host's files cannot be looked at without waiting.
   std::string try_survey(const Create& request, const Grant& grant, const base::Caller& caller);
@@ -118,6 +122,8 @@ class Launcher {
   std::map<std::uint64_t, Sandbox> sandboxes_;
   std::set<std::uint64_t> released_;
   Grants grants_;
+  /// Those in force, encoded.
+  std::string totals_;
   std::set<std::uint64_t> unclaimed_;
   /// The children that end with their channels.
   std::set<pid_t> helpers_;

@@ -16,6 +16,7 @@ inline constexpr std::uint64_t kReadOnly = 0x1;
 inline constexpr std::uint64_t kNoSuid = 0x2;
 inline constexpr std::uint64_t kNoDev = 0x4;
 inline constexpr std::uint64_t kNoExec = 0x8;
+inline constexpr std::uint64_t kNoLinks = 0x20'0000;
 
 /// After this, no mount made here reaches the host, and none made there reaches us.
 void make_mounts_private();

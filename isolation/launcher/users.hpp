@@ -21,6 +21,8 @@ inline constexpr uid_t kLayersId = base::kFirstOwnId + 2;
 inline constexpr uid_t kChangesReaderId = base::kFirstOwnId + 3;
 inline constexpr uid_t kMeterId = base::kFirstOwnId + 4;
 inline constexpr uid_t kWaitingGuardId = base::kFirstOwnId + 5;
+/// Each recorder has its own, as the kernel gives one user only 128 fanotify groups.
+inline constexpr uid_t kFirstRecorderId = base::kFirstOwnId + 10'000;
 /// pinfold-images has the block of ids after the sandboxes'.
 inline constexpr uid_t kFirstImagesId = base::kFirstOwnId + ((1 + kSandboxBlocks) * kIdsPerBlock);
 

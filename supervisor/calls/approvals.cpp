@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "audit/record.hpp"
+#include "base/utf8.hpp"
 #include "protocol/views.hpp"
 #include "supervisor/loop/errors.hpp"
 
@@ -20,6 +21,19 @@ std::optional<std::string> rejection_in(const Json& reply) {
   if (decision == "approve") return std::nullopt;
   return decision == "reject" ? "it was rejected"
                               : R"(the answer's decision was neither "approve" nor "reject")";
+}
+
+/// One of only white space is none.
+std::optional<std::string> reason_among(const std::optional<std::string>& text) {
+  constexpr std::size_t kLongestReason = 16 << 10;
+  if (!text || text->find_first_not_of(" \t\r\n") == std::string::npos) return std::nullopt;
+  return std::string(base::first_chars(*text, kLongestReason));
+}
+
+std::optional<std::string> reason_in(const Json& reply) {
+  const Json::json_pointer where("/result/reason");
+  if (!reply.contains(where) || !reply.at(where).is_string()) return std::nullopt;
+  return reason_among(reply.at(where).get<std::string>());
 }
 
 }  // namespace
@@ -47,6 +61,7 @@ loop::Task<void> Approvals::confirm(Requester& requester, Request request, loop:
                             {"approval", question->approval},
                             {"caller", caller_json(caller)},
                             {"expires_unix", loop::unix_now() + seconds}});
+    if (request.profile.require_reason) question->shown["needs_reason"] = true;
     question->bytes = json_text(question->shown).size();
   });
   if (question->bytes > kMaxQuestionBytes)
@@ -66,11 +81,14 @@ loop::Task<void> Approvals::confirm(Requester& requester, Request request, loop:
   if (cancel.deadline && *cancel.deadline <= loop::Clock::now()) cancel.request(Status::kTimedOut);
   if (cancel.requested()) co_return;
   std::optional<Answer> answer;
+  ++waiting_;
+  std::shared_ptr<void> counted(nullptr, [this](void*) { --waiting_; });
   if (request.profile.approvers) {
     answer = co_await ask_approvers(requester, question, seconds, cancel);
   } else {
     answer = co_await ask_caller(requester, std::move(question->shown), seconds, cancel);
   }
+  counted.reset();
   if (cancel.requested()) co_return;
   if (!answer) answer = Answer{fmt::format("no answer came in {} s", seconds)};
 
@@ -80,7 +98,7 @@ loop::Task<void> Approvals::confirm(Requester& requester, Request request, loop:
       audit::kApprovalAnswer, request.id,
       [&] {
         Json record{{"approval", question->approval}, {"decision", rejection ? "reject" : "approve"}};
-        if (rejection) record["reason"] = *rejection;
+        if (rejection || answer->reason) record["reason"] = rejection ? *rejection : *answer->reason;
         if (!answer->approver.is_null()) record["approver"] = answer->approver;
         return record;
       },
@@ -96,7 +114,9 @@ loop::Task<std::optional<Approvals::Answer>> Approvals::ask_caller(Requester& re
   const std::shared_ptr<Question> question = requester.ask("approval.request", std::move(shown));
   co_await cancel.wait(question->changed, [&question] { return question->reply.has_value(); }, seconds);
   if (!question->reply) co_return std::nullopt;
-  co_return Answer{rejection_in(*question->reply), caller_json(requester.caller())};
+  Answer answer{rejection_in(*question->reply), caller_json(requester.caller()), reason_in(*question->reply)};
+  if (answer.rejection && answer.reason) *answer.rejection += ": " + *answer.reason;
+  co_return answer;
 }
 
 loop::Task<std::optional<Approvals::Answer>> Approvals::ask_approvers(Requester& requester,
@@ -153,11 +173,15 @@ Json Approvals::answer(Call& call, const protocol::ApprovalAnswerParams& params)
                 fmt::format("no approval '{:.64}' waits for you; it may have been answered, or have expired",
                             params.approval));
   }
+  const std::optional<std::string> reason = reason_among(params.reason);
+  const policy::Profile& profile = *policy_->find((*found)->profile);
+  if (params.decision == "approve" && !reason && profile.require_reason)
+    invalid(profile.cite("require_reason") + " asks for a reason with each approval (--reason TEXT)");
   const std::shared_ptr<Open> question = std::move(*found);
   open_.erase(found);
-  question->answer = {.approver = caller_json(call.caller())};
+  question->answer = {.approver = caller_json(call.caller()), .reason = reason};
   if (params.decision == "reject")
-    question->answer->rejection = "an approver rejected it" + (params.reason ? ": " + *params.reason : "");
+    question->answer->rejection = "an approver rejected it" + (reason ? ": " + *reason : "");
   question->changed.notify();
   return Json::object();
 }

@@ -32,6 +32,9 @@ class Approvals {
   /// Returns once the answer is yes, or `cancel` is requested. Otherwise it throws.
   loop::Task<void> confirm(Requester& requester, Request request, loop::Cancellation& cancel);
 
+  /// How many questions wait for an answer.
+  [[nodiscard]] std::size_t waiting() const { return waiting_; }
+
   loop::Task<Json> list(Call& call, protocol::Empty params);
   /// To anyone who is neither its approver nor its asker, a question is NOT_FOUND.
   Json answer(Call& call, const protocol::ApprovalAnswerParams& params);
@@ -41,6 +44,8 @@ class Approvals {
     std::optional<std::string> rejection;
     /// It is null if nobody answered.
     Json approver;
+    /// The approver's own words.
+    std::optional<std::string> reason{};
   };
   /// A question that waits for approvers.
   struct Open {
@@ -63,6 +68,7 @@ class Approvals {
   const policy::Shared& policy_;
   /// The oldest is first.
   std::list<std::shared_ptr<Open>> open_;
+  std::size_t waiting_ = 0;
 };
 
 /// What an approver sees of a plan.

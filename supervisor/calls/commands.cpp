@@ -83,6 +83,7 @@ loop::Task<Outcome> Commands::lease_and_run(Job& job, const Decision& decision, 
     job.lease->caller = job.caller();
     job.lease->background = job.slot.connection().detached;
     co_await job.lease->secure(true, plan.timeout.seconds);
+    job.lease->command = {job.id, decision.plan};
   }
   Run run(plan, *program, *job.controls, job.requester, job.cancel, artifacts_);
   std::exception_ptr failure;
@@ -142,6 +143,8 @@ std::unique_ptr<Program> Commands::program_for(Job& job, const policy::Plan& pla
 
 loop::Task<void> Commands::lease_fresh(Job& job, const Decision& decision, Program& program) {
   Requester& requester = job.requester;
+  co_await pool_.await_room(job.caller().uid, job.cancel);
+  if (job.cancelled()) co_return;
   Pool::Order order{decision.plan, job.caller(), [&requester] { return requester.connection(); }};
   order.warmup = co_await program.warmup(order);
   if (job.cancelled()) co_return;
@@ -157,7 +160,7 @@ loop::Task<ExecResult> Commands::report(Job& job, const policy::Plan& plan, Outc
   outcome.result.id = job.id;
   co_await job.await_client(bytes_to_render(outcome));
   ExecResult result = co_await render(std::move(outcome), plan, artifacts_, job.effort.owner);
-  tally_.add(result);
+  tally_.add(result, job.caller().uid, plan.profile->name);
   const std::string_view what_happened = result.started ? "the command ran" : "the command did not run";
   const std::size_t hashed_bytes = result.result ? result.result->size() : 0;
   try {

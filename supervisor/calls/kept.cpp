@@ -218,7 +218,8 @@ loop::Task<void> Kept::put_away() {
     // does what a service left in its workspace.
     const bool owes_records =
         !sandbox.asleep() &&
-        (sandbox.egress() != nullptr || sandbox.stage() != nullptr || sandbox.safeguards().needs_check());
+        (sandbox.egress() != nullptr || sandbox.stage() != nullptr || sandbox.safeguards().needs_check() ||
+         sandbox.has_services());
     if (sandbox.is_kept() || owes_records) (sandbox.is_kept() ? kept : ending).push_back(handle->sandbox);
   }
   for (const auto& sandbox : ending) sandbox->begin_close();

@@ -1,5 +1,7 @@
 #include "supervisor/calls/metrics.hpp"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 namespace pinfold::supervisor {
@@ -48,9 +50,42 @@ void add_commands(Exposition& page, const Tally& tally) {
     page.sample(fmt::format(R"({{limit="{}"}})", limit), commands);
 }
 
+/// Each figure is one family for the host, and one for the callers.
+void add_totals(Exposition& page, const std::vector<TotalStatus>& totals) {
+  const auto add = [&](const std::string& name, std::string_view help, const auto& figure) {
+    if (const auto value = figure(totals.at(0))) page.single(name, help, *value);
+    const std::string callers = "caller_" + name;
+    page.family(callers, name.ends_with("_total") ? "counter" : "gauge", help);
+    for (const TotalStatus& total : totals) {
+      if (total.caller_uid && figure(total))
+        page.sample(fmt::format(R"({{caller="{}"}})", *total.caller_uid), *figure(total));
+    }
+  };
+  add("sandbox_cpu_seconds_total", "Processor time of sandboxes, services included.",
+      [](const TotalStatus& total) { return total.usage.cpu_seconds; });
+  add("memory_bytes", "What sandboxes use, without the cache of files.",
+      [](const TotalStatus& total) { return total.usage.memory_bytes; });
+  add("disk_bytes", "In the layers of sandboxes and snapshots, as last measured.",
+      [](const TotalStatus& total) { return total.usage.disk_bytes; });
+  add("cpus_max", "The policy's total.", [](const TotalStatus& total) { return total.max_cpus; });
+  add("memory_bytes_max", "The policy's total.", [](const TotalStatus& total) { return total.max_memory_bytes; });
+  add("disk_bytes_max", "The policy's total.", [](const TotalStatus& total) { return total.max_disk_bytes; });
+}
+
+/// A profile's name holds nothing that needs an escape.
+void add_callers_commands(Exposition& page, const Tally& tally, const std::vector<TotalStatus>& visible) {
+  page.family("caller_commands_total", "counter", "Commands that have ended.");
+  for (const auto& [kind, count] : tally.by_caller) {
+    const auto& [caller, profile, status] = kind;
+    if (std::ranges::count(visible, caller, &TotalStatus::caller_uid) > 0)
+      page.sample(fmt::format(R"({{caller="{}",profile="{}",status="{}"}})", caller, profile, name_of(status)), count);
+  }
+}
+
 }  // namespace
 
-void Tally::add(const ExecResult& result) {
+void Tally::add(const ExecResult& result, std::uint32_t caller, const std::string& profile) {
+  ++by_caller[{caller, profile, result.status}];
   ++commands[{result.backend, result.status}];
   for (const std::string& limit : result.limits_hit) ++limits_hit[limit];
   for (std::size_t index = 0; index < within.size(); ++index)
@@ -62,7 +97,8 @@ void Tally::add(const ExecResult& result) {
 }
 
 std::string metrics_text(const ServerInfo& info, const Tally& tally,
-                         const std::map<ErrorCode, std::uint64_t>& refusals, const Gauges& gauges) {
+                         const std::map<ErrorCode, std::uint64_t>& refusals, const Gauges& gauges,
+                         const Readings& readings) {
   Exposition page;
   page.family("info", "gauge", "The release, and the SHA-256 of the policy in force.");
   page.sample(fmt::format(R"({{version="{}",policy="{}"}})", info.version, info.policy), 1);
@@ -79,6 +115,15 @@ std::string metrics_text(const ServerInfo& info, const Tally& tally,
   page.single("stock_sandboxes", "Sandboxes that are built ahead.", gauges.stock);
   page.single("artifact_bytes", "In the artifact store.", gauges.artifact_bytes);
   page.single("artifact_bytes_max", "As --artifact-quota.", gauges.bounds.artifact_quota_bytes);
+  page.single("approvals_waiting", "Questions that wait for an answer.", gauges.waiting_approvals);
+  add_totals(page, readings.totals);
+  add_callers_commands(page, tally, readings.totals);
+  if (const auto& monitor = readings.monitor) {
+    page.single("log_bytes", "The log's files, and the policies kept beside them.", monitor->log_bytes);
+    page.single("policy_reload_failures_total", "Reloads that left the old policy in force.", monitor->failed_reloads);
+    page.single("policy_last_reload_failed", "1 if the policy file is not the one in force for that reason.",
+                monitor->last_reload_failed ? 1 : 0);
+  }
   return std::move(page.text);
 }
 

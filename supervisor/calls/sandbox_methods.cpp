@@ -31,6 +31,7 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, SandboxRequest request, b
   const policy::Plan& plan = *decision.plan;
   if (request.snapshot) check_fits(forked, request, plan, helpers_.privileged);
   co_await Admission::get_turn(job, *plan.profile);
+  co_await helpers_.totals.await_room(owner, job.cancel);
   job.cancel.throw_if_requested();
   registry_.check_room(owner, false);
 

@@ -30,7 +30,8 @@ CommandStatus status_of(const CommandEntry& entry) {
                        .state = entry.job.slot.running() || entry.has_run ? "running" : "queued",
                        .backend = plan.backend,
                        .profile = plan.profile->name,
-                       .age_seconds = loop::seconds_of(loop::Clock::now() - entry.arrival)};
+                       .age_seconds = loop::seconds_of(loop::Clock::now() - entry.arrival),
+ .labels = plan.request.labels};
   if (entry.awaiting_approval) status.state = "awaiting_approval";
   if (entry.decision.handle.sandbox) status.sandbox = entry.decision.handle.sandbox->id();
   return status;
@@ -40,8 +41,16 @@ Json status_json(ServerStatus status, const policy::Redactor& redactor) {
   for (SandboxStatus& sandbox : status.sandboxes) {
     for (auto& [name, value] : sandbox.info.labels) value = redactor.redact(name, value);
   }
+  for (CommandStatus& command : status.commands) {
+    for (auto& [name, value] : command.labels) value = redactor.redact(name, value);
+  }
   Json json = protocol::to_json(std::move(status));
   std::size_t listed_bytes = 0;
+  for (Json& entry : json["commands"]) {
+    listed_bytes += json_text(entry).size();
+    if (listed_bytes > kMaxListedBytes / 2) entry["labels"] = nullptr;
+  }
+  listed_bytes = std::min(listed_bytes, kMaxListedBytes / 2);
   for (Json& entry : json["sandboxes"]) {
     listed_bytes += json_text(entry).size();
     if (listed_bytes <= kMaxListedBytes) continue;
@@ -76,17 +85,31 @@ loop::Task<Json> ServerMethods::status(Call& call, protocol::Empty /*params*/) {
   loop::Effort effort{call.caller().uid};
   std::vector<std::pair<std::shared_ptr<const policy::Plan>, std::shared_ptr<CommandEntry::Summary>>>
       to_summarise;
+  // One for each command and then each sandbox. None is kept alive for its reading.
+  std::vector<std::weak_ptr<Sandbox>> to_measure;
   for (const CommandEntry* entry : commands_.in_hand()) {
     if (!may_oversee(call.caller(), entry->job.caller().uid)) continue;
     status.commands.push_back(status_of(*entry));
+    const Lease* const lease = entry->job.lease.get();
+    to_measure.emplace_back();
+    if (lease != nullptr && !lease->sandbox().lasting()) to_measure.back() = lease->sandbox().weak_from_this();
     to_summarise.emplace_back(entry->decision.plan, entry->summary);
     effort.bytes += entry->job.effort.bytes + kBytesForAListing;
   }
   for (const Handle* handle : registry_.all()) {
     if (!may_oversee(call.caller(), handle->owner)) continue;
-    status.sandboxes.push_back({handle->sandbox->info(), handle->owner});
+    const Sandbox& sandbox = *handle->sandbox;
+    status.sandboxes.push_back({sandbox.info(), handle->owner, sandbox.request->profile.value_or(""),
+                                loop::seconds_of(loop::Clock::now() - sandbox.made_at), sandbox.has_services()});
+    to_measure.emplace_back(handle->sandbox);
     effort.bytes += kBytesForAListing;
   }
+  for (std::size_t index = 0; index < to_measure.size(); ++index) {
+    const std::size_t commands = status.commands.size();
+    LiveUsage& usage = index < commands ? status.commands[index].usage : status.sandboxes[index - commands].usage;
+    if (!to_measure[index].expired()) usage = co_await totals_.usage_of(to_measure[index].lock());
+  }
+  status.totals = co_await totals_for(call.caller());
   const auto room = call.expect_reply((status.commands.size() + status.sandboxes.size()) * kBytesForAListing);
   const auto redactor = log_.redactor();
   Json json;
@@ -124,10 +147,24 @@ loop::Task<Json> ServerMethods::kill(Call& call, protocol::ServerKillParams para
   co_return Json::object();
 }
 
-Json ServerMethods::metrics(Call& /*call*/, const protocol::Empty& /*params*/) {
+loop::Task<std::vector<TotalStatus>> ServerMethods::totals_for(policy::Caller caller) {
+  std::vector<Totals::Scope> scopes{std::nullopt};
+  for (const std::uint32_t uid : totals_.callers()) {
+    if (may_oversee(caller, uid)) scopes.emplace_back(uid);
+  }
+  std::vector<TotalStatus> totals(scopes.size());
+  for (std::size_t index = 0; index < scopes.size(); ++index) totals[index] = co_await totals_.status_of(scopes[index]);
+  co_return totals;
+}
+
+loop::Task<Json> ServerMethods::metrics(Call& call, protocol::Empty /*params*/) {
+  co_await call.await_client();
+  Readings readings;
+  readings.totals = co_await totals_for(call.caller());
+  readings.monitor = co_await ask_monitor_();
   info_.policy = policy_->hash;
-  return protocol::to_json(
-      protocol::ServerMetricsResult{metrics_text(info_, tally_, refusals_.counts(), read_gauges_())});
+  co_return protocol::to_json(
+      protocol::ServerMetricsResult{metrics_text(info_, tally_, refusals_.counts(), read_gauges_(), readings)});
 }
 
 }  // namespace pinfold::supervisor

@@ -108,6 +108,8 @@ struct Context {
   /// The sandbox's life that it began in, and what it was started with.
   std::uint64_t generation = 0;
   Json settings;
+  /// For the answer to the last call's question about the network.
+  loop::Subscription asking;
 };
 
 namespace {
@@ -151,11 +153,24 @@ Contexts& contexts_of(Sandbox& sandbox) {
 
 /// Init gives this unasked only when a process ends.
 loop::Task<void> ask_for_evidence(InitLink& reaper, Observed& observed) {
-  if (!reaper.send(init::AskForEvidence{})) co_return;
+  if (!reaper.send(init::AskForEvidence{.failed = true})) co_return;
   const InitState& said = reaper.state();
   const loop::Condition answered = [&said] { return said.evidence_owed == 0 || said.settled(); };
   co_await loop::until(reaper.changed, answered, loop::after(kEvidenceSeconds));
   if (said.evidence_owed == 0) observed.evidence = said.evidence;
+}
+
+/// The result does not wait for this.
+void record_attempts_soon(Context& context, const Lease& lease) {
+  InitLink& reaper = *context.reaper;
+  if (!reaper.send(init::AskForEvidence{})) return;
+  Json about = lease.about();
+  if (!lease.alone(1)) about["shared"] = true;
+  context.asking = reaper.changed.subscribe([&context, &sandbox = lease.sandbox(), about = std::move(about)] {
+    const InitState& said = context.reaper->state();
+    if (said.evidence_owed > 0) return;
+    sandbox.record_blocked(said.evidence.attempts, about);
+  });
 }
 
 void check_same(const Json& wanted, const Json& had) {
@@ -172,6 +187,7 @@ ContextTurn::ContextTurn(Sandbox& sandbox, const ExecRequest& request)
     : context(contexts_of(sandbox).find_or_add(request)), place(context->calls) {}
 
 loop::Task<InitLink*> ContextProgram::prepare(Lease& lease) {
+  lease_ = &lease;
   Context& context = *turn_->context;
   const std::uint64_t generation = lease.sandbox().revive().value();
   if (context.alive() && plan_.request.reset_context) {
@@ -232,8 +248,12 @@ loop::Task<void> ContextProgram::finish(Observed& observed, bool kept) {
   if (report_.stays && report_.ended_at)
     end.done_after = *report_.ended_at - loop::seconds_of(start_.time_since_epoch());
   end_in_context(observed, end);
-  if (kept && (end.raised || observed.cut_short))
+  turn_->context->asking.reset();
+  if (kept && (end.raised || observed.cut_short)) {
     co_await ask_for_evidence(*turn_->context->reaper, observed);
+  } else if (kept && plan_.network != plan_.traits().open_network) {
+    record_attempts_soon(*turn_->context, *lease_);
+  }
 }
 
 void ContextProgram::leave(std::array<base::Fd, 2>& pipes) {

@@ -42,6 +42,7 @@ class ContextProgram final : public CodeProgram {
 
  private:
   std::unique_ptr<ContextTurn> turn_;
+  const Lease* lease_ = nullptr;
   /// It is set once the code has been sent.
   std::optional<ContextInfo> info_;
   loop::Clock::time_point start_;

@@ -39,7 +39,7 @@ struct Observed {
   /// It was killed for that.
   bool stopped_for_disk = false;
   Signs signs;
-  /// The end of its stdout, and then that of its stderr. It is empty unless the command failed.
+  /// The end of its stdout, and then that of its stderr. It is empty unless the command failed, or shows a refused write.
   std::string last_output;
   init::Evidence evidence;
   /// Git's settings and hooks in its workspace are read-only.

@@ -8,6 +8,7 @@
 #include "base/files.hpp"
 #include "base/utf8.hpp"
 #include "isolation/private_paths.hpp"
+#include "policy/path_pattern.hpp"
 #include "supervisor/run/obstacles.hpp"
 
 namespace pinfold::supervisor {
@@ -58,6 +59,29 @@ std::string git_settings_notice(const Observed& observed) {
   return "Git's settings and hooks in the workspace are read-only, as the host's git would run what they "
          "name. For one command use `git -c NAME=VALUE`; to change or remove them, use the permit 'git' "
          "(--permit git).";
+}
+
+std::vector<std::string> protected_paths_met(const policy::Plan& plan, const Observed& observed) {
+  std::vector<std::string> met;
+  if (!observed.signs.refused_write) return met;
+  const policy::Profile& profile = *plan.profile;
+  std::vector<policy::PathPattern> guarded;
+  for (const auto* paths : {&profile.protected_paths, &profile.hidden_paths, &profile.hidden_patterns})
+    for (const std::string& path : *paths) guarded.emplace_back(path);
+  if (observed.guards_git) guarded.emplace_back(".git");
+  const auto is_guarded = [&guarded](const std::string& path) {
+    return std::ranges::any_of(guarded, [&path](const policy::PathPattern& pattern) {
+      policy::PathPattern::Progress progress = pattern.start();
+      for (const std::string& name : base::split(path, '/')) progress = pattern.after(progress, name);
+      return pattern.matched(progress);
+    });
+  };
+  for (const ErrorLine& line : ErrorLines(plan.request, observed.last_output).with({kReadOnlyText, kBusyText})) {
+    for (const std::string& name : names_in(line)) {
+      if (is_guarded(name) && std::ranges::count(met, shown_path(name)) == 0) met.insert(met.begin(), shown_path(name));
+    }
+  }
+  return met;
 }
 
 std::string FileObstacles::notice(const ExecResult& result) const {

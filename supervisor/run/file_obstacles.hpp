@@ -12,6 +12,10 @@ namespace pinfold::supervisor {
 /// It is empty unless the output shows that a change of git's settings or hooks was refused.
 std::string git_settings_notice(const Observed& observed);
 
+/// For the log: the hidden, protected and guarded paths that the output's end names as read-only, however the
+/// command ended. No other word of the output is returned.
+std::vector<std::string> protected_paths_met(const policy::Plan& plan, const Observed& observed);
+
 /// Each function that returns a notice returns "" if it has none.
 class FileObstacles {
  public:

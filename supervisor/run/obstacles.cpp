@@ -106,6 +106,7 @@ bool name_disk_brake(const policy::Plan& plan, const Observed& observed, const E
         *disk.most_allocated >> 20U));
   } else if ((was_held || was_capped) && !disk.passed_limit) {
     result.limits_hit.emplace_back("disk");
+    if (disk.over_total) return true;  // The meter has a notice of its own for that.
     result.notices.push_back(
         fmt::format("A write was refused by the sandbox's disk limit of {}. Write less, or {}.",
                     base::format_size(plan.limits.disk_bytes.value_or(0)), disk_remedy(plan)));

@@ -14,6 +14,7 @@
 #include "base/utf8.hpp"
 #include "supervisor/loop/errors.hpp"
 #include "supervisor/run/body.hpp"
+#include "supervisor/run/file_obstacles.hpp"
 #include "supervisor/run/obstacles.hpp"
 
 namespace pinfold::supervisor {
@@ -98,6 +99,7 @@ Run::~Run() { controls_.stdin_.abandon(); }
 loop::Task<Outcome> Run::run(Lease* lease) {
   InitLink* init = nullptr;
   if (!cancel_.requested()) co_await begin_metering(lease->sandbox());
+  if (!cancel_.requested()) co_await begin_recording(*lease);
   if (!cancel_.requested()) init = co_await program_.prepare(*lease);
   if (init != nullptr && !cancel_.requested()) {
     co_await run_on(*lease, *init);
@@ -112,10 +114,12 @@ loop::Task<Outcome> Run::run(Lease* lease) {
   observed_.signs = pumps_[0].signs().with(pumps_[1].signs());
 
   Outcome outcome{classify(plan_, observed_)};
-  if (outcome.result.error_code)
+  if (outcome.result.error_code || observed_.signs.refused_write)
     observed_.last_output = fmt::format("{}\n{}", pumps_[0].ending(), pumps_[1].ending());
   name_obstacles(plan_, observed_, outcome.result);
+  outcome.result.notices.insert(outcome.result.notices.end(), plan_.warned.begin(), plan_.warned.end());
   if (lease != nullptr) {
+    if (observed_.dispatched) record_blocked(*lease);
     leave(*lease, std::move(pipes));
     disk_use_.reset();  // Only now is it known whether services stay, and must still be watched.
     co_await lease->check_workspace();
@@ -136,9 +140,25 @@ loop::Task<void> Run::begin_metering(Sandbox& sandbox) {
   if (disk_use_->no_growth && plan_.request.code && plan_.request.context) {
     throw Error(
         ErrorCode::kTooLarge,
-        "the sandbox has gone on growing past its disk limit, so code cannot run in a context: remove "
-        "files with a command first");
+        fmt::format("{}, so code cannot run in a context: remove files with a command first",
+                    disk_use_->over_total ? "the policy's total of disk is used up"
+                                          : "the sandbox has gone on growing past its disk limit"));
   }
+}
+
+loop::Task<void> Run::begin_recording(Lease& lease) {
+  Recording* const recording = lease.sandbox().recording();
+  if (recording == nullptr || !plan_.profile->record.any()) co_return;
+  recorded_ = co_await recording->begin(lease.command->id, lease.about(), plan_.profile->record);
+  if (plan_.profile->record.programs) controls_.stdin_.keep_first(Recording::kKeptInputBytes);
+}
+
+void Run::record_blocked(Lease& lease) {
+  const std::vector<std::string> paths = protected_paths_met(plan_, observed_);
+  if (paths.empty() && observed_.evidence.attempts == init::Attempts{}) return;
+  Json about = lease.about();
+  if (!observed_.alone) about["shared"] = true;
+  lease.sandbox().record_blocked(observed_.evidence.attempts, std::move(about), paths);
 }
 
 loop::Task<void> Run::run_on(Lease& lease, InitLink& init) {
@@ -150,6 +170,7 @@ loop::Task<void> Run::run_on(Lease& lease, InitLink& init) {
   const std::uint64_t refused_before = egress != nullptr ? egress->refused() : 0;
   const bool alone_at_start = lease.alone(program_.is_resident() ? 1 : 0);
 
+  if (recorded_) recorded_->init = &init;
   std::exception_ptr failure;
   bool kept = false;
   try {
@@ -172,11 +193,15 @@ loop::Task<void> Run::run_on(Lease& lease, InitLink& init) {
   observed_.alone = alone_at_start && lease.only_call();
   observed_.others_kills = sandbox.explained_kills - explained_before;
   co_await program_.finish(observed_, kept);
-  if (failure) std::rethrow_exception(failure);
-
   const InitState& said = observed_.init;
+  const bool ran = !failure && !said.failed && !said.start_failed;
+  if (ran && !(said.ended && said.ended->clean)) co_await lease.end_by_force();
+  if (recorded_) {
+    co_await sandbox.recording()->finish(std::move(recorded_), controls_.stdin_.take_kept(),
+                                         controls_.stdin_.fed_bytes());
+  }
+  if (failure) std::rethrow_exception(failure);
   if (said.failed) throw refusal(*said.failed);
-  if (!said.start_failed && !(said.ended && said.ended->clean)) co_await lease.end_by_force();
   if (meter_ != nullptr) {
     co_await meter_->finish(disk_use_);
     observed_.disk = *disk_use_;

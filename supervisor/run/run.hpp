@@ -64,6 +64,9 @@ class Run {
   loop::Task<bool> start_and_await_end(Lease& lease, InitLink& init);
   /// Throws if the sandbox's disk cannot take this command.
   loop::Task<void> begin_metering(Sandbox& sandbox);
+  /// Throws if the policy has the command recorded, and that cannot be done.
+  loop::Task<void> begin_recording(Lease& lease);
+  void record_blocked(Lease& lease);
   [[nodiscard]] bool must_stop_for_disk() const { return disk_use_ && !disk_use_->stop_notice.empty(); }
   void dispatch(Lease& lease, InitLink& init);
   void notice_start(InitLink& init);
@@ -87,6 +90,7 @@ class Run {
   /// Both are null on the native back end.
   DiskMeter* meter_ = nullptr;
   DiskMeter::Use disk_use_;
+  std::shared_ptr<Recording::Command> recorded_;
   loop::Clock::time_point start_;
   /// What init has been told to add to the timeout.
   double extra_seconds_ = 0;

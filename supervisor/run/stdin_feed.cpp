@@ -52,6 +52,8 @@ bool StdinFeed::write_some(std::string_view& rest) {
   if (count > 0) {
     const char last = rest[static_cast<std::size_t>(count) - 1];
     within_line_ = last != '\n' && last != '\r';
+    kept_.append(rest.substr(0, std::min(static_cast<std::size_t>(count), most_kept_ - kept_.size())));
+    fed_bytes_ += static_cast<std::size_t>(count);
     rest.remove_prefix(static_cast<std::size_t>(count));
   }
   if (!rest.empty()) pipe_.when(loop::Event::kWritable, [this] { flush(); });

@@ -35,6 +35,10 @@ class StdinFeed {
   /// Chunks are held until this is called. `first` goes before them, and must last until `abandon`. On a
   /// terminal, the end of file is typed.
   void attach(base::Fd pipe, std::string_view first, bool terminal = false);
+  /// Has up to that many of the bytes that the pipe takes kept.
+  void keep_first(std::size_t bytes) { most_kept_ = bytes; }
+  std::string take_kept() { return std::move(kept_); }
+  [[nodiscard]] std::uint64_t fed_bytes() const { return fed_bytes_; }
   /// The command is over, or has stopped reading for good.
   void abandon();
 
@@ -50,6 +54,9 @@ class StdinFeed {
   std::string_view first_;
   std::deque<std::shared_ptr<Chunk>> chunks_;
   std::size_t written_ = 0;
+  std::size_t most_kept_ = 0;
+  std::string kept_;
+  std::uint64_t fed_bytes_ = 0;
   bool closed_ = false;
   bool terminal_ = false;
   bool within_line_ = false;

@@ -18,7 +18,7 @@ std::optional<std::uint64_t> read(const Counters& counters, Counter counter, std
   const auto found = counters.find(counter);
   if (found == counters.end()) return std::nullopt;
   // Each of these files is short, and comes whole in one read. That fails once the group is gone.
-  std::array<char, 1024> buffer{};
+  std::array<char, 4096> buffer;
   const ssize_t count = ::pread(found->second.get(), buffer.data(), buffer.size(), 0);
   std::string_view rest(buffer.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
   for (std::size_t end = 0; (end = rest.find('\n')) != std::string_view::npos; rest.remove_prefix(end + 1)) {
@@ -30,7 +30,26 @@ std::optional<std::uint64_t> read(const Counters& counters, Counter counter, std
   return std::nullopt;
 }
 
+std::optional<double> read_cpu_seconds(const Counters& counters) {
+  if (const auto nanoseconds = read(counters, Counter::kCpuNanoseconds))
+    return static_cast<double>(*nanoseconds) / 1e9;
+  const auto microseconds = read(counters, Counter::kCpuStat, "usage_usec ");
+  return microseconds ? std::optional(static_cast<double>(*microseconds) / 1e6) : std::nullopt;
+}
+
 }  // namespace
+
+LiveUsage read_live(const Counters& counters) {
+  LiveUsage usage{.cpu_seconds = read_cpu_seconds(counters)};
+  // These are cgroup v1's names for a group and all below it, and then v2's.
+  for (const auto& [own, shared] : {std::pair("total_rss ", "total_shmem "), {"anon ", "shmem "}}) {
+    if (const auto bytes = read(counters, Counter::kMemoryStat, own)) {
+      usage.memory_bytes = *bytes + read(counters, Counter::kMemoryStat, shared).value_or(0);
+      break;
+    }
+  }
+  return usage;
+}
 
 void add_counters(Counters& counters, const std::vector<Counter>& kinds, std::span<base::Fd> files) {
   for (std::size_t index = 0; index < std::min(kinds.size(), files.size()); ++index) {
@@ -58,11 +77,7 @@ Reading read_counters(const Counters& counters, bool with_peak) {
   if (reading.refused_forks > 0) reading.peak_pids = read(counters, Counter::kPeakPids);
   if (with_peak || reading.oom_kills > 0)
     reading.usage.peak_memory_bytes = read(counters, Counter::kPeakMemory);
-  if (const auto nanoseconds = read(counters, Counter::kCpuNanoseconds)) {
-    reading.usage.cpu_seconds = static_cast<double>(*nanoseconds) / 1e9;
-  } else if (const auto microseconds = read(counters, Counter::kCpuStat, "usage_usec ")) {
-    reading.usage.cpu_seconds = static_cast<double>(*microseconds) / 1e6;
-  }
+  reading.usage.cpu_seconds = read_cpu_seconds(counters);
   return reading;
 }
 

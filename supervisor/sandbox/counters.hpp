@@ -27,6 +27,8 @@ void add_counters(Counters& counters, const std::vector<init::Counter>& kinds, s
 
 /// Without `with_peak`, the peak of memory is read only if it is needed to explain a kill.
 Reading read_counters(const Counters& counters, bool with_peak);
+/// Processor time so far, and the memory that the kernel cannot take back.
+LiveUsage read_live(const Counters& counters);
 /// What was counted between the two. The peaks are `after`'s.
 Reading since(const Reading& before, Reading after);
 

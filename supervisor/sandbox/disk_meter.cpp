@@ -97,6 +97,8 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
           bytes + earlier_bytes > disk.headroom())
         throw Error(ErrorCode::kTooLarge, "the bytes do not fit. " + floor_notice(disk));
     }
+    if (const std::string total = passed_total(); to_layers && !total.empty())
+      throw Error(ErrorCode::kTooLarge, "the bytes do not fit. " + total_notice(total, false));
     if (!to_layers && !holds_growth()) co_return;
     // Under a user's daemon the meter cannot see the unnamed file that holds the earlier ones.
     if (!sandbox_.helpers().privileged) bytes += earlier_bytes;
@@ -112,13 +114,51 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     take_signs();
     loop::Cancellation never;
     const bool lasting = sandbox_.lasting();
-    if (finding.passed_limit ? lasting : budget_.is_in_doubt()) co_await await_walk(never);
+    const bool total_in_doubt = lasting && in_doubt_ > 0 && totals().check_disk(sandbox_.disk().owner) == 0;
+    if (total_in_doubt || (finding.passed_limit ? lasting : budget_.is_in_doubt())) co_await await_walk(never);
     if (lasting && budget_.is_over())
       finding.notices.push_back(over_limit_notice(*sandbox_.plan(), budget_.measured(), holds_growth()));
   }
 
+  void settle_doubt() {
+    if (in_doubt_ == 0 || walking_ || walks_wanted_ > walks_begun_ || is_lost()) return;
+    on_use();
+    walks_wanted_ = walks_begun_ + 1;
+    look();
+    schedule();
+  }
+
  private:
   static constexpr std::string_view kWorkspaceFolder = "/workspace";
+
+  // The policy's totals.
+
+  [[nodiscard]] Totals& totals() const { return sandbox_.helpers().totals; }
+  [[nodiscard]] std::string passed_total() const {
+    return has_layers_ ? totals().passed_disk(sandbox_.disk().owner) : "";
+  }
+
+  /// One walk counts both writable layers, so the first stands for them.
+  void publish(std::optional<std::uint64_t> counted) {
+    for (std::uint64_t doubt = in_doubt_; const auto& layer : sandbox_.disk().open_layers()) {
+      layer->in_doubt = std::exchange(doubt, 0);
+      if (counted) layer->counted = std::exchange(*counted, 0);
+    }
+  }
+
+  /// Past a total, it is the sandboxes that go on growing that are ended.
+  void hold_to_totals(std::uint64_t counted, bool is_done) {
+    constexpr std::uint64_t kSlackBytes = 1 << 20;
+    if (is_done) in_doubt_ -= std::min(in_doubt_, std::exchange(doubt_of_walk_, 0));
+    publish(is_done ? counted : std::max(counted, budget_.measured()));
+    const std::string total = passed_total();
+    const bool offends = !total.empty() && !unmeasured_ && counted > within_total_ + kSlackBytes;
+    if (offends && !std::exchange(walk_has_offended_, true)) {
+      int offences = kOffencesToStop;
+      punish(total_notice(total, true), true, offences);
+    }
+    if (is_done && (total.empty() || offends || unmeasured_ || counted < within_total_)) within_total_ = counted;
+  }
 
   // The file systems.
 
@@ -179,7 +219,10 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
   Use add_use() {
     const auto finding = uses_.emplace(uses_.end());
     if (!untold_.empty()) finding->notices.push_back(std::exchange(untold_, ""));
-    finding->no_growth = holds_growth();
+    const std::string total = passed_total();
+    finding->over_total = !total.empty();
+    if (finding->over_total) finding->notices.push_back(total_notice(total, false));
+    finding->no_growth = holds_growth() || finding->over_total;
     // Nothing shows who allocated a file that has been closed since.
     finding->no_allocation = std::ranges::any_of(disks_, is_near);
     for (WatchedDisk& disk : disks_) {
@@ -231,6 +274,10 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     const bool counts = !uses_.empty() || before.used != state_room_.used || state_room_.size == 0;
     budget_.note(counts ? loop::seconds_of(now - ticked_at_) : 0, lost);
     ticked_at_ = now;
+    if (lost > 0 && is_busy()) {
+      in_doubt_ += lost;
+      publish(std::nullopt);
+    }
     state_disk_lost_ = state_disk_lost_ || lost > 0;
     for (WatchedDisk& disk : disks_) {
       if (is_seen_from_here(disk)) disk.room = state_room_;
@@ -252,7 +299,7 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
 
   [[nodiscard]] double pause() const {
     const loop::Clock::time_point now = loop::Clock::now();
-    double seconds = budget_.seconds_left();
+    double seconds = std::min(budget_.seconds_left(), static_cast<double>(total_room_) / kFastestWriter);
     for (const WatchedDisk& disk : disks_) {
       if (disk.floor > 0) seconds = std::min(seconds, disk.seconds_left() / (is_near(disk) ? 1 : 2));
     }
@@ -271,6 +318,7 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
 
   void tick() {
     take_signs();
+    if (in_doubt_ > 0) total_room_ = totals().check_disk(sandbox_.disk().owner);
     const bool is_first_due = !has_looked_ && !host_folders().empty() &&
                               loop::seconds_of(loop::Clock::now() - busy_since_) >= kFirstLookSeconds;
     const bool wanted =
@@ -297,6 +345,7 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
       walk_has_offended_ = false;
       ++walks_begun_;
       budget_.on_walk_begun();
+      doubt_of_walk_ = in_doubt_;
     }
     state_disk_lost_ = false;
     link_->ask(request);
@@ -347,6 +396,7 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
         meter::rise(stage != nullptr ? stage->settled_bytes() : 0, reading.counted.value_or(0));
     if (counted > budget_.ceiling() && !unmeasured_ && !std::exchange(walk_has_offended_, true))
       punish(passed_limit_notice(*sandbox_.plan()), true, limit_offences_);
+    if (reading.counted) hold_to_totals(counted, reading.walk_is_done && !reading.lost_track);
     freeze_found_offence_ = freeze_found_offence_ || walk_has_offended_;
     if (!reading.walk_is_done) return;
     if (counted > budget_.measured()) wrote_at_ = looked_at_;
@@ -445,6 +495,12 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
   /// The next walk shows what the sandbox starts with, and is no offence.
   bool unmeasured_;
   int limit_offences_ = 0;
+  /// What the disk has lost while the sandbox could write, and how much of that the walk under way answers for.
+  std::uint64_t in_doubt_ = 0;
+  std::uint64_t doubt_of_walk_ = 0;
+  /// What it held when the totals were last kept.
+  std::uint64_t within_total_ = 0;
+  std::uint64_t total_room_ = UINT64_MAX;
   std::vector<WatchedDisk> disks_;
   int floor_offences_ = 0;
   std::list<DiskFinding> uses_;
@@ -483,6 +539,8 @@ DiskMeter::DiskMeter(Sandbox& sandbox, bool resumed)
     : watcher_(std::make_shared<Watcher>(sandbox, changed, resumed)) {}
 
 DiskMeter::~DiskMeter() = default;
+
+void DiskMeter::settle_doubt() { watcher_->settle_doubt(); }
 
 void DiskMeter::on_use() { watcher_->on_use(); }
 

@@ -32,6 +32,8 @@ struct DiskFinding {
   std::optional<std::uint64_t> most_allocated;
   /// A floor was near, so no fallocate could take anything.
   bool no_allocation = false;
+  /// It was for a total of the policy's that it could write nothing.
+  bool over_total = false;
 };
 
 class DiskMeter {
@@ -57,6 +59,9 @@ class DiskMeter {
                               std::uint64_t earlier_bytes);
   /// Call this when either has ended. It waits only if the sandbox may be over its limit.
   loop::Task<void> finish(Use use);
+
+  /// Has it measured soon, if it may have grown since the last time.
+  void settle_doubt();
 
   /// Some finding may have changed.
   loop::Signal changed;

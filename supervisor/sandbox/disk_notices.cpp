@@ -12,7 +12,8 @@ std::string disk_limit_of(const policy::Plan& plan) {
   return base::format_size(plan.limits.disk_bytes.value_or(0));
 }
 
-/// A measured size is seldom a round one.
+}  // namespace
+
 std::string rough_size(std::uint64_t bytes) {
   constexpr double kMebibyte = 1 << 20;
   constexpr double kGibibyte = 1 << 30;
@@ -20,8 +21,6 @@ std::string rough_size(std::uint64_t bytes) {
   return size < kGibibyte ? fmt::format("{:.1f} MiB", size / kMebibyte)
                           : fmt::format("{:.1f} GiB", size / kGibibyte);
 }
-
-}  // namespace
 
 std::string disk_remedy(const policy::Plan& plan) {
   const bool is_most = plan.limits.disk_bytes >= plan.profile->disk_bytes.ceiling.value_or(UINT64_MAX);
@@ -55,6 +54,13 @@ std::string floor_notice(const WatchedDisk& disk) {
       "still work.",
       disk.folder.empty() ? "the sandbox's files" : base::printable(disk.folder),
       rough_size(disk.room.available), rough_size(disk.floor));
+}
+
+std::string total_notice(const std::string& total, bool ended) {
+  return fmt::format("{}, as {}. Delete files, sandboxes or snapshots.",
+                     ended ? "The command was ended for writing more"
+                           : "Commands can read and delete, but write no file",
+                     total);
 }
 
 std::string unmeasured_notice(const std::string& reason) {

@@ -9,6 +9,9 @@
 
 namespace pinfold::supervisor {
 
+/// A measured size is seldom a round one.
+std::string rough_size(std::uint64_t bytes);
+
 /// How to get more than the plan's `disk_bytes`.
 std::string disk_remedy(const policy::Plan& plan);
 
@@ -18,6 +21,8 @@ std::string over_limit_notice(const policy::Plan& plan, std::uint64_t bytes, boo
 /// For a transfer to one that holds `bytes`.
 std::string does_not_fit_notice(const policy::Plan& plan, std::uint64_t bytes);
 std::string floor_notice(const WatchedDisk& disk);
+/// `total` is as `Totals::passed_disk` gives it.
+std::string total_notice(const std::string& total, bool ended);
 std::string unmeasured_notice(const std::string& reason);
 
 }  // namespace pinfold::supervisor

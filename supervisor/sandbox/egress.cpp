@@ -18,20 +18,16 @@ constexpr std::size_t kAllReports = 320;
 
 }  // namespace
 
-Egress::Egress(Log& log, const policy::Plan& plan, Json about)
-    : log_(log), allowed_{plan.profile->name, plan.allow_hosts}, about_(std::move(about)) {
-  about_.update({{"profile", plan.profile->name}, {"backend", name_of(plan.backend)}});
-}
+Egress::Egress(Log& log, const policy::Plan& plan, std::function<Json()> about)
+    : log_(log), allowed_{plan.profile->name, plan.allow_hosts}, about_(std::move(about)){}
 
 loop::Task<void> Egress::start(int proxy, InitLink& init, int connection) {
   const base::Fd caller(base::check(::fcntl(connection, F_DUPFD_CLOEXEC, 0), "keep the connection"));
   const loop::Clock::time_point limit = loop::after(kProxyStartSeconds);
-  init.send(init::Listen{base::kProxyPort});
-  co_await loop::until(
-      init.changed, [&init] { return init.state().listening || init.state().settled(); }, limit);
-  if (const auto& failed = init.state().failed) throw refusal(*failed);
-  const base::Fd listener = init.take_descriptor();
-  if (!listener) throw Error(ErrorCode::kCommandUnavailable, "the sandbox gave no listener for the proxy");
+  const init::Request listen = init::Listen{};
+  const std::vector<base::Fd> sockets = co_await init.ask_for_sockets(listen);
+  if (sockets.empty()) throw Error(ErrorCode::kCommandUnavailable, "the sandbox gave no listener for the proxy");
+  const base::Fd& listener = sockets[0];
 
   auto ends = base::make_channel();
   const base::Fd allowed = base::memory_file(base::encode(allowed_));
@@ -75,7 +71,7 @@ void Egress::receive(std::size_t most) try {
 
 void Egress::record(const proxy::Traffic& traffic) {
   using Kind = proxy::Traffic::Kind;
-  Json members = about_;
+  Json members = about_();
   members.update({{"to_host", traffic.host}, {"to_port", traffic.port}});
   if (traffic.kind != Kind::kOpened)
     members.update({{"sent_bytes", traffic.sent_bytes}, {"received_bytes", traffic.received_bytes}});

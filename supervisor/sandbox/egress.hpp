@@ -14,8 +14,8 @@ namespace pinfold::supervisor {
 
 class Egress {
  public:
-  /// `about` goes into each record.
-  Egress(Log& log, const policy::Plan& plan, Json about);
+  /// What `about` returns goes into each record.
+  Egress(Log& log, const policy::Plan& plan, std::function<Json()> about);
   Egress(const Egress&) = delete;
   Egress& operator=(const Egress&) = delete;
 
@@ -37,7 +37,7 @@ class Egress {
 
   Log& log_;
   proxy::Serve allowed_;
-  Json about_;
+  std::function<Json()> about_;
   loop::Signal changed_;
   loop::Watch channel_;
   bool serving_ = false;

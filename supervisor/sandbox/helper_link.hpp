@@ -14,6 +14,7 @@
 #include "policy/plan.hpp"
 #include "supervisor/loop/loop.hpp"
 #include "supervisor/sandbox/layer_store.hpp"
+#include "supervisor/sandbox/totals.hpp"
 
 namespace pinfold::supervisor {
 
@@ -68,6 +69,7 @@ struct Helpers {
   /// The one in force, for what happens outside any call.
   policy::Shared policy{};
   LayerStore layers{*this};
+  Totals totals{*this};
   /// By ticket: what keeps the layers of a sandbox that has been let go of, until its processes have gone.
   std::map<std::uint64_t, loop::Subscription> releases{};
 };

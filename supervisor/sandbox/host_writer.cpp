@@ -89,6 +89,7 @@ loop::Task<std::unique_ptr<HostWriter>> HostWriter::open(Helpers& helpers, Log& 
   std::shared_ptr<const policy::Plan> plan = plan_for_set(helpers.policy, order.caller, order.set);
   check_may_write(*plan);
   const auto guard = std::make_shared<Safeguards>(helpers, log, *plan, connection);
+  guard->about = [about = call_record(order.caller, *plan->policy, set_record(order.set))] { return about; };
   std::optional<launcher::Create> place = create_message(*plan);
   std::shared_ptr<ChangesLink> link =
       co_await ChangesLink::open(helpers, order.caller.uid, connection, std::move(place));
@@ -121,6 +122,9 @@ loop::Task<Review> HostWriter::review(const WriteOrder& order, changes::Files fi
       std::ranges::any_of(listed, is_deletion)) {
     const policy::Verdict whole = co_await judge_whole_set(order);
     tighten(review.verdict, whole.action, whole.rule);
+    for (const std::string& warning : whole.warned) {
+      if (std::ranges::count(review.verdict.warned, warning) == 0) review.verdict.warned.push_back(warning);
+    }
   }
   // That setting is not about what commands write, which is all that a tracked workspace applies.
   if (!order.tracked && profile.writes == Permission::kConfirm)
@@ -197,10 +201,12 @@ loop::Task<changes::Summary> HostWriter::write(const WriteOrder& order, const Re
       [&] {
         Json record = order_record(order);
         record["count"] = review.files.total;
+        if (!review.verdict.warned.empty()) record["warned"] = review.verdict.warned;
         return call_record(order.caller, *plan_->policy, std::move(record));
       },
       effort);
 
+  notices.insert(notices.end(), review.verdict.warned.begin(), review.verdict.warned.end());
   std::optional<Safeguards::Use> use(std::in_place, guard_);
   changes::Written written;
   std::exception_ptr failure;

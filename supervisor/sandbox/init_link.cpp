@@ -4,6 +4,7 @@
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
+#include "supervisor/loop/errors.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -103,10 +104,6 @@ bool InitLink::accept(base::Packet packet) {
     state_.evidence = *evidence;
     return state_.evidence_owed-- > 0;
   }
-  if (std::holds_alternative<init::Listening>(event)) {
-    if (packet.fds.size() == 1) descriptor_ = std::move(packet.fds[0]);
-    return state_.ready && !std::exchange(state_.listening, true);
-  }
   if (state_.started) {
     if (const auto* ended = std::get_if<init::Ended>(&event)) state_.ended = *ended;
     return state_.ended.has_value();
@@ -116,7 +113,31 @@ bool InitLink::accept(base::Packet packet) {
   if (const auto* failed = std::get_if<init::StartFailed>(&event)) state_.start_failed = *failed;
   if (const auto* done = std::get_if<init::Transferred>(&event)) state_.transferred = *done;
   state_.started = state_.ready && std::holds_alternative<init::Started>(event);
+  if (state_.started) state_.reaper = std::get<init::Started>(event).reaper;
   return state_.started || state_.settled();
+}
+
+loop::Task<std::vector<base::Fd>> InitLink::ask_for_sockets(init::Request request) {
+  auto ends = base::make_channel();
+  if (!send(request, {ends.second.get()}))
+    throw Error(ErrorCode::kCommandUnavailable, "the sandbox's init takes no requests now");
+  return receive_sockets(std::move(ends.first));
+}
+
+loop::Task<std::vector<base::Fd>> receive_sockets(base::Fd channel) {
+  constexpr double kAnswerSeconds = 30;
+  loop::Watch answer(std::move(channel));
+  loop::Cancellation never;
+  base::Packet packet = base::receive_packet(answer.fd());
+  while (packet.transfer == base::Transfer::kWouldBlock) {
+    const bool in_time = co_await never.wait_for(answer, loop::Event::kReadable, kAnswerSeconds);
+    if (!in_time) break;
+    packet = base::receive_packet(answer.fd());
+  }
+  const std::optional<init::Event> event = event_in(packet.bytes);
+  if (!event) throw Error(ErrorCode::kCommandUnavailable, "the sandbox did not answer; it may have ended");
+  if (const auto* fault = std::get_if<base::Fault>(&*event)) throw refusal(*fault);
+  co_return std::move(packet.fds);
 }
 
 }  // namespace pinfold::supervisor

@@ -20,8 +20,9 @@ struct InitState {
   bool landlock = false;
   std::string git_folder;
   std::string start_folder;
-  bool listening = false;
   bool started = false;
+  /// As in `init::Started`.
+  std::int32_t reaper = 0;
   std::optional<base::Fault> failed;
   std::optional<init::StartFailed> start_failed;
   std::optional<init::Ended> ended;
@@ -56,12 +57,14 @@ class InitLink {
   [[nodiscard]] const InitState& state() const { return state_; }
   /// Those of the sandbox's cgroup.
   Counters& counters() { return counters_; }
-  /// What came with a container's `Ready`, or with `Listening` or `Started`, once.
+  /// What came with a container's `Ready`, or with `Started`, once.
   base::Fd take_descriptor() { return std::move(descriptor_); }
   /// A second descriptor of the channel, for a reaper that serves a later call too.
   [[nodiscard]] base::Fd copy_channel() const;
   /// False if init certainly did not get it.
   bool send(const init::Request& request, const std::vector<int>& fds = {});
+  /// For a request that is answered on a channel of its own. Returns the descriptors that come, or throws.
+  loop::Task<std::vector<base::Fd>> ask_for_sockets(init::Request request);
   /// Has `changed` notified when a send that failed may be worth another try.
   void watch_for_room();
   /// Waits for that, or until `limit` or `cancel`.
@@ -80,5 +83,8 @@ class InitLink {
   Counters counters_;
   base::Fd descriptor_;
 };
+
+/// Waits for the one `init::Event` that comes on `channel`. Returns its descriptors, or throws its fault.
+loop::Task<std::vector<base::Fd>> receive_sockets(base::Fd channel);
 
 }  // namespace pinfold::supervisor

@@ -42,7 +42,7 @@ struct StoreJob {
 using StoreJobs = std::vector<std::shared_ptr<StoreJob>>;
 
 std::uint32_t owner_of_layer(const Layer& layer) {
-  return static_cast<std::uint32_t>(std::stoul(layer.name));
+  return static_cast<std::uint32_t>(std::strtoul(layer.name.c_str(), nullptr, 10));
 }
 
 }  // namespace
@@ -52,9 +52,11 @@ struct LayerStore::State : std::enable_shared_from_this<State> {
   explicit State(Helpers& all) : helpers(all) {}
 
   std::shared_ptr<Layer> adopt(Layer layer) {
-    return {new Layer(std::move(layer)), [weak = weak_from_this()](Layer* last) {
+    layer.owner = owner_of_layer(layer);
+    return {*living.insert(new Layer(std::move(layer))).first, [weak = weak_from_this()](Layer* last) {
               const std::unique_ptr<Layer> owned(last);
               const std::shared_ptr<State> self = weak.lock();
+              if (self) self->living.erase(last);
               if (self) self->marked.erase(owned->name);
               if (self && !owned->gone) self->add(layers::Remove{owned->name});
             }};
@@ -121,6 +123,7 @@ struct LayerStore::State : std::enable_shared_from_this<State> {
   std::uint64_t last_ticket = 0;
   /// The layers that may be marked as synced on the disk.
   std::set<std::string> marked;
+  std::set<Layer*> living;
   loop::Signal changed;
 
  private:
@@ -277,6 +280,7 @@ loop::Task<void> LayerStore::sync(Stack layers) {
 loop::Task<void> LayerStore::mark_unsynced(Stack layers) {
   StoreJobs jobs;
   for (const std::shared_ptr<Layer>& layer : layers) {
+    layer->counted = layer->known_bytes();
     layer->bytes.reset();
     if (state_->marked.erase(layer->name) == 0) continue;
     jobs.push_back(state_->add(layers::MarkUnsynced{layer->name}));
@@ -299,6 +303,16 @@ loop::Task<std::shared_ptr<Layer>> LayerStore::merge(Stack layers) {
   Stack alone{merged};
   co_await sync(std::move(alone));
   co_return merged;
+}
+
+DiskUse LayerStore::use_of(std::optional<std::uint32_t> owner) const {
+  DiskUse use;
+  for (const Layer* layer : state_->living) {
+    if (layer->gone || (owner && layer->owner != *owner)) continue;
+    use.known += layer->known_bytes();
+    if (!layer->bytes) use.in_doubt += layer->in_doubt;
+  }
+  return use;
 }
 
 loop::Task<void> LayerStore::flush() {

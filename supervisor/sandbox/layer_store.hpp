@@ -26,6 +26,18 @@ struct Layer {
   /// One layer that can stand for this one and all those below it.
   std::shared_ptr<Layer> merged{};
   bool merging = false;
+  std::uint32_t owner = 0;
+  /// Until `bytes` is known: what its sandbox's meter last counted, and how much more it may have gained since.
+  std::uint64_t counted = 0;
+  std::uint64_t in_doubt = 0;
+
+  [[nodiscard]] std::uint64_t known_bytes() const { return bytes.value_or(counted); }
+};
+
+/// What some layers take of the disk.
+struct DiskUse {
+  std::uint64_t known = 0;
+  std::uint64_t in_doubt = 0;
 };
 
 /// The oldest is first.
@@ -60,6 +72,9 @@ class LayerStore {
   loop::Task<std::shared_ptr<Layer>> copy(std::shared_ptr<Layer> layer);
   /// A new, synced layer that can stand for the whole of a sealed stack.
   loop::Task<std::shared_ptr<Layer>> merge(Stack layers);
+
+  /// That of one owner's layers, or of all.
+  [[nodiscard]] DiskUse use_of(std::optional<std::uint32_t> owner) const;
 
   /// Waits until the layers that have been let go of are removed, and the records are written.
   loop::Task<void> flush();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "supervisor/store/records.hpp"
+
 namespace pinfold::supervisor {
 namespace {
 
@@ -37,6 +39,14 @@ Lease::~Lease() {
 void Lease::interrupt() {
   interrupted_ = true;
   cancel_.request(Status::kEnvironmentInterrupted);
+}
+
+Json Lease::about() const {
+  Json about = sandbox_->about_itself();
+  about["exec"] = command->id;
+  if (caller) about["caller"] = caller_json(*caller);
+  if (!command->plan->request.labels.empty()) about["labels"] = command->plan->request.labels;
+  return about;
 }
 
 bool Lease::alone(std::size_t own_residents) const {

@@ -59,6 +59,15 @@ class Lease {
   /// In a staged sandbox, while its task may change files: the wall clock when its view was renewed.
   [[nodiscard]] std::optional<std::int64_t> view_since() const { return view_since_; }
 
+  /// The members of a record that say which command this is. It needs `command`.
+  [[nodiscard]] Json about() const;
+
+  struct Command {
+    std::string id;
+    std::shared_ptr<const policy::Plan> plan;
+  };
+  /// It is set from just before a command starts.
+  std::optional<Command> command;
   /// Whose call it is. A staged sandbox needs to know that, to judge and record its changes.
   std::optional<policy::Caller> caller;
   /// Its command may run for good, as a service does.

@@ -44,6 +44,10 @@ class Pool {
   /// Drops the stock. From now on, only what is planned under `policy` is stocked.
   void reset(policy::Shared policy);
   [[nodiscard]] std::size_t count() const;
+  /// As `Totals::await_room`.
+  loop::Task<void> await_room(std::uint32_t owner, loop::Cancellation& cancel) {
+    return helpers_.totals.await_room(owner, cancel);
+  }
 
  private:
   struct Spare {

@@ -224,7 +224,8 @@ void Safeguards::on_report(const guard::Report& report) {
     untold_.insert(untold_.end(), round.notices.begin(), round.notices.end());
   if (!round.by_timer) round.notices = std::exchange(untold_, {});
   if (report.moved_count > 0) {
-    Json record{{"workspace", workspace_}, {"count", report.moved_count}};
+    Json record = about ? about() : Json::object();
+    record.update({{"workspace", workspace_}, {"count", report.moved_count}});
     for (const auto& [path, to] : report.moved)
       record["moved"].push_back({{"path", path}, {"to", to.empty() ? Json() : Json(to)}});
     log_.note("workspace.moved_aside", random_id(), std::move(record));

@@ -94,6 +94,8 @@ class Safeguards {
 
   /// It is notified when a round is done, and now and then until it is.
   loop::Signal changed;
+  /// What it returns goes into the record of what is moved aside.
+  std::function<Json()> about;
 
  private:
   void start_guard(launcher::Create request, int connection);

@@ -44,7 +44,9 @@ Sandbox::Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<con
 Sandbox::Build::Build(Sandbox& sandbox, launcher::Create request, int connection)
     : backing(Backing::build(sandbox.helpers_, std::move(request), sandbox.disk_, connection)),
       safeguards(sandbox.helpers_, sandbox.log_, *sandbox.plan_, *backing, connection),
-      watching_backing(backing->changed.subscribe([&sandbox] { sandbox.on_backing_change(); })) {}
+      watching_backing(backing->changed.subscribe([&sandbox] { sandbox.on_backing_change(); })) {
+  safeguards.about = [&sandbox] { return sandbox.about(); };
+}
 
 void Sandbox::begin_build(int connection) {
   const bool resumed = !disk_.open_layers().empty();
@@ -80,8 +82,9 @@ loop::Task<void> Sandbox::await_built(loop::Cancellation& cancel) {
 
 loop::Task<void> Sandbox::open(const policy::Plan& plan, Json origin, int connection) {
   InitLink& init = build_->backing->init();
+  origin_ = std::move(origin);
   if (plan.network == Network::kAllow) {
-    build_->egress = std::make_unique<Egress>(log_, plan, std::move(origin));
+    build_->egress = std::make_unique<Egress>(log_, plan, [this] { return about(); });
     co_await build_->egress->start(helpers_.proxy.fd(), init, connection);
   }
   if (lasting()) {
@@ -93,11 +96,13 @@ loop::Task<void> Sandbox::open(const policy::Plan& plan, Json origin, int connec
     if (!sent || said.halts_owed != 0 || said.settled()) co_await refuse_as_lost("as it started");
     // These would count every command and service together.
     for (const auto shared : {init::Counter::kCpuNanoseconds, init::Counter::kCpuStat})
-      init.counters().erase(shared);
+      build_->shared_counters.insert(init.counters().extract(shared));
   }
   init_ = &init;
   if (plan.staged()) build_->stage = std::make_unique<Stage>(*this, backing().take_stage());
   if (plan.traits().isolates) build_->meter = std::make_unique<DiskMeter>(*this, build_->resumed);
+  if (plan.profile->record.any()) build_->recording = std::make_unique<Recording>(*this);
+  build_->in_totals = helpers_.totals.count_in(*this);
   if (state_ == State::kBuilding) enter(State::kRunning);
 }
 
@@ -147,8 +152,21 @@ std::optional<std::uint64_t> Sandbox::revive() {
   return generation_;
 }
 
-void Sandbox::record_event(std::string_view type, std::string_view reason) {
-  log_.note(type, random_id(), {{"sandbox", id_}, {"generation", generation_}, {"reason", reason}});
+LiveUsage Sandbox::read_own_counters() {
+  LiveUsage usage = read_live(init_->counters());
+  if (!usage.cpu_seconds) usage.cpu_seconds = read_live(build_->shared_counters).cpu_seconds;
+  return usage;
+}
+
+void Sandbox::end_work(const std::string& notice) {
+  if (stopping()) return;
+  for (Lease* lease : leases_) {
+    if (!lease->cancel_.requested()) lease->notices.push_back(notice);
+    if (!lasting()) lease->cancel_.request(Status::kEnvironmentInterrupted);
+  }
+  if (!lasting()) return;
+  record_event("sandbox.stop", notice);
+  begin_stop();
 }
 
 SandboxInfo Sandbox::info() const {
@@ -233,6 +251,7 @@ void Sandbox::begin_close() {
 
 loop::Task<void> Sandbox::halt(std::shared_ptr<Sandbox> self) {
   Sandbox& sandbox = *self;
+  if (sandbox.build_ && sandbox.has_services()) co_await sandbox.record_services_attempts();
   // A close that comes during a stop is seen to by another round.
   for (bool again = true; again;) {
     co_await loop::until(sandbox.changed, [&sandbox] { return sandbox.holds_ == 0; });
@@ -245,6 +264,7 @@ loop::Task<void> Sandbox::halt(std::shared_ptr<Sandbox> self) {
     again = sandbox.closed_ != quit;
     if (again) sandbox.enter(State::kKilling);
   }
+  if (sandbox.build_ && sandbox.recording() != nullptr) co_await sandbox.recording()->finish_services();
   if (sandbox.build_ && sandbox.stage() != nullptr) {
     co_await sandbox.stage()->take_leftovers(sandbox.lost_);
     sandbox.disk_.untaken = false;
@@ -253,6 +273,8 @@ loop::Task<void> Sandbox::halt(std::shared_ptr<Sandbox> self) {
   if (sandbox.lost_ && sandbox.build_) {
     sandbox.build_->backing->destroy();
     sandbox.build_->safeguards.close();
+    sandbox.build_->recording.reset();
+    sandbox.build_->in_totals.reset();
   }
   if (sandbox.closed_) {
     sandbox.disk_ = {};
@@ -337,7 +359,23 @@ void Sandbox::expire_after(double idle_seconds, loop::Callback on_idle) {
   restart_idle_timer();
 }
 
+void Sandbox::watch_for_idle_stop() {
+  const policy::Profile* const profile = helpers_.policy ? helpers_.policy->find(plan_->profile->name) : nullptr;
+  if (profile == nullptr || !profile->idle_stop_seconds) {
+    idle_stop_timer_ = {};
+    return;
+  }
+  const double left = *profile->idle_stop_seconds - loop::seconds_of(loop::Clock::now() - used_at_);
+  idle_stop_timer_.at(loop::after(left), [this, key = profile->cite("idle_stop")] {
+    if (!leases_.empty() || state_ != State::kRunning) return;
+    record_event("sandbox.stop", "it was idle for as long as " + key + " allows");
+    begin_stop();
+  });
+}
+
 void Sandbox::restart_idle_timer() {
+  used_at_ = loop::Clock::now();
+  watch_for_idle_stop();
   if (!on_idle_) return;
   idle_timer_.at(loop::after(idle_seconds_), [this] {
     if (!leases_.empty() || !on_idle_ || owes_a_take()) return;

@@ -22,6 +22,7 @@
 #include "supervisor/sandbox/backing.hpp"
 #include "supervisor/sandbox/disk_meter.hpp"
 #include "supervisor/sandbox/egress.hpp"
+#include "supervisor/sandbox/recording.hpp"
 #include "supervisor/sandbox/safeguards.hpp"
 #include "supervisor/sandbox/stage.hpp"
 #include "supervisor/store/log.hpp"
@@ -57,8 +58,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     kStopped,
   };
 
-  /// It is asleep until `begin_build`, or until a call wakes it. `origin` goes into the records of a lasting
-  /// one's connections.
+  /// It is asleep until `begin_build`, or until a call wakes it. `origin` goes into the records of what happens
+  /// in a lasting one.
   Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<const policy::Plan> plan, Disk disk,
           Json origin = {});
 
@@ -71,8 +72,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   /// Waits until the back end has made it or has failed to, or `cancel` is requested.
   loop::Task<void> await_built(loop::Cancellation& cancel);
-  /// Then makes it ready for tasks, or throws why it cannot be. `origin` goes into the records of its
-  /// connections.
+  /// Then makes it ready for tasks, or throws why it cannot be. `origin` is as above.
   loop::Task<void> open(const policy::Plan& plan, Json origin, int connection);
 
   /// For one that an earlier daemon left, with that generation.
@@ -118,6 +118,17 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   void begin_close();
   /// Waits until the processes are gone; with `drained`, until the interrupted calls have left too.
   loop::Task<void> await_stop(bool drained);
+  /// Ends its commands and services for a reason of the daemon's own. Their results get `notice`.
+  void end_work(const std::string& notice);
+  /// Has it stopped once it has been idle for as long as today's policy allows.
+  void watch_for_idle_stop();
+
+  /// The members of a record that say whose sandbox this is.
+  [[nodiscard]] Json about_itself() const;
+  /// Those, and for what only the sandbox as a whole shows, the command that is running.
+  [[nodiscard]] Json about() const;
+  /// Records the `attempts` that are new, and `paths`, unless there is neither. `about` has any `exec`.
+  void record_blocked(const init::Attempts& attempts, Json about, const std::vector<std::string>& paths = {});
   /// Records something that no caller asked for.
   void record_event(std::string_view type, std::string_view reason);
 
@@ -153,8 +164,13 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Stage* stage() { return build_->stage.get(); }
   /// Null on the native back end.
   DiskMeter* meter() { return build_->meter.get(); }
+  /// Null unless its profile has `record`.
+  Recording* recording() { return build_->recording.get(); }
+  /// From the counters that came with it. Only a container's have the memory in use.
+  [[nodiscard]] LiveUsage read_own_counters();
 
   loop::Signal changed;
+  const loop::Clock::time_point made_at = loop::Clock::now();
   /// Its counters, if they were read ahead and nothing has run since.
   std::optional<Reading> baseline;
   /// How many of the kernel's kills for memory have been laid to some command.
@@ -180,6 +196,12 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     std::unique_ptr<Egress> egress;
     std::unique_ptr<Stage> stage;
     std::unique_ptr<DiskMeter> meter;
+    std::unique_ptr<Recording> recording;
+    /// A lasting one's processor time, which is that of all its commands and services.
+    Counters shared_counters;
+    /// What its network had counted at the last record.
+    init::Attempts attempts;
+    loop::Subscription in_totals;
     /// An earlier build has written to its writable layers.
     bool resumed = false;
   };
@@ -203,6 +225,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   static loop::Task<void> halt(std::shared_ptr<Sandbox> self);
   loop::Task<void> kill_all(bool quit);
+  /// Before a stop's services end.
+  loop::Task<void> record_services_attempts();
 
   /// A channel to a new reaper. It is empty if init has no room for the request now.
   base::Fd take_reaper();
@@ -249,6 +273,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   double idle_seconds_ = 0;
   loop::Callback on_idle_;
   loop::Timer idle_timer_;
+  loop::Clock::time_point used_at_ = made_at;
+  loop::Timer idle_stop_timer_;
 };
 
 }  // namespace pinfold::supervisor

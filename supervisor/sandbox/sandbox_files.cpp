@@ -125,6 +125,9 @@ loop::Task<void> Sandbox::sleep() {
   has_services_ = false;
   asked_if_empty_ = false;
   build_->meter.reset();
+  build_->in_totals.reset();
+  if (recording() != nullptr) co_await recording()->finish_services();
+  build_->recording.reset();
   backing().destroy();
   const bool gone =
       co_await loop::until(changed, [this] { return backing().destroyed(); }, loop::after(kSleepSeconds));

@@ -27,6 +27,9 @@ Json plan_record(const policy::Caller& caller, const policy::Plan& plan) {
   record["enforced"] = protocol::to_json(plan.enforced());
   if (plan.stored_image) record["image_digest"] = plan.stored_image->digest;
   record["writes"] = name_of(plan.effective_writes());
+  if (!plan.warned.empty()) record["warned"] = plan.warned;
+  if (plan.profile->record.programs) record["record"].push_back("programs");
+  if (plan.profile->record.reads) record["record"].push_back("reads");
   return record;
 }
 

@@ -327,8 +327,9 @@ class AsyncClient(Commands):
         """Lists other callers' questions that this user may answer."""
         return [Approval(each) for each in (await self._session.call("approval.list"))["approvals"]]
 
-    async def approve(self, approval: Approval | str) -> None:
-        await self._answer(approval, "approve", None)
+    async def approve(self, approval: Approval | str, reason: str | None = None) -> None:
+        """The log keeps `reason`. A profile can insist on one."""
+        await self._answer(approval, "approve", reason)
 
     async def reject(self, approval: Approval | str, reason: str | None = None) -> None:
         await self._answer(approval, "reject", reason)

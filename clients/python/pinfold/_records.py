@@ -271,6 +271,9 @@ class Approval(Record):
     changes: Changes | None
     files: list[ChangedFile] | None
     diff: str | None
+    needs_reason: bool | None
+    to_host: str | None
+    to_port: int | None
 
 
 class SandboxInfo(Record):
