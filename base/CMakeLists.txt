@@ -1,7 +1,7 @@
 pinfold_may_include(base)
 
 # The privileged programs link only the core files.
-set(core channel.cpp error.cpp files.cpp peer.cpp process.cpp)
+set(core channel.cpp error.cpp files.cpp path_pattern.cpp peer.cpp process.cpp)
 # Init needs these too.
 set(folders folder_draft.cpp folder_packer.cpp tar.cpp utf8.cpp)
 add_library(pinfold_base STATIC ${core} ${folders} base64.cpp confinement.cpp hosts.cpp json_text.cpp locations.cpp units.cpp)

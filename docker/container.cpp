@@ -16,6 +16,7 @@
 #include "docker/worktrees.hpp"
 #include "isolation/filters.hpp"
 #include "isolation/grants.hpp"
+#include "isolation/hidden_matches.hpp"
 #include "isolation/private_paths.hpp"
 
 namespace pinfold::docker {
@@ -188,6 +189,7 @@ std::string Container::workspace_source(const Spec& spec) const {
     std::vector<std::string> special = setup_.shared.hidden_paths;
     std::ranges::copy(launcher::anchored(spec.grant, spec.grant.hidden_paths, real),
                       std::back_inserter(special));
+    std::ranges::copy(launcher::find_matches(launcher::patterns_for(spec.grant, real), real), std::back_inserter(special));
     std::ranges::copy(launcher::credentials_in(spec.grant, spec.request, real), std::back_inserter(special));
     std::ranges::copy(launcher::start_up_files_in(spec.grant, spec.request, real),
                       std::back_inserter(special));

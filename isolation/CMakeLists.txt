@@ -51,7 +51,7 @@ add_subdirectory(meter)
 add_subdirectory(recorder)
 
 # For the Docker broker and the command line too.
-add_library(pinfold_private_paths STATIC private_paths.cpp)
+add_library(pinfold_private_paths STATIC hidden_matches.cpp private_paths.cpp)
 target_link_libraries(pinfold_private_paths PUBLIC pinfold_base)
 
 add_executable(pinfold-launcher

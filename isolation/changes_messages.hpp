@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/path_pattern.hpp"
 
 namespace pinfold::changes {
 
@@ -42,6 +44,12 @@ struct Setup {
   std::vector<std::string> protected_paths;
   /// The wall clock just before the overlays were mounted, in nanoseconds.
   std::int64_t view_since = 0;
+  /// Absolute. What they match is hidden too.
+  std::vector<std::string> hidden_patterns{};
+
+  [[nodiscard]] bool hides(const std::string& path) const {
+    return base::is_within_any(path, hidden_paths) || base::matches_a_pattern(path, hidden_patterns);
+  }
 };
 
 inline constexpr int kSetupFd = 3;

@@ -1,7 +1,7 @@
 pinfold_may_include(base policy protocol)
 
 add_library(pinfold_policy STATIC
-  caller_tools.cpp change_rules.cpp common_secrets.cpp deadline.cpp image.cpp path_pattern.cpp place.cpp plan.cpp policy.cpp redactor.cpp
+  caller_tools.cpp change_rules.cpp common_secrets.cpp deadline.cpp image.cpp place.cpp plan.cpp policy.cpp redactor.cpp
   rules.cpp shell.cpp validate.cpp)
 target_link_libraries(pinfold_policy PUBLIC pinfold_api pinfold_base PRIVATE pinfold_protocol fmt::fmt-header-only pinfold_re2)
 

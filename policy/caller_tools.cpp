@@ -7,6 +7,7 @@
 #include "base/bounds.hpp"
 #include "base/files.hpp"
 #include "base/locations.hpp"
+#include "base/path_pattern.hpp"
 #include "base/utf8.hpp"
 #include "policy/place.hpp"
 
@@ -54,7 +55,7 @@ void choose_roots(const Profile& profile, CallerTools& tools, Plan& plan) {
   Texts hidden;
   Texts too_many;
   for (const std::string& root : std::exchange(tools.roots, {})) {
-    if (base::is_within_any(root, profile.hidden_paths)) {
+    if (base::is_within_any(root, profile.hidden_paths) || base::matches_a_pattern(root, profile.hidden_patterns)) {
       hidden.push_back(root);
     } else if (!may_read(profile, root)) {
       barred.push_back(root);

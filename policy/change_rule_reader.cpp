@@ -8,18 +8,21 @@
 #include "base/files.hpp"
 #include "base/units.hpp"
 #include "policy/pasted_text.hpp"
-#include "policy/path_pattern.hpp"
+#include "base/path_pattern.hpp"
 
 namespace pinfold::policy {
-namespace {
 
-/// A pattern that would not match what its writer meant would leave those files unguarded, so it is an error.
+Permission rule_action_of(const Node& node) {
+  constexpr std::array kChoices{Permission::kWarn, Permission::kConfirm, Permission::kDeny};
+  return kChoices.at(choice_of(node, detail::list("warn", "confirm", "deny")));
+}
+
 void check_pattern_syntax(const std::string& text) {
   const auto refuse = [&text](std::string_view why) { refuse_value(fmt::format("'{:.100}' {}", text, why)); };
   const Texts names = base::split(text, '/');
   if (std::ranges::all_of(names, [](const std::string& name) { return name == "."; }))
     refuse(R"(names no file: for every file, write "*")");
-  if (text.size() >= PATH_MAX || names.size() > PathPattern::kMaxNames) refuse("is too long");
+  if (text.size() >= PATH_MAX || names.size() > base::PathPattern::kMaxNames) refuse("is too long");
   if (text.starts_with('!')) refuse("cannot make an exception, as the strictest rule that matches wins");
   if (text.find_first_of("[{\\$") != std::string::npos)
     refuse("may use only *, ** and ?: list each choice, and write ? for a [, {, $ or backslash in a name");
@@ -28,6 +31,8 @@ void check_pattern_syntax(const std::string& text) {
     refuse(R"(must be one pattern, with no space around it: write several as ["a", "b"])");
   if (std::ranges::count(names, "..") > 0) refuse("may not hold '..'");
 }
+
+namespace {
 
 class ChangeRuleReader {
  public:
@@ -44,10 +49,7 @@ class ChangeRuleReader {
       has_paths = reader.list("paths", [&](const Node& node) { add_pattern(node, rule.paths); });
       has_count = reader.value(
           "max_deleted", [&](const Node& node) { rule.max_deleted = base::parse_count(quantity_of(node)); });
-      has_action = reader.value("action", [&](const Node& node) {
-        rule.action =
-            choice_of(node, detail::list("confirm", "deny")) == 0 ? Permission::kConfirm : Permission::kDeny;
-      });
+      has_action = reader.value("action", [&](const Node& node) { rule.action = rule_action_of(node); });
       reader.value("reason", [&](const Node& node) { rule.reason = text_of(node); });
     });
     if (has_paths && has_count) refuse_value("a rule has either paths or max_deleted: write two rules");
@@ -103,7 +105,7 @@ void read_change_rules(TableReader& table, Profile& profile, const Host& host,
                        const std::function<std::string(const std::string&)>& plain_path) {
   ChangeRuleReader reader(table, profile, host, plain_path);
   table.list("change_rules", [&](const Node& node) { profile.change_rules.push_back(reader.read(node)); });
-  if (!profile.change_rules.empty()) profile.workspace_mode = WorkspaceMode::kTracked;
+  if (!profile.change_rules.empty()) profile.workspace_mode = std::max(profile.workspace_mode, WorkspaceMode::kTracked);
   table.value("workspace_mode", [&](const Node& node) {
     profile.workspace_mode = static_cast<WorkspaceMode>(choice_of(node, kNames<WorkspaceMode>));
     if (profile.workspace_mode == WorkspaceMode::kDirect && !profile.change_rules.empty())

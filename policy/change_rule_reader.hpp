@@ -9,4 +9,9 @@ namespace pinfold::policy {
 void read_change_rules(TableReader& table, Profile& profile, const Host& host,
                        const std::function<std::string(const std::string&)>& plain_path);
 
+/// The `action` of a rule of either kind.
+Permission rule_action_of(const Node& node);
+/// A pattern that would not match what its writer meant would leave those files unguarded, so it is an error.
+void check_pattern_syntax(const std::string& text);
+
 }  // namespace pinfold::policy

@@ -6,10 +6,12 @@
 
 #include "base/files.hpp"
 #include "base/utf8.hpp"
-#include "policy/path_pattern.hpp"
+#include "base/path_pattern.hpp"
 
 namespace pinfold::policy {
 namespace {
+
+using base::PathPattern;
 
 constexpr std::size_t kMaxMatched = 500;
 constexpr std::size_t kMaxShownPathBytes = 300;
@@ -64,11 +66,9 @@ class PatternMatcher {
   bool matches(std::string_view path, const ChangedPath& change) {
     const std::size_t name_at = path.rfind('/') + 1;
     const std::string_view name = path.substr(name_at);
-    if (std::string_view folder = path.substr(0, name_at); folder != folder_) {
+    if (const std::string_view folder = path.substr(0, name_at); folder != folder_) {
       folder_ = folder;
-      in_folder_ = pattern_.start();
-      for (auto next = take_name(folder); !next.empty(); next = take_name(folder))
-        in_folder_ = pattern_.after(in_folder_, next);
+      in_folder_ = pattern_.after_path(pattern_.start(), folder);
     }
     const PathPattern::Progress progress = name.empty() ? in_folder_ : pattern_.after(in_folder_, name);
     if (pattern_.matched(progress)) return true;
@@ -133,7 +133,7 @@ class RuleTally {
                          rule_.max_deleted.value_or(0));
     }
     return fmt::format("profile '{}' (change rule, line {}) {} {}{}{}", profile.name, rule_.line,
-                       rule_.action == Permission::kDeny ? "denies" : "asks for confirmation of", what,
+                       verb_of(rule_.action), what,
                        rule_.reason.empty() ? "" : ": ", rule_.reason);
   }
 
@@ -154,11 +154,17 @@ Verdict judge_changes(const Profile& profile, const std::string& workspace,
   for (std::size_t index = 0; index < paths.size() && !tallies.empty(); ++index) {
     const PathNames names(profile, workspace, paths[index].path);
     bool matched = false;
-    for (RuleTally& tally : tallies) matched = tally.add(names, paths[index]) || matched;
+    for (RuleTally& tally : tallies) matched = (tally.add(names, paths[index]) && tally.action() != Permission::kWarn) || matched;
     if (matched && verdict.matched.size() < kMaxMatched) verdict.matched.push_back(index);
   }
   // An approver must hear of every rule that asks, as one answer covers them all.
-  for (const RuleTally& tally : tallies) verdict.action = std::max(verdict.action, tally.action());
+  for (const RuleTally& tally : tallies) {
+    if (tally.action() == Permission::kWarn) {
+      verdict.warned.push_back(tally.describe(profile));
+    } else {
+      verdict.action = std::max(verdict.action, tally.action());
+    }
+  }
   for (const RuleTally& tally : tallies) {
     if (verdict.action != Permission::kAllow && tally.action() == verdict.action)
       verdict.rule += (verdict.rule.empty() ? "" : "; ") + tally.describe(profile);

@@ -1,6 +1,7 @@
 #include "policy/file.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -59,8 +60,8 @@ Policy read_policy(const toml::table& root, const Host& host, std::vector<Proble
   });
   table.value("profiles", [&](const Node& node) {
     table.within(node, "profiles", [&](TableReader& profiles) {
-      profiles.each([&](const std::string& name, const Node& profile) {
-        policy.profiles.push_back(read_profile(name, profile, host, problems));
+      profiles.each([&](const std::string& name, const Node& /*profile*/) {
+        policy.profiles.push_back(read_profile(name, *node.as_table(), host, problems));
       });
     });
   });
@@ -97,6 +98,8 @@ Parsed parse_policy(std::string_view text, const Host& host) {
              "not valid TOML at column {}: {}. Text, sizes and times go in straight quotes, as \"512MiB\"",
              error.source().begin.column, error.description())});
   }
+  std::set<std::pair<std::uint32_t, std::string>> seen;
+  std::erase_if(parsed.problems, [&seen](const Problem& problem) { return !seen.emplace(problem.line, problem.message).second; });
   std::ranges::stable_sort(parsed.problems, {}, &Problem::line);
   if (!std::ranges::all_of(parsed.problems, &Problem::harmless)) parsed.policy.reset();
   return parsed;

@@ -133,6 +133,7 @@ void read_network(TableReader& table, Profile& profile, const PathOf& path_of) {
   table.value("routes", [&](const Node& routes) {
     table.within(routes, "routes", [&](TableReader& named) {
       named.each([&](const std::string& name, const Node& node) {
+        std::erase_if(profile.routes, [&name](const Route& inherited) { return inherited.name == name; });
         named.within(node, name,
                      [&](TableReader& route) { profile.routes.push_back(route_of(name, route, path_of)); });
       });

@@ -35,10 +35,32 @@ void fill_in(Plan& plan) {
   request.workspace_mode = plan.workspace_mode;
 }
 
+/// The fields of `request` that a plan fills in or adds to, and those that the log does not have otherwise.
+ExecRequest own_choices_in(const ExecRequest& request) {
+  ExecRequest asked{.interpreter = request.interpreter,
+                    .max_tool_calls = request.max_tool_calls,
+                    .backend = request.backend,
+                    .profile = request.profile,
+                    .image = request.image,
+                    .read_only_paths = request.read_only_paths,
+                    .network = request.network,
+                    .allow_hosts = request.allow_hosts,
+                    .limits = request.limits,
+                    .user = request.user,
+                    .capture = request.capture,
+                    .body_limits = request.body_limits,
+                    .shell = request.shell,
+                    .writable_paths = request.writable_paths,
+                    .workspace_mode = request.workspace_mode};
+  for (const auto& [name, value] : request.env) asked.env.emplace(name, "");
+  return asked;
+}
+
 Plan plan_sandbox(const Shared& policy, const Unavailable& unavailable, const Caller& caller,
                   ExecRequest request) {
   const Profile& profile = policy->profile_for(caller, request.profile);
   Plan plan{{.policy = policy, .profile = &profile}, std::move(request)};
+  plan.asked = own_choices_in(plan.request);
   choose_place(unavailable, plan);
   if (!plan.traits().isolates && caller.uid == 0 && !profile.native_root)
     deny(profile, "native_root", "does not allow native commands as root");
@@ -120,17 +142,26 @@ void choose_permission(const Profile& profile, Plan& plan) {
   if (profile.execute == Permission::kDeny) deny(profile, "execute", "denies running commands");
   if (profile.execute == Permission::kConfirm)
     plan.confirm = fmt::format("{} asks for confirmation of each command", profile.cite("execute"));
-  const std::optional<Match> match = strictest_match(profile.rules, plan.request);
-  if (!match) return;
-  const Rule& rule = *match->rule;
-  const bool denied = rule.action == Permission::kDeny;
-  plan.confirm = fmt::format(
-      "profile '{}' (rule, line {}) {} `{}`{}{}{}", profile.name, rule.line,
-      denied ? "denies" : "asks for confirmation of", fmt::join(rule.prefix, " "),
-      match->certain ? ""
+}
+
+std::string ruling_on(const Profile& profile, const Match& match) {
+  const Rule& rule = *match.rule;
+  return fmt::format(
+      "profile '{}' (rule, line {}) {} `{}`{}{}{}", profile.name, rule.line, verb_of(rule.action), fmt::join(rule.prefix, " "),
+      match.certain ? ""
                      : ", which this could run, as it cannot be read with certainty (spell each command out)",
       rule.reason.empty() ? "" : ": ", rule.reason);
-  if (denied) throw Error(ErrorCode::kPolicyDenied, *plan.confirm);
+}
+
+/// It needs all the command's variables.
+void apply_rules(const Profile& profile, Plan& plan) {
+  const std::vector<Match> matches = matching_rules(profile.rules, plan.request);
+  for (const Match& match : matches) {
+    if (match.rule->action == Permission::kWarn) plan.warned.push_back(ruling_on(profile, match));
+  }
+  if (matches.empty() || matches[0].rule->action == Permission::kWarn) return;
+  plan.confirm = ruling_on(profile, matches[0]);
+  if (matches[0].rule->action == Permission::kDeny) throw Error(ErrorCode::kPolicyDenied, *plan.confirm);
 }
 
 void choose_interpreter(const Profile& profile, Plan& plan) {
@@ -167,6 +198,7 @@ void plan_command(std::optional<double> sandbox_seconds, const std::optional<std
   add_default_variables(profile, plan);
   add_tool_variables(plan);
   add_image_defaults(plan);
+  apply_rules(profile, plan);
   choose_output(profile, plan);
   plan.timeout = combine_timeouts(profile.timeout_seconds, sandbox_seconds, plan.request.timeout_seconds);
   plan.request.timeout_seconds = plan.timeout.seconds;
@@ -368,9 +400,14 @@ Plan decide_within(const Shared& policy, const Caller& caller, const Plan& sandb
           ErrorCode::kInvalidRequest,
           fmt::format("the sandbox was made without the permit '{}': create one with it", name_of(permit)));
   }
-  request.user = user_within(sandbox, rights, request.user);
   request.env.insert(sandbox.request.env.begin(), sandbox.request.env.end());
+  ExecRequest asked = own_choices_in(request);
+  protocol::copy_scope(sandbox.asked, asked, protocol::Scope::kSandbox);
+  if (!asked.shell && request.command) asked.shell = sandbox.asked.shell;
+  if (!asked.user && !rights.borrowed) asked.user = sandbox.asked.user;
+  request.user = user_within(sandbox, rights, request.user);
   Plan plan = decide_use(policy, caller, sandbox);
+  plan.asked = std::move(asked);
   plan.request = std::move(request);
   protocol::copy_scope(sandbox.request, plan.request, protocol::Scope::kSandbox);
   plan.request.labels.insert(sandbox.request.labels.begin(), sandbox.request.labels.end());

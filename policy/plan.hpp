@@ -98,6 +98,9 @@ struct Choices {
 struct Plan : Choices {
   /// What to run, with the choices filled in, and the profile's variables and read-only paths added.
   ExecRequest request;
+  /// What the caller itself named of those, with no variable's value. With this, the log can be replayed
+  /// under a policy that has other defaults.
+  ExecRequest asked{};
 
   /// Whether it has folders of the host's, and sees them through an overlay.
   [[nodiscard]] bool staged() const {

@@ -11,8 +11,9 @@
 namespace pinfold::policy {
 
 std::uint32_t Profile::line_of(std::string_view key) const {
-  const auto found = std::ranges::find(lines, key, &Named<std::uint32_t>::name);
-  return found == lines.end() ? 0 : found->value;
+  // A profile's own keys come after those of the one that it extends.
+  const auto found = std::ranges::find(lines.rbegin(), lines.rend(), key, &Named<std::uint32_t>::name);
+  return found == lines.rend() ? 0 : found->value;
 }
 
 std::string Profile::cite(std::string_view key) const {

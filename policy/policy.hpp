@@ -37,6 +37,12 @@ inline Texts default_interpreters() { return {"python3", "node"}; }
 enum class Permission : std::uint8_t { kAllow, kWarn, kConfirm, kDeny, kLast = kDeny };
 inline constexpr auto kPermissionNames = detail::list("allow", "warn", "confirm", "deny");
 
+/// What a rule with that action does, for a sentence.
+constexpr std::string_view verb_of(Permission action) {
+  if (action == Permission::kWarn) return "warns of";
+  return action == Permission::kDeny ? "denies" : "asks for confirmation of";
+}
+
 template <class T>
 struct Limit {
   T default_value{};

@@ -89,13 +89,16 @@ Texts prefix_of(const Node& node) {
   return prefix;
 }
 
+/// Reads one table into a profile, which may hold what it extends already. A key that restricts adds to that.
+/// Any other replaces it.
 class ProfileReader {
  public:
-  ProfileReader(const Node& table, const Host& host, std::vector<Problem>& problems)
-      : node_(table), host_(host), problems_(problems), table_(table, "", problems, &profile_.lines) {}
+  ProfileReader(Profile& profile, const Node& table, const Host& host, std::vector<Problem>& problems)
+      : host_(host), problems_(problems), profile_(profile), table_(table, "", problems, &profile_.lines) {}
 
-  Profile read(const std::string& name) && {
-    profile_.name = name;
+  void read() {
+    // These two have been read already.
+    for (const char* key : {"extends", "callers"}) table_.value(key, [](const Node& /*node*/) {});
     read_access();
     read_permissions();
     read_paths();
@@ -112,15 +115,6 @@ class ProfileReader {
       table_.within(node, "preload", [this](TableReader& table) { read_preload(table); });
     });
     table_.finish();
-    if (const auto key = profile_.beyond_native();
-        key && std::ranges::count(profile_.backends, Backend::kNative) > 0) {
-      problems_.push_back(
-          {profile_.line_of(*key),
-           fmt::format("the native back end cannot enforce {}, so this profile refuses every native command",
-                       *key),
-           true});
-    }
-    return std::move(profile_);
   }
 
  private:
@@ -133,9 +127,11 @@ class ProfileReader {
     return given;
   }
 
+  static void add_patterns(TableReader& table, std::string_view key, Texts& target) {
+    table.list(key, [&](const Node& node) { target.push_back(pattern_of(node)); });
+  }
+
   void read_access() {
-    if (!table_.list("callers", [this](const Node& node) { add_to(profile_.callers, node, host_, table_); }))
-      table_.warn(node_, fmt::format("profile '{}' has no callers, so nobody can use it", profile_.name));
     read_list(table_, "backends", profile_.backends, named_by<Backend>);
     read_list(table_, "other_users", profile_.other_users, [](const Node& node) {
       return choice_of(node, detail::list("namespace", "docker")) == 0 ? Backend::kNamespace
@@ -171,15 +167,16 @@ class ProfileReader {
     });
     table_.list("rules", [this](const Node& node) { read_rule(node); });
     table_.value("tools", [this](const Node& node) {
-      Tools& tools = profile_.tools = {.allow = {}};
+      Tools& tools = profile_.tools;
+      if (node.is_array() || !inherits_tools_) tools.allow.clear();
       if (node.is_array()) {
         for (const Node& name : *node.as_array()) tools.allow.push_back(pattern_of(name));
         return;
       }
       table_.within(node, "tools", [&tools](TableReader& table) {
         read_list(table, "allow", tools.allow, pattern_of);
-        read_list(table, "confirm", tools.confirm, pattern_of);
-        read_list(table, "deny", tools.deny, pattern_of);
+        add_patterns(table, "confirm", tools.confirm);
+        add_patterns(table, "deny", tools.deny);
       });
     });
   }
@@ -188,10 +185,7 @@ class ProfileReader {
     Rule rule{.line = table.source().begin.line};
     TableReader reader(table, "rules.", problems_);
     const bool has_prefix = reader.value("prefix", [&](const Node& node) { rule.prefix = prefix_of(node); });
-    const bool has_action = reader.value("action", [&](const Node& node) {
-      rule.action =
-          choice_of(node, detail::list("confirm", "deny")) == 0 ? Permission::kConfirm : Permission::kDeny;
-    });
+    const bool has_action = reader.value("action", [&](const Node& node) { rule.action = rule_action_of(node); });
     reader.value("reason", [&](const Node& node) { rule.reason = text_of(node); });
     reader.finish();
     if (!has_prefix || !has_action) refuse_value("a rule needs a prefix and an action");
@@ -232,31 +226,51 @@ class ProfileReader {
   }
 
   /// A file's name can really hold a no-break space, so a path is covered both as it stands and as it looks.
-  void read_covered(std::string_view key, Texts& paths,
-                    const std::function<std::string(const std::string&)>& read) {
+  void read_covered(std::string_view key, const std::function<void(const std::string&)>& add) {
     table_.list(key, [&](const Node& node) {
       const std::string text = text_of(node);
-      paths.push_back(read(as_typed(text)));
-      if (as_typed(text) != text) paths.push_back(read(text));
+      add(as_typed(text));
+      if (as_typed(text) != text) add(text);
     });
   }
 
+  [[nodiscard]] std::string hidden_path_of(const std::string& text) const {
+    std::string path = path_of(text);
+    if (!path.starts_with('/')) return path;
+    if (base::is_within(path, "/workspace") && !host_.exists("/workspace"))
+      refuse_value(fmt::format("'{}' would be a path on the host: write it relative to the workspace", path));
+    base::check_shareable(path);  // Nothing there is masked.
+    return host_.real_path(path);
+  }
+
+  /// The links before the first wildcard are resolved.
+  [[nodiscard]] std::string hidden_pattern_of(const std::string& text) const {
+    check_pattern_syntax(text);
+    if (!text.starts_with('/') && !text.starts_with("~/")) return text;
+    const std::size_t end = text.rfind('/', text.find_first_of("*?"));
+    return (end == 0 ? "" : hidden_path_of(text.substr(0, end))) + text.substr(end);
+  }
+
   void read_paths() {
-    read_list(table_, "workspaces", profile_.workspaces, [this](const Node& node) {
+    Texts aliases;
+    Texts real_paths;
+    const bool has_workspaces = read_list(table_, "workspaces", profile_.workspaces, [&](const Node& node) {
       const std::string text = text_of(node);
       const std::string below = text.size() > 2 && text.ends_with("/*") ? "/*" : "";
       const std::string path = host_path_of(node, text.substr(0, text.size() - below.size()));
       const std::string real = host_.real_path(path);
-      if (real != path) profile_.workspace_aliases.push_back(path + below);
+      if (real != path) aliases.push_back(path + below);
       return real + below;
     });
-    read_list(table_, "read_only_paths", profile_.read_only_paths, [this](const Node& node) {
+    if (has_workspaces) profile_.workspace_aliases = aliases;
+    const bool has_read_only = read_list(table_, "read_only_paths", profile_.read_only_paths, [&](const Node& node) {
       std::string path = host_path_of(node, text_of(node));
-      base::check_shareable(profile_.real_read_only_paths.emplace_back(host_.real_path(path)));
-      if (profile_.real_read_only_paths.size() > base::kMaxReadOnlyPaths)
+      base::check_shareable(real_paths.emplace_back(host_.real_path(path)));
+      if (real_paths.size() > base::kMaxReadOnlyPaths)
         refuse_value(fmt::format("may hold {} paths", base::kMaxReadOnlyPaths));
       return path;
     });
+    if (has_read_only) profile_.real_read_only_paths = real_paths;
     std::size_t writable = 0;
     read_list(table_, "writable_paths", profile_.writable_paths, [&](const Node& node) {
       std::string real = host_.real_path(host_path_of(node, text_of(node)));
@@ -265,19 +279,14 @@ class ProfileReader {
         refuse_value(fmt::format("may hold {} paths", base::kMaxWritablePaths));
       return real;
     });
-    read_covered("hidden_paths", profile_.hidden_paths, [this](const std::string& text) {
-      std::string path = path_of(text);
-      if (!path.starts_with('/')) return path;
-      if (base::is_within(path, "/workspace") && !host_.exists("/workspace"))
-        refuse_value(
-            fmt::format("'{}' would be a path on the host: write it relative to the workspace", path));
-      base::check_shareable(path);  // Nothing there is masked.
-      return host_.real_path(path);
+    read_covered("hidden_paths", [this](const std::string& text) {
+      if (text.find_first_of("*?") == std::string::npos) return profile_.hidden_paths.push_back(hidden_path_of(text));
+      profile_.hidden_patterns.push_back(hidden_pattern_of(text));
     });
-    read_covered("protected_paths", profile_.protected_paths, [this](const std::string& text) {
-      std::string path = path_of(text);
+    read_covered("protected_paths", [this](const std::string& text) {
+      const std::string path = path_of(text);
       if (path.starts_with('/')) refuse_value(fmt::format("'{}' must be relative to the workspace", path));
-      return path;
+      profile_.protected_paths.push_back(path);
     });
   }
 
@@ -353,34 +362,78 @@ class ProfileReader {
   void read_environment(TableReader& table) {
     Environment& env = profile_.env;
     read_list(table, "passed", env.passed, pattern_of);
-    read_list(table, "barred", env.barred, pattern_of);
+    add_patterns(table, "barred", env.barred);
     table.value("set", [&](const Node& set) {
       table.within(set, "set", [&env](TableReader& variables) {
         variables.each([&env](const std::string& name, const Node& node) {
           if (name.empty() || name.find_first_of(std::string_view("=\0", 2)) != std::string::npos)
             refuse_value("is not a variable's name");
+          std::erase_if(env.set, [&name](const auto& inherited) { return inherited.name == name; });
           env.set.push_back({name, node.is_integer() ? quantity_of(node) : text_of(node)});
         });
       });
     });
   }
 
-  const Node& node_;
   const Host& host_;
   std::vector<Problem>& problems_;
-  Profile profile_;
+  Profile& profile_;
+  const bool inherits_tools_ = profile_.line_of("tools") > 0;
   TableReader table_;
 };
 
+/// The table of that name, and then each that it extends in turn.
+std::vector<const Node*> lineage_of(const std::string& name, const toml::table& profiles, std::vector<Problem>& problems) {
+  std::vector<std::string_view> names;
+  for (const auto& [key, table] : profiles) names.push_back(key.str());
+  std::vector<const Node*> lineage{profiles.get(name)};
+  for (std::size_t index = 0; index < lineage.size(); ++index) {
+    TableReader(*lineage[index], "", problems).value("extends", [&](const Node& node) {
+      const std::string wanted = text_of(node);
+      const Node* const extended = profiles.get(wanted);
+      if (extended == nullptr)
+        refuse_value(fmt::format("there is no profile '{}'; the nearest is '{}'", wanted, nearest(wanted, names)));
+      if (std::ranges::count(lineage, extended) > 0) refuse_value("these profiles extend each other in a circle");
+      lineage.push_back(extended);
+    });
+  }
+  return lineage;
+}
+
+/// They come first, as they give the meaning of "~" in what the profile extends too.
+void read_callers(const std::vector<const Node*>& lineage, const Host& host, Profile& profile, std::vector<Problem>& problems) {
+  for (const Node* const node : lineage) {
+    TableReader table(*node, "", problems);
+    if (table.list("callers", [&](const Node& caller) { add_to(profile.callers, caller, host, table); })) return;
+  }
+}
+
+bool is_extended(const std::string& name, const toml::table& profiles) {
+  return std::any_of(profiles.begin(), profiles.end(), [&name](const auto& other) {
+    return other.second.is_table() && (*other.second.as_table())["extends"].template value<std::string>() == name;
+  });
+}
+
 }  // namespace
 
-Profile read_profile(const std::string& name, const Node& table, const Host& host,
+Profile read_profile(const std::string& name, const toml::table& profiles, const Host& host,
                      std::vector<Problem>& problems) {
   constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
+  const std::vector<const Node*> lineage = lineage_of(name, profiles, problems);
+  const std::uint32_t line = lineage[0]->source().begin.line;
   if (name.empty() || name.size() > 64 || name.find_first_not_of(kLetters) != std::string::npos)
-    problems.push_back(
-        {table.source().begin.line, "a profile's name must be 1 to 64 letters, digits, - and _"});
-  return ProfileReader(table, host, problems).read(name);
+    problems.push_back({line, "a profile's name must be 1 to 64 letters, digits, - and _"});
+  Profile profile{.name = name};
+  read_callers(lineage, host, profile, problems);
+  for (auto table = lineage.rbegin(); table != lineage.rend(); ++table) ProfileReader(profile, **table, host, problems).read();
+  if (profile.line_of("callers") == 0 && !is_extended(name, profiles))
+    problems.push_back({line, fmt::format("profile '{}' has no callers, so nobody can use it", name), true});
+  if (const auto key = profile.beyond_native(); key && std::ranges::count(profile.backends, Backend::kNative) > 0) {
+    problems.push_back({profile.line_of(*key),
+                        fmt::format("the native back end cannot enforce {}, so this profile refuses every native command", *key),
+                        true});
+  }
+  return profile;
 }
 
 }  // namespace pinfold::policy

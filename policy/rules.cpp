@@ -1,6 +1,8 @@
 #include "policy/rules.hpp"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <span>
 
 #include "policy/shell.hpp"
@@ -19,10 +21,51 @@ constexpr auto kEvaluators = detail::list("alias", "eval", "su", "trap", "watch"
 
 std::string_view program_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
+/// What a call spells out anywhere: in its text, or in a variable that its text names. A program whose name is
+/// known only when it runs, such as $PYTHON, is most likely made of these.
+class Mentions {
+ public:
+  explicit Mentions(const ExecRequest& request) {
+    add(request.command.value_or(""));
+    for (const std::string& word : request.argv) add(word);
+    std::vector<std::string_view> values;
+    for (const auto& [name, value] : request.env) {
+      if (words_.contains(name)) values.emplace_back(value);
+    }
+    for (const std::string_view value : values) add(value);
+  }
+
+  [[nodiscard]] bool has_all_of(const Texts& prefix) const {
+    const Mentions wanted(prefix);
+    return std::ranges::includes(words_, wanted.words_);
+  }
+
+ private:
+  explicit Mentions(const Texts& prefix) {
+    add(program_name(prefix[0]));
+    for (const std::string& word : std::span(prefix).subspan(1)) add(word);
+  }
+
+  /// Quotes and backslashes do not part a word, and all other punctuation does.
+  void add(std::string_view text) {
+    std::string word;
+    for (const char letter : text) {
+      if (std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_') {
+        word += letter;
+      } else if (letter != '"' && letter != '\'' && letter != '\\' && !word.empty()) {
+        words_.insert(std::exchange(word, {}));
+      }
+    }
+    if (!word.empty()) words_.insert(std::move(word));
+  }
+
+  std::set<std::string> words_;
+};
+
 class Matcher {
  public:
-  Matcher(const std::vector<Rule>& rules, std::size_t bytes)
-      : rules_(rules), budget_(4096 + (2 * kMaxShells * bytes)) {}
+  Matcher(const std::vector<Rule>& rules, const ExecRequest& request, std::size_t bytes)
+      : rules_(rules), request_(request), budget_(4096 + (2 * kMaxShells * bytes)) {}
 
   void in_text(std::string_view text, int shells) {
     if (shells > kMaxShells || !spend(text.size())) return in_anything();
@@ -45,7 +88,12 @@ class Matcher {
       if (wrapped && (words[start].value_or("").starts_with("-S") || name.starts_with("--split-string") ||
                       (name == "-c" && first == "flock")))
         in_anything();
-      compare(std::span(words).subspan(start));
+      // With nothing but unknown words, the whole command comes from elsewhere.
+      if (!words[start] && (start > 0 || std::ranges::any_of(words, &Word::has_value))) {
+        compare_unknown_program(std::span(words).subspan(start));
+      } else {
+        compare(std::span(words).subspan(start));
+      }
       if (std::ranges::count(kEvaluators, name) > 0) in_anything();
       if ((name == "source" || words[start] == ".") && !wrapped && start + 1 < words.size() &&
           may_be_a_stream(words[start + 1]))
@@ -66,7 +114,8 @@ class Matcher {
             option.find_first_of("oO") != std::string_view::npos);
   }
 
-  std::optional<Match> strictest;
+  /// For each rule that matches, whether that is certain.
+  std::map<const Rule*, bool> matches;
 
  private:
   /// Text can be made to be read many times over, and all callers wait while it is.
@@ -96,10 +145,19 @@ class Matcher {
 
   void compare(std::span<const Word> words) {
     for (const Rule& rule : rules_) {
-      const std::optional<bool> certain = match(rule.prefix, words);
-      if (certain && (!strictest || std::pair(rule.action, *certain) >
-                                        std::pair(strictest->rule->action, strictest->certain)))
-        strictest = {&rule, *certain};
+      if (const std::optional<bool> certain = match(rule.prefix, words)) matches[&rule] |= *certain;
+    }
+  }
+
+  /// It matches a rule whose first argument it is given, or whose words the call mentions.
+  void compare_unknown_program(std::span<const Word> words) {
+    if (mentioned_.empty()) {
+      const Mentions mentions(request_);
+      for (const Rule& rule : rules_) mentioned_[&rule] = mentions.has_all_of(rule.prefix);
+    }
+    for (const Rule& rule : rules_) {
+      const bool has_its_argument = rule.prefix.size() > 1 && words.size() > 1 && words[1] == rule.prefix[1];
+      if (has_its_argument || mentioned_[&rule]) matches.emplace(&rule, false);
     }
   }
 
@@ -115,6 +173,8 @@ class Matcher {
   }
 
   const std::vector<Rule>& rules_;
+  const ExecRequest& request_;
+  std::map<const Rule*, bool> mentioned_;
   std::size_t budget_;
   bool gains_words_ = false;
 };
@@ -140,11 +200,11 @@ bool runs_its_stdin(const std::vector<std::string>& argv) {
   return true;
 }
 
-std::optional<Match> strictest_match(const std::vector<Rule>& rules, const ExecRequest& request) {
-  if (rules.empty()) return std::nullopt;
+std::vector<Match> matching_rules(const std::vector<Rule>& rules, const ExecRequest& request) {
+  if (rules.empty()) return {};
   std::size_t bytes = request.command ? request.command->size() : 0;
   for (const std::string& word : request.argv) bytes += word.size() + 1;
-  Matcher matcher(rules, bytes);
+  Matcher matcher(rules, request, bytes);
   if (request.command) {
     if (is_like_sh(request.shell.value_or(kDefaultShell))) {
       matcher.in_text(*request.command, 0);
@@ -156,7 +216,11 @@ std::optional<Match> strictest_match(const std::vector<Rule>& rules, const ExecR
   } else {
     matcher.in_command({request.argv.begin(), request.argv.end()}, 0);
   }
-  return matcher.strictest;
+  std::vector<Match> matches;
+  matches.reserve(matcher.matches.size());
+  for (const auto& [rule, certain] : matcher.matches) matches.push_back({rule, certain});
+  std::ranges::stable_sort(matches, std::greater(), [](const Match& match) { return std::pair(match.rule->action, match.certain); });
+  return matches;
 }
 
 }  // namespace pinfold::policy

@@ -21,7 +21,7 @@ bool is_like_sh(const std::string& shell);
 /// Whether a program that was started with these words is such a shell, and takes its commands from stdin.
 bool runs_its_stdin(const std::vector<std::string>& argv);
 
-/// The strictest rule that the request's program matches, or could.
-std::optional<Match> strictest_match(const std::vector<Rule>& rules, const ExecRequest& request);
+/// Each rule that the request's program matches, or could. The strictest is first.
+std::vector<Match> matching_rules(const std::vector<Rule>& rules, const ExecRequest& request);
 
 }  // namespace pinfold::policy

@@ -21,6 +21,13 @@ bool one_of(std::string_view word, std::initializer_list<std::string_view> words
   return std::ranges::count(words, word) > 0;
 }
 
+/// As "$VENV/bin/python" does.
+bool ends_in_plain_name(std::string_view raw) {
+  if (raw.ends_with('"')) raw.remove_suffix(1);
+  const std::size_t slash = raw.find_last_not_of(std::string(kNameLetters) + ".+-");
+  return slash != kNowhere && raw[slash] == '/' && slash + 1 < raw.size();
+}
+
 class ShellReader {
  public:
   explicit ShellReader(std::string_view text) : rest_(text) {}
@@ -105,6 +112,11 @@ class ShellReader {
                              "done"})) {
         return;
       }
+    }
+    if (!token.known && command.words.empty() && ends_in_plain_name(token.raw)) {
+      // Whatever its folder is, the program's name is known.
+      command.words.emplace_back(token.text.substr(token.text.rfind('/') + 1));
+      return;
     }
     const bool known = token.known || one_of(token.raw, {"[", "[[", "{}"});
     command.words.push_back(known ? Word(std::move(token.text)) : std::nullopt);

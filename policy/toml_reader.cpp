@@ -103,7 +103,12 @@ bool TableReader::value(std::string_view key, const Take& take) {
   known_.push_back(key);
   const Node* node = table_->get(key);
   if (node == nullptr) return false;
-  if (lines_ != nullptr) lines_->push_back({prefix_ + std::string(key), node->source().begin.line});
+  if (lines_ != nullptr) {
+    const std::string name = prefix_ + std::string(key);
+    // One value replaces all of a table that was read under this key before.
+    if (node->is_value()) std::erase_if(*lines_, [&name](const auto& line) { return line.name.starts_with(name + "."); });
+    lines_->push_back({name, node->source().begin.line});
+  }
   attempt(key, *node, take);
   return true;
 }

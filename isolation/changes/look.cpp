@@ -313,7 +313,7 @@ class Look {
       found_.left_out.add(path);
     } else if (path.size() > kLongestPath) {
       found_.left_out.add(path, "its path is longer than " + std::to_string(kLongestPath) + " bytes");
-    } else if (base::is_within_any(path, setup_.hidden_paths) ||
+    } else if (setup_.hides(path) ||
                (child.foreign_inode && is_hidden_elsewhere(name, *child.foreign_inode))) {
       found_.left_out.add(path, "the policy hides it");
       found_.hidden.insert(path);

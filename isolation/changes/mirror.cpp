@@ -85,7 +85,7 @@ class Mirror {
 
   [[nodiscard]] bool may_touch(const std::string& path) const {
     return path.size() <= kLongestPath && root_of(setup_, parent_of(path)) != nullptr &&
-           !left_out_.has(path) && !base::is_within_any(path, setup_.hidden_paths);
+           !left_out_.has(path) && !setup_.hides(path);
   }
 
   bool is_free_to_replace(const std::string& path, Note& note) {

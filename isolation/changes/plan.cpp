@@ -43,7 +43,7 @@ class Planner {
     const char* reason = nullptr;
     if (root_of(setup_, parent_of(path)) == nullptr) reason = "is not in a folder that may be written";
     if (base::is_within_any(path, setup_.protected_paths)) reason = "is protected";
-    if (base::is_within_any(path, setup_.hidden_paths)) reason = "is hidden";
+    if (setup_.hides(path)) reason = "is hidden";
     if (reason == nullptr) return;
     throw base::Failure(base::Cause::kDenied, "nothing was written, as " + path + " " + reason +
                                                   ". Name the other paths to leave it out");

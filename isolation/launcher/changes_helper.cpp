@@ -8,6 +8,7 @@
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "isolation/grants.hpp"
+#include "isolation/hidden_matches.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/users.hpp"
 #include "isolation/private_paths.hpp"
@@ -117,6 +118,7 @@ Handover::Handover(const HostTrees& trees, const Create& request) {
   // These need not exist yet.
   for (const std::string& folder : folders) {
     std::ranges::copy(anchored(grant, grant.hidden_paths, folder), std::back_inserter(setup.hidden_paths));
+    std::ranges::copy(patterns_for(grant, folder), std::back_inserter(setup.hidden_patterns));
     std::ranges::copy_if(credentials_in(grant, request, folder), std::back_inserter(setup.hidden_paths),
                          [&folder](const std::string& path) { return !base::is_within(folder, path); });
     std::ranges::copy(protected_around(grant, folder), std::back_inserter(setup.protected_paths));

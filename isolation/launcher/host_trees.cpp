@@ -6,6 +6,7 @@
 
 #include "base/files.hpp"
 #include "isolation/grants.hpp"
+#include "isolation/hidden_matches.hpp"
 #include "isolation/landlock.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/paths.hpp"
@@ -21,10 +22,23 @@ using base::Cause;
 using base::Failure;
 using base::is_within;
 
+/// The empty folder stands for the system folders, in which only an absolute pattern is looked for.
+std::vector<std::string> matches_in(const Launch& launch, const Grant& grant, const std::string& folder) {
+  const std::vector<std::string> patterns = patterns_for(grant, folder);
+  if (!folder.empty()) return find_matches(patterns, folder);
+  std::vector<std::string> paths;
+  if (patterns.empty() || !launch.request.shows_host_paths()) return paths;
+  for (const char* system_folder : kSystemFolders)
+    std::ranges::move(find_matches(patterns, system_folder), std::back_inserter(paths));
+  return paths;
+}
+
 /// Lists the paths that the policy hides, and the credentials in each home.
 std::vector<std::string> paths_to_hide(const Launch& launch, const Grant& grant, const std::string& folder) {
   std::vector<std::string> paths;
-  for (const std::string& path : anchored(grant, grant.hidden_paths, folder)) {
+  std::vector<std::string> named = anchored(grant, grant.hidden_paths, folder);
+  std::ranges::move(matches_in(launch, grant, folder), std::back_inserter(named));
+  for (const std::string& path : named) {
     paths.push_back(path);
     if (const auto real = resolved(path)) paths.push_back(*real);  // If it is a link, so is what it leads to.
   }

@@ -44,8 +44,9 @@ base::Fd dead_end() {
 /// A rescue belongs to no one profile, so it hides what any of its caller's does.
 Grant hiding_all(Grant grant, const Grants& grants, const base::Caller& caller) {
   for (const Grant& other : grants) {
-    if (other.callers.includes(caller))
-      std::ranges::copy(other.hidden_paths, std::back_inserter(grant.hidden_paths));
+    if (!other.callers.includes(caller)) continue;
+    std::ranges::copy(other.hidden_paths, std::back_inserter(grant.hidden_paths));
+    std::ranges::copy(other.hidden_patterns, std::back_inserter(grant.hidden_patterns));
   }
   return grant;
 }

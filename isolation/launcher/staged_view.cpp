@@ -55,8 +55,8 @@ int add_copy(Handover& handover, int folder, std::uint64_t attributes = 0) {
 
 /// A renamed folder goes on showing the host's folder of its old name, where a hidden file may appear later.
 /// Its mask would then be in the wrong place.
-bool may_rename_folders(const HostTree& host, const std::vector<std::string>& hidden_paths) {
-  return std::ranges::none_of(hidden_paths, [&host](const std::string& path) {
+bool may_rename_folders(const HostTree& host, const changes::Setup& setup) {
+  return setup.hidden_patterns.empty() && std::ranges::none_of(setup.hidden_paths, [&host](const std::string& path) {
     return base::is_within(parent_of(path), host.real_path) && parent_of(path) != host.real_path;
   });
 }
@@ -79,7 +79,7 @@ void stage(const Launch& launch, int proc, MountShelf& shelf, HostTree& host, bo
   layers.add(part, host.status.st_mode, host.status.st_uid, host.status.st_gid);
   const base::Fd lower = shelf.keep(std::move(host.tree));
   const base::Fd view = mount_as_owner(launch, layers, part, {lower.get()}, host.status,
-                                       may_rename_folders(host, handover.setup.hidden_paths));
+                                       may_rename_folders(host, handover.setup));
   host.tree = clone_tree(view.get(), "", 0);
   host.staged = true;
 

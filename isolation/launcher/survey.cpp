@@ -132,6 +132,9 @@ bool Surveyor::has_unbindable_mounts() {
 
 std::string Surveyor::survey(const Shared& shared, const Create& request, const Grant& grant,
                              const base::Caller& caller) {
+  // A spare needs no such look, as its claim searches for them.
+  if (!grant.hidden_patterns.empty() && !request.ahead)
+    throw base::Failure(EAGAIN, "look, without waiting, for what the patterns hide");
   std::string notes;
   std::vector<std::string> shown;
   std::vector<std::string> writable;

@@ -16,6 +16,7 @@
 
 #include <array>
 #include <chrono>
+#include <ctime>
 #include <exception>
 #include <span>
 

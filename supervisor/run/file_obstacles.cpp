@@ -8,7 +8,7 @@
 #include "base/files.hpp"
 #include "base/utf8.hpp"
 #include "isolation/private_paths.hpp"
-#include "policy/path_pattern.hpp"
+#include "base/path_pattern.hpp"
 #include "supervisor/run/obstacles.hpp"
 
 namespace pinfold::supervisor {
@@ -65,20 +65,13 @@ std::vector<std::string> protected_paths_met(const policy::Plan& plan, const Obs
   std::vector<std::string> met;
   if (!observed.signs.refused_write) return met;
   const policy::Profile& profile = *plan.profile;
-  std::vector<policy::PathPattern> guarded;
+  std::vector<std::string> guarded;
   for (const auto* paths : {&profile.protected_paths, &profile.hidden_paths, &profile.hidden_patterns})
-    for (const std::string& path : *paths) guarded.emplace_back(path);
+    guarded.insert(guarded.end(), paths->begin(), paths->end());
   if (observed.guards_git) guarded.emplace_back(".git");
-  const auto is_guarded = [&guarded](const std::string& path) {
-    return std::ranges::any_of(guarded, [&path](const policy::PathPattern& pattern) {
-      policy::PathPattern::Progress progress = pattern.start();
-      for (const std::string& name : base::split(path, '/')) progress = pattern.after(progress, name);
-      return pattern.matched(progress);
-    });
-  };
   for (const ErrorLine& line : ErrorLines(plan.request, observed.last_output).with({kReadOnlyText, kBusyText})) {
     for (const std::string& name : names_in(line)) {
-      if (is_guarded(name) && std::ranges::count(met, shown_path(name)) == 0) met.insert(met.begin(), shown_path(name));
+      if (base::matches_a_pattern(name, guarded) && std::ranges::count(met, shown_path(name)) == 0) met.insert(met.begin(), shown_path(name));
     }
   }
   return met;
@@ -138,7 +131,8 @@ std::string FileObstacles::why_hidden(const init::MountPoint& mount) const {
   const ExecRequest& request = plan_.request;
   const std::string host_path = on_host(mount.path);
   if (!mount.read_only) return "";
-  if (stands_for(host_path, plan_.profile->hidden_paths, false)) {
+  if (stands_for(host_path, plan_.profile->hidden_paths, false) ||
+ base::matches_a_pattern(host_path, plan_.profile->hidden_patterns)) {
     return fmt::format(
         "{} shows as empty and cannot be changed, as {} hides it. Do without it, or ask the operator.",
         shown_path(mount.path), plan_.profile->cite("hidden_paths"));

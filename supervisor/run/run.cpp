@@ -149,7 +149,7 @@ loop::Task<void> Run::begin_metering(Sandbox& sandbox) {
 loop::Task<void> Run::begin_recording(Lease& lease) {
   Recording* const recording = lease.sandbox().recording();
   if (recording == nullptr || !plan_.profile->record.any()) co_return;
-  recorded_ = co_await recording->begin(lease.command->id, lease.about(), plan_.profile->record);
+  recorded_ = co_await recording->begin(lease.about(), plan_.profile->record);
   if (plan_.profile->record.programs) controls_.stdin_.keep_first(Recording::kKeptInputBytes);
 }
 

@@ -18,11 +18,11 @@ constexpr double kServicesBoundSeconds = 600;
 constexpr std::size_t kMostUnclaimed = 1024;
 constexpr std::int32_t kInitsPid = 1;
 
-loop::Task<void> write_activity(Log& log, std::string id, Json members, Activity::Unwritten seen,
+loop::Task<void> write_activity(Log& log, Json members, Activity::Unwritten seen,
                                 loop::Effort effort) {
   const auto redactor = log.redactor();
   co_await log.record(
-      "exec.activity", std::move(id),
+      "exec.activity", random_id(),
       [&] {
         members.update(seen.record(*redactor));
         if (const auto input = members.find("shell_input"); input != members.end()) {
@@ -36,7 +36,7 @@ loop::Task<void> write_activity(Log& log, std::string id, Json members, Activity
 
 }  // namespace
 
-loop::Task<std::shared_ptr<Recording::Command>> Recording::begin(std::string id, Json about,
+loop::Task<std::shared_ptr<Recording::Command>> Recording::begin(Json about,
                                                                  policy::Recorded wanted) {
   if (!starting_) start();
   const recorder::Request watch = recorder::Watch{wanted.programs, wanted.reads};
@@ -45,7 +45,7 @@ loop::Task<std::shared_ptr<Recording::Command>> Recording::begin(std::string id,
     throw Error(ErrorCode::kCommandUnavailable,
                 "the policy has this command recorded, and that cannot be done: " + why_lost_);
   }
-  auto* const command = new Command{std::move(id), std::move(about)};
+  auto* const command = new Command{std::move(about)};
   commands_->push_back(command);
   co_return std::shared_ptr<Command>(command, [commands = commands_](Command* ended) {
     commands->remove(ended);
@@ -186,7 +186,7 @@ loop::Task<void> Recording::write(Command& command, Json more) {
   more.update(&command == &services_ ? sandbox_.about_itself() : command.about);
   if (const auto& asked = sandbox_.plan()->request.workspace)
     more["workspace"] = workspace_.empty() ? *asked : workspace_;
-  return write_activity(sandbox_.log(), command.id.empty() ? random_id() : command.id, std::move(more),
+  return write_activity(sandbox_.log(), std::move(more),
                         std::move(seen), effort);
 }
 

@@ -18,7 +18,6 @@ class Sandbox;
 class Recording {
  public:
   struct Command {
-    std::string id;
     /// It goes into each of its records.
     Json about;
     /// It is set just before the command is sent there.
@@ -36,7 +35,7 @@ class Recording {
   explicit Recording(Sandbox& sandbox) : sandbox_(sandbox) {}
 
   /// Call this once the sandbox's covers are in place. Throws if the command could not be recorded.
-  loop::Task<std::shared_ptr<Command>> begin(std::string id, Json about, policy::Recorded wanted);
+  loop::Task<std::shared_ptr<Command>> begin(Json about, policy::Recorded wanted);
   /// Call this once it has ended. `input` is the start of the `input_bytes` that its stdin took.
   loop::Task<void> finish(std::shared_ptr<Command> command, std::string input, std::uint64_t input_bytes);
   /// Records what the services have done.

@@ -39,9 +39,8 @@ void Sandbox::record_blocked(const init::Attempts& attempts, Json about, const s
   add("closed_ports", &init::Attempts::closed_ports);
   if (!paths.empty()) blocked["protected_paths"] = paths;
   if (blocked.empty()) return;
-  const std::string id = about.value("exec", random_id());
   about.update(blocked);
-  log_.note("exec.blocked", id, std::move(about));
+  log_.note("exec.blocked", random_id(), std::move(about));
 }
 
 loop::Task<void> Sandbox::record_services_attempts() {

@@ -7,6 +7,28 @@
 
 namespace pinfold::supervisor {
 
+namespace {
+
+/// Takes out each member that is null, false or empty.
+void drop_unset(Json& object) {
+  for (auto member = object.begin(); member != object.end();) {
+    // An empty allow-list says something.
+    if (member->is_object() && member.key() != "network") drop_unset(*member);
+    member = member->empty() || *member == false ? object.erase(member) : std::next(member);
+  }
+}
+
+Json asked_record(ExecRequest asked) {
+  Json names;
+  for (const auto& [name, value] : std::exchange(asked.env, {})) names.push_back(name);
+  Json record = protocol::to_json(std::move(asked));
+  drop_unset(record);
+  if (!names.is_null()) record["env_names"] = std::move(names);
+  return record;
+}
+
+}  // namespace
+
 Json caller_json(const policy::Caller& caller) {
   Json json;
   json["uid"] = caller.uid;
@@ -27,6 +49,7 @@ Json plan_record(const policy::Caller& caller, const policy::Plan& plan) {
   record["enforced"] = protocol::to_json(plan.enforced());
   if (plan.stored_image) record["image_digest"] = plan.stored_image->digest;
   record["writes"] = name_of(plan.effective_writes());
+  record["asked"] = asked_record(plan.asked);
   if (!plan.warned.empty()) record["warned"] = plan.warned;
   if (plan.profile->record.programs) record["record"].push_back("programs");
   if (plan.profile->record.reads) record["record"].push_back("reads");

@@ -266,8 +266,12 @@ def test_no_mount_passes_between_a_claimed_spare_and_the_host(own_site, kind):
 
 
 def test_a_mounter_that_was_killed_is_replaced(own_site):
-    warm_up(own_site)
-    for pid in wait_for(lambda: helpers_named(own_site, "pinfold-mounter")):
+    def mounters_after_a_request():
+        # Under a user's daemon a mounter ends with its job, and the next starts with the next spare.
+        warm_up(own_site)
+        return helpers_named(own_site, "pinfold-mounter")
+
+    for pid in wait_for(mounters_after_a_request):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     assert from_stock(own_site, "cat a")["stdout"]["text"] == "old\n"

@@ -20,16 +20,6 @@ namespace {
 
 using policy::Texts;
 
-/// Prints its problems.
-std::optional<policy::Policy> load(const std::string& path) {
-  monitor::PolicyFile file = monitor::read_policy_file(path, ::geteuid());
-  for (const policy::Problem& problem : file.parsed.problems)
-    cli::write_fully(STDERR_FILENO, monitor::describe(path, problem) + "\n");
-  if (::geteuid() == 0 && !file.exposure.empty())
-    cli::write_fully(STDERR_FILENO, monitor::describe(path, {1, file.exposure, true}) + "\n");
-  return std::move(file.parsed.policy);
-}
-
 std::string words_for(const base::Who& who) {
   Texts names;
   if (who.everyone) names.emplace_back("everyone");
@@ -103,6 +93,9 @@ class Explanation {
           fmt::format("interpreters.{}", name_of(*plan_.request.language)), asked_.interpreter.has_value());
     if (asked_.command) add("shell", *plan_.request.shell, "shell", asked_.shell.has_value());
     for (const Permit permit : plan_.request.permit) add("permit", name_of(permit), "permits", true);
+    if (profile_.record.programs) add("record", "programs", "record");
+    if (profile_.record.reads) add("record", "reads", "record");
+    for (const std::string& warning : plan_.warned) add_row("warning", warning, "");
     if (profile_.concurrency) add("concurrency", std::to_string(*profile_.concurrency), "concurrency");
   }
 
@@ -117,6 +110,7 @@ class Explanation {
     for (const std::string& path : plan_.request.writable_paths)
       add("writable", path, "writable_paths", std::ranges::count(profile_.writable_paths, path) == 0);
     if (!profile_.hidden_paths.empty()) add("hidden", words_for(profile_.hidden_paths), "hidden_paths");
+    if (!profile_.hidden_patterns.empty()) add("hidden", words_for(profile_.hidden_patterns), "hidden_paths");
     if (!profile_.protected_paths.empty())
       add("protected", words_for(profile_.protected_paths), "protected_paths");
     add_changes();
@@ -182,10 +176,19 @@ base::Caller caller_for(const ExplainOptions& options) {
 
 }  // namespace
 
+std::optional<policy::Policy> load_policy(const std::string& path) {
+  monitor::PolicyFile file = monitor::read_policy_file(path, ::geteuid());
+  for (const policy::Problem& problem : file.parsed.problems)
+    cli::write_fully(STDERR_FILENO, monitor::describe(path, problem) + "\n");
+  if (::geteuid() == 0 && !file.exposure.empty())
+    cli::write_fully(STDERR_FILENO, monitor::describe(path, {1, file.exposure, true}) + "\n");
+  return std::move(file.parsed.policy);
+}
+
 int policy_check(const std::vector<std::string>& paths) {
   int code = 0;
   for (const std::string& path : paths) {
-    const auto loaded = load(path);
+    const auto loaded = load_policy(path);
     if (!loaded) {
       code = 1;
       continue;
@@ -208,7 +211,7 @@ int policy_check(const std::vector<std::string>& paths) {
 }
 
 int policy_explain(const ExplainOptions& options) {
-  auto loaded = load(options.path);
+  auto loaded = load_policy(options.path);
   if (!loaded) throw base::Failure(base::Cause::kInvalid, "the policy has errors");
   const base::Caller caller = caller_for(options);
   ExecRequest request = options.request;

@@ -6,8 +6,12 @@
 #include <vector>
 
 #include "pinfold/request.hpp"
+#include "policy/policy.hpp"
 
 namespace pinfold::admin {
+
+/// Prints the file's problems. Returns nothing if one is an error.
+std::optional<policy::Policy> load_policy(const std::string& path);
 
 int policy_check(const std::vector<std::string>& paths);
 

@@ -1,4 +1,4 @@
-// The patterns of a change rule. docs/policy.md says how they are written.
+// The patterns of change rules and hidden paths. docs/policy.md says how they are written.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace pinfold::policy {
+namespace pinfold::base {
 
 /// It reads a path one name at a time and never goes back, so its cost is linear in the path.
 class PathPattern {
@@ -21,6 +21,8 @@ class PathPattern {
   [[nodiscard]] bool is_absolute() const { return absolute_; }
   [[nodiscard]] Progress start() const { return past_empty_runs(1); }
   [[nodiscard]] Progress after(Progress progress, std::string_view name) const;
+  /// The same for each name in `path`.
+  [[nodiscard]] Progress after_path(Progress progress, std::string_view path) const;
   /// Whether the path matches, or lies in a folder that does.
   [[nodiscard]] bool matched(Progress progress) const { return (progress >> names_.size()) != 0; }
   /// Whether the path is where a folder above a match would be.
@@ -38,4 +40,7 @@ class PathPattern {
   Progress runs_ = 0;
 };
 
-}  // namespace pinfold::policy
+/// Whether `path` matches one of `patterns`, or lies in a folder that does.
+bool matches_a_pattern(std::string_view path, const std::vector<std::string>& patterns);
+
+}  // namespace pinfold::base

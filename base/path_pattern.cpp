@@ -1,10 +1,11 @@
-#include "policy/path_pattern.hpp"
+#include "base/path_pattern.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "base/files.hpp"
 
-namespace pinfold::policy {
+namespace pinfold::base {
 namespace {
 
 constexpr PathPattern::Progress bit_at(std::size_t index) { return PathPattern::Progress{1} << index; }
@@ -40,7 +41,7 @@ bool name_fits(std::string_view glob, std::string_view name) {
 }  // namespace
 
 PathPattern::PathPattern(std::string_view text) : absolute_(text.starts_with('/')) {
-  for (std::string& name : base::split(text, '/')) {
+  for (std::string& name : split(text, '/')) {
     // A relative pattern may start at any depth as it is.
     const bool in_run = names_.empty() ? !absolute_ : names_.back() == "**";
     if (name != "." && (name != "**" || !in_run)) names_.push_back(std::move(name));
@@ -74,4 +75,16 @@ bool PathPattern::is_named_above(Progress progress, std::string_view name) const
   return false;
 }
 
-}  // namespace pinfold::policy
+PathPattern::Progress PathPattern::after_path(Progress progress, std::string_view path) const {
+  for (const std::string& name : split(path, '/')) progress = after(progress, name);
+  return progress;
+}
+
+bool matches_a_pattern(std::string_view path, const std::vector<std::string>& patterns) {
+  return std::ranges::any_of(patterns, [path](const std::string& text) {
+    const PathPattern pattern(text);
+    return pattern.matched(pattern.after_path(pattern.start(), path));
+  });
+}
+
+}  // namespace pinfold::base
