@@ -49,26 +49,31 @@ std::string Key::before_signature() const {
   return std::string(R"("key":")").append(public_).append(R"(","signature":")");
 }
 
-std::string Key::sign(const Record& record) const {
+std::string Key::signature_of(std::string text) const {
   const Context context(::EVP_MD_CTX_new(), ::EVP_MD_CTX_free);
-  std::string text = signed_text(record);
   std::string signature(kSignatureBytes, '\0');
   std::size_t size = signature.size();
   must(context && ::EVP_DigestSignInit(context.get(), nullptr, nullptr, nullptr, key_.get()) == 1 &&
        ::EVP_DigestSign(context.get(), raw(signature), &size, raw(text), text.size()) == 1);
-  return before_signature().append(base::to_hex(signature)).append("\"");
+  return base::to_hex(signature);
+}
+
+bool Key::verifies(std::string text, std::string_view signature_hex) const {
+  std::string signature = base::from_hex(signature_hex).value_or("");
+  const Context context(::EVP_MD_CTX_new(), ::EVP_MD_CTX_free);
+  must(context && ::EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr, key_.get()) == 1);
+  return ::EVP_DigestVerify(context.get(), raw(signature), signature.size(), raw(text), text.size()) == 1;
+}
+
+std::string Key::sign(const Record& record) const {
+  return before_signature().append(signature_of(signed_text(record))).append("\"");
 }
 
 bool Key::has_signed(const Record& checkpoint) const {
   const std::string before = before_signature();
   const std::string_view members = checkpoint.members;
-  if (!members.starts_with(before) || members.size() != before.size() + (2 * kSignatureBytes) + 1)
-    return false;
-  std::string signature = base::from_hex(members.substr(before.size(), 2 * kSignatureBytes)).value_or("");
-  std::string text = signed_text(checkpoint);
-  const Context context(::EVP_MD_CTX_new(), ::EVP_MD_CTX_free);
-  must(context && ::EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr, key_.get()) == 1);
-  return ::EVP_DigestVerify(context.get(), raw(signature), signature.size(), raw(text), text.size()) == 1;
+  return members.starts_with(before) && members.size() == before.size() + (2 * kSignatureBytes) + 1 &&
+         verifies(signed_text(checkpoint), members.substr(before.size(), 2 * kSignatureBytes));
 }
 
 }  // namespace pinfold::audit

@@ -22,6 +22,8 @@ class Key {
   /// The members that make `record` a checkpoint.
   [[nodiscard]] std::string sign(const Record& record) const;
   [[nodiscard]] bool has_signed(const Record& checkpoint) const;
+  [[nodiscard]] std::string signature_of(std::string text) const;
+  [[nodiscard]] bool verifies(std::string text, std::string_view signature_hex) const;
 
  private:
   explicit Key(evp_pkey_st* key);

@@ -8,41 +8,23 @@
 namespace pinfold::audit {
 namespace {
 
-constexpr std::size_t kSeqDigits = 12;
 /// Far more than the longest request can come to, with every character escaped.
 constexpr std::size_t kMaxLineBytes = 256 << 20;
 
-/// Returns whether there was anything.
-bool read_more(int file, std::uint64_t offset, std::size_t wanted, std::string& into) {
-  const std::size_t had = into.size();
-  if (had + wanted > 2 * kMaxLineBytes)
+void check_line_size(std::size_t bytes) {
+  if (bytes > 2 * kMaxLineBytes)
     throw base::Failure(base::Cause::kHost, "the log has a line too long to be a record");
-  into.resize(had + wanted);
-  const ssize_t count =
-      base::check(::pread(file, into.data() + had, wanted, static_cast<off_t>(offset)), "read the log");
-  into.resize(had + static_cast<std::size_t>(count));
-  return count > 0;
 }
 
 }  // namespace
 
-std::string file_name_for(std::uint64_t first_seq) {
-  std::string name = std::to_string(first_seq);
-  return name.insert(0, kSeqDigits - std::min(name.size(), kSeqDigits), '0').append(".jsonl");
-}
-
-std::vector<std::string> log_files(int folder) {
-  std::vector<std::string> names = base::list_folder(folder);
-  std::erase_if(names, [](const std::string& name) { return !name.ends_with(".jsonl"); });
-  std::ranges::sort(names);
-  return names;
-}
-
 Tail read_tail(int file, std::uint64_t size) {
   for (std::uint64_t window = 4096;; window *= 2) {
     const std::uint64_t start = size - std::min(size, window);
-    std::string bytes;
-    read_more(file, start, size - start, bytes);
+    check_line_size(size - start);
+    std::string bytes(size - start, '\0');
+    bytes.resize(static_cast<std::size_t>(
+        base::check(::pread(file, bytes.data(), bytes.size(), static_cast<off_t>(start)), "read the log")));
     std::string_view lines = std::string_view(bytes).substr(0, bytes.rfind('\n') + 1);
     Tail tail{.whole_bytes = start + lines.size()};
     while (!lines.empty()) {
@@ -60,6 +42,15 @@ Tail read_tail(int file, std::uint64_t size) {
   }
 }
 
+Tail read_tail(LogFile& file) {
+  if (!file.is_compressed()) return read_tail(file.fd(), static_cast<std::uint64_t>(base::status_of(file.fd()).st_size));
+  // A file that was compressed ends with a short record.
+  constexpr std::size_t kKeptBytes = 64 << 10;
+  std::string end;
+  while (file.read_more(0, 16 * kKeptBytes, end)) end.erase(0, end.size() - std::min(end.size(), kKeptBytes));
+  return read_tail(base::memory_file(end).get(), end.size());
+}
+
 Reader::Reader(int folder, std::uint64_t from_seq) : folder_(folder), later_(log_files(folder)) {
   while (later_.size() > 1 && later_[1] <= file_name_for(from_seq) && from_seq > 0)
     later_.erase(later_.begin());
@@ -67,14 +58,16 @@ Reader::Reader(int folder, std::uint64_t from_seq) : folder_(folder), later_(log
 
 bool Reader::fill() {
   buffer_.erase(0, std::exchange(start_, 0));
-  return file_ && read_more(file_.get(), offset_ + buffer_.size(),
-                            std::max<std::size_t>(256 << 10, buffer_.size() / 2), buffer_);
+  const std::size_t wanted = std::max<std::size_t>(256 << 10, buffer_.size() / 2);
+  check_line_size(buffer_.size() + wanted);
+  return file_ && file_->read_more(offset_ + buffer_.size(), wanted, buffer_);
 }
 
 void Reader::open_next() {
   name_ = later_.front();
   later_.erase(later_.begin());
-  file_ = base::open_at(folder_, name_, O_RDONLY | O_NONBLOCK);
+  bytes_read_ = bytes_read();
+  file_.emplace(folder_, name_);
   offset_ = line_number_ = 0;
 }
 
@@ -82,7 +75,6 @@ std::string_view Reader::take(std::size_t size, std::size_t ending) {
   torn_ = ending == 0;
   ++line_number_;
   offset_ += size + ending;
-  bytes_read_ += size + ending;
   return std::string_view(buffer_).substr(std::exchange(start_, start_ + size + ending), size);
 }
 

@@ -1,4 +1,4 @@
-// The log's files, and their lines from either end.
+// The log's lines, from either end.
 #pragma once
 
 #include <cstdint>
@@ -7,22 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include "audit/log_file.hpp"
 #include "audit/record.hpp"
-#include "base/fd.hpp"
 
 namespace pinfold::audit {
-
-// These names are in the state folder.
-inline constexpr const char* kFolder = "audit";
-inline constexpr const char* kSecretKeyFile = "audit.key";
-// These names are in the log's folder.
-inline constexpr const char* kPublicKeyFile = "public.key";
-inline constexpr const char* kLockFile = "lock";
-inline constexpr const char* kWritersFolder = "writers";
-
-std::string file_name_for(std::uint64_t first_seq);
-/// Every *.jsonl, in order.
-std::vector<std::string> log_files(int folder);
 
 struct Tail {
   /// This comes from the last line that is laid out as a record.
@@ -34,6 +22,8 @@ struct Tail {
 
 /// Throws if a later release has written there.
 Tail read_tail(int file, std::uint64_t size);
+/// The same for a file that may be compressed.
+Tail read_tail(LogFile& file);
 
 /// Whole lines, across files, in memory that only the longest line bounds.
 class Reader {
@@ -50,7 +40,8 @@ class Reader {
   [[nodiscard]] bool torn() const { return torn_; }
   [[nodiscard]] const std::string& file() const { return name_; }
   [[nodiscard]] std::uint64_t line_number() const { return line_number_; }
-  [[nodiscard]] std::uint64_t bytes_read() const { return bytes_read_; }
+  /// These are bytes on the disk.
+  [[nodiscard]] std::uint64_t bytes_read() const { return bytes_read_ + (file_ ? file_->position() : 0); }
 
  private:
   bool fill();
@@ -59,7 +50,7 @@ class Reader {
 
   int folder_;
   std::string name_;
-  base::Fd file_;
+  std::optional<LogFile> file_;
   std::vector<std::string> later_;
   std::string buffer_;
   /// These say where the next line starts, in the buffer and in the file.

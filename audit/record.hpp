@@ -12,6 +12,7 @@
 namespace pinfold::audit {
 
 inline constexpr std::string_view kCheckpoint = "checkpoint";
+inline constexpr std::string_view kFileOpened = "log.open";
 inline constexpr std::string_view kFileClosed = "log.close";
 inline constexpr std::string_view kExecStart = "exec.start";
 inline constexpr std::string_view kExecResult = "exec.result";

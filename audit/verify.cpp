@@ -24,6 +24,9 @@ class Verifier {
                                                        evidence.key.public_hex() + " signed");
       witnesses_.emplace(record->seq, record->prev);
     }
+    // It is read after the files were listed, as a daemon writes it before it deletes any.
+    verdict_.retirement = read_retirement(folder);
+    if (verdict_.retirement && !verdict_.retirement->is_signed_by(evidence.key)) verdict_.retirement.reset();
   }
 
   Verdict run(const std::function<void(std::uint64_t)>& progress) && {
@@ -31,7 +34,7 @@ class Verifier {
       // The log may be growing. So a suspect end counts only if it is still the end a moment later.
       for (std::optional<std::string> suspicion;;) {
         const std::uint64_t before = head_.seq;
-        while (const auto line = reader_.next()) {
+        while (const auto line = next_line()) {
           check_line(*line);
           if (progress && head_.seq % 4096 == 0) progress(reader_.bytes_read());
         }
@@ -40,6 +43,8 @@ class Verifier {
         if (!suspicion) break;
         ::poll(nullptr, 0, 200);
       }
+      if (verdict_.retirement && head_.seq < verdict_.retirement->first_kept)
+        fail(head_.seq + 1, "the log's tail was cut: it ends among the records that were retired");
       if (!witnesses_.empty())
         fail(head_.seq + 1, "the log's tail was cut: the checkpoint that was given is record " +
                                 to_string(witnesses_.rbegin()->first));
@@ -56,6 +61,29 @@ class Verifier {
                  cause};
   }
 
+  std::optional<std::string_view> next_line() try {
+    return reader_.next();
+  } catch (const base::Failure& failure) {
+    if (failure.cause() != base::Cause::kInvalid) throw;
+    fail(head_.seq + 1, failure.what());
+  }
+
+  /// Sets the head to what the log's first record must follow.
+  void begin_with(const Record& first) {
+    const std::optional<Retirement>& retired = verdict_.retirement;
+    if (evidence_.partial || (retired && retired->explains_start_at(first.seq))) {
+      head_ = {first.seq - 1, std::string(first.prev)};
+    } else if (retired && retired->from == 1) {
+      head_ = {retired->first_kept - 1, retired->hash};
+    } else if (retired) {
+      fail(1, "records before " + to_string(retired->from) +
+                  " went missing, and were not retired. If old files were archived, pass --partial");
+    }
+    for (; retired && !witnesses_.empty() && witnesses_.begin()->first < std::min(first.seq, retired->first_kept);
+         witnesses_.erase(witnesses_.begin()))
+      ++verdict_.retired_witnesses;
+  }
+
   void check_line(std::string_view line) {
     const auto record = parse_record(line);
     if (!record || reader_.torn()) {
@@ -63,8 +91,7 @@ class Verifier {
                               ? "it is in another format's version: it was edited, or needs a later release"
                               : "this line is no record: it was edited or inserted");
     }
-    if (verdict_.first_seq == 0 && evidence_.partial && record->seq > 0)
-      head_ = {record->seq - 1, std::string(record->prev)};
+    if (verdict_.first_seq == 0 && record->seq > 0) begin_with(*record);
     if (base::sha256_of(record->hashed) != record->hash)
       fail(head_.seq + 1, "it does not match its hash: it was edited or inserted");
     check_order(*record);
@@ -80,8 +107,10 @@ class Verifier {
       const char* how =
           record.seq < expected ? " again: a record was inserted or moved" : ": it was removed or moved";
       fail(expected, "in its place stands record " + to_string(record.seq) + how +
-                         (expected == 1 ? ". If old files were archived, pass --partial" : ""));
+                         (verdict_.first_seq == 0 ? ". If old files were archived, pass --partial" : ""));
     }
+    if (verdict_.retirement && record.seq == verdict_.retirement->first_kept && record.prev != verdict_.retirement->hash)
+      fail(record.seq, "it does not follow from the last record that was retired");
     if (record.prev != head_.hash)
       fail(std::max<std::uint64_t>(head_.seq, 1),
            "record " + to_string(record.seq) +

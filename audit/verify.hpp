@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "audit/key.hpp"
+#include "audit/retirement.hpp"
 
 namespace pinfold::audit {
 
@@ -36,6 +37,9 @@ struct Verdict {
   std::uint64_t checkpoints = 0;
   /// The last record that a checkpoint of the evidence covers.
   std::uint64_t witnessed_seq = 0;
+  std::optional<Retirement> retirement;
+  /// How many checkpoints of the evidence are among the retired records, and so prove nothing.
+  std::uint64_t retired_witnesses = 0;
 };
 
 /// Stops at the first damage. `progress` is told now and then how many bytes have been read.

@@ -4,7 +4,8 @@ pinfold_may_include(base)
 set(core channel.cpp error.cpp files.cpp path_pattern.cpp peer.cpp process.cpp)
 # Init needs these too.
 set(folders folder_draft.cpp folder_packer.cpp tar.cpp utf8.cpp)
-add_library(pinfold_base STATIC ${core} ${folders} base64.cpp confinement.cpp hosts.cpp json_text.cpp locations.cpp units.cpp)
+add_library(pinfold_base STATIC ${core} ${folders} base64.cpp confinement.cpp hosts.cpp json_text.cpp locations.cpp
+            quoted_path.cpp units.cpp)
 target_link_libraries(pinfold_base PUBLIC $<BUILD_INTERFACE:Boost::headers>)
 
 # These two are separate targets, because loading libcrypto or libcurl would slow the start of every program.

@@ -3,11 +3,13 @@
 #include <sys/file.h>
 #include <sys/random.h>
 #include <sys/statvfs.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <charconv>
 #include <map>
 
+#include "audit/members.hpp"
 #include "audit/reader.hpp"
 #include "base/base64.hpp"
 #include "base/error.hpp"
@@ -39,9 +41,9 @@ base::Fd own_folder(int parent, const char* name) {
   return folder;
 }
 
-/// Writes the file whole or not at all, even over a power cut.
-void put_file(int folder, const std::string& name, const std::string& text) {
-  const std::string draft = name + ".draft";
+/// Writes the file whole or not at all, even over a power cut. A writer that holds no lock needs a `mark` of its own.
+void put_file(int folder, const std::string& name, const std::string& text, const std::string& mark = "") {
+  const std::string draft = name + mark + ".draft";
   ::unlinkat(folder, draft.c_str(), 0);
   const base::Fd file = base::open_at(folder, draft, O_WRONLY | O_CREAT | O_EXCL, 0600);
   base::write_all(file.get(), text, name);
@@ -166,18 +168,16 @@ std::optional<std::string> LogOwner::missing_from(int state_folder) const {
 
 void LogOwner::repair(const Lock& held) {
   std::vector<std::string> names = log_files(folder_.get());
-  std::erase_if(names, [](const std::string& name) {
-    return name.find_first_not_of("0123456789") != name.find(".jsonl");
-  });
+  std::erase_if(names, [](const std::string& name) { return !is_numbered(name); });
   // If files were deleted, the chain goes on from what we last saw, so that the gap shows.
   Head head = writer_.head();
   std::uint64_t torn_bytes = 0;
   bool go_on_in_newest = false;
   for (auto name = names.rbegin(); name != names.rend(); ++name) {
-    const base::Fd file = base::open_at(folder_.get(), *name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-    const auto size = static_cast<std::uint64_t>(base::status_of(file.get()).st_size);
-    const Tail tail = read_tail(file.get(), size);
-    if (name == names.rbegin()) {
+    LogFile file(folder_.get(), *name);
+    const auto size = static_cast<std::uint64_t>(base::status_of(file.fd()).st_size);
+    const Tail tail = read_tail(file);
+    if (name == names.rbegin() && !file.is_compressed()) {
       go_on_in_newest = tail.type != kFileClosed;
       torn_bytes = size - tail.whole_bytes;
       // No reply ever depended on a record that was not written whole.
@@ -192,7 +192,10 @@ void LogOwner::repair(const Lock& held) {
   writer_.use(open_file(file_name_), head);
   if (!writer_.catch_up(held)) {
     check(::fsync(folder_.get()), "sync the log's folder");
-    writer_.append(held, "log.open", "", "");
+    // A search that starts in this file learns the host's name from this.
+    utsname system{};
+    ::uname(&system);
+    writer_.append(held, kFileOpened, "", members_of({{"host", system.nodename}}));
     if (head.seq == 0) writer_.append(held, kCheckpoint, "", "", &*key_);  // Every log gets a checkpoint.
     if (!writer_.catch_up(held))
       throw base::Failure(base::Cause::kHost, "the log's newest file cannot be continued");
@@ -205,6 +208,31 @@ void LogOwner::record(std::string_view type, std::string_view members) {
   const Lock held(writer_);
   catch_up(held);
   writer_.append(held, type, "", members);
+}
+
+void LogOwner::keep_policy(const std::string& hash, const std::string& text) const {
+  const base::Fd policies = own_folder(folder_.get(), kPoliciesFolder);
+  const std::string name = hash + ".toml";
+  if (base::exists_at(policies.get(), name) && base::read_file(policies.get(), name) == text) return;
+  put_file(policies.get(), name, text, "." + daemon_);
+}
+
+void LogOwner::retire(const std::vector<std::string>& names, Retirement retirement) {
+  record("log.retire", members_of({{"files", names.size()},
+                                   {"from", retirement.from},
+                                   {"to", retirement.first_kept - 1},
+                                   {"last_hash", retirement.hash}}));
+  checkpoint();
+  const std::optional<Retirement> earlier = read_retirement(folder_.get());
+  const bool goes_on = earlier && earlier->is_signed_by(*key_) && retirement.from <= earlier->first_kept;
+  if (goes_on) retirement.from = earlier->from;
+  retirement.time = time_now();
+  put_file(folder_.get(), kRetirementFile, retirement.signed_by(*key_));
+  for (const std::string& name : names) {
+    for (const std::string& form : {name, name + kCompressed}) {
+      if (::unlinkat(folder_.get(), form.c_str(), 0) != 0 && errno != ENOENT) throw base::Failure(errno, "remove", form);
+    }
+  }
 }
 
 void LogOwner::note_oldest_open(std::uint64_t seq) const try {

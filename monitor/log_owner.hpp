@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "audit/key.hpp"
+#include "audit/retirement.hpp"
 #include "audit/writer.hpp"
 
 namespace pinfold::audit {
@@ -25,7 +27,14 @@ class LogOwner {
   /// Returns the newest file, repaired and ready for a record.
   OpenFile open_newest();
 
+  [[nodiscard]] int folder() const { return folder_.get(); }
+  [[nodiscard]] const std::string& newest_file() const { return file_name_; }
+
   void record(std::string_view type, std::string_view members);
+  /// Keeps a policy's text beside the log, unless it is there already.
+  void keep_policy(const std::string& hash, const std::string& text) const;
+  /// Records that these files are retired, signs a statement of it, and only then deletes them.
+  void retire(const std::vector<std::string>& names, Retirement retirement);
   /// The name of a part of the log that is no longer in that folder, and that cannot be made again.
   [[nodiscard]] std::optional<std::string> missing_from(int state_folder) const;
   /// Closes what crashed daemons left open.

@@ -23,6 +23,9 @@ constexpr std::chrono::milliseconds kRetryDelay(50);
 constexpr std::chrono::seconds kFileTimeout(5);
 /// If the last records cannot be written in this time, the next daemon closes the log as after a crash.
 constexpr std::chrono::seconds kStoppingLockTimeout(2);
+constexpr std::chrono::milliseconds kSweepPoll(50);
+/// Files grow old with no event, so a policy that retires by age has them looked at this often, or more.
+constexpr double kLongestSweepPauseSeconds = 3600;
 
 bool is_lock_timeout(const base::Failure& failure) { return failure.cause() == base::Cause::kBusy; }
 
@@ -31,7 +34,8 @@ bool is_transient(const base::Failure& failure) { return failure.os_error() != E
 
 }  // namespace
 
-LogService::LogService(int state_folder, bool is_private) : owner_(state_folder) {
+LogService::LogService(int state_folder, bool is_private) 
+    : owner_(state_folder), is_private_(is_private), swept_up_to_(owner_.newest_file()) {
   owner_.recover();
   utsname system{};
   ::uname(&system);
@@ -47,7 +51,11 @@ LogService::~LogService() {
     for (pollfd last{channel(), POLLIN, 0}; channel_ && ::poll(&last, 1, 0) > 0;) on_message();
     owner_.set_lock_timeout(kStoppingLockTimeout);
     write_pending();
-    owner_.finish(rotate_bytes_, calls_may_be_open_);
+    archive_.hurry();
+    finish_sweep(true);
+    owner_.finish(settings_.rotate_bytes, calls_may_be_open_);
+    // Its last records may have filled a file. That sweep only compresses, as no record may follow the stop.
+    if (swept_up_to_ != owner_.newest_file()) archive_.start(owner_.folder(), {.compress = settings_.compress});
   } catch (const std::exception& error) {
     base::log_error(error.what());
   }
@@ -67,12 +75,16 @@ void LogService::start_serving() {
   owner_.set_lock_timeout(kServingLockTimeout);
 }
 
-void LogService::policy_loaded(const policy::Policy& policy, const std::string& path) {
+void LogService::policy_loaded(const policy::Policy& policy, const std::string& path, const std::string& text) {
   nlohmann::json members{{"policy", policy.hash}, {"profiles", nlohmann::json::array()}};
   for (const policy::Profile& profile : policy.profiles) members["profiles"].push_back(profile.name);
   if (!policy.audit.redact_common) members["redact_common"] = false;
   if (!path.empty()) members["path"] = path;
-  rotate_bytes_ = policy.audit.rotate_bytes;
+  if (!path.empty()) owner_.keep_policy(policy.hash, text);
+  settings_ = policy.audit;
+  // A private daemon is in a hurry, so it compresses only when a file has been filled.
+  sweep_wanted_ = !is_private_ || settings_.retire_after_seconds || settings_.retire_above_bytes;
+  if (sweep_wanted_) archive_due_ = Clock::now();
   record("policy.load", members_of(members), !path.empty());
 }
 
@@ -100,7 +112,7 @@ void LogService::record(std::string_view type, std::string members, bool sync) {
 void LogService::write_pending() {
   for (; !records_.empty(); records_.pop_front())
     owner_.record(records_.front().type, records_.front().members);
-  if (sync_wanted_) owner_.sync(rotate_bytes_, oldest_open_);
+  if (sync_wanted_) owner_.sync(settings_.rotate_bytes, oldest_open_);
   sync_wanted_ = false;
 }
 
@@ -141,14 +153,52 @@ void LogService::checkpoint_soon() {
 }
 
 int LogService::timeout_ms() const {
-  const auto due = retry_due_ ? retry_due_ : checkpoint_due_;
+  auto due = retry_due_ ? retry_due_ : checkpoint_due_;
+  if (!due || (archive_due_ && *archive_due_ < *due)) due = archive_due_;
   if (!due) return -1;
   return std::max(
       0, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(*due - Clock::now()).count()));
 }
 
 void LogService::do_due_work() {
-  if (timeout_ms() != 0) return;
+  if (const auto due = retry_due_ ? retry_due_ : checkpoint_due_; due && *due <= Clock::now()) write_due_work();
+  look_after_old_files();
+}
+
+void LogService::finish_sweep(bool wait) try {
+  const std::optional<Sweep> sweep = archive_.take(wait);
+  if (sweep && !sweep->to_retire.empty()) owner_.retire(sweep->to_retire, sweep->retirement);
+  if (sweep && sweep->start_next_file) owner_.sync(0);
+} catch (const base::Failure& failure) {
+  if (!is_transient(failure)) throw;
+  base::log_error(std::string("old files of the log stay for now: ") + failure.what());
+}
+
+void LogService::look_after_old_files() {
+  const bool is_due = archive_due_ && *archive_due_ <= Clock::now();
+  if (archive_.is_busy()) {
+    if (!is_due) return;
+    finish_sweep(false);
+  } else if (is_due) {
+    sweep_wanted_ = true;
+  }
+  sweep_wanted_ = sweep_wanted_ || swept_up_to_ != owner_.newest_file();
+  if (sweep_wanted_ && !archive_.is_busy()) {
+    sweep_wanted_ = false;
+    swept_up_to_ = owner_.newest_file();
+    archive_.start(owner_.folder(), settings_);
+  }
+  if (archive_.is_busy()) {
+    archive_due_ = Clock::now() + kSweepPoll;
+  } else if (is_due && settings_.retire_after_seconds) {
+    const double pause = std::min(*settings_.retire_after_seconds / 4, kLongestSweepPauseSeconds);
+    archive_due_ = Clock::now() + std::chrono::ceil<Clock::duration>(std::chrono::duration<double>(pause));
+  } else if (is_due) {
+    archive_due_.reset();
+  }
+}
+
+void LogService::write_due_work() {
   retry_due_.reset();
   try {
     send_newest_file();

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "monitor/log_archive.hpp"
 #include "monitor/log_owner.hpp"
 #include "policy/policy.hpp"
 
@@ -31,8 +32,8 @@ class LogService {
   /// Ends the start, during which the lock is waited for.
   void start_serving();
 
-  /// Records the policy and takes its settings. `path` is empty for the built-in one.
-  void policy_loaded(const policy::Policy& policy, const std::string& path);
+  /// Keeps and records the policy, and takes its settings. `path` and `text` are empty for the built-in one.
+  void policy_loaded(const policy::Policy& policy, const std::string& path, const std::string& text);
   void policy_refused(const std::string& path, const std::string& why);
   /// False while a record or a sync is put off.
   [[nodiscard]] bool is_up_to_date() const { return records_.empty() && !sync_wanted_; }
@@ -55,10 +56,14 @@ class LogService {
   void write_pending();
   void send_newest_file();
   void checkpoint_soon();
+  void write_due_work();
+  void look_after_old_files();
+  void finish_sweep(bool wait);
 
   audit::LogOwner owner_;
   base::Fd channel_;
-  std::uint64_t rotate_bytes_ = policy::Audit().rotate_bytes;
+  policy::Audit settings_;
+  bool is_private_;
   bool serving_ = false;
   bool calls_may_be_open_ = false;
 
@@ -70,6 +75,13 @@ class LogService {
   std::optional<Clock::time_point> file_deadline_;
   std::optional<Clock::time_point> retry_due_;
   std::optional<Clock::time_point> checkpoint_due_;
+
+  LogArchive archive_;
+  /// When to start a sweep, or to see whether it has ended.
+  std::optional<Clock::time_point> archive_due_;
+  bool sweep_wanted_ = false;
+  /// The newest file's name when the last sweep started.
+  std::string swept_up_to_;
 };
 
 }  // namespace pinfold::monitor

@@ -239,7 +239,7 @@ class Monitor {
     launcher_.send_in_memory_file(grants);
     broker_.set_grants(grants);
     proxy_.set_grants(base::encode(loaded.proxy_grants));
-    state_.log->policy_loaded(loaded.policy, loaded.real_path);
+    state_.log->policy_loaded(loaded.policy, loaded.real_path, loaded.text);
     unsent_policy_ = base::encode(loaded.policy);
   }
 

@@ -47,14 +47,10 @@ std::string change_subject_of(const Json& entry) {
   return subject + some_paths_of(entry);
 }
 
-std::vector<std::string> changed_files_of(const Json& entry) {
-  std::vector<std::string> lines;
-  for (const Json& file : member(entry, "files")) {
-    const auto hash = [&file](const char* key) { return file.contains(key) ? text_in(file, key) : "none"; };
-    lines.push_back(fmt::format("{} {} {} ({} to {})", text_in(file, "change"), text_in(file, "type"),
-                                text_in(file, "path"), hash("sha256_before"), hash("sha256_after")));
-  }
-  return lines;
+std::string describe_change(const Json& file) {
+  const auto hash = [&file](const char* key) { return file.contains(key) ? text_in(file, key) : "none"; };
+  return fmt::format("{} {} {} ({} to {})", text_in(file, "change"), text_in(file, "type"), text_in(file, "path"),
+                     hash("sha256_before"), hash("sha256_after"));
 }
 
 }  // namespace pinfold::admin

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "audit/review/entries.hpp"
 
@@ -16,7 +15,7 @@ bool writes_changes(std::string_view method);
 std::string change_set_of(const Json& entry);
 /// For an entry that has a change method.
 std::string change_subject_of(const Json& entry);
-/// A line for each of its `files`: the change, the path, and the hashes before and after.
-std::vector<std::string> changed_files_of(const Json& entry);
+/// For one of its `files`: the change, the path, and the hashes before and after.
+std::string describe_change(const Json& file);
 
 }  // namespace pinfold::admin

@@ -1,16 +1,15 @@
 #include "audit/review/formats.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <span>
 
 #include <fmt/format.h>
 
-#include "audit/review/change_entries.hpp"
-#include "audit/review/filter.hpp"
+#include "audit/review/facts.hpp"
+#include "audit/review/ocsf.hpp"
 #include "base/error.hpp"
 #include "base/utf8.hpp"
 #include "pinfold/names.hpp"
-#include "pinfold/version.hpp"
 
 namespace pinfold::admin {
 namespace {
@@ -30,10 +29,15 @@ std::string table_header() {
   return fmt::format(kTableRow, "TIME", "ID", "CALLER", "BACKEND", "OUTCOME", "APPROVER", "WHAT");
 }
 
-std::string start_of(const std::string& text, std::size_t chars) {
-  const std::string_view start = base::first_chars(text, chars);
-  return start.size() == text.size() ? text
-                                     : fmt::format("{} [+{} bytes]", start, text.size() - start.size());
+/// What it is about, after the first reasons for which a search by path found it.
+std::string what_cell(const Json& entry) {
+  constexpr std::size_t kReasons = 3;
+  std::string text = shortened(subject_of(entry), kSubjectChars);
+  const Json& matched = member(entry, "matched");
+  for (std::size_t index = 0; index < std::min(matched.size(), kReasons); ++index)
+    text += (index == 0 ? "  <- " : "; ") + shortened(text_of(matched[index]), kSubjectChars);
+  if (matched.size() > kReasons) text += fmt::format("; and {} more", matched.size() - kReasons);
+  return text;
 }
 
 std::string table_row(const Json& entry) {
@@ -41,10 +45,8 @@ std::string table_row(const Json& entry) {
   return fmt::format(kTableRow, cell(text_in(entry, "time").substr(0, 19) + "Z"),
                      cell(text_in(entry, "id").substr(0, 12)), cell(person_in(entry, "caller")),
                      cell(text_in(entry, "backend")), cell(outcome_of(entry)), cell(approver_of(entry)),
-                     base::printable(start_of(subject_of(entry), kSubjectChars)));
+                     base::printable(what_cell(entry)));
 }
-
-std::string json_line(const Json& entry) { return entry.dump(-1, ' ', true) + "\n"; }
 
 std::string csv_header() { return fmt::format("{}\r\n", fmt::join(kColumns, ",")); }
 
@@ -78,7 +80,7 @@ constexpr auto kFormats = std::to_array<Format>({{"table", table_header, table_r
                                                  {"csv", csv_header, csv_row},
                                                  {"ocsf", no_header, ocsf_lines}});
 
-void add_details(std::vector<std::pair<std::string, std::string>>& details, const std::string& name,
+void add_details(Details& details, const std::string& name,
                  const Json& value) {
   if (!value.is_object())
     return (void)details.emplace_back(name, value.is_string() ? value.get<std::string>() : value.dump());
@@ -86,101 +88,14 @@ void add_details(std::vector<std::pair<std::string, std::string>>& details, cons
     add_details(details, fmt::format("{}.{}", name, item.key()), item.value());
 }
 
-constexpr int kProcessActivity = 1007;
-constexpr int kLaunch = 1;
-constexpr int kTerminate = 2;
-constexpr int kFileActivity = 1001;
-constexpr int kUpdate = 3;
-constexpr int kOther = 99;
-constexpr int kFolderType = 2;
-// These are values of OCSF's status_id.
-constexpr int kUnknown = 0;
-constexpr int kSuccess = 1;
-constexpr int kFailure = 2;
-// These are values of OCSF's severity_id.
-constexpr int kInformational = 1;
-constexpr int kLow = 2;
-constexpr int kMedium = 3;
-
-Json event_of(const Json& entry, int activity, const char* time_key, int status, int severity) {
-  const Json& caller = member(entry, "caller");
-  const std::string id = text_in(entry, "id");
-  Json actor{{"user", {{"uid", text_in(caller, "uid")}}}, {"process", {{"pid", member(caller, "pid")}}}};
-  if (const std::string path = text_in(caller, "program"); !path.empty())
-    actor["process"]["file"] = {{"path", path}, {"name", path.substr(path.rfind('/') + 1)}, {"type_id", 1}};
-  Json unmapped = entry;
-  for (const char* key : {"caller", "command", "argv", "code", "host", "time"}) unmapped.erase(key);
-  const std::string time = text_in(entry, entry.contains(time_key) ? time_key : "time");
-  return {{"category_uid", 1},
-          {"category_name", "System Activity"},
-          {"class_uid", kProcessActivity},
-          {"class_name", "Process Activity"},
-          {"activity_id", activity},
-          {"activity_name", activity == kLaunch ? "Launch" : "Terminate"},
-          {"type_uid", (kProcessActivity * 100) + activity},
-          {"time", std::llround(unix_time_of(time).value_or(0) * 1000)},
-          {"severity_id", severity},
-          {"status_id", status},
-          {"metadata",
-           {{"version", "1.1.0"},
-            {"uid", id + "-" + std::to_string(activity)},
-            {"correlation_uid", id},
-            {"product", {{"name", "Pinfold"}, {"vendor_name", "Pinfold"}, {"version", kVersion}}}}},
-          {"device", {{"type_id", 0}, {"hostname", text_in(entry, "host")}}},
-          {"actor", actor},
-          {"process", {{"uid", id}, {"cmd_line", subject_of(entry)}}},
-          {"unmapped", unmapped}};
-}
-
-/// Cuts each string that is longer than OCSF allows, and says at its end how much is missing.
-void shorten_strings(Json& value) {
-  constexpr std::size_t kMaxChars = 65'535;
-  constexpr std::size_t kRoomForTheMark = 32;
-  if (value.is_structured()) {
-    for (Json& inner : value) shorten_strings(inner);
-  } else if (auto* const text = value.get_ptr<std::string*>();
-             text != nullptr && base::count_chars(*text) > kMaxChars) {
-    *text = start_of(*text, kMaxChars - kRoomForTheMark);
-  }
-}
-
-std::string line_of(Json event) {
-  shorten_strings(event);
-  return json_line(event);
-}
-
-std::string line_with_outcome(Json event, const Json& entry) {
-  event["status_code"] = text_in(entry, entry.contains("error_code") ? "error_code" : "status");
-  if (entry.contains("message")) event["status_detail"] = text_in(entry, "message");
-  if (entry.contains("exit_code")) event["exit_code"] = entry["exit_code"];
-  return line_of(std::move(event));
-}
-
-/// File System Activity on the workspace. Only an apply or an undo updates it, so the rest are "Other".
-std::string line_for_changes(const Json& entry, const std::string& method) {
-  const std::string status = text_in(entry, "status");
-  const bool writes = writes_changes(method);
-  const int activity = writes ? kUpdate : kOther;
-  const bool failed = status == "refused" || method == "changes.failure";
-  const int outcome = status == "outcome_unknown" ? kUnknown : kSuccess;
-  Json event =
-      event_of(entry, activity, "end_time", failed ? kFailure : outcome, failed ? kMedium : kInformational);
-  const std::string path = text_in(entry, "workspace");
-  event.erase("process");
-  event.update(
-      {{"class_uid", kFileActivity},
-       {"class_name", "File System Activity"},
-       {"activity_name", writes ? "Update" : method},
-       {"type_uid", (kFileActivity * 100) + activity},
-       {"message", subject_of(entry)},
-       {"file", {{"path", path}, {"name", path.substr(path.rfind('/') + 1)}, {"type_id", kFolderType}}}});
-  // The parts of a large set share its id.
-  event["metadata"]["uid"] = fmt::format("{}-{}", text_in(entry, "id"), text_in(entry, "seq"));
-  if (const std::string set = change_set_of(entry); !set.empty()) event["metadata"]["correlation_uid"] = set;
-  return is_call(entry) ? line_with_outcome(std::move(event), entry) : line_of(std::move(event));
-}
-
 }  // namespace
+
+std::string shortened(const std::string& text, std::size_t chars) {
+  const std::string_view start = base::first_chars(text, chars);
+  return start.size() == text.size() ? text : fmt::format("{} [+{} bytes]", start, text.size() - start.size());
+}
+
+std::string json_line(const Json& entry) { return entry.dump(-1, ' ', true) + "\n"; }
 
 const Format& format_named(std::string_view name) {
   const auto* const found = std::ranges::find(kFormats, name, &Format::name);
@@ -203,41 +118,37 @@ std::string outcome_of(const Json& entry) {
   return outcome;
 }
 
-std::vector<std::pair<std::string, std::string>> details_of(const Json& entry) {
+Details details_of(const Json& entry) {
   constexpr auto kFirst =
       detail::list("id", "type", "time", "caller", "command", "argv", "code", "path", "status", "exit_code",
-                   "error_code", "message", "limits_hit", "rule", "decision", "approver", "reason", "profile",
+                   "error_code", "message", "limits_hit", "rule", "decision", "approver", "reason", "policy", "profile",
                    "backend", "sandbox", "workspace", "cwd", "enforced");
-  std::vector<std::pair<std::string, std::string>> details;
+  constexpr auto kToldAsFacts = detail::list("did", "in_call", "programs", "reads", "hidden_reads", "left_out", "warned");
+  Details details;
   for (const std::string_view key : kFirst) {
     if (entry.contains(key)) add_details(details, std::string(key), entry[key]);
   }
   for (const auto& item : entry.items()) {
-    if (std::ranges::count(kFirst, item.key()) == 0 && item.key() != "files")
-      add_details(details, item.key(), item.value());
+    const bool is_fact = std::ranges::count(kToldAsFacts, item.key()) > 0 || (item.key() == "files" && item.value().is_array());
+    if (std::ranges::count(kFirst, item.key()) == 0 && !is_fact) add_details(details, item.key(), item.value());
   }
-  for (std::string& line : changed_files_of(entry)) details.emplace_back("file", std::move(line));
   return details;
 }
 
-std::string ocsf_lines(const Json& entry) {
-  const std::string status = text_in(entry, "status");
-  if (status == "waiting") return "";
-  if (const std::string method = change_method_of(entry); !method.empty())
-    return line_for_changes(entry, method);
-  if (member(entry, "method") != "exec") return "";
-  if (status == "refused" || member(entry, "started") == false)
-    return line_with_outcome(event_of(entry, kLaunch, "time", kFailure, status == "refused" ? kMedium : kLow),
-                             entry);
-  const bool unknown = status == "outcome_unknown";
-  std::string lines =
-      line_of(event_of(entry, kLaunch, "start_time", unknown ? kUnknown : kSuccess, kInformational));
-  if (status == "running") return lines;
-  const int outcome = entry.contains("error_code") ? kFailure : kSuccess;
-  const bool notable = status != "exited" || entry.contains("limits_hit");
-  return lines + line_with_outcome(event_of(entry, kTerminate, "end_time", unknown ? kUnknown : outcome,
-                                            notable ? kLow : kInformational),
-                                   entry);
+Details story_of(const Json& entry) {
+  Details story;
+  for (const std::string_view kind : kFactKinds) {
+    // A server is often connected to many times.
+    std::map<std::string, std::uint64_t> counts;
+    const std::size_t first = story.size();
+    for (const Json& fact : member(entry, "did")) {
+      if (text_in(fact, "what") == kind && ++counts[text_in(fact, "text")] == 1) story.emplace_back(kind, text_in(fact, "text"));
+    }
+    for (auto& [name, text] : std::span(story).subspan(first)) {
+      if (const std::uint64_t count = counts[text]; count > 1) text += fmt::format(" [{} times]", count);
+    }
+  }
+  return story;
 }
 
 }  // namespace pinfold::admin

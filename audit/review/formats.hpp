@@ -21,11 +21,15 @@ const Format& format_named(std::string_view name);
 
 /// "exited 2", "refused POLICY_DENIED", "out_of_memory (memory)".
 std::string outcome_of(const Json& entry);
-/// Each member by its dotted name, the telling ones first. The values are not yet printable.
-std::vector<std::pair<std::string, std::string>> details_of(const Json& entry);
+/// Names and values. Neither is printable yet.
+using Details = std::vector<std::pair<std::string, std::string>>;
+/// Each member by its dotted name, the telling ones first. It leaves out what the story tells.
+Details details_of(const Json& entry);
+/// Its facts, by kind.
+Details story_of(const Json& entry);
 
-/// OCSF 1.1 Process Activity, an event a line: a launch and a termination for a command that ran, a failed
-/// launch for one that did not, and nothing for any other entry.
-std::string ocsf_lines(const Json& entry);
+std::string json_line(const Json& entry);
+/// The first `chars` of it, and how much is missing.
+std::string shortened(const std::string& text, std::size_t chars);
 
 }  // namespace pinfold::admin

@@ -5,9 +5,11 @@
 
 #include <fmt/format.h>
 
+#include "audit/review/facts.hpp"
 #include "audit/review/filter.hpp"
 #include "audit/review/formats.hpp"
 #include "base/base64.hpp"
+#include "base/error.hpp"
 #include "base/sha256.hpp"
 #include "base/utf8.hpp"
 
@@ -22,54 +24,85 @@ constexpr std::string_view kScript =
     ;
 
 constexpr std::array kKinds{"refused", "limit", "failed", "fine"};
-constexpr std::array kKindNames{"refused", "hit a limit or deadline", "failed otherwise",
+constexpr std::array kKindNames{"refused or blocked", "hit a limit or deadline", "failed otherwise",
                                 "succeeded or other"};
-constexpr std::size_t kDetailChars = 20'000;
-constexpr std::size_t kMaxChoices = 200;
+/// A browser cannot hold a string of twice this.
+constexpr std::size_t kMaxDataBytes = 256 << 20;
 constexpr std::int64_t kBars = 80;
 
-/// Escapes text for an element's content or a quoted attribute, and keeps its line breaks.
+/// Makes control characters visible, but keeps line breaks.
+std::string visible(std::string_view text) {
+  std::string shown;
+  for (std::size_t end = 0; end != std::string_view::npos; text.remove_prefix(std::min(end + 1, text.size()))) {
+    end = text.find('\n');
+    shown += base::printable(text.substr(0, end));
+    if (end != std::string_view::npos) shown += '\n';
+  }
+  return shown;
+}
+
+/// For an element's content.
 std::string html(std::string_view text) {
   std::string escaped;
-  for (std::size_t end = 0; end != std::string_view::npos;
-       text.remove_prefix(std::min(end + 1, text.size()))) {
-    end = text.find('\n');
-    for (const char letter : base::printable(text.substr(0, end))) {
-      const bool special = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
-      escaped += special ? fmt::format("&#{};", static_cast<int>(letter)) : std::string(1, letter);
-    }
-    if (end != std::string_view::npos) escaped += '\n';
+  for (const char letter : visible(text)) {
+    const bool special = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
+    escaped += special ? fmt::format("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }
   return escaped;
 }
 
-std::string clipped(const std::string& text, std::size_t chars) {
-  const std::string_view start = base::first_chars(text, chars);
-  return html(start) + (start.size() < text.size()
-                            ? fmt::format("<em> and {} more bytes</em>", text.size() - start.size())
-                            : "");
+/// A JSON string that cannot end the script element around it.
+std::string script_string(std::string_view text) {
+  std::string escaped;
+  for (const char letter : Json(visible(text)).dump()) {
+    if (letter == '<') {
+      escaped += "\\u003c";
+    } else {
+      escaped += letter;
+    }
+  }
+  return escaped;
 }
 
 std::size_t kind_of(const Json& entry) {
   const std::string status = text_in(entry, "status");
-  if (status == "refused") return 0;
+  const Json& facts = member(entry, "did");
+  if (status == "refused" ||
+      std::any_of(facts.begin(), facts.end(), [](const Json& fact) { return member(fact, "what") == "blocked"; }))
+    return 0;
   if (entry.contains("limits_hit") || status == "timed_out") return 1;
   return entry.contains("error_code") ? 2 : 3;
 }
 
-std::string row_of(const Json& entry, std::size_t kind) {
-  std::string details;
-  for (const auto& [name, value] : details_of(entry))
-    details += fmt::format("<dt>{}</dt><dd>{}</dd>", html(name), clipped(value, kDetailChars));
-  const std::string approver = approver_of(entry);
-  return fmt::format(
-      R"(<details class="entry {}" data-status="{}" data-backend="{}" data-caller="{}"><summary><time>{}</time><span>{}</span><span>{}</span>)"
-      R"(<b>{}</b><code>{}</code><span>{}</span></summary><dl>{}</dl></details>)"
-      "\n",
-      kKinds.at(kind), html(text_in(entry, "status")), html(text_in(entry, "backend")),
-      html(person_in(entry, "caller")), html(text_in(entry, "time").substr(0, 19)),
-      html(person_in(entry, "caller")), html(text_in(entry, "backend")), html(outcome_of(entry)),
-      clipped(subject_of(entry), 300), approver.empty() ? "" : "approved by " + html(approver), details);
+bool is_trouble(const Json& entry) {
+  const std::string type = text_in(entry, "type");
+  return member(entry, "status") == "outcome_unknown" || type.starts_with("log.") || type == "daemon.crashed" ||
+         type == "policy.refusal" || type == "changes.failure" ||
+         (type == "sandbox.resume" && (entry.contains("refused") || member(entry, "state") == "damaged"));
+}
+
+/// The story, with all the facts of a kind in one text, and then the details.
+Details lines_of(const Json& entry) {
+  Details lines;
+  for (auto& [kind, text] : story_of(entry)) {
+    if (!lines.empty() && lines.back().first == kind) {
+      lines.back().second.append("\n").append(text);
+    } else {
+      lines.emplace_back(kind, std::move(text));
+    }
+  }
+  std::ranges::move(details_of(entry), std::back_inserter(lines));
+  return lines;
+}
+
+/// What the entry adds to the summaries, a line each: the `key` of its facts of one kind.
+std::string summarised(const Json& entry, std::string_view what, const char* key) {
+  std::string lines;
+  if (entry.contains("in_call")) return lines;
+  for (const Json& fact : member(entry, "did")) {
+    if (text_in(fact, "what") == what && fact.contains(key)) lines.append(text_in(fact, key)).append("\n");
+  }
+  return lines;
 }
 
 std::string source_hash(std::string_view text) {
@@ -82,31 +115,45 @@ std::string second_text(std::int64_t second) {
 
 }  // namespace
 
+std::size_t Report::number_of(const std::string& text) {
+  const auto [found, is_new] = numbers_.try_emplace(text, numbers_.size());
+  if (is_new) texts_.append(script_string(text)).append(",");
+  return found->second;
+}
+
 void Report::add(const Json& entry) {
+  if (entry.contains("in_call") && is_only_facts(entry)) return;
   const std::size_t kind = kind_of(entry);
   if (is_call(entry)) {
     ++counts_.at(kind);
-    if (const auto time = unix_time_of(text_in(entry, "time")))
-      ++by_second_[static_cast<std::int64_t>(*time)].at(kind);
+    if (const auto time = unix_time_of(text_in(entry, "time"))) ++by_second_[static_cast<std::int64_t>(*time)].at(kind);
   }
-  const std::string type = text_in(entry, "type");
-  const bool trouble =
-      member(entry, "status") == "outcome_unknown" || type.starts_with("log.") || type == "daemon.crashed" ||
-      type == "policy.refusal" || type == "changes.failure" ||
-      (type == "sandbox.resume" && (entry.contains("refused") || member(entry, "state") == "damaged"));
-  List& list = kind < 2 || trouble ? attention_ : others_;
-  ++list.total;
-  list.rows.push_front(row_of(entry, kind));
-  if (list.rows.size() > limit_) list.rows.pop_back();
-  for (const auto& [name, value] : {std::pair("status", text_in(entry, "status")),
-                                    {"backend", text_in(entry, "backend")},
-                                    {"caller", person_in(entry, "caller")}}) {
-    if (!value.empty() && value.size() < 100 && choices_[name].size() < kMaxChoices)
-      choices_[name].insert(value);
+  std::vector<std::size_t> row{kind, kind < 2 || is_trouble(entry) ? 1U : 0U};
+  for (const std::string& text :
+       {text_in(entry, "time"), person_in(entry, "caller"), text_in(entry, "backend"), text_in(entry, "status"),
+        outcome_of(entry), subject_of(entry), approver_of(entry), text_in(entry, "sandbox"),
+        summarised(entry, "changed", "path"), summarised(entry, "connected", "host"), summarised(entry, "blocked", "host")})
+    row.push_back(number_of(text));
+  std::vector<std::size_t> shape;
+  std::vector<std::size_t> values;
+  for (const auto& [name, value] : lines_of(entry)) {
+    shape.push_back(number_of(name));
+    values.push_back(number_of(value));
+  }
+  const auto [found, is_new] = shape_numbers_.try_emplace(shape, shape_numbers_.size());
+  if (is_new) shapes_ += fmt::format("[{}],", fmt::join(shape, ","));
+  row.push_back(found->second);
+  row.insert(row.end(), values.begin(), values.end());
+  rows_ += fmt::format("[{}],", fmt::join(row, ","));
+  if (texts_.size() + shapes_.size() + rows_.size() > kMaxDataBytes) {
+    throw base::Failure(base::Cause::kInvalid,
+                        fmt::format("the page would be over {} MiB, which a browser cannot open. It was full at {}: "
+                                    "narrow it with --since, --until or --caller",
+                                    kMaxDataBytes >> 20, base::printable(text_in(entry, "time"))));
   }
 }
 
-std::string Report::timeline() const {
+std::string Report::chart() const {
   if (by_second_.empty()) return "<p>No calls.</p>";
   const std::int64_t first = by_second_.begin()->first;
   const std::int64_t last = by_second_.rbegin()->first;
@@ -137,29 +184,8 @@ std::string Report::timeline() const {
       ((last - first) / step) + 1, shapes, second_text(first), step, tallest, second_text(last));
 }
 
-std::string Report::filters() const {
-  std::string controls =
-      R"(<input type="search" id="text" aria-label="Text" placeholder="Any text: command, label, path, id">)";
-  for (const auto& [name, values] : choices_) {
-    controls += fmt::format(R"(<select id="{0}" aria-label="{0}"><option value="">any {0}</option>)", name);
-    for (const std::string& value : values)
-      controls += fmt::format(R"(<option value="{0}">{0}</option>)", html(value));
-    controls += "</select>";
-  }
-  return controls;
-}
-
-std::string Report::section(const List& list, std::string_view id, std::string_view title) {
-  return fmt::format(
-      R"(<section id="{}"><h2>{} <output></output></h2>{}{}</section>)", id, title,
-      list.rows.size() < list.total
-          ? fmt::format("<p>The newest {} of {}. For others, use --limit, --since or --until.</p>",
-                        list.rows.size(), list.total)
-          : "",
-      list.rows.empty() ? "<p>None.</p>" : fmt::format("{}", fmt::join(list.rows, "")));
-}
-
 std::string Report::page(const Finding& finding, const std::string& source) const {
+  const auto items = [](std::string_view list) { return list.substr(0, list.rfind(',')); };
   std::string notes;
   for (const std::string& note : finding.notes) notes += fmt::format("<li>{}</li>", html(note));
   std::string tiles;
@@ -173,16 +199,22 @@ std::string Report::page(const Finding& finding, const std::string& source) cons
 <h1>Pinfold execution log</h1><p>{}, as of {}. Times are UTC.</p>
 <section id="verdict" class="{}"><h2>{}</h2><ul>{}</ul></section>
 <ul id="counts">{}</ul>{}
-<nav>{}</nav>
-{}
-{}
+<noscript><p>The entries need the page's script. <code>pinfold audit list --all</code> has the same.</p></noscript>
+<nav><input type="search" id="text" aria-label="Text" placeholder="Any text: command, program, path, host, label, id">
+<select id="status" aria-label="status"></select><select id="backend" aria-label="backend"></select>
+<select id="caller" aria-label="caller"></select></nav>
+<div id="summaries"><section id="callers"><h2>Callers <output></output></h2></section>
+<section id="paths"><h2>Changed paths <output></output></h2></section>
+<section id="hosts"><h2>Hosts <output></output></h2></section></div>
+<section id="sandboxes"><h2>Sandboxes <output></output></h2></section>
+<section id="attention"><h2>Refusals, blocked attempts, limit hits and faults <output></output></h2></section>
+<section id="others"><h2>Everything else <output></output></h2></section>
+<script type="application/json" id="data">{{"texts":[{}],"shapes":[{}],"rows":[{}]}}</script>
 <script>{}</script></body></html>
 )",
                      source_hash(kStyle), source_hash(kScript), kStyle, html(source),
                      audit::time_now().substr(0, 19), finding.intact ? "fine" : "refused",
-                     html(finding.headline), notes, tiles, timeline(), filters(),
-                     section(attention_, "attention", "Refusals, limit hits and faults"),
-                     section(others_, "others", "Everything else"), kScript);
+                     html(finding.headline), notes, tiles, chart(), items(texts_), items(shapes_), items(rows_), kScript);
 }
 
 }  // namespace pinfold::admin

@@ -1,11 +1,12 @@
-// One HTML page that needs nothing else. It is whole without its script, which only filters.
+// One HTML page that needs nothing else. It holds every entry as data, and its script shows a screenful at a
+// time. A text that occurs again is held once.
 #pragma once
 
 #include <array>
-#include <deque>
 #include <map>
-#include <set>
 #include <string>
+#include <unordered_map>
+#include <vector>
 
 #include "audit/review/entries.hpp"
 #include "audit/review/verdict.hpp"
@@ -14,32 +15,26 @@ namespace pinfold::admin {
 
 class Report {
  public:
-  /// Each of its two lists keeps the newest `limit` entries. The counts and the timeline cover all.
-  explicit Report(std::size_t limit) : limit_(limit) {}
-
+  /// Throws once the page would be too large for a browser.
   void add(const Json& entry);
   [[nodiscard]] std::string page(const Finding& finding, const std::string& source) const;
 
  private:
-  /// Refused, limit hit, failed, other.
+  /// Refused or blocked, limit hit, failed, other.
   using Counts = std::array<std::uint64_t, 4>;
 
-  struct List {
-    std::deque<std::string> rows;
-    std::uint64_t total = 0;
-  };
+  /// The text's place in `texts_`.
+  std::size_t number_of(const std::string& text);
+  [[nodiscard]] std::string chart() const;
 
-  [[nodiscard]] std::string timeline() const;
-  [[nodiscard]] std::string filters() const;
-  static std::string section(const List& list, std::string_view id, std::string_view title);
-
-  std::size_t limit_;
-  List attention_;
-  List others_;
+  /// These three are the items of JSON arrays, each followed by a comma. report.js describes them.
+  std::string texts_;
+  std::string shapes_;
+  std::string rows_;
+  std::unordered_map<std::string, std::size_t> numbers_;
+  std::map<std::vector<std::size_t>, std::size_t> shape_numbers_;
   Counts counts_{};
   std::map<std::int64_t, Counts> by_second_;
-  /// The values of each filter.
-  std::map<std::string, std::set<std::string>> choices_;
 };
 
 }  // namespace pinfold::admin

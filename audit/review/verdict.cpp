@@ -36,8 +36,7 @@ class ProgressBar {
  public:
   explicit ProgressBar(int folder) {
     for (const std::string& name : audit::log_files(folder))
-      total_ +=
-          static_cast<std::uint64_t>(base::status_of(base::open_at(folder, name, O_PATH).get()).st_size);
+      total_ += static_cast<std::uint64_t>(base::status_of(audit::LogFile(folder, name).fd()).st_size);
   }
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
@@ -85,6 +84,14 @@ Finding examine(int folder, const VerifyOptions& options) {
         "A running daemon signs within a second, and a crashed one's records are signed by the next. Until "
         "then, "
         "anyone who can write the files could have changed them.");
+  }
+  if (const auto& retired = verdict.retirement) {
+    finding.notes.push_back(fmt::format("Records {} to {} were retired by the policy, the last of them at {}.",
+                                        retired->from, retired->first_kept - 1, retired->time));
+  }
+  if (verdict.retired_witnesses > 0) {
+    finding.notes.push_back(fmt::format("{} of the checkpoints given are among those, and prove nothing of the rest.",
+                                        verdict.retired_witnesses));
   }
   if (!options.key)
     finding.notes.emplace_back(

@@ -30,6 +30,7 @@ Json transfer_record(const Job& job, const Decision& decision, const Target& tar
   members.update(sandbox_record(decision.handle.sandbox->id(), target.sandbox));
   members.update(
       {{"path", target.path}, {"profile", plan.profile->name}, {"backend", name_of(plan.backend)}});
+  if (plan.request.workspace) members["workspace"] = *plan.request.workspace;
   if (plan.request.cwd) members["cwd"] = *plan.request.cwd;
   if (plan.request.user) members["user"] = *plan.request.user;
   if (!plan.request.labels.empty()) members["labels"] = plan.request.labels;

@@ -248,6 +248,7 @@ loop::Task<Json> ToolCalls::ask_client(Call& call) {
         Json members = record(call);
         const std::string text = call.arguments.dump();
         members["caller"] = caller_json(caller);
+        members["profile"] = plan_.profile->name;
         members["bytes"] = text.size();
         if (text.size() > kRecordedArgumentBytes) members["sha256"] = base::sha256_of(text);
         if (text.size() <= kRecordedArgumentBytes) members["arguments"] = call.arguments;

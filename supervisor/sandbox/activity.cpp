@@ -4,7 +4,7 @@
 #include "base/files.hpp"
 #include "base/utf8.hpp"
 #include "policy/rules.hpp"
-#include "supervisor/sandbox/change_text.hpp"
+#include "base/quoted_path.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -39,7 +39,7 @@ Json program_record(const Activity::Unwritten::Program& program, const policy::R
   argv = redactor.redact(std::move(argv));
   // The cut may have left half a secret, which no pattern matches.
   if (opened.argv_is_cut && !argv.empty()) argv.back().erase(argv.back().find_last_of(" \t\n") + 1);
-  Json record{{"path", quote_path(opened.path)}, {"argv", argv}, {"count", program.count}};
+  Json record{{"path", base::quote_path(opened.path)}, {"argv", argv}, {"count", program.count}};
   if (opened.argv_is_cut) record["argv_cut"] = true;
   if (opened.kind == Kind::kInterpreter) record["interpreter"] = true;
   return record;
@@ -50,12 +50,12 @@ Json program_record(const Activity::Unwritten::Program& program, const policy::R
 Json Activity::Unwritten::record(const policy::Redactor& redactor) const {
   Json record = Json::object();
   for (const Program& program : programs) record["programs"].push_back(program_record(program, redactor));
-  for (const std::string& path : reads) record["reads"].push_back(quote_path(path));
-  for (const std::string& path : hidden_reads) record["hidden_reads"].push_back(quote_path(path));
+  for (const std::string& path : reads) record["reads"].push_back(base::quote_path(path));
+  for (const std::string& path : hidden_reads) record["hidden_reads"].push_back(base::quote_path(path));
   if (more_programs > 0) record["left_out"]["programs"] = more_programs;
   if (more_reads > 0) record["left_out"]["reads"] = more_reads;
-  for (const auto& [path, count] : by_program) record["left_out"]["by_program"][quote_path(path)] = count;
-  for (const auto& [path, count] : by_folder) record["left_out"]["by_folder"][quote_path(path)] = count;
+  for (const auto& [path, count] : by_program) record["left_out"]["by_program"][base::quote_path(path)] = count;
+  for (const auto& [path, count] : by_folder) record["left_out"]["by_folder"][base::quote_path(path)] = count;
   return record;
 }
 

@@ -8,6 +8,7 @@
 #include "base/files.hpp"
 #include "base/utf8.hpp"
 #include "supervisor/loop/errors.hpp"
+#include "base/quoted_path.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -15,11 +16,6 @@ namespace {
 constexpr auto kSetStateNames = detail::list("staged", "applied", "undone", "discarded");
 constexpr auto kChangeNames = detail::list("added", "modified", "deleted");
 constexpr auto kFileTypeNames = detail::list("file", "folder", "link", "pipe");
-
-/// Each of the first is written as a backslash and the same one of the second.
-constexpr std::string_view kEscapedBytes = "\a\b\t\n\v\f\r\"\\";
-constexpr std::string_view kEscapeLetters = "abtnvfr\"\\";
-constexpr std::size_t kOctalDigits = 3;
 
 constexpr std::size_t kShownPathChars = 200;
 constexpr std::size_t kPathsInABody = 10;
@@ -29,61 +25,12 @@ std::string name_among(const Names& names, Enum value) {
   return std::string(names.at(static_cast<std::size_t>(value)));
 }
 
-/// Takes what follows a backslash off `rest`.
-char take_escape(std::string_view& rest) {
-  if (const auto at = rest.empty() ? std::string_view::npos : kEscapeLetters.find(rest.front());
-      at != std::string_view::npos) {
-    rest.remove_prefix(1);
-    return kEscapedBytes[at];
-  }
-  const std::string digits(rest.substr(0, kOctalDigits));
-  if (digits.size() != kOctalDigits || digits.find_first_not_of("01234567") != std::string::npos ||
-      digits[0] > '3')
-    invalid("paths has a quoted name with a bad escape: give it as changes.list does");
-  rest.remove_prefix(kOctalDigits);
-  return static_cast<char>(std::stoi(digits, nullptr, 8));
-}
-
-std::string unquote_path(std::string_view path) {
-  if (path.size() < 2 || !path.starts_with('"') || !path.ends_with('"')) return std::string(path);
-  std::string bytes;
-  for (std::string_view rest = path.substr(1, path.size() - 2); !rest.empty();) {
-    const char byte = rest.front();
-    rest.remove_prefix(1);
-    bytes += byte == '\\' ? take_escape(rest) : byte;
-  }
-  return bytes;
-}
-
-std::string normal_path(const std::filesystem::path& path) {
-  std::string text = path.lexically_normal();
-  if (text.size() > 1 && text.ends_with('/')) text.pop_back();
-  return text;
-}
-
 bool is_gits_own(const std::string& path) {
   return path.starts_with(".git/") ||
          path.find(path.starts_with('/') ? ".git/" : "/.git/") != std::string::npos;
 }
 
 }  // namespace
-
-std::string quote_path(std::string_view path) {
-  if (path.find_first_of(kEscapedBytes) == std::string_view::npos && base::printable(path) == path)
-    return std::string(path);
-  std::string quoted = "\"";
-  for (const char byte : path) {
-    const auto number = static_cast<unsigned char>(byte);
-    if (const auto at = kEscapedBytes.find(byte); at != std::string_view::npos) {
-      quoted += {'\\', kEscapeLetters[at]};
-    } else if (number < ' ' || number > '~') {
-      quoted += fmt::format("\\{:03o}", number);
-    } else {
-      quoted += byte;
-    }
-  }
-  return quoted + '"';
-}
 
 std::string shortened(const std::string& text) {
   if (base::count_chars(text) <= kShownPathChars) return text;
@@ -92,14 +39,16 @@ std::string shortened(const std::string& text) {
 }
 
 std::string path_in_set(const std::string& given, const std::vector<std::string>& workspace_names) {
-  const std::string bytes = unquote_path(given);
+  const std::optional<std::string> unquoted = base::unquote_path(given);
+  if (!unquoted) invalid("paths has a quoted name with a bad escape: give it as changes.list does");
+  const std::string& bytes = *unquoted;
   if (bytes.empty() || bytes.find('\0') != std::string::npos)
     invalid("paths has a name that is empty or holds a NUL");
   std::string path =
-      normal_path(workspace_names.empty() ? std::filesystem::path(bytes)
+      base::normal_path(workspace_names.empty() ? std::filesystem::path(bytes)
                                           : std::filesystem::path(workspace_names.front()) / bytes);
   for (const std::string& name : workspace_names) {
-    const std::string folder = normal_path(name);
+    const std::string folder = base::normal_path(name);
     if (!base::is_within(path, folder)) continue;
     return path.substr(std::min(path.find_first_not_of('/', folder.size()), path.size()));
   }
@@ -125,7 +74,7 @@ ChangeSetInfo info_of(const changes::Summary& set) {
 }
 
 ChangedFile changed_file(const changes::File& file) {
-  ChangedFile shown{.path = quote_path(file.path),
+  ChangedFile shown{.path = base::quote_path(file.path),
                     .change = name_among(kChangeNames, file.change),
                     .type = name_among(kFileTypeNames, file.type),
                     .mode = file.mode,
@@ -153,7 +102,7 @@ std::string describe_files(const std::vector<changes::File>& files) {
     } else if (shown < kPathsInABody) {
       ++shown;
       lines += fmt::format("  {} {}{}\n", name_among(kChangeNames, file.change),
-                           shortened(quote_path(file.path)), file.type == changes::Type::kFolder ? "/" : "");
+                           shortened(base::quote_path(file.path)), file.type == changes::Type::kFolder ? "/" : "");
     }
   }
   if (const std::size_t rest = files.size() - shown - gits_own; rest > 0)

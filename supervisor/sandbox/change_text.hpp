@@ -10,8 +10,6 @@
 
 namespace pinfold::supervisor {
 
-/// A name that is not plain text is quoted as git quotes it. Any other stays as it is.
-std::string quote_path(std::string_view path);
 /// Takes the middle out of a long text, for a message.
 std::string shortened(const std::string& text);
 

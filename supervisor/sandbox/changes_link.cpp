@@ -9,6 +9,7 @@
 #include "supervisor/loop/errors.hpp"
 #include "supervisor/loop/workers.hpp"
 #include "supervisor/sandbox/change_text.hpp"
+#include "base/quoted_path.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -29,7 +30,7 @@ Error error_in(base::Fault fault) {
 Error error_in(const changes::Conflict& conflict) {
   std::vector<std::string> names;
   for (const std::string& path : conflict.paths) {
-    if (names.size() < kConflictsNamed) names.push_back(shortened(quote_path(path)));
+    if (names.size() < kConflictsNamed) names.push_back(shortened(base::quote_path(path)));
   }
   const bool more = conflict.count > names.size();
   return {

@@ -11,6 +11,7 @@
 #include "supervisor/sandbox/change_place.hpp"
 #include "supervisor/sandbox/change_text.hpp"
 #include "supervisor/store/records.hpp"
+#include "base/quoted_path.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -74,7 +75,7 @@ Json set_record(const changes::Summary& set) {
 
 Json order_record(const WriteOrder& order) {
   Json record = set_record(order.set);
-  for (const std::string& path : order.paths) record["paths"].push_back(quote_path(path));
+  for (const std::string& path : order.paths) record["paths"].push_back(base::quote_path(path));
   if (order.tracked) record["tracked"] = true;
   if (!order.call.empty()) record["exec"] = order.call;
   return record;

@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "audit/review/formats.hpp"
+#include "audit/review/path_search.hpp"
 #include "audit/review/report.hpp"
 #include "audit/verify.hpp"
 #include "base/error.hpp"
@@ -34,7 +35,7 @@ void show(const admin::Json& entry, admin::Report& report) {
     const std::string lines = admin::format_named(format).lines(entry);
     must(is_utf8(lines) && lines.find('\x1B') == std::string::npos);
   }
-  admin::details_of(entry);
+  admin::PathSearch({"/w"}).match(entry);
 }
 
 void run_log(std::string_view input) {
@@ -43,14 +44,14 @@ void run_log(std::string_view input) {
   const base::Fd file =
       base::open_at(folder.get(), audit::file_name_for(1), O_RDWR | O_CREAT | O_TRUNC, 0600);
   base::write_all(file.get(), input, "the log");
-  admin::Report report(5);
+  admin::Report report;
   admin::Entries entries(folder.get());
   entries.read([&](const admin::Json& entry) { show(entry, report); });
   entries.unfinished([&](const admin::Json& entry) { show(entry, report); });
   must(report.page({}, "").find("<planted") == std::string::npos);
   try {
     must(audit::read_tail(file.get(), input.size()).whole_bytes <= input.size());
-    must(audit::verify(folder.get(), {.key = log_key()}).signed_seq <= 5);  // Nothing later was ever signed.
+    must(audit::verify(folder.get(), {.key = log_key()}).signed_seq <= 7);  // Nothing later was ever signed.
   } catch (const base::Failure&) {
     return;  // Refused.
   }
@@ -73,6 +74,9 @@ std::vector<std::string> log_seeds() {
   add("daemon.start", "", R"("host":"h")");
   add(audit::kExecStart, id,
       R"("argv":["=a","\u001b<planted>"],"backend":"native","caller":{"uid":0,"pid":1,"program":"/p"},"labels":{"a":"b"},"profile":"p","enforced":{"cpus":2})");
+  add("exec.activity", std::string(32, '3'),
+      R"("exec":")" + id + R"(","workspace":"/w","programs":[{"path":"/bin/sh","argv":["sh"],"count":2}],"reads":["\"a\\n\""],"left_out":{"reads":3,"by_folder":{".":1}})");
+  add("changes.create", std::string(32, '4'), R"("workspace":"/w","files":[{"path":"a","change":"added"}],"to_host":"h")");
   add(audit::kExecResult, id,
       R"("status":"exited","started":true,"exit_code":1,"duration_seconds":0.5,"limits_hit":["pids"],"stdout":{"bytes":1})");
   add(audit::kRefusal, std::string(32, '2'),

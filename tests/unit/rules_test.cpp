@@ -10,8 +10,9 @@ namespace {
 std::string ruling_on(const ExecRequest& request) {
   static const std::vector<policy::Rule> kRules{{{"git"}, policy::Permission::kConfirm},
                                                 {{"git", "push"}, policy::Permission::kDeny}};
-  const auto match = policy::strictest_match(kRules, request);
-  if (!match) return "none";
+  const std::vector<policy::Match> matches = policy::matching_rules(kRules, request);
+  if (matches.empty()) return "none";
+  const policy::Match* const match = matches.data();
   return std::string(match->certain ? "" : "maybe ")
       .append(policy::kPermissionNames.at(static_cast<std::size_t>(match->rule->action)));
 }

@@ -2,10 +2,12 @@
 
 #include "audit/review/accounts.hpp"
 #include "audit/review/formats.hpp"
-#include "base/units.hpp"
+#include "base/quoted_path.hpp"
 #include "clients/cli/admin/audit.hpp"
 #include "clients/cli/admin/policy.hpp"
+#include "clients/cli/admin/replay.hpp"
 #include "clients/cli/options.hpp"
+#include "monitor/policy_file.hpp"
 
 namespace pinfold::admin {
 namespace {
@@ -16,12 +18,15 @@ using cli::Command;
 constexpr const char* kPolicyExamples = R"(Examples:
   pinfold policy check /etc/pinfold/policy.toml
   pinfold policy explain policy.toml --caller ann --workspace /srv/work/a --memory 2G -- git push
+  pinfold policy replay candidate.toml --since 7d
 
 Each exits with 1 for a bad file or a refusal.)";
 
 constexpr const char* kAuditExamples = R"(Examples:
   pinfold audit list --since 2h --caller ann --status refused
+  pinfold audit list --path /srv/work/a/deploy.key
   pinfold audit show 3f9a1c0b77de
+  pinfold audit policy 3f9a1c0b77de
   pinfold audit verify --key public.key --checkpoint kept.jsonl
   pinfold audit report -o report.html)";
 
@@ -39,7 +44,7 @@ void add_filters(Command app, Filter& filter) {
   add_repeatable(app, "--caller", "USER", "By name or uid", filter.callers,
                  [](const std::string& name) { return account_named(name).uid; });
   add_repeatable(app, "--status", "NAME",
-                 "A result's; or refused, running, waiting, applied, undone, failed, limit_hit",
+                 "A result's; or refused, running, waiting, applied, undone, failed, limit_hit, warned, blocked",
                  filter.statuses, parse_status);
   add_repeatable(app, "--backend", "NAME", "namespace, docker or native", filter.backends,
                  [](const std::string& name) { return name_of(cli::named<Backend>(name)); });
@@ -52,14 +57,13 @@ void add_evidence(Command app, VerifyOptions& options) {
   app.value("--key", "FILE", "The public key, or its hex [the one beside the log]", options.key, as_is);
   add_repeatable(app, "--checkpoint", "FILE", "Checkpoints that were kept elsewhere",
                  options.checkpoint_files, as_is);
-  app.flag("--partial", "Accept a log whose oldest files have been archived", options.partial);
 }
 
 class AdminLine {
  public:
   void define_policy(Command root) {
     Command parent =
-        root.add("policy", "Check a policy file, or explain what it permits", {}, kPolicyExamples);
+        root.add("policy", "Check a policy file, explain what it permits, or try it on a log", {}, kPolicyExamples);
     parent.add("check", "Report every error, with its line", [this] { return policy_check(files_); })
         .argument("file", "The policy files", files_);
     Command app =
@@ -69,6 +73,11 @@ class AdminLine {
     app.value("--caller", "USER", "By name or uid [you]", explain.caller, as_is);
     add_repeatable(app, "--group", "GROUP", "Take the caller to be in this group too", explain.groups, as_is);
     cli::add_exec_options(app, explain.request);
+    Command replay = add(parent, "replay", "List the calls in a log that this policy would refuse, ask about or warn of",
+                         [this](const AuditOptions& options) { return policy_replay(explain.path, options); });
+    replay.argument("file", "The candidate policy file", explain.path);
+    add_filters(replay, audit_.filter);
+    replay.flag("--json", "One JSON object a line", json_);
   }
 
   void define_audit(Command root) {
@@ -80,25 +89,30 @@ class AdminLine {
     Command list =
         add(parent, "list", "List commands and refusals, in the order that they ended", audit_list);
     add_listing(list);
+    list.option("--path", "PATH", "Only the calls that changed or read this file, or any in this folder; repeatable",
+                [this](const std::string& path) {
+                  audit_.paths.push_back(base::normal_path(cli::absolute(path)));
+                  audit_.paths.push_back(base::normal_path(monitor::real_path(cli::absolute(path))));
+                });
     list.flag("--all", "Also sandbox events, file transfers, policy loads and the like", audit_.filter.all);
     list.value("--format", "NAME", "table, json (an object a line), csv or ocsf [table]", audit_.format,
                [](const std::string& name) { return format_named(name).name; });
     list.flag("--json", "The same as --format json", json_);
-    Command show = add(parent, "show", "Show all about a call, or a sandbox and its calls", audit_show);
+    Command show = add(parent, "show", "Tell the whole story of a call, or of a sandbox and its calls", audit_show);
     show.argument("id", "An id, or its start", audit_.id);
     show.flag("--json", "One JSON object a line", json_);
-    add_listing(add(parent, "export", "Write OCSF Process Activity events for a SIEM, one a line",
+    add_listing(add(parent, "export", "Write OCSF process, file and network events for a SIEM, one a line",
                     [](AuditOptions options) {
                       options.format = "ocsf";
                       return audit_list(options);
                     }));
-    Command report = add(parent, "report", "Write one HTML page with the verdict, a timeline and every call",
+    Command report = add(parent, "report", "Write one HTML page with the verdict, summaries and every call",
                          audit_report);
     report.value("-o,--output", "FILE", "[stdout]", audit_.output, as_is);
-    report.value("--limit", "N", "The newest entries kept in each of its two lists [2000]", audit_.limit,
-                 base::parse_count);
     add_filters(report, audit_.filter);
     add_evidence(report, audit_.verify);
+    add(parent, "policy", "Print the text of a policy that was in force", audit_policy)
+        .optional_argument("id", "Its hash, a call's id, or the start of either [the newest]", audit_.id);
     add(parent, "key", "Print the public key, to keep elsewhere", audit_key);
     add(parent, "checkpoint", "Print the newest checkpoint, to keep elsewhere", audit_checkpoint);
   }
@@ -113,11 +127,12 @@ class AdminLine {
 
   Command add(Command parent, const std::string& name, const std::string& help,
               const std::function<int(const AuditOptions&)>& action) {
-    const Command app = parent.add(name, help, [this, action] {
+    Command app = parent.add(name, help, [this, action] {
       if (json_) audit_.format = "json";
       return action(audit_);
     });
     add_state_dir(app);
+    app.flag("--partial", "Accept a log whose oldest files have been archived", audit_.verify.partial);
     return app;
   }
 
