@@ -26,6 +26,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_path(valijson_INCLUDE valijson/validator.hpp REQUIRED)
 pkg_check_modules(cap REQUIRED IMPORTED_TARGET libcap)
+pkg_check_modules(nftnl REQUIRED IMPORTED_TARGET libnftnl)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 
 # These two are built in: as shared libraries they would load libstdc++, which the daemon's programs do without.

@@ -1,8 +1,8 @@
 #include "audit/log_file.hpp"
 
-#include <algorithm>
-
 #include <zstd.h>
+
+#include <algorithm>
 
 #include "audit/record.hpp"
 #include "base/error.hpp"
@@ -61,7 +61,9 @@ std::vector<std::string> log_files(int folder) {
   return names;
 }
 
-bool is_numbered(const std::string& name) { return name.find_first_not_of("0123456789") == name.find(kPlain); }
+bool is_numbered(const std::string& name) {
+  return name.find_first_not_of("0123456789") == name.find(kPlain);
+}
 
 // The compressed file gets its name before the plain one loses its own, so this order cannot miss both.
 LogFile::LogFile(int folder, const std::string& name)
@@ -82,7 +84,8 @@ bool LogFile::read_more(std::uint64_t offset, std::size_t wanted, std::string& i
   into.resize(had + wanted);
   std::size_t count = 0;
   try {
-    count = decompressor_ ? decompress(into.data() + had, wanted) : read_at(fd(), offset, into.data() + had, wanted);
+    count = decompressor_ ? decompress(into.data() + had, wanted)
+                          : read_at(fd(), offset, into.data() + had, wanted);
   } catch (const base::Failure&) {
     into.resize(had);
     throw;
@@ -107,8 +110,9 @@ std::size_t LogFile::decompress(char* into, std::size_t wanted) {
     frame_is_whole_ = result == 0;
     const bool failed = ::ZSTD_isError(result) != 0;
     if (failed || (input_.empty() && output.pos == 0 && !frame_is_whole_)) {
-      throw base::Failure(base::Cause::kInvalid, "the log's file " + name_ + " is damaged: " +
-                                                     (failed ? ::ZSTD_getErrorName(result) : "it is cut short"));
+      throw base::Failure(base::Cause::kInvalid,
+                          "the log's file " + name_ +
+                              " is damaged: " + (failed ? ::ZSTD_getErrorName(result) : "it is cut short"));
     }
   }
   return output.pos;
@@ -139,8 +143,8 @@ void compress(int plain, int into) {
     ZSTD_inBuffer input{piece.data(), piece.size(), 0};
     for (bool done = false; !done;) {
       ZSTD_outBuffer output{room.data(), room.size(), 0};
-      const std::size_t unwritten =
-          checked(::ZSTD_compressStream2(compressor.get(), &output, &input, last ? ZSTD_e_end : ZSTD_e_continue));
+      const std::size_t unwritten = checked(
+          ::ZSTD_compressStream2(compressor.get(), &output, &input, last ? ZSTD_e_end : ZSTD_e_continue));
       base::write_all(into, std::string_view(room).substr(0, output.pos), "the log's compressed file");
       done = last ? unwritten == 0 : input.pos == input.size;
     }

@@ -37,8 +37,8 @@ class LogFile {
   /// For compressed bytes that have no name in the log yet.
   explicit LogFile(base::Fd compressed);
 
-  /// Appends up to `wanted` bytes from `offset`, and returns whether there were any. A compressed file must be
-  /// read in order. If it is damaged, this throws `Cause::kInvalid`.
+  /// Appends up to `wanted` bytes from `offset`, and returns whether there were any. A compressed file must
+  /// be read in order. If it is damaged, this throws `Cause::kInvalid`.
   bool read_more(std::uint64_t offset, std::size_t wanted, std::string& into);
   [[nodiscard]] bool is_compressed() const { return decompressor_ != nullptr; }
   [[nodiscard]] int fd() const { return file_.get(); }

@@ -43,7 +43,8 @@ Tail read_tail(int file, std::uint64_t size) {
 }
 
 Tail read_tail(LogFile& file) {
-  if (!file.is_compressed()) return read_tail(file.fd(), static_cast<std::uint64_t>(base::status_of(file.fd()).st_size));
+  if (!file.is_compressed())
+    return read_tail(file.fd(), static_cast<std::uint64_t>(base::status_of(file.fd()).st_size));
   // A file that was compressed ends with a short record.
   constexpr std::size_t kKeptBytes = 64 << 10;
   std::string end;

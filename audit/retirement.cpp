@@ -16,8 +16,8 @@ bool read_number(const std::string& word, std::uint64_t& number) {
 }  // namespace
 
 std::string Retirement::signed_text() const {
-  return std::string(kVersionWord) + " " + std::to_string(from) + " " + std::to_string(first_kept) + " " + hash + " " +
-         time;
+  return std::string(kVersionWord) + " " + std::to_string(from) + " " + std::to_string(first_kept) + " " +
+         hash + " " + time;
 }
 
 std::string Retirement::signed_by(const Key& key) const {
@@ -31,7 +31,8 @@ std::optional<Retirement> read_retirement(int folder) {
   const std::vector<std::string> words = base::split(text.substr(0, text.find_first_of("\r\n")), ' ');
   if (words.size() != kWords || words[kVersion] != kVersionWord) return std::nullopt;
   Retirement found{.hash = words[kHash], .time = words[kTime], .signature = words[kSignature]};
-  if (!read_number(words[kFrom], found.from) || !read_number(words[kFirstKept], found.first_kept)) return std::nullopt;
+  if (!read_number(words[kFrom], found.from) || !read_number(words[kFirstKept], found.first_kept))
+    return std::nullopt;
   return found;
 }
 

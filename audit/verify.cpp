@@ -79,7 +79,8 @@ class Verifier {
       fail(1, "records before " + to_string(retired->from) +
                   " went missing, and were not retired. If old files were archived, pass --partial");
     }
-    for (; retired && !witnesses_.empty() && witnesses_.begin()->first < std::min(first.seq, retired->first_kept);
+    for (; retired && !witnesses_.empty() &&
+           witnesses_.begin()->first < std::min(first.seq, retired->first_kept);
          witnesses_.erase(witnesses_.begin()))
       ++verdict_.retired_witnesses;
   }
@@ -109,7 +110,8 @@ class Verifier {
       fail(expected, "in its place stands record " + to_string(record.seq) + how +
                          (verdict_.first_seq == 0 ? ". If old files were archived, pass --partial" : ""));
     }
-    if (verdict_.retirement && record.seq == verdict_.retirement->first_kept && record.prev != verdict_.retirement->hash)
+    if (verdict_.retirement && record.seq == verdict_.retirement->first_kept &&
+        record.prev != verdict_.retirement->hash)
       fail(record.seq, "it does not follow from the last record that was retired");
     if (record.prev != head_.hash)
       fail(std::max<std::uint64_t>(head_.seq, 1),

@@ -74,6 +74,13 @@ Packet receive_packet(int channel) {
   return packet;
 }
 
+std::vector<int> numbers_of(const std::vector<Fd>& fds) {
+  std::vector<int> numbers;
+  numbers.reserve(fds.size());
+  for (const Fd& fd : fds) numbers.push_back(fd.get());
+  return numbers;
+}
+
 sockaddr_un socket_address(const std::string& path) {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (path.empty() || path.size() >= sizeof address.sun_path) {

@@ -29,6 +29,7 @@ struct Packet {
 std::pair<Fd, Fd> make_channel();
 Transfer send_packet(int channel, std::string_view bytes, const std::vector<int>& fds = {});
 Packet receive_packet(int channel);
+std::vector<int> numbers_of(const std::vector<Fd>& fds);
 
 /// Fails if `path` is too long for a Unix socket.
 sockaddr_un socket_address(const std::string& path);

@@ -23,6 +23,11 @@ struct Authority {
   [[nodiscard]] std::string text() const;
 };
 
+/// For a refusal, in which port 0 means that only the name was looked up.
+inline std::string server_text(const std::string& host, std::uint16_t port) {
+  return port == 0 ? host : host + ":" + std::to_string(port);
+}
+
 /// "host" or "host:port". Throws for what programs read in different ways, such as "0x7f.1".
 Authority parse_authority(std::string_view text);
 /// The same, but the host may start with "*.", which stands for one label or more. No port means 80 and 443.

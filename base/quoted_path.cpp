@@ -20,7 +20,8 @@ std::optional<char> take_escape(std::string_view& rest) {
     return kEscapedBytes[at];
   }
   const std::string digits(rest.substr(0, kOctalDigits));
-  if (digits.size() != kOctalDigits || digits.find_first_not_of("01234567") != std::string::npos || digits[0] > '3')
+  if (digits.size() != kOctalDigits || digits.find_first_not_of("01234567") != std::string::npos ||
+      digits[0] > '3')
     return std::nullopt;
   rest.remove_prefix(kOctalDigits);
   return static_cast<char>(std::stoi(digits, nullptr, 8));
@@ -29,7 +30,8 @@ std::optional<char> take_escape(std::string_view& rest) {
 }  // namespace
 
 std::string quote_path(std::string_view path) {
-  if (path.find_first_of(kEscapedBytes) == std::string_view::npos && printable(path) == path) return std::string(path);
+  if (path.find_first_of(kEscapedBytes) == std::string_view::npos && printable(path) == path)
+    return std::string(path);
   std::string quoted = "\"";
   for (const char byte : path) {
     const auto number = static_cast<unsigned char>(byte);

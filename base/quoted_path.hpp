@@ -1,4 +1,5 @@
-// Names of files as text. One that is not plain text is quoted as git quotes it, and any other stays as it is.
+// Names of files as text. One that is not plain text is quoted as git quotes it, and any other stays as it
+// is.
 #pragma once
 
 #include <optional>

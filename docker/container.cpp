@@ -189,7 +189,8 @@ std::string Container::workspace_source(const Spec& spec) const {
     std::vector<std::string> special = setup_.shared.hidden_paths;
     std::ranges::copy(launcher::anchored(spec.grant, spec.grant.hidden_paths, real),
                       std::back_inserter(special));
-    std::ranges::copy(launcher::find_matches(launcher::patterns_for(spec.grant, real), real), std::back_inserter(special));
+    std::ranges::copy(launcher::find_matches(launcher::patterns_for(spec.grant, real), real),
+                      std::back_inserter(special));
     std::ranges::copy(launcher::credentials_in(spec.grant, spec.request, real), std::back_inserter(special));
     std::ranges::copy(launcher::start_up_files_in(spec.grant, spec.request, real),
                       std::back_inserter(special));

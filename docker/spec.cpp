@@ -123,6 +123,11 @@ void adapt_to_engine(const EngineInfo& engine, Json& config) {
   std::ranges::copy(own_ulimits(), std::back_inserter(config["Ulimits"]));
 }
 
+/// Root's launcher does that from outside, so root's broker never adds these capabilities.
+bool init_redirects(const Spec& spec) {
+  return spec.request.redirects && !spec.request.network && ::geteuid() != 0;
+}
+
 Json host_config(const Spec& spec) {
   const launcher::Create& request = spec.request;
   const launcher::Limits& limits = request.limits;
@@ -148,6 +153,13 @@ Json host_config(const Spec& spec) {
       {"Mounts", bound_folders(spec)},
   };
   if (request.other_users) config["CapAdd"] = {"SETUID", "SETGID", "CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL"};
+  // Init gives these up before it takes a request.
+  if (init_redirects(spec)) {
+    for (const char* name : {"NET_ADMIN", "NET_RAW", "SETPCAP"}) config["CapAdd"].push_back(name);
+    if (!request.other_users) config["CapAdd"].push_back("SETUID");
+  }
+  // With no network, the engine would still give it the host's search domains. Podman refuses these keys.
+  if (!request.network && !spec.engine.podman) config.update({{"Dns", {"127.0.0.1"}}, {"DnsSearch", {"."}}});
   if (!spec.setup.settings.runtime.empty()) config["Runtime"] = spec.setup.settings.runtime;
   // As in a namespace sandbox, an ordinary caller's groups grant and deny what they do outside.
   if (::geteuid() == 0) {
@@ -189,6 +201,7 @@ Json container_config(const Spec& spec) {
   const std::string uid = std::to_string(spec.uid);
   Json entry_point{base::kInitInContainer, std::string("connect=") + kSocketInContainer};
   if (spec.request.other_users) entry_point.push_back("user=" + uid);
+  if (init_redirects(spec)) entry_point.push_back("redirect=" + uid);
   for (const std::string& option : launcher::init_options(spec.request)) entry_point.push_back(option);
   // Podman takes even "none" for a check to schedule, so that is said only if the image has one.
   const bool may_have_check = !spec.engine.podman || !member(spec.image, "/Config/Healthcheck").is_null();
@@ -196,7 +209,9 @@ Json container_config(const Spec& spec) {
           {"Entrypoint", entry_point},
           {"Cmd", Json::array()},
           {"Healthcheck", may_have_check ? Json{{"Test", {"NONE"}}} : Json()},
-          {"User", spec.request.other_users ? "0:0" : uid + ":" + std::to_string(spec.gid)},
+          {"User", spec.request.other_users
+                       ? "0:0"
+                       : (init_redirects(spec) ? "0" : uid) + ":" + std::to_string(spec.gid)},
           {"Hostname", "pinfold"},
           {"WorkingDir", "/workspace"},
           {"Env", environment(spec)},

@@ -2,20 +2,30 @@ pinfold_may_include(base isolation)
 
 # The headers in this folder are all that the supervisor may see of the helpers.
 
-# The seccomp filters are compiled by a program that runs on the build machine, and only it links libseccomp.
-set(generator_source ${CMAKE_CURRENT_SOURCE_DIR}/filters/generate.cpp)
-if(CMAKE_CROSSCOMPILING)
-  find_program(PINFOLD_BUILD_CXX NAMES c++ g++ clang++ REQUIRED NO_CMAKE_FIND_ROOT_PATH
-               DOC "A compiler for the build machine, which must have its own libseccomp")
-  set(generator ${CMAKE_CURRENT_BINARY_DIR}/generate-filters)
-  add_custom_command(OUTPUT ${generator} DEPENDS ${generator_source}
-                     COMMAND ${PINFOLD_BUILD_CXX} -std=c++20 ${generator_source} -lseccomp -o ${generator})
-else()
-  set(generator generate-filters)
-  add_executable(generate-filters ${generator_source})
-  set_target_properties(generate-filters PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-  target_link_libraries(generate-filters PRIVATE PkgConfig::seccomp)
-endif()
+# The seccomp filters and the nftables rules are compiled by programs that run on the build machine, and only
+# those link libseccomp and libnftnl. This sets `generator` to the program.
+function(pinfold_generator name source library)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/${source})
+  if(CMAKE_CROSSCOMPILING)
+    find_program(PINFOLD_BUILD_CXX NAMES c++ g++ clang++ REQUIRED NO_CMAKE_FIND_ROOT_PATH
+                 DOC "A compiler for the build machine, which must have its own libseccomp and libnftnl")
+    set(name ${CMAKE_CURRENT_BINARY_DIR}/${name})
+    add_custom_command(OUTPUT ${name} DEPENDS ${source}
+                       COMMAND ${PINFOLD_BUILD_CXX} -std=c++20 -I${PROJECT_SOURCE_DIR} ${source} -l${library} -o ${name})
+  else()
+    add_executable(${name} ${source})
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    target_link_libraries(${name} PRIVATE PkgConfig::${library})
+  endif()
+  set(generator ${name} PARENT_SCOPE)
+endfunction()
+
+pinfold_generator(generate-rules redirect/generate.cpp nftnl)
+add_custom_command(OUTPUT rules.cpp DEPENDS ${generator} COMMAND ${generator} rules.cpp)
+add_library(pinfold_rules STATIC ${CMAKE_CURRENT_BINARY_DIR}/rules.cpp)
+set_target_properties(pinfold_rules PROPERTIES EXPORT_COMPILE_COMMANDS OFF PINFOLD_STATIC ON)
+
+pinfold_generator(generate-filters filters/generate.cpp seccomp)
 set(calls ${CMAKE_CURRENT_SOURCE_DIR}/filters/calls.txt)
 add_custom_command(OUTPUT filters.cpp DEPENDS ${generator} ${calls}
                    COMMAND ${generator} ${CMAKE_SYSTEM_PROCESSOR} ${calls} filters.cpp)
@@ -38,7 +48,8 @@ pinfold_static_program(pinfold-init
   init/command.cpp init/container.cpp init/descendants.cpp init/disk_brakes.cpp init/draft.cpp init/files.cpp init/folders.cpp
   init/ipc.cpp init/landlock.cpp init/lasting.cpp init/main.cpp init/open_drafts.cpp init/pid_reserve.cpp
   init/proxied_call.cpp init/set_id.cpp init/settling.cpp init/sockets.cpp
-  init/spawn.cpp init/task.cpp init/user.cpp init/witness.cpp init/workspace.cpp)
+  init/spawn.cpp init/task.cpp init/user.cpp init/witness.cpp init/workspace.cpp redirect/install.cpp)
+target_link_libraries(pinfold-init PRIVATE pinfold_rules)
 
 pinfold_static_program(pinfold-guard
   guard/git_index.cpp guard/git_settings.cpp guard/host_files.cpp guard/ledger.cpp guard/main.cpp
@@ -63,7 +74,7 @@ add_executable(pinfold-launcher
   launcher/changes_helper.cpp launcher/layers_helper.cpp launcher/meter_helper.cpp launcher/layers.cpp
   launcher/staged_view.cpp launcher/id_map.cpp launcher/subordinate_ids.cpp
   launcher/callers_folders.cpp launcher/claim.cpp launcher/guard_helper.cpp launcher/mounters.cpp
-  launcher/fresh_layers.cpp launcher/recorder_helper.cpp
+  launcher/fresh_layers.cpp launcher/recorder_helper.cpp redirect/install.cpp
   launcher/images_helper.cpp launcher/stored_images.cpp launcher/late_requests.cpp launcher/sandbox_root.cpp)
-target_link_libraries(pinfold-launcher PRIVATE pinfold_private_paths pinfold_confinement PkgConfig::cap)
+target_link_libraries(pinfold-launcher PRIVATE pinfold_private_paths pinfold_confinement pinfold_rules PkgConfig::cap)
 pinfold_starts_fast(pinfold-launcher)

@@ -24,7 +24,8 @@ class Search {
 
   std::vector<std::string> run() && {
     Progress progress;
-    for (const base::PathPattern& pattern : patterns_) progress.push_back(pattern.after_path(pattern.start(), top_));
+    for (const base::PathPattern& pattern : patterns_)
+      progress.push_back(pattern.after_path(pattern.start(), top_));
     visit(AT_FDCWD, top_.c_str(), "", progress, 0);
     return std::move(found_);
   }
@@ -42,12 +43,14 @@ class Search {
 
   void require(bool within_bounds, const std::string& excess) const {
     if (!within_bounds)
-      throw base::Failure(base::Cause::kDenied, top_ + " has more than " + excess + ": name a folder further in");
+      throw base::Failure(base::Cause::kDenied,
+                          top_ + " has more than " + excess + ": name a folder further in");
   }
 
   void add(std::string path) {
     found_.push_back(std::move(path));
-    require(found_.size() <= kMostMatches, std::to_string(kMostMatches) + " paths that the policy's patterns hide");
+    require(found_.size() <= kMostMatches,
+            std::to_string(kMostMatches) + " paths that the policy's patterns hide");
   }
 
   /// `above` is the path of `parent`, with a last slash.
@@ -72,8 +75,10 @@ class Search {
     for (errno = 0; const dirent* const entry = ::readdir(listing); errno = 0) {
       const std::string_view name = entry->d_name;
       if (name == "." || name == "..") continue;
-      if (++names_ > kMostNames) require(false, std::to_string(kMostNames) + " names to search for hidden paths");
-      for (std::size_t index = 0; index < next.size(); ++index) next[index] = patterns_[index].after(progress[index], name);
+      if (++names_ > kMostNames)
+        require(false, std::to_string(kMostNames) + " names to search for hidden paths");
+      for (std::size_t index = 0; index < next.size(); ++index)
+        next[index] = patterns_[index].after(progress[index], name);
       if (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN || is_match(next))
         visit(::dirfd(listing), entry->d_name, path, next, depth + 1);
     }

@@ -12,8 +12,8 @@ namespace pinfold::launcher {
 /// counts from the outermost folder that could be a workspace, so that naming one further in gains nothing.
 std::vector<std::string> patterns_for(const Grant& grant, const std::string& folder);
 
-/// The outermost paths in `folder` that match one of those absolute patterns, or `folder` itself. It follows no
-/// link. A folder that could hold a match and cannot be searched counts as one. Throws past its bounds.
+/// The outermost paths in `folder` that match one of those absolute patterns, or `folder` itself. It follows
+/// no link. A folder that could hold a match and cannot be searched counts as one. Throws past its bounds.
 std::vector<std::string> find_matches(const std::vector<std::string>& patterns, const std::string& folder);
 
 }  // namespace pinfold::launcher

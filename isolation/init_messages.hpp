@@ -243,8 +243,11 @@ struct Started {
 /// init was given those of redirect.hpp, its sockets that hear of blocked connections.
 struct Listening {};
 
-/// Descriptor: a connection to that port on the sandbox's loopback.
-struct Connected {};
+/// Descriptor: a connection to that port on the sandbox's loopback, unless nothing listens there.
+struct Connected {
+  /// What this has added to `Attempts::closed_ports`.
+  std::uint64_t refused_tries = 0;
+};
 
 struct StartFailed {
   std::int32_t os_error = 0;
@@ -331,7 +334,7 @@ struct Halted {
 
 /// A `Fault` says that the sandbox could not be built, that a command's user or folder is wrong, or that a
 /// transfer failed. No command was run.
-using Event =
-    std::variant<Ready, base::Fault, Started, StartFailed, Ended, Transferred, Halted, Listening, Evidence, Connected>;
+using Event = std::variant<Ready, base::Fault, Started, StartFailed, Ended, Transferred, Halted, Listening,
+                           Evidence, Connected>;
 
 }  // namespace pinfold::init

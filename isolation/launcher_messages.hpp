@@ -87,8 +87,9 @@ using Grants = std::vector<Grant>;
 
 /// The programs that the launcher starts, in the order of their descriptors.
 enum Program : std::uint8_t { kInit, kGuard, kChanges, kLayers, kMeter, kImages, kRecorder };
-inline constexpr std::array kProgramNames{"pinfold-init",   "pinfold-guard", "pinfold-changes",
-                                          "pinfold-layers", "pinfold-meter", "pinfold-images", "pinfold-recorder"};
+inline constexpr std::array kProgramNames{"pinfold-init",    "pinfold-guard", "pinfold-changes",
+                                          "pinfold-layers",  "pinfold-meter", "pinfold-images",
+                                          "pinfold-recorder"};
 
 /// Descriptors: the channel to the supervisor, then each `Program`.
 struct Setup {
@@ -209,7 +210,8 @@ struct Create {
   bool awaits_staging = false;
   /// What `image` stands for. Unset: a folder of the operator's, or an engine's image.
   std::optional<InStore> stored_image;
-  /// Its own network leads connections to the proxy, as redirect.hpp says.
+  /// For a container of a user's daemon, whose launcher cannot do a `Redirect`: its init does that as it
+  /// starts.
   bool redirects = false;
 
   [[nodiscard]] bool staged() const { return !staged_layers.empty(); }
@@ -303,8 +305,8 @@ struct OpenMeter {};
 /// Starts pinfold-recorder for it, in the same way.
 struct OpenRecorder {};
 
-/// Gives a running namespace sandbox what `Create::redirects` would have. Answered by `Created`, on whose
-/// channel comes `Listening` with the sockets that hear of blocked connections, or a `Fault`.
+/// Leads a running sandbox's connections to the proxy, as redirect.hpp says. A container's mount namespace
+/// may come along. Answered by `Created`, on whose channel comes `Listening` with the sockets, or a `Fault`.
 struct Redirect {};
 
 /// Opens the counters of processor time and memory in use: those of the sandbox with this ticket, of all that

@@ -8,6 +8,7 @@
 #include <memory>
 #include <set>
 
+#include "base/base64.hpp"
 #include "base/files.hpp"
 #include "base/locations.hpp"
 #include "monitor/engine_socket.hpp"
@@ -81,8 +82,9 @@ std::string secret_in(const std::string& path) {
   value.erase(value.find_last_not_of(" \t\r\n") + 1).erase(0, value.find_first_not_of(" \t\r\n"));
   if (value.empty() ||
       std::ranges::any_of(value, [](unsigned char byte) { return byte < ' ' || byte > '~'; }))
-    throw base::Failure(base::Cause::kInvalid,
-                        path + " must hold one line of ASCII: the value for the route's header");
+    throw base::Failure(
+        base::Cause::kInvalid,
+        path + " must hold one line of ASCII: a route's secret, or an upstream proxy's USER:PASSWORD");
   return value;
 }
 
@@ -176,6 +178,13 @@ proxy::Grants proxy_grants_of(const policy::Policy& policy) {
                       profile.allowed_hosts,
                       {},
                       static_cast<std::uint64_t>(std::llround(profile.network_idle_seconds * 1000))});
+    grants.back().asks = profile.confirm_unlisted;
+    if (const auto& upstream = profile.upstream_proxy) {
+      const policy::Route& server = upstream->server;
+      const std::string secret =
+          server.value_file.empty() ? "" : "Basic " + base::to_base64(secret_in(server.value_file));
+      grants.back().upstream = {server.host, server.port, secret, upstream->direct};
+    }
     for (const policy::Route& route : profile.routes) {
       grants.back().routes.push_back({route.name, route.host, route.port, route.path, route.header,
                                       route.prefix + secret_in(route.value_file),

@@ -93,6 +93,10 @@ void OnDemandHelper::set_grants(std::string grants) {
 }
 
 bool OnDemandHelper::on_readable() {
+  if (helper_ && !refusal_) {
+    helper_.reset();
+    return true;
+  }
   pollfd request{channel_.get(), POLLIN, 0};
   if (helper_ || ::poll(&request, 1, 0) != 1 || (request.revents & POLLHUP) != 0) return false;
   try {
@@ -102,14 +106,15 @@ bool OnDemandHelper::on_readable() {
       throw base::Failure(base::Cause::kHost,
                           name_ + " cannot run on this host: `ldd` on it names any missing library");
     helper_.emplace(name_);
+    base::send_packet(helper_->channel(), setup_, {channel_.get()});
+    helper_->send_in_memory_file(grants_);
   } catch (const std::exception& error) {
     base::log_error(error.what());
+    helper_.reset();
     refuse_request(base::current_fault());  // The next request tries again.
     return true;
   }
-  base::send_packet(helper_->channel(), setup_, {channel_.get()});
-  channel_.reset();
-  helper_->send_in_memory_file(grants_);
+  if (refusal_) channel_.reset();
   return true;
 }
 

@@ -51,7 +51,8 @@ class OnDemandHelper {
   /// Makes the reply to a request for which the helper could not be started.
   using Refusal = std::function<std::string(std::string_view request, const base::Fault& fault)>;
 
-  /// Without a `refusal`, such a request is dropped with its descriptors.
+  /// Without a `refusal`, each request has a channel of its own for the answer. It is then dropped with its
+  /// descriptors, and a helper that dies is started again for the next one.
   explicit OnDemandHelper(std::string name, Refusal refusal = {})
       : name_(std::move(name)), refusal_(std::move(refusal)) {}
 
@@ -62,7 +63,7 @@ class OnDemandHelper {
 
   /// When this is readable, call `on_readable`.
   [[nodiscard]] int watched() const { return helper_ ? helper_->pidfd() : channel_.get(); }
-  /// Returns false if the helper or the supervisor has ended.
+  /// Returns false if the supervisor has ended, or a helper that is not started again.
   bool on_readable();
   bool stop() { return !helper_ || helper_->stop(); }
 

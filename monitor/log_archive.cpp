@@ -43,8 +43,11 @@ std::uint64_t size_of(int folder, const std::string& name) {
 
 /// The time before which a record is old enough to be retired, or "" for never.
 std::string retirement_time(const policy::Audit& settings) {
-  const double now = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-  return settings.retire_after_seconds ? audit::format_time(std::max(0.0, now - *settings.retire_after_seconds)) : "";
+  const double now =
+      std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+  return settings.retire_after_seconds
+             ? audit::format_time(std::max(0.0, now - *settings.retire_after_seconds))
+             : "";
 }
 
 /// A file ended when the next one started.
@@ -59,7 +62,8 @@ void choose_retirees(int folder, const Names& names, const policy::Audit& settin
     if (!next || (next->time >= too_old && bytes <= settings.retire_above_bytes.value_or(UINT64_MAX))) break;
     audit::LogFile file(folder, names[index]);
     // Retirement must not cover up a file that went missing.
-    if (const auto last = audit::read_tail(file).head; !last || last->hash != next->prev) sweep.retirement.from = next->seq;
+    if (const auto last = audit::read_tail(file).head; !last || last->hash != next->prev)
+      sweep.retirement.from = next->seq;
     sweep.retirement.first_kept = next->seq;
     sweep.retirement.hash = next->prev;
     sweep.to_retire.push_back(names[index]);
@@ -95,8 +99,8 @@ Sweep sweep_log(base::Fd own_folder, const policy::Audit& settings, const std::a
 }  // namespace
 
 void LogArchive::start(int folder, const policy::Audit& settings) {
-  result_ = std::async(std::launch::async, sweep_log, base::open_at(folder, ".", O_RDONLY | O_DIRECTORY), settings,
-                       std::cref(hurried_));
+  result_ = std::async(std::launch::async, sweep_log, base::open_at(folder, ".", O_RDONLY | O_DIRECTORY),
+                       settings, std::cref(hurried_));
 }
 
 std::optional<Sweep> LogArchive::take(bool wait) {

@@ -41,7 +41,8 @@ base::Fd own_folder(int parent, const char* name) {
   return folder;
 }
 
-/// Writes the file whole or not at all, even over a power cut. A writer that holds no lock needs a `mark` of its own.
+/// Writes the file whole or not at all, even over a power cut. A writer that holds no lock needs a `mark` of
+/// its own.
 void put_file(int folder, const std::string& name, const std::string& text, const std::string& mark = "") {
   const std::string draft = name + mark + ".draft";
   ::unlinkat(folder, draft.c_str(), 0);
@@ -230,7 +231,8 @@ void LogOwner::retire(const std::vector<std::string>& names, Retirement retireme
   put_file(folder_.get(), kRetirementFile, retirement.signed_by(*key_));
   for (const std::string& name : names) {
     for (const std::string& form : {name, name + kCompressed}) {
-      if (::unlinkat(folder_.get(), form.c_str(), 0) != 0 && errno != ENOENT) throw base::Failure(errno, "remove", form);
+      if (::unlinkat(folder_.get(), form.c_str(), 0) != 0 && errno != ENOENT)
+        throw base::Failure(errno, "remove", form);
     }
   }
 }

@@ -34,7 +34,7 @@ bool is_transient(const base::Failure& failure) { return failure.os_error() != E
 
 }  // namespace
 
-LogService::LogService(int state_folder, bool is_private) 
+LogService::LogService(int state_folder, bool is_private)
     : owner_(state_folder), is_private_(is_private), swept_up_to_(owner_.newest_file()) {
   owner_.recover();
   utsname system{};
@@ -55,7 +55,8 @@ LogService::~LogService() {
     finish_sweep(true);
     owner_.finish(settings_.rotate_bytes, calls_may_be_open_);
     // Its last records may have filled a file. That sweep only compresses, as no record may follow the stop.
-    if (swept_up_to_ != owner_.newest_file()) archive_.start(owner_.folder(), {.compress = settings_.compress});
+    if (swept_up_to_ != owner_.newest_file())
+      archive_.start(owner_.folder(), {.compress = settings_.compress});
   } catch (const std::exception& error) {
     base::log_error(error.what());
   }
@@ -75,7 +76,8 @@ void LogService::start_serving() {
   owner_.set_lock_timeout(kServingLockTimeout);
 }
 
-void LogService::policy_loaded(const policy::Policy& policy, const std::string& path, const std::string& text) {
+void LogService::policy_loaded(const policy::Policy& policy, const std::string& path,
+                               const std::string& text) {
   nlohmann::json members{{"policy", policy.hash}, {"profiles", nlohmann::json::array()}};
   for (const policy::Profile& profile : policy.profiles) members["profiles"].push_back(profile.name);
   if (!policy.audit.redact_common) members["redact_common"] = false;
@@ -161,7 +163,8 @@ int LogService::timeout_ms() const {
 }
 
 void LogService::do_due_work() {
-  if (const auto due = retry_due_ ? retry_due_ : checkpoint_due_; due && *due <= Clock::now()) write_due_work();
+  if (const auto due = retry_due_ ? retry_due_ : checkpoint_due_; due && *due <= Clock::now())
+    write_due_work();
   look_after_old_files();
 }
 

@@ -1,6 +1,6 @@
 // pinfold-monitor: what `pinfold serve` becomes. It reads the policy, starts the helpers, gives each its
 // share, and looks after the log, whose key it alone holds. It reads nothing from any client or command. If a
-// helper ends, the whole daemon does.
+// helper other than the proxy ends, the whole daemon does.
 
 #include <poll.h>
 #include <sys/socket.h>

@@ -55,7 +55,8 @@ void choose_roots(const Profile& profile, CallerTools& tools, Plan& plan) {
   Texts hidden;
   Texts too_many;
   for (const std::string& root : std::exchange(tools.roots, {})) {
-    if (base::is_within_any(root, profile.hidden_paths) || base::matches_a_pattern(root, profile.hidden_patterns)) {
+    if (base::is_within_any(root, profile.hidden_paths) ||
+        base::matches_a_pattern(root, profile.hidden_patterns)) {
       hidden.push_back(root);
     } else if (!may_read(profile, root)) {
       barred.push_back(root);

@@ -6,9 +6,9 @@
 #include <fmt/format.h>
 
 #include "base/files.hpp"
+#include "base/path_pattern.hpp"
 #include "base/units.hpp"
 #include "policy/pasted_text.hpp"
-#include "base/path_pattern.hpp"
 
 namespace pinfold::policy {
 
@@ -105,7 +105,8 @@ void read_change_rules(TableReader& table, Profile& profile, const Host& host,
                        const std::function<std::string(const std::string&)>& plain_path) {
   ChangeRuleReader reader(table, profile, host, plain_path);
   table.list("change_rules", [&](const Node& node) { profile.change_rules.push_back(reader.read(node)); });
-  if (!profile.change_rules.empty()) profile.workspace_mode = std::max(profile.workspace_mode, WorkspaceMode::kTracked);
+  if (!profile.change_rules.empty())
+    profile.workspace_mode = std::max(profile.workspace_mode, WorkspaceMode::kTracked);
   table.value("workspace_mode", [&](const Node& node) {
     profile.workspace_mode = static_cast<WorkspaceMode>(choice_of(node, kNames<WorkspaceMode>));
     if (profile.workspace_mode == WorkspaceMode::kDirect && !profile.change_rules.empty())

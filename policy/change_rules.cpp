@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 
 #include "base/files.hpp"
-#include "base/utf8.hpp"
 #include "base/path_pattern.hpp"
+#include "base/utf8.hpp"
 
 namespace pinfold::policy {
 namespace {
@@ -133,8 +133,7 @@ class RuleTally {
                          rule_.max_deleted.value_or(0));
     }
     return fmt::format("profile '{}' (change rule, line {}) {} {}{}{}", profile.name, rule_.line,
-                       verb_of(rule_.action), what,
-                       rule_.reason.empty() ? "" : ": ", rule_.reason);
+                       verb_of(rule_.action), what, rule_.reason.empty() ? "" : ": ", rule_.reason);
   }
 
  private:
@@ -154,7 +153,8 @@ Verdict judge_changes(const Profile& profile, const std::string& workspace,
   for (std::size_t index = 0; index < paths.size() && !tallies.empty(); ++index) {
     const PathNames names(profile, workspace, paths[index].path);
     bool matched = false;
-    for (RuleTally& tally : tallies) matched = (tally.add(names, paths[index]) && tally.action() != Permission::kWarn) || matched;
+    for (RuleTally& tally : tallies)
+      matched = (tally.add(names, paths[index]) && tally.action() != Permission::kWarn) || matched;
     if (matched && verdict.matched.size() < kMaxMatched) verdict.matched.push_back(index);
   }
   // An approver must hear of every rule that asks, as one answer covers them all.

@@ -99,7 +99,9 @@ Parsed parse_policy(std::string_view text, const Host& host) {
              error.source().begin.column, error.description())});
   }
   std::set<std::pair<std::uint32_t, std::string>> seen;
-  std::erase_if(parsed.problems, [&seen](const Problem& problem) { return !seen.emplace(problem.line, problem.message).second; });
+  std::erase_if(parsed.problems, [&seen](const Problem& problem) {
+    return !seen.emplace(problem.line, problem.message).second;
+  });
   std::ranges::stable_sort(parsed.problems, {}, &Problem::line);
   if (!std::ranges::all_of(parsed.problems, &Problem::harmless)) parsed.policy.reset();
   return parsed;

@@ -97,7 +97,8 @@ void read_proxy_url(const Node& node, Route& server) {
   std::string url = text_of(node);
   if (url.find('@') != std::string::npos)
     refuse_value("may hold no password: put USER:PASSWORD in a file, and name that as credentials_file");
-  if (!url.starts_with(kScheme)) refuse_value(R"(must start with http://, as "http://proxy.example.org:3128")");
+  if (!url.starts_with(kScheme))
+    refuse_value(R"(must start with http://, as "http://proxy.example.org:3128")");
   url.erase(0, kScheme.size()).erase(url.find_last_not_of('/') + 1);
   const base::Authority parsed = base::parse_authority(url);
   server.host = parsed.host;

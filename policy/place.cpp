@@ -47,29 +47,6 @@ void choose_hosts(const Profile& profile, const Texts& asked, Plan& plan) {
   }
 }
 
-void choose_network(const Profile& profile, Plan& plan) {
-  const ExecRequest& request = plan.request;
-  if (request.network == Network::kAllow || !request.allow_hosts.empty())
-    return choose_hosts(profile, request.allow_hosts, plan);
-  if (!request.network && profile.network.default_value == Network::kAllow && plan.traits().isolates)
-    return choose_hosts(profile, profile.default_hosts, plan);
-  const Network offered = plan.traits().open_network;
-  const Network usual = profile.network.default_value;
-  const bool by_default = !plan.traits().isolates || usual == Network::kHost || usual == offered;
-  plan.network = plan.request.network.value_or(by_default ? offered : Network::kNone);
-  if (plan.network == Network::kNone) return;
-  if (!profile.allows_network(plan.backend))
-    deny(profile, "network",
-         profile.network.ceiling == Network::kAllow
-             ? "allows only hosts on its allow-list"
-             : fmt::format("allows no network on the {} back end", name_of(plan.backend)));
-  if (plan.network != offered) {
-    throw Error(ErrorCode::kInvalidRequest,
-                fmt::format("the {} back end has no network '{}': its own is '{}'", name_of(plan.backend),
-                            name_of(plan.network), name_of(offered)));
-  }
-}
-
 template <class T>
 std::optional<T> choose_limit(std::string_view name, std::string_view key, const std::optional<T>& asked,
                               const Limit<T>& rule, const std::string& unavailable, Plan& plan) {
@@ -264,6 +241,29 @@ T within_ceiling(std::string_view name, const std::optional<T>& asked, const Pro
 
 template std::uint64_t within_ceiling(std::string_view, const std::optional<std::uint64_t>&, const Profile&,
                                       std::string_view, const Limit<std::uint64_t>&);
+
+void choose_network(const Profile& profile, Plan& plan) {
+  const ExecRequest& request = plan.request;
+  if (request.network == Network::kAllow || !request.allow_hosts.empty())
+    return choose_hosts(profile, request.allow_hosts, plan);
+  if (!request.network && profile.network.default_value == Network::kAllow && plan.traits().isolates)
+    return choose_hosts(profile, profile.default_hosts, plan);
+  const Network offered = plan.traits().open_network;
+  const Network usual = profile.network.default_value;
+  const bool by_default = !plan.traits().isolates || usual == Network::kHost || usual == offered;
+  plan.network = plan.request.network.value_or(by_default ? offered : Network::kNone);
+  if (plan.network == Network::kNone) return;
+  if (!profile.allows_network(plan.backend))
+    deny(profile, "network",
+         profile.network.ceiling == Network::kAllow
+             ? "allows only hosts on its allow-list"
+             : fmt::format("allows no network on the {} back end", name_of(plan.backend)));
+  if (plan.network != offered) {
+    throw Error(ErrorCode::kInvalidRequest,
+                fmt::format("the {} back end has no network '{}': its own is '{}'", name_of(plan.backend),
+                            name_of(plan.network), name_of(offered)));
+  }
+}
 
 void choose_place(const Unavailable& unavailable, Plan& plan) {
   const Profile& profile = *plan.profile;

@@ -10,6 +10,9 @@ namespace pinfold::policy {
 /// Fills those in from `plan.request` and `plan.profile`, or throws.
 void choose_place(const Unavailable& unavailable, Plan& plan);
 
+/// The same for the network alone.
+void choose_network(const Profile& profile, Plan& plan);
+
 /// Throws POLICY_DENIED: "profile 'x' (key, line N) `what`".
 [[noreturn]] void deny(const Profile& profile, std::string_view key, std::string_view what);
 

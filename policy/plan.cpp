@@ -119,12 +119,13 @@ void add_default_variables(const Profile& profile, Plan& plan) {
   if (plan.request.tty) env.emplace("TERM", "xterm-256color");
   if (plan.network != Network::kAllow) return;
   const std::string proxy = fmt::format("http://127.0.0.1:{}", base::kProxyPort);
-  for (const char* name : {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"})
-    env.emplace(name, proxy);
-  for (const char* name : {"NO_PROXY", "no_proxy"}) env.emplace(name, "localhost,127.0.0.1,::1");
-  env.emplace("NODE_USE_ENV_PROXY", "1");
-  for (const Route& route : profile.routes)
-    env.emplace(route.variable, fmt::format("{}/{}", proxy, route.name));
+  const auto add = [&](const std::string& name, const std::string& value) {
+    if (env.emplace(name, value).second) plan.network_variables.push_back(name);
+  };
+  for (const char* name : {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"}) add(name, proxy);
+  for (const char* name : {"NO_PROXY", "no_proxy"}) add(name, "localhost,127.0.0.1,::1");
+  add("NODE_USE_ENV_PROXY", "1");
+  for (const Route& route : profile.routes) add(route.variable, fmt::format("{}/{}", proxy, route.name));
 }
 
 void check_user(const Plan& plan) {
@@ -147,9 +148,10 @@ void choose_permission(const Profile& profile, Plan& plan) {
 std::string ruling_on(const Profile& profile, const Match& match) {
   const Rule& rule = *match.rule;
   return fmt::format(
-      "profile '{}' (rule, line {}) {} `{}`{}{}{}", profile.name, rule.line, verb_of(rule.action), fmt::join(rule.prefix, " "),
+      "profile '{}' (rule, line {}) {} `{}`{}{}{}", profile.name, rule.line, verb_of(rule.action),
+      fmt::join(rule.prefix, " "),
       match.certain ? ""
-                     : ", which this could run, as it cannot be read with certainty (spell each command out)",
+                    : ", which this could run, as it cannot be read with certainty (spell each command out)",
       rule.reason.empty() ? "" : ": ", rule.reason);
 }
 
@@ -383,6 +385,39 @@ Plan decide_use(const Shared& policy, const Caller& caller, const Plan& sandbox)
   // It was built read-only and so with no overlay, and must not come to write straight to the host.
   if (plan.staged() && !sandbox.staged()) plan.writes = Writes::kDeny;
   plan.other_users = plan.other_users && std::ranges::count(plan.profile->other_users, plan.backend) > 0;
+  return plan;
+}
+
+Plan decide_network(const Shared& policy, const Caller& caller, const Plan& sandbox, Network network,
+                    Texts allow_hosts) {
+  if (sandbox.network == sandbox.traits().open_network) {
+    throw Error(
+        ErrorCode::kInvalidRequest,
+        fmt::format(
+            "the sandbox has the network '{}', which cannot be changed: create one with an allow-list",
+            name_of(sandbox.network)));
+  }
+  if (network != Network::kNone && network != Network::kAllow)
+    throw Error(ErrorCode::kInvalidRequest,
+                R"(a running sandbox's network can become only "none" or an allow-list)");
+  Plan plan = sandbox;
+  for (ExecRequest* request : {&plan.request, &plan.asked}) {
+    request->network = network;
+    request->allow_hosts = allow_hosts;
+  }
+  validate_place(plan.asked);
+  plan.allow_hosts.clear();
+  const Profile& profile = policy->profile_for(caller, sandbox.profile->name);
+  choose_network(profile, plan);
+  plan.request.allow_hosts = plan.allow_hosts;
+  (void)decide_use(policy, caller, plan);
+  plan.confirm.reset();
+  // A service that is running could use the wider list with no command to ask about.
+  const bool widens = (plan.network == Network::kAllow && sandbox.network == Network::kNone) ||
+                      std::ranges::any_of(plan.allow_hosts, [&](const std::string& entry) {
+                        return !base::allows(sandbox.allow_hosts, base::parse_allowed(entry));
+                      });
+  if (widens) choose_permission(profile, plan);
   return plan;
 }
 

@@ -102,6 +102,9 @@ struct Plan : Choices {
   /// under a policy that has other defaults.
   ExecRequest asked{};
 
+  /// Those of the request's variables that were added for its allow-list.
+  Texts network_variables{};
+
   /// Whether it has folders of the host's, and sees them through an overlay.
   [[nodiscard]] bool staged() const {
     return workspace_mode != WorkspaceMode::kDirect &&
@@ -135,7 +138,7 @@ Plan decide_read(const Shared& policy, const Caller& caller, const Plan& sandbox
                  const std::optional<std::string>& user);
 Plan decide_write(const Shared& policy, const Caller& caller, const Plan& sandbox, const Rights& rights,
                   const std::optional<std::string>& user);
-/// The sandbox's plan with another allow-list, or none.
+/// The sandbox's plan with another allow-list, or none. It keeps the policy that the sandbox was built under.
 Plan decide_network(const Shared& policy, const Caller& caller, const Plan& sandbox, Network network,
                     Texts allow_hosts);
 /// For a sandbox that has only the layers of `sandbox`, to read them whatever the policy says.

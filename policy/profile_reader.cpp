@@ -159,7 +159,8 @@ class ProfileReader {
     });
     table_.value("require_reason", [this](const Node& node) {
       profile_.require_reason = flag_of(node);
-      if (profile_.require_reason && !profile_.approvers) refuse_value("is for approvers, and the profile names none");
+      if (profile_.require_reason && !profile_.approvers)
+        refuse_value("is for approvers, and the profile names none");
     });
     table_.list("record", [this](const Node& node) {
       Recorded& record = profile_.record;
@@ -185,7 +186,8 @@ class ProfileReader {
     Rule rule{.line = table.source().begin.line};
     TableReader reader(table, "rules.", problems_);
     const bool has_prefix = reader.value("prefix", [&](const Node& node) { rule.prefix = prefix_of(node); });
-    const bool has_action = reader.value("action", [&](const Node& node) { rule.action = rule_action_of(node); });
+    const bool has_action =
+        reader.value("action", [&](const Node& node) { rule.action = rule_action_of(node); });
     reader.value("reason", [&](const Node& node) { rule.reason = text_of(node); });
     reader.finish();
     if (!has_prefix || !has_action) refuse_value("a rule needs a prefix and an action");
@@ -263,13 +265,14 @@ class ProfileReader {
       return real + below;
     });
     if (has_workspaces) profile_.workspace_aliases = aliases;
-    const bool has_read_only = read_list(table_, "read_only_paths", profile_.read_only_paths, [&](const Node& node) {
-      std::string path = host_path_of(node, text_of(node));
-      base::check_shareable(real_paths.emplace_back(host_.real_path(path)));
-      if (real_paths.size() > base::kMaxReadOnlyPaths)
-        refuse_value(fmt::format("may hold {} paths", base::kMaxReadOnlyPaths));
-      return path;
-    });
+    const bool has_read_only =
+        read_list(table_, "read_only_paths", profile_.read_only_paths, [&](const Node& node) {
+          std::string path = host_path_of(node, text_of(node));
+          base::check_shareable(real_paths.emplace_back(host_.real_path(path)));
+          if (real_paths.size() > base::kMaxReadOnlyPaths)
+            refuse_value(fmt::format("may hold {} paths", base::kMaxReadOnlyPaths));
+          return path;
+        });
     if (has_read_only) profile_.real_read_only_paths = real_paths;
     std::size_t writable = 0;
     read_list(table_, "writable_paths", profile_.writable_paths, [&](const Node& node) {
@@ -280,7 +283,8 @@ class ProfileReader {
       return real;
     });
     read_covered("hidden_paths", [this](const std::string& text) {
-      if (text.find_first_of("*?") == std::string::npos) return profile_.hidden_paths.push_back(hidden_path_of(text));
+      if (text.find_first_of("*?") == std::string::npos)
+        return profile_.hidden_paths.push_back(hidden_path_of(text));
       profile_.hidden_patterns.push_back(hidden_pattern_of(text));
     });
     read_covered("protected_paths", [this](const std::string& text) {
@@ -383,7 +387,8 @@ class ProfileReader {
 };
 
 /// The table of that name, and then each that it extends in turn.
-std::vector<const Node*> lineage_of(const std::string& name, const toml::table& profiles, std::vector<Problem>& problems) {
+std::vector<const Node*> lineage_of(const std::string& name, const toml::table& profiles,
+                                    std::vector<Problem>& problems) {
   std::vector<std::string_view> names;
   for (const auto& [key, table] : profiles) names.push_back(key.str());
   std::vector<const Node*> lineage{profiles.get(name)};
@@ -392,8 +397,10 @@ std::vector<const Node*> lineage_of(const std::string& name, const toml::table& 
       const std::string wanted = text_of(node);
       const Node* const extended = profiles.get(wanted);
       if (extended == nullptr)
-        refuse_value(fmt::format("there is no profile '{}'; the nearest is '{}'", wanted, nearest(wanted, names)));
-      if (std::ranges::count(lineage, extended) > 0) refuse_value("these profiles extend each other in a circle");
+        refuse_value(
+            fmt::format("there is no profile '{}'; the nearest is '{}'", wanted, nearest(wanted, names)));
+      if (std::ranges::count(lineage, extended) > 0)
+        refuse_value("these profiles extend each other in a circle");
       lineage.push_back(extended);
     });
   }
@@ -401,16 +408,19 @@ std::vector<const Node*> lineage_of(const std::string& name, const toml::table& 
 }
 
 /// They come first, as they give the meaning of "~" in what the profile extends too.
-void read_callers(const std::vector<const Node*>& lineage, const Host& host, Profile& profile, std::vector<Problem>& problems) {
+void read_callers(const std::vector<const Node*>& lineage, const Host& host, Profile& profile,
+                  std::vector<Problem>& problems) {
   for (const Node* const node : lineage) {
     TableReader table(*node, "", problems);
-    if (table.list("callers", [&](const Node& caller) { add_to(profile.callers, caller, host, table); })) return;
+    if (table.list("callers", [&](const Node& caller) { add_to(profile.callers, caller, host, table); }))
+      return;
   }
 }
 
 bool is_extended(const std::string& name, const toml::table& profiles) {
   return std::any_of(profiles.begin(), profiles.end(), [&name](const auto& other) {
-    return other.second.is_table() && (*other.second.as_table())["extends"].template value<std::string>() == name;
+    return other.second.is_table() &&
+           (*other.second.as_table())["extends"].template value<std::string>() == name;
   });
 }
 
@@ -425,13 +435,17 @@ Profile read_profile(const std::string& name, const toml::table& profiles, const
     problems.push_back({line, "a profile's name must be 1 to 64 letters, digits, - and _"});
   Profile profile{.name = name};
   read_callers(lineage, host, profile, problems);
-  for (auto table = lineage.rbegin(); table != lineage.rend(); ++table) ProfileReader(profile, **table, host, problems).read();
+  for (auto table = lineage.rbegin(); table != lineage.rend(); ++table)
+    ProfileReader(profile, **table, host, problems).read();
   if (profile.line_of("callers") == 0 && !is_extended(name, profiles))
     problems.push_back({line, fmt::format("profile '{}' has no callers, so nobody can use it", name), true});
-  if (const auto key = profile.beyond_native(); key && std::ranges::count(profile.backends, Backend::kNative) > 0) {
-    problems.push_back({profile.line_of(*key),
-                        fmt::format("the native back end cannot enforce {}, so this profile refuses every native command", *key),
-                        true});
+  if (const auto key = profile.beyond_native();
+      key && std::ranges::count(profile.backends, Backend::kNative) > 0) {
+    problems.push_back(
+        {profile.line_of(*key),
+         fmt::format("the native back end cannot enforce {}, so this profile refuses every native command",
+                     *key),
+         true});
   }
   return profile;
 }

@@ -21,8 +21,8 @@ constexpr auto kEvaluators = detail::list("alias", "eval", "su", "trap", "watch"
 
 std::string_view program_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
-/// What a call spells out anywhere: in its text, or in a variable that its text names. A program whose name is
-/// known only when it runs, such as $PYTHON, is most likely made of these.
+/// What a call spells out anywhere: in its text, or in a variable that its text names. A program whose name
+/// is known only when it runs, such as $PYTHON, is most likely made of these.
 class Mentions {
  public:
   explicit Mentions(const ExecRequest& request) {
@@ -219,7 +219,8 @@ std::vector<Match> matching_rules(const std::vector<Rule>& rules, const ExecRequ
   std::vector<Match> matches;
   matches.reserve(matcher.matches.size());
   for (const auto& [rule, certain] : matcher.matches) matches.push_back({rule, certain});
-  std::ranges::stable_sort(matches, std::greater(), [](const Match& match) { return std::pair(match.rule->action, match.certain); });
+  std::ranges::stable_sort(matches, std::greater(),
+                           [](const Match& match) { return std::pair(match.rule->action, match.certain); });
   return matches;
 }
 

@@ -106,7 +106,8 @@ bool TableReader::value(std::string_view key, const Take& take) {
   if (lines_ != nullptr) {
     const std::string name = prefix_ + std::string(key);
     // One value replaces all of a table that was read under this key before.
-    if (node->is_value()) std::erase_if(*lines_, [&name](const auto& line) { return line.name.starts_with(name + "."); });
+    if (node->is_value())
+      std::erase_if(*lines_, [&name](const auto& line) { return line.name.starts_with(name + "."); });
     lines_->push_back({name, node->source().begin.line});
   }
   attempt(key, *node, take);

@@ -59,10 +59,15 @@ policy::Unavailable unavailable_on(const Setup& setup) {
   return {.cpus = host.cpus_unavailable,
           .memory = host.memory_unavailable,
           .pids = host.pids_unavailable,
-          .other_users = needs_root("on Docker, user needs a daemon that was started as root: use the namespace back end"),
+          .other_users = needs_root(
+              "on Docker, user needs a daemon that was started as root: use the namespace back end"),
           .layers = host.disk_unavailable,
-          .container_layers = setup.account ? host.disk_unavailable : "on Docker, layers need a daemon that was started as root: use the namespace back end",
-          .record = needs_root("only a daemon that was started as root can watch a sandbox's files without changing how its programs behave"),
+          .container_layers =
+              setup.account
+                  ? host.disk_unavailable
+                  : "on Docker, layers need a daemon that was started as root: use the namespace back end",
+          .record = needs_root("only a daemon that was started as root can watch a sandbox's files without "
+                               "changing how its programs behave"),
           .total_cpus = host.cpus_unavailable,
           .total_memory = host.memory_unavailable};
 }
@@ -91,8 +96,9 @@ class Supervisor {
               *log_),
         commands_(admission_, approvals_, change_methods_, pool_, templates_, registry_, *log_, refusals_,
                   artifacts_, tally_, policy_, setup.host.filters.without_writes),
-        server_methods_(describe(setup.host, not_confined), commands_, registry_, *log_, refusals_, tally_,
-                        policy_, [this] { return gauges(); }, helpers_.totals, [this] { return ask_monitor(); }),
+        server_methods_(
+            describe(setup.host, not_confined), commands_, registry_, *log_, refusals_, tally_, policy_,
+            [this] { return gauges(); }, helpers_.totals, [this] { return ask_monitor(); }),
         image_methods_(helpers_, registry_, file_methods_.streams(), queue_, *log_, policy_,
                        setup.host.disk_unavailable) {
     use(std::move(policy));
@@ -122,8 +128,8 @@ class Supervisor {
 
  private:
   [[nodiscard]] Gauges gauges() const {
-    return {bounds_,           queue_.running(), queue_.waiting(),
-            registry_.count(), pool_.count(),    artifacts_.used_bytes(), approvals_.waiting()};
+    return {bounds_,       queue_.running(),        queue_.waiting(),    registry_.count(),
+            pool_.count(), artifacts_.used_bytes(), approvals_.waiting()};
   }
 
   /// Callers who ask at once share one answer.
@@ -131,7 +137,7 @@ class Supervisor {
     constexpr double kFiguresSeconds = 1;
     if (!std::exchange(figures_owed_, true)) base::send_packet(monitor_.fd(), "+");
     const bool in_time =
- co_await loop::until(changed_, [this] { return !figures_owed_; }, loop::after(kFiguresSeconds));
+        co_await loop::until(changed_, [this] { return !figures_owed_; }, loop::after(kFiguresSeconds));
     co_return in_time ? std::optional(figures_) : std::nullopt;
   }
 
@@ -223,6 +229,7 @@ class Supervisor {
   Detachments detached_{commands_, queue_, registry_, *log_, refusals_, policy_};
   ServerMethods server_methods_;
   ExecMethods exec_methods_{commands_, detached_, queue_, *log_, policy_};
+  NetworkMethods network_methods_{admission_, approvals_, registry_, helpers_, queue_, *log_, policy_};
   SandboxMethods sandbox_methods_{admission_, registry_, kept_, helpers_, queue_, *log_, policy_};
   SnapshotMethods snapshot_methods_{kept_, registry_, queue_, *log_, policy_, bounds_.snapshot_quota_bytes};
   FileMethods file_methods_{admission_, change_methods_, artifacts_, queue_, *log_, policy_};
@@ -230,8 +237,9 @@ class Supervisor {
   CodeActMethods codeact_methods_{admission_, commands_, sandbox_methods_, registry_,
                                   queue_,     *log_,     refusals_};
 
-  Methods methods_{server_methods_,   exec_methods_, detached_,       codeact_methods_, sandbox_methods_,
-                   snapshot_methods_, file_methods_, change_methods_, image_methods_,   approvals_};
+  Methods methods_{server_methods_,  exec_methods_,     detached_,       codeact_methods_,
+                   sandbox_methods_, snapshot_methods_, file_methods_,   change_methods_,
+                   image_methods_,   approvals_,        network_methods_};
   Server server_{methods_, helpers_, queue_, registry_, *log_, refusals_, policy_, stopping_};
 };
 

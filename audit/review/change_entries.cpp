@@ -49,8 +49,8 @@ std::string change_subject_of(const Json& entry) {
 
 std::string describe_change(const Json& file) {
   const auto hash = [&file](const char* key) { return file.contains(key) ? text_in(file, key) : "none"; };
-  return fmt::format("{} {} {} ({} to {})", text_in(file, "change"), text_in(file, "type"), text_in(file, "path"),
-                     hash("sha256_before"), hash("sha256_after"));
+  return fmt::format("{} {} {} ({} to {})", text_in(file, "change"), text_in(file, "type"),
+                     text_in(file, "path"), hash("sha256_before"), hash("sha256_after"));
 }
 
 }  // namespace pinfold::admin

@@ -86,6 +86,15 @@ std::string words_in(const Json& object) {
 
 namespace {
 
+std::string about_connection(const Json& entry) {
+  const bool is_refusal = member(entry, "type") == audit::kRefusal;
+  const std::string subject = text_in(entry, is_refusal ? "method" : "type") + " " + server_in(entry);
+  if (entry.contains("message")) return subject + ": " + text_in(entry, "message");
+  if (!entry.contains("sent_bytes")) return subject;
+  return fmt::format("{}, {} bytes sent, {} received", subject, text_in(entry, "sent_bytes"),
+                     text_in(entry, "received_bytes"));
+}
+
 std::string about_image(const Json& entry) {
   std::string text;
   for (const char* key : {"name", "image_digest", "message"}) {
@@ -106,18 +115,16 @@ std::string subject_of(const Json& entry) {
   }
   if (member(entry, "type") == "log.retire")
     return fmt::format("log.retire, records {} to {}", text_in(entry, "from"), text_in(entry, "to"));
+  if (entry.contains("to_host")) return about_connection(entry);
+  if (member(entry, "type") == "port.open") return "port.open " + text_in(entry, "port");
+  if (member(entry, "type") == "sandbox.network")
+    return fmt::format("sandbox.network {} {}", text_in(entry, "sandbox"),
+                       text_in(member(entry, "enforced"), "network"));
   if (member(entry, "argv").is_array()) return words_in(entry);
   for (const char* key : {"command", "code"}) {
     if (entry.contains(key)) return text_in(entry, key);
   }
   std::string subject = text_in(entry, entry.contains("method") ? "method" : "type");
-  if (entry.contains("to_host")) {
-    subject += fmt::format(" {}:{}", text_in(entry, "to_host"), text_in(entry, "to_port"));
-    if (entry.contains("message")) return subject.append(": ").append(text_in(entry, "message"));
-    if (!entry.contains("sent_bytes")) return subject;
-    return fmt::format("{}, {} bytes sent, {} received", subject, text_in(entry, "sent_bytes"),
-                       text_in(entry, "received_bytes"));
-  }
   if (subject.starts_with("image.")) return subject + about_image(entry);
   if (entry.contains("snapshot")) {
     if (entry.contains("sandbox")) subject += " " + text_in(entry, "sandbox") + ", snapshot";
@@ -131,6 +138,11 @@ std::string subject_of(const Json& entry) {
   return subject;
 }
 
+std::string server_in(const Json& entry) {
+  const std::string host = text_in(entry, "to_host");
+  return member(entry, "to_port") == 0 ? host : host + ":" + text_in(entry, "to_port");
+}
+
 std::string person_in(const Json& object, const char* key) {
   const Json& uid = member(member(object, key), "uid");
   return uid.is_number_unsigned() ? name_of_uid(uid.get<std::uint32_t>()) : "";
@@ -142,7 +154,8 @@ std::string approver_of(const Json& entry) {
 
 bool is_call(const Json& entry) { return entry.contains("status"); }
 
-Entries::Entries(int folder, Range range) : folder_(folder), range_(std::move(range)), reader_(folder, choose_files()) {}
+Entries::Entries(int folder, Range range)
+    : folder_(folder), range_(std::move(range)), reader_(folder, choose_files()) {}
 
 /// Returns the record at which to start. Each file is judged by its first record, so a clock that was once
 /// set back makes the search longer, and not wrong.
@@ -172,8 +185,10 @@ void Entries::check_sequence(const audit::Record& record) {
   awaits_next_file_ = record.type == audit::kFileClosed;
   if (record.seq <= before + 1 || (range_.since && record.time < *range_.since)) return;
   if (before > 0) {
-    if (gaps_.size() < kMostGaps) gaps_.push_back(fmt::format("records {} to {}", before + 1, record.seq - 1));
-  } else if (const auto retired = audit::read_retirement(folder_); retired && retired->explains_start_at(record.seq)) {
+    if (gaps_.size() < kMostGaps)
+      gaps_.push_back(fmt::format("records {} to {}", before + 1, record.seq - 1));
+  } else if (const auto retired = audit::read_retirement(folder_);
+             retired && retired->explains_start_at(record.seq)) {
     retirement_note_ = fmt::format("the policy has retired the records before {}", record.time);
   } else if (needs_first_record_) {
     missing_before_ = record.seq;
@@ -187,10 +202,9 @@ bool Entries::is_past_range() const {
 bool Entries::passes_over(const audit::Record& record, std::string_view line) {
   if (open_.contains(record.id) || (record.type == "daemon.crashed" && !open_.empty())) return false;
   const auto passed = passed_over_.find(record.id);
-  const bool is_outside =
-      passed != passed_over_.end() ||
-      (range_.since && (record.time < *range_.since || continues_a_call(record.type))) ||
-      (range_.until && record.time >= *range_.until);
+  const bool is_outside = passed != passed_over_.end() ||
+                          (range_.since && (record.time < *range_.since || continues_a_call(record.type))) ||
+                          (range_.until && record.time >= *range_.until);
   if (!is_outside) {
     return !range_.words.empty() && std::ranges::none_of(range_.words, [line](const std::string& word) {
       return ::memmem(line.data(), line.size(), word.data(), word.size()) != nullptr;
@@ -229,14 +243,18 @@ void Entries::read(const Sink& sink) {
 std::vector<std::string> Entries::problems(bool partial) const {
   std::vector<std::string> found;
   if (missing_before_ > 0 && !partial) {
-    found.push_back(fmt::format("the records before {} are missing from the log. If old files were archived, pass --partial",
-                                missing_before_));
+    found.push_back(fmt::format(
+        "the records before {} are missing from the log. If old files were archived, pass --partial",
+        missing_before_));
   }
-  for (const std::string& gap : gaps_) found.push_back(gap + " are missing from the log: run `pinfold audit verify`");
-  if (awaits_next_file_) found.push_back(fmt::format("the log's files after record {} are missing", last_seq_));
+  for (const std::string& gap : gaps_)
+    found.push_back(gap + " are missing from the log: run `pinfold audit verify`");
+  if (awaits_next_file_)
+    found.push_back(fmt::format("the log's files after record {} are missing", last_seq_));
   if (last_seq_ == 0) found.emplace_back("the log has no record");
   if (unreadable_ > 0)
-    found.push_back(fmt::format("{} lines of the log are no records, and were left out: run `pinfold audit verify`", unreadable_));
+    found.push_back(fmt::format(
+        "{} lines of the log are no records, and were left out: run `pinfold audit verify`", unreadable_));
   return found;
 }
 

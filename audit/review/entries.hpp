@@ -30,6 +30,8 @@ std::string text_in(const Json& object, const char* key);
 std::string words_in(const Json& object);
 /// What ran, or else what the entry is about, in a line.
 std::string subject_of(const Json& entry);
+/// Its `to_host`, with the port unless only the name was looked up.
+std::string server_in(const Json& entry);
 /// "ann(1000)" for a caller or an approver.
 std::string person_in(const Json& object, const char* key);
 /// Who approved it, if anyone did.
@@ -59,7 +61,8 @@ class Entries {
   /// Gives `sink` the entries that have not ended.
   void unfinished(const Sink& sink) const;
 
-  /// A sentence for each way in which the range was not read whole. With `partial`, the oldest files may be gone.
+  /// A sentence for each way in which the range was not read whole. With `partial`, the oldest files may be
+  /// gone.
   [[nodiscard]] std::vector<std::string> problems(bool partial) const;
   /// Set if the range starts among the retired records.
   [[nodiscard]] const std::optional<std::string>& retirement_note() const { return retirement_note_; }

@@ -29,8 +29,10 @@ class FactFinder {
     if (type_ == "workspace.moved_aside") add_moved();
     if (type_.starts_with("file.") || type_.starts_with("folder.")) add_transfer();
     if (entry_.contains("to_host")) add_connection();
-    if (type_ == "tool.call") add("ran", fmt::format("the host's tool {} {}", text_in(entry_, "tool"), text_in(entry_, "arguments")));
-    if (type_ == audit::kRefusal && entry_.contains("exec") && !entry_.contains("to_host") && !entry_.contains("decision"))
+    if (type_ == "tool.call")
+      add("ran", fmt::format("the host's tool {} {}", text_in(entry_, "tool"), text_in(entry_, "arguments")));
+    if (type_ == audit::kRefusal && entry_.contains("exec") && !entry_.contains("to_host") &&
+        !entry_.contains("decision"))
       add("blocked", fmt::format("{}: {}", subject_of(entry_), text_in(entry_, "message")));
     return std::move(facts_);
   }
@@ -47,7 +49,8 @@ class FactFinder {
     const std::string who = person_in(entry_, "approver");
     const std::string reason = text_in(entry_, "reason");
     add(member(entry_, "decision") == "approve" ? "approved" : "rejected",
-        fmt::format("by {}: {} [asked as {}]", who.empty() ? "nobody" : who, reason.empty() ? "no reason was given" : reason,
+        fmt::format("{}by {}: {} [asked as {}]", entry_.contains("to_host") ? server_in(entry_) + " " : "",
+                    who.empty() ? "nobody" : who, reason.empty() ? "no reason was given" : reason,
                     text_in(entry_, "rule")));
   }
 
@@ -63,9 +66,11 @@ class FactFinder {
     if (entry_.contains("shell_input")) {
       const std::string text = text_in(entry_, "shell_input");
       const bool is_whole = member(entry_, "shell_input_bytes") == text.size();
-      add("piped", is_whole ? text : fmt::format("{} [of {} bytes]", text, text_in(entry_, "shell_input_bytes")));
+      add("piped",
+          is_whole ? text : fmt::format("{} [of {} bytes]", text, text_in(entry_, "shell_input_bytes")));
     }
-    for (const Json& path : member(entry_, "reads")) add("read", text_of(path), host_path_of(entry_, text_of(path)));
+    for (const Json& path : member(entry_, "reads"))
+      add("read", text_of(path), host_path_of(entry_, text_of(path)));
     for (const Json& path : member(entry_, "hidden_reads"))
       add("blocked", "a read of the hidden " + text_of(path), host_path_of(entry_, text_of(path)));
     add_left_out(member(entry_, "left_out"));
@@ -73,7 +78,8 @@ class FactFinder {
   }
 
   void add_left_out(const Json& left_out) {
-    if (left_out.contains("programs")) add("left out", plural(left_out["programs"], "more start") + " of programs");
+    if (left_out.contains("programs"))
+      add("left out", plural(left_out["programs"], "more start") + " of programs");
     for (const auto& item : member(left_out, "by_program").items())
       add("left out", fmt::format("{} of {}", plural(item.value(), "start"), item.key()));
     if (!left_out.contains("reads")) return;
@@ -84,7 +90,8 @@ class FactFinder {
           host_path_of(entry_, item.key()))["below"] = true;
     }
     if (left_out["reads"] != placed)
-      add("left out", plural(left_out["reads"], "read") + " in all", host_path_of(entry_, "."))["below"] = true;
+      add("left out", plural(left_out["reads"], "read") + " in all", host_path_of(entry_, "."))["below"] =
+          true;
   }
 
   void add_blocked() {
@@ -122,7 +129,7 @@ class FactFinder {
   }
 
   void add_connection() {
-    const std::string host = fmt::format("{}:{}", text_in(entry_, "to_host"), text_in(entry_, "to_port"));
+    const std::string host = server_in(entry_);
     if (type_ == audit::kRefusal) {
       add("blocked", fmt::format("a connection to {}: {}", host, text_in(entry_, "message")))["host"] = host;
     } else if (type_ == "network.open") {
@@ -146,7 +153,8 @@ bool is_only_facts(const Json& entry) {
 std::string host_path_of(const Json& entry, const std::string& name) {
   const std::string workspace = text_in(entry, "workspace");
   std::string path = base::normal_path(base::unquote_path(name).value_or(name));
-  if (base::is_within(path, kWorkspace) && !base::is_within(workspace, kWorkspace)) path.replace(0, kWorkspace.size(), ".");
+  if (base::is_within(path, kWorkspace) && !base::is_within(workspace, kWorkspace))
+    path.replace(0, kWorkspace.size(), ".");
   if (path.starts_with('/')) return base::quote_path(path);
   return workspace.empty() ? "" : base::quote_path(base::normal_path(workspace + "/" + path));
 }

@@ -11,10 +11,12 @@ namespace pinfold::admin {
 
 /// In the order in which a story tells them.
 inline constexpr auto kFactKinds =
-    std::to_array<std::string_view>({"approved", "rejected", "warned", "ran", "piped", "read", "changed", "connected", "blocked", "left out"});
+    std::to_array<std::string_view>({"approved", "rejected", "warned", "ran", "piped", "read", "changed",
+                                     "connected", "blocked", "left out"});
 
 /// A list of objects, each with `what` and `text`. One about the host's files has the absolute `path`, quoted
-/// as git would, and with `below` it is about some unknown part of that folder. One about a server has `host`.
+/// as git would, and with `below` it is about some unknown part of that folder. One about a server has
+/// `host`.
 Json facts_of(const Json& entry);
 
 /// Whether the entry has nothing to say besides its facts.

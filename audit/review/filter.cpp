@@ -33,7 +33,8 @@ bool has_status(const Json& entry, const std::string& status) {
   if (status == "failed") return entry.contains("error_code") && member(entry, "status") != "refused";
   if (status == "warned" || status == "blocked") {
     const Json& facts = member(entry, "did");
-    return std::any_of(facts.begin(), facts.end(), [&](const Json& fact) { return member(fact, "what") == status; });
+    return std::any_of(facts.begin(), facts.end(),
+                       [&](const Json& fact) { return member(fact, "what") == status; });
   }
   if (status == "limit_hit") return entry.contains("limits_hit") || member(entry, "status") == "timed_out";
   return member(entry, "status") == status;
@@ -92,7 +93,8 @@ std::string parse_moment(std::string_view text) {
 
 std::string parse_status(std::string_view text) {
   std::vector<std::string_view> names(kNames<Status>.begin() + 1, kNames<Status>.end());
-  names.insert(names.end(), {"refused", "running", "waiting", "applied", "undone", "failed", "limit_hit", "warned", "blocked"});
+  names.insert(names.end(), {"refused", "running", "waiting", "applied", "undone", "failed", "limit_hit",
+                             "warned", "blocked"});
   if (std::ranges::count(names, text) == 0)
     throw base::Failure(base::Cause::kInvalid,
                         fmt::format("'{}' is not one of {}", text, fmt::join(names, ", ")));

@@ -80,8 +80,7 @@ constexpr auto kFormats = std::to_array<Format>({{"table", table_header, table_r
                                                  {"csv", csv_header, csv_row},
                                                  {"ocsf", no_header, ocsf_lines}});
 
-void add_details(Details& details, const std::string& name,
-                 const Json& value) {
+void add_details(Details& details, const std::string& name, const Json& value) {
   if (!value.is_object())
     return (void)details.emplace_back(name, value.is_string() ? value.get<std::string>() : value.dump());
   for (const auto& item : value.items())
@@ -92,7 +91,8 @@ void add_details(Details& details, const std::string& name,
 
 std::string shortened(const std::string& text, std::size_t chars) {
   const std::string_view start = base::first_chars(text, chars);
-  return start.size() == text.size() ? text : fmt::format("{} [+{} bytes]", start, text.size() - start.size());
+  return start.size() == text.size() ? text
+                                     : fmt::format("{} [+{} bytes]", start, text.size() - start.size());
 }
 
 std::string json_line(const Json& entry) { return entry.dump(-1, ' ', true) + "\n"; }
@@ -121,16 +121,19 @@ std::string outcome_of(const Json& entry) {
 Details details_of(const Json& entry) {
   constexpr auto kFirst =
       detail::list("id", "type", "time", "caller", "command", "argv", "code", "path", "status", "exit_code",
-                   "error_code", "message", "limits_hit", "rule", "decision", "approver", "reason", "policy", "profile",
-                   "backend", "sandbox", "workspace", "cwd", "enforced");
-  constexpr auto kToldAsFacts = detail::list("did", "in_call", "programs", "reads", "hidden_reads", "left_out", "warned");
+                   "error_code", "message", "limits_hit", "rule", "decision", "approver", "reason", "policy",
+                   "profile", "backend", "sandbox", "workspace", "cwd", "enforced");
+  constexpr auto kToldAsFacts =
+      detail::list("did", "in_call", "programs", "reads", "hidden_reads", "left_out", "warned");
   Details details;
   for (const std::string_view key : kFirst) {
     if (entry.contains(key)) add_details(details, std::string(key), entry[key]);
   }
   for (const auto& item : entry.items()) {
-    const bool is_fact = std::ranges::count(kToldAsFacts, item.key()) > 0 || (item.key() == "files" && item.value().is_array());
-    if (std::ranges::count(kFirst, item.key()) == 0 && !is_fact) add_details(details, item.key(), item.value());
+    const bool is_fact = std::ranges::count(kToldAsFacts, item.key()) > 0 ||
+                         (item.key() == "files" && item.value().is_array());
+    if (std::ranges::count(kFirst, item.key()) == 0 && !is_fact)
+      add_details(details, item.key(), item.value());
   }
   return details;
 }
@@ -142,7 +145,8 @@ Details story_of(const Json& entry) {
     std::map<std::string, std::uint64_t> counts;
     const std::size_t first = story.size();
     for (const Json& fact : member(entry, "did")) {
-      if (text_in(fact, "what") == kind && ++counts[text_in(fact, "text")] == 1) story.emplace_back(kind, text_in(fact, "text"));
+      if (text_in(fact, "what") == kind && ++counts[text_in(fact, "text")] == 1)
+        story.emplace_back(kind, text_in(fact, "text"));
     }
     for (auto& [name, text] : std::span(story).subspan(first)) {
       if (const std::uint64_t count = counts[text]; count > 1) text += fmt::format(" [{} times]", count);

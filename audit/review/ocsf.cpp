@@ -67,7 +67,8 @@ void shorten_strings(Json& value) {
   constexpr std::size_t kRoomForTheMark = 32;
   if (value.is_structured()) {
     for (Json& inner : value) shorten_strings(inner);
-  } else if (auto* const text = value.get_ptr<std::string*>(); text != nullptr && base::count_chars(*text) > kMaxChars) {
+  } else if (auto* const text = value.get_ptr<std::string*>();
+             text != nullptr && base::count_chars(*text) > kMaxChars) {
     *text = shortened(*text, kMaxChars - kRoomForTheMark);
   }
 }
@@ -77,8 +78,9 @@ class Events {
  public:
   explicit Events(const Json& entry) : entry_(entry), status_(text_in(entry, "status")) {
     // These have a place of their own in an event, or become an event each.
-    constexpr auto kMapped = std::to_array<std::string_view>(
-        {"caller", "command", "argv", "code", "host", "time", "did", "in_call", "files", "programs", "reads", "hidden_reads"});
+    constexpr auto kMapped =
+        std::to_array<std::string_view>({"caller", "command", "argv", "code", "host", "time", "did",
+                                         "in_call", "files", "programs", "reads", "hidden_reads"});
     for (const auto& item : entry.items()) {
       if (std::ranges::count(kMapped, item.key()) == 0) unmapped_[item.key()] = item.value();
     }
@@ -90,10 +92,11 @@ class Events {
     if (const std::string method = change_method_of(entry_); !method.empty()) {
       add_change_set(method);
     } else if (entry_.contains("to_host")) {
-      add_connection(type);
+      if (type != "network.decision") add_connection(type);
     } else if (member(entry_, "method") == "exec") {
       add_command();
-    } else if (is_only_facts(entry_) || type.starts_with("file.") || type.starts_with("folder.") || type == "workspace.moved_aside") {
+    } else if (is_only_facts(entry_) || type.starts_with("file.") || type.starts_with("folder.") ||
+               type == "workspace.moved_aside") {
       add_programs();
       add_facts();
     }
@@ -101,12 +104,14 @@ class Events {
   }
 
  private:
-  [[nodiscard]] Json event_of(const Activity& activity, const char* time_key, int status, int severity) const {
+  [[nodiscard]] Json event_of(const Activity& activity, const char* time_key, int status,
+                              int severity) const {
     constexpr int kClassesInACategory = 1000;
     const Json& caller = member(entry_, "caller");
     const std::string id = text_in(entry_, "id");
     Json actor{{"user", {{"uid", text_in(caller, "uid")}}}, {"process", {{"pid", member(caller, "pid")}}}};
-    if (const std::string path = text_in(caller, "program"); !path.empty()) actor["process"]["file"] = file_at(path, kRegularType);
+    if (const std::string path = text_in(caller, "program"); !path.empty())
+      actor["process"]["file"] = file_at(path, kRegularType);
     const std::string time = text_in(entry_, entry_.contains(time_key) ? time_key : "time");
     return {{"category_uid", activity.of.uid / kClassesInACategory},
             {"category_name", activity.of.category},
@@ -135,13 +140,15 @@ class Events {
   }
 
   void add_with_outcome(Json event) {
-    if (is_call(entry_)) event["status_code"] = text_in(entry_, entry_.contains("error_code") ? "error_code" : "status");
+    if (is_call(entry_))
+      event["status_code"] = text_in(entry_, entry_.contains("error_code") ? "error_code" : "status");
     if (entry_.contains("message")) event["status_detail"] = text_in(entry_, "message");
     if (entry_.contains("exit_code")) event["exit_code"] = entry_["exit_code"];
     add(std::move(event));
   }
 
-  [[nodiscard]] Json command_event(const Activity& activity, const char* time_key, int status, int severity) const {
+  [[nodiscard]] Json command_event(const Activity& activity, const char* time_key, int status,
+                                   int severity) const {
     const std::string id = text_in(entry_, "id");
     Json event = event_of(activity, time_key, status, severity);
     event["metadata"]["uid"] = fmt::format("{}-{}", id, activity.id);
@@ -151,13 +158,15 @@ class Events {
 
   void add_command() {
     if (status_ == "refused" || member(entry_, "started") == false)
-      return add_with_outcome(command_event(kLaunch, "time", kFailure, status_ == "refused" ? kMedium : kLow));
+      return add_with_outcome(
+          command_event(kLaunch, "time", kFailure, status_ == "refused" ? kMedium : kLow));
     const bool unknown = status_ == "outcome_unknown";
     add(command_event(kLaunch, "start_time", unknown ? kUnknown : kSuccess, kInformational));
     if (status_ == "running") return;
     const int outcome = entry_.contains("error_code") ? kFailure : kSuccess;
     const bool notable = status_ != "exited" || entry_.contains("limits_hit");
-    add_with_outcome(command_event(kTerminate, "end_time", unknown ? kUnknown : outcome, notable ? kLow : kInformational));
+    add_with_outcome(
+        command_event(kTerminate, "end_time", unknown ? kUnknown : outcome, notable ? kLow : kInformational));
   }
 
   void add_programs() {
@@ -178,28 +187,34 @@ class Events {
       const std::string text = text_in(fact, "text");
       const bool blocked = what == "blocked";
       if (!blocked && what != "read" && what != "changed") continue;
-      const bool is_network = blocked && member(entry_, "type") == "exec.blocked" && !text.starts_with("a change");
+      const bool is_network =
+          blocked && member(entry_, "type") == "exec.blocked" && !text.starts_with("a change");
       const bool reads = what == "read" || member(entry_, "type") == "exec.activity";
       const Activity& on_file = reads ? kRead : kUpdate;
-      Json event = event_of(is_network ? kRefuse : on_file, "time", blocked ? kFailure : kSuccess, blocked ? kMedium : kInformational);
+      Json event = event_of(is_network ? kRefuse : on_file, "time", blocked ? kFailure : kSuccess,
+                            blocked ? kMedium : kInformational);
       event["message"] = what + " " + text;
       if (is_network) {
         event.update({{"src_endpoint", source()}, {"dst_endpoint", {{"name", "unknown"}}}});
       } else {
-        event["file"] = file_at(text_in(fact, fact.contains("path") ? "path" : "text"), fact.contains("below") ? kFolderType : kRegularType);
+        event["file"] = file_at(text_in(fact, fact.contains("path") ? "path" : "text"),
+                                fact.contains("below") ? kFolderType : kRegularType);
       }
       add(std::move(event));
     }
   }
 
-  [[nodiscard]] Json source() const { return {{"uid", text_in(entry_, entry_.contains("sandbox") ? "sandbox" : "exec")}}; }
+  [[nodiscard]] Json source() const {
+    return {{"uid", text_in(entry_, entry_.contains("sandbox") ? "sandbox" : "exec")}};
+  }
 
   void add_connection(const std::string& type) {
     const bool refused = status_ == "refused";
     const bool failed = entry_.contains("message");
     const Activity& ending = failed ? kFail : kClose;
     const Activity& allowed = type == "network.open" ? kOpen : ending;
-    Json event = event_of(refused ? kRefuse : allowed, "time", failed ? kFailure : kSuccess, refused ? kMedium : kInformational);
+    Json event = event_of(refused ? kRefuse : allowed, "time", failed ? kFailure : kSuccess,
+                          refused ? kMedium : kInformational);
     const std::string host = text_in(entry_, "to_host");
     const auto bare = [](const std::string& address) {
       return address.starts_with('[') ? address.substr(1, address.find(']') - 1) : address;
@@ -210,7 +225,8 @@ class Events {
     if (entry_.contains("address")) target["ip"] = bare(text_in(entry_, "address"));
     event.update({{"src_endpoint", source()}, {"dst_endpoint", target}, {"message", subject_of(entry_)}});
     if (entry_.contains("sent_bytes"))
-      event["traffic"] = {{"bytes_out", entry_["sent_bytes"]}, {"bytes_in", member(entry_, "received_bytes")}};
+      event["traffic"] = {{"bytes_out", entry_["sent_bytes"]},
+                          {"bytes_in", member(entry_, "received_bytes")}};
     add_with_outcome(std::move(event));
   }
 
@@ -220,8 +236,10 @@ class Events {
     const int outcome = status_ == "outcome_unknown" ? kUnknown : kSuccess;
     Json event = event_of(writes_changes(method) ? kUpdate : Activity{kFiles, kOther, method}, "end_time",
                           failed ? kFailure : outcome, failed ? kMedium : kInformational);
-    event.update({{"message", subject_of(entry_)}, {"file", file_at(text_in(entry_, "workspace"), kFolderType)}});
-    if (const std::string set = change_set_of(entry_); !set.empty()) event["metadata"]["correlation_uid"] = set;
+    event.update(
+        {{"message", subject_of(entry_)}, {"file", file_at(text_in(entry_, "workspace"), kFolderType)}});
+    if (const std::string set = change_set_of(entry_); !set.empty())
+      event["metadata"]["correlation_uid"] = set;
     add_with_outcome(std::move(event));
     for (const Json& file : member(entry_, "files")) add_changed_file(file);
   }
@@ -229,12 +247,17 @@ class Events {
   void add_changed_file(const Json& file) {
     constexpr int kSha256 = 3;
     static const std::map<std::string, Activity> kChanges{{"added", kCreate}, {"deleted", kDelete}};
-    static const std::map<std::string, int> kTypes{{"folder", kFolderType}, {"link", kLinkType}, {"pipe", kPipeType}};
+    static const std::map<std::string, int> kTypes{
+        {"folder", kFolderType}, {"link", kLinkType}, {"pipe", kPipeType}};
     const auto change = kChanges.find(text_in(file, "change"));
     const auto type = kTypes.find(text_in(file, "type"));
-    Json event = event_of(change == kChanges.end() ? kUpdate : change->second, "time", kSuccess, kInformational);
-    event["file"] = file_at(host_path_of(entry_, text_in(file, "path")), type == kTypes.end() ? kRegularType : type->second);
-    if (const std::string hash = text_in(file, file.contains("sha256_after") ? "sha256_after" : "sha256_before"); !hash.empty())
+    Json event =
+        event_of(change == kChanges.end() ? kUpdate : change->second, "time", kSuccess, kInformational);
+    event["file"] = file_at(host_path_of(entry_, text_in(file, "path")),
+                            type == kTypes.end() ? kRegularType : type->second);
+    if (const std::string hash =
+            text_in(file, file.contains("sha256_after") ? "sha256_after" : "sha256_before");
+        !hash.empty())
       event["file"]["hashes"].push_back({{"algorithm_id", kSha256}, {"value", hash}});
     add(std::move(event));
   }

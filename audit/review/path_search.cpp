@@ -36,7 +36,8 @@ Json PathSearch::matches_of_write(const Json& entry) const {
   Json matched;
   const auto set = sets_.find(change_set_of(entry));
   if (set == sets_.end()) {
-    if (meets(text_in(entry, "workspace"), true)) matched.push_back("perhaps changed: its set was made outside the range");
+    if (meets(text_in(entry, "workspace"), true))
+      matched.push_back("perhaps changed: its set was made outside the range");
     return matched;
   }
   const Json& named = member(entry, "paths");
@@ -51,8 +52,11 @@ Json PathSearch::matches_of_write(const Json& entry) const {
 }
 
 std::optional<Json> PathSearch::match(const Json& entry) {
-  Json matched = writes_changes(change_method_of(entry)) && member(entry, "status") != "refused" ? matches_of_write(entry) : Json();
-  std::vector<Json>* const set = member(entry, "type") == "changes.create" ? &sets_[change_set_of(entry)] : nullptr;
+  Json matched = writes_changes(change_method_of(entry)) && member(entry, "status") != "refused"
+                     ? matches_of_write(entry)
+                     : Json();
+  std::vector<Json>* const set =
+      member(entry, "type") == "changes.create" ? &sets_[change_set_of(entry)] : nullptr;
   for (const Json& fact : member(entry, "did")) {
     if (!meets(bytes_of(text_in(fact, "path")), fact.contains("below"))) continue;
     matched.push_back(sentence_for(fact));
@@ -70,22 +74,28 @@ void PathSearch::count_blind_spot(const Json& entry) {
   const bool is_native = member(entry, "backend") == "native";
   const auto any_meets = [&](const char* key) {
     const Json& paths = member(entry, key);
-    return std::any_of(paths.begin(), paths.end(), [&](const Json& path) { return meets(text_of(path), true); });
+    return std::any_of(paths.begin(), paths.end(),
+                       [&](const Json& path) { return meets(text_of(path), true); });
   };
   const bool may_write = is_native || any_meets("workspace") || any_meets("writable_paths");
   const Json& mode = member(entry, "workspace_mode");
   if (may_write && mode != "staged" && mode != "tracked" && member(entry, "writes") != "deny") ++untracked_;
   const Json& recorded = member(entry, "record");
-  if ((may_write || any_meets("read_only_paths")) && std::find(recorded.begin(), recorded.end(), "reads") == recorded.end())
+  if ((may_write || any_meets("read_only_paths")) &&
+      std::find(recorded.begin(), recorded.end(), "reads") == recorded.end())
     ++unrecorded_;
 }
 
 std::vector<std::string> PathSearch::blind_spots() const {
   std::vector<std::string> notes;
   if (untracked_ > 0)
-    notes.push_back(fmt::format("the log does not say what {} commands changed there, as their workspace_mode was direct", untracked_));
+    notes.push_back(
+        fmt::format("the log does not say what {} commands changed there, as their workspace_mode was direct",
+                    untracked_));
   if (unrecorded_ > 0)
-    notes.push_back(fmt::format("the log does not say what {} commands read there, as their profile did not record reads", unrecorded_));
+    notes.push_back(
+        fmt::format("the log does not say what {} commands read there, as their profile did not record reads",
+                    unrecorded_));
   return notes;
 }
 

@@ -33,7 +33,8 @@ constexpr std::int64_t kBars = 80;
 /// Makes control characters visible, but keeps line breaks.
 std::string visible(std::string_view text) {
   std::string shown;
-  for (std::size_t end = 0; end != std::string_view::npos; text.remove_prefix(std::min(end + 1, text.size()))) {
+  for (std::size_t end = 0; end != std::string_view::npos;
+       text.remove_prefix(std::min(end + 1, text.size()))) {
     end = text.find('\n');
     shown += base::printable(text.substr(0, end));
     if (end != std::string_view::npos) shown += '\n';
@@ -67,8 +68,8 @@ std::string script_string(std::string_view text) {
 std::size_t kind_of(const Json& entry) {
   const std::string status = text_in(entry, "status");
   const Json& facts = member(entry, "did");
-  if (status == "refused" ||
-      std::any_of(facts.begin(), facts.end(), [](const Json& fact) { return member(fact, "what") == "blocked"; }))
+  if (status == "refused" || std::any_of(facts.begin(), facts.end(),
+                                         [](const Json& fact) { return member(fact, "what") == "blocked"; }))
     return 0;
   if (entry.contains("limits_hit") || status == "timed_out") return 1;
   return entry.contains("error_code") ? 2 : 3;
@@ -76,8 +77,8 @@ std::size_t kind_of(const Json& entry) {
 
 bool is_trouble(const Json& entry) {
   const std::string type = text_in(entry, "type");
-  return member(entry, "status") == "outcome_unknown" || type.starts_with("log.") || type == "daemon.crashed" ||
-         type == "policy.refusal" || type == "changes.failure" ||
+  return member(entry, "status") == "outcome_unknown" || type.starts_with("log.") ||
+         type == "daemon.crashed" || type == "policy.refusal" || type == "changes.failure" ||
          (type == "sandbox.resume" && (entry.contains("refused") || member(entry, "state") == "damaged"));
 }
 
@@ -126,13 +127,15 @@ void Report::add(const Json& entry) {
   const std::size_t kind = kind_of(entry);
   if (is_call(entry)) {
     ++counts_.at(kind);
-    if (const auto time = unix_time_of(text_in(entry, "time"))) ++by_second_[static_cast<std::int64_t>(*time)].at(kind);
+    if (const auto time = unix_time_of(text_in(entry, "time")))
+      ++by_second_[static_cast<std::int64_t>(*time)].at(kind);
   }
   std::vector<std::size_t> row{kind, kind < 2 || is_trouble(entry) ? 1U : 0U};
   for (const std::string& text :
-       {text_in(entry, "time"), person_in(entry, "caller"), text_in(entry, "backend"), text_in(entry, "status"),
-        outcome_of(entry), subject_of(entry), approver_of(entry), text_in(entry, "sandbox"),
-        summarised(entry, "changed", "path"), summarised(entry, "connected", "host"), summarised(entry, "blocked", "host")})
+       {text_in(entry, "time"), person_in(entry, "caller"), text_in(entry, "backend"),
+        text_in(entry, "status"), outcome_of(entry), subject_of(entry), approver_of(entry),
+        text_in(entry, "sandbox"), summarised(entry, "changed", "path"),
+        summarised(entry, "connected", "host"), summarised(entry, "blocked", "host")})
     row.push_back(number_of(text));
   std::vector<std::size_t> shape;
   std::vector<std::size_t> values;
@@ -146,10 +149,11 @@ void Report::add(const Json& entry) {
   row.insert(row.end(), values.begin(), values.end());
   rows_ += fmt::format("[{}],", fmt::join(row, ","));
   if (texts_.size() + shapes_.size() + rows_.size() > kMaxDataBytes) {
-    throw base::Failure(base::Cause::kInvalid,
-                        fmt::format("the page would be over {} MiB, which a browser cannot open. It was full at {}: "
-                                    "narrow it with --since, --until or --caller",
-                                    kMaxDataBytes >> 20, base::printable(text_in(entry, "time"))));
+    throw base::Failure(
+        base::Cause::kInvalid,
+        fmt::format("the page would be over {} MiB, which a browser cannot open. It was full at {}: "
+                    "narrow it with --since, --until or --caller",
+                    kMaxDataBytes >> 20, base::printable(text_in(entry, "time"))));
   }
 }
 
@@ -214,7 +218,8 @@ std::string Report::page(const Finding& finding, const std::string& source) cons
 )",
                      source_hash(kStyle), source_hash(kScript), kStyle, html(source),
                      audit::time_now().substr(0, 19), finding.intact ? "fine" : "refused",
-                     html(finding.headline), notes, tiles, chart(), items(texts_), items(shapes_), items(rows_), kScript);
+                     html(finding.headline), notes, tiles, chart(), items(texts_), items(shapes_),
+                     items(rows_), kScript);
 }
 
 }  // namespace pinfold::admin

@@ -86,12 +86,14 @@ Finding examine(int folder, const VerifyOptions& options) {
         "anyone who can write the files could have changed them.");
   }
   if (const auto& retired = verdict.retirement) {
-    finding.notes.push_back(fmt::format("Records {} to {} were retired by the policy, the last of them at {}.",
-                                        retired->from, retired->first_kept - 1, retired->time));
+    finding.notes.push_back(
+        fmt::format("Records {} to {} were retired by the policy, the last of them at {}.", retired->from,
+                    retired->first_kept - 1, retired->time));
   }
   if (verdict.retired_witnesses > 0) {
-    finding.notes.push_back(fmt::format("{} of the checkpoints given are among those, and prove nothing of the rest.",
-                                        verdict.retired_witnesses));
+    finding.notes.push_back(
+        fmt::format("{} of the checkpoints given are among those, and prove nothing of the rest.",
+                    verdict.retired_witnesses));
   }
   if (!options.key)
     finding.notes.emplace_back(

@@ -125,6 +125,12 @@ void add_what_is_asked(Rows& rows, const ApprovalRequest& approval) {
     add_folder_piece(rows, approval);
   } else if (approval.method == "sandbox.create") {
     rows.add("create", "a lasting sandbox, through which the workspace's files can be read and written");
+  } else if (approval.method == "sandbox.network") {
+    rows.add("change", "a running sandbox's network, to the one above");
+  } else if (approval.method == "network.open") {
+    if (request.command || !request.argv.empty())
+      rows.add("while", request.command.value_or(base::shell_words(request.argv)));
+    rows.add("CONNECT TO", fmt::format("{}:{}", approval.to_host, approval.to_port));
   } else if (approval.method == "tool.call") {
     rows.add("arguments", approval.arguments);
     rows.add("host tool", approval.tool);
@@ -182,12 +188,13 @@ int list_approvals(const ClientOptions& where, bool json) {
 }
 
 ExecCallbacks approval_callbacks(bool yes) {
-  return {.on_approval = [yes](const ApprovalRequest& approval) { return yes || ask_on_terminal(approval); },
-          .on_approval_pending =
-              [](const ApprovalRequest& approval) {
-                say(fmt::format("{}. Waiting for an approver to run: pinfold approvals approve {} --reason TEXT",
-                                approval.rule, approval.approval));
-              }};
+  return {
+      .on_approval = [yes](const ApprovalRequest& approval) { return yes || ask_on_terminal(approval); },
+      .on_approval_pending =
+          [](const ApprovalRequest& approval) {
+            say(fmt::format("{}. Waiting for an approver to run: pinfold approvals approve {} --reason TEXT",
+                            approval.rule, approval.approval));
+          }};
 }
 
 bool ask_on_terminal(const ApprovalRequest& approval) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "clients/cli/forward.hpp"
 #include "clients/cli/parser.hpp"
 #include "pinfold/client.hpp"
 
@@ -17,6 +18,7 @@ struct RunOptions {
   bool yes = false;
   bool no_stdin = false;
   bool detach = false;
+  std::vector<PortMapping> ports{};
 };
 
 int run(const ClientOptions& where, RunOptions options);

@@ -79,6 +79,9 @@ class CommandLine {
     app.flag("-n,--no-stdin", "Leave stdin unread, and give the command /dev/null", run_.no_stdin);
     app.flag("-t,--tty", "Give it a terminal of its own, as a shell or a pager needs", run_.request.tty);
     app.flag("-d,--detach", "With --sandbox: start it, and print its id for `pinfold detached`", run_.detach);
+    app.option("-p,--port", "LOCAL:PORT",
+               "While it runs, lead this port on 127.0.0.1 to that one inside; repeatable",
+               [this](const std::string& text) { run_.ports.push_back(parse_port_mapping(text)); });
     app.flag("--json", "Print the result as JSON in place of the output", run_.json);
     add_sharing_flags(app, sharing_);
     add_yes_flag(app, run_.yes);
@@ -89,6 +92,9 @@ class CommandLine {
     check_program_given(request);
     if (request.sandbox)
       request.sandbox = whole_id(running_daemon(where_), Listed::kSandbox, *request.sandbox);
+    if (run_.detach && !run_.ports.empty())
+      throw Error(ErrorCode::kInvalidRequest,
+                  "--port needs this program to go on running: with --detach, use `pinfold sandbox forward`");
     if (run_.detach) return run_detached(running_daemon(where_), run_);
     if (!request.sandbox) choose_shared(request, sharing_);
     return run(request.sandbox ? running_daemon(where_) : where_, run_);

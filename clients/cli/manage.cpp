@@ -176,9 +176,8 @@ class Management {
   }
 
   void add_operator_commands(Command root) {
-    Command status = add(root, "status", "Show the commands and sandboxes, and what they use", [this] {
-      return show_status(daemon(), {.json = run_.json, .watch = follow_});
-    });
+    Command status = add(root, "status", "Show the commands and sandboxes, and what they use",
+                         [this] { return show_status(daemon(), {.json = run_.json, .watch = follow_}); });
     status.flag("--json", "Print it as JSON", run_.json);
     status.flag("--watch", "Show it again every second, until Ctrl-C", follow_);
     add(root, "kill", "Cancel a command or close a sandbox", [this] {
@@ -217,6 +216,7 @@ class Management {
     borrow.value("--timeout", "TIME", "The most that one command gets", borrow_.command_timeout_seconds,
                  base::parse_seconds);
     add_transfer_commands(parent);
+    add_network_commands(parent);
     with_sandbox(add(parent, "snapshot", "Keep its files as they are now, and print the snapshot's id",
                      [this] {
                        const SnapshotInfo info = Client(daemon()).snapshot_sandbox(sandbox_id());
@@ -237,6 +237,25 @@ class Management {
       Client(daemon()).close_sandbox(sandbox_id());
       return 0;
     }));
+  }
+
+  void add_network_commands(Command parent) {
+    Command network =
+        with_sandbox(add(parent, "network", "Give it another allow-list, or no network", [this] {
+          const bool is_none = words_ == std::vector<std::string>{"none"};
+          const SandboxInfo info = Client(daemon()).set_network(
+              sandbox_id(), is_none ? std::nullopt : std::optional(words_), approval_callbacks(run_.yes));
+          for (const std::string& warning : info.warnings) say("warning: " + warning);
+          return 0;
+        }));
+    network.argument("hosts", "Each HOST[:PORT] that it may reach from now on, or: none", words_);
+    add_yes_flag(network, run_.yes);
+    with_sandbox(add(parent, "forward", "Listen on 127.0.0.1, and lead each connection to a port in it",
+                     [this] {
+                       for (const std::string& word : words_) run_.ports.push_back(parse_port_mapping(word));
+                       return forward_ports(daemon(), sandbox_id(), run_.ports);
+                     }))
+        .argument("ports", "Each as LOCAL:PORT, or ADDRESS:LOCAL:PORT to listen elsewhere", words_);
   }
 
   int create_sandbox() {
@@ -390,6 +409,7 @@ class Management {
   PublishOptions publish_;
   ReadOptions read_;
   std::string id_;
+  std::vector<std::string> words_;
   std::vector<std::string> ids_;
   std::string snapshot_;
   std::string path_;

@@ -112,7 +112,7 @@ void add_sandbox_options(Command app, Request& request) {
             named<Network>);
   app.option(
       "--allow-host", "HOST[:PORT]",
-      "Reach only this host, such as *.example.org, through the proxy; repeatable",
+      "Reach only this host, such as *.example.org or db.example.org:5432; repeatable",
       [&](const std::string& text) { request.allow_hosts.push_back(base::parse_allowed(text).text()); });
   app.value("--memory", "SIZE", "Such as 512M or 1.5g [1G]", limits.memory_bytes, base::parse_size);
   app.value("--cpus", "N", "CPU time, in cores, such as 0.5 [2]", limits.cpus, base::parse_number);

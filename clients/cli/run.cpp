@@ -12,6 +12,7 @@
 #include <fmt/format.h>
 
 #include "base/error.hpp"
+#include "base/hosts.hpp"
 #include "clients/cli/change_text.hpp"
 #include "clients/cli/commands.hpp"
 #include "clients/cli/json_lines.hpp"
@@ -27,7 +28,7 @@ constexpr int kNoSuchProgram = 127;
 
 void explain_refusal(const NetworkRefusal& refusal) {
   const auto& [host, port, reason] = refusal;
-  say(fmt::format("the network refused {}: {}", host.empty() ? "a request" : fmt::format("{}:{}", host, port),
+  say(fmt::format("the network refused {}: {}", host.empty() ? "a request" : base::server_text(host, port),
                   reason));
 }
 
@@ -234,8 +235,11 @@ int run(const ClientOptions& where, RunOptions options) {
     request.tty_size = own_terminals_size();
   }
   const std::shared_ptr<void> at_the_end(nullptr, [&](void*) { interruption->terminal.leave(true); });
+  Forwarder forwarder(options.ports);
   Client client(where);
   Execution execution = client.start(request, callbacks);
+  std::move(forwarder).start(
+      [execution](std::uint16_t port) { return Execution(execution).open_port(port); });
   // These threads block in calls that cannot be interrupted, and end with the process.
   std::thread(cancel_on_signal, signals, execution, interruption).detach();
   if (request.stdin_open) std::thread(forward_stdin, execution, request.tty, interruption).detach();

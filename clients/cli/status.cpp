@@ -49,7 +49,8 @@ std::string size_text(std::optional<std::uint64_t> bytes) {
 std::string labels_text(const std::map<std::string, std::string>& labels) {
   constexpr std::size_t kLongest = 48;
   std::string text;
-  for (const auto& [name, value] : labels) text += fmt::format("{}{}={}", text.empty() ? "" : ",", name, value);
+  for (const auto& [name, value] : labels)
+    text += fmt::format("{}{}={}", text.empty() ? "" : ",", name, value);
   const std::string_view start = base::first_chars(text, kLongest);
   return text.empty() ? "-" : base::printable(start) + (start.size() < text.size() ? "..." : "");
 }
@@ -63,7 +64,8 @@ std::string table_text(const std::vector<Row>& rows) {
   }
   std::string text = "\n";
   for (const Row& row : rows) {
-    for (std::size_t column = 0; column < row.size(); ++column) text += fmt::format("{:<{}}", row[column], widths[column]);
+    for (std::size_t column = 0; column < row.size(); ++column)
+      text += fmt::format("{:<{}}", row[column], widths[column]);
     text += "\n";
   }
   return rows.size() > 1 ? text : "";
@@ -76,8 +78,8 @@ class StatusPage {
     before_ = std::exchange(cpu_seconds_, {});
     const StatusClock::time_point last = std::exchange(read_at_, StatusClock::now());
     seconds_ = std::chrono::duration<double>(read_at_ - last).count();
-    return fmt::format("{} of {} running, {} of {} queued, {} of {} in stock\n", status.running, status.max_running,
-                       status.queued, status.max_queued, status.stock, status.max_stock) +
+    return fmt::format("{} of {} running, {} of {} queued, {} of {} in stock\n", status.running,
+                       status.max_running, status.queued, status.max_queued, status.stock, status.max_stock) +
            totals_of(status) + commands_of(status) + sandboxes_of(status);
   }
 
@@ -94,18 +96,21 @@ class StatusPage {
     const auto of = [](std::optional<std::uint64_t> most) { return most ? " of " + size_text(most) : ""; };
     for (const TotalStatus& total : status.totals) {
       const std::string name = total.caller_uid ? user_name(*total.caller_uid) : "(host)";
-      rows.push_back({name, cpus_text(name, total.usage) + (total.max_cpus ? fmt::format(" of {:g}", *total.max_cpus) : ""),
-                      size_text(total.usage.memory_bytes) + of(total.max_memory_bytes),
-                      size_text(total.usage.disk_bytes) + of(total.max_disk_bytes)});
+      rows.push_back(
+          {name,
+           cpus_text(name, total.usage) + (total.max_cpus ? fmt::format(" of {:g}", *total.max_cpus) : ""),
+           size_text(total.usage.memory_bytes) + of(total.max_memory_bytes),
+           size_text(total.usage.disk_bytes) + of(total.max_disk_bytes)});
     }
     return table_text(rows);
   }
 
   std::string commands_of(const ServerStatus& status) {
-    std::vector<Row> rows{{"COMMAND", "USER", "BACKEND", "STATE", "AGE", "CPUS", "MEMORY", "DISK", "LABELS", "WHAT"}};
+    std::vector<Row> rows{
+        {"COMMAND", "USER", "BACKEND", "STATE", "AGE", "CPUS", "MEMORY", "DISK", "LABELS", "WHAT"}};
     for (const CommandStatus& command : status.commands) {
-      rows.push_back({command.id, user_name(command.caller_uid), std::string(name_of(command.backend)), command.state,
-                      age_text(command.age_seconds), cpus_text(command.id, command.usage),
+      rows.push_back({command.id, user_name(command.caller_uid), std::string(name_of(command.backend)),
+                      command.state, age_text(command.age_seconds), cpus_text(command.id, command.usage),
                       size_text(command.usage.memory_bytes), size_text(command.usage.disk_bytes),
                       labels_text(command.labels), base::printable(command.summary)});
     }
@@ -113,15 +118,16 @@ class StatusPage {
   }
 
   std::string sandboxes_of(const ServerStatus& status) {
-    std::vector<Row> rows{{"SANDBOX", "USER", "BACKEND", "STATE", "AGE", "CPUS", "MEMORY", "DISK", "SERVICES", "LABELS",
-                           "MODE", "WORKSPACE"}};
+    std::vector<Row> rows{{"SANDBOX", "USER", "BACKEND", "STATE", "AGE", "CPUS", "MEMORY", "DISK", "SERVICES",
+                           "LABELS", "MODE", "WORKSPACE"}};
     for (const SandboxStatus& sandbox : status.sandboxes) {
       const SandboxInfo& info = sandbox.info;
       rows.push_back({info.id, user_name(sandbox.caller_uid), std::string(name_of(info.backend)), info.state,
                       age_text(sandbox.age_seconds), cpus_text(info.id, sandbox.usage),
                       size_text(sandbox.usage.memory_bytes), size_text(sandbox.usage.disk_bytes),
                       sandbox.services ? "yes" : "no", labels_text(info.labels),
-                      std::string(name_of(info.workspace_mode)), base::printable(info.workspace.value_or("-"))});
+                      std::string(name_of(info.workspace_mode)),
+                      base::printable(info.workspace.value_or("-"))});
     }
     return table_text(rows);
   }
@@ -146,7 +152,8 @@ int show_status(const ClientOptions& where, StatusOptions options) {
   const bool redraws = options.watch && !options.json && ::isatty(STDOUT_FILENO) == 1;
   for (;; status = client.status()) {
     constexpr const char* kClearScreen = "\x1b[H\x1b[2J";
-    write_fully(STDOUT_FILENO, (redraws ? kClearScreen : "") + (options.json ? status.json + "\n" : page.text_of(status)));
+    write_fully(STDOUT_FILENO,
+                (redraws ? kClearScreen : "") + (options.json ? status.json + "\n" : page.text_of(status)));
     if (!options.watch) return 0;
     if (!options.json && !redraws) write_fully(STDOUT_FILENO, "\n");
     std::this_thread::sleep_for(kWatchPause);

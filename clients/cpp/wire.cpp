@@ -121,6 +121,8 @@ ApprovalRequest read_approval(const Json& params) {
   read(params, "mode", approval.mode);
   read(params, "names", approval.names);
   read(params, "tool", approval.tool);
+  read(params, "to_host", approval.to_host);
+  read(params, "to_port", approval.to_port);
   if (const Json& content = member(params, "base64"); !content.is_null())
     approval.content = read_bytes(content);
   if (const Json& arguments = member(params, "arguments"); !arguments.is_null())

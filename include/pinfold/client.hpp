@@ -60,6 +60,8 @@ class Execution : public Controls {
  public:
   /// Blocks until the command is over.
   ExecResult wait();
+  /// As `Client::open_port`, in the sandbox that it runs in.
+  [[nodiscard]] int open_port(std::uint16_t port);
 
  private:
   friend class Client;
@@ -203,6 +205,12 @@ class Client {
   /// Ends every process and keeps the files. With `generation`, only if the sandbox is still in that life.
   void stop_sandbox(const std::string& sandbox, std::optional<std::uint64_t> generation = {});
   void close_sandbox(const std::string& sandbox);
+  /// Gives it that allow-list, or with none no network. Connections that are no longer allowed are closed.
+  SandboxInfo set_network(const std::string& sandbox,
+                          const std::optional<std::vector<std::string>>& allow_hosts,
+                          ExecCallbacks callbacks = {});
+  /// Returns a socket that is connected to that port on the sandbox's loopback. The caller closes it.
+  [[nodiscard]] int open_port(const std::string& sandbox, std::uint16_t port);
 
   /// Keeps the sandbox's files as they are now. To fork it, give `create_sandbox` the snapshot's id.
   SnapshotInfo snapshot_sandbox(const std::string& sandbox);

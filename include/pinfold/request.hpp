@@ -230,7 +230,8 @@ struct ApprovalRequest {
   std::string rule;
   /// The question's id.
   std::string approval;
-  /// "exec", "sandbox.create", "file.write", "folder.write", "tool.call", "changes.apply" or "changes.undo".
+  /// "exec", "sandbox.create", "file.write", "folder.write", "tool.call", "changes.apply", "changes.undo",
+  /// "sandbox.network" or "network.open".
   std::string method;
   std::uint32_t caller_uid = 0;
   std::string caller_program;
@@ -250,6 +251,9 @@ struct ApprovalRequest {
   std::string json;
   /// For "folder.write": the entries that `content` has, or has a part of.
   std::vector<std::string> names{};
+  /// For "network.open": a server that is not on the allow-list.
+  std::string to_host{};
+  std::uint16_t to_port = 0;
 };
 
 /// For a detached command's output.

@@ -58,8 +58,9 @@ struct Enforced {
 
 /// A connection that the proxy would not make.
 struct NetworkRefusal {
-  /// Empty, and port 0, if the request could not be read.
+  /// Empty if the request could not be read.
   std::string host{};
+  /// 0 if only its name was looked up.
   std::uint16_t port = 0;
   std::string reason{};
 

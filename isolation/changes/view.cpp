@@ -113,8 +113,7 @@ void View::start_lineage(const std::string& lineage) {
   for (auto& [path, note] : index_.notes) {
     if (!note.pending) continue;
     note.pending = false;
-    if (setup_.hides(path) || root_of(setup_, path) == nullptr ||
-        has_version(host, path, note.base))
+    if (setup_.hides(path) || root_of(setup_, path) == nullptr || has_version(host, path, note.base))
       continue;
     note.changed = true;
     note.conflicting = !note.origin;
@@ -179,8 +178,7 @@ void View::prepare_for_more(const Sighting& sighting, const Header& header, Take
             [&] {
               for (const std::string& below : sighting.left_out.below(path)) {
                 // To remove the folder would take that mount away.
-                if (root_of(setup_, below) != root_of(setup_, path) ||
-                    setup_.hides(below))
+                if (root_of(setup_, below) != root_of(setup_, path) || setup_.hides(below))
                   throw base::Failure(base::Cause::kDenied, "something is mounted in it");
               }
               remake_folder(setup_, index_, path, sighting.hidden);

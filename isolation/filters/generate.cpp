@@ -364,7 +364,7 @@ Rules broker_calls(const Target& target) {
   Rules calls = daemon_calls(target, "broker");
   allow_memory_without_code(calls);
   allow_opening_to_read(calls);
-  for (const unsigned command : {F_GETFD, F_SETFD, F_GETFL, F_SETFL})
+  for (const unsigned command : {F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL})
     calls.allow("fcntl", {equals(1, command)});
   // The engine and the containers are on this host, so the broker needs no network.
   calls.allow("socket", {equals(0, AF_UNIX)});

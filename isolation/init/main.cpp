@@ -26,6 +26,7 @@
 #include "isolation/init/lasting.hpp"
 #include "isolation/init/set_id.hpp"
 #include "isolation/init/settling.hpp"
+#include "isolation/init/sockets.hpp"
 #include "isolation/init/task.hpp"
 
 namespace pinfold::init {
@@ -37,16 +38,14 @@ constexpr int kChannel = STDIN_FILENO;
 ///
 ///   connect=PATH    Init is in a container, and gets its channel by connecting to that socket.
 ///   user=UID        Init is the sandbox's root, and that is the user whom commands run as.
-///   caller=UID      That user stands for the caller.
-///   no_sockets      Keep commands from the host's sockets.
-///   no_set_id       Keep commands from making set-id files on the host.
-///   disk_bytes=N    No one call of fallocate may take more.
-///   disk_ceiling=N  The same for a spare, whose claim may ask for less.
-///   own_ipc         The IPC namespace is the sandbox's own, and a stop empties it.
-///   git_folder=PATH That folder of the host's came with the workspace. The supervisor is told.
-///   cpu_millis=N    Keep to as many cores as that quota can use.
-///   pid_reserve=N   Hold back that many pids, of the pid_total=N that the cgroup allows.
-///   pid_counter=FD  That descriptor is the cgroup's pids.current. A container's init opens its own.
+///   redirect=UID    Init is a container's root only to lead its connections to the proxy, and then that
+///   user. caller=UID      That user stands for the caller. no_sockets      Keep commands from the host's
+///   sockets. no_set_id       Keep commands from making set-id files on the host. disk_bytes=N    No one call
+///   of fallocate may take more. disk_ceiling=N  The same for a spare, whose claim may ask for less. own_ipc
+///   The IPC namespace is the sandbox's own, and a stop empties it. git_folder=PATH That folder of the host's
+///   came with the workspace. The supervisor is told. cpu_millis=N    Keep to as many cores as that quota can
+///   use. pid_reserve=N   Hold back that many pids, of the pid_total=N that the cgroup allows. pid_counter=FD
+///   That descriptor is the cgroup's pids.current. A container's init opens its own.
 class Arguments {
  public:
   explicit Arguments(std::span<char*> words) : words_(words) {}
@@ -78,7 +77,11 @@ PidReserve* make_pid_reserve(const Arguments& arguments) {
 }
 
 void serve(const Arguments& arguments) {
-  // This comes first, because init's OOM setting is out of reach once it is not dumpable.
+  if (const auto uid = arguments.value("redirect")) {
+    redirect_then_become(static_cast<uid_t>(std::stoul(*uid)), arguments.value("user").has_value());
+    base::check(::prctl(PR_SET_DUMPABLE, 1), "keep init's own settings in reach");
+  }
+  // This comes early, because init's OOM setting is out of reach once it is not dumpable.
   Context context;
   base::check(::prctl(PR_SET_DUMPABLE, 0), "make init non-dumpable");
   base::set_all_signals_blocked(true);
@@ -96,9 +99,7 @@ void serve(const Arguments& arguments) {
   if (arguments.has("no_sockets")) shut_out_host_sockets();
   if (arguments.has("no_set_id")) guard_set_id_bits();
   context.pid_reserve = make_pid_reserve(arguments);
-  std::vector<int> fds;
-  fds.reserve(counters.files.size());
-  for (const base::Fd& file : counters.files) fds.push_back(file.get());
+  const std::vector<int> fds = base::numbers_of(counters.files);
   // Stderr has been the channel so far. From here on an error need not be fatal, and reapers would inherit
   // it.
   base::check(::dup2(STDOUT_FILENO, STDERR_FILENO), "dup2");

@@ -11,8 +11,8 @@
 
 namespace pinfold::launcher {
 
-/// One mounted hierarchy. Its sandboxes' groups are `own`/pinfold-PID/uid-UID/TICKET, and the two groups above
-/// each hold the policy's totals.
+/// One mounted hierarchy. Its sandboxes' groups are `own`/pinfold-PID/uid-UID/TICKET, and the two groups
+/// above each hold the policy's totals.
 struct Hierarchy {
   const CgroupVersion* version = nullptr;
   Controllers controllers;

@@ -91,6 +91,12 @@ void Launcher::move_to_cores(Sandbox& spare, const Limits& limits, const base::F
   base::write_all(online.get(), online_text(spare.cores), "the list of cores");
 }
 
+void Launcher::keep_container_mounts(Sandbox& sandbox, std::vector<base::Fd> fds) {
+  if (sandbox.request.kind != Kind::kDocker || fds.size() != 1 || sandbox.container_mounts) return;
+  sandbox.container_mounts = std::move(fds[0]);
+  detach_folders(sandbox.mount_points);  // The container has its own copy now.
+}
+
 void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<base::Fd> fds) {
   const auto found = sandboxes_.find(ticket);
   if (found == sandboxes_.end() || released_.contains(ticket) || found->second.request.kind == Kind::kNative)
@@ -98,10 +104,7 @@ void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<bas
   Sandbox& sandbox = found->second;
   const bool container = sandbox.request.kind == Kind::kDocker;
   require_built(sandbox);
-  if (container && fds.size() == 1 && !sandbox.container_mounts) {
-    sandbox.container_mounts = std::move(fds[0]);
-    detach_folders(sandbox.mount_points);  // The container has its own copy now.
-  }
+  keep_container_mounts(sandbox, std::move(fds));
   note_renewals();
   // A fresh sandbox's masks have just been made or checked, unless the engine took its time.
   const bool may_be_stale = sandbox.request.lasting || container;
@@ -125,7 +128,8 @@ void Launcher::cover(std::uint64_t ticket, const Cover& request, std::vector<bas
   reply({ticket, Created{}}, {ours.get()});
 }
 
-void Launcher::start_inside(std::uint64_t ticket, pid_t (*start)(const Launch&, int)) {
+void Launcher::start_inside(std::uint64_t ticket, pid_t (*start)(const Launch&, int),
+                            std::vector<base::Fd> fds) {
   const auto found = sandboxes_.find(ticket);
   if (found == sandboxes_.end() || released_.contains(ticket) || found->second.request.kind == Kind::kNative)
     throw Failure(Cause::kInvalid, "there is no such sandbox");
@@ -134,6 +138,7 @@ void Launcher::start_inside(std::uint64_t ticket, pid_t (*start)(const Launch&, 
   // A spare must keep what came with the word that it is built, for its claim.
   if (unclaimed_.contains(ticket)) throw Failure(Cause::kInvalid, "the sandbox is a spare");
   require_built(sandbox);
+  keep_container_mounts(sandbox, std::move(fds));
   const base::Fd init = container || sandbox.init == 0 ? base::Fd() : base::open_pidfd(sandbox.init);
   const base::Fd& inside = container ? sandbox.container_mounts : init;
   if (!inside) throw Failure(Cause::kHost, "the sandbox was lost");

@@ -15,6 +15,7 @@
 #include "isolation/launcher/guard_helper.hpp"
 #include "isolation/launcher/images_helper.hpp"
 #include "isolation/launcher/meter_helper.hpp"
+#include "isolation/launcher/network.hpp"
 #include "isolation/launcher/recorder_helper.hpp"
 #include "isolation/launcher/stored_images.hpp"
 
@@ -111,7 +112,10 @@ void Launcher::answer_one() {
       return cover(request.ticket, *paths, std::move(packet.fds));
     if (std::holds_alternative<OpenLayers>(request.body)) return open_layers(request.ticket);
     if (std::holds_alternative<OpenMeter>(request.body)) return start_inside(request.ticket, start_meter);
-    if (std::holds_alternative<OpenRecorder>(request.body)) return start_inside(request.ticket, start_recorder);
+    if (std::holds_alternative<OpenRecorder>(request.body))
+      return start_inside(request.ticket, start_recorder);
+    if (std::holds_alternative<Redirect>(request.body))
+      return start_inside(request.ticket, start_redirect, std::move(packet.fds));
     if (const auto* usage = std::get_if<OpenUsage>(&request.body)) return open_usage(request.ticket, *usage);
     base::codec::require(!std::holds_alternative<DescribeEngine>(request.body));
     if (packet.fds.empty())

@@ -88,9 +88,11 @@ class Launcher {
   void find_image(std::uint64_t ticket, const FindImage& request, int connection);
   void open_images(std::uint64_t ticket, const OpenImages& request, base::Fd connection);
   void open_layers(std::uint64_t ticket);
-  /// Starts a helper among the mounts of the running sandbox with this ticket. `start` gets a pidfd of its init,
-  /// or a container's mount namespace.
-  void start_inside(std::uint64_t ticket, pid_t (*start)(const Launch&, int));
+  /// Starts a helper among the mounts of the running sandbox with this ticket. `start` gets a pidfd of its
+  /// init, or a container's mount namespace.
+  void start_inside(std::uint64_t ticket, pid_t (*start)(const Launch&, int), std::vector<base::Fd> fds = {});
+  /// The first request that needs a container's mount namespace brings it.
+  static void keep_container_mounts(Sandbox& sandbox, std::vector<base::Fd> fds);
   void open_usage(std::uint64_t ticket, const OpenUsage& request);
   void use_totals(const Grant& grant);
   void cover(std::uint64_t ticket, const Cover& request, std::vector<base::Fd> fds);

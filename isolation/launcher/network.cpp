@@ -7,8 +7,12 @@
 
 #include <cstring>
 
+#include "base/channel.hpp"
+#include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "isolation/launcher/renewal.hpp"
+#include "isolation/redirect.hpp"
 
 namespace pinfold::launcher {
 
@@ -28,6 +32,26 @@ void enter_empty_network(int proc, bool privileged) {
   // This lets ping work with no capability. A user's daemon can name only a group that it has mapped.
   const std::string own = std::to_string(::getegid());
   base::write_file(proc, "sys/net/ipv4/ping_group_range", privileged ? "0 2147483647" : own + " " + own);
+}
+
+pid_t start_redirect(const Launch& launch, int sandbox) {
+  if (launch.request.network) throw base::Failure(base::Cause::kDenied, "the sandbox has a real network");
+  const pid_t pid = check(::fork(), "fork");
+  if (pid != 0) return pid;
+  in_child(launch.channel, [&] {
+    if (launch.request.kind == Kind::kDocker) {
+      // No process of a container's can mount, so this is the /proc that the engine made.
+      enter_container(launch, base::open_at(AT_FDCWD, "/proc", O_PATH).get(), sandbox);
+      check(::setns(base::open_at(AT_FDCWD, "/proc/1/ns/net", O_RDONLY).get(), CLONE_NEWNET),
+            "enter the container's network");
+    } else {
+      check(::setns(sandbox, CLONE_NEWNET | (launch.shared.privileged ? 0 : CLONE_NEWUSER)),
+            "enter the sandbox's network");
+    }
+    const std::vector<base::Fd> sockets = redirect::lead_to_proxy();
+    base::send_packet(launch.channel, base::encode(init::Event(init::Listening{})),
+                      base::numbers_of(sockets));
+  });
 }
 
 }  // namespace pinfold::launcher

@@ -17,8 +17,8 @@ namespace {
 using base::check;
 
 void become_recorder(const Launch& launch, int sandbox) {
-  // The kernel names a process to the recorder by the host's pid. With no link followed, this /proc leads to no
-  // process's root or open files.
+  // The kernel names a process to the recorder by the host's pid. With no link followed, this /proc leads to
+  // no process's root or open files.
   const base::Fd proc =
       new_file_system("proc", {{"subset", "pid"}}, kReadOnly | kNoSuid | kNoDev | kNoExec | kNoLinks);
   if (launch.request.kind == Kind::kDocker) {

@@ -67,7 +67,9 @@ void renew_folder(const Launch& launch, const HostView& view, const HostTree& ho
   const auto lay_in_it = [&host](const std::string& hidden) {
     return !hidden.starts_with('/') || base::is_within(hidden, host.given_path);
   };
-  if (std::ranges::none_of(view.grant.hidden_paths, lay_in_it) && view.grant.hidden_patterns.empty() && view.grant.protected_paths.empty()) return;
+  if (std::ranges::none_of(view.grant.hidden_paths, lay_in_it) && view.grant.hidden_patterns.empty() &&
+      view.grant.protected_paths.empty())
+    return;
   throw base::Failure(base::Cause::kHost, (path == kWorkspace ? "the workspace " : "the folder ") +
                                               host.given_path +
                                               " has been moved or replaced, so the policy's paths in it "

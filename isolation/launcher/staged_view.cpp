@@ -56,9 +56,10 @@ int add_copy(Handover& handover, int folder, std::uint64_t attributes = 0) {
 /// A renamed folder goes on showing the host's folder of its old name, where a hidden file may appear later.
 /// Its mask would then be in the wrong place.
 bool may_rename_folders(const HostTree& host, const changes::Setup& setup) {
-  return setup.hidden_patterns.empty() && std::ranges::none_of(setup.hidden_paths, [&host](const std::string& path) {
-    return base::is_within(parent_of(path), host.real_path) && parent_of(path) != host.real_path;
-  });
+  return setup.hidden_patterns.empty() &&
+         std::ranges::none_of(setup.hidden_paths, [&host](const std::string& path) {
+           return base::is_within(parent_of(path), host.real_path) && parent_of(path) != host.real_path;
+         });
 }
 
 base::Fd mount_as_owner(const Launch& launch, const LayerStack& layers, const std::string& part,

@@ -15,26 +15,50 @@ constexpr std::chrono::seconds kStepTime(30);
 constexpr std::chrono::seconds kAttemptTime(3);
 constexpr std::size_t kMaxAttempts = 8;
 
+/// Reads until `bytes` has a whole head.
+void read_head_from(Stream& stream, std::string& bytes, const Timeout& whole) {
+  while (head_size(bytes) == 0) {
+    if (bytes.size() >= kMaxHeadBytes) throw Failure(Cause::kHost, "its head is over 32 KiB");
+    std::array<char, 4096> buffer{};
+    short events = 0;
+    const auto count = stream.read(buffer, events);
+    if (count == 0U) throw Failure(Cause::kHost, "it ended early");
+    if (count) {
+      bytes.append(buffer.data(), *count);
+    } else {
+      whole.await({{stream.fd(), events, 0}});
+    }
+  }
+}
+
 class Connection {
  public:
-  Connection(base::Fd socket, std::uint64_t number, const ConnectionPolicy& policy)
-      : client_(std::move(socket)),
-        policy_(policy),
-        idle_(policy.grant.idle_ms),
-        traffic_{.number = number} {}
+  Connection(Gate& gate, Passage& passage)
+      : gate_(gate),
+        passage_(passage),
+        grant_(*passage.grant),
+        client_(passage.client),
+        idle_(grant_.idle_ms),
+        traffic_{.number = passage.number} {}
 
   void serve() {
     try {
-      if (!read_head()) return;
-      const std::size_t size = head_size(input_);
-      const Request request = read_request(std::string_view(input_).substr(0, size), policy_.grant.routes);
-      traffic_.host = request.target.host;
-      traffic_.port = request.target.port.value();
-      if (request.route != nullptr) traffic_.route = request.route->name;
-      // Before the lookup, which already takes the name off the host, and can outlast the sandbox.
-      if (request.route != nullptr || listed(request.target)) report(Traffic::Kind::kOpened);
-      Stream server = connect(request, addresses_of(request));
-      carry(request, server, input_.substr(size));
+      if (const auto meant = meant_target(client_.fd())) {
+        request_.target = *meant;
+      } else if (!read_proxy_request()) {
+        return;
+      }
+      request_.target = gate_.named(request_.target);
+      traffic_.host = request_.target.host;
+      traffic_.port = request_.target.port.value();
+      if (request_.route != nullptr) traffic_.route = request_.route->name;
+      if (request_.named_host && request_.route == nullptr && !may_name(*request_.named_host))
+        throw Failure(Cause::kDenied, "its Host is " + request_.named_host->host +
+                                          ", which is not the name that was allowed");
+      // This comes before the look-up, which already takes the name off the host.
+      approved_ = gate_.admit(passage_, traffic_);
+      Stream server = reach_server();
+      carry(server);
       report(Traffic::Kind::kClosed);
     } catch (const Failure& failure) {
       fail(failure);
@@ -43,52 +67,56 @@ class Connection {
 
  private:
   [[nodiscard]] Timeout timeout_after(Clock::duration most) const {
-    return {policy_.ended, Clock::now() + std::min<Clock::duration>(most, idle_)};
+    return {passage_.ended.get(), Clock::now() + std::min<Clock::duration>(most, idle_)};
   }
 
   void report(Traffic::Kind kind) {
     traffic_.kind = kind;
-    policy_.report(traffic_);
+    gate_.report(traffic_);
   }
 
   /// False if nothing at all was said.
-  bool read_head() try {
-    const Timeout whole = timeout_after(kStepTime);
-    while (head_size(input_) == 0) {
-      if (input_.size() >= kMaxHeadBytes) throw Failure(Cause::kInvalid, "its head is over 32 KiB");
-      std::array<char, 4096> buffer{};
-      short events = 0;
-      const auto count = client_.read(buffer, events);
-      if (count == 0U) throw Failure(Cause::kInvalid, "it ended early");
-      count ? (void)input_.append(buffer.data(), *count) : whole.await({{client_.fd(), events, 0}});
+  bool read_proxy_request() {
+    expects_http_ = true;
+    try {
+      read_head_from(client_, to_server_, timeout_after(kStepTime));
+    } catch (const Failure& failure) {
+      if (to_server_.empty()) return false;
+      throw Failure(Cause::kInvalid, std::string("the request could not be read: ") + failure.what());
     }
+    const std::size_t size = head_size(to_server_);
+    request_ = read_request(std::string_view(to_server_).substr(0, size), grant_.routes);
+    to_server_.erase(0, size);
     return true;
-  } catch (const Failure& failure) {
-    if (input_.empty()) return false;
-    throw Failure(Cause::kInvalid, std::string("the request could not be read: ") + failure.what());
   }
 
-  [[nodiscard]] Addresses addresses_of(const Request& request) const {
+  /// A server that was allowed by its address may be asked for any name that is listed too.
+  [[nodiscard]] bool may_name(const base::Authority& named) const {
+    const base::Authority& target = request_.target;
+    if (named.port && named.port != target.port) return false;
+    if (named.host == target.host || gate_.named(named).host == target.host) return true;
+    const bool is_loopback = target.host.starts_with("127.") || target.host == "[::1]";
+    return target.is_address() && !named.port &&
+           ((is_loopback && named.host == "localhost") || gate_.lists({named.host, target.port}, grant_));
+  }
+
+  [[nodiscard]] Addresses checked_addresses() const {
     // The operator named a route's server, and its certificate vouches for the address.
-    if (request.route != nullptr) return kThisHost.resolve(request.target.host);
-    return addresses_for(
-        request.target, [this](const base::Authority& target) { return listed(target); }, kThisHost);
+    if (request_.route != nullptr) return kThisHost.resolve(request_.target.host);
+    const auto allowed = [this](const base::Authority& target) {
+      return target.host == request_.target.host || gate_.lists(target, grant_) ||
+             (approved_ && base::allows(grant_.allow, target));
+    };
+    return addresses_for(request_.target, allowed, kThisHost);
   }
 
-  [[nodiscard]] bool listed(const base::Authority& target) const {
-    return base::allows(policy_.allow, target) &&
-           (policy_.grant.any_list || base::allows(policy_.grant.allow, target));
-  }
-
-  Stream connect(const Request& request, const Addresses& addresses) {
+  Stream connect(const Addresses& addresses, std::uint16_t port) {
     for (std::size_t index = 0;; ++index) {
       const bool last = index + 1 >= std::min(addresses.size(), kMaxAttempts);
       try {
-        Stream server = Stream::connect(addresses.at(index), traffic_.port,
-                                        timeout_after(last ? kStepTime : kAttemptTime));
+        Stream server =
+            Stream::connect(addresses.at(index), port, timeout_after(last ? kStepTime : kAttemptTime));
         traffic_.address = addresses[index];
-        if (request.route != nullptr)
-          server.start_tls(request.route->host, request.route->certificates, timeout_after(kStepTime));
         return server;
       } catch (const Failure&) {
         if (last) throw;
@@ -96,19 +124,53 @@ class Connection {
     }
   }
 
-  void carry(const Request& request, Stream& server, const std::string& early) {
-    const bool tunnel = request.head.empty();
-    if (tunnel) answer("HTTP/1.1 200 Connection established\r\n\r\n");
-    Flow up(client_, server, request.head + early, traffic_.sent_bytes);
-    Flow down(server, client_, "", traffic_.received_bytes);
-    if (!tunnel) down.expect_response();
+  Stream reach_server() {
+    const bool is_direct = !grant_.upstream || base::allows(grant_.upstream->direct, request_.target);
+    Stream server = is_direct ? connect(checked_addresses(), traffic_.port) : go_through(*grant_.upstream);
+    if (request_.route != nullptr)
+      server.start_tls(request_.route->host, request_.route->certificates, timeout_after(kStepTime));
+    return server;
+  }
+
+  Stream go_through(const Upstream& upstream) {
     try {
-      relay(up, down, client_, server, policy_.ended, idle_);
+      (void)checked_addresses();
     } catch (const Failure& failure) {
-      if (down.over()) return;
-      if (!tunnel && traffic_.received_bytes == 0) throw;
-      traffic_.message = failure.what();
-      client_.reset_on_close();
+      // A host behind a proxy often cannot look outside names up, and must leave that to the proxy.
+      if (failure.cause() == Cause::kDenied) throw;
+    }
+    try {
+      Stream server = connect(kThisHost.resolve(upstream.host), upstream.port);
+      // Many proxies allow a tunnel only to port 443.
+      if (request_.may_be_forwarded) {
+        request_.head = for_upstream(request_.head, request_.target, upstream.authorization);
+        return server;
+      }
+      short events = 0;
+      server.write(tunnel_request(request_.target, upstream.authorization), events);
+      read_head_from(server, to_client_, timeout_after(kStepTime));
+      const int status = status_in(to_client_);
+      if (status / 100 != 2) throw Failure(Cause::kHost, "it answered " + std::to_string(status));
+      to_client_.erase(0, head_size(to_client_));
+      return server;
+    } catch (const Failure& failure) {
+      throw Failure(Cause::kHost, std::string("the upstream proxy: ") + failure.what());
+    }
+  }
+
+  void carry(Stream& server) {
+    const bool tunnel = request_.head.empty();
+    if (tunnel && std::exchange(expects_http_, false)) answer("HTTP/1.1 200 Connection established\r\n\r\n");
+    Inspector inspector([this](const base::Authority& named) { return may_name(named); });
+    try {
+      Flow up(client_, server, request_.head + to_server_, traffic_.sent_bytes,
+              request_.route == nullptr ? &inspector : nullptr);
+      Flow down(server, client_, to_client_, traffic_.received_bytes);
+      if (!tunnel) down.expect_response();
+      relay(up, down, client_, server, passage_.ended.get(), idle_, passage_.moved);
+    } catch (const Failure&) {
+      expects_http_ = (expects_http_ || inspector.has_seen_http()) && traffic_.received_bytes == 0;
+      throw;
     }
   }
 
@@ -120,8 +182,10 @@ class Connection {
 
   void fail(const Failure& failure) {
     const bool refused = failure.cause() != Cause::kHost;
-    traffic_.message = base::printable(failure.what());
+    const std::string why_ended = refused ? "" : gate_.why_ended(passage_);
+    traffic_.message = base::printable(why_ended.empty() ? failure.what() : why_ended);
     report(refused ? Traffic::Kind::kRefused : Traffic::Kind::kClosed);
+    if (!expects_http_) return client_.reset_on_close();
     const std::string target =
         traffic_.host.empty() ? "" : base::Authority{traffic_.host, traffic_.port}.text() + ": ";
     answer(error_response(failure.cause() == Cause::kDenied ? 403 : (refused ? 400 : 502),
@@ -134,17 +198,25 @@ class Connection {
       brief.await({{client_.fd(), POLLIN, 0}});
   }
 
-  Stream client_;
-  const ConnectionPolicy& policy_;
+  Gate& gate_;
+  Passage& passage_;
+  const Grant& grant_;
+  Stream& client_;
   std::chrono::milliseconds idle_;
   Traffic traffic_;
-  std::string input_;
+  Request request_;
+  /// What each side has said early.
+  std::string to_server_;
+  std::string to_client_;
+  /// The client would understand an HTTP response now.
+  bool expects_http_ = false;
+  bool approved_ = false;
 };
 
 }  // namespace
 
-void serve_connection(base::Fd socket, std::uint64_t number, const ConnectionPolicy& policy) noexcept try {
-  Connection(std::move(socket), number, policy).serve();
+void serve_connection(Gate& gate, Passage& passage) noexcept try {
+  Connection(gate, passage).serve();
 } catch (const std::exception&) {
   return;  // The client has gone, or memory has. Either way it is this connection's end alone.
 }

@@ -4,6 +4,7 @@
 
 #include <boost/beast/http/empty_body.hpp>
 #include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/rfc7230.hpp>
 
 #include "base/files.hpp"
 
@@ -29,17 +30,39 @@ std::optional<Head<IsRequest>> parse(std::string_view head) {
   return parser.release();
 }
 
-/// Returns the fields without those about this hop, and with the blank line.
+/// Takes out the fields that are about this hop alone. Those that frame the body stay, as the body does.
+void drop_hop_fields(http::fields& fields, bool upgrading) {
+  std::vector<std::string> names{"connection", "keep-alive", "te", "upgrade"};
+  for (const auto& field : fields) {
+    if (iequals(field.name_string().substr(0, 6), "proxy-")) names.emplace_back(field.name_string());
+    if (field.name() != http::field::connection) continue;
+    for (const auto name : http::token_list(field.value())) names.emplace_back(name);
+  }
+  for (const std::string& name : names) {
+    const http::field known = http::string_to_field(name);
+    if (known != http::field::content_length && known != http::field::transfer_encoding &&
+        (known != http::field::upgrade || !upgrading))
+      fields.erase(name);
+  }
+}
+
+/// Returns them with this hop's own, and with the blank line.
 std::string fields_of(const http::fields& fields, bool upgrading) {
   std::string text;
-  for (const auto& field : fields) {
-    const std::string name(field.name_string());
-    if (field.name() == http::field::connection || field.name() == http::field::keep_alive ||
-        iequals(name.substr(0, 6), "proxy-"))
-      continue;
-    text.append(name).append(": ").append(std::string(field.value())).append("\r\n");
-  }
+  for (const auto& field : fields)
+    text.append(std::string(field.name_string()))
+        .append(": ")
+        .append(std::string(field.value()))
+        .append("\r\n");
   return text.append(upgrading ? "Connection: upgrade\r\n\r\n" : "Connection: close\r\n\r\n");
+}
+
+std::string authorization_line(const std::string& authorization) {
+  return authorization.empty() ? "" : "Proxy-Authorization: " + authorization + "\r\n";
+}
+
+bool is_trace(const Head<true>& message) {
+  return iequals(message.method_string(), "track") || iequals(message.method_string(), "trace");
 }
 
 std::string lower_case(std::string text) {
@@ -69,8 +92,7 @@ const Route& take_route(Head<true>& message, std::string& path, const std::vecto
   const std::string name = path.substr(1, path.find_first_of("/?", 1) - 1);
   const auto route = std::ranges::find(routes, name, &Route::name);
   if (route == routes.end()) throw Failure(Cause::kDenied, "the profile has no such route");
-  if (message.method() == http::verb::trace || iequals(message.method_string(), "track") ||
-      iequals(message.method_string(), "trace"))
+  if (is_trace(message))
     throw Failure(Cause::kDenied, "a route takes no TRACE, which would send its header back");
   if (could_climb(path)) throw Failure(Cause::kDenied, "a route's path may hold no '..'");
   path.replace(0, 1 + name.size(), route->path);
@@ -112,6 +134,11 @@ Request read_request(std::string_view head, const std::vector<Route>& routes) {
   } else if (!path.starts_with('/')) {
     throw Failure(Cause::kInvalid, "ask for an http:// address, or use CONNECT for https://");
   }
+  const bool upgrading =
+      message->count(http::field::upgrade) > 0 && !iequals((*message)[http::field::upgrade], "h2c");
+  if (const std::string host((*message)[http::field::host]); !host.empty())
+    request.named_host = {target_of(host).host};
+  drop_hop_fields(*message, upgrading);
   if (request.target.host == "127.0.0.1" && request.target.port == base::kProxyPort) {
     request.route = &take_route(*message, path, routes);
     request.target = {request.route->host, request.route->port};
@@ -121,22 +148,39 @@ Request read_request(std::string_view head, const std::vector<Route>& routes) {
   request.head = std::string(message->method_string()) + " " + path +
                  (message->version() == 10 ? " HTTP/1.0" : " HTTP/1.1") +
                  "\r\nHost: " + (usual_port ? request.target.host : request.target.text()) + "\r\n" +
-                 fields_of(*message, message->count(http::field::upgrade) > 0 &&
-                                         !iequals((*message)[http::field::upgrade], "h2c"));
+                 fields_of(*message, upgrading);
+  // A proxy that answers a TRACE itself would show its own credentials.
+  request.may_be_forwarded = request.route == nullptr && !upgrading && !is_trace(*message);
   return request;
 }
 
 bool pass_response_heads(std::string& bytes, std::string& out) {
   for (std::size_t size = 0; (size = head_size(bytes)) != 0;) {
-    const auto response = parse<false>(std::string_view(bytes).substr(0, size));
+    auto response = parse<false>(std::string_view(bytes).substr(0, size));
     if (!response || response->result_int() == 101) return true;  // It passes unchanged.
     const bool interim = response->result_int() / 100 == 1;
+    drop_hop_fields(*response, false);
     out +=
         interim ? bytes.substr(0, size) : bytes.substr(0, bytes.find('\n') + 1) + fields_of(*response, false);
     bytes.erase(0, size);
     if (!interim) return true;
   }
   return bytes.size() >= kMaxHeadBytes;
+}
+
+std::string for_upstream(std::string head, const base::Authority& target, const std::string& authorization) {
+  head.insert(head.find('\n') + 1, authorization_line(authorization));
+  return head.insert(head.find(' ') + 1, "http://" + target.text());
+}
+
+std::string tunnel_request(const base::Authority& target, const std::string& authorization) {
+  return "CONNECT " + target.text() + " HTTP/1.1\r\nHost: " + target.text() + "\r\n" +
+         authorization_line(authorization) + "\r\n";
+}
+
+int status_in(std::string_view bytes) {
+  const auto response = parse<false>(bytes.substr(0, head_size(bytes)));
+  return response ? static_cast<int>(response->result_int()) : 0;
 }
 
 std::string error_response(int status, const std::string& message) {

@@ -1,10 +1,10 @@
 // pinfold-proxy: the only way out of a sandbox that has an allow-list, and the only holder of routes' secrets
 // but for the monitor, which starts it when it is first needed.
 //
-// A sandbox's init makes a listener on its own loopback, and that is passed here. Each connection to it names
-// one server. If that is allowed, the proxy connects from the host's network and carries bytes both ways.
-// Like the launcher it does not trust the supervisor: what a caller may reach comes from the monitor, and who
-// the caller is comes from the kernel.
+// A listener is made in a sandbox's own network, and passed here. Each connection to it is for one server: it
+// names that, or was led here on its way to it. If that is allowed, the proxy connects from the host's
+// network and carries bytes both ways. Like the launcher it does not trust the supervisor: what a caller may
+// reach comes from the monitor, and who the caller is comes from the kernel.
 
 #include <poll.h>
 

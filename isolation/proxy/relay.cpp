@@ -4,6 +4,7 @@
 
 #include <semaphore>
 
+#include "base/error.hpp"
 #include "isolation/proxy/http.hpp"
 
 namespace pinfold::proxy {
@@ -23,6 +24,11 @@ std::counting_semaphore<kMaxPipes>& spare_pipes() {
 }
 
 }  // namespace
+
+Flow::Flow(Stream& from, Stream& to, std::string first, std::uint64_t& count, Inspector* inspector)
+    : from_(from), to_(to), pending_(std::move(first)), count_(count), inspector_(inspector) {
+  if (inspector_ != nullptr) inspector_->see(pending_);
+}
 
 Flow::~Flow() {
   if (pipe_[0]) spare_pipes().release();
@@ -44,7 +50,8 @@ bool Flow::advance(short& from_events, short& to_events) {
     return over_ = true;
   }
   if (!pipe_[0] && !heads_ && count_ > kLongTransferBytes && from_.plain() && to_.plain()) try_for_pipe();
-  const auto count = pipe_[0] ? read_to_pipe(from_events) : read_to_memory(from_events);
+  const std::uint64_t unseen = inspector_ != nullptr ? inspector_->free_bytes() : UINT64_MAX;
+  const auto count = pipe_[0] && unseen > 0 ? read_to_pipe(unseen, from_events) : read_to_memory(from_events);
   ended_ = count == 0U;
   return count.has_value();
 }
@@ -66,23 +73,26 @@ std::optional<std::size_t> Flow::read_to_memory(short& events) {
   std::array<char, kBufferBytes> buffer;  // It is not cleared, so only what is used takes memory.
   const auto count = from_.read(buffer, events);
   if (!count) return count;
+  if (inspector_ != nullptr) inspector_->see({buffer.data(), *count});
   (heads_ ? *heads_ : pending_).append(buffer.data(), *count);
   if (heads_ && (*count == 0 || pass_response_heads(*heads_, pending_)))
     pending_ += *std::exchange(heads_, std::nullopt);
   return count;
 }
 
-std::optional<std::size_t> Flow::read_to_pipe(short& events) {
-  const auto count = outcome_of(
-      ::splice(from_.fd(), nullptr, pipe_[1].get(), nullptr, kPipeBytes, SPLICE_F_NONBLOCK), POLLIN, events);
+std::optional<std::size_t> Flow::read_to_pipe(std::uint64_t most, short& events) {
+  const auto count = outcome_of(::splice(from_.fd(), nullptr, pipe_[1].get(), nullptr,
+                                         std::min<std::uint64_t>(most, kPipeBytes), SPLICE_F_NONBLOCK),
+                                POLLIN, events);
   piped_ = count.value_or(0);
+  if (inspector_ != nullptr) inspector_->skip(piped_);
   return count;
 }
 
-void relay(Flow& up, Flow& down, const Stream& client, const Stream& server, int ended,
-           Clock::duration idle) {
+void relay(Flow& up, Flow& down, const Stream& client, const Stream& server, int ended, Clock::duration idle,
+           std::atomic<Clock::time_point>& moved) try {
   // A TLS server is not told when the client ends, so its own end is the end of both.
-  for (Clock::time_point moved = Clock::now(); !down.over() || (!up.over() && server.plain());) {
+  for (moved = Clock::now(); !down.over() || (!up.over() && server.plain());) {
     short client_events = 0;
     short server_events = 0;
     const bool sent = up.advance(client_events, server_events);
@@ -94,8 +104,10 @@ void relay(Flow& up, Flow& down, const Stream& client, const Stream& server, int
       return pollfd{events != 0 ? stream.fd() : -1, events, 0};
     };
     if (up.over() && !server.plain()) idle = std::min<Clock::duration>(idle, kLastAnswerTime);
-    Timeout{ended, moved + idle}.await({watch(client, client_events), watch(server, server_events)});
+    Timeout{ended, moved.load() + idle}.await({watch(client, client_events), watch(server, server_events)});
   }
+} catch (const base::Failure& failure) {
+  if (!down.over() || failure.cause() == base::Cause::kDenied) throw;
 }
 
 }  // namespace pinfold::proxy

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "base/channel.hpp"
-#include "isolation/proxy/messages.hpp"
+#include "isolation/proxy/gate.hpp"
 
 namespace pinfold::proxy {
 
@@ -26,10 +26,12 @@ class Service {
   /// One that allows nothing, if the caller has none.
   std::shared_ptr<const Grant> grant_for(const std::string& profile, const base::Caller& caller);
   void listen(const std::shared_ptr<Sandbox>& sandbox);
+  /// Carries out the supervisor's next order. False if that is to finish.
+  bool take_order(Sandbox& sandbox);
   /// False if there is no room for it now.
-  bool accept(const std::shared_ptr<Sandbox>& sandbox);
+  bool accept(const std::shared_ptr<Sandbox>& sandbox, int listener);
   /// Counts a connection in or out. False if it may not come in.
-  bool count(Sandbox& sandbox, bool in);
+  bool count(uid_t caller, bool in);
 
   Setup setup_;
   std::mutex mutex_;

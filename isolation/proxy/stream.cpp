@@ -104,7 +104,7 @@ void Timeout::await(std::initializer_list<pollfd> watched) const {
   const int ready =
       ::poll(all.data(), all.size(), static_cast<int>(std::clamp<std::int64_t>(left, 0, INT32_MAX)));
   if (ready == 0) throw Failure(Cause::kHost, "it timed out");
-  if (ready == 1 && all.back().revents != 0) throw Failure(Cause::kHost, "the sandbox ended");
+  if (all.back().revents != 0) throw Failure(Cause::kHost, "it was ended");
 }
 
 std::optional<std::size_t> outcome_of(ssize_t result, short wanted, short& events) {
@@ -173,6 +173,11 @@ std::optional<std::size_t> Stream::write(std::string_view bytes, short& events) 
 
 void Stream::end_writing() {
   if (plain()) ::shutdown(fd(), SHUT_WR);  // Many servers take the like in TLS for the end of both ways.
+}
+
+void Stream::abort() const {
+  const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  (void)::connect(fd(), &nowhere, sizeof nowhere);
 }
 
 void Stream::reset_on_close() {

@@ -18,7 +18,7 @@ namespace pinfold::proxy {
 
 using Clock = std::chrono::steady_clock;
 
-/// Bounds a wait: by time, and by a descriptor that becomes readable when the sandbox has ended.
+/// Bounds a wait: by time, and by a descriptor that becomes readable when the connection must end.
 struct Timeout {
   int ended;
   Clock::time_point limit;
@@ -44,6 +44,8 @@ class Stream {
   void end_writing();
   /// Has its closing tell the peer that what it got may be cut short.
   void reset_on_close();
+  /// Resets the connection now, and drops what has not been read. Any thread may call it.
+  void abort() const;
 
   [[nodiscard]] int fd() const { return socket_.get(); }
   [[nodiscard]] bool plain() const { return !tls_; }

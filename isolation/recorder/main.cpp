@@ -5,8 +5,9 @@
 // each such open until the recorder has looked at it, and the answer is always yes. No signal that a program
 // catches can cut that wait short, and nothing traces the program, so it behaves as it would unwatched.
 //
-// Its arguments are descriptors: of its seccomp filter, its fanotify group, and the host's /proc. It copies paths
-// and arguments without parsing them. Sorting and bounding them is left to the supervisor, which has no privilege.
+// Its arguments are descriptors: of its seccomp filter, its fanotify group, and the host's /proc. It copies
+// paths and arguments without parsing them. Sorting and bounding them is left to the supervisor, which has no
+// privilege.
 
 #include <poll.h>
 #include <sys/fanotify.h>
@@ -87,7 +88,8 @@ class Recorder {
     constexpr timespec kSettling{.tv_nsec = 5'000'000};
     constexpr std::size_t kMostHeld = 512;
     Events events;
-    // The pipe's other end may be on its way into the queue. Neither goes on until the recorder has let go of both.
+    // The pipe's other end may be on its way into the queue. Neither goes on until the recorder has let go of
+    // both.
     for (bool more = take_events(events); more && events.size() < kMostHeld;) {
       ::nanosleep(&kSettling, nullptr);
       const std::size_t before = events.size();

@@ -14,7 +14,8 @@ namespace {
 constexpr std::string_view kWorkspace = "/workspace";
 
 bool is_kernels(const MountEntry& mount) {
-  return base::is_within_any(mount.point, {"/proc", "/sys"}) || mount.type == "devpts" || mount.type == "mqueue";
+  return base::is_within_any(mount.point, {"/proc", "/sys"}) || mount.type == "devpts" ||
+         mount.type == "mqueue";
 }
 
 /// Whether it is a folder of the host's that commands may change.

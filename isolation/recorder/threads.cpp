@@ -77,7 +77,8 @@ std::int32_t Threads::find_ancestor(pid_t thread) const {
   std::int32_t last = 0;
   for (int generation = 0; generation < kMostGenerations; ++generation) {
     const std::string status = read_at(open_of(proc_, thread, "status"), 0, kStatusBytes);
-    // It has one pid for each namespace that it is in. The last is the sandbox's, as no command can make another.
+    // It has one pid for each namespace that it is in. The last is the sandbox's, as no command can make
+    // another.
     const std::string pids = line_of(status, "NStgid");
     const std::size_t own = pids.rfind('\t');
     if (own == std::string::npos) return last == 0 ? 0 : kInit;

@@ -60,11 +60,12 @@ loop::Task<Decision> Admission::decide_command(Job& job, const ExecRequest& requ
     handle.sandbox->check_usable();
   }
   policy::Plan* made = nullptr;
+  // A worker may need it after the sandbox has been given another.
+  const std::shared_ptr<const policy::Plan> sandbox_plan = handle.sandbox ? handle.sandbox->plan() : nullptr;
   const auto make_plan = [&](const policy::Unavailable& unavailable) {
     auto plan = std::make_unique<policy::Plan>(
-        handle.sandbox
-            ? policy::decide_within(policy, caller, *handle.sandbox->plan(), handle.rights, request)
-            : policy::decide(policy, unavailable, caller, request));
+        handle.sandbox ? policy::decide_within(policy, caller, *sandbox_plan, handle.rights, request)
+                       : policy::decide(policy, unavailable, caller, request));
     made = plan.get();
     decision.plan =
         job.effort.heavy() ? loop::destroyed_by_worker(caller.uid, std::move(plan)) : std::move(plan);

@@ -83,7 +83,7 @@ loop::Task<Outcome> Commands::lease_and_run(Job& job, const Decision& decision, 
     job.lease->caller = job.caller();
     job.lease->background = job.slot.connection().detached;
     co_await job.lease->secure(true, plan.timeout.seconds);
-    job.lease->command = {job.id, decision.plan};
+    job.lease->command = {job.id, decision.plan, &job.requester};
   }
   Run run(plan, *program, *job.controls, job.requester, job.cancel, artifacts_);
   std::exception_ptr failure;

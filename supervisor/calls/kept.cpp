@@ -217,9 +217,8 @@ loop::Task<void> Kept::put_away() {
     // A connection through the proxy gets its last record, with its byte counts, when its sandbox closes. So
     // does what a service left in its workspace.
     const bool owes_records =
-        !sandbox.asleep() &&
-        (sandbox.egress() != nullptr || sandbox.stage() != nullptr || sandbox.safeguards().needs_check() ||
-         sandbox.has_services());
+        !sandbox.asleep() && (sandbox.egress() != nullptr || sandbox.stage() != nullptr ||
+                              sandbox.safeguards().needs_check() || sandbox.has_services());
     if (sandbox.is_kept() || owes_records) (sandbox.is_kept() ? kept : ending).push_back(handle->sandbox);
   }
   for (const auto& sandbox : ending) sandbox->begin_close();

@@ -68,7 +68,8 @@ void add_totals(Exposition& page, const std::vector<TotalStatus>& totals) {
   add("disk_bytes", "In the layers of sandboxes and snapshots, as last measured.",
       [](const TotalStatus& total) { return total.usage.disk_bytes; });
   add("cpus_max", "The policy's total.", [](const TotalStatus& total) { return total.max_cpus; });
-  add("memory_bytes_max", "The policy's total.", [](const TotalStatus& total) { return total.max_memory_bytes; });
+  add("memory_bytes_max", "The policy's total.",
+      [](const TotalStatus& total) { return total.max_memory_bytes; });
   add("disk_bytes_max", "The policy's total.", [](const TotalStatus& total) { return total.max_disk_bytes; });
 }
 
@@ -78,7 +79,9 @@ void add_callers_commands(Exposition& page, const Tally& tally, const std::vecto
   for (const auto& [kind, count] : tally.by_caller) {
     const auto& [caller, profile, status] = kind;
     if (std::ranges::count(visible, caller, &TotalStatus::caller_uid) > 0)
-      page.sample(fmt::format(R"({{caller="{}",profile="{}",status="{}"}})", caller, profile, name_of(status)), count);
+      page.sample(
+          fmt::format(R"({{caller="{}",profile="{}",status="{}"}})", caller, profile, name_of(status)),
+          count);
   }
 }
 
@@ -120,7 +123,8 @@ std::string metrics_text(const ServerInfo& info, const Tally& tally,
   add_callers_commands(page, tally, readings.totals);
   if (const auto& monitor = readings.monitor) {
     page.single("log_bytes", "The log's files, and the policies kept beside them.", monitor->log_bytes);
-    page.single("policy_reload_failures_total", "Reloads that left the old policy in force.", monitor->failed_reloads);
+    page.single("policy_reload_failures_total", "Reloads that left the old policy in force.",
+                monitor->failed_reloads);
     page.single("policy_last_reload_failed", "1 if the policy file is not the one in force for that reason.",
                 monitor->last_reload_failed ? 1 : 0);
   }

@@ -31,7 +31,7 @@ CommandStatus status_of(const CommandEntry& entry) {
                        .backend = plan.backend,
                        .profile = plan.profile->name,
                        .age_seconds = loop::seconds_of(loop::Clock::now() - entry.arrival),
- .labels = plan.request.labels};
+                       .labels = plan.request.labels};
   if (entry.awaiting_approval) status.state = "awaiting_approval";
   if (entry.decision.handle.sandbox) status.sandbox = entry.decision.handle.sandbox->id();
   return status;
@@ -92,7 +92,8 @@ loop::Task<Json> ServerMethods::status(Call& call, protocol::Empty /*params*/) {
     status.commands.push_back(status_of(*entry));
     const Lease* const lease = entry->job.lease.get();
     to_measure.emplace_back();
-    if (lease != nullptr && !lease->sandbox().lasting()) to_measure.back() = lease->sandbox().weak_from_this();
+    if (lease != nullptr && !lease->sandbox().lasting())
+      to_measure.back() = lease->sandbox().weak_from_this();
     to_summarise.emplace_back(entry->decision.plan, entry->summary);
     effort.bytes += entry->job.effort.bytes + kBytesForAListing;
   }
@@ -100,13 +101,15 @@ loop::Task<Json> ServerMethods::status(Call& call, protocol::Empty /*params*/) {
     if (!may_oversee(call.caller(), handle->owner)) continue;
     const Sandbox& sandbox = *handle->sandbox;
     status.sandboxes.push_back({sandbox.info(), handle->owner, sandbox.request->profile.value_or(""),
-                                loop::seconds_of(loop::Clock::now() - sandbox.made_at), sandbox.has_services()});
+                                loop::seconds_of(loop::Clock::now() - sandbox.made_at),
+                                sandbox.has_services()});
     to_measure.emplace_back(handle->sandbox);
     effort.bytes += kBytesForAListing;
   }
   for (std::size_t index = 0; index < to_measure.size(); ++index) {
     const std::size_t commands = status.commands.size();
-    LiveUsage& usage = index < commands ? status.commands[index].usage : status.sandboxes[index - commands].usage;
+    LiveUsage& usage =
+        index < commands ? status.commands[index].usage : status.sandboxes[index - commands].usage;
     if (!to_measure[index].expired()) usage = co_await totals_.usage_of(to_measure[index].lock());
   }
   status.totals = co_await totals_for(call.caller());
@@ -153,7 +156,8 @@ loop::Task<std::vector<TotalStatus>> ServerMethods::totals_for(policy::Caller ca
     if (may_oversee(caller, uid)) scopes.emplace_back(uid);
   }
   std::vector<TotalStatus> totals(scopes.size());
-  for (std::size_t index = 0; index < scopes.size(); ++index) totals[index] = co_await totals_.status_of(scopes[index]);
+  for (std::size_t index = 0; index < scopes.size(); ++index)
+    totals[index] = co_await totals_.status_of(scopes[index]);
   co_return totals;
 }
 
@@ -163,8 +167,8 @@ loop::Task<Json> ServerMethods::metrics(Call& call, protocol::Empty /*params*/) 
   readings.totals = co_await totals_for(call.caller());
   readings.monitor = co_await ask_monitor_();
   info_.policy = policy_->hash;
-  co_return protocol::to_json(
-      protocol::ServerMetricsResult{metrics_text(info_, tally_, refusals_.counts(), read_gauges_(), readings)});
+  co_return protocol::to_json(protocol::ServerMetricsResult{
+      metrics_text(info_, tally_, refusals_.counts(), read_gauges_(), readings)});
 }
 
 }  // namespace pinfold::supervisor

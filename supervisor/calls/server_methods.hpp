@@ -17,8 +17,8 @@ class ServerMethods {
   using AskMonitor = std::function<loop::Task<std::optional<MonitorFigures>>()>;
 
   ServerMethods(ServerInfo info, Commands& commands, Registry& registry, Log& log, const Refusals& refusals,
-                const Tally& tally, const policy::Shared& policy, ReadGauges read_gauges,
-                Totals& totals, AskMonitor ask_monitor)
+                const Tally& tally, const policy::Shared& policy, ReadGauges read_gauges, Totals& totals,
+                AskMonitor ask_monitor)
       : info_(std::move(info)),
         commands_(commands),
         registry_(registry),
@@ -27,8 +27,8 @@ class ServerMethods {
         tally_(tally),
         policy_(policy),
         read_gauges_(std::move(read_gauges)),
- totals_(totals),
- ask_monitor_(std::move(ask_monitor)) {}
+        totals_(totals),
+        ask_monitor_(std::move(ask_monitor)) {}
 
   Json info(Call& call, const protocol::Empty& params);
   loop::Task<Json> status(Call& call, protocol::Empty params);

@@ -196,6 +196,9 @@ loop::Task<InitLink*> ContextProgram::prepare(Lease& lease) {
         context.reaper->changed, [&context] { return !context.alive(); }, lease.sandbox().kill_seconds());
   }
   Json settings = protocol::settings(plan_.request, protocol::Scope::kProcess);
+  // These come and go with the sandbox's network, which a context outlasts.
+  for (const std::string& name : plan_.network_variables) settings["env"].erase(name);
+  if (settings["env"].empty()) settings["env"] = nullptr;
   if (!plan_.request.reset_context && context.alive() && context.generation == generation) {
     check_same(settings, context.settings);
     running_.emplace();

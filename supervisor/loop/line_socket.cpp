@@ -232,6 +232,8 @@ void LineSocket::hang_up() {
 }
 
 void LineSocket::close() {
+  // A sandbox may keep a copy of the descriptor, as proof of who its caller is.
+  if (socket_) ::shutdown(socket_.fd(), SHUT_RDWR);
   socket_.close();
   outbox_.clear();
   backlog_ = 0;

@@ -71,7 +71,7 @@ ParsedLine parse(const loop::Line& line) {
 
 Methods::Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached, CodeActMethods& codeact,
                  SandboxMethods& sandboxes, SnapshotMethods& snapshots, FileMethods& files,
-                 ChangeMethods& sets, ImageMethods& images, Approvals& approvals) {
+                 ChangeMethods& sets, ImageMethods& images, Approvals& approvals, NetworkMethods& network) {
   using enum protocol::Method;
   constexpr bool kNeedsId = true;
   table_ = {
@@ -93,6 +93,8 @@ Methods::Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached
       {kSandboxBorrow, {bind_to(sandboxes, &SandboxMethods::borrow)}},
       {kSandboxTie, {bind_to(sandboxes, &SandboxMethods::tie)}},
       {kSandboxStop, {bind_to(sandboxes, &SandboxMethods::stop), kNeedsId}},
+      {kSandboxNetwork, {bind_to(network, &NetworkMethods::change), kNeedsId}},
+      {kPortOpen, {bind_to(network, &NetworkMethods::open_port), kNeedsId}},
       {kSandboxClose, {bind_to(sandboxes, &SandboxMethods::close), kNeedsId}},
       {kChangesSets, {bind_to(sets, &ChangeMethods::sets), kNeedsId}},
       {kChangesList, {bind_to(sets, &ChangeMethods::list), kNeedsId}},

@@ -9,6 +9,7 @@
 #include "supervisor/calls/exec_methods.hpp"
 #include "supervisor/calls/file_methods.hpp"
 #include "supervisor/calls/image_methods.hpp"
+#include "supervisor/calls/network_methods.hpp"
 #include "supervisor/calls/server_methods.hpp"
 #include "supervisor/calls/snapshot_methods.hpp"
 
@@ -37,7 +38,7 @@ class Methods {
  public:
   Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached, CodeActMethods& codeact,
           SandboxMethods& sandboxes, SnapshotMethods& snapshots, FileMethods& files, ChangeMethods& sets,
-          ImageMethods& images, Approvals& approvals);
+          ImageMethods& images, Approvals& approvals, NetworkMethods& network);
 
   /// It changes nothing, so a worker may call it.
   [[nodiscard]] Incoming read(const loop::Line& line) const;

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "base/hosts.hpp"
 #include "base/units.hpp"
 #include "base/utf8.hpp"
 #include "supervisor/run/plain_text.hpp"
@@ -83,7 +84,7 @@ Body render_body(const ExecResult& result, const Captured& out, const Captured& 
     body.summary += limit_line(limit, result.enforced.limits);
   for (const auto& [host, port, reason] : result.network_refusals)
     body.summary += fmt::format("Network refused{}: {}.\n",
-                                host.empty() ? "" : fmt::format(" {}:{}", host, port), plain_text(reason));
+                                host.empty() ? "" : " " + base::server_text(host, port), plain_text(reason));
   for (const std::string& notice : result.notices) body.summary += fmt::format("Notice: {}\n", notice);
   add_stream(body, "stdout", result.stdout_stream, out);
   add_stream(body, "stderr", result.stderr_stream, err);

@@ -192,7 +192,8 @@ ExecResult classify(const policy::Plan& plan, const Observed& observed) {
         "or a service's or another command's.");
   if (memory == Hit::kOuterLimit)
     result.notices.emplace_back(
-        "A process was killed as the host, a total in the policy or an outer limit on the daemon ran out of memory. The sandbox's "
+        "A process was killed as the host, a total in the policy or an outer limit on the daemon ran out of "
+        "memory. The sandbox's "
         "own limit was not reached.");
   if (pids == Hit::kOwnLimit) result.limits_hit.emplace_back("pids");
   if (pids == Hit::kOuterLimit)

@@ -39,7 +39,8 @@ struct Observed {
   /// It was killed for that.
   bool stopped_for_disk = false;
   Signs signs;
-  /// The end of its stdout, and then that of its stderr. It is empty unless the command failed, or shows a refused write.
+  /// The end of its stdout, and then that of its stderr. It is empty unless the command failed, or shows a
+  /// refused write.
   std::string last_output;
   init::Evidence evidence;
   /// Git's settings and hooks in its workspace are read-only.
@@ -49,6 +50,7 @@ struct Observed {
   /// Init's CPU time is of an interpreter's whole life, not of this call.
   bool shared_process = false;
   std::vector<NetworkRefusal> network_refusals;
+  std::string why_not_redirected;
 };
 
 /// What code in a context has said of its own end.

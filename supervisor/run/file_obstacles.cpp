@@ -6,9 +6,9 @@
 #include <fmt/format.h>
 
 #include "base/files.hpp"
+#include "base/path_pattern.hpp"
 #include "base/utf8.hpp"
 #include "isolation/private_paths.hpp"
-#include "base/path_pattern.hpp"
 #include "supervisor/run/obstacles.hpp"
 
 namespace pinfold::supervisor {
@@ -69,9 +69,11 @@ std::vector<std::string> protected_paths_met(const policy::Plan& plan, const Obs
   for (const auto* paths : {&profile.protected_paths, &profile.hidden_paths, &profile.hidden_patterns})
     guarded.insert(guarded.end(), paths->begin(), paths->end());
   if (observed.guards_git) guarded.emplace_back(".git");
-  for (const ErrorLine& line : ErrorLines(plan.request, observed.last_output).with({kReadOnlyText, kBusyText})) {
+  for (const ErrorLine& line :
+       ErrorLines(plan.request, observed.last_output).with({kReadOnlyText, kBusyText})) {
     for (const std::string& name : names_in(line)) {
-      if (base::matches_a_pattern(name, guarded) && std::ranges::count(met, shown_path(name)) == 0) met.insert(met.begin(), shown_path(name));
+      if (base::matches_a_pattern(name, guarded) && std::ranges::count(met, shown_path(name)) == 0)
+        met.insert(met.begin(), shown_path(name));
     }
   }
   return met;
@@ -132,7 +134,7 @@ std::string FileObstacles::why_hidden(const init::MountPoint& mount) const {
   const std::string host_path = on_host(mount.path);
   if (!mount.read_only) return "";
   if (stands_for(host_path, plan_.profile->hidden_paths, false) ||
- base::matches_a_pattern(host_path, plan_.profile->hidden_patterns)) {
+      base::matches_a_pattern(host_path, plan_.profile->hidden_patterns)) {
     return fmt::format(
         "{} shows as empty and cannot be changed, as {} hides it. Do without it, or ask the operator.",
         shown_path(mount.path), plan_.profile->cite("hidden_paths"));

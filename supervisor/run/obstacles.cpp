@@ -33,11 +33,15 @@ std::string network_notice(const policy::Plan& plan, const Observed& observed, c
   const bool met = (tried == Since::kThisCommand && !always_tries) || (tried != Since::kNever && says_so);
   if (!met || !observed.network_refusals.empty()) return "";
   const std::string_view who = observed.alone ? "The command" : "The command, or another process meanwhile,";
+  if (plan.network == Network::kAllow && observed.why_not_redirected.empty())
+    return fmt::format(
+        "{} tried to reach the network by UDP or ICMP. Only TCP leaves a sandbox with an allow-list.", who);
   if (plan.network == Network::kAllow) {
     return fmt::format(
-        "{} tried to reach the network directly. This sandbox has no DNS, and reaches its allowed hosts only "
-        "through the HTTP proxy in $HTTPS_PROXY: have the program use that.",
-        who);
+        "{} tried to reach the network directly. This sandbox reaches its allowed hosts only through the "
+        "HTTP "
+        "proxy in $HTTPS_PROXY: have the program use that. Other programs cannot be led there, as: {}.",
+        who, observed.why_not_redirected);
   }
   return fmt::format("{} tried to reach the network, and this sandbox has none. {}", who,
                      plan.profile->network.ceiling == Network::kNone

@@ -138,11 +138,10 @@ loop::Task<void> Run::begin_metering(Sandbox& sandbox) {
   disk_use_ = co_await meter_->begin(cancel_);
   // An interpreter that is running cannot be kept from writing, and a new one would be kept from it for good.
   if (disk_use_->no_growth && plan_.request.code && plan_.request.context) {
-    throw Error(
-        ErrorCode::kTooLarge,
-        fmt::format("{}, so code cannot run in a context: remove files with a command first",
-                    disk_use_->over_total ? "the policy's total of disk is used up"
-                                          : "the sandbox has gone on growing past its disk limit"));
+    throw Error(ErrorCode::kTooLarge,
+                fmt::format("{}, so code cannot run in a context: remove files with a command first",
+                            disk_use_->over_total ? "the policy's total of disk is used up"
+                                                  : "the sandbox has gone on growing past its disk limit"));
   }
 }
 
@@ -163,11 +162,10 @@ void Run::record_blocked(Lease& lease) {
 
 loop::Task<void> Run::run_on(Lease& lease, InitLink& init) {
   Sandbox& sandbox = lease.sandbox();
-  Egress* const egress = sandbox.egress();
   observed_.generation = sandbox.revive();
   const Reading before = sandbox.baseline ? *sandbox.baseline : sandbox.backing().read();
   const std::uint64_t explained_before = sandbox.explained_kills;
-  const std::uint64_t refused_before = egress != nullptr ? egress->refused() : 0;
+  const std::uint64_t refused_before = sandbox.egress() != nullptr ? sandbox.egress()->refused() : 0;
   const bool alone_at_start = lease.alone(program_.is_resident() ? 1 : 0);
 
   if (recorded_) recorded_->init = &init;
@@ -206,8 +204,11 @@ loop::Task<void> Run::run_on(Lease& lease, InitLink& init) {
     co_await meter_->finish(disk_use_);
     observed_.disk = *disk_use_;
   }
+  Egress* const egress = sandbox.egress();
   if (egress == nullptr) co_return;
-  if (!sandbox.lasting()) co_await egress->finish();
+  loop::Task<void> settling = sandbox.lasting() ? egress->flush(false) : egress->finish();
+  co_await std::move(settling);
+  observed_.why_not_redirected = egress->why_not_redirected();
   observed_.network_refusals = egress->refusals_since(refused_before);
 }
 

@@ -2,9 +2,9 @@
 
 #include "base/codec.hpp"
 #include "base/files.hpp"
+#include "base/quoted_path.hpp"
 #include "base/utf8.hpp"
 #include "policy/rules.hpp"
-#include "base/quoted_path.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -27,7 +27,8 @@ bool is_systems_loader(const std::string& path) {
 /// The first two names of a relative path, or the first four of an absolute one, without the file's own.
 std::string top_folder_of(const std::string& path) {
   std::size_t end = 0;
-  for (int names = path.starts_with('/') ? 4 : 2; names > 0 && path.find('/', end + 1) != std::string::npos; --names)
+  for (int names = path.starts_with('/') ? 4 : 2; names > 0 && path.find('/', end + 1) != std::string::npos;
+       --names)
     end = path.find('/', end + 1);
   return end == 0 ? "." : path.substr(0, end);
 }
@@ -54,7 +55,8 @@ Json Activity::Unwritten::record(const policy::Redactor& redactor) const {
   for (const std::string& path : hidden_reads) record["hidden_reads"].push_back(base::quote_path(path));
   if (more_programs > 0) record["left_out"]["programs"] = more_programs;
   if (more_reads > 0) record["left_out"]["reads"] = more_reads;
-  for (const auto& [path, count] : by_program) record["left_out"]["by_program"][base::quote_path(path)] = count;
+  for (const auto& [path, count] : by_program)
+    record["left_out"]["by_program"][base::quote_path(path)] = count;
   for (const auto& [path, count] : by_folder) record["left_out"]["by_folder"][base::quote_path(path)] = count;
   return record;
 }
@@ -98,7 +100,8 @@ void Activity::add_read(recorder::Opened opened) {
   (is_hidden ? unwritten_.hidden_reads : unwritten_.reads).push_back(std::move(opened.path));
 }
 
-void Activity::summarise(std::map<std::string, std::uint64_t>& counts, std::size_t& room, const std::string& key) {
+void Activity::summarise(std::map<std::string, std::uint64_t>& counts, std::size_t& room,
+                         const std::string& key) {
   if (!summarised_.contains(key)) {
     if (room == 0 || key.size() > kLongestSummaryKey) return;
     --room;

@@ -50,6 +50,7 @@ class ContainerBacking final : public Backing {
 
   /// A user's daemon cannot mount in a container.
   [[nodiscard]] bool can_cover() const override { return has_attached_workspace(); }
+  [[nodiscard]] int mounts() const override { return mounts_.get(); }
   base::Fd take_mounts() override { return std::move(mounts_); }
 
  private:
@@ -94,6 +95,7 @@ launcher::Create create_message(const policy::Plan& plan) {
                           .writable_paths = plan.request.writable_paths};
   create.disk_bytes = plan.limits.disk_bytes.value_or(0);
   create.rescue = plan.rescue;
+  create.redirects = plan.traits().is_container && plan.network == Network::kAllow;
   if (plan.rescue) create.workspace_alias = plan.rescued_workspace;
   if (const auto& tools = plan.request.caller_tools) {
     create.credential_files = tools->credential_files;

@@ -61,6 +61,8 @@ class Backing {
   [[nodiscard]] virtual bool can_cover() const = 0;
   /// Its mount namespace, the first time, if the launcher did not make that and so must be given it.
   virtual base::Fd take_mounts() { return {}; }
+  /// The same without taking it, or -1.
+  [[nodiscard]] virtual int mounts() const { return -1; }
 
   /// The channel to the pinfold-changes that sees a staged sandbox's view, once.
   base::Fd take_stage() { return std::move(stage_); }

@@ -6,9 +6,9 @@
 #include <fmt/format.h>
 
 #include "base/files.hpp"
+#include "base/quoted_path.hpp"
 #include "base/utf8.hpp"
 #include "supervisor/loop/errors.hpp"
-#include "base/quoted_path.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -46,7 +46,7 @@ std::string path_in_set(const std::string& given, const std::vector<std::string>
     invalid("paths has a name that is empty or holds a NUL");
   std::string path =
       base::normal_path(workspace_names.empty() ? std::filesystem::path(bytes)
-                                          : std::filesystem::path(workspace_names.front()) / bytes);
+                                                : std::filesystem::path(workspace_names.front()) / bytes);
   for (const std::string& name : workspace_names) {
     const std::string folder = base::normal_path(name);
     if (!base::is_within(path, folder)) continue;
@@ -101,8 +101,9 @@ std::string describe_files(const std::vector<changes::File>& files) {
       ++gits_own;
     } else if (shown < kPathsInABody) {
       ++shown;
-      lines += fmt::format("  {} {}{}\n", name_among(kChangeNames, file.change),
-                           shortened(base::quote_path(file.path)), file.type == changes::Type::kFolder ? "/" : "");
+      lines +=
+          fmt::format("  {} {}{}\n", name_among(kChangeNames, file.change),
+                      shortened(base::quote_path(file.path)), file.type == changes::Type::kFolder ? "/" : "");
     }
   }
   if (const std::size_t rest = files.size() - shown - gits_own; rest > 0)

@@ -5,11 +5,11 @@
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
+#include "base/quoted_path.hpp"
 #include "base/utf8.hpp"
 #include "supervisor/loop/errors.hpp"
 #include "supervisor/loop/workers.hpp"
 #include "supervisor/sandbox/change_text.hpp"
-#include "base/quoted_path.hpp"
 
 namespace pinfold::supervisor {
 namespace {

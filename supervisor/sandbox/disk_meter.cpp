@@ -115,7 +115,8 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     loop::Cancellation never;
     const bool lasting = sandbox_.lasting();
     const bool total_in_doubt = lasting && in_doubt_ > 0 && totals().check_disk(sandbox_.disk().owner) == 0;
-    if (total_in_doubt || (finding.passed_limit ? lasting : budget_.is_in_doubt())) co_await await_walk(never);
+    if (total_in_doubt || (finding.passed_limit ? lasting : budget_.is_in_doubt()))
+      co_await await_walk(never);
     if (lasting && budget_.is_over())
       finding.notices.push_back(over_limit_notice(*sandbox_.plan(), budget_.measured(), holds_growth()));
   }
@@ -157,7 +158,8 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
       int offences = kOffencesToStop;
       punish(total_notice(total, true), true, offences);
     }
-    if (is_done && (total.empty() || offends || unmeasured_ || counted < within_total_)) within_total_ = counted;
+    if (is_done && (total.empty() || offends || unmeasured_ || counted < within_total_))
+      within_total_ = counted;
   }
 
   // The file systems.
@@ -495,7 +497,8 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
   /// The next walk shows what the sandbox starts with, and is no offence.
   bool unmeasured_;
   int limit_offences_ = 0;
-  /// What the disk has lost while the sandbox could write, and how much of that the walk under way answers for.
+  /// What the disk has lost while the sandbox could write, and how much of that the walk under way answers
+  /// for.
   std::uint64_t in_doubt_ = 0;
   std::uint64_t doubt_of_walk_ = 0;
   /// What it held when the totals were last kept.

@@ -57,10 +57,10 @@ std::string floor_notice(const WatchedDisk& disk) {
 }
 
 std::string total_notice(const std::string& total, bool ended) {
-  return fmt::format("{}, as {}. Delete files, sandboxes or snapshots.",
-                     ended ? "The command was ended for writing more"
-                           : "Commands can read and delete, but write no file",
-                     total);
+  return fmt::format(
+      "{}, as {}. Delete files, sandboxes or snapshots.",
+      ended ? "The command was ended for writing more" : "Commands can read and delete, but write no file",
+      total);
 }
 
 std::string unmeasured_notice(const std::string& reason) {

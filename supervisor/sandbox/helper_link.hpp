@@ -12,6 +12,7 @@
 
 #include "isolation/launcher_messages.hpp"
 #include "policy/plan.hpp"
+#include "supervisor/loop/json.hpp"
 #include "supervisor/loop/loop.hpp"
 #include "supervisor/sandbox/layer_store.hpp"
 #include "supervisor/sandbox/totals.hpp"
@@ -56,6 +57,8 @@ struct StateDisk {
   std::optional<std::uint64_t> min_free_bytes;
 };
 
+class Sandbox;
+
 /// The daemon's other processes.
 struct Helpers {
   HelperLink launcher;
@@ -68,6 +71,8 @@ struct Helpers {
   std::uint64_t last_ticket = 0;
   /// The one in force, for what happens outside any call.
   policy::Shared policy{};
+  /// Asks whether a sandbox may connect to the `to_host` and `to_port` in `about`, and throws unless it may.
+  std::function<loop::Task<void>(std::weak_ptr<Sandbox>, Json about, loop::Cancellation&)> ask_about_host{};
   LayerStore layers{*this};
   Totals totals{*this};
   /// By ticket: what keeps the layers of a sandbox that has been let go of, until its processes have gone.

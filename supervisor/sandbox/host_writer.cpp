@@ -6,12 +6,12 @@
 
 #include <fmt/format.h>
 
+#include "base/quoted_path.hpp"
 #include "protocol/codec.hpp"
 #include "supervisor/loop/errors.hpp"
 #include "supervisor/sandbox/change_place.hpp"
 #include "supervisor/sandbox/change_text.hpp"
 #include "supervisor/store/records.hpp"
-#include "base/quoted_path.hpp"
 
 namespace pinfold::supervisor {
 namespace {

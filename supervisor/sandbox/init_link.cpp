@@ -117,14 +117,14 @@ bool InitLink::accept(base::Packet packet) {
   return state_.started || state_.settled();
 }
 
-loop::Task<std::vector<base::Fd>> InitLink::ask_for_sockets(init::Request request) {
+loop::Task<Sockets> InitLink::ask_for_sockets(init::Request request) {
   auto ends = base::make_channel();
   if (!send(request, {ends.second.get()}))
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox's init takes no requests now");
   return receive_sockets(std::move(ends.first));
 }
 
-loop::Task<std::vector<base::Fd>> receive_sockets(base::Fd channel) {
+loop::Task<Sockets> receive_sockets(base::Fd channel) {
   constexpr double kAnswerSeconds = 30;
   loop::Watch answer(std::move(channel));
   loop::Cancellation never;
@@ -137,7 +137,8 @@ loop::Task<std::vector<base::Fd>> receive_sockets(base::Fd channel) {
   const std::optional<init::Event> event = event_in(packet.bytes);
   if (!event) throw Error(ErrorCode::kCommandUnavailable, "the sandbox did not answer; it may have ended");
   if (const auto* fault = std::get_if<base::Fault>(&*event)) throw refusal(*fault);
-  co_return std::move(packet.fds);
+  Sockets sockets{*event, std::move(packet.fds)};
+  co_return sockets;
 }
 
 }  // namespace pinfold::supervisor

@@ -47,6 +47,12 @@ struct InitState {
   [[nodiscard]] bool settled() const { return failed || start_failed || ended || transferred || closed; }
 };
 
+/// The answer to a request for sockets.
+struct Sockets {
+  init::Event event;
+  std::vector<base::Fd> fds;
+};
+
 class InitLink {
  public:
   /// A reaper's channel is `ready` from the start.
@@ -64,7 +70,7 @@ class InitLink {
   /// False if init certainly did not get it.
   bool send(const init::Request& request, const std::vector<int>& fds = {});
   /// For a request that is answered on a channel of its own. Returns the descriptors that come, or throws.
-  loop::Task<std::vector<base::Fd>> ask_for_sockets(init::Request request);
+  loop::Task<Sockets> ask_for_sockets(init::Request request);
   /// Has `changed` notified when a send that failed may be worth another try.
   void watch_for_room();
   /// Waits for that, or until `limit` or `cancel`.
@@ -85,6 +91,6 @@ class InitLink {
 };
 
 /// Waits for the one `init::Event` that comes on `channel`. Returns its descriptors, or throws its fault.
-loop::Task<std::vector<base::Fd>> receive_sockets(base::Fd channel);
+loop::Task<Sockets> receive_sockets(base::Fd channel);
 
 }  // namespace pinfold::supervisor

@@ -27,7 +27,8 @@ struct Layer {
   std::shared_ptr<Layer> merged{};
   bool merging = false;
   std::uint32_t owner = 0;
-  /// Until `bytes` is known: what its sandbox's meter last counted, and how much more it may have gained since.
+  /// Until `bytes` is known: what its sandbox's meter last counted, and how much more it may have gained
+  /// since.
   std::uint64_t counted = 0;
   std::uint64_t in_doubt = 0;
 

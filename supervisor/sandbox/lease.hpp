@@ -12,6 +12,8 @@
 
 namespace pinfold::supervisor {
 
+class Requester;
+
 class Lease {
  public:
   /// Throws unless the sandbox can take a task.
@@ -65,6 +67,8 @@ class Lease {
   struct Command {
     std::string id;
     std::shared_ptr<const policy::Plan> plan;
+    /// Whom to ask about what it does.
+    Requester* requester = nullptr;
   };
   /// It is set from just before a command starts.
   std::optional<Command> command;

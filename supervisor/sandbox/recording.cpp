@@ -18,8 +18,7 @@ constexpr double kServicesBoundSeconds = 600;
 constexpr std::size_t kMostUnclaimed = 1024;
 constexpr std::int32_t kInitsPid = 1;
 
-loop::Task<void> write_activity(Log& log, Json members, Activity::Unwritten seen,
-                                loop::Effort effort) {
+loop::Task<void> write_activity(Log& log, Json members, Activity::Unwritten seen, loop::Effort effort) {
   const auto redactor = log.redactor();
   co_await log.record(
       "exec.activity", random_id(),
@@ -36,8 +35,7 @@ loop::Task<void> write_activity(Log& log, Json members, Activity::Unwritten seen
 
 }  // namespace
 
-loop::Task<std::shared_ptr<Recording::Command>> Recording::begin(Json about,
-                                                                 policy::Recorded wanted) {
+loop::Task<std::shared_ptr<Recording::Command>> Recording::begin(Json about, policy::Recorded wanted) {
   if (!starting_) start();
   const recorder::Request watch = recorder::Watch{wanted.programs, wanted.reads};
   const bool watching = co_await ask(watch);
@@ -76,13 +74,14 @@ loop::Task<void> Recording::finish_services() {
 }
 
 void Recording::start() {
-  starting_ = sandbox_.helpers().launcher.ask({sandbox_.backing().ticket(), launcher::OpenRecorder{}}, -1,
-                                              [this](const launcher::Reply& reply, std::vector<base::Fd> fds) {
-                                                if (fds.size() != 1) return lose(fault_in(reply).message);
-                                                channel_ = loop::Watch(std::move(fds[0]));
-                                                channel_.when(loop::Event::kReadable, [this] { receive(); });
-                                                send_requests();
-                                              });
+  starting_ =
+      sandbox_.helpers().launcher.ask({sandbox_.backing().ticket(), launcher::OpenRecorder{}}, -1,
+                                      [this](const launcher::Reply& reply, std::vector<base::Fd> fds) {
+                                        if (fds.size() != 1) return lose(fault_in(reply).message);
+                                        channel_ = loop::Watch(std::move(fds[0]));
+                                        channel_.when(loop::Event::kReadable, [this] { receive(); });
+                                        send_requests();
+                                      });
 }
 
 loop::Task<bool> Recording::ask(recorder::Request request) {
@@ -91,7 +90,8 @@ loop::Task<bool> Recording::ask(recorder::Request request) {
   unsent_.push_back(request);
   send_requests();
   const bool in_time = co_await loop::until(
-      changed_, [&] { return answered_ >= number || losses_ != losses; }, loop::after(kRecorderAnswerSeconds));
+      changed_, [&] { return answered_ >= number || losses_ != losses; },
+      loop::after(kRecorderAnswerSeconds));
   if (!in_time) lose("its recorder does not answer");
   co_return losses_ == losses;
 }
@@ -129,14 +129,17 @@ void Recording::receive() {
 
 void Recording::lay_to_commands() {
   const std::list<Command*>& commands = *commands_;
-  const bool may_be_claimed =
-      unclaimed_.size() < kMostUnclaimed && std::ranges::any_of(commands, [](const Command* command) {
-        return command->init != nullptr && !command->init->state().started && !command->init->state().settled();
-      });
+  const bool may_be_claimed = unclaimed_.size() < kMostUnclaimed &&
+                              std::ranges::any_of(
+                                  commands,
+                                  [](const Command* command) {
+                                    return command->init != nullptr && !command->init->state().started &&
+                                           !command->init->state().settled();
+                                  });
   for (recorder::Opened& opened : std::exchange(unclaimed_, {})) {
     // Init itself does some opens for a command.
-    const bool has_one_source =
-        !sandbox_.lasting() || (opened.ancestor == kInitsPid && commands.size() == 1 && !sandbox_.has_services());
+    const bool has_one_source = !sandbox_.lasting() || (opened.ancestor == kInitsPid &&
+                                                        commands.size() == 1 && !sandbox_.has_services());
     const auto owner = std::ranges::find_if(commands, [&](const Command* command) {
       return has_one_source || (command->init != nullptr && command->init->state().reaper == opened.ancestor);
     });
@@ -161,7 +164,8 @@ void Recording::lose(const std::string& reason) {
   why_lost_ = reason;
   for (Command* command : *commands_) command->incomplete = reason;
   if (was_watching && (!commands_->empty() || sandbox_.has_services()))
-    sandbox_.end_work("The sandbox's processes were ended, as they could no longer be recorded: " + reason + ".");
+    sandbox_.end_work("The sandbox's processes were ended, as they could no longer be recorded: " + reason +
+                      ".");
   changed_.notify();
 }
 
@@ -186,8 +190,7 @@ loop::Task<void> Recording::write(Command& command, Json more) {
   more.update(&command == &services_ ? sandbox_.about_itself() : command.about);
   if (const auto& asked = sandbox_.plan()->request.workspace)
     more["workspace"] = workspace_.empty() ? *asked : workspace_;
-  return write_activity(sandbox_.log(), std::move(more),
-                        std::move(seen), effort);
+  return write_activity(sandbox_.log(), std::move(more), std::move(seen), effort);
 }
 
 }  // namespace pinfold::supervisor

@@ -1,5 +1,6 @@
 // A sandbox's link to its pinfold-recorder, and the records of what that sees. Each process is laid to the
-// command whose reaper it descends from. What belongs to none, as a service does, is recorded under the sandbox.
+// command whose reaper it descends from. What belongs to none, as a service does, is recorded under the
+// sandbox.
 #pragma once
 
 #include <deque>
@@ -27,8 +28,8 @@ class Recording {
     std::string incomplete{};
   };
 
-  /// So much of a shell's stdin is recorded. More is kept until then, so that a secret at the cut is still whole
-  /// when it is redacted.
+  /// So much of a shell's stdin is recorded. More is kept until then, so that a secret at the cut is still
+  /// whole when it is redacted.
   static constexpr std::size_t kShellInputBytes = 64 << 10;
   static constexpr std::size_t kKeptInputBytes = kShellInputBytes + (16 << 10);
 

@@ -83,10 +83,7 @@ loop::Task<void> Sandbox::await_built(loop::Cancellation& cancel) {
 loop::Task<void> Sandbox::open(const policy::Plan& plan, Json origin, int connection) {
   InitLink& init = build_->backing->init();
   origin_ = std::move(origin);
-  if (plan.network == Network::kAllow) {
-    build_->egress = std::make_unique<Egress>(log_, plan, [this] { return about(); });
-    co_await build_->egress->start(helpers_.proxy.fd(), init, connection);
-  }
+  if (plan.network == Network::kAllow) co_await start_egress(plan, connection);
   if (lasting()) {
     const bool sent = init.send(init::MakeLasting{!plan.traits().isolates && !plan.request.workspace});
     const InitState& said = init.state();
@@ -257,7 +254,10 @@ loop::Task<void> Sandbox::halt(std::shared_ptr<Sandbox> self) {
     co_await loop::until(sandbox.changed, [&sandbox] { return sandbox.holds_ == 0; });
     const bool quit = sandbox.closed_;
     if (sandbox.build_) co_await sandbox.kill_all(quit);
-    if (sandbox.lost_ && sandbox.build_ && sandbox.egress() != nullptr) co_await sandbox.egress()->finish();
+    if (sandbox.build_ && sandbox.egress() != nullptr) {
+      loop::Task<void> ending = sandbox.lost_ ? sandbox.egress()->finish() : sandbox.egress()->flush(true);
+      co_await std::move(ending);
+    }
     sandbox.enter(State::kDraining);
     co_await loop::until(sandbox.changed,
                          [&sandbox] { return std::ranges::none_of(sandbox.leases_, &Lease::interrupted); });
@@ -360,7 +360,8 @@ void Sandbox::expire_after(double idle_seconds, loop::Callback on_idle) {
 }
 
 void Sandbox::watch_for_idle_stop() {
-  const policy::Profile* const profile = helpers_.policy ? helpers_.policy->find(plan_->profile->name) : nullptr;
+  const policy::Profile* const profile =
+      helpers_.policy ? helpers_.policy->find(plan_->profile->name) : nullptr;
   if (profile == nullptr || !profile->idle_stop_seconds) {
     idle_stop_timer_ = {};
     return;

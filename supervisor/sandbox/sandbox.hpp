@@ -58,8 +58,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     kStopped,
   };
 
-  /// It is asleep until `begin_build`, or until a call wakes it. `origin` goes into the records of what happens
-  /// in a lasting one.
+  /// It is asleep until `begin_build`, or until a call wakes it. `origin` goes into the records of what
+  /// happens in a lasting one.
   Sandbox(Helpers& helpers, Log& log, std::string id, std::shared_ptr<const policy::Plan> plan, Disk disk,
           Json origin = {});
 
@@ -79,6 +79,11 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   void resume_stopped(std::uint64_t generation);
   /// Only while it sleeps. With a `refusal`, the policy no longer allows it, and `plan` only describes it.
   void replan(std::shared_ptr<const policy::Plan> plan, std::optional<Error> refusal);
+
+  /// Under a lease: gives it the network of `plan`, which is otherwise the one that it has.
+  loop::Task<void> change_network(std::shared_ptr<const policy::Plan> plan, int connection);
+  /// Under a lease: a connection to that port on its loopback. It is empty if nothing listens there.
+  loop::Task<base::Fd> connect_to(std::uint16_t port);
 
   /// Has it outlast the daemon: `writer` stores its record. With `is_recorded`, there is one already.
   using RecordWriter = std::function<loop::Task<void>(Sandbox&)>;
@@ -129,6 +134,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   [[nodiscard]] Json about() const;
   /// Records the `attempts` that are new, and `paths`, unless there is neither. `about` has any `exec`.
   void record_blocked(const init::Attempts& attempts, Json about, const std::vector<std::string>& paths = {});
+  /// For connections to closed ports that are no command's, or that have a record of their own.
+  void explain_closed_ports(std::uint64_t count) { build_->attempts.closed_ports += count; }
   /// Records something that no caller asked for.
   void record_event(std::string_view type, std::string_view reason);
 
@@ -158,7 +165,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   [[nodiscard]] bool has_landlock() { return backing().init().state().landlock; }
   Backing& backing() { return *build_->backing; }
   Safeguards& safeguards() { return build_->safeguards; }
-  /// Null unless it has an allow-list.
+  /// Null unless it has an allow-list, or has had one.
   Egress* egress() { return build_->egress.get(); }
   /// Null unless its workspace is staged or tracked.
   Stage* stage() { return build_->stage.get(); }
@@ -193,7 +200,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     std::unique_ptr<Backing> backing;
     Safeguards safeguards;
     loop::Subscription watching_backing;
-    std::unique_ptr<Egress> egress;
+    std::shared_ptr<Egress> egress;
     std::unique_ptr<Stage> stage;
     std::unique_ptr<DiskMeter> meter;
     std::unique_ptr<Recording> recording;
@@ -214,6 +221,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   /// Whether no process is left in it, and no call but that of `lease` is at work there.
   loop::Task<bool> is_idle(const Lease& lease);
   void open_layers();
+  loop::Task<void> start_egress(const policy::Plan& plan, int connection);
   static loop::Task<void> thaw(std::shared_ptr<Sandbox> self);
 
   void enter(State state);
@@ -248,6 +256,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   std::optional<Error> refusal_;
   std::unique_ptr<Build> build_;
   std::size_t holds_ = 0;
+  bool changing_network_ = false;
   std::weak_ptr<void> frozen_;
   /// It is set once the sandbox is running.
   InitLink* init_ = nullptr;

@@ -27,7 +27,8 @@ Json Sandbox::about() const {
   return about;
 }
 
-void Sandbox::record_blocked(const init::Attempts& attempts, Json about, const std::vector<std::string>& paths) {
+void Sandbox::record_blocked(const init::Attempts& attempts, Json about,
+                             const std::vector<std::string>& paths) {
   if (asleep()) return;
   Json blocked = Json::object();
   const auto add = [&](const char* name, std::uint64_t init::Attempts::* count) {
@@ -45,7 +46,8 @@ void Sandbox::record_blocked(const init::Attempts& attempts, Json about, const s
 
 loop::Task<void> Sandbox::record_services_attempts() {
   constexpr double kAnswerSeconds = 1;
-  if (init_ == nullptr || plan_->network == plan_->traits().open_network || !init_->send(init::AskForEvidence{}))
+  if (init_ == nullptr || plan_->network == plan_->traits().open_network ||
+      !init_->send(init::AskForEvidence{}))
     co_return;
   // A snapshot under way may put it to sleep meanwhile.
   const loop::Condition answered = [this] {

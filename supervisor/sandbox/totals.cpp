@@ -22,7 +22,8 @@ std::optional<std::uint64_t> bytes_of(const std::optional<policy::Amount>& amoun
   return amount ? std::optional(static_cast<std::uint64_t>(amount->value)) : std::nullopt;
 }
 
-std::string used_of_total(Totals::Scope scope, std::string_view what, std::uint64_t used, std::uint64_t total) {
+std::string used_of_total(Totals::Scope scope, std::string_view what, std::uint64_t used,
+                          std::uint64_t total) {
   return fmt::format("{} sandboxes use {} of {}, and the policy's total for {} is {} (totals.{}.{})",
                      scope ? "your" : "all callers'", rough_size(used), what, scope ? "a caller" : "the host",
                      rough_size(total), scope ? "caller" : "host", what);
@@ -35,7 +36,8 @@ std::uint64_t memory_of(Sandbox& container) { return container.read_own_counters
 loop::Subscription Totals::count_in(Sandbox& sandbox) {
   callers_.insert(sandbox.disk().owner);
   sandboxes_.insert(&sandbox);
-  if (sandbox.plan()->traits().has_own_cgroups && containers_.insert(&sandbox).second && containers_.size() == 1)
+  if (sandbox.plan()->traits().has_own_cgroups && containers_.insert(&sandbox).second &&
+      containers_.size() == 1)
     watch_containers();
   return {&sandbox, [this](Sandbox* gone) {
             sandboxes_.erase(gone);
@@ -78,7 +80,8 @@ LiveUsage Totals::read(Scope scope) {
   group.read_at = loop::Clock::now();
   group.usage = read_live(group.counters);
   for (Sandbox* container : containers_) {
-    if (is_in(*container, scope)) group.usage.memory_bytes = group.usage.memory_bytes.value_or(0) + memory_of(*container);
+    if (is_in(*container, scope))
+      group.usage.memory_bytes = group.usage.memory_bytes.value_or(0) + memory_of(*container);
   }
   return group.usage;
 }
@@ -101,16 +104,17 @@ loop::Task<void> Totals::await_room(std::uint32_t owner, loop::Cancellation& can
   const loop::Clock::time_point limit = loop::after(kRoomWaitSeconds);
   for (const Scope scope : std::array{Scope(owner), Scope()}) {
     if (total_of(scope).memory) co_await open_group(scope);
-    const auto ends_by_itself = [scope](const Sandbox* other) { return !other->lasting() && is_in(*other, scope); };
+    const auto ends_by_itself = [scope](const Sandbox* other) {
+      return !other->lasting() && is_in(*other, scope);
+    };
     // What has just ended may still be in the last reading, so there is always one more.
     for (bool may_change = true; !cancel.requested();) {
       const std::string reason = why_full(scope);
       if (reason.empty()) break;
       if (!may_change || loop::Clock::now() >= limit) {
-        throw Error(ErrorCode::kBusy,
-                    fmt::format("there is no room for another sandbox: {}. {}", reason,
-                                scope ? "Stop or close one, or delete files or snapshots"
-                                      : "Try again later, or ask the operator"));
+        throw Error(ErrorCode::kBusy, fmt::format("there is no room for another sandbox: {}. {}", reason,
+                                                  scope ? "Stop or close one, or delete files or snapshots"
+                                                        : "Try again later, or ask the operator"));
       }
       may_change = std::ranges::any_of(sandboxes_, ends_by_itself);
       co_await cancel.wait(changed_, [] { return false; }, 2 * kReadingSeconds);

@@ -1,5 +1,5 @@
-// The policy's totals, for the host and for each caller. The kernel holds processor time and memory to them, by
-// the launcher's cgroups. This does the rest: it keeps new sandboxes back, adds up the disk, and counts
+// The policy's totals, for the host and for each caller. The kernel holds processor time and memory to them,
+// by the launcher's cgroups. This does the rest: it keeps new sandboxes back, adds up the disk, and counts
 // containers, whose cgroups are the engine's.
 #pragma once
 
@@ -30,8 +30,8 @@ class Totals {
   /// It counts for as long as the result is held, which must end before the sandbox does.
   [[nodiscard]] loop::Subscription count_in(Sandbox& sandbox);
 
-  /// Before a new sandbox. If a total is used up, this waits while commands run that could give room back. Then
-  /// it throws BUSY.
+  /// Before a new sandbox. If a total is used up, this waits while commands run that could give room back.
+  /// Then it throws BUSY.
   loop::Task<void> await_room(std::uint32_t owner, loop::Cancellation& cancel);
 
   /// A sentence on the total of disk that `owner`'s layers are known to have passed. Empty if there is none.

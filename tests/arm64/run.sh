@@ -23,6 +23,6 @@ PKG_CONFIG_SYSROOT_DIR=$libraries PKG_CONFIG_LIBDIR=$libraries/usr/lib/aarch64-l
   cmake -S "$here" -B "$build" -G Ninja --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_LIBRARY_PATH="$libraries/usr/lib/aarch64-linux-gnu"
 ninja -C "$build" -j "$(nproc)"
-for program in launcher init guard changes images layers meter; do
+for program in launcher init guard changes images layers meter recorder; do
   readelf -h "$(find "$build/isolation" -type f -name "pinfold-$program")" | grep 'Machine: *AArch64'
 done

@@ -75,8 +75,10 @@ std::vector<std::string> log_seeds() {
   add(audit::kExecStart, id,
       R"("argv":["=a","\u001b<planted>"],"backend":"native","caller":{"uid":0,"pid":1,"program":"/p"},"labels":{"a":"b"},"profile":"p","enforced":{"cpus":2})");
   add("exec.activity", std::string(32, '3'),
-      R"("exec":")" + id + R"(","workspace":"/w","programs":[{"path":"/bin/sh","argv":["sh"],"count":2}],"reads":["\"a\\n\""],"left_out":{"reads":3,"by_folder":{".":1}})");
-  add("changes.create", std::string(32, '4'), R"("workspace":"/w","files":[{"path":"a","change":"added"}],"to_host":"h")");
+      R"("exec":")" + id +
+          R"(","workspace":"/w","programs":[{"path":"/bin/sh","argv":["sh"],"count":2}],"reads":["\"a\\n\""],"left_out":{"reads":3,"by_folder":{".":1}})");
+  add("changes.create", std::string(32, '4'),
+      R"("workspace":"/w","files":[{"path":"a","change":"added"}],"to_host":"h")");
   add(audit::kExecResult, id,
       R"("status":"exited","started":true,"exit_code":1,"duration_seconds":0.5,"limits_hit":["pids"],"stdout":{"bytes":1})");
   add(audit::kRefusal, std::string(32, '2'),

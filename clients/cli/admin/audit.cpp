@@ -51,7 +51,8 @@ std::string unrecorded_text(const Json& entry) {
   if (member(entry, "type") != "exec") return "";
   const Json& recorded = member(entry, "record");
   std::vector<std::string_view> parts;
-  for (const auto& [name, part] : {std::pair("programs", "the programs that it started"), {"reads", "what it read"}}) {
+  for (const auto& [name, part] :
+       {std::pair("programs", "the programs that it started"), {"reads", "what it read"}}) {
     if (std::find(recorded.begin(), recorded.end(), name) == recorded.end()) parts.emplace_back(part);
   }
   const Json& mode = member(entry, "workspace_mode");
@@ -65,7 +66,8 @@ std::string details_text(const Json& entry) {
   const std::string outcome = outcome_of(entry);
   std::string text = base::printable(fmt::format("== {}{}{}", shortened(subject_of(entry), kHeadlineChars),
                                                  caller.empty() ? "" : ", by " + caller,
-                                                 outcome.empty() ? "" : ": " + outcome)) + "\n";
+                                                 outcome.empty() ? "" : ": " + outcome)) +
+                     "\n";
   for (const auto& [kind, fact] : story_of(entry)) text += line_for(kind, fact);
   text += unrecorded_text(entry);
   for (const auto& [name, value] : details_of(entry)) {
@@ -117,7 +119,8 @@ bool is_about(const Json& entry, const std::string& id) {
          std::find(running.begin(), running.end(), id) != running.end();
 }
 
-/// The hash of the policy that `name` stands for: a hash, a call's id, the start of either, or "" for the newest.
+/// The hash of the policy that `name` stands for: a hash, a call's id, the start of either, or "" for the
+/// newest.
 std::string policy_named(int folder, const AuditOptions& options, const std::set<std::string>& kept) {
   if (kept.contains(options.id)) return options.id;
   if (const auto hash = options.id.empty() ? std::nullopt : cli::only_match(options.id, kept)) return *hash;
@@ -125,9 +128,12 @@ std::string policy_named(int folder, const AuditOptions& options, const std::set
   std::string hash;
   Entries entries(folder, {.words = {id.empty() ? "policy.load" : id}});
   read_whole(entries, options, [&](const Json& entry) {
-    if (id.empty() ? member(entry, "type") == "policy.load" : member(entry, "id") == id) hash = text_in(entry, "policy");
+    if (id.empty() ? member(entry, "type") == "policy.load" : member(entry, "id") == id)
+      hash = text_in(entry, "policy");
   });
-  if (hash.empty()) throw base::Failure(base::Cause::kNotFound, "the log has no policy, and no call, by the name '" + options.id + "'");
+  if (hash.empty())
+    throw base::Failure(base::Cause::kNotFound,
+                        "the log has no policy, and no call, by the name '" + options.id + "'");
   return hash;
 }
 
@@ -268,10 +274,13 @@ int audit_policy(const AuditOptions& options) {
     return 0;
   }
   if (!kept.contains(hash))
-    throw base::Failure(base::Cause::kNotFound, "the text of the policy " + base::printable(hash) + " is not beside the log");
-  const std::string text = base::read_file(folder.get(), fmt::format("{}/{}.toml", audit::kPoliciesFolder, hash));
+    throw base::Failure(base::Cause::kNotFound,
+                        "the text of the policy " + base::printable(hash) + " is not beside the log");
+  const std::string text =
+      base::read_file(folder.get(), fmt::format("{}/{}.toml", audit::kPoliciesFolder, hash));
   if (base::sha256_of(text) != hash)
-    throw base::Failure(base::Cause::kInvalid, "the kept text of the policy " + base::printable(hash) + " was changed: it does not match its hash");
+    throw base::Failure(base::Cause::kInvalid, "the kept text of the policy " + base::printable(hash) +
+                                                   " was changed: it does not match its hash");
   print(text);
   return 0;
 }

@@ -43,9 +43,10 @@ void add_filters(Command app, Filter& filter) {
   app.value("--until", "WHEN", "The same", filter.until, parse_moment);
   add_repeatable(app, "--caller", "USER", "By name or uid", filter.callers,
                  [](const std::string& name) { return account_named(name).uid; });
-  add_repeatable(app, "--status", "NAME",
-                 "A result's; or refused, running, waiting, applied, undone, failed, limit_hit, warned, blocked",
-                 filter.statuses, parse_status);
+  add_repeatable(
+      app, "--status", "NAME",
+      "A result's; or refused, running, waiting, applied, undone, failed, limit_hit, warned, blocked",
+      filter.statuses, parse_status);
   add_repeatable(app, "--backend", "NAME", "namespace, docker or native", filter.backends,
                  [](const std::string& name) { return name_of(cli::named<Backend>(name)); });
   add_repeatable(app, "--profile", "NAME", "The policy's profile", filter.profiles, as_is);
@@ -62,8 +63,8 @@ void add_evidence(Command app, VerifyOptions& options) {
 class AdminLine {
  public:
   void define_policy(Command root) {
-    Command parent =
-        root.add("policy", "Check a policy file, explain what it permits, or try it on a log", {}, kPolicyExamples);
+    Command parent = root.add("policy", "Check a policy file, explain what it permits, or try it on a log",
+                              {}, kPolicyExamples);
     parent.add("check", "Report every error, with its line", [this] { return policy_check(files_); })
         .argument("file", "The policy files", files_);
     Command app =
@@ -73,8 +74,9 @@ class AdminLine {
     app.value("--caller", "USER", "By name or uid [you]", explain.caller, as_is);
     add_repeatable(app, "--group", "GROUP", "Take the caller to be in this group too", explain.groups, as_is);
     cli::add_exec_options(app, explain.request);
-    Command replay = add(parent, "replay", "List the calls in a log that this policy would refuse, ask about or warn of",
-                         [this](const AuditOptions& options) { return policy_replay(explain.path, options); });
+    Command replay =
+        add(parent, "replay", "List the calls in a log that this policy would refuse, ask about or warn of",
+            [this](const AuditOptions& options) { return policy_replay(explain.path, options); });
     replay.argument("file", "The candidate policy file", explain.path);
     add_filters(replay, audit_.filter);
     replay.flag("--json", "One JSON object a line", json_);
@@ -89,7 +91,8 @@ class AdminLine {
     Command list =
         add(parent, "list", "List commands and refusals, in the order that they ended", audit_list);
     add_listing(list);
-    list.option("--path", "PATH", "Only the calls that changed or read this file, or any in this folder; repeatable",
+    list.option("--path", "PATH",
+                "Only the calls that changed or read this file, or any in this folder; repeatable",
                 [this](const std::string& path) {
                   audit_.paths.push_back(base::normal_path(cli::absolute(path)));
                   audit_.paths.push_back(base::normal_path(monitor::real_path(cli::absolute(path))));
@@ -98,7 +101,8 @@ class AdminLine {
     list.value("--format", "NAME", "table, json (an object a line), csv or ocsf [table]", audit_.format,
                [](const std::string& name) { return format_named(name).name; });
     list.flag("--json", "The same as --format json", json_);
-    Command show = add(parent, "show", "Tell the whole story of a call, or of a sandbox and its calls", audit_show);
+    Command show =
+        add(parent, "show", "Tell the whole story of a call, or of a sandbox and its calls", audit_show);
     show.argument("id", "An id, or its start", audit_.id);
     show.flag("--json", "One JSON object a line", json_);
     add_listing(add(parent, "export", "Write OCSF process, file and network events for a SIEM, one a line",
@@ -106,8 +110,8 @@ class AdminLine {
                       options.format = "ocsf";
                       return audit_list(options);
                     }));
-    Command report = add(parent, "report", "Write one HTML page with the verdict, summaries and every call",
-                         audit_report);
+    Command report =
+        add(parent, "report", "Write one HTML page with the verdict, summaries and every call", audit_report);
     report.value("-o,--output", "FILE", "[stdout]", audit_.output, as_is);
     add_filters(report, audit_.filter);
     add_evidence(report, audit_.verify);

@@ -55,7 +55,8 @@ Json asked_in(const Json& entry) {
   for (const char* key : {"profile", "backend", "image", "read_only_paths", "writable_paths", "user"}) {
     if (entry.contains(key)) asked[key] = entry[key];
   }
-  if (const Json& network = member(member(entry, "enforced"), "network"); member(entry, "backend") != "native")
+  if (const Json& network = member(member(entry, "enforced"), "network");
+      member(entry, "backend") != "native")
     asked["network"] = network;
   return asked;
 }
@@ -94,7 +95,8 @@ class Replay {
     ++judged_;
     if (member(entry, "type") == "exec" && !entry.contains("asked")) ++without_asked_;
     // What was asked or warned of at the time is no news.
-    if (ruling->action == Permission::kAllow || (ruling->action == Permission::kConfirm && entry.contains("decision")) ||
+    if (ruling->action == Permission::kAllow ||
+        (ruling->action == Permission::kConfirm && entry.contains("decision")) ||
         (ruling->action == Permission::kWarn && entry.contains("warned")))
       return;
     list(entry, *ruling);
@@ -103,12 +105,16 @@ class Replay {
   /// Returns whether anything would be refused or asked about.
   [[nodiscard]] bool sum_up() const {
     std::string text = fmt::format("{}{} calls were judged", by_cause_.empty() ? "" : "\n", judged_);
-    text += by_cause_.empty() ? ", and none would now be refused, asked about or warned of.\n" : ". By cause:\n";
+    text +=
+        by_cause_.empty() ? ", and none would now be refused, asked about or warned of.\n" : ". By cause:\n";
     for (auto found = by_cause_.rbegin(); found != by_cause_.rend(); ++found)
-      text += fmt::format("{:>8} {:<8} {}\n", found->second, word_for(found->first.first), base::printable(found->first.second));
+      text += fmt::format("{:>8} {:<8} {}\n", found->second, word_for(found->first.first),
+                          base::printable(found->first.second));
     cli::write_fully(options_.format == "json" ? STDERR_FILENO : STDOUT_FILENO, text);
     if (without_asked_ > 0)
-      cli::say(fmt::format("{} records do not have what was asked for, so their limits and variables were not judged", without_asked_));
+      cli::say(fmt::format(
+          "{} records do not have what was asked for, so their limits and variables were not judged",
+          without_asked_));
     return !by_cause_.empty() && by_cause_.rbegin()->first.first >= Permission::kConfirm;
   }
 
@@ -120,8 +126,9 @@ class Replay {
     } else {
       if (by_cause_.empty()) text = fmt::format(kReplayRow, "TIME", "ID", "CALLER", "NOW", "WHAT");
       text += fmt::format(kReplayRow, base::printable(text_in(entry, "time").substr(0, 19) + "Z"),
-                          base::printable(text_in(entry, "id").substr(0, 12)), base::printable(person_in(entry, "caller")),
-                          word_for(ruling.action), base::printable(shortened(subject_of(entry), kSubjectChars)));
+                          base::printable(text_in(entry, "id").substr(0, 12)),
+                          base::printable(person_in(entry, "caller")), word_for(ruling.action),
+                          base::printable(shortened(subject_of(entry), kSubjectChars)));
     }
     cli::write_fully(STDOUT_FILENO, text);
     ++by_cause_[{ruling.action, ruling.cause}];
@@ -138,10 +145,12 @@ class Replay {
     return found->second;
   }
 
-  /// For what a command did. It has the profile that it had, unless the candidate has no such one for the caller.
+  /// For what a command did. It has the profile that it had, unless the candidate has no such one for the
+  /// caller.
   const policy::Profile* profile_in(const Json& entry) {
     const base::Caller& caller = caller_in(entry);
-    for (const std::optional<std::string>& name : {std::optional(text_in(entry, "profile")), std::optional<std::string>()}) {
+    for (const std::optional<std::string>& name :
+         {std::optional(text_in(entry, "profile")), std::optional<std::string>()}) {
       try {
         return &policy_->profile_for(caller, name);
       } catch (const Error&) {
@@ -160,7 +169,8 @@ class Replay {
     }
     if (type == "sandbox.create") return judge_sandbox(entry);
     const bool writes = type == "file.write" || type == "folder.write";
-    if (!writes && type != "changes.create" && type != "tool.call" && type != "network.open") return std::nullopt;
+    if (!writes && type != "changes.create" && type != "tool.call" && type != "network.open")
+      return std::nullopt;
     // With no profile, its command is refused already.
     const policy::Profile* const profile = entry.contains("caller") ? profile_in(entry) : nullptr;
     if (profile == nullptr) return std::nullopt;
@@ -187,15 +197,17 @@ class Replay {
     for (const Json& file : member(entry, "files")) {
       const std::string path = text_in(file, "path");
       const bool had_content = file.contains("sha256_before");
-      sets_[id].push_back({.path = base::unquote_path(path).value_or(path),
-                           .deleted = member(file, "change") == "deleted" || (had_content && !file.contains("sha256_after")),
-                           .is_folder = member(file, "type") == "folder" && !had_content,
-                           .is_link = member(file, "type") == "link"});
+      sets_[id].push_back(
+          {.path = base::unquote_path(path).value_or(path),
+           .deleted = member(file, "change") == "deleted" || (had_content && !file.contains("sha256_after")),
+           .is_folder = member(file, "type") == "folder" && !had_content,
+           .is_link = member(file, "type") == "link"});
     }
     if (member(entry, "part") != member(entry, "parts")) return std::nullopt;
     const policy::Verdict verdict = policy::judge_changes(profile, text_in(entry, "workspace"), sets_[id]);
     sets_.erase(id);
-    return verdict.action == Permission::kAllow ? ruling_of({}, verdict.warned) : Ruling{verdict.action, verdict.rule};
+    return verdict.action == Permission::kAllow ? ruling_of({}, verdict.warned)
+                                                : Ruling{verdict.action, verdict.rule};
   }
 
   static Ruling judge_connection(const policy::Profile& profile, const Json& entry) {
@@ -204,7 +216,8 @@ class Replay {
     const bool is_listed = profile.network.ceiling == Network::kAllow
                                ? base::allows(profile.allowed_hosts, base::parse_authority(server))
                                : profile.network.ceiling != Network::kNone;
-    if (route.empty() ? is_listed : std::ranges::count(profile.routes, route, &policy::Route::name) > 0) return {};
+    if (route.empty() ? is_listed : std::ranges::count(profile.routes, route, &policy::Route::name) > 0)
+      return {};
     return {profile.confirm_unlisted ? Permission::kConfirm : Permission::kDeny,
             fmt::format("{} does not list {}", profile.cite("network"), server)};
   }

@@ -19,6 +19,7 @@ from ._errors import (
     UserRejectedError,
 )
 from ._execution import AsyncDetached, AsyncExecution
+from ._forward import Forward
 from ._records import (
     Approval,
     Artifact,
@@ -72,6 +73,7 @@ __all__ = [
     "ExecResult",
     "Execution",
     "FolderResult",
+    "Forward",
     "ImageInfo",
     "ImageProgress",
     "InternalError",

@@ -204,6 +204,9 @@ class Sandbox(_Commands[AsyncSandbox]):
     snapshot = _blocking(AsyncSandbox.snapshot)
     restore = _blocking(AsyncSandbox.restore)
     save_image = _blocking(AsyncSandbox.save_image)
+    set_network = _blocking(AsyncSandbox.set_network)
+    open_port = _blocking(AsyncSandbox.open_port)
+    forward = _blocking(AsyncSandbox.forward)
     stop = _blocking(AsyncSandbox.stop)
     close = _blocking(AsyncSandbox.close)
 

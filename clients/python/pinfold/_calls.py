@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import os
+import socket
 import time
 import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
@@ -343,6 +344,16 @@ class Session(NamedTuple):
     async def call(self, method: str, /, **options: Any) -> Any:
         exchange, params = self.prepare(method, options)
         return await exchange.run(params)
+
+    async def open_port(self, port: int) -> socket.socket:
+        exchange, params = self.prepare("port.open", {"port": port})
+        try:
+            await exchange.run(params)
+            if exchange.call.stream is None:
+                raise InternalError("the daemon sent no socket for the port")
+            return exchange.call.stream.take_socket()
+        finally:
+            exchange.link.end_transfer(exchange.call)
 
     async def download(self, method: str, /, **options: Any) -> bytes:
         exchange, params = self.prepare(method, options)

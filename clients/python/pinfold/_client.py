@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
+import socket
 import sys
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
@@ -15,6 +17,7 @@ from ._connection import Connection, shared
 from ._dial import Dialler
 from ._errors import Error, InvalidRequestError, NotFoundError
 from ._execution import AsyncDetached, AsyncExecution, feed_stdin
+from ._forward import Forward
 from ._images import add_from_archive, add_from_command, command_words
 from ._records import (
     Approval,
@@ -31,13 +34,14 @@ from ._records import (
     ServerInfo,
     SnapshotInfo,
 )
-from ._runner import Runner, asyncio_runner
+from ._runner import Blocking, Runner, asyncio_runner, drive
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from ._options import (
         AddImageOptions,
+        AllowList,
         ApprovalOptions,
         BorrowOptions,
         ChangeSet,
@@ -507,6 +511,24 @@ class AsyncSandbox(Commands):
                 "artifact.publish", path=path, name=name, media_type=media_type, user=user
             )
         )
+
+    async def set_network(self, network: str | AllowList, **options: Unpack[ApprovalOptions]) -> SandboxInfo:
+        """Gives it "none" or `{"allow": […]}`, and closes the connections that are no longer allowed."""
+        return SandboxInfo(await self._session.call("sandbox.network", network=network, **options))
+
+    async def open_port(self, port: int) -> socket.socket:
+        """Returns a socket that is connected to that port on the sandbox's loopback."""
+        return await self._session.open_port(port)
+
+    async def forward(self, port: int, local_port: int = 0, *, host: str = "127.0.0.1") -> Forward:
+        """Listens here, on any free port unless one is given, and leads each connection to `port` inside."""
+        try:
+            (await self.open_port(port)).close()  # A refusal should come now, not at the first connection.
+        except Error as error:
+            if error.errno != errno.ECONNREFUSED:
+                raise
+        session = self._session._replace(runner=Blocking())
+        return Forward(lambda: drive(session.open_port(port)), host, local_port)
 
     async def borrow(self, **options: Unpack[BorrowOptions]) -> AsyncSandbox:
         """Returns a narrower handle, for a child agent. Closing it leaves this sandbox open."""

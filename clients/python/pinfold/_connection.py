@@ -118,6 +118,12 @@ class Stream:
             return True
         return False
 
+    def take_socket(self) -> socket.socket:
+        """For a stream that is a connection to a sandbox's port. The caller closes it."""
+        taken = socket.socket(fileno=self._socket.detach())
+        taken.setblocking(True)
+        return taken
+
     def end_writing(self) -> None:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)

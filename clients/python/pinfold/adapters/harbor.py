@@ -16,12 +16,13 @@ from harbor.environments import definition
 from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.environments.capabilities import EnvironmentCapabilities, EnvironmentResourceCapabilities
 from harbor.environments.options import EnvironmentOptions
-from harbor.models.task.config import NetworkMode
+from harbor.models.task.config import NetworkMode, NetworkPolicy
 from harbor.models.trial.paths import EnvironmentPaths
 from pydantic import Field
 
 from .. import _errors
 from .._client import AsyncSandbox
+from .._options import AllowList
 from .._records import Output
 from . import _compose, _containers
 from ._shared import (
@@ -76,6 +77,7 @@ class PinfoldEnvironment(BaseEnvironment):
         """Harbor refuses, by name, a task that needs any other."""
         return EnvironmentCapabilities(
             disable_internet=True,
+            dynamic_network_policy=True,
             network_allowlist=True,
             network_allowlist_hostnames=True,
             network_allowlist_wildcard_hostnames=True,
@@ -142,21 +144,24 @@ class PinfoldEnvironment(BaseEnvironment):
         options["limits"] = self.options.limits | named | options["limits"]
         options["env"] = options.get("env", {}) | self._startup_env()
         options["labels"] = {"task": self.environment_name, "trial": self.session_id}
-        options["network"] = self._network(options.get("network"))
+        self._compose_network = options.get("network")
+        options["network"] = self._network(self.network_policy)
         options["profile"] = self.options.profile
         if task.workdir:
             options["cwd"] = task.workdir
         return container
 
-    def _network(self, from_compose: str | None) -> str | dict[str, list[str]] | None:
+    def _network(self, policy: NetworkPolicy) -> str | AllowList | None:
         """A task's own files can narrow what the run allows, and never widen it."""
-        policy = self.network_policy
-        if policy.network_mode == NetworkMode.NO_NETWORK or from_compose == "none":
+        if policy.network_mode == NetworkMode.NO_NETWORK or self._compose_network == "none":
             return "none"
         if policy.network_mode == NetworkMode.ALLOWLIST:
             return {"allow": [f"[{host}]" if ":" in host else host for host in policy.allowed_hosts]}
         public = self.options.public_network
         return {"allow": public} if isinstance(public, list) else public
+
+    async def _apply_network_policy(self, network_policy: NetworkPolicy) -> None:
+        await self.sandbox.set_network(self._network(network_policy) or {"allow": ["*"]})
 
     async def start(self, force_build: bool) -> None:
         container = self._container(force_build=force_build)
