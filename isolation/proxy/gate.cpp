@@ -76,7 +76,7 @@ std::set<std::uint16_t> Gate::ports_of(const std::string& host) const {
 void Gate::knock_at(const Opening& opening, Knock what) const {
   const auto& [address, port] = opening;
   const std::size_t index =
-      redirect::kDatagrams + (address.starts_with('[') ? redirect::kSocketsOfAFamily : 0U);
+      redirect::kDatagrams + (address.starts_with('[') ? std::size_t{redirect::kSocketsOfAFamily} : 0U);
   if (index < sockets_.size()) knock(sockets_[index].get(), what, {address, port});
 }
 

@@ -8,10 +8,11 @@
 #include <libnftnl/rule.h>
 #include <libnftnl/set.h>
 #include <libnftnl/table.h>
+#include <netinet/in.h>
+// The header above must come before those of the kernel, which would define its names again.
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netlink.h>
-#include <netinet/in.h>
 
 #include <fstream>
 #include <iostream>

@@ -49,7 +49,8 @@ TEST_F(ReviewOfChanges, EachApplyAndUndoIsOneCallWithItsOutcomeAndApprover) {
   EXPECT_THAT(daemon->audit({"report"}).out, HasSubstr("added file never"));
 
   std::vector<Json> events = json_lines(daemon->audit({"export"}).out);
-  std::erase_if(events, [](const Json& event) { return event["class_uid"] != 1001; });
+  std::erase_if(
+      events, [](const Json& event) { return event["class_uid"] != 1001 || event["file"]["type_id"] != 2; });
   EXPECT_THAT(
       events,
       ElementsAre(has({{"activity_name", "changes.create"}, {"metadata", {{"correlation_uid", applied}}}}),

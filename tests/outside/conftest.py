@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from network_rig import PLACE_NAMES, PLACES, network_site_of
 from person import USER, Person
 from project_site import site_of
 
@@ -79,4 +80,17 @@ def own_site(request, home, build):
 @pytest.fixture
 def shared_site(home, build):
     with site_of(home, build, USER, 0) as made:
+        yield made
+
+
+@pytest.fixture(params=PLACES, ids=PLACE_NAMES)
+def any_net(request, home, build):
+    with network_site_of(home, build, *request.param) as made:
+        yield made
+
+
+@pytest.fixture
+def net(home, build):
+    """For what the proxy does alike everywhere."""
+    with network_site_of(home, build, 0, "namespace") as made:
         yield made

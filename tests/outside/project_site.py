@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from person import Person
 
+IMAGE = "pinfold-base:local"
 EDIT = "echo new >a; rm b; echo added >c; touch -c same"
 BEFORE = {"a": "old\n", "b": "notes\n", "same": "same\n"}
 AFTER = {"a": "new\n", "c": "added\n", "same": "same\n"}
@@ -37,12 +38,20 @@ def wait_for(condition):
 
 
 def descendants(pid, name):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    for child in [int(word) for file in lists for word in file.read_text().split()]:
-        with suppress(OSError):  # It has ended meanwhile.
+    """A thread or a process may end while the others are read."""
+    children = []
+    for file in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):
+            children += map(int, file.read_text().split())
+    for child in children:
+        with suppress(OSError):
             if name.encode() in Path(f"/proc/{child}/cmdline").read_bytes().split(b"\0")[0]:
                 yield child
             yield from descendants(child, name)
+
+
+def has_docker():
+    return subprocess.run(["docker", "image", "inspect", IMAGE], capture_output=True).returncode == 0
 
 
 def rule(action, what):
@@ -132,15 +141,27 @@ class Site:
         self.stop()
         self.write_policy(more)
         where = ["--socket", self.own / "socket", "--state-dir", self.own / "state", "--policy", self.policy]
-        self.daemon = subprocess.Popen(
-            [self.person.pinfold, "serve", *where, *options],
-            user=self.server,
-            group=self.server,
-            extra_groups=[],
-            env=self.person.env,
-        )
+        self.daemon = self.start_daemon([self.person.pinfold, "serve", *where, *options])
         self.wire = wait_for(self.try_to_connect)
         self.call = self.wire.call
+
+    def start_daemon(self, argv):
+        return subprocess.Popen(
+            argv, user=self.server, group=self.server, extra_groups=[], env=self.person.env
+        )
+
+    def admin(self, *words):
+        """`pinfold audit` or `pinfold policy` on this daemon's log."""
+        argv = [self.person.pinfold, *words, "--state-dir", self.own / "state"]
+        return subprocess.run(argv, capture_output=True, text=True, cwd=self.project)
+
+    def entries(self, *filters):
+        return [
+            json.loads(line) for line in self.admin("audit", "list", "--json", *filters).stdout.splitlines()
+        ]
+
+    def cli(self, *words):
+        return self.person.spawn(self.person.pinfold, *words[:2], "--socket", self.own / "socket", *words[2:])
 
     def try_to_connect(self):
         assert self.daemon.poll() is None

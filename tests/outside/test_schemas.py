@@ -49,6 +49,12 @@ def layer_calls(call, workspace):
     call("snapshot.delete", snapshot=snapshot)
 
 
+def network_calls(call):
+    box = call("sandbox.create")["sandbox"]
+    call("sandbox.network", sandbox=box, network={"allow": ["example.org"]})
+    call("port.open", sandbox=box, port=13128)
+
+
 def image_calls(call):
     call("image.import", image(), name="base", stream=True)
     box = call("sandbox.create", image="base")["sandbox"]
@@ -90,6 +96,7 @@ def further_calls(home):
         assert call("folder.write", send, **folder, path="copy")["file_bytes"] == 2
         layer_calls(call, home / "workspace")
         image_calls(call)
+        network_calls(call)
     for stream in streams[2:]:
         os.close(stream)
     return traffic

@@ -36,7 +36,9 @@ class Forward:
 
     def __init__(self, open_port: Callable[[], socket.socket], host: str, port: int) -> None:
         self._open_port = open_port
-        self._listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        self._listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
         self.host: str = self._listener.getsockname()[0]
         self.port: int = self._listener.getsockname()[1]
         self._closed = threading.Event()
