@@ -170,6 +170,8 @@ Json host_config(const Spec& spec) {
     for (const gid_t group : spec.caller.groups) config["GroupAdd"].push_back(std::to_string(group));
   }
   adapt_to_engine(spec.engine, config);
+  // As the launcher does, so that a closed connection to the proxy does not hold its port for a minute.
+  if (init_redirects(spec)) config["Sysctls"]["net.ipv4.tcp_max_tw_buckets"] = "0";
   return config;
 }
 

@@ -1,19 +1,17 @@
 // How a sandbox's own network leads connections to the proxy, for programs that know nothing of one.
 //
-// Every address is made local, so no packet leaves. A fixed set of nftables rules, with no connection
-// tracking, then changes the port of a packet that is not for one of the sandbox's own sockets:
+// Every address is made local, so no packet leaves. A fixed set of nftables rules then looks at each new
+// connection that none of the sandbox's own sockets would take. It changes no packet and tracks no
+// connection, which a user namespace may not do, or could do only at the cost of the host's tables.
 //
-//   - TCP to an address and port that are open goes to the proxy's port. So does UDP to port 53.
-//   - A new TCP connection to any other goes to port 0, where the kernel refuses it and a raw socket hears
-//   it.
+//   - One to an address and port that are open is given to the proxy's listener, by TPROXY.
+//   - Any other is reset, and a raw socket hears that.
+//   - A datagram to port 53 is given to the proxy too, which answers through the raw socket.
 //
-// The port that was meant travels in the last two bytes of the source address, which is made to start with a
-// mark, and one more rule undoes all that for replies. The proxy has no privilege, so it opens an address and
-// a port by sending them a datagram, a knock. A command can knock too, and gains nothing: the proxy judges
-// each connection that reaches it.
+// The proxy has no privilege, so it opens an address and a port by sending them a datagram, a knock. A
+// command can knock too, and gains nothing: the proxy judges each connection that reaches it.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -22,9 +20,7 @@
 
 namespace pinfold::redirect {
 
-/// 127.251.0.0/16, and the discard prefix 100::/112.
-inline constexpr std::array<std::uint8_t, 2> kMarkV4{127, 251};
-inline constexpr std::array<std::uint8_t, 14> kMarkV6{1};
+inline constexpr std::uint16_t kDnsPort = 53;
 
 /// A knock's one byte. The last two are about every address but the sandbox's own.
 enum class Knock : std::uint8_t { kClose, kOpen, kCloseAll, kOpenAll };

@@ -7,6 +7,8 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include <array>
+
 #include "base/channel.hpp"
 #include "base/hosts.hpp"
 #include "isolation/init/task.hpp"

@@ -39,9 +39,10 @@ pid_t start_redirect(const Launch& launch, int sandbox) {
   const pid_t pid = check(::fork(), "fork");
   if (pid != 0) return pid;
   in_child(launch.channel, [&] {
+    const base::Fd proc = base::open_at(AT_FDCWD, "/proc", O_PATH);
     if (launch.request.kind == Kind::kDocker) {
       // No process of a container's can mount, so this is the /proc that the engine made.
-      enter_container(launch, base::open_at(AT_FDCWD, "/proc", O_PATH).get(), sandbox);
+      enter_container(launch, proc.get(), sandbox);
       check(::setns(base::open_at(AT_FDCWD, "/proc/1/ns/net", O_RDONLY).get(), CLONE_NEWNET),
             "enter the container's network");
     } else {
@@ -49,6 +50,11 @@ pid_t start_redirect(const Launch& launch, int sandbox) {
             "enter the sandbox's network");
     }
     const std::vector<base::Fd> sockets = redirect::lead_to_proxy();
+    // A daemon in a container may have this read-only.
+    if (const base::Fd setting(::openat(proc.get(), "sys/net/ipv4/tcp_max_tw_buckets", O_WRONLY | O_CLOEXEC));
+        setting)
+      base::write_all(setting.get(), "0",
+                      "the setting that keeps closed connections from holding their ports");
     base::send_packet(launch.channel, base::encode(init::Event(init::Listening{})),
                       base::numbers_of(sockets));
   });

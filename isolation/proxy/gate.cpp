@@ -136,10 +136,9 @@ std::string Gate::stand_in_for(const std::string& name) {
 }
 
 bool Gate::answer_query(int socket, const Grant& grant) {
-  const std::optional<Datagram> datagram = receive_datagram(socket);
-  const std::optional<Query> query =
-      datagram && datagram->target ? read_query(datagram->bytes) : std::nullopt;
-  if (!query) return datagram.has_value();
+  const std::optional<Question> question = receive_question(socket);
+  const std::optional<Query> query = question ? read_query(question->bytes) : std::nullopt;
+  if (!query) return question.has_value();
   const std::string& name = query->name;
   const bool is_name = is_host_name(name);
   std::optional<std::string> address;
@@ -156,14 +155,14 @@ bool Gate::answer_query(int socket, const Grant& grant) {
                    .host = is_name ? name : "",
                    .message = is_name ? kNotListed : "it looked up what is no host's name"});
   }
-  reply_to(*datagram, socket, answer_to(*query, address));
+  send_answer(sockets_.at(redirect::kRefusals).get(), *question, answer_to(*query, address));
   return true;
 }
 
 bool Gate::report_refusal(int socket) {
-  const std::optional<Datagram> segment = receive_datagram(socket);
-  if (!segment || !segment->target) return segment.has_value();
-  const base::Authority target = named(*segment->target);
+  const std::optional<base::Authority> refused = receive_refusal(socket);
+  if (!refused || is_own_address(refused->host)) return refused.has_value();
+  const base::Authority target = named(*refused);
   ++events_;
   report(Traffic{.number = ++accepted_,
                  .host = target.host,

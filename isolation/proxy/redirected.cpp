@@ -1,26 +1,17 @@
 #include "isolation/proxy/redirected.hpp"
 
 #include <arpa/inet.h>
-#include <netinet/in.h>
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+#include <sys/socket.h>
 
-#include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
-#include <span>
 
 #include "base/error.hpp"
 
 namespace pinfold::proxy {
 namespace {
-
-using Address = std::vector<std::uint8_t>;
-
-template <class Struct>
-Address bytes_of(const Struct& address) {
-  const auto bytes = std::bit_cast<std::array<std::uint8_t, sizeof address>>(address);
-  return {bytes.begin(), bytes.end()};
-}
 
 template <class Struct>
 Struct read_as(const void* bytes) {
@@ -29,56 +20,75 @@ Struct read_as(const void* bytes) {
   return value;
 }
 
-Address address_in(const sockaddr_storage& end) {
-  return end.ss_family == AF_INET ? bytes_of(read_as<sockaddr_in>(&end).sin_addr)
-                                  : bytes_of(read_as<sockaddr_in6>(&end).sin6_addr);
-}
-
-std::optional<base::Authority> diverted_from(const Address& source, const Address& target) {
-  const bool is_v4 = source.size() == sizeof(in_addr);
-  const auto mark = is_v4 ? std::span<const std::uint8_t>(redirect::kMarkV4)
-                          : std::span<const std::uint8_t>(redirect::kMarkV6);
-  if (source.size() != target.size() || !std::equal(mark.begin(), mark.end(), source.begin()))
-    return std::nullopt;
+base::Authority authority_of(const sockaddr_storage& end) {
   std::array<char, INET6_ADDRSTRLEN> text{};
-  ::inet_ntop(is_v4 ? AF_INET : AF_INET6, target.data(), text.data(), text.size());
-  const std::string plain = text.data();
-  return base::Authority{is_v4 ? plain : base::parse_authority("[" + plain + "]").host,
-                         static_cast<std::uint16_t>((source[mark.size()] << 8U) | source.back())};
+  if (end.ss_family == AF_INET) {
+    const auto v4 = read_as<sockaddr_in>(&end);
+    return {::inet_ntop(AF_INET, &v4.sin_addr, text.data(), text.size()), ntohs(v4.sin_port)};
+  }
+  const auto v6 = read_as<sockaddr_in6>(&end);
+  const std::string plain = ::inet_ntop(AF_INET6, &v6.sin6_addr, text.data(), text.size());
+  return {base::parse_authority("[" + plain + "]").host, ntohs(v6.sin6_port)};
 }
 
 }  // namespace
 
-std::optional<Datagram> receive_datagram(int socket) {
-  constexpr std::size_t kMostBytes = 1024;
-  Datagram datagram{.bytes = std::string(kMostBytes, '\0')};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(in6_pktinfo))> control{};
-  iovec content{datagram.bytes.data(), datagram.bytes.size()};
-  msghdr message{&datagram.sender, sizeof datagram.sender, &content, 1, control.data(), control.size(), 0};
-  const ssize_t size = ::recvmsg(socket, &message, MSG_DONTWAIT);
-  if (size < 0) return std::nullopt;
-  datagram.bytes.resize(static_cast<std::size_t>(size));
-  const cmsghdr* const arrival = CMSG_FIRSTHDR(&message);
-  if (arrival == nullptr || (arrival->cmsg_type != IP_PKTINFO && arrival->cmsg_type != IPV6_PKTINFO))
-    return datagram;
-  datagram.arrival.assign(control.data(), message.msg_controllen);
-  datagram.target = diverted_from(address_in(datagram.sender),
-                                  arrival->cmsg_type == IP_PKTINFO
-                                      ? bytes_of(read_as<in_pktinfo>(CMSG_DATA(arrival)).ipi_addr)
-                                      : bytes_of(read_as<in6_pktinfo>(CMSG_DATA(arrival)).ipi6_addr));
-  return datagram;
+bool is_own_address(const std::string& address) {
+  return address == "127.0.0.1" || address == "127.0.1.1" || address == "[::1]";
 }
 
-void reply_to(const Datagram& question, int socket, std::string answer) {
-  sockaddr_storage asker = question.sender;
-  std::string source = question.arrival;
-  iovec content{answer.data(), answer.size()};
-  const msghdr message{&asker, sizeof asker, &content, 1, source.data(), source.size(), 0};
-  ::sendmsg(socket, &message, MSG_DONTWAIT);  // A resolver asks again.
+std::optional<Question> receive_question(int datagrams) {
+  constexpr std::size_t kMostBytes = 1024;
+  Question question{.bytes = std::string(kMostBytes, '\0')};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(in_pktinfo))> control{};
+  iovec content{question.bytes.data(), question.bytes.size()};
+  msghdr message{&question.asker, sizeof question.asker, &content, 1, control.data(), control.size(), 0};
+  const ssize_t size = ::recvmsg(datagrams, &message, MSG_DONTWAIT);
+  if (size < 0) return std::nullopt;
+  const cmsghdr* const arrival = CMSG_FIRSTHDR(&message);
+  const bool is_ipv4 =
+      arrival != nullptr && arrival->cmsg_level == IPPROTO_IP && arrival->cmsg_type == IP_PKTINFO;
+  if (is_ipv4) question.server = read_as<in_pktinfo>(CMSG_DATA(arrival)).ipi_addr;
+  question.bytes.resize(is_ipv4 ? static_cast<std::size_t>(size) : 0);
+  return question;
+}
+
+std::optional<base::Authority> receive_refusal(int refusals) {
+  constexpr std::size_t kWordBytes = 4;
+  std::array<std::uint8_t, 64> packet{};
+  sockaddr_storage sender{};
+  socklen_t size = sizeof sender;
+  if (::recvfrom(refusals, packet.data(), packet.size(), MSG_DONTWAIT, reinterpret_cast<sockaddr*>(&sender),
+                 &size) < 0)
+    return std::nullopt;
+  const std::size_t ip_header =
+      sender.ss_family == AF_INET ? read_as<iphdr>(packet.data()).ihl * kWordBytes : 0;
+  return base::Authority{authority_of(sender).host, ntohs(read_as<in_port_t>(&packet.at(ip_header)))};
+}
+
+/// The kernel fills in the IP header's length and checksum, and UDP needs none.
+void send_answer(int refusals, const Question& question, const std::string& answer) {
+  iphdr ip{};
+  ip.ihl = sizeof ip / sizeof(std::uint32_t);
+  ip.version = IPVERSION;
+  ip.ttl = IPDEFTTL;
+  ip.protocol = IPPROTO_UDP;
+  ip.saddr = question.server.s_addr;
+  ip.daddr = question.asker.sin_addr.s_addr;
+  udphdr udp{};
+  udp.source = htons(redirect::kDnsPort);
+  udp.dest = question.asker.sin_port;
+  udp.len = htons(static_cast<std::uint16_t>(sizeof udp + answer.size()));
+  const std::string packet = std::string(reinterpret_cast<const char*>(&ip), sizeof ip)
+                                 .append(reinterpret_cast<const char*>(&udp), sizeof udp)
+                                 .append(answer);
+  // If it is lost, the resolver asks again.
+  ::sendto(refusals, packet.data(), packet.size(), MSG_DONTWAIT,
+           reinterpret_cast<const sockaddr*>(&question.asker), sizeof question.asker);
 }
 
 void knock(int socket, redirect::Knock what, const base::Authority& target) {
-  const std::uint16_t port = htons(target.port.value());
+  const std::uint16_t port = htons(target.port.value_or(0));
   const auto send = [&](const auto& address) {
     ::sendto(socket, &what, sizeof what, MSG_DONTWAIT, reinterpret_cast<const sockaddr*>(&address),
              sizeof address);
@@ -95,12 +105,12 @@ void knock(int socket, redirect::Knock what, const base::Authority& target) {
 }
 
 std::optional<base::Authority> meant_target(int connection) {
-  sockaddr_storage source{};
-  sockaddr_storage target{};
-  socklen_t size = sizeof source;
-  base::check(::getpeername(connection, reinterpret_cast<sockaddr*>(&source), &size), "getpeername");
-  base::check(::getsockname(connection, reinterpret_cast<sockaddr*>(&target), &size), "getsockname");
-  return diverted_from(address_in(source), address_in(target));
+  sockaddr_storage end{};
+  socklen_t size = sizeof end;
+  base::check(::getsockname(connection, reinterpret_cast<sockaddr*>(&end), &size), "getsockname");
+  const base::Authority target = authority_of(end);
+  return target.port == base::kProxyPort && is_own_address(target.host) ? std::nullopt
+                                                                        : std::optional(target);
 }
 
 }  // namespace pinfold::proxy

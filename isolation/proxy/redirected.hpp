@@ -1,8 +1,8 @@
-// The proxy's sockets in one sandbox's network, for one family of addresses. isolation/redirect.hpp says how
+// The proxy's sockets in one sandbox's network. isolation/redirect.hpp says how
 // packets come to them.
 #pragma once
 
-#include <sys/socket.h>
+#include <netinet/in.h>
 
 #include <optional>
 #include <string>
@@ -13,18 +13,22 @@
 
 namespace pinfold::proxy {
 
-struct Datagram {
+/// Whether the sandbox knows itself by it.
+bool is_own_address(const std::string& address);
+
+/// A datagram for port 53.
+struct Question {
   std::string bytes;
-  sockaddr_storage sender{};
-  /// The address that it was sent to, as the kernel gives it and takes it back.
-  std::string arrival;
-  /// With the port that was meant. Unset if it was not diverted.
-  std::optional<base::Authority> target;
+  sockaddr_in asker{};
+  in_addr server{};
 };
 
-/// Takes one from the socket for datagrams or for refusals. Nothing if none is waiting.
-std::optional<Datagram> receive_datagram(int socket);
-void reply_to(const Datagram& question, int socket, std::string answer);
+/// These two take one packet from their socket. They return nothing if none is waiting.
+std::optional<Question> receive_question(int datagrams);
+/// The address and the port that a connection was refused at.
+std::optional<base::Authority> receive_refusal(int refusals);
+
+void send_answer(int refusals, const Question& question, const std::string& answer);
 
 /// `target` is an address of the socket's family, with a port.
 void knock(int socket, redirect::Knock what, const base::Authority& target);

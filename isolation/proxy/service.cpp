@@ -21,7 +21,9 @@ constexpr std::size_t kMaxForASandbox = 128;
 /// Each connection and each refusal makes records, so a sandbox gets a burst of them, and then one in each
 /// interval.
 constexpr int kBurst = 1000;
-constexpr std::chrono::milliseconds kInterval(10);
+constexpr std::chrono::microseconds kInterval(10'000);
+/// The same for a packet that makes no record.
+constexpr std::chrono::microseconds kPacketInterval(100);
 
 constexpr std::size_t kMaxAccessBytes = 1 << 20;
 
@@ -104,9 +106,12 @@ void Service::listen(const std::shared_ptr<Sandbox>& sandbox) try {
       if (accepted || (kind == redirect::kDatagrams && gate.answer_query(socket, *grant())) ||
           (kind == redirect::kRefusals && gate.report_refusal(socket)))
         has_worked = true;
-      if (accepted || gate.events() != events) due += kInterval;
+      due += accepted || gate.events() != events ? kInterval : kPacketInterval;
     }
-    if (!has_worked) ::poll(watched.data(), 1, kInterval.count());  // The rest waits in the sockets' queues.
+    if (!has_worked)
+      ::poll(watched.data(), 1,
+             std::chrono::ceil<std::chrono::milliseconds>(kInterval)
+                 .count());  // The rest waits in the sockets' queues.
   }
   report_waiting_refusals(gate);
 } catch (const std::exception&) {

@@ -14,6 +14,7 @@
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netlink.h>
 
+#include <array>
 #include <fstream>
 #include <iostream>
 #include <stdexcept>
@@ -25,11 +26,11 @@
 namespace {
 
 using Bytes = std::vector<std::uint8_t>;
+using pinfold::redirect::kDnsPort;
 using pinfold::redirect::Knock;
 
 constexpr const char* kTable = "pinfold";
 constexpr const char* kOpenSet = "open";
-constexpr std::uint16_t kDnsPort = 53;
 constexpr std::uint32_t kPortBytes = 2;
 constexpr std::uint32_t kRegisterBytes = 4;
 
@@ -49,37 +50,19 @@ constexpr std::uint8_t kSynAckAndReset = 0x16;
 
 struct Family {
   std::uint16_t number;
-  Field source;
   Field target;
-  /// The offset of the header's own checksum, or 0 if it has none.
-  std::uint32_t checksum;
-  Bytes mark;
   Bytes loopback_prefix;
-  /// The first is the one that connections come from.
+  /// The proxy listens on the first.
   std::vector<Bytes> own_addresses;
 };
 
 Family ipv4() {
-  const auto& mark = pinfold::redirect::kMarkV4;
-  return {NFPROTO_IPV4,
-          {NFT_PAYLOAD_NETWORK_HEADER, 12, 4},
-          {NFT_PAYLOAD_NETWORK_HEADER, 16, 4},
-          10,
-          {mark.begin(), mark.end()},
-          {127},
-          {{127, 0, 0, 1}, {127, 0, 1, 1}}};
+  return {NFPROTO_IPV4, {NFT_PAYLOAD_NETWORK_HEADER, 16, 4}, {127}, {{127, 0, 0, 1}, {127, 0, 1, 1}}};
 }
 
 Family ipv6() {
-  const auto& mark = pinfold::redirect::kMarkV6;
   const Bytes loopback(std::begin(in6addr_loopback.s6_addr), std::end(in6addr_loopback.s6_addr));
-  return {NFPROTO_IPV6,
-          {NFT_PAYLOAD_NETWORK_HEADER, 8, 16},
-          {NFT_PAYLOAD_NETWORK_HEADER, 24, 16},
-          0,
-          {mark.begin(), mark.end()},
-          loopback,
-          {loopback}};
+  return {NFPROTO_IPV6, {NFT_PAYLOAD_NETWORK_HEADER, 24, 16}, loopback, {loopback}};
 }
 
 Bytes port(std::uint16_t number) {
@@ -98,7 +81,6 @@ class Rule {
   ~Rule() { ::nftnl_rule_free(rule_); }
 
   Rule& protocol(std::uint8_t number) {
-    protocol_ = number;
     step("meta", {{NFTNL_EXPR_META_KEY, NFT_META_L4PROTO}, {NFTNL_EXPR_META_DREG, NFT_REG32_00}});
     return compare(NFT_CMP_EQ, {number});
   }
@@ -113,14 +95,14 @@ class Rule {
     return *this;
   }
 
-  Rule& opens_a_connection() {
+  Rule& opens_no_connection() {
     load(kTcpFlags);
     nftnl_expr* const mask = step("bitwise", {{NFTNL_EXPR_BITWISE_SREG, NFT_REG32_00},
                                               {NFTNL_EXPR_BITWISE_DREG, NFT_REG32_00},
                                               {NFTNL_EXPR_BITWISE_LEN, 1}});
     set_bytes(mask, NFTNL_EXPR_BITWISE_MASK, {kSynAckAndReset});
     set_bytes(mask, NFTNL_EXPR_BITWISE_XOR, {0});
-    return compare(NFT_CMP_EQ, {kSyn});
+    return compare(NFT_CMP_NEQ, {kSyn});
   }
 
   /// Reading any property of the packet's socket fails if it has none.
@@ -150,17 +132,17 @@ class Rule {
     return *this;
   }
 
-  Rule& divert_to(std::uint16_t new_port) {
-    Bytes marked = family_.mark;
-    marked.resize(family_.source.size);
-    constant(marked).store(family_.source);
-    load(kTargetPort).store(end_of(family_.source));
-    return constant(port(new_port)).store(kTargetPort);
+  Rule& give_to_proxy() {
+    constant(family_.own_addresses[0], NFT_REG_1).constant(port(pinfold::base::kProxyPort), NFT_REG_2);
+    step("tproxy", {{NFTNL_EXPR_TPROXY_FAMILY, family_.number},
+                    {NFTNL_EXPR_TPROXY_REG_ADDR, NFT_REG_1},
+                    {NFTNL_EXPR_TPROXY_REG_PORT, NFT_REG_2}});
+    return *this;
   }
 
-  Rule& undo_diversion() {
-    load(end_of(family_.target)).store(kSourcePort);
-    return constant(family_.own_addresses[0]).store(family_.target);
+  nftnl_rule* then_reset() {
+    step("reject", {{NFTNL_EXPR_REJECT_TYPE, NFT_REJECT_TCP_RST}});
+    return rule_;
   }
 
   nftnl_rule* then(std::uint32_t verdict) {
@@ -169,10 +151,6 @@ class Rule {
   }
 
  private:
-  static Field end_of(Field address) {
-    return {address.header, address.offset + address.size - kPortBytes, kPortBytes};
-  }
-
   static void set_bytes(nftnl_expr* expression, std::uint16_t name, const Bytes& bytes) {
     ::nftnl_expr_set(expression, name, bytes.data(), static_cast<std::uint32_t>(bytes.size()));
   }
@@ -204,27 +182,8 @@ class Rule {
     return *this;
   }
 
-  /// An address counts in its own header's checksum, and in TCP's or UDP's too.
-  Rule& store(Field field) {
-    constexpr std::uint32_t kTcpChecksum = 16;
-    constexpr std::uint32_t kUdpChecksum = 6;
-    const bool is_address = field.header == NFT_PAYLOAD_NETWORK_HEADER;
-    const std::uint32_t transports = protocol_ == IPPROTO_TCP ? kTcpChecksum : kUdpChecksum;
-    const std::uint32_t checksum = is_address ? family_.checksum : transports;
-    step("payload",
-         {{NFTNL_EXPR_PAYLOAD_SREG, NFT_REG32_00},
-          {NFTNL_EXPR_PAYLOAD_BASE, field.header},
-          {NFTNL_EXPR_PAYLOAD_OFFSET, field.offset},
-          {NFTNL_EXPR_PAYLOAD_LEN, field.size},
-          {NFTNL_EXPR_PAYLOAD_CSUM_TYPE, checksum != 0 ? NFT_PAYLOAD_CSUM_INET : NFT_PAYLOAD_CSUM_NONE},
-          {NFTNL_EXPR_PAYLOAD_CSUM_OFFSET, checksum},
-          {NFTNL_EXPR_PAYLOAD_FLAGS, is_address ? NFT_PAYLOAD_L4CSUM_PSEUDOHDR : 0}});
-    return *this;
-  }
-
   const Family& family_;
   nftnl_rule* rule_;
-  std::uint8_t protocol_ = 0;
 };
 
 /// The messages for one family. The kernel takes all of them or none.
@@ -297,12 +256,7 @@ class Batch {
     const auto rule = [this] { return Rule(family_, kChain); };
     const Bytes proxys = port(pinfold::base::kProxyPort);
     add_chain(kChain, NF_INET_PRE_ROUTING);
-    for (const std::uint8_t protocol : Bytes{IPPROTO_TCP, IPPROTO_UDP})
-      add(rule()
-              .protocol(protocol)
-              .starts_with(family_.target, family_.mark)
-              .undo_diversion()
-              .then(NF_ACCEPT));
+    add(rule().protocol(IPPROTO_TCP).opens_no_connection().then(NF_ACCEPT));
     for (const Knock knock : {Knock::kClose, Knock::kOpen, Knock::kCloseAll, Knock::kOpenAll}) {
       add(rule()
               .protocol(IPPROTO_UDP)
@@ -313,30 +267,22 @@ class Batch {
               .then(NF_DROP));
     }
     add(rule().starts_with(family_.target, family_.loopback_prefix).has_a_socket().then(NF_ACCEPT));
-    add(rule()
-            .protocol(IPPROTO_TCP)
-            .key(false)
-            .is_open()
-            .divert_to(pinfold::base::kProxyPort)
-            .then(NF_ACCEPT));
-    add(rule()
-            .protocol(IPPROTO_UDP)
-            .starts_with(kTargetPort, port(kDnsPort))
-            .divert_to(pinfold::base::kProxyPort)
-            .then(NF_ACCEPT));
+    add(rule().protocol(IPPROTO_TCP).key(false).is_open().give_to_proxy().then(NF_ACCEPT));
     add(rule()
             .protocol(IPPROTO_TCP)
             .is_not_for_own_address()
             .key(true)
             .is_open()
-            .divert_to(pinfold::base::kProxyPort)
+            .give_to_proxy()
             .then(NF_ACCEPT));
-    add(rule()
-            .protocol(IPPROTO_TCP)
-            .is_not_for_own_address()
-            .opens_a_connection()
-            .divert_to(0)
-            .then(NF_ACCEPT));
+    // A server of the sandbox's that listens on every address must not answer for the whole world.
+    add(rule().protocol(IPPROTO_TCP).is_not_for_own_address().then_reset());
+    if (family_.number == NFPROTO_IPV4)
+      add(rule()
+              .protocol(IPPROTO_UDP)
+              .starts_with(kTargetPort, port(kDnsPort))
+              .give_to_proxy()
+              .then(NF_ACCEPT));
   }
 
   /// Without these, the sandbox itself would answer a ping or a datagram to any address.
@@ -350,7 +296,8 @@ class Batch {
             .protocol(IPPROTO_UDP)
             .starts_with(kSourcePort, port(pinfold::base::kProxyPort))
             .then(NF_ACCEPT));
-    add(rule().protocol(IPPROTO_UDP).starts_with(kTargetPort, port(kDnsPort)).then(NF_ACCEPT));
+    if (family_.number == NFPROTO_IPV4)
+      add(rule().protocol(IPPROTO_UDP).starts_with(kTargetPort, port(kDnsPort)).then(NF_ACCEPT));
     add(rule().then(NF_DROP));
   }
 

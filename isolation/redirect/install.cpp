@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.hpp"
 #include "base/hosts.hpp"
@@ -76,31 +77,32 @@ void enable(const base::Fd& socket, int level, int option) {
 
 base::Fd bound_socket(int family, int type) {
   base::Fd socket = open_socket(family, type, 0);
-  const sockaddr_in any_v4{.sin_family = AF_INET, .sin_port = htons(base::kProxyPort)};
-  const sockaddr_in6 any_v6{.sin6_family = AF_INET6, .sin6_port = htons(base::kProxyPort)};
-  if (family == AF_INET6) {
-    enable(socket, IPPROTO_IPV6, IPV6_V6ONLY);
-    enable(socket, IPPROTO_IPV6, IPV6_FREEBIND);
-    check(::bind(socket.get(), reinterpret_cast<const sockaddr*>(&any_v6), sizeof any_v6),
-          "bind the proxy's port");
-  } else {
-    check(::bind(socket.get(), reinterpret_cast<const sockaddr*>(&any_v4), sizeof any_v4),
-          "bind the proxy's port");
-  }
+  enable(socket, family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
+         family == AF_INET ? IP_TRANSPARENT : IPV6_TRANSPARENT);
+  const sockaddr_in v4{
+      .sin_family = AF_INET, .sin_port = htons(base::kProxyPort), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  const sockaddr_in6 v6{
+      .sin6_family = AF_INET6, .sin6_port = htons(base::kProxyPort), .sin6_addr = in6addr_loopback};
+  check(family == AF_INET ? ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&v4), sizeof v4)
+                          : ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&v6), sizeof v6),
+        "bind the proxy's port");
   return socket;
 }
 
-/// It gets the first bytes of each segment for port 0, and nothing of the sandbox's other traffic.
+/// It gets each reset that answers a connection's first packet, and nothing of the sandbox's other traffic.
 base::Fd refusals_socket(int family) {
-  constexpr std::uint32_t kTargetPortOffset = 2;
+  constexpr std::uint32_t kSequenceOffset = 4;
+  constexpr std::uint32_t kFlagsOffset = 13;
+  constexpr std::uint32_t kResetAndAck = 0x14;
   constexpr std::uint32_t kKeptBytes = 64;
   // Only with IPv4 does a raw socket's packet start with the IP header, whose length the first step finds.
-  std::array<sock_filter, 5> steps{
-      {{static_cast<std::uint16_t>(BPF_LDX | (family == AF_INET ? BPF_B | BPF_MSH : BPF_IMM)), 0, 0, 0},
-       BPF_STMT(BPF_LD | BPF_H | BPF_IND, kTargetPortOffset),
-       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
-       BPF_STMT(BPF_RET | BPF_K, kKeptBytes),
-       BPF_STMT(BPF_RET | BPF_K, 0)}};
+  const auto find_header =
+      static_cast<std::uint16_t>(BPF_LDX | (family == AF_INET ? BPF_B | BPF_MSH : BPF_IMM));
+  std::array<sock_filter, 7> steps{
+      {BPF_STMT(find_header, 0), BPF_STMT(BPF_LD | BPF_B | BPF_IND, kFlagsOffset),
+       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kResetAndAck, 0, 3),
+       BPF_STMT(BPF_LD | BPF_W | BPF_IND, kSequenceOffset), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
+       BPF_STMT(BPF_RET | BPF_K, kKeptBytes), BPF_STMT(BPF_RET | BPF_K, 0)}};
   const sock_fprog filter{steps.size(), steps.data()};
   base::Fd socket = open_socket(family, SOCK_RAW, IPPROTO_TCP);
   check(::setsockopt(socket.get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter),
@@ -117,12 +119,16 @@ std::vector<base::Fd> lead_family(std::uint8_t family, const base::Fd& filtering
   check(::listen(sockets[kListener].get(), kBacklog), "listen");
   sockets.push_back(bound_socket(family, SOCK_DGRAM));
   sockets.push_back(refusals_socket(family));
-  for (const Socket which : {kDatagrams, kRefusals})
-    enable(sockets[which], family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
-           family == AF_INET ? IP_PKTINFO : IPV6_RECVPKTINFO);
+  // A connection that it accepts has the port that was meant, which the sandbox's servers must still be able
+  // to bind.
+  enable(sockets[kListener], SOL_SOCKET, SO_REUSEADDR);
+  if (family == AF_INET) {
+    enable(sockets[kDatagrams], IPPROTO_IP, IP_PKTINFO);
+    enable(sockets[kRefusals], IPPROTO_IP, IP_HDRINCL);
+  }
   const std::string_view rules = family == AF_INET ? rules_v4() : rules_v6();
   tell_kernel(filtering, rules.data(), rules.size(),
-              "load rules, which need the kernel's nf_tables and nft_socket");
+              "load rules, which need the kernel's nf_tables, nft_socket, nft_tproxy and nft_reject");
   make_every_address_local(routing, family);
   return sockets;
 }

@@ -101,7 +101,7 @@ std::vector<std::string> message_seeds() {
       encode(launcher::Grants(1)),
       encode(docker::Setup{}),
       encode(policy::built_in_policy(0)),
-      encode(proxy::Serve{"p", {"a"}}),
+      encode(proxy::Serve{"p", {.allow = {"a"}}}),
       encode(proxy::Report(proxy::Traffic{.host = "a"}))};
   char listener = 0;
   for (std::string& seed : seeds) seed.insert(0, 1, listener++);

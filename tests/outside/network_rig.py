@@ -1,10 +1,9 @@
 """Servers on the host's loopback, and a daemon that knows them by name."""
 
-import os
 import socket
-import subprocess
 import threading
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from person import USER, Person, needs
 from project_site import IMAGE, Site, has_docker
@@ -69,17 +68,16 @@ def hang(_server, _connection):
 
 
 class NetworkSite(Site):
-    """Its daemon has a mount namespace of its own, where /etc/hosts stands in for DNS."""
-
     backend = "namespace"
 
-    def start_daemon(self, argv):
-        groups = os.stat("/var/run/docker.sock").st_gid if self.backend == "docker" else self.server
-        script = f"""mount --make-slave / && mount --bind {self.own}/hosts /etc/hosts &&
-            exec setpriv --reuid={self.server} --regid={self.server} --groups={groups} "$@" """
-        return subprocess.Popen(
-            ["unshare", "-m", "--propagation=unchanged", "sh", "-c", script, "sh", *argv], env=self.person.env
-        )
+    def give_proxy_its_own_hosts(self):
+        """In a mount namespace of the proxy's own, /etc/hosts stands in for DNS."""
+        (self.own / "hosts").write_text(HOSTS)
+        proxy = Path(self.person.pinfold).with_name("pinfold-proxy")
+        real = proxy.rename(proxy.with_suffix(".real"))
+        as_user = "--map-current-user --keep-caps" if self.server else ""
+        proxy.write_text(f"#!/bin/sh\nexec unshare -m {as_user} sh -c 'mount --bind {self.own}/hosts /etc/hosts && exec {real}'\n")
+        proxy.chmod(0o755)
 
     def listen(self, handle, address=ADDRESS):
         return Server(self.stack, handle, address)
@@ -101,11 +99,8 @@ def network_site_of(home, build, uid, backend):
     with ExitStack() as stack:
         site = NetworkSite(Person(home, build, uid), uid, stack)
         site.backend = backend
-        (site.own / "hosts").write_text(HOSTS)
-        # The engine must see what the daemon mounts in its state folder.
-        subprocess.run(["mount", "--bind", "--make-shared", site.own, site.own], check=True)
-        stack.callback(subprocess.run, ["umount", "--lazy", site.own], check=True)
-        stack.callback(site.stop)
+        site.groups = [Path("/var/run/docker.sock").stat().st_gid] if backend == "docker" else []
+        site.give_proxy_its_own_hosts()
         site.serve(ANY_LIST)
         yield site
 

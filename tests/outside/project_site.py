@@ -127,7 +127,7 @@ class Site:
         self.own = person.folder / "daemon"
         self.own.mkdir()
         os.chown(self.own, server, server)
-        self.daemon, self.policy = None, self.own / "policy.toml"
+        self.daemon, self.policy, self.groups = None, self.own / "policy.toml", []
         stack.callback(self.stop)
         self.shell("echo old >a; echo notes >b; echo same >same")
 
@@ -141,14 +141,15 @@ class Site:
         self.stop()
         self.write_policy(more)
         where = ["--socket", self.own / "socket", "--state-dir", self.own / "state", "--policy", self.policy]
-        self.daemon = self.start_daemon([self.person.pinfold, "serve", *where, *options])
+        self.daemon = subprocess.Popen(
+            [self.person.pinfold, "serve", *where, *options],
+            user=self.server,
+            group=self.server,
+            extra_groups=self.groups,
+            env=self.person.env,
+        )
         self.wire = wait_for(self.try_to_connect)
         self.call = self.wire.call
-
-    def start_daemon(self, argv):
-        return subprocess.Popen(
-            argv, user=self.server, group=self.server, extra_groups=[], env=self.person.env
-        )
 
     def admin(self, *words):
         """`pinfold audit` or `pinfold policy` on this daemon's log."""

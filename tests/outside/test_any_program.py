@@ -76,6 +76,15 @@ print(socket.socket().connect_ex(("127.0.0.1", 81)), socket.socket().connect_ex(
     assert refusals(result) == [("192.0.2.1", 80)]
 
 
+def test_a_port_that_it_has_connected_to_can_be_bound(any_net):
+    server = any_net.listen(lambda _server, connection: connection.close())
+    code = f"""link = socket.create_connection(("good.test", {server.port})); link.recv(1)
+socket.create_server(("", {server.port})).close(); link.close(); time.sleep(.5)
+socket.socket().bind(("", {server.port}))"""
+    result = any_net.listed_run(python(code), f"good.test:{server.port}", f"{ADDRESS}:{server.port}")
+    assert result["exit_code"] == 0, result["body"]
+
+
 def test_an_ipv6_address_is_reached(net):
     needs(socket.has_ipv6 and "lo" in subprocess.getoutput("cat /proc/net/if_inet6"), "IPv6")
     server = net.listen(greet_and_echo, "::1")
