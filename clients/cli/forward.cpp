@@ -18,7 +18,18 @@
 #include "clients/cli/terminal.hpp"
 
 namespace pinfold::cli {
+
+/// What is on its way out of the sandbox.
+struct Forwarder::Answers {
+  using Clock = std::chrono::steady_clock;
+
+  std::atomic<int> open = 0;
+  std::atomic<Clock::time_point> moved = Clock::time_point();
+};
+
 namespace {
+
+using Answers = Forwarder::Answers;
 
 constexpr int kMostConnections = 256;
 constexpr std::chrono::milliseconds kPause(20);
@@ -61,21 +72,24 @@ base::Fd listen_for(const PortMapping& mapping) {
 }
 
 /// One direction. A failure ends the other too.
-void copy_stream(int from, int to) {
+void copy_stream(int from, int to, Answers* answers) {
   const int on = 1;
   ::setsockopt(to, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   std::vector<char> buffer(256 << 10);
   ssize_t count = 0;
   while ((count = ::recv(from, buffer.data(), buffer.size(), 0)) > 0 &&
          ::send(to, buffer.data(), static_cast<std::size_t>(count), MSG_NOSIGNAL) == count) {
+    if (answers != nullptr) answers->moved = Answers::Clock::now();
   }
   ::shutdown(to, count < 0 ? SHUT_RDWR : SHUT_WR);
+  if (answers != nullptr) --answers->open;
 }
 
-void carry(const base::Fd& outer, const Forwarder::Opener& open, std::uint16_t port) try {
+void carry(const base::Fd& outer, const Forwarder::Opener& open, std::uint16_t port, Answers& answers) try {
   const base::Fd inner(open(port));
-  const std::jthread answers(copy_stream, inner.get(), outer.get());
-  copy_stream(outer.get(), inner.get());
+  ++answers.open;
+  const std::jthread outwards(copy_stream, inner.get(), outer.get(), &answers);
+  copy_stream(outer.get(), inner.get(), nullptr);
 } catch (const std::exception& error) {
   // A browser tries many times, so each cause is said once in a row.
   static std::atomic<std::size_t> last_said = 0;
@@ -83,7 +97,8 @@ void carry(const base::Fd& outer, const Forwarder::Opener& open, std::uint16_t p
   if (last_said.exchange(cause) != cause) say(error.what());
 }
 
-void accept_all(const base::Fd& listener, std::uint16_t port, const Forwarder::Opener& open) {
+void accept_all(const base::Fd& listener, std::uint16_t port, const Forwarder::Opener& open,
+                const std::shared_ptr<Answers>& answers) {
   const auto counted = std::make_shared<char>();
   while (true) {
     base::Fd outer(counted.use_count() <= kMostConnections
@@ -91,7 +106,9 @@ void accept_all(const base::Fd& listener, std::uint16_t port, const Forwarder::O
                        : -1);
     try {
       base::check(outer.get(), "accept");
-      std::thread([outer = std::move(outer), counted, open, port] { carry(outer, open, port); }).detach();
+      std::thread([outer = std::move(outer), counted, open, port, answers] {
+        carry(outer, open, port, *answers);
+      }).detach();
     } catch (const std::exception&) {
       std::this_thread::sleep_for(kPause);
     }
@@ -114,12 +131,20 @@ PortMapping parse_port_mapping(std::string_view text) {
   return mapping;
 }
 
-Forwarder::Forwarder(const std::vector<PortMapping>& mappings) {
+Forwarder::Forwarder(const std::vector<PortMapping>& mappings) : answers_(std::make_shared<Answers>()) {
   for (const PortMapping& mapping : mappings) listeners_.emplace_back(listen_for(mapping), mapping.inner);
 }
 
-void Forwarder::start(const Opener& open) && {
-  for (auto& [listener, port] : listeners_) std::thread(accept_all, std::move(listener), port, open).detach();
+void Forwarder::start(const Opener& open) {
+  for (auto& [listener, port] : listeners_)
+    std::thread(accept_all, std::move(listener), port, open, answers_).detach();
+}
+
+void Forwarder::drain() const {
+  constexpr std::chrono::seconds kLongestSilence(1);
+  answers_->moved = Answers::Clock::now();
+  while (answers_->open > 0 && Answers::Clock::now() - answers_->moved.load() < kLongestSilence)
+    std::this_thread::sleep_for(kPause);
 }
 
 int forward_ports(const ClientOptions& where, const std::string& sandbox,

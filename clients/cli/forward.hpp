@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,9 +31,14 @@ class Forwarder {
   /// Listens, and says where on stderr.
   explicit Forwarder(const std::vector<PortMapping>& mappings);
   /// Serves the ports on threads that end with the process.
-  void start(const Opener& open) &&;
+  void start(const Opener& open);
+  /// Returns once no more is coming out of the sandbox, so that the process can end with nothing cut short.
+  void drain() const;
+
+  struct Answers;
 
  private:
+  std::shared_ptr<Answers> answers_;
   std::vector<std::pair<base::Fd, std::uint16_t>> listeners_;
 };
 

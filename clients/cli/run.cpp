@@ -238,8 +238,7 @@ int run(const ClientOptions& where, RunOptions options) {
   Forwarder forwarder(options.ports);
   Client client(where);
   Execution execution = client.start(request, callbacks);
-  std::move(forwarder).start(
-      [execution](std::uint16_t port) { return Execution(execution).open_port(port); });
+  forwarder.start([execution](std::uint16_t port) { return Execution(execution).open_port(port); });
   // These threads block in calls that cannot be interrupted, and end with the process.
   std::thread(cancel_on_signal, signals, execution, interruption).detach();
   if (request.stdin_open) std::thread(forward_stdin, execution, request.tty, interruption).detach();
@@ -247,6 +246,7 @@ int run(const ClientOptions& where, RunOptions options) {
   try {
     const ExecResult result = execution.wait();
     interruption->terminal.leave(result.status != Status::kExited);
+    forwarder.drain();
     warn(result);
     return report(result, where, options, interruption->signal);
   } catch (const base::Failure& failure) {

@@ -38,6 +38,14 @@ def log_overhead(programs: Path, rounds: int) -> list[bool]:
     return met
 
 
+def seconds_to_find_nothing(pinfold: str, state: str) -> float:
+    start = time.perf_counter()
+    subprocess.run(
+        [pinfold, "audit", "list", "--since", "2999-01-01", "--json", "--state-dir", state], check=True
+    )
+    return time.perf_counter() - start
+
+
 def verification(programs: Path, _rounds: int) -> list[bool]:
     pinfold = str(programs / "pinfold")
     with tempfile.TemporaryDirectory(prefix="pinfold-bench-", dir="/var/tmp") as state:
@@ -56,7 +64,19 @@ def verification(programs: Path, _rounds: int) -> list[bool]:
         )
         seconds = time.perf_counter() - start
         peak_kib = int(peak.read_text())
+        searches = [seconds_to_find_nothing(pinfold, state)]
+        with subprocess.Popen(
+            [pinfold, "serve", "--state-dir", state, "--socket", f"{state}/socket"]
+        ) as daemon:
+            while len(list(Path(state, "audit").glob("*.jsonl"))) > 2:
+                time.sleep(0.1)
+            daemon.terminate()
+        print(
+            f"{sum(file.stat().st_size for file in Path(state, 'audit').glob('*.jsonl*')) >> 20} MiB once compressed"
+        )
+        searches.append(seconds_to_find_nothing(pinfold, state))
     return [
+        target("seconds for --since to find nothing in them, plain or compressed", max(searches), 0.5),
         target("seconds to verify a million records", seconds, 20),
         target("MiB to verify them, at most", peak_kib / 1024, 64),
     ]

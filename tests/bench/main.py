@@ -21,6 +21,7 @@ from footprint import footprint
 from log import log_overhead, verification
 from measure import with_pauses
 from neighbours import bulk, neighbours
+from recording import patterns, recording
 from scaling import scaling
 from tools import tool_calls
 from transfers import transfers
@@ -63,6 +64,8 @@ PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
     "footprint": footprint,
     "log": log_overhead,
     "verify": verification,
+    "record": recording,
+    "patterns": patterns,
 }
 # These take a number of seconds for each rate.
 RATES: dict[str, Callable[[Path, float], list[bool]]] = {

@@ -3,12 +3,13 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include <fmt/format.h>
+
 #include "base/channel.hpp"
 #include "base/codec.hpp"
 #include "base/files.hpp"
 #include "isolation/proxy/messages.hpp"
 #include "tests/support/daemon.hpp"
-#include "tests/support/origin.hpp"
 
 namespace pinfold::test {
 namespace {
@@ -22,11 +23,10 @@ class LoneProxy : public ::testing::Test {
     supervisor = std::move(supervisors_end);
     process.emplace(Launch{.argv = {program("pinfold-proxy")}, .input_fd = monitors_peer.get()});
     base::send_packet(monitor.get(), base::encode(proxy::Setup{}), {supervisors_peer.get()});
-    const proxy::Grants grants{{.profile = "own",
-                                .callers = {.uids = {::geteuid()}},
-                                .allow = {granted.address()},
-                                .idle_ms = 30'000},
-                               {.profile = "anothers", .callers = {.uids = {kBob}}, .any_list = true}};
+    const proxy::Grants grants{
+        {.profile = "own", .callers = {.uids = {::geteuid()}}, .allow = {"example.org"}, .idle_ms = 30'000},
+        {.profile = "wide", .callers = {.uids = {::geteuid()}}, .any_list = true},
+        {.profile = "anothers", .callers = {.uids = {kBob}}, .any_list = true}};
     base::send_packet(monitor.get(), "+", {base::memory_file(base::encode(grants)).get()});
 
     socklen_t size = sizeof address;
@@ -38,12 +38,14 @@ class LoneProxy : public ::testing::Test {
     client = {base::Fd(pair[0]), base::Fd(pair[1])};
   }
 
-  /// Asks for a sandbox that may reach both servers. It lasts while its channel is in `sandboxes`.
+  /// Asks for a sandbox that asks to reach the listener's own address. It lasts while its channel is in
+  /// `sandboxes`.
   bool is_served(const std::string& profile, int given_listener, int connection) {
     auto [ours, theirs] = base::make_channel();
-    const base::Fd terms =
-        base::memory_file(base::encode(proxy::Serve{profile, {granted.address(), other.address()}}));
-    base::send_packet(supervisor.get(), "+", {theirs.get(), terms.get(), given_listener, connection});
+    const base::Fd terms = base::memory_file(base::encode(
+        proxy::Serve{profile, {.allow = {fmt::format("127.0.0.1:{}", ntohs(address.sin_port))}}}));
+    base::send_packet(ours.get(), "+", {given_listener});
+    base::send_packet(supervisor.get(), "+", {theirs.get(), terms.get(), connection});
     const auto report = base::decode<proxy::Report>(base::receive_packet(ours.get()).bytes);
     if (const auto* declined = std::get_if<base::Fault>(&report)) {
       refusal = declined->message;
@@ -53,8 +55,6 @@ class LoneProxy : public ::testing::Test {
     return true;
   }
 
-  Origin granted;
-  Origin other;
   base::Fd monitor;
   base::Fd supervisor;
   std::optional<Process> process;
@@ -75,13 +75,20 @@ TEST_F(LoneProxy, HoldsAFaultySupervisorToTheMonitorsGrants) {
   EXPECT_FALSE(is_served("own", client[1].get(), client[0].get()));
   EXPECT_FALSE(is_served("own", listener.get(), listener.get()));
   ASSERT_TRUE(is_served("own", listener.get(), client[0].get()));
-  const auto fetch = [&](const Origin& server) {
-    return run({{"/usr/bin/curl", "-s", "-x", fmt::format("127.0.0.1:{}", ntohs(address.sin_port)),
-                 "http://" + server.address() + "/hello"}})
-        .out;
+  // The listener is not on the proxy's own port, so each connection counts as one that was led to it.
+  const auto first_report = [&] {
+    const base::Fd caller(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    EXPECT_EQ(::connect(caller.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), 0);
+    return std::get<proxy::Traffic>(
+               base::decode<proxy::Report>(base::receive_packet(sandboxes.back().get()).bytes))
+        .kind;
   };
-  EXPECT_EQ(fetch(granted), "hello\n");
-  EXPECT_THAT(fetch(other), HasSubstr("not on the allow-list"));
+  EXPECT_EQ(first_report(), proxy::Traffic::Kind::kRefused);
+  sandboxes.back() = {};
+  const fs::path threads = fmt::format("/proc/{}/task", process->pid());
+  ASSERT_TRUE(eventually([&] { return std::distance(fs::directory_iterator(threads), {}) == 1; }));
+  ASSERT_TRUE(is_served("wide", listener.get(), client[0].get()));
+  EXPECT_EQ(first_report(), proxy::Traffic::Kind::kOpened);
 }
 
 TEST_F(LoneProxy, RefusesASandboxPastItsBoundUntilOneEnds) {

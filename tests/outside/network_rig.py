@@ -76,7 +76,9 @@ class NetworkSite(Site):
         proxy = Path(self.person.pinfold).with_name("pinfold-proxy")
         real = proxy.rename(proxy.with_suffix(".real"))
         as_user = "--map-current-user --keep-caps" if self.server else ""
-        proxy.write_text(f"#!/bin/sh\nexec unshare -m {as_user} sh -c 'mount --bind {self.own}/hosts /etc/hosts && exec {real}'\n")
+        proxy.write_text(
+            f"#!/bin/sh\nexec unshare -m {as_user} sh -c 'mount --bind {self.own}/hosts /etc/hosts && exec {real}'\n"
+        )
         proxy.chmod(0o755)
 
     def listen(self, handle, address=ADDRESS):

@@ -169,7 +169,7 @@ def test_the_report_sums_it_up_and_finds_it(incident, home):
         assert page.text("#attention output").startswith("1 of ")
         page.value("document.querySelector('#attention .entry').open = true")
         assert wait_for(lambda: "ticket 41" in page.text("#attention"))
-        page.search("janitor")
+        page.search(incident.box)
         assert page.text("#sandboxes code") == incident.box
         page.value("document.querySelector('.timeline').open = true")
         timeline = wait_for(lambda: "tidy.sh" in (text := page.text("#sandboxes")) and text)

@@ -28,9 +28,9 @@ def test_a_new_list_closes_what_it_no_longer_allows_and_keeps_the_rest(any_net):
     box = any_net.listed_box(f"{ADDRESS}:{kept.port}", f"{ADDRESS}:{dropped.port}")
     staying, going = hold_open(any_net, box, kept.port), hold_open(any_net, box, dropped.port)
     allow = [f"{ADDRESS}:{kept.port}", f"{ADDRESS}:{added.port}", f"good.test:{added.port}"]
-    assert any_net.call("sandbox.network", sandbox=box, network={"allow": allow})["enforced"]["network"] == {
-        "allow": allow
-    }
+    assert (
+        any_net.call("sandbox.network", sandbox=box, network={"allow": allow})["enforced"]["allow"] == allow
+    )
     assert any_net.wire.wait(going)["exit_code"] == 1
     assert [says(any_net, box, dropped.port), says(any_net, box, added.port, "good.test")] == [
         "ConnectionRefusedError",
@@ -41,10 +41,7 @@ def test_a_new_list_closes_what_it_no_longer_allows_and_keeps_the_rest(any_net):
     assert any_net.call("sandbox.network", sandbox=box, network="none")["enforced"]["network"] == "none"
     assert says(any_net, box, kept.port) == "ConnectionRefusedError"
     assert any_net.output_in(box, "env | grep -ci proxy") == "0\n"
-    assert [each["enforced"]["network"] for each in any_net.records("sandbox.network")] == [
-        {"allow": allow},
-        "none",
-    ]
+    assert [each["enforced"]["network"] for each in any_net.records("sandbox.network")] == ["allow", "none"]
 
 
 def test_a_sandbox_with_no_network_can_be_given_a_list(any_net):
@@ -86,7 +83,7 @@ def test_only_the_owner_changes_it_and_only_within_the_ceiling(net):
             "sandbox.network", sandbox=net.call("sandbox.borrow", sandbox=box)["sandbox"], network="none"
         )
     assert net.cli("sandbox", "network", box[:8], "good.test:443").returncode == 0
-    assert net.call("sandbox.list")["sandboxes"][-1]["enforced"]["network"] == {"allow": ["good.test:443"]}
+    assert net.records("sandbox.network")[-1]["enforced"]["allow"] == ["good.test:443"]
 
 
 def asking(net, *servers):

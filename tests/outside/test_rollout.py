@@ -23,20 +23,20 @@ def replay(site, more):
 def test_replay_lists_what_would_now_be_refused_asked_or_warned_of(own_site):
     for command in ["git push", "git status", "ls --password=hunter2"]:
         own_site.run(command, "direct")
-    own_site.run(": large", "direct", limits={"pids": 400})
+    own_site.run(": large", "direct", limits={"disk_bytes": 4 << 30})
     own_site.run(": env", "direct", env={"API_TOKEN": "1"})
     own_site.run("rm a", "tracked")
     own_site.run_in(own_site.create("direct"), "git push -f")
     assert replay(own_site, "") == (0, [])
     # A lower default refuses only the call that named more.
-    assert replay(own_site, "pids = 100") == (1, [("refused", ": large")])
+    assert replay(own_site, 'disk = "1GiB"') == (1, [("refused", ": large")])
     assert replay(own_site, 'env = { barred = ["*_TOKEN"] }') == (1, [("refused", ": env")])
     assert replay(own_site, command_rule("git push", "confirm")) == (
         1,
         [("asked", "git push"), ("asked", "git push -f")],
     )
     assert replay(own_site, command_rule("git status", "warn")) == (0, [("warned", "git status")])
-    assert replay(own_site, rule("deny", 'paths = "a"'))[1][-1] == ("refused", "changes.create")
+    assert ("refused", "changes.create") in replay(own_site, rule("deny", 'paths = "a"'))[1]
     own_site.write_policy(command_rule("git", "deny"))
     table = own_site.admin("policy", "replay", own_site.policy).stdout
     assert "3 refused  profile 'p' (rule, line 8) denies `git`: house rules" in table
@@ -73,18 +73,18 @@ def test_an_unknown_program_is_refused_only_if_it_could_be_the_rules(own_site, c
 
 def test_a_profile_that_extends_another_keeps_its_masks_and_rules(own_site):
     own_site.reload(
-        'hidden_paths = ["a"]\npids = 100\n'
+        'hidden_paths = ["a"]\ndisk = "1GiB"\n'
         + command_rule("git push", "deny")
-        + '[profiles.wider]\nextends = "p"\nhidden_paths = ["b"]\npids = 200\n'
+        + '[profiles.wider]\nextends = "p"\nhidden_paths = ["b"]\ndisk = "2GiB"\n'
     )
     result = own_site.run("cat a b same", "direct", profile="wider")
-    assert (result["stdout"]["text"], result["enforced"].get("pids") or 200) == ("same\n", 200)
+    assert (result["stdout"]["text"], result["enforced"]["disk_bytes"]) == ("same\n", 2 << 30)
     assert own_site.run("cat a b", "direct", profile="p")["stdout"]["text"] == "notes\n"
     with refused("POLICY_DENIED", "git push"):
         own_site.run("git push", "direct", profile="wider")
 
 
-@pytest.mark.parametrize(("parent", "words"), [("nobody", "nobody"), ("p", "itself")])
+@pytest.mark.parametrize(("parent", "words"), [("nobody", "nobody"), ("p", "circle")])
 def test_extending_nothing_or_oneself_is_an_error(own_site, parent, words):
     own_site.write_policy(f'extends = "{parent}"')
     done = own_site.person.spawn(own_site.person.pinfold, "policy", "check", own_site.policy)

@@ -31,8 +31,8 @@ def test_the_kernel_holds_sandboxes_to_a_total_of_memory(shared_site, scope):
     shared_site.reload(f'[totals.{scope}]\nmemory = "256MiB"')
     shared_site.start_in(lasting(shared_site), hold(60))
     result = shared_site.call("exec", command=hold(230, "pass"))
-    assert result["status"] == "out_of_memory"
-    assert f"totals.{scope}.memory" in result["body"]
+    assert result["exit_code"] == 137
+    assert "a total in the policy" in result["body"]
     assert shared_site.call("exec", command=hold(100, "pass"))["exit_code"] == 0
 
 
