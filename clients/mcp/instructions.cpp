@@ -79,7 +79,7 @@ std::string describe_network(const Enforced& enforced) {
     hosts.push_back(fmt::format("and {} more", enforced.allow_hosts.size() - kHostsNamed));
   }
   return fmt::format(
-      "The network reaches only these hosts, through the proxy that HTTP_PROXY and HTTPS_PROXY name: {}.",
+      "The network reaches only these hosts, by TCP: {}.",
       fmt::join(hosts, ", "));
 }
 
