@@ -35,6 +35,13 @@ class Reader {
   /// A file that is not the last may end in a torn line, which is returned with `torn` set.
   std::optional<std::string_view> next();
 
+  /// Gives up the rest of the file that it is in.
+  void skip_file() {
+    file_.reset();
+    buffer_.clear();
+    start_ = 0;
+  }
+
   /// After a line, this says that it had no newline. At the end, it says that the start of a line is left
   /// over.
   [[nodiscard]] bool torn() const { return torn_; }

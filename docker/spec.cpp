@@ -123,9 +123,11 @@ void adapt_to_engine(const EngineInfo& engine, Json& config) {
   std::ranges::copy(own_ulimits(), std::back_inserter(config["Ulimits"]));
 }
 
-/// Root's launcher does that from outside, so root's broker never adds these capabilities.
+/// Root's launcher does that from outside, so root's broker never adds these capabilities. Podman would
+/// give the scratch folders to the user that init starts as.
 bool init_redirects(const Spec& spec) {
-  return spec.request.redirects && !spec.request.network && ::geteuid() != 0;
+  return spec.request.redirects && !spec.request.network && ::geteuid() != 0 &&
+         (!spec.engine.podman || spec.uid == 0);
 }
 
 Json host_config(const Spec& spec) {

@@ -41,6 +41,16 @@ class Search {
     return false;
   }
 
+  /// Whether it is a link in place of a folder that a pattern spells out.
+  [[nodiscard]] bool leads_to_matches(int parent, const char* name, const Progress& progress) const {
+    struct stat status{};
+    for (std::size_t index = 0; index < progress.size(); ++index) {
+      if (patterns_[index].is_named_above(progress[index], name))
+        return ::fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(status.st_mode);
+    }
+    return false;
+  }
+
   void require(bool within_bounds, const std::string& excess) const {
     if (!within_bounds)
       throw base::Failure(base::Cause::kDenied,
@@ -79,8 +89,11 @@ class Search {
         require(false, std::to_string(kMostNames) + " names to search for hidden paths");
       for (std::size_t index = 0; index < next.size(); ++index)
         next[index] = patterns_[index].after(progress[index], name);
-      if (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN || is_match(next))
+      if (entry->d_type != DT_DIR && leads_to_matches(::dirfd(listing), entry->d_name, next)) {
+        add(path + entry->d_name);
+      } else if (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN || is_match(next)) {
         visit(::dirfd(listing), entry->d_name, path, next, depth + 1);
+      }
     }
     if (errno != 0 && errno != ENOENT) throw base::Failure(errno, "list", path);
   }

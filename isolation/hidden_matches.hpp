@@ -13,7 +13,8 @@ namespace pinfold::launcher {
 std::vector<std::string> patterns_for(const Grant& grant, const std::string& folder);
 
 /// The outermost paths in `folder` that match one of those absolute patterns, or `folder` itself. It follows
-/// no link. A folder that could hold a match and cannot be searched counts as one. Throws past its bounds.
+/// no link. A folder that could hold a match and cannot be searched counts as one, and so does a link in
+/// place of a folder that a pattern spells out. Throws past its bounds.
 std::vector<std::string> find_matches(const std::vector<std::string>& patterns, const std::string& folder);
 
 }  // namespace pinfold::launcher

@@ -309,13 +309,14 @@ struct OpenRecorder {};
 /// may come along. Answered by `Created`, on whose channel comes `Listening` with the sockets, or a `Fault`.
 struct Redirect {};
 
-/// Opens the counters of processor time and memory in use: those of the sandbox with this ticket, of all that
+/// Opens the counters of processor time and memory in use: those of the sandbox with that ticket, of all that
 /// one uid has, or of all. Answered by `Created`, with no channel.
 struct OpenUsage {
   enum class Of : std::uint8_t { kSandbox, kCaller, kHost, kLast = kHost };
 
   Of of = Of::kSandbox;
   std::uint32_t uid = 0;
+  std::uint64_t sandbox = 0;
 };
 
 /// Looks for an image in the stores that the profile may use. Descriptor: the client's connection. Answered

@@ -43,6 +43,8 @@ struct Opened {
   std::string path;
   std::vector<std::string> argv{};
   bool argv_is_cut = false;
+  /// What a program's stdin is, such as "pipe:[123]".
+  std::string input{};
 };
 
 struct Report {

@@ -21,6 +21,9 @@
 namespace pinfold::redirect {
 
 inline constexpr std::uint16_t kDnsPort = 53;
+/// A connection whose packets have this limit on hops is never led to the proxy. Init uses it for a forwarded
+/// port.
+inline constexpr std::uint8_t kInwardHops = 7;
 
 /// A knock's one byte. The last two are about every address but the sandbox's own.
 enum class Knock : std::uint8_t { kClose, kOpen, kCloseAll, kOpenAll };

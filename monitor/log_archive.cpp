@@ -50,6 +50,14 @@ std::string retirement_time(const policy::Audit& settings) {
              : "";
 }
 
+std::string last_hash_in(int folder, const std::string& name) try {
+  audit::LogFile file(folder, name);
+  return audit::read_tail(file).head.value_or(audit::Head{}).hash;
+} catch (const base::Failure& failure) {
+  if (failure.cause() != base::Cause::kInvalid) throw;
+  return "";
+}
+
 /// A file ended when the next one started.
 void choose_retirees(int folder, const Names& names, const policy::Audit& settings, Sweep& sweep) {
   const std::string too_old = retirement_time(settings);
@@ -57,18 +65,20 @@ void choose_retirees(int folder, const Names& names, const policy::Audit& settin
   for (const std::string& name : names) bytes += size_of(folder, name);
   std::optional<audit::FileStart> start = audit::start_of(folder, names.front());
   if (start) sweep.retirement.from = start->seq;
-  for (std::size_t index = 0; start && index + 1 < names.size(); ++index) {
+  for (std::size_t index = 0; index + 1 < names.size(); ++index) {
     const std::optional<audit::FileStart> next = audit::start_of(folder, names[index + 1]);
-    if (!next || (next->time >= too_old && bytes <= settings.retire_above_bytes.value_or(UINT64_MAX))) break;
-    audit::LogFile file(folder, names[index]);
-    // Retirement must not cover up a file that went missing.
-    if (const auto last = audit::read_tail(file).head; !last || last->hash != next->prev)
-      sweep.retirement.from = next->seq;
+    if (!next) {
+      base::log_error("the log's file " + names[index + 1] +
+                      " is damaged, and nothing from it on is retired: move it away");
+      break;
+    }
+    if (next->time >= too_old && bytes <= settings.retire_above_bytes.value_or(UINT64_MAX)) break;
+    // Retirement must not cover up a file that went missing or was damaged.
+    if (last_hash_in(folder, names[index]) != next->prev) sweep.retirement.from = next->seq;
     sweep.retirement.first_kept = next->seq;
     sweep.retirement.hash = next->prev;
     sweep.to_retire.push_back(names[index]);
     bytes -= size_of(folder, names[index]);
-    start = next;
   }
   start = audit::start_of(folder, names.back());
   sweep.start_next_file = start && start->time < too_old;

@@ -95,6 +95,17 @@ bool has_room_for_another(int file) {
   return room.free >= room.reserve;
 }
 
+/// A damaged file is for `verify` to report, and must not keep a daemon from starting.
+std::optional<std::string_view> next_readable_line(Reader& reader) {
+  for (;; reader.skip_file()) {
+    try {
+      return reader.next();
+    } catch (const base::Failure& failure) {
+      if (failure.cause() != base::Cause::kInvalid) throw;
+    }
+  }
+}
+
 }  // namespace
 
 LogOwner::LogOwner(int state_folder)
@@ -228,6 +239,10 @@ void LogOwner::retire(const std::vector<std::string>& names, Retirement retireme
   const bool goes_on = earlier && earlier->is_signed_by(*key_) && retirement.from <= earlier->first_kept;
   if (goes_on) retirement.from = earlier->from;
   retirement.time = time_now();
+  if (room_beside(writer_.file()).free < kReserveBytes) {
+    const Lock held(writer_);
+    release_reserve(writer_.file());  // The next sync takes it again.
+  }
   put_file(folder_.get(), kRetirementFile, retirement.signed_by(*key_));
   for (const std::string& name : names) {
     for (const std::string& form : {name, name + kCompressed}) {
@@ -250,7 +265,7 @@ void LogOwner::close_calls_of(const std::string& daemon, int marker) {
   std::from_chars(noted.data(), noted.data() + noted.size(), from);
   std::map<std::string, bool> started;
   Reader reader(folder_.get(), from);
-  while (const auto line = reader.next()) {
+  while (const auto line = next_readable_line(reader)) {
     const auto record = parse_record(*line);
     if (!record || record->id.empty()) continue;
     if (!leaves_open(record->type)) {

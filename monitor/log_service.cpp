@@ -4,6 +4,8 @@
 #include <poll.h>
 #include <sys/utsname.h>
 
+#include <cmath>
+
 #include <nlohmann/json.hpp>
 
 #include "audit/members.hpp"
@@ -24,8 +26,9 @@ constexpr std::chrono::seconds kFileTimeout(5);
 /// If the last records cannot be written in this time, the next daemon closes the log as after a crash.
 constexpr std::chrono::seconds kStoppingLockTimeout(2);
 constexpr std::chrono::milliseconds kSweepPoll(50);
-/// Files grow old with no event, so a policy that retires by age has them looked at this often, or more.
-constexpr double kLongestSweepPauseSeconds = 3600;
+/// Files grow old with no event, and a retirement can fail, so a policy that retires has them looked at this
+/// often.
+constexpr double kLongestSweepPauseSeconds = 600;
 
 bool is_lock_timeout(const base::Failure& failure) { return failure.cause() == base::Cause::kBusy; }
 
@@ -84,6 +87,7 @@ void LogService::policy_loaded(const policy::Policy& policy, const std::string& 
   if (!path.empty()) members["path"] = path;
   if (!path.empty()) owner_.keep_policy(policy.hash, text);
   settings_ = policy.audit;
+  sweep_is_stale_ = archive_.is_busy();
   // A private daemon is in a hurry, so it compresses only when a file has been filled.
   sweep_wanted_ = !is_private_ || settings_.retire_after_seconds || settings_.retire_above_bytes;
   if (sweep_wanted_) archive_due_ = Clock::now();
@@ -170,8 +174,9 @@ void LogService::do_due_work() {
 
 void LogService::finish_sweep(bool wait) try {
   const std::optional<Sweep> sweep = archive_.take(wait);
-  if (sweep && !sweep->to_retire.empty()) owner_.retire(sweep->to_retire, sweep->retirement);
-  if (sweep && sweep->start_next_file) owner_.sync(0);
+  if (!sweep || std::exchange(sweep_is_stale_, false)) return;
+  if (!sweep->to_retire.empty()) owner_.retire(sweep->to_retire, sweep->retirement);
+  if (sweep->start_next_file) owner_.sync(0);
 } catch (const base::Failure& failure) {
   if (!is_transient(failure)) throw;
   base::log_error(std::string("old files of the log stay for now: ") + failure.what());
@@ -193,8 +198,9 @@ void LogService::look_after_old_files() {
   }
   if (archive_.is_busy()) {
     archive_due_ = Clock::now() + kSweepPoll;
-  } else if (is_due && settings_.retire_after_seconds) {
-    const double pause = std::min(*settings_.retire_after_seconds / 4, kLongestSweepPauseSeconds);
+  } else if (is_due && (settings_.retire_after_seconds || settings_.retire_above_bytes)) {
+    const double pause =
+        std::min(settings_.retire_after_seconds.value_or(INFINITY) / 4, kLongestSweepPauseSeconds);
     archive_due_ = Clock::now() + std::chrono::ceil<Clock::duration>(std::chrono::duration<double>(pause));
   } else if (is_due) {
     archive_due_.reset();

@@ -80,6 +80,8 @@ class LogService {
   /// When to start a sweep, or to see whether it has ended.
   std::optional<Clock::time_point> archive_due_;
   bool sweep_wanted_ = false;
+  /// It began under a policy that has been replaced, so nothing is retired on its word.
+  bool sweep_is_stale_ = false;
   /// The newest file's name when the last sweep started.
   std::string swept_up_to_;
 };

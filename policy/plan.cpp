@@ -407,13 +407,16 @@ Plan decide_network(const Shared& policy, const Caller& caller, const Plan& sand
   }
   validate_place(plan.asked);
   plan.allow_hosts.clear();
+  plan.confirm.reset();
+  plan.network = network;
+  // Whatever the policy has become, the network can be taken from the services that are still running.
+  if (network == Network::kNone) return plan;
   const Profile& profile = policy->profile_for(caller, sandbox.profile->name);
   choose_network(profile, plan);
   plan.request.allow_hosts = plan.allow_hosts;
   (void)decide_use(policy, caller, plan);
-  plan.confirm.reset();
   // A service that is running could use the wider list with no command to ask about.
-  const bool widens = (plan.network == Network::kAllow && sandbox.network == Network::kNone) ||
+  const bool widens = sandbox.network == Network::kNone ||
                       std::ranges::any_of(plan.allow_hosts, [&](const std::string& entry) {
                         return !base::allows(sandbox.allow_hosts, base::parse_allowed(entry));
                       });

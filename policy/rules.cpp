@@ -193,6 +193,7 @@ bool runs_its_stdin(const std::vector<std::string>& argv) {
   for (std::size_t index = 1; index < words.size(); ++index) {
     const std::string& word = words[index];
     if (!word.starts_with('-') && !word.starts_with('+')) return Matcher::may_be_a_stream(word);
+    if (word == "--version" || word == "--help") return false;
     const bool letters = !word.starts_with("--");
     if (letters && word.find_first_of("cs") != std::string::npos) return word.find('c') == std::string::npos;
     if (Matcher::takes_value(word)) ++index;

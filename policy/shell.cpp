@@ -21,6 +21,12 @@ bool one_of(std::string_view word, std::initializer_list<std::string_view> words
   return std::ranges::count(words, word) > 0;
 }
 
+/// Whether all that it expands is inside one pair of double quotes, so that the shell cannot split it.
+bool is_one_word(std::string_view raw) {
+  return raw.starts_with('"') && std::ranges::count(raw, '"') == 2 &&
+         raw.find_first_of("$`", raw.rfind('"')) == kNowhere && raw.find('@') == kNowhere;
+}
+
 /// As "$VENV/bin/python" does.
 bool ends_in_plain_name(std::string_view raw) {
   if (raw.ends_with('"')) raw.remove_suffix(1);
@@ -113,7 +119,7 @@ class ShellReader {
         return;
       }
     }
-    if (!token.known && command.words.empty() && ends_in_plain_name(token.raw)) {
+    if (!token.known && command.words.empty() && is_one_word(token.raw) && ends_in_plain_name(token.raw)) {
       // Whatever its folder is, the program's name is known.
       command.words.emplace_back(token.text.substr(token.text.rfind('/') + 1));
       return;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/utf8.hpp"
+
 namespace pinfold::admin {
 namespace {
 
@@ -37,7 +39,8 @@ std::string change_set_of(const Json& entry) {
 
 std::string change_subject_of(const Json& entry) {
   std::string subject = change_method_of(entry);
-  if (const std::string id = change_set_of(entry); !id.empty()) subject += " " + id.substr(0, kShortIdChars);
+  if (const std::string id = change_set_of(entry); !id.empty())
+    subject.append(" ").append(base::first_chars(id, kShortIdChars));
   if (entry.contains("count"))
     subject += fmt::format(", {} file{}", text_in(entry, "count"), entry["count"] == 1 ? "" : "s");
   if (entry.contains("workspace")) subject += " in " + text_in(entry, "workspace");

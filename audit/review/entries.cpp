@@ -38,6 +38,15 @@ void add_own_facts(Json& entry) {
 /// The log's repair does not close an apply or an undo, but each has a result too.
 bool stays_open(std::string_view type) { return audit::leaves_open(type) || writes_changes(type); }
 
+/// Its `exec`, without parsing it. In a string, the quotes would have backslashes.
+std::string_view command_named_in(std::string_view members) {
+  constexpr std::string_view kKey = R"("exec":")";
+  const std::size_t start = members.find(kKey);
+  if (start == std::string_view::npos) return "none";
+  members.remove_prefix(start + kKey.size());
+  return members.substr(0, members.find('"'));
+}
+
 bool continues_a_call(std::string_view type) {
   return type == audit::kExecResult || type == audit::kApprovalAnswer || type == "changes.result";
 }
@@ -157,8 +166,8 @@ bool is_call(const Json& entry) { return entry.contains("status"); }
 Entries::Entries(int folder, Range range)
     : folder_(folder), range_(std::move(range)), reader_(folder, choose_files()) {}
 
-/// Returns the record at which to start. Each file is judged by its first record, so a clock that was once
-/// set back makes the search longer, and not wrong.
+/// Returns the record at which to start. A file is taken to hold the times from its first record to the next
+/// file's.
 std::uint64_t Entries::choose_files() {
   if (!range_.since && !range_.until) return 0;
   std::uint64_t from = 0;
@@ -201,6 +210,9 @@ bool Entries::is_past_range() const {
 
 bool Entries::passes_over(const audit::Record& record, std::string_view line) {
   if (open_.contains(record.id) || (record.type == "daemon.crashed" && !open_.empty())) return false;
+  // What a command did belongs to the range if the command began in it.
+  if (range_.until && record.time >= *range_.until && open_.contains(command_named_in(record.members)))
+    return false;
   const auto passed = passed_over_.find(record.id);
   const bool is_outside = passed != passed_over_.end() ||
                           (range_.since && (record.time < *range_.since || continues_a_call(record.type))) ||

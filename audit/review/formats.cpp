@@ -95,7 +95,9 @@ std::string shortened(const std::string& text, std::size_t chars) {
                                      : fmt::format("{} [+{} bytes]", start, text.size() - start.size());
 }
 
-std::string json_line(const Json& entry) { return entry.dump(-1, ' ', true) + "\n"; }
+std::string json_line(const Json& entry) {
+  return entry.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
+}
 
 const Format& format_named(std::string_view name) {
   const auto* const found = std::ranges::find(kFormats, name, &Format::name);

@@ -81,9 +81,8 @@ void PathSearch::count_blind_spot(const Json& entry) {
   const Json& mode = member(entry, "workspace_mode");
   if (may_write && mode != "staged" && mode != "tracked" && member(entry, "writes") != "deny") ++untracked_;
   const Json& recorded = member(entry, "record");
-  if ((may_write || any_meets("read_only_paths")) &&
-      std::find(recorded.begin(), recorded.end(), "reads") == recorded.end())
-    ++unrecorded_;
+  const bool records_reads = std::find(recorded.begin(), recorded.end(), "reads") != recorded.end();
+  if (may_write ? !records_reads : any_meets("read_only_paths")) ++unrecorded_;
 }
 
 std::vector<std::string> PathSearch::blind_spots() const {
@@ -94,7 +93,8 @@ std::vector<std::string> PathSearch::blind_spots() const {
                     untracked_));
   if (unrecorded_ > 0)
     notes.push_back(
-        fmt::format("the log does not say what {} commands read there, as their profile did not record reads",
+        fmt::format("the log does not say what {} commands read there, as their profile did not record "
+                    "reads, or it was a read-only path",
                     unrecorded_));
   return notes;
 }

@@ -71,6 +71,14 @@ base::Fd listen_for(const PortMapping& mapping) {
   return socket;
 }
 
+bool send_all(int socket, std::string_view bytes) {
+  for (ssize_t count = 0; !bytes.empty(); bytes.remove_prefix(static_cast<std::size_t>(count))) {
+    count = ::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (count < 0) return false;
+  }
+  return true;
+}
+
 /// One direction. A failure ends the other too.
 void copy_stream(int from, int to, Answers* answers) {
   const int on = 1;
@@ -78,7 +86,7 @@ void copy_stream(int from, int to, Answers* answers) {
   std::vector<char> buffer(256 << 10);
   ssize_t count = 0;
   while ((count = ::recv(from, buffer.data(), buffer.size(), 0)) > 0 &&
-         ::send(to, buffer.data(), static_cast<std::size_t>(count), MSG_NOSIGNAL) == count) {
+         send_all(to, {buffer.data(), static_cast<std::size_t>(count)})) {
     if (answers != nullptr) answers->moved = Answers::Clock::now();
   }
   ::shutdown(to, count < 0 ? SHUT_RDWR : SHUT_WR);

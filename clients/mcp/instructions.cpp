@@ -78,9 +78,7 @@ std::string describe_network(const Enforced& enforced) {
     hosts.resize(kHostsNamed);
     hosts.push_back(fmt::format("and {} more", enforced.allow_hosts.size() - kHostsNamed));
   }
-  return fmt::format(
-      "The network reaches only these hosts, by TCP: {}.",
-      fmt::join(hosts, ", "));
+  return fmt::format("The network reaches only these hosts, by TCP: {}.", fmt::join(hosts, ", "));
 }
 
 /// A limit that this host does not enforce is left out.

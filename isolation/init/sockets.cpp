@@ -33,8 +33,11 @@ sockaddr_in loopback_at(std::uint16_t port) {
 template <class Address>
 base::Fd connect_to(int family, const Address& address, Connected& outcome) {
   base::Fd socket(::socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!socket || (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 &&
-                  errno != EINPROGRESS))
+  const int hops = redirect::kInwardHops;
+  if (::setsockopt(socket.get(), family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
+                   family == AF_INET ? IP_TTL : IPV6_UNICAST_HOPS, &hops, sizeof hops) != 0 ||
+      (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 &&
+       errno != EINPROGRESS))
     return {};
   pollfd state{socket.get(), POLLOUT, 0};
   if (::poll(&state, 1, 0) != 1 || (state.revents & POLLERR) == 0) return socket;

@@ -34,13 +34,20 @@ std::vector<std::string> matches_in(const Launch& launch, const Grant& grant, co
 }
 
 /// Lists the paths that the policy hides, and the credentials in each home.
-std::vector<std::string> paths_to_hide(const Launch& launch, const Grant& grant, const std::string& folder) {
+std::vector<std::string> paths_to_hide(const Launch& launch, const Grant& grant, const std::string& folder,
+                                       const std::vector<std::string>& shown) {
   std::vector<std::string> paths;
   std::vector<std::string> named = anchored(grant, grant.hidden_paths, folder);
   std::ranges::move(matches_in(launch, grant, folder), std::back_inserter(named));
   for (const std::string& path : named) {
     paths.push_back(path);
-    if (const auto real = resolved(path)) paths.push_back(*real);  // If it is a link, so is what it leads to.
+    // If it is a link, so is what it leads to. But a folder around one that is shown would stand in for all
+    // the masks inside it, and itself get none.
+    const auto real = resolved(path);
+    const auto holds = [&real](const std::string& inner) {
+      return !inner.empty() && is_within(inner, *real);
+    };
+    if (real && std::ranges::none_of(shown, holds)) paths.push_back(*real);
   }
   for (const std::string& path : credentials_in(launch.grant, launch.request, folder)) {
     if (const auto real = resolved(path); real && !base::is_within(folder, *real)) paths.push_back(*real);
@@ -152,7 +159,7 @@ std::vector<Hidden> find_hidden(const Launch& launch, const Grant& grant, std::v
   const std::vector<Hidden> sockets = find_sockets(launch, shown);
   shown.emplace_back();  // The empty folder stands for the absolute paths, which the system folders may hold.
   for (const std::string& folder : shown)
-    std::ranges::copy(paths_to_hide(launch, grant, folder), std::back_inserter(paths));
+    std::ranges::copy(paths_to_hide(launch, grant, folder, shown), std::back_inserter(paths));
   acting.reset();
 
   std::ranges::sort(paths);

@@ -1,5 +1,7 @@
 // The parts of `Launcher` that act on a sandbox after it has been built: claiming a spare, renewing covers,
 // starting a helper inside, and the totals.
+#include <sys/socket.h>
+
 #include <csignal>
 
 #include "base/channel.hpp"
@@ -9,6 +11,7 @@
 #include "isolation/grants.hpp"
 #include "isolation/launcher/guard_helper.hpp"
 #include "isolation/launcher/launcher.hpp"
+#include "isolation/launcher/network.hpp"
 #include "isolation/launcher/root.hpp"
 
 namespace pinfold::launcher {
@@ -136,8 +139,11 @@ void Launcher::start_inside(std::uint64_t ticket, pid_t (*start)(const Launch&, 
   Sandbox& sandbox = found->second;
   const bool container = sandbox.request.kind == Kind::kDocker;
   // A spare must keep what came with the word that it is built, for its claim.
-  if (unclaimed_.contains(ticket)) throw Failure(Cause::kInvalid, "the sandbox is a spare");
-  require_built(sandbox);
+  if (char word = 0; !unclaimed_.contains(ticket)) {
+    require_built(sandbox);
+  } else if (start != start_redirect || ::recv(sandbox.built.get(), &word, 1, MSG_PEEK | MSG_DONTWAIT) != 1) {
+    throw Failure(Cause::kInvalid, "the sandbox is a spare");
+  }
   keep_container_mounts(sandbox, std::move(fds));
   const base::Fd init = container || sandbox.init == 0 ? base::Fd() : base::open_pidfd(sandbox.init);
   const base::Fd& inside = container ? sandbox.container_mounts : init;
@@ -153,8 +159,8 @@ void Launcher::start_inside(std::uint64_t ticket, pid_t (*start)(const Launch&, 
 void Launcher::open_usage(std::uint64_t ticket, const OpenUsage& request) {
   std::string group = request.of == OpenUsage::Of::kHost ? "." : Cgroups::group_of(request.uid);
   if (request.of == OpenUsage::Of::kSandbox) {
-    if (!sandboxes_.contains(ticket)) throw Failure(Cause::kInvalid, "there is no such sandbox");
-    group = sandboxes_.at(ticket).cgroup.name();
+    if (!sandboxes_.contains(request.sandbox)) throw Failure(Cause::kInvalid, "there is no such sandbox");
+    group = sandboxes_.at(request.sandbox).cgroup.name();
   }
   const auto counters = cgroups_.open_usage(group);
   Created created;

@@ -1,11 +1,13 @@
 #include "isolation/launcher/network.hpp"
 
+#include <ifaddrs.h>
 #include <net/if.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <cstring>
+#include <memory>
 
 #include "base/channel.hpp"
 #include "base/codec.hpp"
@@ -17,6 +19,21 @@
 namespace pinfold::launcher {
 
 using base::check;
+
+namespace {
+
+/// The supervisor names a container by its mounts, and could name one that has a way out.
+void require_only_loopback() {
+  ifaddrs* first = nullptr;
+  check(::getifaddrs(&first), "list the sandbox's interfaces");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if ((entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP)
+      throw base::Failure(base::Cause::kDenied, "the sandbox has a real network");
+  }
+}
+
+}  // namespace
 
 void set_hostname() { check(::sethostname(kHostname, std::strlen(kHostname)), "sethostname"); }
 
@@ -35,7 +52,8 @@ void enter_empty_network(int proc, bool privileged) {
 }
 
 pid_t start_redirect(const Launch& launch, int sandbox) {
-  if (launch.request.network) throw base::Failure(base::Cause::kDenied, "the sandbox has a real network");
+  if (launch.request.network)
+    throw base::Failure(base::Cause::kDenied, "the sandbox was made with a network");
   const pid_t pid = check(::fork(), "fork");
   if (pid != 0) return pid;
   in_child(launch.channel, [&] {
@@ -49,6 +67,7 @@ pid_t start_redirect(const Launch& launch, int sandbox) {
       check(::setns(sandbox, CLONE_NEWNET | (launch.shared.privileged ? 0 : CLONE_NEWUSER)),
             "enter the sandbox's network");
     }
+    require_only_loopback();
     const std::vector<base::Fd> sockets = redirect::lead_to_proxy();
     // A daemon in a container may have this read-only.
     if (const base::Fd setting(::openat(proc.get(), "sys/net/ipv4/tcp_max_tw_buckets", O_WRONLY | O_CLOEXEC));

@@ -103,9 +103,13 @@ class Connection {
   [[nodiscard]] Addresses checked_addresses() const {
     // The operator named a route's server, and its certificate vouches for the address.
     if (request_.route != nullptr) return kThisHost.resolve(request_.target.host);
-    const auto allowed = [this](const base::Authority& target) {
-      return target.host == request_.target.host || gate_.lists(target, grant_) ||
-             (approved_ && base::allows(grant_.allow, target));
+    const base::Authority& server = request_.target;
+    if (approved_ && std::ranges::count(kThisHost.own_addresses(), server.host) > 0 &&
+        !base::allows(grant_.allow, server))
+      throw Failure(Cause::kDenied, "it is the host's own address, and is not on the allow-list");
+    const auto allowed = [&](const base::Authority& target) {
+      return target.host == server.host || (approved_ && base::allows(grant_.allow, target)) ||
+             gate_.lets_use(passage_, target);
     };
     return addresses_for(request_.target, allowed, kThisHost);
   }

@@ -41,7 +41,8 @@ bool is_host_name(const std::string& name) try {
 
 /// Programs ask these about the sandbox itself, and not in order to connect.
 bool is_about_itself(const std::string& name) {
-  return name.empty() || name == "pinfold" || name == "localhost" || name.ends_with(".arpa");
+  return name.empty() || name == "pinfold" || name == "localhost" || name.ends_with(".in-addr.arpa") ||
+         name.ends_with(".ip6.arpa");
 }
 
 }  // namespace
@@ -108,6 +109,7 @@ void Gate::change(Access access, const Grant& grant) {
     if (!entry.is_address() && !entry.host.starts_with('*') && !stand_ins_.address_of(entry.host))
       stand_ins_.add(entry.host);
   }
+  while (stand_ins_.names().size() > StandIns::kMost) stand_ins_.forget_oldest();
   for (const auto& passage : passages_) {
     if (passage->target && (passage->is_asked_about || !allows(*passage)))
       end(*passage, "the sandbox's allow-list no longer has it");
@@ -243,10 +245,20 @@ bool Gate::lists(const base::Authority& target, const Grant& grant) const {
   return base::allows(access_.allow, target) && grants(grant, target);
 }
 
+bool Gate::lets_use(Passage& passage, const base::Authority& address) {
+  const Lock lock(mutex_);
+  if (!base::allows(access_.allow, address) || !grants(*passage.grant, address)) return false;
+  passage.private_addresses.push_back(address);
+  return true;
+}
+
 bool Gate::allows(const Passage& passage) const {
   if (passage.is_route) return access_.has_network;
-  return passage.target && base::allows(access_.allow, *passage.target) &&
-         grants(*passage.grant, *passage.target);
+  const auto is_listed = [this](const base::Authority& target) {
+    return base::allows(access_.allow, target);
+  };
+  return passage.target && is_listed(*passage.target) && grants(*passage.grant, *passage.target) &&
+         std::ranges::all_of(passage.private_addresses, is_listed);
 }
 
 void Gate::await_verdict(Passage& passage, const Traffic& traffic) {

@@ -26,6 +26,7 @@ struct Passage {
   std::atomic<Clock::time_point> moved = Clock::now();
   // The gate's mutex guards the rest.
   std::optional<base::Authority> target{};
+  std::vector<base::Authority> private_addresses{};
   bool is_route = false;
   bool is_asked_about = false;
   std::optional<std::string> verdict{};
@@ -68,6 +69,8 @@ class Gate {
   [[nodiscard]] base::Authority named(base::Authority target) const;
   /// Both must allow a host: the profile, and the sandbox's own list.
   [[nodiscard]] bool lists(const base::Authority& target, const Grant& grant) const;
+  /// The same for a private address that its name leads to. The connection then needs that entry too.
+  bool lets_use(Passage& passage, const base::Authority& address);
   /// Returns once the connection is allowed and recorded, and whether that took an approver. Otherwise it
   /// throws.
   bool admit(Passage& passage, Traffic traffic);

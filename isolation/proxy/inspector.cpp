@@ -14,9 +14,7 @@
 namespace pinfold::proxy {
 namespace {
 
-constexpr std::string_view kTlsHandshake = "\x16\x03";
 constexpr std::size_t kMaxHelloBytes = 64 << 10;
-constexpr std::size_t kMaxMethodBytes = 32;
 
 [[noreturn]] void refuse_bytes(const std::string& why) { throw base::Failure(base::Cause::kDenied, why); }
 
@@ -71,12 +69,21 @@ std::optional<std::string> name_extension_in(std::string_view bytes) {
   return found;
 }
 
+/// Whether they are, or could become, the start of a TLS record. A server may pass over an alert before the
+/// hello.
+bool starts_like_tls(std::string_view bytes) {
+  constexpr char kFirstType = 20;
+  constexpr char kLastType = 23;
+  constexpr char kMajorVersion = 3;
+  return bytes[0] >= kFirstType && bytes[0] <= kLastType && (bytes.size() == 1 || bytes[1] == kMajorVersion);
+}
+
 /// Whether `line` is, or with `is_whole` false could become, the first line of an HTTP/1 request. Servers are
 /// lenient, so this is too.
 bool is_request_line(std::string_view line, bool is_whole) {
   const std::size_t method = std::min(line.find_first_of(" \t"), line.size());
   const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
-  if (method > kMaxMethodBytes || !std::ranges::all_of(line.substr(0, method), is_visible)) return false;
+  if (!std::ranges::all_of(line.substr(0, method), is_visible)) return false;
   if (!is_whole) return line.find('\0') == std::string_view::npos;
   line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
   const std::string version(line.substr(line.find_last_of(" \t") + 1, std::string_view("HTTP/1").size()));
@@ -110,9 +117,9 @@ void Inspector::see(std::string_view bytes) {
 
 bool Inspector::recognise() {
   unread_.erase(0, unread_.find_first_not_of("\r\n \t"));
-  if (kTlsHandshake.starts_with(unread_)) return false;
+  if (unread_.empty() || (unread_.size() == 1 && starts_like_tls(unread_))) return false;
   const std::size_t end = unread_.find('\n');
-  if (unread_.starts_with(kTlsHandshake)) {
+  if (starts_like_tls(unread_)) {
     state_ = State::kHello;
   } else if (!is_request_line(std::string_view(unread_).substr(0, end), end != std::string::npos)) {
     state_ = State::kOpaque;
@@ -153,10 +160,10 @@ bool Inspector::read_request() {
   boost::system::error_code error;
   unread_.erase(0, request_->put(boost::asio::buffer(unread_), error));
   // Beast would wait for a CRLF where a server takes a bare LF for the head's end.
-  if (error == http::error::need_more && unread_.size() <= kMaxHeadBytes &&
-      (had_head ||
-       (unread_.find("\n\n") == std::string::npos && unread_.find("\n\r\n") == std::string::npos)))
-    return false;
+  const bool has_ended =
+      !had_head && (unread_.starts_with('\n') || unread_.find("\n\n") != std::string::npos ||
+                    unread_.find("\n\r\n") != std::string::npos);
+  if (error == http::error::need_more && unread_.size() <= kMaxHeadBytes && !has_ended) return false;
   if (error) refuse_bytes("its request is not well-formed HTTP/1");
   if (!had_head && request_->is_header_done()) {
     const auto& head = request_->get();

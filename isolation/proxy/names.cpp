@@ -10,7 +10,8 @@
 namespace pinfold::proxy {
 namespace {
 
-constexpr std::uint32_t kTtlSeconds = 60;
+/// It is short, as a proxy that has restarted knows only the names that are listed in full.
+constexpr std::uint32_t kTtlSeconds = 1;
 
 void append_16(std::string& bytes, std::uint32_t number) {
   bytes += {static_cast<char>(number >> 8U), static_cast<char>(number)};

@@ -51,7 +51,11 @@ bool Flow::advance(short& from_events, short& to_events) {
   }
   if (!pipe_[0] && !heads_ && count_ > kLongTransferBytes && from_.plain() && to_.plain()) try_for_pipe();
   const std::uint64_t unseen = inspector_ != nullptr ? inspector_->free_bytes() : UINT64_MAX;
-  const auto count = pipe_[0] && unseen > 0 ? read_to_pipe(unseen, from_events) : read_to_memory(from_events);
+  const bool pipes = pipe_[0] && unseen > 0;
+  auto count = pipes ? read_to_pipe(unseen, from_events) : std::nullopt;
+  // Splicing stops at urgent data as if there were no more, and only a read steps over that.
+  const bool was_stalled = std::exchange(stalled_, !count);
+  if (!pipes || count == 0U || (!count && was_stalled)) count = read_to_memory(from_events);
   ended_ = count == 0U;
   return count.has_value();
 }

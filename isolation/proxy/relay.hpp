@@ -39,6 +39,7 @@ class Flow {
   /// A long plain transfer goes through a pipe, and so is never copied to our memory.
   std::array<base::Fd, 2> pipe_;
   std::size_t piped_ = 0;
+  bool stalled_ = false;
   bool ended_ = false;
   bool over_ = false;
 };

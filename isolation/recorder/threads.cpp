@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <ctime>
 
@@ -109,6 +110,9 @@ Call Threads::call_of(pid_t thread) {
 Opened Threads::program_of(pid_t thread, const Call& call, std::string path) {
   Opened program{.kind = Opened::Kind::kProgram, .ancestor = call.ancestor, .path = std::move(path)};
   if (call.number != SYS_execve && call.number != SYS_execveat) return program;
+  std::array<char, 64> input{};
+  if (::readlinkat(proc_, (std::to_string(thread) + "/fd/0").c_str(), input.data(), input.size() - 1) > 0)
+    program.input = input.data();
   const base::Fd memory = open_of(proc_, thread, "mem");
   const std::string table =
       read_at(memory, call.arguments.at(call.number == SYS_execve ? 1 : 2), kMostArguments * sizeof(char*));

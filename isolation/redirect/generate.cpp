@@ -51,18 +51,27 @@ constexpr std::uint8_t kSynAckAndReset = 0x16;
 struct Family {
   std::uint16_t number;
   Field target;
+  Field hops;
   Bytes loopback_prefix;
   /// The proxy listens on the first.
   std::vector<Bytes> own_addresses;
 };
 
 Family ipv4() {
-  return {NFPROTO_IPV4, {NFT_PAYLOAD_NETWORK_HEADER, 16, 4}, {127}, {{127, 0, 0, 1}, {127, 0, 1, 1}}};
+  return {NFPROTO_IPV4,
+          {NFT_PAYLOAD_NETWORK_HEADER, 16, 4},
+          {NFT_PAYLOAD_NETWORK_HEADER, 8, 1},
+          {127},
+          {{127, 0, 0, 1}, {127, 0, 1, 1}}};
 }
 
 Family ipv6() {
   const Bytes loopback(std::begin(in6addr_loopback.s6_addr), std::end(in6addr_loopback.s6_addr));
-  return {NFPROTO_IPV6, {NFT_PAYLOAD_NETWORK_HEADER, 24, 16}, loopback, {loopback}};
+  return {NFPROTO_IPV6,
+          {NFT_PAYLOAD_NETWORK_HEADER, 24, 16},
+          {NFT_PAYLOAD_NETWORK_HEADER, 7, 1},
+          loopback,
+          {loopback}};
 }
 
 Bytes port(std::uint16_t number) {
@@ -257,6 +266,7 @@ class Batch {
     const Bytes proxys = port(pinfold::base::kProxyPort);
     add_chain(kChain, NF_INET_PRE_ROUTING);
     add(rule().protocol(IPPROTO_TCP).opens_no_connection().then(NF_ACCEPT));
+    add(rule().starts_with(family_.hops, {pinfold::redirect::kInwardHops}).then(NF_ACCEPT));
     for (const Knock knock : {Knock::kClose, Knock::kOpen, Knock::kCloseAll, Knock::kOpenAll}) {
       add(rule()
               .protocol(IPPROTO_UDP)

@@ -30,14 +30,16 @@ base::Fd open_socket(int family, int type, int protocol) {
       check(::socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, protocol), "make a socket for the proxy"));
 }
 
-/// The kernel does the work within the call, and answers only if it fails.
+/// The kernel does the work within the call, and answers only if it fails. An earlier try may have done a
+/// part.
 void tell_kernel(const base::Fd& netlink, const void* message, std::size_t size, std::string_view step) {
   check(::send(netlink.get(), message, size, 0), step);
   struct {
     nlmsghdr header;
     nlmsgerr error;
   } answer{};
-  if (::recv(netlink.get(), &answer, sizeof answer, 0) > 0) throw base::Failure(-answer.error.error, step);
+  if (::recv(netlink.get(), &answer, sizeof answer, 0) > 0 && answer.error.error != -EEXIST)
+    throw base::Failure(-answer.error.error, step);
 }
 
 void make_every_address_local(const base::Fd& routing, std::uint8_t family) {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/hosts.hpp"
 #include "policy/place.hpp"
 #include "supervisor/loop/errors.hpp"
 
@@ -91,8 +92,6 @@ loop::Task<Json> NetworkMethods::change(Call& call, protocol::SandboxNetworkPara
   co_await admission_.get_approval(job, decision, decide, std::move(details));
   co_await Admission::join(job, sandbox);
   job.cancel.throw_if_requested();
-  co_await job.lease->secure(false);
-  job.cancel.throw_if_requested();
   auto plan = std::make_shared<policy::Plan>(*decision.plan);
   plan->confirm = sandbox->plan()->confirm;
   const Log::Members record = [&] {
@@ -115,6 +114,7 @@ loop::Task<Json> NetworkMethods::change(Call& call, protocol::SandboxNetworkPara
 loop::Task<Json> NetworkMethods::open_port(Call& call, protocol::PortOpenParams params) {
   if (params.sandbox.has_value() != params.request.is_null())
     invalid("give one of sandbox, and request, the JSON-RPC id of a command on this connection");
+  if (params.port == base::kProxyPort) invalid(fmt::format("port {} is the proxy's own", params.port));
   std::shared_ptr<Sandbox> sandbox;
   Json about;
   if (params.sandbox) {

@@ -67,7 +67,9 @@ void Activity::add(recorder::Opened opened) {
 }
 
 void Activity::add_program(recorder::Opened opened) {
-  shell_read_stdin_ = shell_read_stdin_ || policy::runs_its_stdin(opened.argv);
+  if (!commands_input_) commands_input_ = opened.input;
+  shell_read_stdin_ =
+      shell_read_stdin_ || (opened.input == commands_input_ && policy::runs_its_stdin(opened.argv));
   const std::string key = base::encode(opened.path) + base::encode(opened.argv);
   if (!programs_.contains(key)) {
     if (programs_.size() == kMostPrograms || program_bytes_ + key.size() > kMostProgramBytes) {

@@ -45,7 +45,7 @@ class Activity {
 
   /// Whether `take` has more to say than that something was repeated.
   [[nodiscard]] bool has_news() const { return has_news_; }
-  /// Whether some shell has taken its commands from its stdin.
+  /// Whether some shell has taken its commands from the command's own stdin.
   [[nodiscard]] bool shell_read_stdin() const { return shell_read_stdin_; }
   [[nodiscard]] std::size_t bytes() const { return program_bytes_ + read_bytes_; }
 
@@ -63,6 +63,8 @@ class Activity {
   std::size_t room_by_program_ = 256;
   std::size_t room_by_folder_ = 256;
   Unwritten unwritten_;
+  /// The first program's stdin.
+  std::optional<std::string> commands_input_;
   bool has_news_ = false;
   bool shell_read_stdin_ = false;
 };

@@ -191,6 +191,26 @@ void Backing::claim(launcher::Create request, const Disk& disk) {
   if (request_.has_layers()) cap_allocations(request_.disk_bytes);
 }
 
+void Backing::ask_for_redirect() {
+  if (redirecting_) return;
+  redirecting_ = helpers_.launcher.ask({ticket_, launcher::Redirect{}}, mounts(),
+                                       [this](const launcher::Reply& reply, std::vector<base::Fd> fds) {
+                                         if (fds.empty()) {
+                                           redirect_ = fault_in(reply);
+                                         } else {
+                                           redirect_ = std::move(fds[0]);
+                                         }
+                                         changed.notify();
+                                       });
+}
+
+base::Fd Backing::take_redirect() {
+  auto answer = std::exchange(redirect_, std::nullopt).value();
+  redirecting_.reset();
+  if (const auto* fault = std::get_if<base::Fault>(&answer)) throw refusal(*fault);
+  return std::get<base::Fd>(std::move(answer));
+}
+
 void Backing::cap_allocations(std::uint64_t bytes) {
   if (!std::exchange(capped_, true) && !init_->send(init::CapAllocations{bytes}))
     fault_ = base::Fault{.message = "the spare was lost"};

@@ -61,8 +61,12 @@ class Backing {
   [[nodiscard]] virtual bool can_cover() const = 0;
   /// Its mount namespace, the first time, if the launcher did not make that and so must be given it.
   virtual base::Fd take_mounts() { return {}; }
-  /// The same without taking it, or -1.
-  [[nodiscard]] virtual int mounts() const { return -1; }
+
+  /// Has the launcher lead its connections to the proxy, unless that has been asked for already.
+  void ask_for_redirect();
+  [[nodiscard]] bool redirect_is_answered() const { return redirect_.has_value(); }
+  /// The channel on which the sockets come. It throws if the launcher has refused.
+  base::Fd take_redirect();
 
   /// The channel to the pinfold-changes that sees a staged sandbox's view, once.
   base::Fd take_stage() { return std::move(stage_); }
@@ -89,6 +93,8 @@ class Backing {
   void create(HelperLink& helper, int connection, OnCreated on_created);
   /// Asks `helper` for the part that runs init.
   void create_init(HelperLink& helper, int connection);
+  /// What `take_mounts` would give, or -1.
+  [[nodiscard]] virtual int mounts() const { return -1; }
   virtual void on_ready(InitLink& /*init*/) {}
   void fail(base::Fault fault);
   [[nodiscard]] bool destroying() const { return destroying_; }
@@ -110,6 +116,8 @@ class Backing {
   std::optional<InitLink> init_;
   /// The mounter answers a claim on this.
   std::optional<InitLink> claim_;
+  loop::Subscription redirecting_;
+  std::optional<std::variant<base::Fd, base::Fault>> redirect_;
   std::optional<init::Death> death_;
   /// The layers that it has mounted.
   Stack layers_;

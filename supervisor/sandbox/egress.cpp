@@ -40,18 +40,12 @@ Egress::~Egress() { forget_answers(); }
 loop::Task<void> Egress::make_sockets() {
   Backing& backing = sandbox_.backing();
   if (backing.can_cover()) {
-    std::optional<std::pair<launcher::Reply, std::vector<base::Fd>>> answer;
-    const loop::Subscription asking =
-        sandbox_.helpers().launcher.ask({backing.ticket(), launcher::Redirect{}}, backing.mounts(),
-                                        [&](const launcher::Reply& reply, std::vector<base::Fd> fds) {
-                                          answer.emplace(reply, std::move(fds));
-                                          changed_.notify();
-                                        });
-    const loop::Condition answered = [&answer] { return answer.has_value(); };
-    co_await loop::until(changed_, answered);
-    if (answer->second.empty()) throw refusal(fault_in(answer->first));
+    backing.ask_for_redirect();
+    const loop::Condition answered = [&backing] { return backing.redirect_is_answered(); };
+    co_await loop::until(backing.changed, answered);
+    base::Fd channel = backing.take_redirect();
     try {
-      Sockets made = co_await receive_sockets(std::move(answer->second[0]));
+      Sockets made = co_await receive_sockets(std::move(channel));
       sockets_ = std::move(made.fds);
       co_return;
     } catch (const Error& error) {
@@ -64,7 +58,7 @@ loop::Task<void> Egress::make_sockets() {
   if (sockets_.size() > 1 || !why_not_redirected_.empty()) co_return;
   why_not_redirected_ =
       backing.request().redirects
-          ? "the container's kernel did not take nftables rules"
+          ? "the container's engine or kernel does not let its init load nftables rules"
           : "a container of a user's daemon must be made with an allow-list for that, even an empty one";
 }
 
@@ -76,6 +70,7 @@ loop::Task<void> Egress::start() {
   if (declined_) throw refusal(*declined_);
   if (done_ == 0) throw Error(ErrorCode::kCommandUnavailable, "the proxy did not start");
   restarts_ = true;
+  if (!channel_) on_proxy_lost();
 }
 
 void Egress::ask_proxy_to_serve() {
@@ -96,6 +91,7 @@ void Egress::on_proxy_lost() {
   channel_.close();
   unsent_.clear();
   ++losses_;
+  notify_soon();
   for (const auto& [host, asked] : asked_) asked->waiting.clear();
   while (!open_.empty()) {
     proxy::Traffic cut = open_.begin()->second.second;
@@ -132,7 +128,6 @@ void Egress::send_waiting() try {
   }
 } catch (const base::Failure&) {
   on_proxy_lost();  // With its channel closed, the proxy ends every connection.
-  changed_.notify();
 }
 
 loop::Task<void> Egress::change(const policy::Plan& plan) {
@@ -187,6 +182,17 @@ void Egress::receive(std::size_t most) try {
   }
 } catch (const base::Failure&) {
   on_proxy_lost();
+}
+
+void Egress::receive_all() {
+  const std::uint64_t before = done_;
+  receive(kAllReports);
+  if (done_ != before) notify_soon();
+}
+
+/// Whoever waits goes on within the notification, and may destroy this.
+void Egress::notify_soon() {
+  notify_timer_.at(loop::Clock::now(), [this] { changed_.notify(); });
 }
 
 Json Egress::members_of(const proxy::Traffic& traffic) const {
@@ -279,12 +285,12 @@ void Egress::forget_answers() {
 }
 
 std::uint64_t Egress::refused() {
-  receive(kAllReports);
+  receive_all();
   return refused_;
 }
 
 std::vector<NetworkRefusal> Egress::refusals_since(std::uint64_t mark) {
-  receive(kAllReports);
+  receive_all();
   std::vector<NetworkRefusal> found;
   for (const auto& [count, refusal] : refusals_) {
     if (count > mark) found.push_back(refusal);

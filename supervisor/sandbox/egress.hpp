@@ -55,6 +55,8 @@ class Egress : public std::enable_shared_from_this<Egress> {
   void send_waiting();
   /// Takes at most that many reports.
   void receive(std::size_t most);
+  void receive_all();
+  void notify_soon();
   void watch();
   void on_traffic(const proxy::Traffic& traffic);
   [[nodiscard]] Json members_of(const proxy::Traffic& traffic) const;
@@ -74,6 +76,7 @@ class Egress : public std::enable_shared_from_this<Egress> {
   std::string why_not_redirected_;
 
   loop::Signal changed_;
+  loop::Timer notify_timer_;
   loop::Watch channel_;
   std::deque<std::pair<std::string, base::Fd>> unsent_;
   /// The orders on this channel that are owed a `Done`, and that have had one.

@@ -100,6 +100,8 @@ loop::Task<void> Lease::renew_covers(bool changes, double timeout_seconds) {
   if (!round->done)
     throw Error(ErrorCode::kCommandUnavailable, "the workspace does not answer; is its file system hanging?");
   if (round->error) throw Error(*round->error);
+  if (sandbox_->recording() != nullptr && sandbox_->lasting())
+    co_await sandbox_->recording()->watch_new_mounts();
 }
 
 loop::Task<void> Lease::check_workspace() {

@@ -86,7 +86,7 @@ std::string Pool::kind_of_order(const Order& order) const {
   const policy::Caller& caller = order.caller;
   std::string kind =
       base::encode(request.fixed_part()) + base::encode(plan.scratch_on_disk()) +
-      base::encode(plan.staged()) + base::encode(plan.effective_writes()) +
+      base::encode(plan.staged()) + base::encode(plan.network) + base::encode(plan.effective_writes()) +
       base::encode(policy::Caller{.uid = caller.uid, .gid = caller.gid, .groups = caller.groups});
   if (order.warmup) kind += base::encode(allocation_cap(plan)) + order.warmup->key;
   return kind.size() <= kLongestKey ? kind : "";
@@ -167,6 +167,7 @@ Pool::Spare Pool::build_ahead(const Shelf& shelf) {
     if (sandbox.residents || sandbox.baseline || backing.building()) return;
     if (shelf.connection && !upkeep_due_) plan_upkeep(0);
     if (backing.spoilt()) return;
+    if (shelf.pattern->network == Network::kAllow) backing.ask_for_redirect();
     if (!shelf.warmup) {
       sandbox.baseline = backing.read();
       return;

@@ -37,7 +37,8 @@ loop::Task<void> write_activity(Log& log, Json members, Activity::Unwritten seen
 
 loop::Task<std::shared_ptr<Recording::Command>> Recording::begin(Json about, policy::Recorded wanted) {
   if (!starting_) start();
-  const recorder::Request watch = recorder::Watch{wanted.programs, wanted.reads};
+  watched_ = {wanted.programs, wanted.reads};
+  const recorder::Request watch = watched_;
   const bool watching = co_await ask(watch);
   if (!watching) {
     throw Error(ErrorCode::kCommandUnavailable,
@@ -65,6 +66,11 @@ loop::Task<void> Recording::finish(std::shared_ptr<Command> command, std::string
   }
   if (!command->incomplete.empty()) more["incomplete"] = command->incomplete;
   co_await write(*command, std::move(more));
+}
+
+loop::Task<void> Recording::watch_new_mounts() {
+  const recorder::Request watch = watched_;
+  if (starting_ && (!commands_->empty() || sandbox_.has_services())) co_await ask(watch);
 }
 
 loop::Task<void> Recording::finish_services() {

@@ -39,6 +39,8 @@ class Recording {
   loop::Task<std::shared_ptr<Command>> begin(Json about, policy::Recorded wanted);
   /// Call this once it has ended. `input` is the start of the `input_bytes` that its stdin took.
   loop::Task<void> finish(std::shared_ptr<Command> command, std::string input, std::uint64_t input_bytes);
+  /// Call this when covers have been renewed, as what is running may use the new ones.
+  loop::Task<void> watch_new_mounts();
   /// Records what the services have done.
   loop::Task<void> finish_services();
 
@@ -57,6 +59,7 @@ class Recording {
   loop::Subscription starting_;
   loop::Watch channel_;
   std::deque<recorder::Request> unsent_;
+  recorder::Watch watched_;
   std::uint64_t asked_ = 0;
   std::uint64_t answered_ = 0;
   std::uint64_t losses_ = 0;

@@ -152,6 +152,8 @@ void Totals::watch_containers() {
     std::map<Scope, Sandbox*> largest;
     std::map<Sandbox*, std::uint64_t> bytes;
     for (Sandbox* container : containers_) {
+      // Ending one that has no processes would give nothing back.
+      if (container->state() != Sandbox::State::kRunning) continue;
       bytes[container] = memory_of(*container);
       for (const Scope scope : {Scope(container->disk().owner), Scope()}) {
         Sandbox*& entry = largest[scope];
@@ -189,7 +191,9 @@ loop::Task<LiveUsage> Totals::usage_of(std::shared_ptr<Sandbox> sandbox) {
   if (containers_.contains(sandbox.get())) {
     usage = sandbox->read_own_counters();
   } else if (sandboxes_.contains(sandbox.get())) {
-    const Counters counters = co_await open(sandbox->backing().ticket(), launcher::OpenUsage{});
+    // Under the sandbox's own ticket, the answer could be taken for that to its release.
+    const launcher::OpenUsage request{.sandbox = sandbox->backing().ticket()};
+    const Counters counters = co_await open(++helpers_.last_ticket, request);
     usage = read_live(counters);
   }
   // It is measured for the next reading, as a walk may be long.

@@ -28,8 +28,9 @@ TEST_P(Egress, ReachesWhatIsListedAndNothingElse) {
   const Json result = fetch(R"(curl -s http://$ORIGIN/hello; curl -s --proxytunnel http://$ORIGIN/hello
 curl -s http://$OTHER/hello; curl -s --proxytunnel http://$OTHER/hello; curl -s --noproxy '*' http://$ORIGIN/hello; echo $? $NO_PROXY)");
   EXPECT_EQ(out(result),
-            fmt::format("hello\nhello\npinfold: {}: it is not on the allow-list\n7 localhost,127.0.0.1,::1\n",
-                        other.address()));
+            fmt::format(
+                "hello\nhello\npinfold: {}: it is not on the allow-list\nhello\n0 localhost,127.0.0.1,::1\n",
+                other.address()));
   EXPECT_TRUE(other.requests().empty());
   EXPECT_THAT(
       result,

@@ -246,6 +246,33 @@ except OSError as error: print(type(error).__name__)"""
     assert b"other.test" not in server.received
 
 
+@pytest.mark.parametrize(
+    "request_bytes",
+    [
+        b"GET / HTTP/1.1\r\nHost: other.test\r\n\n",
+        b"GET / HTTP/1.1\nHost: other.test\n\n",
+        b"X" * 99 + b" / HTTP/1.1\r\nHost: other.test\r\n\r\n",
+        b"\r\nGET http://other.test/ HTTP/1.0\r\n\r\n",
+    ],
+    ids=["last-lf", "all-lf", "long-method", "absolute"],
+)
+def test_an_odd_request_is_checked_too(net, request_bytes):
+    server = net.listen(answer_http)
+    code = f"""link = socket.create_connection(("good.test", {server.port}), 20); link.sendall({request_bytes!r}); print(link.recv(12).decode())"""
+    assert output(net.listed_run(python(code), f"good.test:{server.port}", f"{ADDRESS}:{server.port}")) == [
+        "HTTP/1.1",
+        "403",
+    ]
+    assert server.received == b""
+
+
+def test_urgent_data_does_not_end_a_long_transfer(net):
+    server = net.listen(answer_http)
+    code = f"""link = socket.create_connection(("{ADDRESS}", {server.port}), 20); link.sendall(bytes(3 << 20)); time.sleep(.2)
+link.send(b"!", socket.MSG_OOB); link.sendall(b"end\\r\\n\\r\\n"); print(link.recv(12).decode())"""
+    assert output(net.listed_run(python(code), f"{ADDRESS}:{server.port}")) == ["HTTP/1.1", "200"]
+
+
 def test_no_protocol_waits_for_the_check(net):
     server = net.listen(greet_and_echo)
     code = f"""for first in b"G", b"GET key", b"GET key\\r\\n", b"\\x16", b"\\x00\\x00\\x00\\x08":

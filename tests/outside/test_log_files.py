@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from project_site import wait_for
+from project_site import refused, wait_for
 
 SMALL_FILES = '[audit]\nrotate = "64KiB"\n'
 PADDING = "x" * 70_000
@@ -137,6 +137,12 @@ def test_retirement_does_not_cover_up_a_missing_file(old_log):
     old_log.stop()
     assert "went missing, and were not retired" in old_log.admin("audit", "verify").stdout
     assert old_log.admin("audit", "verify", "--partial").returncode == 0
+
+
+def test_no_callers_text_stops_the_export(own_site):
+    with refused("[A-Z_]+"):
+        own_site.call("changes.apply", changes="a" + "\u00e9" * 20)
+    assert own_site.admin("audit", "export").returncode == 0
 
 
 def test_a_kept_policy_that_was_changed_or_lost_is_not_shown(own_site):

@@ -15,10 +15,10 @@ def says(site, box, port, host=ADDRESS):
     return site.output_in(box, talk(host, port)).strip()
 
 
-def hold_open(site, box, port):
+def hold_open(site, box, port, host=ADDRESS):
     """Its command ends when the connection does, or at /tmp/go if that still works."""
     code = f"""import os
-link = socket.create_connection(("{ADDRESS}", {port})); link.recv(9); print("open", flush=True)
+link = socket.create_connection(("{host}", {port})); link.recv(9); print("open", flush=True)
 while not os.path.exists("/tmp/go"): link.sendall(b"x"); assert link.recv(1); time.sleep(.02)"""
     return site.start_in(box, python(code))
 
@@ -42,6 +42,23 @@ def test_a_new_list_closes_what_it_no_longer_allows_and_keeps_the_rest(any_net):
     assert says(any_net, box, kept.port) == "ConnectionRefusedError"
     assert any_net.output_in(box, "env | grep -ci proxy") == "0\n"
     assert [each["enforced"]["network"] for each in any_net.records("sandbox.network")] == ["allow", "none"]
+
+
+def test_a_connection_by_name_ends_with_its_private_address(net):
+    server = net.listen(greet_and_echo)
+    box = net.listed_box(f"good.test:{server.port}", f"{ADDRESS}:{server.port}")
+    request = hold_open(net, box, server.port, "good.test")
+    net.call("sandbox.network", sandbox=box, network={"allow": [f"good.test:{server.port}"]})
+    assert net.wire.wait(request)["exit_code"] == 1
+
+
+def test_the_network_can_be_taken_from_a_sandbox_that_the_policy_no_longer_allows(net):
+    server = net.listen(greet_and_echo)
+    box = net.listed_box(f"{ADDRESS}:{server.port}")
+    request = hold_open(net, box, server.port)
+    net.reload(ANY_LIST + 'hidden_paths = ["a"]')
+    net.call("sandbox.network", sandbox=box, network="none")
+    assert net.wire.wait(request)["exit_code"] == 1
 
 
 def test_a_sandbox_with_no_network_can_be_given_a_list(any_net):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 from browser import browser
-from network_rig import ANY_LIST, python
+from network_rig import ANY_LIST, hang, python
 from project_site import IMAGE, refused, wait_for
 
 SITE = python('''import base64, hashlib, http.server
@@ -92,6 +92,15 @@ def test_only_the_owner_opens_a_port_and_the_policy_can_bar_it(net):
         net.call("port.open", sandbox=box, port=3000)
     done = net.cli("sandbox", "forward", box, "0:3000")
     assert (done.returncode, "does not allow connections" in done.stderr) == (125, True)
+
+
+def test_a_port_never_leads_back_out(net):
+    server = net.listen(hang, "127.0.0.1")
+    box = net.listed_box(f"127.0.0.1:{server.port}")
+    with refused("COMMAND_UNAVAILABLE", "nothing listens"):
+        net.call("port.open", sandbox=box, port=server.port)
+    with refused("INVALID_REQUEST", "the proxy's own"):
+        net.call("port.open", sandbox=box, port=13128)
 
 
 @pytest.mark.parametrize("mapping", ["70000:80", "80:0", "a:80", "host.test:80:80", ""])

@@ -75,11 +75,22 @@ def test_commands_side_by_side_and_services_each_get_their_own(recorded):
 def test_text_piped_to_a_shell_is_kept_redacted_and_other_input_is_not(recorded):
     piped = recorded.run("sh", "direct", stdin="DB_PASSWORD=hunter2 true\n")
     assert facts(recorded, piped, "piped")[0].startswith("DB_PASSWORD=[redacted] true")
-    assert facts(recorded, recorded.run("cat", "direct", stdin="private\n"), "piped") == []
+    assert (
+        facts(
+            recorded, recorded.run("bash --version; echo ls | sh; cat", "direct", stdin="private\n"), "piped"
+        )
+        == []
+    )
     long = recorded.run("sh", "direct", stdin=":\n" * 100_000)
     [kept] = facts(recorded, long, "piped")
     assert len(kept) < 70_000
     assert kept.endswith("[of 200000 bytes]")
+
+
+def test_a_range_that_ends_while_a_command_runs_has_all_that_it_did(recorded):
+    recorded.run("sleep .1; cat a", "direct")
+    [entry] = recorded.entries("--path", "a", "--until", recorded.records("exec.activity")[0]["time"])
+    assert entry["matched"] == ["read a"]
 
 
 def test_a_flood_is_summarised_and_counted(recorded):

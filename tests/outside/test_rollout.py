@@ -60,6 +60,8 @@ def test_a_rule_that_warns_lets_the_call_run_and_says_so(own_site):
         ("$VENV/bin/git push", False),
         ("X='git push'; $X now", False),
         ("$ANYTHING", False),
+        ("X='git push '; $X/origin", False),
+        ("$VENV/bin/python -m pytest", True),
     ],
 )
 def test_an_unknown_program_is_refused_only_if_it_could_be_the_rules(own_site, command, allowed):
@@ -106,6 +108,15 @@ def test_a_pattern_hides_every_match_at_any_depth(site, mode):
     box = site.create(mode)
     site.shell("echo SECRET >x/.env.new")
     assert site.output_in(box, f"cat x/.env.new; {READ_ALL}") == "fine\n"
+
+
+def test_no_link_turns_a_pattern_off(site):
+    site.shell("mkdir real; echo SECRET >real/a.key; ln -s real config")
+    site.reload('hidden_paths = ["**/.env*", "config/*.key"]')
+    box = site.create("direct")
+    assert site.output_in(box, "cat config/a.key real/a.key; ln -s .. .env.up") == ""
+    site.shell("echo SECRET >.env")
+    assert site.output_in(box, "cat .env a") == "old\n"
 
 
 def test_a_pattern_holds_in_a_container(shared_site):

@@ -52,7 +52,10 @@ def layer_calls(call, workspace):
 def network_calls(call):
     box = call("sandbox.create")["sandbox"]
     call("sandbox.network", sandbox=box, network={"allow": ["example.org"]})
-    call("port.open", sandbox=box, port=13128)
+    call(
+        "exec", sandbox=box, command="python3 -m http.server 80 & until curl -s localhost; do sleep .1; done"
+    )
+    call("port.open", sandbox=box, port=80)
 
 
 def image_calls(call):
