@@ -1,5 +1,7 @@
 #include "isolation/proxy/connection.hpp"
 
+#include <algorithm>
+
 #include "base/utf8.hpp"
 #include "isolation/proxy/http.hpp"
 #include "isolation/proxy/relay.hpp"

@@ -72,7 +72,8 @@ def verification(programs: Path, _rounds: int) -> list[bool]:
                 time.sleep(0.1)
             daemon.terminate()
         print(
-            f"{sum(file.stat().st_size for file in Path(state, 'audit').glob('*.jsonl*')) >> 20} MiB once compressed"
+            f"{sum(file.stat().st_size for file in Path(state, 'audit').glob('*.jsonl*')) >> 20} MiB"
+            " once compressed"
         )
         searches.append(seconds_to_find_nothing(pinfold, state))
     return [

@@ -189,10 +189,11 @@ async def test_a_public_task_may_reach_any_name_but_not_the_host(start, debian, 
     assert "Network refused 127.0.0.2:80" in (await environment.exec(server)).stdout
 
 
-async def test_a_change_of_network_is_refused(plain):
+async def test_a_later_phase_gets_its_own_network(plain):
+    await plain.set_network_policy(NetworkPolicy())
+    assert (await plain.sandbox.info()).enforced.allow[0].startswith("*")
     await plain.set_network_policy(NO_NETWORK)
-    with pytest.raises(ValueError, match="cannot change"):
-        await plain.set_network_policy(NetworkPolicy())
+    assert (await plain.sandbox.info()).enforced.network == "none"
 
 
 async def test_files_keep_their_content_and_stay_executable(plain, tmp_path):

@@ -51,8 +51,9 @@ def browser(folder):
     needs(shutil.which("chromium"), "Chromium")
     (theirs_in, orders), (answers, theirs_out) = os.pipe(), os.pipe()
     # It finds no host but the loopback, so it cannot call home.
-    script = f"""exec chromium --headless --no-sandbox --disable-gpu --disable-background-networking \
-        --disable-component-update --no-proxy-server '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1' \
+    script = """exec chromium --headless --no-sandbox --disable-gpu --disable-background-networking \
+        --disable-component-update --no-proxy-server \
+        '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1' \
         --window-size=1400,1300 --remote-debugging-pipe 3<&0 4>&1 </dev/null >/dev/null 2>&1"""
     environment = {"HOME": str(folder), "PATH": os.environ["PATH"]}
     with subprocess.Popen(

@@ -30,6 +30,7 @@ SETUP = {
     "hidden": [str],
     "protected": [str],
     "since": "q",
+    "patterns": [str],
 }
 SELECTION = {"id": str, "paths": [str], "purpose": "B"}
 REQUESTS = {
@@ -164,7 +165,8 @@ class Rig:
         uppers = [descriptor(layer / "upper") for layer in self.layers]
         notes = [descriptor(layer / "notes") for layer in self.layers]
         folder = (self.host, True, descriptor(self.host), descriptor(self.view), uppers)
-        setup = (descriptor(self.store), self.quota, [folder], notes, self.hidden, self.protected, self.since)
+        store = descriptor(self.store)
+        setup = (store, self.quota, [folder], notes, self.hidden, self.protected, self.since, [])
         opened.append(memory_file(encode(SETUP, setup)))
         self.channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         shell = ["bash", "-c", f'exec "$@" 3<&{opened[-1]}', "-"]

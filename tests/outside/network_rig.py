@@ -77,7 +77,8 @@ class NetworkSite(Site):
         real = proxy.rename(proxy.with_suffix(".real"))
         as_user = "--map-current-user --keep-caps" if self.server else ""
         proxy.write_text(
-            f"#!/bin/sh\nexec unshare -m {as_user} sh -c 'mount --bind {self.own}/hosts /etc/hosts && exec {real}'\n"
+            f"#!/bin/sh\nexec unshare -m {as_user} "
+            f"sh -c 'mount --bind {self.own}/hosts /etc/hosts && exec {real}'\n"
         )
         proxy.chmod(0o755)
 

@@ -55,7 +55,8 @@ def test_it_has_no_more_privilege_and_no_other_way_out(any_net):
         send = python(f"""for host in "{ADDRESS}", "good.test":
     try: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", (host, {port}))
     except OSError as error: print(type(error).__name__)""")
-        script = f"id -u; grep ^Cap /proc/self/status /proc/1/status -h | cut -f2 | sort -u; ls /proc/self/fd | wc -l; {send}"
+        capabilities = "grep ^Cap /proc/self/status /proc/1/status -h | cut -f2 | sort -u"
+        script = f"id -u; {capabilities}; ls /proc/self/fd | wc -l; {send}"
         result = any_net.listed_run(script, f"good.test:{port}", f"{ADDRESS}:{port}")
         plain = any_net.call("exec", command="id -u", **{**any_net.listing(), "network": "none"})
         assert output(result) == [*output(plain), "0" * 16, "4", "PermissionError"]
@@ -166,13 +167,16 @@ def test_git_clones_over_ssh(hosts_tools):
     subprocess.run(f"git init -q {repository}; {commit}", shell=True, check=True)
     port = site.listen(lambda _server, connection: GitHost().serve(connection, repository)).port
     clone = f"""export GIT_SSH_COMMAND='ssh -o StrictHostKeyChecking=no'
-        for h in good other; do git clone -q ssh://git@$h.test:{port}/repo $h && git -C $h log --format=%s; done"""
+        for h in good other; do
+            git clone -q ssh://git@$h.test:{port}/repo $h && git -C $h log --format=%s
+        done"""
     result = site.listed_run(clone, f"good.test:{port}", f"{ADDRESS}:{port}")
     assert (output(result), refusals(result)) == (["cloned"], [("other.test", 0)]), result["body"]
 
 
 def tls_server(net):
-    make = f"openssl req -x509 -newkey ed25519 -nodes -subj /CN=good.test -keyout {net.own}/key -out {net.own}/cert"
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=good.test"
+    make += f" -keyout {net.own}/key -out {net.own}/cert"
     subprocess.run(make.split(), check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(net.own / "cert", net.own / "key")
@@ -234,7 +238,8 @@ def test_a_host_field_that_differs_is_refused(net, prefix):
 def test_each_request_on_a_connection_is_checked(net):
     server = net.listen(answer_http)
     code = f"""link = socket.create_connection(("good.test", {server.port}))
-link.sendall(b"POST / HTTP/1.1\\r\\nHost: good.test\\r\\nContent-Length: 3000004\\r\\n\\r\\n" + bytes(3000000) + b"\\r\\n\\r\\n")
+link.sendall(b"POST / HTTP/1.1\\r\\nHost: good.test\\r\\nContent-Length: 3000004\\r\\n\\r\\n"
+    + bytes(3000000) + b"\\r\\n\\r\\n")
 while not link.recv(999).endswith(b"ok\\n"): pass
 link.sendall(b"GET / HTTP/1.1\\r\\nHost: other.test\\r\\n\\r\\n")
 try:
@@ -258,7 +263,8 @@ except OSError as error: print(type(error).__name__)"""
 )
 def test_an_odd_request_is_checked_too(net, request_bytes):
     server = net.listen(answer_http)
-    code = f"""link = socket.create_connection(("good.test", {server.port}), 20); link.sendall({request_bytes!r}); print(link.recv(12).decode())"""
+    code = f"""link = socket.create_connection(("good.test", {server.port}), 20)
+link.sendall({request_bytes!r}); print(link.recv(12).decode())"""
     assert output(net.listed_run(python(code), f"good.test:{server.port}", f"{ADDRESS}:{server.port}")) == [
         "HTTP/1.1",
         "403",
@@ -268,7 +274,8 @@ def test_an_odd_request_is_checked_too(net, request_bytes):
 
 def test_urgent_data_does_not_end_a_long_transfer(net):
     server = net.listen(answer_http)
-    code = f"""link = socket.create_connection(("{ADDRESS}", {server.port}), 20); link.sendall(bytes(3 << 20)); time.sleep(.2)
+    code = f"""link = socket.create_connection(("{ADDRESS}", {server.port}), 20)
+link.sendall(bytes(3 << 20)); time.sleep(.2)
 link.send(b"!", socket.MSG_OOB); link.sendall(b"end\\r\\n\\r\\n"); print(link.recv(12).decode())"""
     assert output(net.listed_run(python(code), f"{ADDRESS}:{server.port}")) == ["HTTP/1.1", "200"]
 
@@ -276,7 +283,8 @@ link.send(b"!", socket.MSG_OOB); link.sendall(b"end\\r\\n\\r\\n"); print(link.re
 def test_no_protocol_waits_for_the_check(net):
     server = net.listen(greet_and_echo)
     code = f"""for first in b"G", b"GET key", b"GET key\\r\\n", b"\\x16", b"\\x00\\x00\\x00\\x08":
-    link = socket.create_connection(("good.test", {server.port}), 20); link.recv(9); link.sendall(first); print(link.recv(99) == first)"""
+    link = socket.create_connection(("good.test", {server.port}), 20)
+    link.recv(9); link.sendall(first); print(link.recv(99) == first)"""
     assert (
         output(net.listed_run(python(code), f"good.test:{server.port}", f"{ADDRESS}:{server.port}"))
         == ["True"] * 5
@@ -285,7 +293,8 @@ def test_no_protocol_waits_for_the_check(net):
 
 def test_fields_for_one_hop_go_no_further(net):
     server = net.listen(answer_http)
-    fields = "-H 'Connection: X-Private, Content-Length' -H 'X-Private: 1' -H 'TE: trailers' -H 'X-Kept: 1' -H 'Content-Length: 0'"
+    fields = "-H 'Connection: X-Private, Content-Length' -H 'X-Private: 1'"
+    fields += " -H 'TE: trailers' -H 'X-Kept: 1' -H 'Content-Length: 0'"
     result = net.listed_run(f"curl -si {fields} http://{ADDRESS}:{server.port}/", f"{ADDRESS}:{server.port}")
     sent = wait_for(lambda: server.received).decode()
     assert ["X-Private" in sent, "TE:" in sent, "X-Kept" in sent, "Content-Length" in sent] == [

@@ -163,7 +163,8 @@ def test_an_upstream_proxy_carries_what_is_allowed_with_its_own_credentials(net)
     secret.chmod(0o600)
     net.reload(
         ANY_LIST
-        + f'upstream_proxy = {{ url = "http://{ADDRESS}:{upstream.port}", credentials_file = "{secret}", direct = ["{ADDRESS}:{direct.port}"] }}'
+        + f'upstream_proxy = {{ url = "http://{ADDRESS}:{upstream.port}", '
+        + f'credentials_file = "{secret}", direct = ["{ADDRESS}:{direct.port}"] }}'
     )
     script = [
         talk("good.test", 443),

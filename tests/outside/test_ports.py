@@ -17,11 +17,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     def do_GET(self):
         if not (key := self.headers["Sec-WebSocket-Key"]):
-            return self.wfile.write(b"HTTP/1.1 200 OK\\r\\nContent-Length: %d\\r\\nContent-Type: text/html\\r\\n\\r\\n" % len(PAGE) + PAGE)
-        proof = base64.b64encode(hashlib.sha1((key + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11").encode()).digest())
-        self.wfile.write(b"HTTP/1.1 101 OK\\r\\nUpgrade: websocket\\r\\nConnection: Upgrade\\r\\nSec-WebSocket-Accept: %s\\r\\n\\r\\n" % proof)
+            head = b"HTTP/1.1 200 OK\\r\\nContent-Length: %d\\r\\nContent-Type: text/html\\r\\n\\r\\n"
+            return self.wfile.write(head % len(PAGE) + PAGE)
+        key += "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+        proof = base64.b64encode(hashlib.sha1(key.encode()).digest())
+        self.wfile.write(b"HTTP/1.1 101 OK\\r\\nUpgrade: websocket\\r\\nConnection: Upgrade\\r\\n")
+        self.wfile.write(b"Sec-WebSocket-Accept: %s\\r\\n\\r\\n" % proof)
         frame = self.rfile.read(10)
-        answer = bytes(a ^ b for a, b in zip(frame[2:6], frame[6:])) + b" from " + socket.gethostname().encode()
+        answer = bytes(a ^ b for a, b in zip(frame[2:6], frame[6:]))
+        answer += b" from " + socket.gethostname().encode()
         self.wfile.write(bytes([0x81, len(answer)]) + answer)
 server = http.server.ThreadingHTTPServer(("127.0.0.1", 3000), Handler)
 print("serving", flush=True); server.serve_forever()''')
@@ -64,8 +68,10 @@ def test_chromium_shows_a_page_with_a_websocket_from_a_lasting_sandbox(any_net, 
 
 
 def test_run_opens_a_port_of_a_fresh_sandbox_and_carries_much_both_ways(any_net):
-    count = python("""server = socket.create_server(("::1", 80), family=socket.AF_INET6); print("serving", flush=True)
-link = server.accept()[0]; size = sum(map(len, iter(lambda: link.recv(1 << 20), b""))); link.sendall(bytes(size + 1)); link.close()""")
+    count = python("""server = socket.create_server(("::1", 80), family=socket.AF_INET6)
+print("serving", flush=True)
+link = server.accept()[0]; size = sum(map(len, iter(lambda: link.recv(1 << 20), b"")))
+link.sendall(bytes(size + 1)); link.close()""")
     place = ["--backend", "docker", "--image", IMAGE] if any_net.backend == "docker" else []
     with command(any_net, "run", "--no-workspace", *place, "-p", "0:80", "-c", count) as (process, port):
         assert process.stdout.readline() == "serving\n"

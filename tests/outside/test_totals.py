@@ -67,7 +67,7 @@ def test_a_total_of_processors_is_shared(shared_site):
     shared_site.reload("[totals.caller]\ncpus = 0.2")
     burn = "python3 -c 'import time\nwhile time.process_time() < 0.2: pass'"
     requests = [shared_site.wire.start("exec", command=burn) for _ in range(2)]
-    # The two need 0.4 s of a processor, which is four times 20 ms in each 100 ms and more. Load only adds to it.
+    # The two need 0.4 s of a processor, at 20 ms in each 100 ms. Load only adds to the time.
     assert max(shared_site.wire.wait(request)["duration_seconds"] for request in requests) > 1.4
 
 

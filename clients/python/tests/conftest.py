@@ -26,11 +26,16 @@ os.environ.update(
 
 
 def refuse_the_network(event, arguments):
-    if event == "socket.getaddrinfo" or (event == "socket.connect" and arguments[0].family != socket.AF_UNIX):
+    is_connect = event == "socket.connect" and arguments[0].family != socket.AF_UNIX
+    if (is_connect or event == "socket.getaddrinfo") and (arguments[1] if is_connect else arguments)[
+        0
+    ] != "127.0.0.1":
         raise AssertionError(f"a test reached for the network: {arguments}")
 
 
-sys.addaudithook(refuse_the_network)
+# Under offline.py there is none to reach.
+if "PINFOLD_TEST_OFFLINE" not in os.environ:
+    sys.addaudithook(refuse_the_network)
 
 
 def fail_a_skip_in_ci(report):

@@ -22,4 +22,5 @@ if uid:
         Path("/proc/self", name).write_text(text)
 with socket.socket() as any_socket:
     fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+os.environ["PINFOLD_TEST_OFFLINE"] = "1"
 os.execv(sys.argv[1], sys.argv[1:])
