@@ -38,4 +38,14 @@ constexpr bool is_image_name(std::string_view name) {
          name.find("//") == std::string_view::npos && !name.ends_with('/');
 }
 
+/// Whether it is a folder straight below /home, with a name that an account could have.
+constexpr bool is_second_home(std::string_view path) {
+  constexpr std::string_view kStart = "/home/";
+  constexpr std::size_t kLongestName = 32;
+  return path.starts_with(kStart) && path.size() > kStart.size() &&
+         path.size() <= kStart.size() + kLongestName &&
+         path.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-", kStart.size()) ==
+             std::string_view::npos;
+}
+
 }  // namespace pinfold::base

@@ -37,6 +37,7 @@ inline bool well_formed(const Create& request) {
          (request.image ? base::is_image_name(*request.image)
                         : request.kind != Kind::kDocker && !request.other_users) &&
          well_formed_image(request) &&
+         (!request.second_home || (request.lasting && base::is_second_home(*request.second_home))) &&
          (request.kind != Kind::kNative || (request.network && !request.image)) &&
          (request.ahead ? request.kind == Kind::kNamespace && !request.shares_folders() &&
                               !request.staged() && !request.lasting && !request.rescue

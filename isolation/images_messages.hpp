@@ -53,7 +53,12 @@ struct Prune {
   bool all = false;
 };
 
-using Request = std::variant<Import, Save, Commit, List, Remove, Prune>;
+/// Second descriptor: a socket that takes the archive. Answered by `Exported`.
+struct Export {
+  std::string name;
+};
+
+using Request = std::variant<Import, Save, Commit, List, Remove, Prune, Export>;
 
 /// Any number of these may come before an answer.
 struct Progress {
@@ -82,6 +87,10 @@ struct Removed {
   std::uint64_t freed_bytes = 0;
 };
 
-using Reply = std::variant<base::Fault, Progress, Prepared, Listing, Removed>;
+struct Exported {
+  std::uint64_t bytes = 0;
+};
+
+using Reply = std::variant<base::Fault, Progress, Prepared, Listing, Removed, Exported>;
 
 }  // namespace pinfold::images

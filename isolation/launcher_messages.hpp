@@ -213,6 +213,8 @@ struct Create {
   /// For a container of a user's daemon, whose launcher cannot do a `Redirect`: its init does that as it
   /// starts.
   bool redirects = false;
+  /// One more folder in /home that its user can write, unless something is there.
+  std::optional<std::string> second_home;
 
   [[nodiscard]] bool staged() const { return !staged_layers.empty(); }
   /// Whether it is made with a pinfold-changes.

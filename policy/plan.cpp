@@ -349,6 +349,12 @@ Plan decide_sandbox(const Shared& policy, const Unavailable& unavailable, const 
   Plan plan = plan_sandbox(policy, unavailable, caller, std::move(place));
   check_defaults(plan);
   warn_of_engines_layer(request.limits.disk_bytes.has_value(), plan);
+  if (request.second_home && !base::is_second_home(*request.second_home))
+    throw Error(ErrorCode::kInvalidRequest,
+                "second_home must be /home/NAME, with a name of a-z, 0-9, _ and -");
+  if (request.second_home && plan.backend != Backend::kNamespace)
+    throw Error(ErrorCode::kCommandUnavailable, "only the namespace back end can have a second_home");
+  plan.second_home = request.second_home;
   plan.lasting = true;
   plan.timeout =
       combine_timeouts(plan.profile->timeout_seconds, request.command_timeout_seconds, std::nullopt);
@@ -362,6 +368,8 @@ Plan decide_rescue(const Shared& policy, const Unavailable& unavailable, const C
   // A container's image is the engine's, and only its scratch folders are in layers.
   if (sandbox.backend.value_or(Backend::kNamespace) == Backend::kNamespace) request.image = sandbox.image;
   if (request.image) request.user = sandbox.user;
+  // With an image it is in the layers, and need not be made.
+  if (!request.image) request.second_home = sandbox.second_home;
   Plan plan = decide_sandbox(rescue_policy(*policy, caller), unavailable, caller, request);
   plan.rescue = true;
   plan.rescued_workspace = sandbox.workspace;

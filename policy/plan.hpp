@@ -54,6 +54,8 @@ struct Choices {
   bool images_user_is_caller = false;
   /// It is the plan of a lasting sandbox.
   bool lasting = false;
+  /// As in its request, for a lasting one.
+  std::optional<std::string> second_home;
   /// The sandbox can run commands as its root and its other users.
   bool other_users = false;
   /// Denied: the command is held to that by Landlock. A profile's denial needs none where a mount can do it.

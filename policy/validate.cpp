@@ -40,11 +40,9 @@ void check_range(std::string_view name, const std::optional<T>& value, base::Ran
 
 void check_code(const ExecRequest& request) {
   const std::initializer_list<std::pair<const char*, bool>> for_code{
-      {"language", request.language.has_value()},
-      {"interpreter", request.interpreter.has_value()},
-      {"tools", !request.tools.empty()},
-      {"max_tool_calls", request.max_tool_calls.has_value()},
-      {"context", request.context.has_value()}};
+      {"language", request.language.has_value()}, {"interpreter", request.interpreter.has_value()},
+      {"tools", !request.tools.empty()},          {"max_tool_calls", request.max_tool_calls.has_value()},
+      {"outputs", request.outputs == true},       {"context", request.context.has_value()}};
   for (const auto& [name, given] : for_code) {
     if (given && !request.code) invalid(fmt::format("{} goes only with code", name));
   }

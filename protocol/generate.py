@@ -14,6 +14,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import typescript
 from definition import INTEGERS, Definition, DefinitionError, Field, Method, Struct, camel
 from json_schema import Schema
 
@@ -250,7 +251,8 @@ def manual(protocol: Definition) -> dict[str, Lines]:
         approval.setdefault(f"{doc} One of {quoted(each.values)}" if each.values else doc, []).append(
             each.wire
         )
-    parts = ("StreamResult", "Artifact", "Usage", "Enforced", "NetworkRefusal", "Exception", "ContextInfo")
+    parts = ["StreamResult", "Artifact", "Usage", "Enforced", "NetworkRefusal", "Exception", "ContextInfo"]
+    parts += ["CodeOutput"]
     objects = [
         (quoted(each.wire for each in structs[outer].keys if each.item == name), outline(protocol, name))
         for outer, names in (("ExecResult", parts), ("ServerStatus", ("CommandStatus", "SandboxStatus")))
@@ -292,6 +294,7 @@ def outputs(protocol: Definition) -> dict[str, str]:
         "protocol/tables.cpp": {"tables": cpp_tables(protocol)},
         "clients/python/pinfold/_records.py": {"records": python_records(protocol)},
         "clients/python/pinfold/_options.py": {"options": python_options(protocol)},
+        "clients/typescript/src/protocol.ts": {"types": typescript.types(protocol)},
         "docs/protocol.md": manual(protocol),
     }
     texts = {name: filled(ROOT / name, each) for name, each in parts.items()}

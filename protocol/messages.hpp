@@ -209,6 +209,18 @@ struct ImageSaveParams {
   bool shared = false;
 };
 
+struct ImageExportParams {
+  std::string name{};
+  bool stream = false;
+  /// For every caller.
+  bool shared = false;
+  std::optional<std::string> profile{};
+};
+
+struct ImageExportResult {
+  std::uint64_t bytes = 0;
+};
+
 struct ImageListParams {
   std::optional<std::string> profile{};
 };
@@ -515,6 +527,7 @@ enum class Method : std::uint8_t {
   kSnapshotDelete,
   kImageImport,
   kImageSave,
+  kImageExport,
   kImageList,
   kImageRemove,
   kImagePrune,
@@ -541,16 +554,16 @@ inline constexpr auto kMethodNames = detail::list(
     "exec.signal", "exec.read", "exec.wait", "exec.list", "cancel", "codeact.run", "sandbox.create",
     "sandbox.list", "sandbox.borrow", "sandbox.tie", "sandbox.stop", "sandbox.close", "sandbox.network",
     "port.open", "sandbox.snapshot", "sandbox.restore", "snapshot.list", "snapshot.delete", "image.import",
-    "image.save", "image.list", "image.remove", "image.prune", "changes.sets", "changes.list", "changes.diff",
-    "changes.apply", "changes.undo", "changes.discard", "file.read", "file.write", "folder.read",
-    "folder.write", "artifact.publish", "artifact.read", "artifact.list", "artifact.delete", "approval.list",
-    "approval.answer");
+    "image.save", "image.export", "image.list", "image.remove", "image.prune", "changes.sets", "changes.list",
+    "changes.diff", "changes.apply", "changes.undo", "changes.discard", "file.read", "file.write",
+    "folder.read", "folder.write", "artifact.publish", "artifact.read", "artifact.list", "artifact.delete",
+    "approval.list", "approval.answer");
 inline constexpr auto kFeatures = detail::list(
     "exec", "namespace", "native", "docker", "live_output", "stdin_open", "artifacts", "sandboxes", "files",
     "images", "policy", "approvals", "audit", "code", "tools", "contexts", "codeact", "stock", "status",
     "metrics", "allow", "tty", "detach", "tie", "shell", "permit", "more", "streams", "caller_tools",
     "writable_paths", "folders", "disk", "changes", "snapshots", "image_store", "record", "totals",
-    "set_network", "ports");
+    "set_network", "ports", "outputs", "second_home", "image_export");
 // clang-format on
 // END GENERATED
 

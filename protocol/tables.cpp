@@ -105,7 +105,7 @@ constexpr std::array<Field, 10> kFieldsOfCallerTools{{
 }};
 PINFOLD_PARAMS(CallerTools)
 
-constexpr std::array<Field, 38> kFieldsOfExecRequest{{
+constexpr std::array<Field, 39> kFieldsOfExecRequest{{
     PINFOLD_FIELD(ExecRequest, command, .name = "command", .omit = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecRequest, argv, .name = "argv", .omit = true, .if_empty = "it must name a program", .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecRequest, code, .name = "code", .omit = true, .log = Log::kValue, .approver = true),
@@ -144,10 +144,11 @@ constexpr std::array<Field, 38> kFieldsOfExecRequest{{
     PINFOLD_FIELD(ExecRequest, writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecRequest, caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .approver = true),
     PINFOLD_FIELD(ExecRequest, workspace_mode, .name = "workspace_mode", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_unless = "direct", .approver = true),
+    PINFOLD_FIELD(ExecRequest, outputs, .name = "outputs", .omit = true),
 }};
 PINFOLD_PARAMS(ExecRequest)
 
-constexpr std::array<Field, 22> kFieldsOfSandboxRequest{{
+constexpr std::array<Field, 23> kFieldsOfSandboxRequest{{
     PINFOLD_FIELD(SandboxRequest, backend, .name = "backend", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(SandboxRequest, profile, .name = "profile", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(SandboxRequest, image, .name = "image", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
@@ -170,6 +171,7 @@ constexpr std::array<Field, 22> kFieldsOfSandboxRequest{{
     PINFOLD_FIELD(SandboxRequest, user, .name = "user", .omit = true, .scope = Scope::kProcess, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(SandboxRequest, workspace_mode, .name = "workspace_mode", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_unless = "direct", .approver = true),
     PINFOLD_FIELD(SandboxRequest, snapshot, .name = "snapshot", .omit = true, .log = Log::kValue),
+    PINFOLD_FIELD(SandboxRequest, second_home, .name = "second_home", .omit = true),
 }};
 PINFOLD_PARAMS(SandboxRequest)
 
@@ -234,6 +236,20 @@ constexpr std::array<Field, 3> kFieldsOfException{{
     PINFOLD_FIELD(Exception, line, .name = "line"),
 }};
 PINFOLD_MESSAGE(Exception)
+
+constexpr std::array<Field, 10> kFieldsOfCodeOutput{{
+    PINFOLD_FIELD(CodeOutput, type, .name = "type"),
+    PINFOLD_FIELD(CodeOutput, text, .name = "text"),
+    PINFOLD_FIELD(CodeOutput, trailing, .name = "trailing"),
+    PINFOLD_FIELD(CodeOutput, columns, .name = "columns"),
+    PINFOLD_FIELD(CodeOutput, rows, .name = "rows", .form = Form::kJsonText),
+    PINFOLD_FIELD(CodeOutput, total_rows, .name = "total_rows"),
+    PINFOLD_FIELD(CodeOutput, media_type, .name = "media_type"),
+    PINFOLD_FIELD(CodeOutput, data, .name = "base64", .form = Form::kBase64, .omit = true),
+    PINFOLD_FIELD(CodeOutput, artifact, .name = "artifact"),
+    PINFOLD_FIELD(CodeOutput, artifact_error, .name = "artifact_error"),
+}};
+PINFOLD_MESSAGE(CodeOutput)
 
 constexpr std::array<Field, 3> kFieldsOfContextInfo{{
     PINFOLD_FIELD(ContextInfo, name, .name = "name"),
@@ -313,7 +329,7 @@ constexpr std::array<Field, 2> kFieldsOfRemovedImages{{
 }};
 PINFOLD_MESSAGE(RemovedImages)
 
-constexpr std::array<Field, 29> kFieldsOfExecResult{{
+constexpr std::array<Field, 30> kFieldsOfExecResult{{
     PINFOLD_FIELD(ExecResult, id, .name = "id"),
     PINFOLD_FIELD(ExecResult, backend, .name = "backend"),
     PINFOLD_FIELD(ExecResult, generation, .name = "generation", .log = Log::kValue),
@@ -343,6 +359,7 @@ constexpr std::array<Field, 29> kFieldsOfExecResult{{
     PINFOLD_FIELD(ExecResult, notices, .name = "notices", .log = Log::kValue),
     PINFOLD_FIELD(ExecResult, changes, .name = "changes", .log = Log::kValue),
     PINFOLD_FIELD(ExecResult, image_digest, .name = "image_digest", .omit = true, .log = Log::kValue),
+    PINFOLD_FIELD(ExecResult, outputs, .name = "outputs"),
 }};
 PINFOLD_MESSAGE(ExecResult)
 
@@ -540,7 +557,7 @@ constexpr std::array<Field, 1> kFieldsOfServerMetricsResult{{
 }};
 PINFOLD_MESSAGE(ServerMetricsResult)
 
-constexpr std::array<Field, 40> kFieldsOfExecParams{{
+constexpr std::array<Field, 41> kFieldsOfExecParams{{
     PINFOLD_FIELD(ExecParams, request.command, .name = "command", .omit = true, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecParams, request.argv, .name = "argv", .omit = true, .if_empty = "it must name a program", .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecParams, request.code, .name = "code", .omit = true, .log = Log::kValue, .approver = true),
@@ -579,6 +596,7 @@ constexpr std::array<Field, 40> kFieldsOfExecParams{{
     PINFOLD_FIELD(ExecParams, request.writable_paths, .name = "writable_paths", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .approver = true),
     PINFOLD_FIELD(ExecParams, request.caller_tools, .name = "caller_tools", .omit = true, .scope = Scope::kSandbox, .approver = true),
     PINFOLD_FIELD(ExecParams, request.workspace_mode, .name = "workspace_mode", .omit = true, .scope = Scope::kSandbox, .log = Log::kValue, .log_unless = "direct", .approver = true),
+    PINFOLD_FIELD(ExecParams, request.outputs, .name = "outputs", .omit = true),
     PINFOLD_FIELD(ExecParams, live_output, .name = "live_output", .omit = true),
     PINFOLD_FIELD(ExecParams, detach, .name = "detach", .omit = true),
 }};
@@ -748,6 +766,19 @@ constexpr std::array<Field, 3> kFieldsOfImageSaveParams{{
     PINFOLD_FIELD(ImageSaveParams, shared, .name = "shared", .omit = true, .log = Log::kValue),
 }};
 PINFOLD_PARAMS(ImageSaveParams)
+
+constexpr std::array<Field, 4> kFieldsOfImageExportParams{{
+    PINFOLD_FIELD(ImageExportParams, name, .name = "name", .required = true, .log = Log::kValue),
+    PINFOLD_FIELD(ImageExportParams, stream, .name = "stream", .omit = true),
+    PINFOLD_FIELD(ImageExportParams, shared, .name = "shared", .omit = true, .log = Log::kValue),
+    PINFOLD_FIELD(ImageExportParams, profile, .name = "profile", .omit = true, .log = Log::kValue),
+}};
+PINFOLD_PARAMS(ImageExportParams)
+
+constexpr std::array<Field, 1> kFieldsOfImageExportResult{{
+    PINFOLD_FIELD(ImageExportResult, bytes, .name = "bytes"),
+}};
+PINFOLD_MESSAGE(ImageExportResult)
 
 constexpr std::array<Field, 1> kFieldsOfImageListParams{{
     PINFOLD_FIELD(ImageListParams, profile, .name = "profile", .omit = true, .log = Log::kValue),

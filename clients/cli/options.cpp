@@ -147,6 +147,8 @@ void add_exec_options(Command app, ExecRequest& request) {
               return language ? *language : named<Language>(name);
             });
   app.value("--interpreter", "PROGRAM", "For --code, such as a venv's Python", request.interpreter, as_is);
+  app.flag("--outputs", "For --code: show its last expression, tables and figures, as a notebook does",
+           [&request] { request.outputs = true; });
   add_process_options(app, request);
   app.value("--timeout", "TIME", "Such as 90s or 2m [2m]", request.timeout_seconds, base::parse_seconds);
   app.value("--save", "SIZE", "Also save each stream as an artifact, up to this size",

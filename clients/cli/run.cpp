@@ -12,6 +12,7 @@
 #include <fmt/format.h>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/hosts.hpp"
 #include "clients/cli/change_text.hpp"
 #include "clients/cli/commands.hpp"
@@ -41,6 +42,11 @@ const char* hint_for_start(const ExecResult& result) {
 
 /// Says on stderr what the exit code alone would not.
 void explain(const ExecResult& result, const std::string& program) {
+  for (const CodeOutput& output : result.outputs) {
+    say(output.artifact ? fmt::format("{} (artifact {}):", output.type, output.artifact->id)
+                        : output.type + ":");
+    for (const std::string& line : base::split(output.text, '\n')) say("  " + line);
+  }
   if (result.result) say("result: " + *result.result);
   if (result.result_error) say(*result.result_error);
   if (result.context && result.context->lost) say("the context has ended");

@@ -46,6 +46,13 @@ ImageInfo Client::save_image(const std::string& sandbox, const std::string& name
   return read_image_result<ImageInfo>(link_->call("image.save", protocol::to_json(params)));
 }
 
+void Client::export_image(const std::string& name, const std::function<void(std::string_view)>& on_chunk,
+                          const ImageOptions& options) {
+  const protocol::ImageExportParams params{
+      .name = name, .shared = options.shared, .profile = options.profile};
+  detail::Transfer(*link_, "image.export", protocol::to_json(params)).read(on_chunk);
+}
+
 std::vector<ImageInfo> Client::list_images(const std::optional<std::string>& profile) {
   const protocol::ImageListParams params{.profile = profile};
   return read_image_result<protocol::ImageListResult>(link_->call("image.list", protocol::to_json(params)))

@@ -228,6 +228,9 @@ class Client {
   ImageInfo import_image(const std::string& file, const std::string& name, const ImportOptions& options = {});
   /// Adds a lasting sandbox's files as a new image.
   ImageInfo save_image(const std::string& sandbox, const std::string& name, bool shared = false);
+  /// Gives an image as an archive that `import_image` takes. It is whole only if this returns.
+  void export_image(const std::string& name, const std::function<void(std::string_view)>& on_chunk,
+                    const ImageOptions& options = {});
   /// Lists the caller's images, and the shared ones that the profile allows, once for each name.
   std::vector<ImageInfo> list_images(const std::optional<std::string>& profile = {});
   /// Removes a name, and with its last name the image. A digest stands for all the image's names.

@@ -161,6 +161,9 @@ struct ExecRequest {
   /// `direct`: writes go straight to the host. `staged`: they wait to be applied. `tracked`: they are applied
   /// as each command ends, if the policy agrees, and can be undone. Unset: the profile's; `direct`.
   std::optional<WorkspaceMode> workspace_mode{};
+  /// With `code`: return its last expression, its tables and its figures as outputs. Unset: true in a
+  /// `context`.
+  std::optional<bool> outputs{};
 };
 
 /// For a lasting sandbox.
@@ -212,6 +215,8 @@ struct SandboxRequest {
   std::optional<WorkspaceMode> workspace_mode{};
   /// Fork this snapshot. What is left out is then as its sandbox had it.
   std::optional<std::string> snapshot{};
+  /// A folder such as `/home/user`, for programs that expect one.
+  std::optional<std::string> second_home{};
 };
 
 /// A narrower handle on a sandbox. What is unset stays as the lender has it.

@@ -75,6 +75,29 @@ struct Exception {
   std::optional<std::uint64_t> line{};
 };
 
+/// Something that `code` showed, as a notebook would.
+struct CodeOutput {
+  /// One of "text", "table", "image", "document".
+  std::string type{};
+  /// Its plain form, which every type has.
+  std::string text{};
+  /// It is the value of the last expression.
+  bool trailing = false;
+  /// Of a table. Its index comes first.
+  std::vector<std::string> columns{};
+  /// A table's first rows, each a list of values.
+  std::optional<std::string> rows{};
+  std::optional<std::uint64_t> total_rows{};
+  /// That of the picture or the document; or of the whole, for a text or a table that was cut.
+  std::optional<std::string> media_type{};
+  /// That content, if it is small.
+  std::optional<std::string> data{};
+  /// That content, if it is large.
+  std::optional<Artifact> artifact{};
+  /// Why it could not be saved.
+  std::optional<std::string> artifact_error{};
+};
+
 /// The lasting interpreter that `code` ran in.
 struct ContextInfo {
   std::string name{};
@@ -232,6 +255,8 @@ struct ExecResult {
   std::optional<Changes> changes{};
   /// That of its image, if that is from the daemon's store.
   std::optional<std::string> image_digest{};
+  /// What `code` showed, in order.
+  std::vector<CodeOutput> outputs{};
 };
 
 struct SandboxInfo {

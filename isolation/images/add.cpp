@@ -216,12 +216,6 @@ void check_request(const Setup& setup, const std::string& name) {
 
 bool has_one_owner(const Setup& setup) { return setup.unmapped && ::fchown(Spool().file.get(), 1, 1) != 0; }
 
-Owners owners_for(const Setup& setup, const base::StoredImage& image) {
-  if (!setup.unmapped || image.one_owner || image.uid >= Owners::kIds || image.gid >= Owners::kIds)
-    return {.only_one = image.one_owner};
-  return {image.uid, image.gid};
-}
-
 Listing commit(const LockedStore& store, Allowance& allowance, const Record& record, const std::string& name,
                std::vector<std::string> digests, std::vector<std::string> notices) {
   const std::string& digest = record.image.digest;
@@ -240,6 +234,12 @@ Listing commit(const LockedStore& store, Allowance& allowance, const Record& rec
 }
 
 }  // namespace
+
+Owners owners_for(const Setup& setup, const base::StoredImage& image) {
+  if (!setup.unmapped || image.one_owner || image.uid >= Owners::kIds || image.gid >= Owners::kIds)
+    return {.only_one = image.one_owner};
+  return {image.uid, image.gid};
+}
 
 Listing import_image(const Setup& setup, const Import& request, int socket) {
   check_request(setup, request.name);

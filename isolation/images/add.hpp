@@ -13,6 +13,9 @@ struct Setup {
   Views views;
 };
 
+/// Which ids that image's files have on the disk.
+Owners owners_for(const Setup& setup, const base::StoredImage& image);
+
 // Each sends `Prepared` and waits for `Commit` on its way, and returns the image.
 Listing import_image(const Setup& setup, const Import& request, int socket);
 Listing save_image(const Setup& setup, const Save& request);

@@ -1,4 +1,4 @@
-// pinfold-images: adds, lists and removes the images of one store, for one call.
+// pinfold-images: adds, lists, exports and removes the images of one store, for one call.
 //
 // Archives and a sandbox's files are hostile input. The launcher has made one caller's store, or the shared
 // one, its root. It is root only of a user namespace, with the capabilities to give files their owners and
@@ -14,6 +14,7 @@
 
 #include "base/codec.hpp"
 #include "isolation/images/add.hpp"
+#include "isolation/images/export.hpp"
 #include "isolation/images/store.hpp"
 
 namespace pinfold::images {
@@ -49,6 +50,7 @@ Reply serve(const Setup& setup) try {
   const Request request = receive_request(&socket);
   if (const auto* import = std::get_if<Import>(&request)) return import_image(setup, *import, socket.get());
   if (const auto* save = std::get_if<Save>(&request)) return save_image(setup, *save);
+  if (const auto* wanted = std::get_if<Export>(&request)) return export_image(setup, *wanted, socket.get());
   if (const auto* remove = std::get_if<Remove>(&request)) return LockedStore().remove(remove->name);
   if (const auto* prune = std::get_if<Prune>(&request)) return LockedStore().prune(prune->all);
   base::codec::require(std::holds_alternative<List>(request));

@@ -44,6 +44,27 @@ class Packer {
            old != nullptr ? old->child(name) : nullptr);
   }
 
+  /// For a layer of the store, where a device stands for a file that was removed.
+  void pack_stored(int folder, const std::string& path) {
+    await_input(-1, 0);
+    add({path + "/", attributes_of(base::status_of(folder), folder)});
+    std::vector<std::string> names = base::list_folder(folder);
+    std::ranges::sort(names);
+    for (const std::string& name : names) {
+      struct stat status{};
+      base::check(::fstatat(folder, name.c_str(), &status, AT_SYMLINK_NOFOLLOW), "stat", shown(name));
+      const std::string below =
+          std::string(path).append(S_ISCHR(status.st_mode) ? "/.wh." : "/").append(name);
+      if (S_ISCHR(status.st_mode)) {
+        add({below, {.mode = S_IFREG}});
+      } else if (S_ISDIR(status.st_mode)) {
+        pack_stored(layers::open_folder(folder, name).get(), below);
+      } else {
+        pack_file(folder, name, below, status);
+      }
+    }
+  }
+
  private:
   static bool is_saved(std::string_view path) { return std::ranges::count(kNotSaved, path) == 0; }
 
@@ -109,6 +130,15 @@ Spool pack_changes(const Views& views, const Tree& image, const Owners& owners, 
   Spool spool;
   Writer writer([&](std::string_view bytes) { spool.append(bytes, allowance); });
   Packer(views, owners, writer).pack_folder(layers::open_folder(views.root, ".").get(), "", image.root.get());
+  writer.finish();
+  return spool;
+}
+
+Spool pack_layer(int files, const Owners& owners, Allowance& allowance) {
+  Spool spool;
+  Writer writer([&](std::string_view bytes) { spool.append(bytes, allowance); });
+  const Views none;
+  Packer(none, owners, writer).pack_stored(files, "");
   writer.finish();
   return spool;
 }

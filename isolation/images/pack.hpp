@@ -1,4 +1,4 @@
-// Writes what a sandbox has changed in its image as a layer's tar archive.
+// Writes a layer's tar archive: of what a sandbox has changed in its image, or of a layer in the store.
 #pragma once
 
 #include "isolation/images/archive.hpp"
@@ -16,5 +16,7 @@ struct Views {
 
 /// `image` must have been read from the disk.
 Spool pack_changes(const Views& views, const Tree& image, const Owners& owners, Allowance allowance);
+/// The same files always give the same bytes, so another store keeps the layer once too.
+Spool pack_layer(int files, const Owners& owners, Allowance& allowance);
 
 }  // namespace pinfold::images

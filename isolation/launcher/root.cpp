@@ -8,6 +8,7 @@
 #include "isolation/launcher/image.hpp"
 #include "isolation/launcher/mounts.hpp"
 #include "isolation/launcher/names.hpp"
+#include "isolation/launcher/paths.hpp"
 #include "isolation/launcher/staged_view.hpp"
 #include "isolation/launcher/stored_images.hpp"
 #include "isolation/launcher/system_files.hpp"
@@ -136,6 +137,16 @@ class NewRoot {
     return show_callers_folders(launch_, root_, covers_, trees, own_files);
   }
 
+  /// An image gets a folder in its own layer. The host's root is read-only, so there the home shows twice.
+  /// This comes after the caller's folders, so that none of those is mounted in what a command can change.
+  void add_second_home(const std::string& path) {
+    if (find_under(root_.fd().get(), path)) return;
+    if (!launch_.request.image)
+      return root_.mount(clone_tree(open_under(root_.fd().get(), kHome).get(), "", 0), path);
+    root_.make_folder(path);
+    give_to(launch_, callers_ids(launch_.request), root_.make_folder(parent_of(path)).get(), name_of(path));
+  }
+
   void finish(int proc) {
     const base::Fd empty = stage(S_IFREG, "");
     attach(proc, open_under(root_.fd().get(), kStaging).get(), kStaging);
@@ -206,6 +217,7 @@ EnteredRoot enter_new_root(const Launch& launch, HostTrees trees, int proc, int 
   if (launch.request.awaits_workspace) root.add_place_for_workspace();
   root.show_limits(online_cores);
   entered.start_folder = root.add_callers_folders(trees, over_read_only_paths);
+  if (launch.request.second_home) root.add_second_home(*launch.request.second_home);
   root.finish(proc);
   return entered;
 }

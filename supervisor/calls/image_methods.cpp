@@ -156,6 +156,25 @@ loop::Task<Json> ImageMethods::save(Call& call, protocol::ImageSaveParams params
   co_return co_await add(call, job, change, params.name, request, -1);
 }
 
+loop::Task<Json> ImageMethods::send(Call& call, protocol::ImageExportParams params) {
+  if (!params.stream) invalid("an image travels only as a stream: set stream to true");
+  check_image_name(params.name, false);
+  const policy::Profile& profile = profile_of(call, params.profile);
+  policy::check_may_add(profile, params.shared);
+  const launcher::OpenImages store{profile.name, params.shared};
+  Job& job = call.begin(queue_);
+  co_await job.require(log_, "image.export", [&] {
+    return call_record(call.caller(), *policy_,
+                       {{"name", params.name}, {"profile", store.profile}, {"shared", store.shared}});
+  });
+  co_await streams_.await_room(job.effort.owner, job.cancel);
+  const Streams::Open to_client(streams_, call, Streams::Direction::kToClient, job.cancel);
+  const std::shared_ptr<ImagesLink> link = co_await open(job, store);
+  const images::Request request = images::Export{params.name};
+  const images::Exported sent = co_await link->ask<images::Exported>(request, job.cancel, to_client.socket());
+  co_return protocol::to_json(protocol::ImageExportResult{sent.bytes});
+}
+
 loop::Task<Json> ImageMethods::list(Call& call, protocol::ImageListParams params) {
   const policy::Shared in_force = policy_;
   const policy::Profile& profile = profile_of(call, params.profile);

@@ -25,6 +25,7 @@ class ImageMethods {
 
   loop::Task<Json> import(Call& call, protocol::ImageImportParams params);
   loop::Task<Json> save(Call& call, protocol::ImageSaveParams params);
+  loop::Task<Json> send(Call& call, protocol::ImageExportParams params);
   loop::Task<Json> list(Call& call, protocol::ImageListParams params);
   loop::Task<Json> remove(Call& call, protocol::ImageRemoveParams params);
   loop::Task<Json> prune(Call& call, protocol::ImagePruneParams params);

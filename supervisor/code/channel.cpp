@@ -56,9 +56,12 @@ void CodeChannel::send_settings(const std::string& folder, const std::map<std::s
 
 bool CodeChannel::congested() const { return socket_.backlog() >= kMaxUnsentBytes; }
 
-std::string code_message(const std::string& code, const Json& tools, bool in_context, bool wants_trailing) {
-  return json_text(
-      {{"id", 0}, {"code", code}, {"tools", tools}, {"context", in_context}, {"trailing", wants_trailing}});
+std::string code_message(const std::string& code, const Json& tools, bool in_context, bool wants_trailing,
+                         std::optional<std::string_view> notebook) {
+  Json message{
+      {"id", 0}, {"code", code}, {"tools", tools}, {"context", in_context}, {"trailing", wants_trailing}};
+  if (notebook) message["notebook"] = *notebook;
+  return json_text(message);
 }
 
 ParsedLine parse_message(const loop::Line& line) {
@@ -70,6 +73,9 @@ ParsedLine parse_message(const loop::Line& line) {
 
 void CodeReport::take(const ParsedLine& message, std::string_view line) {
   const Json& value = message.value;
+  if (outputs && value.contains("output"))
+    return message.error ? outputs->drop() : outputs->begin(value["output"]);
+  if (outputs && value.contains("output_data")) return outputs->append(value["output_data"]);
   if (value.contains("result")) {
     result.reset();
     result_error.reset();

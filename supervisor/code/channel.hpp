@@ -2,9 +2,11 @@
 // can write there too, so what it says is believed only about the code itself.
 //
 //   to the loader     LENGTH{"folder", "env"}                             first, if it was started ahead
-//                     {"id": 0, "code", "tools", "context", "trailing"}   a piece of code to run
+//                     {"id": 0, "code", "tools", "context", "trailing"}   a piece of code to run; with
+//                                                                         "notebook", it has outputs
 //                     {"id": N, "result" or "error"}                      a tool's answer
 //   from the loader   {"id": N, "tool", "arguments"}
+//                     {"output": {"type", "text", "bytes", …}}, then {"output_data"} for those bytes
 //                     {"result"}, then {"done": {"exception", "stays", "busy", "at"}}
 //                     {"stale"}                                           its template is out of date
 //
@@ -14,11 +16,13 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "pinfold/result.hpp"
+#include "supervisor/code/outputs.hpp"
 #include "supervisor/loop/json.hpp"
 #include "supervisor/loop/line_socket.hpp"
 
@@ -44,8 +48,10 @@ class CodeChannel {
   loop::LineSocket socket_;
 };
 
-/// The text of a piece of code to run. `tools` is a list of names.
-std::string code_message(const std::string& code, const Json& tools, bool in_context, bool wants_trailing);
+/// The text of a piece of code to run. `tools` is a list of names. With a `notebook`, which is the source
+/// that makes them if the language needs one, it has outputs.
+std::string code_message(const std::string& code, const Json& tools, bool in_context, bool wants_trailing,
+                         std::optional<std::string_view> notebook = {});
 
 /// A line from the loader, with an error if it was too long.
 ParsedLine parse_message(const loop::Line& line);
@@ -63,6 +69,8 @@ struct CodeReport {
   /// When it ended, in seconds on the monotonic clock.
   std::optional<double> ended_at;
   bool stale_template = false;
+  /// It is null unless outputs were asked for. Copies of the report share it.
+  std::shared_ptr<ShownOutputs> outputs;
 
   /// Takes a message that is no tool call.
   void take(const ParsedLine& message, std::string_view line);

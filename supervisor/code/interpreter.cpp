@@ -74,11 +74,16 @@ SpawnFiles CodeProgram::files_to_start() const {
 }
 
 loop::Task<void> CodeProgram::prepare_code() {
+  // The loop gives the model a trailing expression as the result.
+  if (plan_.request.outputs.value_or(plan_.request.context && step_.loop.empty()))
+    outputs_ = std::make_shared<ShownOutputs>();
   co_await loop::offload(effort_, [this] {
+    const ExecRequest& request = plan_.request;
     Json names = Json::array();
     for (const auto& [name, schema] : *step_.tools) names.push_back(name);
-    first_message_ = code_message(plan_.request.code.value(), names, plan_.request.context.has_value(),
-                                  !step_.loop.empty());
+    first_message_ =
+        code_message(request.code.value(), names, request.context.has_value(), !step_.loop.empty(),
+                     outputs_ ? std::optional(notebook_source(*request.language)) : std::nullopt);
     if (!running_) files_ = files_to_start();
   });
 }
@@ -123,6 +128,7 @@ loop::Task<void> CodeProgram::listen() {
 loop::Task<void> CodeProgram::take(loop::Line line) {
   std::optional<ParsedLine> tool_call;
   CodeReport report = report_;
+  report.outputs = outputs_;
   const loop::Effort effort{effort_.owner, line.text.size()};
   co_await loop::offload(effort, [&] {
     ParsedLine message = parse_message(line);
@@ -155,6 +161,7 @@ loop::Task<void> CodeProgram::finish(Observed& observed, bool /*kept*/) {
 }
 
 void CodeProgram::add_to(ExecResult& result) {
+  if (outputs_) outputs_->move_to(result);
   // What was stopped has no value, and an interrupt is not the code's own exception.
   if (result.status != Status::kExited) return;
   result.result = std::move(report_.result);

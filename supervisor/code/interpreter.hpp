@@ -65,6 +65,8 @@ class CodeProgram : public Program {
   std::string exec_;
   Step step_;
   std::string first_message_;
+  /// It is null unless the call has outputs.
+  std::shared_ptr<ShownOutputs> outputs_;
   std::optional<ToolCalls> tools_;
   loop::Cancellation stop_listening_;
   bool listening_ = false;

@@ -11,6 +11,9 @@
   const OWN_FILE = "<pinfold>";
   const MAX_DEPTH = 50;
   const LENGTH_DIGITS = 8;
+  const MAX_TEXT_CHARS = 10_000;
+  const MAX_CONTENT_BYTES = 32 << 20;
+  const PIECE_BYTES = 3 << 17;
 
   require("fs").closeSync(3);
   process.execArgv = [];
@@ -124,7 +127,8 @@
   }
 
   // Returns the source, with every line in its place, and what must run before it.
-  function rewrite({ code, context, trailing }) {
+  function rewrite({ code, context, trailing, notebook }) {
+    trailing ||= notebook !== undefined;
     if (!context && !trailing && !/^\s*import\b/m.test(code)) return [code, ""];
     const { body } = parse(code);
     const textAt = (node) => code.slice(node.start, node.end);
@@ -207,6 +211,28 @@
     return { type: isError ? String(error.name) : typeof error, message: wellFormed(message.slice(0, 4000)), line };
   }
 
+  // A timer or a stream is no answer.
+  const isAnswer = (value) => !(value instanceof EventEmitter) && typeof value?.hasRef !== "function";
+
+  // Sends the last expression as an output. A long one is cut, with the whole as its content.
+  function show({ last, notebook }) {
+    if (notebook === undefined || last === undefined || !isAnswer(last)) return;
+    let text;
+    try {
+      text = textOf(last);
+    } catch (error) {
+      text = wellFormed(`<a value that could not be shown: ${error?.message}>`);
+    }
+    const output = { type: "text", trailing: true, text };
+    if (text.length <= MAX_TEXT_CHARS) return send({ output });
+    const whole = Buffer.from(text);
+    const marker = `\n[... ${text.length} characters in all ...]`;
+    output.text = wellFormed(text.slice(0, MAX_TEXT_CHARS - marker.length)) + marker;
+    if (whole.length > MAX_CONTENT_BYTES) return send({ output });
+    send({ output: { ...output, media_type: "text/plain", bytes: whole.length } });
+    for (let at = 0; at < whole.length; at += PIECE_BYTES) send({ output_data: whole.toString("base64", at, at + PIECE_BYTES) });
+  }
+
   function resultOf({ returned, named, last, trailing }) {
     let value = returned;
     try {
@@ -214,8 +240,7 @@
     } catch {
       // It was never set.
     }
-    // A timer or a stream is no answer.
-    if (trailing && !(last instanceof EventEmitter) && typeof last?.hasRef !== "function") value ??= last;
+    if (trailing && isAnswer(last)) value ??= last;
     try {
       return exact(value);
     } catch {
@@ -227,6 +252,7 @@
     if (!job || job.finished) return then?.();
     job.finished = true;
     const stays = job.context && !then;
+    if (!exception) show(job);
     send({ result });
     send({ done: { exception, stays, at: Number(monotonic()) / 1e9 } }, then);
     if (stays) job = null;

@@ -250,16 +250,26 @@ class Job:
     """One piece of code, and __main__'s loader, from which tracebacks and `inspect` get their lines."""
 
     current: "Job"
+    notebook: "dict[str, Any] | None" = None
+    """The globals of notebook.py, once a job has had outputs."""
 
     def __init__(self, message: "dict[str, Any]", file: str) -> None:
         self.source: str = message["code"].lstrip("\ufeff")
         self.wants_trailing: bool = message["trailing"]
+        self.shows = "notebook" in message
+        if self.shows and not Job.notebook:
+            Job.notebook = {"__name__": "pinfold_notebook"}
+            exec(compile(message["notebook"], OWN_FILE, "exec"), Job.notebook)
+            Job.notebook["install"](channel.send, exact, own_import, lambda: Job.current.is_showing())
         self.file = file
         self.returned: list[object] = []
         self.trailing: list[object] = []
         self.rewritten: Any = None
         self.copy = ""
         self.running = False
+
+    def is_showing(self) -> bool:
+        return self.shows and self.running and os.getpid() == channel.pid
 
     def get_source(self, _name: str) -> str:
         return self.source
@@ -284,12 +294,23 @@ class Job:
             self.copy = f"/proc/{os.getpid()}/fd/{memory}"
         return self.copy
 
+    def parsed(self) -> "Any":
+        try:
+            return compile(self.source, self.file, "exec", _ast.PyCF_ONLY_AST)
+        except SyntaxError as error:
+            plain = self.shows and Job.notebook and Job.notebook["without_magic"](self.source, error.lineno)
+            if not plain:
+                raise
+            self.source = plain
+        return self.parsed()
+
     def compiled(self) -> "CodeType":
-        tree: Any = compile(self.source, self.file, "exec", _ast.PyCF_ONLY_AST)
+        tree = self.parsed()
         body = tree.body
         last: Any = body[-1].value if body and isinstance(body[-1], _ast.Expr) else None
         # A count of what was written is no answer.
-        if self.wants_trailing and last and getattr(getattr(last, "func", None), "attr", "") != "write":
+        is_wanted = self.wants_trailing or (self.shows and not self.source.rstrip().endswith(";"))
+        if is_wanted and last and getattr(getattr(last, "func", None), "attr", "") != "write":
             body[-1:] = statements("globals().get('__trailing__', []).append(None)", body[-1], body[-1].value)
             vars(main)["__trailing__"] = self.trailing
         # These must stay first, outside the loop that a return breaks out of.
@@ -316,11 +337,20 @@ class Job:
             coroutine = eval(code, vars(main))
             if code.co_flags & IS_COROUTINE:
                 own_import("asyncio").run(coroutine)
+            self.show(self.trailing)
+        except Exception:
+            self.show([])
+            raise
         finally:
             self.running = False
 
+    def show(self, trailing: "list[object]") -> None:
+        if Job.notebook and self.is_showing():
+            Job.notebook["end_cell"](trailing)
+
     def result(self) -> object:
-        candidates = [*self.returned[-1:], vars(main).get("__codeact_result"), *self.trailing]
+        candidates = [*self.returned[-1:], vars(main).get("__codeact_result")]
+        candidates += self.trailing if self.wants_trailing else []
         value = next((each for each in candidates if each is not None), None)
         getattr(sys, "set_int_max_str_digits", int)(0)
         try:

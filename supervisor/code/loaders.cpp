@@ -15,6 +15,9 @@ constexpr std::string_view kPythonLoader =
 constexpr std::string_view kPythonAhead =
 #include "ahead.py.inc"
     ;
+constexpr std::string_view kPythonNotebook =
+#include "notebook.py.inc"
+    ;
 constexpr std::string_view kJavascriptLoader =
 #include "loader.js.inc"
     ;
@@ -50,6 +53,10 @@ SpawnFiles loader_files(const policy::Plan& plan, const base::Filter& deny_write
 }
 
 }  // namespace
+
+std::string_view notebook_source(Language language) {
+  return language == Language::kPython ? kPythonNotebook : "";
+}
 
 SpawnFiles cold_files(const policy::Plan& plan, const base::Filter& deny_writes) {
   return loader_files(plan, deny_writes, "", {}, nullptr);

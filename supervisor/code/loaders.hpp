@@ -20,4 +20,8 @@ SpawnFiles ahead_files(const policy::Plan& plan, const base::Filter& deny_writes
 SpawnFiles saving_files(const policy::Plan& plan, const policy::Texts& preload,
                         std::shared_ptr<const base::Fd> image);
 
+/// What the loader needs to make outputs. It is sent only to code that has them, so other code never pays for
+/// it.
+std::string_view notebook_source(Language language);
+
 }  // namespace pinfold::supervisor

@@ -108,6 +108,7 @@ Methods::Methods(ServerMethods& server, ExecMethods& exec, Detachments& detached
       {kSnapshotDelete, {bind_to(snapshots, &SnapshotMethods::erase)}},
       {kImageImport, {bind_to(images, &ImageMethods::import), kNeedsId}},
       {kImageSave, {bind_to(images, &ImageMethods::save), kNeedsId}},
+      {kImageExport, {bind_to(images, &ImageMethods::send), kNeedsId}},
       {kImageList, {bind_to(images, &ImageMethods::list), kNeedsId}},
       {kImageRemove, {bind_to(images, &ImageMethods::remove), kNeedsId}},
       {kImagePrune, {bind_to(images, &ImageMethods::prune), kNeedsId}},

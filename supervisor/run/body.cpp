@@ -76,6 +76,14 @@ void add_stream(Body& body, std::string_view name, const StreamResult& stream, c
   if (!body.output.ends_with('\n')) body.output += '\n';
 }
 
+void add_output(Body& body, const CodeOutput& output) {
+  std::string fate;
+  if (output.artifact) fate = fmt::format(" (saved whole as artifact {})", output.artifact->id);
+  if (output.artifact_error) fate = fmt::format(" (it could not be saved: {})", *output.artifact_error);
+  body.output += fmt::format("{}{}:\n{}\n", output.type == "text" ? "output" : output.type, fate,
+                             plain_text(output.text));
+}
+
 }  // namespace
 
 Body render_body(const ExecResult& result, const Captured& out, const Captured& err) {
@@ -88,6 +96,7 @@ Body render_body(const ExecResult& result, const Captured& out, const Captured& 
   for (const std::string& notice : result.notices) body.summary += fmt::format("Notice: {}\n", notice);
   add_stream(body, "stdout", result.stdout_stream, out);
   add_stream(body, "stderr", result.stderr_stream, err);
+  for (const CodeOutput& output : result.outputs) add_output(body, output);
   if (result.result) body.output += fmt::format("result:\n{}\n", plain_text(*result.result));
   if (result.result_error) body.summary += fmt::format("Result: {}.\n", plain_text(*result.result_error));
   if (result.context && (result.context->lost || result.status != Status::kExited)) {

@@ -28,13 +28,41 @@ bool is_terminal_master(int fd) {
   return S_ISCHR(status.st_mode) && status.st_rdev == makedev(kPtmxMajor, kPtmxMinor);
 }
 
+std::size_t bytes_of(const std::vector<CodeOutput>& outputs) {
+  std::size_t bytes = 0;
+  for (const CodeOutput& output : outputs)
+    bytes += output.text.size() + output.rows.value_or("").size() + (output.data ? output.data->size() : 0);
+  return bytes;
+}
+
+/// Content stays in the result only while that is small.
+void save_large_outputs(std::vector<CodeOutput>& outputs, ArtifactStore& store, std::uint32_t owner) {
+  constexpr std::size_t kMostInlineBytes = 256 << 10;
+  std::size_t room = 4 * kMostInlineBytes;
+  for (CodeOutput& output : outputs) {
+    if (!output.data) continue;
+    if (output.data->size() <= std::min(room, kMostInlineBytes)) {
+      room -= output.data->size();
+      continue;
+    }
+    try {
+      ArtifactStore::Writer writer(store, owner, "output", output.media_type.value_or(""), true);
+      writer.append(*output.data);
+      output.artifact = writer.commit();
+    } catch (const base::Failure& failure) {
+      output.artifact_error = failure.what();
+    }
+    output.data.reset();
+  }
+}
+
 Body add_streams(Outcome& outcome, const policy::Plan& plan) {
   ExecResult& result = outcome.result;
   const ExecRequest& request = plan.request;
   Captured out = std::move(outcome.outputs[0].capture).finish();
   Captured err = std::move(outcome.outputs[1].capture).finish();
   fit_in_one_line(out, err, request.exact_bytes, plan.max_chars,
-                  result.result ? 3 * result.result->size() : 0);
+                  (result.result ? 3 * result.result->size() : 0) + (3 * bytes_of(result.outputs)));
   const auto stream_of = [&request](const Captured& captured, const Output& output) {
     StreamResult stream = to_stream_result(captured, request.exact_bytes);
     stream.artifact = output.artifact;
@@ -308,13 +336,18 @@ void Run::leave(Lease& lease, std::array<base::Fd, 2> pipes) {
 
 std::size_t bytes_to_render(const Outcome& outcome) {
   return outcome.outputs[0].capture.kept_bytes() + outcome.outputs[1].capture.kept_bytes() +
-         (outcome.result.result ? outcome.result.result->size() : 0);
+         (outcome.result.result ? outcome.result.result->size() : 0) + bytes_of(outcome.result.outputs);
 }
 
 loop::Task<ExecResult> render(Outcome outcome, const policy::Plan& plan, ArtifactStore& store,
                               std::uint32_t owner) {
   ExecResult& result = outcome.result;
   std::optional<Body> too_long;
+  const bool has_content =
+      std::ranges::any_of(result.outputs, [](const auto& output) { return output.data.has_value(); });
+  if (has_content)
+    co_await loop::offload(loop::Effort::blocking(owner),
+                           [&] { save_large_outputs(result.outputs, store, owner); });
   const loop::Effort effort{owner, bytes_to_render(outcome)};
   co_await loop::offload(effort, [&] {
     Body body = add_streams(outcome, plan);

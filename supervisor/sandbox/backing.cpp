@@ -95,6 +95,7 @@ launcher::Create create_message(const policy::Plan& plan) {
                           .writable_paths = plan.request.writable_paths};
   create.disk_bytes = plan.limits.disk_bytes.value_or(0);
   create.rescue = plan.rescue;
+  create.second_home = plan.second_home;
   create.redirects = plan.traits().is_container && plan.network == Network::kAllow;
   if (plan.rescue) create.workspace_alias = plan.rescued_workspace;
   if (const auto& tools = plan.request.caller_tools) {

@@ -33,6 +33,7 @@ void run_channel(std::string_view input) {
   const std::string_view first = input.substr(0, input.find('\n'));
   const ToolSet tools = tools_in(first);
   CodeReport report;
+  report.outputs = std::make_shared<ShownOutputs>();
   {
     CodeChannel channel(0);
     const base::Fd code = channel.take_other_end();
@@ -48,15 +49,20 @@ void run_channel(std::string_view input) {
     }
   }
   turn_loop();
-  must(Json::accept(result_line(
-      1, protocol::to_json(ExecResult{
-             .result = report.result, .result_error = report.result_error, .exception = report.exception}))));
+  ExecResult result{
+      .result = report.result, .result_error = report.result_error, .exception = report.exception};
+  report.outputs->move_to(result);
+  must(Json::accept(result_line(1, protocol::to_json(std::move(result)))));
 }
 
 std::vector<std::string> channel_seeds() {
   return {
       R"({"type":"object","required":["a"],"additionalProperties":false,"properties":{"a":{"type":"array","uniqueItems":true,"maxItems":3,"items":{"anyOf":[{"type":"number","multipleOf":0.5,"minimum":1},{"type":"string","pattern":"^x","format":"date","maxLength":4}]}}}}
 {"id":1,"tool":"t","arguments":{"a":[1.5,"x",null]}}
+{"output":{"type":"table","text":"t","trailing":true,"columns":["a"],"rows":[[1],[null]],"total_rows":3}}
+{"output":{"type":"image","text":"i","media_type":"image/png","bytes":4}}
+{"output_data":"AAEC"}
+{"output_data":"Aw=="}
 {"result":{"b":[1,"\u00e9"],"a":1e3}}
 )",
       R"({"$defs":{"n":{"oneOf":[{"enum":[1,[2]]},{"properties":{"n":{"$ref":"#/$defs/n"}},"not":{"const":{}}}]}},"allOf":[{"$ref":"#/$defs/n"}],"if":{"minProperties":1},"then":{"propertyNames":{"minLength":1}},"dependencies":{"a":["b"]}}

@@ -145,6 +145,16 @@ class Caller(Wire):
                 stream.shutdown(socket.SHUT_WR)
             return self.wait(request)
 
+    def export(self, name, **params):
+        request = self.start("image.export", name=name, stream=True, **params)
+        self.receive_until(lambda: self.streams or request in self.replies)
+        archive = b""
+        if self.streams:
+            with os.fdopen(self.streams.pop(), "rb") as stream:
+                archive = stream.read()
+        assert self.wait(request) == {"bytes": len(archive)}
+        return archive
+
     def run(self, command, **params):
         result = self.call("exec", command=command, **params)
         assert result["exit_code"] == 0, result["body"]

@@ -519,3 +519,33 @@ def test_no_damage_to_a_layer_ends_the_helper_or_is_blamed_on_the_host(root_host
         outcomes.add("not this image's" in str(error.value))
     assert outcomes == {False, True}
     assert root_host.stored() == set()
+
+
+def test_an_exported_image_comes_back_with_the_same_files_and_settings(host):
+    caller = host.serve()
+    layers = [tar(*entries) for entries in AWKWARD_LAYERS]
+    first = caller.add("t", Layout(base_layer(), *layers, Env=["A=b"], WorkingDir="/t", User="5:6").archive())
+    expected, archive = caller.run(DESCRIBE, image="t", user="0"), caller.export(first["digest"])
+    caller.call("image.remove", name="t")
+    again = caller.add("again", archive)
+    assert caller.run(DESCRIBE, image="again", user="0") == expected
+    assert [again[name] for name in ("env", "workdir", "user", "layers")] == [
+        {"A": "b"},
+        "/t",
+        "5:6",
+        first["layers"],
+    ]
+    assert caller.add("third", caller.export("again"))["digest"] == again["digest"]
+    assert [record["name"] for record in host.log("image.export")] == [first["digest"], "again"]
+    with refused("NOT_FOUND"):
+        caller.export("absent")
+
+
+def test_only_whoever_may_add_to_a_store_exports_from_it(root_host):
+    root_host.serve().add("t", image(), shared=True)
+    caller = root_host.serve('images = ["*"]\nadd_images = "own"')
+    assert caller.run("echo hi", image="t") == "hi\n"
+    with refused("POLICY_DENIED"):
+        caller.export("t", shared=True)
+    with refused("NOT_FOUND"):
+        caller.export("t")

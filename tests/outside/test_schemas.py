@@ -56,6 +56,8 @@ def network_calls(call):
         "exec", sandbox=box, command="python3 -m http.server 80 & until curl -s localhost; do sleep .1; done"
     )
     call("port.open", sandbox=box, port=80)
+    figure = "import pandas, matplotlib.pyplot as plt\nplt.plot([1])\npandas.Series([1])"
+    assert len(call("exec", sandbox=box, code=figure, outputs=True)["outputs"]) == 2
 
 
 def image_calls(call):
@@ -63,6 +65,7 @@ def image_calls(call):
     box = call("sandbox.create", image="base")["sandbox"]
     call("exec", sandbox=box, command="true")
     call("image.save", sandbox=box, name="saved")
+    call("image.export", name="base", stream=True)
     call("image.list")
     call("image.remove", name="saved")
     call("image.prune")
@@ -84,6 +87,9 @@ def further_calls(home):
                     with socket.socket(fileno=os.dup(streams[-1])) as stream:
                         stream.sendall(send)
                         stream.shutdown(socket.SHUT_WR)
+                elif method == "image.export":
+                    with os.fdopen(os.dup(streams[-1]), "rb") as stream:
+                        stream.read()
             assert "result" in message, message
             traffic.append((request, message))
             return message["result"]

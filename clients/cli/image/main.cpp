@@ -65,8 +65,7 @@ std::string image_table(const std::vector<ImageInfo>& images) {
 class ImageCommands {
  public:
   void define(Command root) {
-    const Command parent =
-        root.add("image", "Pull, import, build, list or remove images", {}, kImageExamples);
+    Command parent = root.add("image", "Pull, import, build, list or remove images", {}, kImageExamples);
     define_pull(add_source(parent, "pull", "Add an image from a registry, with skopeo",
                            [this] { return pull_image(); }));
     define_import(add_source(parent, "import", "Add an image from an archive, or from the local engine",
@@ -80,6 +79,12 @@ class ImageCommands {
     save.argument("sandbox", "Its id or the start of that", subject_);
     save.argument("name", "For the image", name_);
     save.flag("--shared", "Add it for every caller", store_.shared);
+
+    Command send = parent.add("export", "Write an image to stdout, as an archive for `import`",
+                              [this] { return export_image(); });
+    cli::add_client_options(send, where_);
+    send.argument("name", "Or a digest", name_);
+    add_profile(send).flag("--shared", "From the images for every caller", store_.shared);
 
     add_profile(
         add(parent, "list", "List your images and the shared ones", [this] { return list_images(); }));
@@ -254,6 +259,14 @@ class ImageCommands {
     const ClientOptions daemon = cli::running_daemon(where_);
     const std::string sandbox = cli::whole_id(daemon, cli::Listed::kSandbox, subject_);
     return show_added(Client(daemon).save_image(sandbox, name_, store_.shared));
+  }
+
+  [[nodiscard]] int export_image() const {
+    if (::isatty(STDOUT_FILENO) == 1)
+      throw Error(ErrorCode::kInvalidRequest, "send stdout to a file or a pipe, as in: > image.tar");
+    Client(where_).export_image(
+        name_, [](std::string_view piece) { print_text(std::string(piece)); }, store_);
+    return 0;
   }
 
   [[nodiscard]] int list_images() const {

@@ -144,6 +144,7 @@ class Client(_Commands[AsyncClient]):
     pull_image = _blocking(AsyncClient.pull_image)
     import_image = _blocking(AsyncClient.import_image)
     build_image = _blocking(AsyncClient.build_image)
+    export_image = _blocking(AsyncClient.export_image)
     images = _blocking(AsyncClient.images)
     remove_image = _blocking(AsyncClient.remove_image)
     prune_images = _blocking(AsyncClient.prune_images)

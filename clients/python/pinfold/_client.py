@@ -10,7 +10,7 @@ import sys
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from ._calls import Chunks, Exchange, Session
 from ._connection import Connection, shared
@@ -56,6 +56,8 @@ if TYPE_CHECKING:
         SandboxOptions,
         StrPath,
     )
+
+_EXPORT_PIECE_BYTES = 1 << 20
 
 
 class Commands:
@@ -298,6 +300,26 @@ class AsyncClient(Commands):
             "insecure": insecure,
         }
         return await add_from_command(self._session, command_words("build", context, given), name, options)
+
+    async def export_image(
+        self, name: Image, file: IO[bytes], *, shared: bool | None = None, profile: str | None = None
+    ) -> None:
+        """Writes an image to a binary file, as an archive that `import_image` takes."""
+        if isinstance(name, ImageInfo):
+            shared = name.shared if shared is None else shared
+            name = name.name or name.digest
+
+        def write(receive: Callable[[int], bytes]) -> int:
+            count = 0
+            while piece := receive(_EXPORT_PIECE_BYTES):
+                file.write(piece)
+                count += len(piece)
+            return count
+
+        exchange, params = self._session.prepare(
+            "image.export", {"name": name, "shared": shared, "profile": profile}
+        )
+        await exchange.download_to(params, write)
 
     async def images(self, *, profile: str | None = None) -> list[ImageInfo]:
         """Lists this user's images and the shared ones, once for each name."""

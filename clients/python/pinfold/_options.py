@@ -107,6 +107,7 @@ class SandboxOptions(ApprovalOptions, total=False):
     user: str | None
     workspace_mode: str | None
     snapshot: SnapshotInfo | str | None
+    second_home: StrPath | None
 
 
 class BorrowOptions(TypedDict, total=False):
@@ -147,6 +148,7 @@ class DetachOptions(ApprovalOptions, total=False):
     writable_paths: Sequence[StrPath] | None
     caller_tools: bool | Mapping[str, Any] | None
     workspace_mode: str | None
+    outputs: bool | None
 
 
 class ExecOptions(_ExecCallbacks, total=False):
@@ -185,6 +187,7 @@ class ExecOptions(_ExecCallbacks, total=False):
     writable_paths: Sequence[StrPath] | None
     caller_tools: bool | Mapping[str, Any] | None
     workspace_mode: str | None
+    outputs: bool | None
 
 
 class FollowOptions(TypedDict, total=False):

@@ -126,6 +126,18 @@ class CodeException(Record):
     line: int | None
 
 
+class _CodeOutputFields(Record):
+    type: str
+    text: str
+    trailing: bool
+    columns: list[str]
+    rows: Any
+    total_rows: int | None
+    media_type: str | None
+    artifact: Artifact | None
+    artifact_error: str | None
+
+
 class Context(Record):
     """The lasting interpreter that `code` ran in."""
 
@@ -199,6 +211,7 @@ class _ExecResultFields(Record):
     notices: list[str]
     changes: Changes | None
     image_digest: str | None
+    outputs: list[CodeOutput]
 
 
 class Output(_Piece):
@@ -400,6 +413,15 @@ class Stream(_StreamFields):
 
     def __str__(self) -> str:
         return self.text
+
+
+class CodeOutput(_CodeOutputFields):
+    """Something that `code` showed: a "text", a "table", an "image" or a "document"."""
+
+    @property
+    def data(self) -> builtins.bytes | None:
+        """Its content of `media_type`, if that is small. A large one is its `artifact`."""
+        return _decoded(self.raw.get("base64"))
 
 
 class ChangedFile(_ChangedFileFields):

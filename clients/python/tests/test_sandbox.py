@@ -183,3 +183,17 @@ def test_a_transfer_with_no_descriptor_left_says_so_and_the_next_one_works(box):
         print(box.read_file("file").decode())
     """
     assert output_of(python_argv(source)).split() == ["EMFILE", "old"]
+
+
+def test_a_second_home_is_writable_and_goes_with_a_fork():
+    with pinfold.Sandbox(second_home="/home/user", cwd="/home/user") as box:
+        assert box.exec("echo kept >note && pwd -P").stdout.text == "/home/user\n"
+        with box.fork() as fork:
+            assert fork.read_file("/home/user/note") == b"kept\n"
+    assert not pinfold.run("test -e /home/user").ok
+
+
+@pytest.mark.parametrize("path", ["/etc", "/home/", "/home/..", "/home/a/b", "home/a"])
+def test_a_second_home_is_straight_below_home(path):
+    with pytest.raises(pinfold.InvalidRequestError, match="second_home"):
+        pinfold.Sandbox(second_home=path)

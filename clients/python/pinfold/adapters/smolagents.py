@@ -116,6 +116,7 @@ class PinfoldExecutor(PythonExecutor):
             interpreter=self._interpreter,
             tools=tools,
             merge_streams=True,
+            outputs=False,
             capture={"head_bytes": 20_000, "tail_bytes": 20_000},
         )
         self.state["_print_outputs"] += result.stdout.text
