@@ -15,7 +15,7 @@ namespace {
 
 constexpr const char* kIntroduction =
     "These tools act in one Linux sandbox. Files and background processes last from one call to the next; "
-    "shell and Python variables do not.";
+    "shell and Python variables do not, except those of run_cell.";
 constexpr const char* kWorkspaceView = "/workspace";
 constexpr std::size_t kHostsNamed = 40;
 

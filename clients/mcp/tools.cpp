@@ -97,21 +97,14 @@ class ToolCall {
 
   Json run(const std::string& name, const Json& given) {
     static const std::map<std::string, void (ToolCall::*)(const Json&)> kActions{
-        {"exec_command", &ToolCall::exec},
-        {"run_python", &ToolCall::exec},
-        {"start_command", &ToolCall::start_command},
-        {"read_command", &ToolCall::read_command},
-        {"write_command", &ToolCall::write_command},
-        {"kill_command", &ToolCall::kill_command},
-        {"read_file", &ToolCall::read_file},
-        {"write_file", &ToolCall::write_file},
-        {"publish_artifact", &ToolCall::publish},
-        {"read_artifact", &ToolCall::read_artifact},
-        {"reset_sandbox", &ToolCall::reset_sandbox},
-        {"list_changes", &ToolCall::list_changes},
-        {"diff_changes", &ToolCall::diff_changes},
-        {"undo_changes", &ToolCall::undo_changes},
-        {"discard_changes", &ToolCall::discard_changes}};
+        {"exec_command", &ToolCall::exec},           {"run_python", &ToolCall::exec},
+        {"run_cell", &ToolCall::run_cell},           {"start_command", &ToolCall::start_command},
+        {"read_command", &ToolCall::read_command},   {"write_command", &ToolCall::write_command},
+        {"kill_command", &ToolCall::kill_command},   {"read_file", &ToolCall::read_file},
+        {"write_file", &ToolCall::write_file},       {"publish_artifact", &ToolCall::publish},
+        {"read_artifact", &ToolCall::read_artifact}, {"reset_sandbox", &ToolCall::reset_sandbox},
+        {"list_changes", &ToolCall::list_changes},   {"diff_changes", &ToolCall::diff_changes},
+        {"undo_changes", &ToolCall::undo_changes},   {"discard_changes", &ToolCall::discard_changes}};
     try {
       (this->*kActions.at(name))(checked(catalogue().at(name).at("inputSchema"), given));
     } catch (const Error& error) {
@@ -161,9 +154,48 @@ class ToolCall {
                       total));
   }
 
+  /// The project's venv, in the folder where commands start. Null if it has none.
+  Json find_python() {
+    for (const std::string folder : {".venv", "venv"}) {
+      try {
+        session_.read_file({{"path", folder + "/pyvenv.cfg"}}, 0, 1, cancellation_);
+        return folder + "/bin/python";
+      } catch (const Error& error) {
+        if (error.os_error() == 0) throw;
+      }
+    }
+    return nullptr;
+  }
+
+  /// A context is named for its interpreter, so a venv that is made later gets a new one, as the body says.
+  void run_cell(const Json& arguments) {
+    const Json python = find_python();
+    exec({{"code", arguments.at("code")},
+          {"interpreter", python},
+          {"context", python.is_null() ? Json("cells") : python},
+          {"reset_context", arguments.value("restart", false)},
+          {"timeout_seconds", arguments.value("timeout_seconds", Json())}});
+  }
+
+  void show_output(const Json& output) {
+    const Json& artifact = output.at("artifact");
+    if (artifact.is_object()) offer(artifact);
+    if (output.at("type") != "image") return;
+    if (artifact.is_object() && (image_bytes_ += artifact.at("bytes").get<std::size_t>()) > kMaxImageBytes)
+      return say(
+          "[A picture is not shown, as a call's may take 4 MiB: use a smaller figure or a lower dpi.]");
+    const std::string bytes = artifact.is_object()
+                                  ? session_.read_artifact(artifact.at("id"), 0, kMaxImageBytes)
+                                  : base::from_base64(output.value("base64", "")).value_or("");
+    // A host may refuse the whole conversation over a picture that is not what it claims to be.
+    if (const char* type = image_type(bytes))
+      content_.push_back({{"type", "image"}, {"mimeType", type}, {"data", base::to_base64(bytes)}});
+  }
+
   void exec(const Json& arguments) {
     const Json result = call("exec", arguments);
     show_result(result, result.at("body"));
+    for (const Json& output : result.value("outputs", Json::array())) show_output(output);
     if (const Json& artifact = result.at("artifact"); artifact.is_object()) {
       say(fmt::format("[To page through all of it, call read_artifact with artifact {}.]",
                       artifact.at("id").dump()));
@@ -258,6 +290,7 @@ class ToolCall {
   Cancellation& cancellation_;
   bool takes_links_;
   Json content_ = Json::array();
+  std::size_t image_bytes_ = 0;
   bool failed_ = false;
 };
 

@@ -456,3 +456,25 @@ def test_a_killed_server_leaves_no_sandbox(pinfold, home, ask):
     end = time.monotonic() + 60
     while status(ask)["sandboxes"]:
         assert time.monotonic() < end
+
+
+async def test_cells_keep_their_variables_and_give_pictures(host):
+    await host.call_tool("run_cell", {"code": "import matplotlib.pyplot as plt\nx = 6"})
+    result = await host.call_tool("run_cell", {"code": "plt.plot([1, x])\nx * 7"})
+    assert "output:\n42\n" in text(result)
+    [picture] = [part for part in result.content if part.type == "image"]
+    assert picture.mime_type == "image/png" and base64.b64decode(picture.data).startswith(b"\x89PNG")
+    noise = "import numpy\nplt.figure(dpi=200); plt.imshow(numpy.random.rand(900, 900, 3));"
+    [large] = [
+        part for part in (await host.call_tool("run_cell", {"code": noise})).content if part.type == "image"
+    ]
+    assert len(base64.b64decode(large.data)) > 256 << 10
+    assert "NameError" in text(await host.call_tool("run_cell", {"code": "x", "restart": True}))
+
+
+async def test_cells_run_in_the_projects_venv(host):
+    code = {"code": "import sys\nsys.prefix"}
+    assert "/.venv'" not in text(await host.call_tool("run_cell", code))
+    await host.call_tool("exec_command", {"command": "/usr/bin/python3 -m venv --without-pip .venv"})
+    later = text(await host.call_tool("run_cell", code))
+    assert "/.venv'" in later and "Context: new" in later
