@@ -14,8 +14,8 @@ target_link_libraries(pinfold_cli PUBLIC pinfold_client pinfold_base fmt::fmt-he
                       PRIVATE pinfold_private_paths pinfold_protocol CLI11::CLI11)
 target_compile_options(pinfold_cli PRIVATE $<$<CONFIG:Release>:-O1>) # Halves CLI11's time in the compiler.
 
-add_executable(pinfold cli/changes.cpp cli/changes_choice.cpp cli/doctor.cpp cli/forward.cpp cli/main.cpp
-               cli/manage.cpp cli/run.cpp cli/serve.cpp cli/status.cpp cli/tools.cpp)
+add_executable(pinfold cli/changes.cpp cli/changes_choice.cpp cli/connect.cpp cli/doctor.cpp cli/forward.cpp
+               cli/main.cpp cli/manage.cpp cli/run.cpp cli/serve.cpp cli/status.cpp cli/tools.cpp)
 target_link_libraries(pinfold PRIVATE pinfold_cli pinfold_serve_options)
 pinfold_starts_fast(pinfold)
 add_executable(pinfold-codeact cli/codeact/endpoint.cpp cli/codeact/host_tools.cpp cli/codeact/main.cpp cli/codeact/reply.cpp

@@ -29,6 +29,7 @@ int report(const ExecResult& result, const ClientOptions& where, const RunOption
            int own_signal = 0);
 int doctor(const ClientOptions& where, bool json);
 void add_serve_command(Command root);
+void add_connect_command(Command root);
 void add_tools_command(Command root);
 void add_changes_command(Command root);
 

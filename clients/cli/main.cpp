@@ -58,6 +58,7 @@ class CommandLine {
         .flag("--json", "One JSON object a line", run_.json);
     add_management_commands(root);
     add_tools_command(root);
+    add_connect_command(root);
     for (const ExternalSubcommand& other : kExternalSubcommands) root.add(other.name, other.help);
     return nullptr;
   }

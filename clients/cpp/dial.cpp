@@ -3,6 +3,7 @@
 #include <spawn.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 
@@ -61,11 +62,10 @@ std::string program_dir(const ClientOptions& options) {
 
 /// A private daemon has no socket that anyone else could reach: its one connection is its stdin.
 Dialled start_private(const ClientOptions& options) {
-  std::string program = program_dir(options) + "/" + kMonitor;
-  std::string mode = "private";
-  std::string state = "state_dir=" + options.state_dir.value_or("");
-  const std::array<char*, 4> argv{program.data(), mode.data(), options.state_dir ? state.data() : nullptr,
-                                  nullptr};
+  std::vector<std::string> words = private_daemon_words(program_dir(options), options);
+  const std::string& program = words[0];
+  std::vector<char*> argv(words.size() + 1);
+  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
 
   std::array<int, 2> ends{};
   check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
@@ -89,18 +89,27 @@ Dialled start_private(const ClientOptions& options) {
 
 }  // namespace
 
+std::optional<Running> find_running(const ClientOptions& options) {
+  if (const auto named = options.socket ? options.socket : base::environment_value("PINFOLD_SOCKET"))
+    return Running{connect_to(*named), *named};
+  for (const std::string& path : {base::default_socket().value_or(""), std::string(base::kSystemSocket)}) {
+    if (base::Fd socket = connect_if_there(path)) return Running{std::move(socket), path};
+  }
+  if (options.private_daemon) return std::nullopt;
+  throw base::Failure(base::Cause::kHost,
+                      "no daemon is running: start `pinfold serve`, or name one with --socket");
+}
+
+std::vector<std::string> private_daemon_words(const std::string& program_dir, const ClientOptions& options) {
+  std::vector<std::string> words{program_dir + "/" + kMonitor, "private"};
+  if (options.state_dir) words.push_back("state_dir=" + *options.state_dir);
+  return words;
+}
+
 Dialled dial(const ClientOptions& options) {
   try {
-    if (const auto named = options.socket ? options.socket : base::environment_value("PINFOLD_SOCKET")) {
-      return {.socket = connect_to(*named)};
-    }
-    for (const std::string& path : {base::default_socket().value_or(""), std::string(base::kSystemSocket)}) {
-      if (base::Fd socket = connect_if_there(path)) return {.socket = std::move(socket)};
-    }
-    if (!options.private_daemon)
-      throw base::Failure(base::Cause::kHost,
-                          "no daemon is running: start `pinfold serve`, or name one with --socket");
-    return start_private(options);
+    std::optional<Running> running = find_running(options);
+    return running ? Dialled{.socket = std::move(running->socket)} : start_private(options);
   } catch (const base::Failure& failure) {
     throw Error(ErrorCode::kCommandUnavailable, failure.what());
   }

@@ -1,27 +1,25 @@
-"""Finds a daemon, or starts a private one."""
+"""Connects to a daemon. `pinfold connect` finds one, or becomes a private one."""
 
 from __future__ import annotations
 
 import os
 import socket
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ._errors import CommandUnavailableError, InvalidRequestError
-from ._programs import MONITOR, find_program
+from ._programs import find_program
 
 if TYPE_CHECKING:
     from ._options import StrPath
 
-_SYSTEM_SOCKET = "/run/pinfold/socket"
 _KEPT_STDERR_BYTES = 8192
 _EXIT_SECONDS = 30
 
 
 class PrivateDaemon:
-    """Nobody else can reach it: its one connection is its stdin, and it ends with that."""
+    """`pinfold connect`, and the daemon that it may become. That one's only connection is its stdin."""
 
     def __init__(self, argv: list[str], connection: socket.socket) -> None:
         import subprocess
@@ -30,16 +28,21 @@ class PrivateDaemon:
         self._process = subprocess.Popen(
             argv,
             stdin=connection.fileno(),
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             bufsize=0,
             start_new_session=True,
         )
-        assert self._process.stderr
-        self._pipe = self._process.stderr
+        assert self._process.stdout and self._process.stderr
+        self._answer, self._pipe = self._process.stdout, self._process.stderr
         self._stderr = b""
         self._watcher = threading.Thread(target=self._watch, name="pinfold-daemon", daemon=True)
         self._watcher.start()
+
+    def read_answer(self) -> str:
+        """It is "private", a socket's path, or nothing after a failure."""
+        with self._answer:
+            return os.fsdecode(self._answer.read()).removesuffix("\n")
 
     def _watch(self) -> None:
         with self._pipe:
@@ -76,50 +79,46 @@ class Dialler:
         )
         self._private = private
 
+    @property
+    def choice(self) -> dict[str, object]:
+        """The options with which another dialler would make the choice that this one has made."""
+        return {"private": True} if self._private else {"socket": self._socket}
+
     def dial(self) -> tuple[socket.socket, PrivateDaemon | None]:
-        found = None if self._private else self._find()
-        if found:
-            return found, None
-        if self._private is False:
-            raise CommandUnavailableError("no daemon is running: start `pinfold serve`, or name its socket")
-        try:
-            started = self._start_private()
-        except OSError as error:
-            raise CommandUnavailableError(f"cannot start a private daemon: {error}") from None
-        self._private = True
-        return started
+        path = None if self._private else self._socket or os.environ.get("PINFOLD_SOCKET")
+        if not path:
+            answer, connection, program = self._ask_program()
+            if answer == "private":
+                self._private = True
+                return connection, program
+            connection.close()
+            said = program.final_stderr()
+            if not answer:
+                raise CommandUnavailableError(said.removeprefix("pinfold: "))
+            path = answer
+        connection = _connect(path)
+        self._socket = str(Path(path).absolute())
+        return connection, None
 
-    def _find(self) -> socket.socket | None:
-        named = self._socket or os.environ.get("PINFOLD_SOCKET")
-        for path in [named] if named else _usual_sockets():
-            try:
-                connection = _connect(path)
-            except OSError as error:
-                # A daemon that refuses us is an error, as a private one would escape its policy.
-                absent = isinstance(error, ConnectionRefusedError) or not os.access(path, os.F_OK)
-                if named or not absent:
-                    raise CommandUnavailableError(
-                        f"cannot connect to the daemon at {path}: {error.strerror or error}"
-                    ) from None
-            else:
-                self._socket = str(Path(path).absolute())
-                return connection
-        return None
-
-    def _start_private(self) -> tuple[socket.socket, PrivateDaemon]:
-        argv = [find_program(MONITOR, self.program_dir), "private"]
+    def _ask_program(self) -> tuple[str, socket.socket, PrivateDaemon]:
+        words = [] if self._private is None else ["--private" if self._private else "--no-private"]
         if self._state_dir:
-            argv.append(f"state_dir={self._state_dir}")
+            words.append(f"--state-dir={self._state_dir}")
         ours, theirs = socket.socketpair()
-        with theirs:
-            try:
+        try:
+            with theirs:
                 # They must block, whatever `socket.setdefaulttimeout` says.
                 ours.setblocking(True)
                 theirs.setblocking(True)
-                return ours, PrivateDaemon(argv, theirs)
-            except BaseException:
-                ours.close()
-                raise
+                program = PrivateDaemon(
+                    [find_program("pinfold", self.program_dir), "connect", *words], theirs
+                )
+            return program.read_answer(), ours, program
+        except BaseException as error:
+            ours.close()
+            if isinstance(error, OSError):
+                raise CommandUnavailableError(f"cannot find or start a daemon: {error}") from None
+            raise
 
 
 def _connect(path: str) -> socket.socket:
@@ -127,34 +126,11 @@ def _connect(path: str) -> socket.socket:
     try:
         connection.setblocking(True)
         connection.connect(path)
-    except BaseException:
+    except BaseException as error:
         connection.close()
+        if isinstance(error, OSError):
+            raise CommandUnavailableError(
+                f"cannot connect to the daemon at {path}: {error.strerror or error}"
+            ) from None
         raise
     return connection
-
-
-def _usual_sockets() -> list[str]:
-    """This must agree with base/locations.cpp."""
-    if os.geteuid() == 0:
-        return [_SYSTEM_SOCKET]
-    folder = _under("XDG_RUNTIME_DIR", "/pinfold") or _default_state_dir()
-    return [f"{folder}/socket", _SYSTEM_SOCKET] if folder else [_SYSTEM_SOCKET]
-
-
-def _default_state_dir() -> str | None:
-    if chosen := os.environ.get("PINFOLD_STATE_DIR") or _under("XDG_STATE_HOME", "/pinfold"):
-        return chosen
-    if (home := _under("HOME", "")) and os.access(home, os.W_OK):
-        return f"{home}/.local/state/pinfold"
-    # A user with no home, such as `nobody`, has this one. Anyone could have put a link there.
-    homeless = f"/var/tmp/pinfold-{os.geteuid()}"
-    with suppress(OSError):
-        if os.lstat(homeless).st_uid == os.geteuid():
-            return homeless
-    return None
-
-
-def _under(variable: str, rest: str) -> str | None:
-    """The XDG specification has relative paths ignored."""
-    folder = os.environ.get(variable, "")
-    return folder + rest if folder.startswith("/") else None

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 
@@ -10,16 +11,23 @@ import pytest
 from support import PROGRAMS, ROOT, Daemon, output_of, python_argv
 
 import pinfold
-from pinfold import _dial
 from pinfold._programs import find_program
 
 
 @pytest.fixture
 def usual_socket(folder, monkeypatch):
-    """Stands for the system's."""
+    """Root's is the system's, so root's `pinfold` is run as one who is not, in a user namespace."""
     monkeypatch.delenv("PINFOLD_SOCKET")
-    monkeypatch.setattr(_dial, "_SYSTEM_SOCKET", str(folder / "socket"))
-    monkeypatch.setenv("XDG_RUNTIME_DIR", str(folder))
+    monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
+    monkeypatch.setenv("PINFOLD_STATE_DIR", str(folder))
+    programs = folder / "programs"
+    programs.mkdir()
+    (programs / "pinfold-monitor").touch()
+    real = f'{PROGRAMS}/pinfold "$@"'
+    as_user = f"unshare --map-user=1234 {real} --no-private 2>/dev/null || " if os.geteuid() == 0 else ""
+    (programs / "pinfold").write_text(f"#!/bin/sh\n{as_user}exec {real}\n")
+    (programs / "pinfold").chmod(0o755)
+    monkeypatch.setenv("PINFOLD_PROGRAM_DIR", str(programs))
     return folder / "socket"
 
 
@@ -56,23 +64,34 @@ def test_a_client_waits_for_its_own_daemon_to_come_back(folder, usual_socket):
         assert client.exec("true").ok
 
 
-def test_a_users_sockets_are_where_the_daemon_puts_them(folder, monkeypatch):
-    monkeypatch.setattr(os, "geteuid", lambda: 1234)
-    monkeypatch.setenv("HOME", str(folder))
-    for name, value, expected in [
-        ("XDG_RUNTIME_DIR", "/run/x", "/run/x/pinfold/socket"),
-        ("PINFOLD_STATE_DIR", "/state", "/state/socket"),
-        ("XDG_STATE_HOME", "/xdg", "/xdg/pinfold/socket"),
-        ("XDG_RUNTIME_DIR", "relative", f"{folder}/.local/state/pinfold/socket"),
-    ]:
-        monkeypatch.setenv(name, value)
-        assert _dial._usual_sockets() == [expected, "/run/pinfold/socket"]
-        monkeypatch.delenv(name)
+@pytest.mark.parametrize(
+    ("name", "where"),
+    [
+        ("XDG_RUNTIME_DIR", "pinfold"),
+        ("PINFOLD_STATE_DIR", ""),
+        ("XDG_STATE_HOME", "pinfold"),
+        ("HOME", ".local/state/pinfold"),
+    ],
+)
+def test_a_users_sockets_are_where_the_daemon_puts_them(folder, name, where):
+    (folder / where).mkdir(parents=True, exist_ok=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(folder / where / "socket"))
+        listener.listen()
+        argv = [shutil.which("unshare"), "--map-user=1234", PROGRAMS / "pinfold", "connect"]
+        assert output_of(argv, env={name: str(folder)}) == f"{folder / where / 'socket'}\n"
+
+
+def test_the_program_becomes_a_daemon_only_on_a_socket(folder):
+    argv = [PROGRAMS / "pinfold", "connect", "--private", "--state-dir", folder]
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == (125, "")
+    assert "socket pair" in done.stderr
 
 
 def break_program(folder, program):
     folder.chmod(0o755)
-    for each in PROGRAMS.glob("pinfold-*"):
+    for each in PROGRAMS.glob("pinfold*"):
         shutil.copy(each, folder)
     (folder / program).write_bytes((PROGRAMS / program).read_bytes().replace(b"libc.so.6\0", b"libQ.so.6\0"))
 
