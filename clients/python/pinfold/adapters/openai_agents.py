@@ -1,4 +1,8 @@
-"""A shell executor for the OpenAI Agents SDK: `ShellTool(executor=PinfoldShellExecutor(sandbox))`."""
+"""For the OpenAI Agents SDK.
+
+A `SandboxAgent` takes `SandboxRunConfig(client=PinfoldSandboxClient())`, and a plain agent takes
+`ShellTool(executor=PinfoldShellExecutor(sandbox))`.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +11,17 @@ from agents import ShellCallOutcome, ShellCommandOutput, ShellCommandRequest, Sh
 from .._blocking import Sandbox
 from .._client import AsyncSandbox
 from .._errors import Error
+from ._openai_sandbox import PinfoldSandboxClient, PinfoldSandboxClientOptions
+from ._openai_session import PinfoldSandboxSession, PinfoldSandboxSessionState
 from ._shared import REFUSED, exit_code_of, for_asyncio, is_for_the_model, with_ending
 
-__all__ = ["PinfoldShellExecutor"]
+__all__ = [
+    "PinfoldSandboxClient",
+    "PinfoldSandboxClientOptions",
+    "PinfoldSandboxSession",
+    "PinfoldSandboxSessionState",
+    "PinfoldShellExecutor",
+]
 
 
 class PinfoldShellExecutor:
