@@ -13,6 +13,9 @@ clean=(env -i PATH=/usr/bin "PINFOLD_STATE_DIR=$work/state")
 [[ $("${clean[@]}" "$work/venv/bin/pinfold" run -- hostname) == pinfold ]]
 [[ $("${clean[@]}" "$work/venv/bin/python" -c 'import pinfold; print(pinfold.run("hostname").stdout.text)') == pinfold ]]
 
+# The gateway comes with it, and says what it lacks.
+[[ $("${clean[@]}" "$work/venv/bin/python" -m pinfold.gateway 2>&1) == *'install pinfold[gateway]'* ]]
+
 # A host without one of the libraries: the launcher is made to want one by a name that nothing has.
 sed -i 's/libcap\.so/libc4p.so/' "$work"/venv/lib/*/site-packages/pinfold/bin/pinfold-launcher
 for way in "pinfold run -- true" "python -c __import__('pinfold').run('true')"; do
