@@ -21,7 +21,8 @@ def _copy(source: socket.socket, target: socket.socket) -> None:
     """Carries one direction. If the source fails, the other direction ends too."""
     ending = socket.SHUT_RDWR
     with suppress(OSError):
-        target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if target.family != socket.AF_UNIX:  # A pool's is.
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while data := source.recv(_BUFFER_BYTES):
             ending = socket.SHUT_WR
             target.sendall(data, socket.MSG_NOSIGNAL)

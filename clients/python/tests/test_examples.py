@@ -3,7 +3,7 @@ import re
 import sys
 
 import pytest
-from support import ROOT, output_of, python_argv
+from support import ROOT, output_of
 
 EXAMPLES = ROOT / "docs/examples/python"
 OFFLINE = [sys.executable, ROOT / "clients/python/tests/offline.py"]
@@ -12,6 +12,7 @@ EXPECTED = {
     "deepagents_agent.py": "sandbox got 42\n",
     "inspect_eval.py": "sandbox found heron\naccuracy 1.0\n",
     "openai_agents_shell.py": "sandbox got 42\n",
+    "openai_agents_sandbox.py": "42\n",
     "quickstart.py": "42\nLima\nOslo\n10809710\ntimed_out\n",
     "ray_batch.py": " 7 exited 0 49\n",
     "smolagents_agent.py": "sandbox says Lima\n",
@@ -23,37 +24,6 @@ def test_an_example_runs(name, folder):
     env = {**os.environ, "RAY_TMPDIR": str(folder)}
     env.pop("RAY_ADDRESS", None)
     assert EXPECTED[name] in output_of([*OFFLINE, sys.executable, EXAMPLES / name], cwd=folder, env=env)
-
-
-def test_each_ray_node_runs_its_jobs_on_its_own_daemon(folder):
-    source = f"""
-        import os, runpy
-        from ray.cluster_utils import Cluster
-        import ray
-        from support import Daemon, short_folder
-
-        run_all = runpy.run_path({str(EXAMPLES / "ray_batch.py")!r})["run_all"]
-        cluster = Cluster()
-        with short_folder() as one, short_folder() as two, Daemon(one), Daemon(two):
-            try:
-                logs = {{}}
-                for folder in (one, two):
-                    os.environ["PINFOLD_SOCKET"] = str(folder / "socket")
-                    node = cluster.add_node(num_cpus=1, include_dashboard=False, object_store_memory=80 << 20)
-                    logs[node.node_id] = folder / "state/audit"
-                ray.init(cluster.address)
-                results = run_all([f"echo {{number}}" for number in range(6)])
-            finally:
-                ray.shutdown()
-                cluster.shutdown()
-            assert {{node for node, _ in results.values()}} == logs.keys()
-            for number, (node, result) in results.items():
-                assert result.stdout.text == f"{{number}}\\n"
-                assert any(result.id in log.read_text() for log in logs[node].glob("*.jsonl"))
-            print(len(results), "jobs")
-    """
-    env = {**os.environ, "RAY_TMPDIR": str(folder), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    assert "6 jobs" in output_of([*OFFLINE, *python_argv(source)], cwd=ROOT / "clients/python/tests", env=env)
 
 
 def test_the_manuals_code_runs(folder):

@@ -1,0 +1,197 @@
+"""The pool's side of each node: starting its actor, calling its daemon, and noticing that it has gone."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from .._errors import CommandUnavailableError, Error, read_error
+from .._runner import asyncio_runner
+from ._actor import CallId, NodeActor
+from ._wire import Message, line_of
+
+# Each call that is in flight waits in the actor.
+_MAX_CALLS = 100_000
+_CLOSE_SECONDS = 30
+_own_ids = (f"pool-{number}" for number in itertools.count())
+
+
+class NodeLostError(CommandUnavailableError):
+    pass
+
+
+class NotSentError(NodeLostError):
+    """The node's daemon had gone before the call, which can therefore be made again."""
+
+
+async def ask_living_nodes() -> dict[str, dict[str, float]]:
+    """The resources of each node that can run anything, by its id."""
+    # Unlike the loop's executor, this still works when a pool is closed as the program ends.
+    nodes: list[Any] = await asyncio_runner().offload(ray.nodes)
+    return {
+        node["NodeID"]: node["Resources"] for node in nodes if node["Alive"] and node["Resources"].get("CPU")
+    }
+
+
+class Node:
+    def __init__(self, id: str, on_loss: Callable[[Node], None]) -> None:
+        self.id = id
+        self._on_loss = on_loss
+        self._numbers = itertools.count()
+        self.is_lost = False
+        # It is never restarted, and no call of it is tried again, as that could run a command twice.
+        self._actor: Any = (
+            ray.remote(NodeActor)
+            .options(
+                num_cpus=0,
+                max_concurrency=_MAX_CALLS,
+                max_restarts=0,
+                max_task_retries=0,
+                enable_task_events=False,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(id, soft=False),
+            )
+            .remote()
+        )
+
+    def ask(self, name: str, *arguments: object) -> Awaitable[Any]:
+        """Calls the actor at once, whenever the answer is awaited."""
+        return self._outcome(getattr(self._actor, name).remote(*arguments))
+
+    async def _outcome(self, reference: Awaitable[Any]) -> Any:
+        try:
+            return await reference
+        except RayError as error:
+            self.give_up()
+            cause = error.cause if isinstance(error, RayTaskError) else type(error).__name__
+            raise NodeLostError(f"the node {self.id[:12]} is lost: {cause}") from None
+
+    def give_up(self) -> None:
+        if not self.is_lost:
+            self.is_lost = True
+            ray.kill(self._actor)  # If it lives on, this closes its connection, which ends its commands.
+            self._on_loss(self)
+
+    def send(self, message: Message) -> Awaitable[bytes]:
+        """Messages reach the daemon in the order of these calls."""
+        line, id = line_of(message), message.get("id") if "method" in message else None
+        return self._if_sent(
+            self.ask("send", b"%s\n%s" % (json.dumps([next(self._numbers), id]).encode(), line))
+        )
+
+    async def _if_sent(self, sending: Awaitable[bytes | None]) -> bytes:
+        if (lines := await sending) is None:
+            self.give_up()
+            raise NotSentError(f"the node {self.id[:12]} is lost: its daemon has gone")
+        return lines
+
+    async def follow(self, id: CallId, first: Awaitable[bytes]) -> AsyncIterator[Message]:
+        """Yields all that the daemon says about a call that was sent, up to its reply."""
+        lines = await first
+        while True:
+            for message in map(json.loads, lines.split(b"\n")):
+                yield message
+            if "method" not in message:
+                return
+            lines = await self.ask("more", id)
+
+    async def call(
+        self, method: str, params: Message | None = None, on_stream: Callable[[CallId], object] | None = None
+    ) -> Any:
+        """A call of the pool's own. Nobody is there to approve it."""
+        id = next(_own_ids)
+        reply: Message = {}
+        async for reply in self.follow(id, self.send({"id": id, "method": method, "params": params or {}})):
+            if reply.get("method") == "stream.open" and on_stream:
+                on_stream(id)
+            elif reply.get("method") == "approval.request":
+                await self.send({"id": reply["id"], "result": {"decision": "reject"}})
+        if "error" in reply:
+            raise read_error(reply["error"])
+        return reply["result"]
+
+    async def close(self) -> None:
+        with suppress(Error, asyncio.TimeoutError):
+            await asyncio.wait_for(self.ask("close"), _CLOSE_SECONDS)
+        ray.kill(self._actor)
+
+
+class Nodes:
+    """A node's actor is started when it is first needed, and anew after its daemon or the actor has gone."""
+
+    def __init__(self, where: dict[str, Any], on_loss: Callable[[str], None]) -> None:
+        self._where = where
+        self._on_loss = on_loss
+        self._choices: dict[str, dict[str, object]] = {}
+        self._opening: dict[str, asyncio.Task[Node]] = {}
+
+    def _forget(self, node: Node) -> None:
+        self._opening.pop(node.id, None)
+        self._on_loss(node.id)
+
+    async def _open(self, id: str) -> Node:
+        if id not in await ask_living_nodes():
+            del self._opening[id]
+            raise NodeLostError(f"the node {id[:12]} is lost")
+        node = Node(id, self._forget)
+        # A daemon that is restarting must not be swapped for a private one, which has no policy.
+        self._choices[id] = await node.ask("open", {**self._where, **self._choices.get(id, {})})
+        await node.call("server.info")
+        return node
+
+    async def get(self, id: str) -> Node:
+        """If this raises, nothing has been sent to that node."""
+        task = self._opening.get(id)
+        if task is None:
+            task = self._opening[id] = asyncio.create_task(self._open(id))
+        return task.result() if task.done() else await asyncio.shield(task)
+
+    async def any(self) -> Node:
+        failure: Error = CommandUnavailableError("no node of the Ray cluster has a CPU")
+        for id in list(self._opening) + list(await ask_living_nodes()):
+            try:
+                node = await self.get(id)
+                await node.call("server.info")
+            except NodeLostError as error:
+                failure = error
+            else:
+                return node
+        raise failure
+
+    async def call_all(self, method: str, params: Message | None = None) -> dict[str, Any]:
+        """Each node's result or refusal, by its id. A node that is lost is left out."""
+
+        async def call_one(id: str) -> Any:
+            try:
+                with suppress(NotSentError):
+                    return await (await self.get(id)).call(method, params)
+                return await (await self.get(id)).call(method, params)
+            except Error as error:
+                return error
+
+        opened = [task.result() for task in self._opening.values() if task.done() and not task.exception()]
+        ids = list(await ask_living_nodes())
+        for node in opened:
+            if node.id not in ids:
+                node.give_up()
+        outcomes = zip(ids, await asyncio.gather(*map(call_one, ids)))
+        return {id: outcome for id, outcome in outcomes if not isinstance(outcome, NodeLostError)}
+
+    async def ask_all(self, method: str, params: Message | None = None) -> dict[str, Any]:
+        """As `call_all`, but any node's refusal is raised."""
+        outcomes = await self.call_all(method, params)
+        for outcome in outcomes.values():
+            if isinstance(outcome, Error):
+                raise outcome
+        return outcomes
+
+    async def close(self) -> None:
+        opened = await asyncio.gather(*self._opening.values(), return_exceptions=True)
+        await asyncio.gather(*(node.close() for node in opened if isinstance(node, Node)))
