@@ -13,6 +13,7 @@ import interpreters
 import lasting
 import layers
 import rates
+import reach
 from chart import chart
 from disk import disk
 from egress import egress
@@ -66,6 +67,8 @@ PARTS: dict[str, Callable[[Path, int], list[bool]]] = {
     "verify": verification,
     "record": recording,
     "patterns": patterns,
+    "gateway": reach.gateway,
+    "pool": reach.pool,
 }
 # These take a number of seconds for each rate.
 RATES: dict[str, Callable[[Path, float], list[bool]]] = {
