@@ -106,8 +106,8 @@ TEST_P(Obstacles, ASilentCommandIsToldThatThereIsNoNetwork) {
   EXPECT_THAT(told(exec_in(box, "false")), IsEmpty());
   EXPECT_THAT(told(exec_in(box, {{"code", "import socket; socket.create_connection(('localhost', 9))"}})),
               IsEmpty());
-  EXPECT_THAT(told(exec({{"command", kSilentLookUp}, {"network", {{"allow", {"host.invalid"}}}}})),
-              one_line("network directly", "$HTTPS_PROXY"));
+  EXPECT_THAT(exec({{"command", kSilentLookUp}, {"network", {{"allow", {"other.invalid"}}}}})["body"],
+              ::testing::HasSubstr("Network refused host.invalid"));
 }
 
 TEST_P(Obstacles, SoIsOneThatTriesAnAddress) {

@@ -136,7 +136,8 @@ TEST_P(ToolChecks, EachCallIsRecordedBeforeItIsSent) {
   };
   const Json result = py("echo(key='s3cret')");
   EXPECT_THAT(daemon->records("tool.result").at(0), has({{"exec", result["id"]}, {"failed", false}}));
-  EXPECT_THAT(daemon->audit({"show", result["id"]}).out, ::testing::ContainsRegex("tool.call.*code +echo"));
+  EXPECT_THAT(daemon->audit({"show", result["id"]}).out,
+              HasSubstr(R"(the host's tool echo {"key":"[redacted]"})"));
 }
 
 TEST_P(ToolChecks, AConfirmedToolWaitsWithoutSpendingTheTimeout) {

@@ -128,7 +128,8 @@ using OuterLimits = Served;
 TEST_F(OuterLimits, AreNamedAsSuch) {
   NEEDS_ROOT();
   serve({.uid = kAlice});
-  // These are the groups that the test made for this daemon.
+  // The first sandbox gives these groups their totals, which the test then lowers behind the daemon's back.
+  exec("true");
   for (const fs::path& group : daemon->cgroup_parents()) {
     for (const auto& [file, value] : {std::pair("memory.limit_in_bytes", "150M"),
                                       {"memory.memsw.limit_in_bytes", "150M"},

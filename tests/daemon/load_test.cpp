@@ -120,6 +120,7 @@ TEST_F(Load, DescriptorsComeBackHoweverCallsEnd) {
   NEEDS_ROOT();                                   // The supervisor is not dumpable.
   serve({.flags = {"--stock-expiry", "100ms"}});  // Its sandboxes hold some.
   exec("true");
+  exec("true");  // From the second on, the supervisor holds the counters for the totals.
   const auto count = [this] { return descriptors("pinfold-supervisor") + descriptors("pinfold-launcher"); };
   const long before = count();
   for (int round = 0; round < 40; ++round) {

@@ -225,7 +225,7 @@ TEST_F(Log, IfTheSupervisorDiesTheMonitorClosesItsCommands) {
 }
 
 TEST_F(Log, IsChainedAcrossRotatedFiles) {
-  serve({.policy = with_audit("rotate = \"4K\"\nsync = \"each\"")});
+  serve({.policy = with_audit("rotate = \"4K\"\nsync = \"each\"\ncompress = false")});
   ASSERT_TRUE(
       eventually([&] { return exec(":")["exit_code"] == 0 && log_files_in(daemon->state()).size() >= 4; }));
   daemon->stop();

@@ -119,7 +119,8 @@ TEST_F(Review, ThePageRendersFiltersAndKeepsTextAsText) {
                                      HasSubstr("<rect"), HasSubstr("&lt;img src=x"),
                                      HasSubstr("<output>1 of 2</output>"), HasSubstr("<output>0 of "),
                                      Not(HasSubstr("<img"))));
-  EXPECT_LT(page.find("sleep 9"), page.find("echo Alpha"));
+  EXPECT_THAT(page, Not(HasSubstr("sleep 9")));
+  EXPECT_THAT(rendered(""), ::testing::AllOf(HasSubstr("sleep 9"), HasSubstr("echo Alpha")));
   const fs::path file = log_files_in(daemon->state()).at(0);
   daemon->stop();
   std::string text = read_text(file);

@@ -161,7 +161,10 @@ TEST_F(Waiting, ACloseIsAnsweredOnlyOnceItIsRecorded) {
 TEST_F(Waiting, AClientThatReadsNothingCannotUseUpOthersRoom) {
   serve({.flags = {"--max-running", "4", "--max-queued", "16"}});
   Wire deaf = daemon->connect();
-  for (int count = 0; count < 900; ++count) deaf.start("server.metrics", Json::object());
+  // Its results then wait, and its requests are still read.
+  constexpr std::size_t kUnreadBytes = 2 << 20;
+  const std::size_t replies = kUnreadBytes / wire->call("server.info", Json::object()).dump().size();
+  for (std::size_t count = 0; count < replies; ++count) deaf.start("server.info", Json::object());
   for (int count = 0; count < 40; ++count) deaf.start("artifact.list", Json::object());
   const std::string padded =
       R"({"jsonrpc":"2.0","id":0,"method":"sandbox.list"})" + std::string((16 << 20) - 100, ' ') + "\n";

@@ -49,8 +49,8 @@ std::vector<std::string> http_seeds() {
   return {"\1\2\1\0\0\1\0\0\0\0\0\0\1a\4test\0\0\1\0\1"s,
           "\x16\3\1\0\x39\1\0\0\x35\3\3"s + std::string(32, 'r') + "\0\0\2\x13\1\1\0\0\n\0\0\0\6\0\4\0\0\1a"s,
           "GET / HTTP/1.1\r\nHost: b\r\n\r\n",
-          "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\nGET / "
-          "HTTP/1.1\r\n\r\n",
+          "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n"s +
+              "GET / HTTP/1.1\r\n\r\n",
           "CONNECT [::ffff:1.2.3.4]:443 HTTP/1.1\r\nHost: a\r\n\r\n",
           "POST http://A.example.org.:8080/p?q HTTP/1.0\r\nProxy-Connection: x\r\nUpgrade: websocket\r\n\r\n",
           "POST http://a/ HTTP/1.1\r\nA: b\r\n c\r\nContent-Length: 1\r\n\r\nx",

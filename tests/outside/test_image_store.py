@@ -542,7 +542,7 @@ def test_an_exported_image_comes_back_with_the_same_files_and_settings(host):
 
 
 def test_only_whoever_may_add_to_a_store_exports_from_it(root_host):
-    root_host.serve().add("t", image(), shared=True)
+    root_host.serve('images = ["*"]\nadd_images = "shared"').add("t", image(), shared=True)
     caller = root_host.serve('images = ["*"]\nadd_images = "own"')
     assert caller.run("echo hi", image="t") == "hi\n"
     with refused("POLICY_DENIED"):

@@ -459,6 +459,8 @@ def test_a_killed_server_leaves_no_sandbox(pinfold, home, ask):
 
 
 async def test_cells_keep_their_variables_and_give_pictures(host):
+    venv = "/usr/bin/python3 -m venv --without-pip --system-site-packages .venv"
+    await host.call_tool("exec_command", {"command": venv})
     await host.call_tool("run_cell", {"code": "import matplotlib.pyplot as plt\nx = 6"})
     result = await host.call_tool("run_cell", {"code": "plt.plot([1, x])\nx * 7"})
     assert "output:\n42\n" in text(result)

@@ -68,7 +68,9 @@ def test_chromium_shows_a_page_with_a_websocket_from_a_lasting_sandbox(any_net, 
 
 
 def test_run_opens_a_port_of_a_fresh_sandbox_and_carries_much_both_ways(any_net):
-    count = python("""server = socket.create_server(("::1", 80), family=socket.AF_INET6)
+    # An engine may leave its containers without IPv6.
+    address = '("127.0.0.1", 80)' if any_net.backend == "docker" else '("::1", 80), family=socket.AF_INET6'
+    count = python(f"""server = socket.create_server({address})
 print("serving", flush=True)
 link = server.accept()[0]; size = sum(map(len, iter(lambda: link.recv(1 << 20), b"")))
 link.sendall(bytes(size + 1)); link.close()""")

@@ -39,7 +39,7 @@ def test_replay_lists_what_would_now_be_refused_asked_or_warned_of(own_site):
     assert ("refused", "changes.create") in replay(own_site, rule("deny", 'paths = "a"'))[1]
     own_site.write_policy(command_rule("git", "deny"))
     table = own_site.admin("policy", "replay", own_site.policy).stdout
-    assert "3 refused  profile 'p' (rule, line 8) denies `git`: house rules" in table
+    assert "3 refused  profile 'p' (rule, line 7) denies `git`: house rules" in table
 
 
 def test_a_rule_that_warns_lets_the_call_run_and_says_so(own_site):

@@ -152,7 +152,7 @@ def test_the_schema_has_the_parameters_that_the_daemon_knows(source, home, ask):
 @pytest.fixture
 def generate(source, home):
     """Runs the generator on a copy of its files, with `text` added to the definition."""
-    for folder in ("protocol", "include", "clients/python/pinfold"):
+    for folder in ("protocol", "include", "clients/python/pinfold", "clients/typescript/src"):
         shutil.copytree(source / folder, home / "copy" / folder)
     (home / "copy/docs").mkdir()
     shutil.copy(source / "docs/protocol.md", home / "copy/docs")
@@ -188,6 +188,7 @@ def test_a_new_flag_makes_each_form_stale_until_it_is_generated(generate, home):
         "protocol/tables.cpp",
         "clients/python/pinfold/_records.py",
         "clients/python/pinfold/_options.py",
+        "clients/typescript/src/protocol.ts",
         "docs/protocol.md",
         "protocol/schema/protocol.json",
     ]
@@ -252,7 +253,8 @@ def test_the_policys_schema_has_the_keys_that_the_program_reads(source, policy_s
         r'|read_covered\(|read_limit(?:<\w+>)?\()"(\w+)"',
         reader,
     )
-    assert set(keys) == set(policy_schema["$defs"]["profile"]["properties"])
+    # These two are read before the others, along the profiles that one extends.
+    assert {*keys, "extends", "callers"} == set(policy_schema["$defs"]["profile"]["properties"])
 
 
 def test_prometheus_reads_the_metrics(ask):

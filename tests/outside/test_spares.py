@@ -245,7 +245,8 @@ def test_a_spare_gets_an_allow_list(own_site):
         own_site.serve(f'network.allow = ["{host}"]')
         fetch = f"curl -s --noproxy '' -o /dev/null -w '%{{http_code}}' http://{host}"
         assert from_stock(own_site, fetch, network={"allow": [host]})["stdout"]["text"] == "204"
-        assert from_stock(own_site, fetch, network="none")["stdout"]["text"] == "000"
+        # A spare that is ready for a list must not serve a request that has none.
+        assert own_site.run(fetch, "direct", network="none")["stdout"]["text"] == "000"
         server.shutdown()
 
 
