@@ -370,6 +370,10 @@ void refuse_private_client(const std::string& reason) {
   base::write_all(STDIN_FILENO,
                   "{" + audit::members_of({{"jsonrpc", "2.0"}, {"id", nullptr}, {"error", error}}) + "}\n",
                   "the client's connection");
+  // Some runtimes drop what they have not read once a write fails, so the first request is let in.
+  constexpr int kFirstRequestMs = 2000;
+  pollfd client{STDIN_FILENO, POLLIN, 0};
+  ::poll(&client, 1, kFirstRequestMs);
 }
 
 int serve(const Options& options) {
