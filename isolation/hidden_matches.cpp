@@ -82,7 +82,10 @@ class Search {
 
   void visit_entries(DIR* listing, const std::string& path, const Progress& progress, int depth) {
     Progress next(progress.size());
-    for (errno = 0; const dirent* const entry = ::readdir(listing); errno = 0) {
+    while (true) {
+      errno = 0;
+      const dirent* const entry = ::readdir(listing);
+      if (entry == nullptr) break;
       const std::string_view name = entry->d_name;
       if (name == "." || name == "..") continue;
       if (++names_ > kMostNames)

@@ -397,7 +397,7 @@ Plan decide_use(const Shared& policy, const Caller& caller, const Plan& sandbox)
 }
 
 Plan decide_network(const Shared& policy, const Caller& caller, const Plan& sandbox, Network network,
-                    Texts allow_hosts) {
+                    const Texts& allow_hosts) {
   if (sandbox.network == sandbox.traits().open_network) {
     throw Error(
         ErrorCode::kInvalidRequest,

@@ -142,7 +142,7 @@ Plan decide_write(const Shared& policy, const Caller& caller, const Plan& sandbo
                   const std::optional<std::string>& user);
 /// The sandbox's plan with another allow-list, or none. It keeps the policy that the sandbox was built under.
 Plan decide_network(const Shared& policy, const Caller& caller, const Plan& sandbox, Network network,
-                    Texts allow_hosts);
+                    const Texts& allow_hosts);
 /// For a sandbox that has only the layers of `sandbox`, to read them whatever the policy says.
 Plan decide_rescue(const Shared& policy, const Unavailable& unavailable, const Caller& caller,
                    const SandboxRequest& sandbox);

@@ -1,6 +1,7 @@
 #include "policy/profile_reader.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include <climits>
 #include <fmt/format.h>
@@ -435,8 +436,8 @@ Profile read_profile(const std::string& name, const toml::table& profiles, const
     problems.push_back({line, "a profile's name must be 1 to 64 letters, digits, - and _"});
   Profile profile{.name = name};
   read_callers(lineage, host, profile, problems);
-  for (auto table = lineage.rbegin(); table != lineage.rend(); ++table)
-    ProfileReader(profile, **table, host, problems).read();
+  for (const Node* const table : std::views::reverse(lineage))
+    ProfileReader(profile, *table, host, problems).read();
   if (profile.line_of("callers") == 0 && !is_extended(name, profiles))
     problems.push_back({line, fmt::format("profile '{}' has no callers, so nobody can use it", name), true});
   if (const auto key = profile.beyond_native();

@@ -88,12 +88,7 @@ class Matcher {
       if (wrapped && (words[start].value_or("").starts_with("-S") || name.starts_with("--split-string") ||
                       (name == "-c" && first == "flock")))
         in_anything();
-      // With nothing but unknown words, the whole command comes from elsewhere.
-      if (!words[start] && (start > 0 || std::ranges::any_of(words, &Word::has_value))) {
-        compare_unknown_program(std::span(words).subspan(start));
-      } else {
-        compare(std::span(words).subspan(start));
-      }
+      compare_from(words, start);
       if (std::ranges::count(kEvaluators, name) > 0) in_anything();
       if ((name == "source" || words[start] == ".") && !wrapped && start + 1 < words.size() &&
           may_be_a_stream(words[start + 1]))
@@ -102,6 +97,15 @@ class Matcher {
       wrapped = wrapped || std::ranges::count(kWrappers, name) > 0;
     }
     gains_words_ = false;
+  }
+
+  void compare_from(Words& words, std::size_t start) {
+    // With nothing but unknown words, the whole command comes from elsewhere.
+    if (!words[start] && (start > 0 || std::ranges::any_of(words, &Word::has_value))) {
+      compare_unknown_program(std::span(words).subspan(start));
+    } else {
+      compare(std::span(words).subspan(start));
+    }
   }
 
   static bool may_be_a_stream(const Word& file) {

@@ -97,7 +97,7 @@ namespace {
 
 std::string about_connection(const Json& entry) {
   const bool is_refusal = member(entry, "type") == audit::kRefusal;
-  const std::string subject = text_in(entry, is_refusal ? "method" : "type") + " " + server_in(entry);
+  std::string subject = text_in(entry, is_refusal ? "method" : "type") + " " + server_in(entry);
   if (entry.contains("message")) return subject + ": " + text_in(entry, "message");
   if (!entry.contains("sent_bytes")) return subject;
   return fmt::format("{}, {} bytes sent, {} received", subject, text_in(entry, "sent_bytes"),

@@ -193,7 +193,7 @@ class Events {
       const Activity& on_file = reads ? kRead : kUpdate;
       Json event = event_of(is_network ? kRefuse : on_file, "time", blocked ? kFailure : kSuccess,
                             blocked ? kMedium : kInformational);
-      event["message"] = what + " " + text;
+      event["message"] = std::string(what).append(" ").append(text);
       if (is_network) {
         event.update({{"src_endpoint", source()}, {"dst_endpoint", {{"name", "unknown"}}}});
       } else {

@@ -181,7 +181,8 @@ class ToolCall {
     const Json& artifact = output.at("artifact");
     if (artifact.is_object()) offer(artifact);
     if (output.at("type") != "image") return;
-    if (artifact.is_object() && (image_bytes_ += artifact.at("bytes").get<std::size_t>()) > kMaxImageBytes)
+    if (artifact.is_object()) image_bytes_ += artifact.at("bytes").get<std::size_t>();
+    if (artifact.is_object() && image_bytes_ > kMaxImageBytes)
       return say(
           "[A picture is not shown, as a call's may take 4 MiB: use a smaller figure or a lower dpi.]");
     const std::string bytes = artifact.is_object()

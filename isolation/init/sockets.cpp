@@ -33,6 +33,7 @@ sockaddr_in loopback_at(std::uint16_t port) {
 template <class Address>
 base::Fd connect_to(int family, const Address& address, Connected& outcome) {
   base::Fd socket(::socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!socket) return {};
   const int hops = redirect::kInwardHops;
   if (::setsockopt(socket.get(), family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
                    family == AF_INET ? IP_TTL : IPV6_UNICAST_HOPS, &hops, sizeof hops) != 0 ||

@@ -48,7 +48,7 @@ std::string answer_to(const Query& query, const std::optional<std::string>& addr
   std::memcpy(&header, query.head.data(), sizeof header);
   header.qr = header.ra = 1;
   header.aa = header.tc = header.ad = 0;
-  header.rcode = address ? ns_r_noerror : ns_r_nxdomain;
+  header.rcode = address ? unsigned{ns_r_noerror} : unsigned{ns_r_nxdomain};
   header.ancount = htons(has_record ? 1 : 0);
   header.nscount = header.arcount = 0;
   std::string answer(query.head);

@@ -177,6 +177,7 @@ void Stream::end_writing() {
 
 void Stream::abort() const {
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  // NOLINTNEXTLINE(bugprone-unused-return-value): it fails only if the connection has ended already.
   (void)::connect(fd(), &nowhere, sizeof nowhere);
 }
 

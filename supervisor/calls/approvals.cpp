@@ -50,6 +50,13 @@ Json approval_json(const policy::Plan& plan) {
   return shown;
 }
 
+Json Approvals::answer_record(const std::string& approval, const Answer& answer) {
+  Json record{{"approval", approval}, {"decision", answer.rejection ? "reject" : "approve"}};
+  if (const auto& reason = answer.rejection ? answer.rejection : answer.reason) record["reason"] = *reason;
+  if (!answer.approver.is_null()) record["approver"] = answer.approver;
+  return record;
+}
+
 loop::Task<void> Approvals::confirm(Requester& requester, Request request, loop::Cancellation& cancel) {
   const policy::Caller& caller = requester.caller();
   const double seconds = request.profile.approval_seconds;
@@ -95,14 +102,7 @@ loop::Task<void> Approvals::confirm(Requester& requester, Request request, loop:
   const std::optional<std::string>& rejection = answer->rejection;
   const loop::Effort effort{caller.uid, rejection ? rejection->size() : 0};
   co_await log_.require(
-      audit::kApprovalAnswer, request.id,
-      [&] {
-        Json record{{"approval", question->approval}, {"decision", rejection ? "reject" : "approve"}};
-        if (rejection || answer->reason) record["reason"] = rejection ? *rejection : *answer->reason;
-        if (!answer->approver.is_null()) record["approver"] = answer->approver;
-        return record;
-      },
-      effort);
+      audit::kApprovalAnswer, request.id, [&] { return answer_record(question->approval, *answer); }, effort);
   if (rejection)
     throw Error(ErrorCode::kUserRejected,
                 fmt::format("{}, and {}", request.details.at("rule").get<std::string>(), *rejection));

@@ -58,6 +58,7 @@ class Approvals {
     loop::Signal changed;
   };
 
+  static Json answer_record(const std::string& approval, const Answer& answer);
   static loop::Task<std::optional<Answer>> ask_caller(Requester& requester, Json shown, double seconds,
                                                       loop::Cancellation& cancel);
   loop::Task<std::optional<Answer>> ask_approvers(Requester& requester, std::shared_ptr<Open> question,

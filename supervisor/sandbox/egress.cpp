@@ -196,10 +196,10 @@ void Egress::notify_soon() {
 }
 
 Json Egress::members_of(const proxy::Traffic& traffic) const {
-  using Kind = proxy::Traffic::Kind;
+  using TrafficKind = proxy::Traffic::Kind;
   Json members = sandbox_.about();
   members.update({{"to_host", traffic.host}, {"to_port", traffic.port}});
-  if (traffic.kind == Kind::kClosed || traffic.kind == Kind::kRefused)
+  if (traffic.kind == TrafficKind::kClosed || traffic.kind == TrafficKind::kRefused)
     members.update({{"sent_bytes", traffic.sent_bytes}, {"received_bytes", traffic.received_bytes}});
   for (const auto& [key, text] :
        {std::pair("route", &traffic.route), {"address", &traffic.address}, {"message", &traffic.message}}) {
@@ -209,16 +209,16 @@ Json Egress::members_of(const proxy::Traffic& traffic) const {
 }
 
 void Egress::on_traffic(const proxy::Traffic& traffic) {
-  using Kind = proxy::Traffic::Kind;
-  if (traffic.kind == Kind::kAsking) return on_question(traffic);
+  using TrafficKind = proxy::Traffic::Kind;
+  if (traffic.kind == TrafficKind::kAsking) return on_question(traffic);
   Json members = members_of(traffic);
   const auto opened = open_.extract(traffic.number);
   const std::string id = opened ? opened.mapped().first : random_id();
-  if (traffic.kind == Kind::kOpened) {
+  if (traffic.kind == TrafficKind::kOpened) {
     open_.try_emplace(traffic.number, id, traffic);
     return loop::spawn(record_opening(shared_from_this(), traffic.number, id, std::move(members)));
   }
-  if (traffic.kind == Kind::kClosed) return log_.note("network.close", id, std::move(members));
+  if (traffic.kind == TrafficKind::kClosed) return log_.note("network.close", id, std::move(members));
   members.update({{"method", "network.open"}, {"error_code", name_of(ErrorCode::kPolicyDenied)}});
   log_.note(audit::kRefusal, id, std::move(members));
   if (traffic.by_kernel) sandbox_.explain_closed_ports(1);

@@ -117,7 +117,7 @@ bool InitLink::accept(base::Packet packet) {
   return state_.started || state_.settled();
 }
 
-loop::Task<Sockets> InitLink::ask_for_sockets(init::Request request) {
+loop::Task<Sockets> InitLink::ask_for_sockets(const init::Request& request) {
   auto ends = base::make_channel();
   if (!send(request, {ends.second.get()}))
     throw Error(ErrorCode::kCommandUnavailable, "the sandbox's init takes no requests now");

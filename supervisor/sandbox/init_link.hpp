@@ -70,7 +70,7 @@ class InitLink {
   /// False if init certainly did not get it.
   bool send(const init::Request& request, const std::vector<int>& fds = {});
   /// For a request that is answered on a channel of its own. Returns the descriptors that come, or throws.
-  loop::Task<Sockets> ask_for_sockets(init::Request request);
+  loop::Task<Sockets> ask_for_sockets(const init::Request& request);
   /// Has `changed` notified when a send that failed may be worth another try.
   void watch_for_room();
   /// Waits for that, or until `limit` or `cancel`.

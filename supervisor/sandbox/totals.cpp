@@ -13,7 +13,9 @@ namespace {
 /// From here on a new sandbox would more likely get a process killed than run.
 constexpr double kFullMemoryShare = 0.9;
 constexpr double kRoomWaitSeconds = 30;
-constexpr double kReadingSeconds = 0.05;
+/// A reading is used for this long. A command can fill a total in not much more.
+constexpr double kReadingSeconds = 0.01;
+constexpr double kLookAgainSeconds = 0.1;
 constexpr double kContainersSeconds = 0.25;
 
 bool is_in(const Sandbox& sandbox, Totals::Scope scope) { return !scope || sandbox.disk().owner == *scope; }
@@ -117,7 +119,7 @@ loop::Task<void> Totals::await_room(std::uint32_t owner, loop::Cancellation& can
                                                         : "Try again later, or ask the operator"));
       }
       may_change = std::ranges::any_of(sandboxes_, ends_by_itself);
-      co_await cancel.wait(changed_, [] { return false; }, 2 * kReadingSeconds);
+      co_await cancel.wait(changed_, [] { return false; }, kLookAgainSeconds);
     }
   }
 }
@@ -146,31 +148,33 @@ std::uint64_t Totals::check_disk(std::uint32_t owner) {
   return room;
 }
 
-/// No cgroup of the daemon's holds a container, so past a total of memory the largest is ended from here.
 void Totals::watch_containers() {
-  containers_timer_.at(loop::after(kContainersSeconds), [this] {
-    std::map<Scope, Sandbox*> largest;
-    std::map<Sandbox*, std::uint64_t> bytes;
-    for (Sandbox* container : containers_) {
-      // Ending one that has no processes would give nothing back.
-      if (container->state() != Sandbox::State::kRunning) continue;
-      bytes[container] = memory_of(*container);
-      for (const Scope scope : {Scope(container->disk().owner), Scope()}) {
-        Sandbox*& entry = largest[scope];
-        if (entry == nullptr || bytes[entry] < bytes[container]) entry = container;
-      }
+  containers_timer_.at(loop::after(kContainersSeconds), [this] { check_containers(); });
+}
+
+/// No cgroup of the daemon's holds a container, so past a total of memory the largest is ended from here.
+void Totals::check_containers() {
+  std::map<Scope, Sandbox*> largest;
+  std::map<Sandbox*, std::uint64_t> bytes;
+  for (Sandbox* container : containers_) {
+    // Ending one that has no processes would give nothing back.
+    if (container->state() != Sandbox::State::kRunning) continue;
+    bytes[container] = memory_of(*container);
+    for (const Scope scope : {Scope(container->disk().owner), Scope()}) {
+      Sandbox*& entry = largest[scope];
+      if (entry == nullptr || bytes[entry] < bytes[container]) entry = container;
     }
-    if (!containers_.empty()) watch_containers();
-    for (const auto& [scope, container] : largest) {
-      const auto most = bytes_of(total_of(scope).memory);
-      if (most && !groups_.contains(scope)) loop::spawn(open_group(scope));
-      const std::uint64_t used = most ? read(scope).memory_bytes.value_or(0) : 0;
-      // It is ended only if that gives back enough, and so not for what other sandboxes hold.
-      if (!most || used <= *most || bytes[container] < std::min(used - *most, *most / 100)) continue;
-      return container->end_work(
-          fmt::format("The container was ended, as {}.", used_of_total(scope, "memory", used, *most)));
-    }
-  });
+  }
+  if (!containers_.empty()) watch_containers();
+  for (const auto& [scope, container] : largest) {
+    const auto most = bytes_of(total_of(scope).memory);
+    if (most && !groups_.contains(scope)) loop::spawn(open_group(scope));
+    const std::uint64_t used = most ? read(scope).memory_bytes.value_or(0) : 0;
+    // It is ended only if that gives back enough, and so not for what other sandboxes hold.
+    if (!most || used <= *most || bytes[container] < std::min(used - *most, *most / 100)) continue;
+    return container->end_work(
+        fmt::format("The container was ended, as {}.", used_of_total(scope, "memory", used, *most)));
+  }
 }
 
 loop::Task<TotalStatus> Totals::status_of(Scope scope) {

@@ -59,6 +59,7 @@ class Totals {
   /// A sentence on the total that leaves no room for a new sandbox in `scope`. Empty if there is none.
   std::string why_full(Scope scope);
   void watch_containers();
+  void check_containers();
 
   Helpers& helpers_;
   std::map<Scope, Group> groups_;

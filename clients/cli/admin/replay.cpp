@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include <fmt/format.h>
 
@@ -107,9 +108,8 @@ class Replay {
     std::string text = fmt::format("{}{} calls were judged", by_cause_.empty() ? "" : "\n", judged_);
     text +=
         by_cause_.empty() ? ", and none would now be refused, asked about or warned of.\n" : ". By cause:\n";
-    for (auto found = by_cause_.rbegin(); found != by_cause_.rend(); ++found)
-      text += fmt::format("{:>8} {:<8} {}\n", found->second, word_for(found->first.first),
-                          base::printable(found->first.second));
+    for (const auto& [cause, count] : std::views::reverse(by_cause_))
+      text += fmt::format("{:>8} {:<8} {}\n", count, word_for(cause.first), base::printable(cause.second));
     cli::write_fully(options_.format == "json" ? STDERR_FILENO : STDOUT_FILENO, text);
     if (without_asked_ > 0)
       cli::say(fmt::format(
