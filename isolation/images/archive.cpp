@@ -69,8 +69,6 @@ std::string member_name(const std::filesystem::path& path) {
 
 }  // namespace
 
-Spool::Spool() : file(base::open_at(AT_FDCWD, "/", O_RDWR | O_TMPFILE, 0600)) {}
-
 void Spool::append(std::string_view bytes, Allowance& allowance) {
   allowance.take(bytes.size());
   base::write_all(file.get(), bytes, "the archive");

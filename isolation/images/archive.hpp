@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/fd.hpp"
+#include "base/files.hpp"
 #include "isolation/images/tar.hpp"
 #include "isolation/images/work.hpp"
 
@@ -14,10 +15,9 @@ namespace pinfold::images {
 
 /// A tar archive in a file that has no name, and so goes with the process.
 struct Spool {
-  Spool();
   void append(std::string_view bytes, Allowance& allowance);
 
-  base::Fd file;
+  base::Fd file = base::open_at(AT_FDCWD, "/", O_RDWR | O_TMPFILE, 0600);
   std::uint64_t size = 0;
 };
 

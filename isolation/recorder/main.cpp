@@ -51,7 +51,8 @@ class Recorder {
   /// Returns false once the supervisor has gone.
   bool serve_once() {
     std::array<pollfd, 2> watched{{{group_, POLLIN, 0}, {kChannel, POLLIN, 0}}};
-    ::poll(watched.data(), watched.size(), report_.opened.empty() ? -1 : kReportDelay.count());
+    ::poll(watched.data(), watched.size(),
+           report_.opened.empty() ? -1 : static_cast<int>(kReportDelay.count()));
     if (watched[0].revents != 0) answer_opens();
     if (!report_.opened.empty() && Clock::now() >= due_) send(false);
     if (watched[1].revents == 0) return true;

@@ -10,6 +10,17 @@ if(CMAKE_CXX_FLAGS MATCHES fuzzer)
 endif()
 set_target_properties(pinfold_fuzz PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
+# The images helper is a static program, and has no library to link.
+add_library(pinfold_fuzz_image STATIC image.cpp ../../isolation/changes/hash.cpp ../../isolation/images/archive.cpp
+            ../../isolation/images/manifest.cpp ../../isolation/images/settings.cpp ../../isolation/images/tar.cpp
+            ../../isolation/images/work.cpp)
+target_include_directories(pinfold_fuzz_image PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(pinfold_fuzz_image PRIVATE OPENSSL_SUPPRESS_DEPRECATED)
+target_link_libraries(pinfold_fuzz_image PRIVATE pinfold_base archive z crypto)
+set_target_properties(pinfold_fuzz_image PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(../../isolation/changes/hash.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(pinfold_fuzz PUBLIC pinfold_fuzz_image)
+
 add_executable(fuzz-replay replay.cpp)
 add_executable(fuzzer EXCLUDE_FROM_ALL libfuzzer.cpp)
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
@@ -17,6 +28,6 @@ foreach(program fuzz-replay fuzzer)
   target_link_libraries(${program} PRIVATE pinfold_fuzz)
 endforeach()
 
-foreach(target archive body channel git http log mcp messages policy replies wire)
+foreach(target archive body channel git http image log mcp messages policy replies wire)
   add_test(NAME Fuzz.${target} COMMAND fuzz-replay ${target})
 endforeach()

@@ -10,8 +10,8 @@
 namespace pinfold::fuzz {
 
 const Target& target_named(std::string_view name) {
-  for (const Target* target :
-       {&kWire, &kMessages, &kChannel, &kBody, &kReplies, &kLog, &kPolicy, &kHttp, &kMcp, &kGit, &kArchive}) {
+  for (const Target* target : {&kWire, &kMessages, &kChannel, &kBody, &kReplies, &kLog, &kPolicy, &kHttp,
+                               &kMcp, &kGit, &kArchive, &kImage}) {
     if (target->name == name) return *target;
   }
   throw std::invalid_argument(fmt::format("there is no fuzz target '{}'", name));

@@ -28,6 +28,7 @@ extern const Target kHttp;
 extern const Target kMcp;
 extern const Target kGit;
 extern const Target kArchive;
+extern const Target kImage;
 
 /// Throws if there is none.
 const Target& target_named(std::string_view name);
