@@ -43,10 +43,11 @@ Hit memory_hit(const policy::Plan& plan, const Observed& observed) {
   const auto& limit = plan.limits.memory_bytes;
   if (reading.oom_kills == 0) return Hit::kNone;
   if (!observed.alone && !was_the_victim(plan, observed)) {
-    // Many small processes, as of a parallel build, can fill a sandbox too.
+    // Many small processes, as of a parallel build, can fill a sandbox too. The largest may then be their
+    // reaper, which is killed before it can report.
     const auto& ended = observed.init.ended;
-    const bool took_much = ended && limit && ended->touched_bytes >= *limit / 2;
-    return took_much && reading.oom_kills > observed.others_kills ? Hit::kPerhaps : Hit::kNone;
+    const bool suspect = ended ? limit && ended->touched_bytes >= *limit / 2 : observed.init.started;
+    return suspect && reading.oom_kills > observed.others_kills ? Hit::kPerhaps : Hit::kNone;
   }
   if (!limit) return Hit::kOuterLimit;
   const bool own = reading.memory_overruns

@@ -77,6 +77,15 @@ TEST_F(Classifier, InASharedSandboxASmallCommandIsNotBlamedForAKill) {
   EXPECT_EQ(result().status, Status::kSignalled);
 }
 
+TEST_F(Classifier, ACommandWhoseReaperWasLostDuringAKillHearsOfIt) {
+  observed.alone = false;
+  observed.reading = {.oom_kills = 1, .memory_overruns = 1};
+  EXPECT_EQ(result().status, Status::kEnvironmentInterrupted);
+  EXPECT_THAT(result().notices, ::testing::Contains(::testing::HasSubstr("for want of memory")));
+  observed.others_kills = 1;
+  EXPECT_THAT(result().notices, ::testing::Not(::testing::Contains(::testing::HasSubstr("memory"))));
+}
+
 TEST_F(Classifier, CodeThatWasDoneInTimeHasNotTimedOutThoughThatWasHeardLate) {
   observed.seconds = 6;
   observed.cancelled_as = Status::kTimedOut;

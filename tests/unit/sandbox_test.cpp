@@ -125,6 +125,9 @@ class Lifecycle : public ::testing::Test {
     ASSERT_EQ(sandbox->state(), SandboxState::kRunning);
   }
 
+  /// A task that is left on the loop would hold the sandbox for longer than its helpers last.
+  void TearDown() override { settle(); }
+
   PaperLauncher launcher;
   MemoryLog log;
   loop::Cancellation cancel;
