@@ -25,6 +25,11 @@ def metrics(wire):
     return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
 
 
+def await_full(site):
+    """The kernel's sums lag by up to two seconds."""
+    wait_for(lambda: metrics(site.wire).get(("pinfold_memory_bytes",), 0) >= 232 * MIB)
+
+
 @pytest.mark.parametrize("scope", ["host", "caller"])
 def test_the_kernel_holds_sandboxes_to_a_total_of_memory(shared_site, scope):
     assert shared_site.call("exec", command=hold(300, "pass"))["exit_code"] == 0
@@ -47,6 +52,7 @@ def test_a_full_caller_is_refused_with_the_cause_and_another_is_not(shared_site)
     shared_site.reload(other + '[totals.caller]\nmemory = "256MiB"')
     box = lasting(shared_site)
     shared_site.start_in(box, hold(232))
+    await_full(shared_site)
     with refused("BUSY", "totals.caller.memory"):
         shared_site.call("exec", command="true")
     assert shared_site.connect(USER + 1).call("exec", command=hold(100, "pass"))["exit_code"] == 0
@@ -57,9 +63,11 @@ def test_a_full_caller_is_refused_with_the_cause_and_another_is_not(shared_site)
 def test_work_waits_for_a_command_that_will_end(shared_site):
     shared_site.reload('[totals.host]\nmemory = "256MiB"')
     wire = shared_site.wire
-    first = wire.start("exec", command=hold(232, "time.sleep(1)"), live_output=True)
-    wire.receive_until(lambda: wire.notifications)
-    assert wire.call("exec", command=hold(100, "pass"))["exit_code"] == 0
+    first = wire.start("exec", command=hold(232, "input(); time.sleep(1)"), stdin_open=True)
+    await_full(shared_site)
+    second = wire.start("exec", command=hold(100, "pass"))
+    wire.call("exec.stdin", request=first, text="\n")
+    assert wire.wait(second)["exit_code"] == 0
     assert wire.wait(first)["exit_code"] == 0
 
 
