@@ -1,10 +1,13 @@
 """Programs that know nothing of a proxy reach what is listed, and nothing else."""
 
+import hashlib
+import os
 import shutil
 import socket
 import ssl
 import subprocess
 import threading
+from pathlib import Path
 
 import paramiko
 import pytest
@@ -12,6 +15,8 @@ from network_rig import ADDRESS, answer_http, greet_and_echo, network_site_of, p
 from person import USER, needs
 from project_site import wait_for
 
+# PostgreSQL needs a user who has a name and is not root. This is `nobody`.
+DATABASE_USER = 65534
 NO_VARIABLES = "unset http_proxy https_proxy HTTP_PROXY HTTPS_PROXY NODE_USE_ENV_PROXY; "
 
 
@@ -123,6 +128,67 @@ def test_java_fetches(hosts_tools):
     )
     result = hosts_tools.listed_run(script, f"good.test:{server.port}", f"{ADDRESS}:{server.port}")
     assert (output(result), refusals(result)) == (["ok"], [("other.test", 0)])
+
+
+POM = "<project><modelVersion>4.0.0</modelVersion>{}</project>"
+PARENT = "<groupId>test</groupId><artifactId>parent</artifactId><version>1</version>"
+
+
+def serve_parent_pom(server, connection):
+    pom = POM.format(f"{PARENT}<packaging>pom</packaging>").encode()
+    while request := server.receive(connection):
+        body = hashlib.sha1(pom).hexdigest().encode() if b".sha1 " in request else pom
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+
+def test_maven_downloads(hosts_tools):
+    """A parent's POM is the one thing that Maven fetches with no plugin."""
+    needs(shutil.which("mvn"), "Maven")
+    port = hosts_tools.listen(serve_parent_pom).port
+    pom = POM.format(f"<parent>{PARENT}</parent><artifactId>child</artifactId>")
+    mirror = f"<mirror><id>own</id><mirrorOf>*</mirrorOf><url>http://$h.test:{port}/</url></mirror>"
+    script = f"""echo '{pom}' >pom.xml
+        for h in good other; do
+            echo "<settings><mirrors>{mirror}</mirrors></settings>" >settings.xml
+            mvn -B -q -s settings.xml -Dmaven.repo.local=$h validate >&2; echo $?
+        done"""
+    result = hosts_tools.listed_run(script, f"good.test:{port}", f"{ADDRESS}:{port}")
+    assert (output(result), refusals(result)) == (["0", "1"], [("other.test", 0)]), result["body"]
+
+
+@pytest.fixture
+def postgres(hosts_tools):
+    """The port of a real server, which offers TLS."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    needs(programs, "PostgreSQL")
+    data = hosts_tools.person.folder / "postgres"
+    data.mkdir(0o700)
+    os.chown(data, DATABASE_USER, DATABASE_USER)
+    as_its_user = {"user": DATABASE_USER, "group": DATABASE_USER, "extra_groups": [], "cwd": data}
+    certify = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=good.test -keyout server.key -out server.crt"
+    )
+    for command in f"{programs} --no-sync --auth trust -U tester .", certify:
+        subprocess.run(command.split(), check=True, capture_output=True, **as_its_user)
+    with socket.create_server((ADDRESS, 0)) as free:
+        port = free.getsockname()[1]
+    serve = [programs.with_name("postgres"), "-D", ".", "-h", ADDRESS, "-p", str(port), "-k", "", "-l"]
+    with subprocess.Popen(serve, **as_its_user) as server:
+        try:
+            ask = ["pg_isready", "-q", "-h", ADDRESS, "-p", str(port), "-U", "tester", "-d", "postgres"]
+            wait_for(lambda: server.poll() is not None or subprocess.run(ask).returncode == 0)
+            yield port
+        finally:
+            server.terminate()
+
+
+def test_a_database_client_queries(hosts_tools, postgres):
+    query = "select ssl from pg_stat_ssl where pid = pg_backend_pid()"
+    script = f"""for h in good other; do for tls in disable require; do
+        psql "host=$h.test port={postgres} user=tester dbname=postgres sslmode=$tls" -Atc '{query}'
+    done; done"""
+    result = hosts_tools.listed_run(script, f"good.test:{postgres}", f"{ADDRESS}:{postgres}")
+    assert (output(result), refusals(result)) == (["f", "t"], [("other.test", 0)]), result["body"]
 
 
 class GitHost(paramiko.ServerInterface):
