@@ -2,6 +2,7 @@
 
 import json
 import struct
+import sys
 
 import pytest
 
@@ -70,6 +71,23 @@ def test_a_long_table_has_its_first_rows_and_the_whole_as_csv(cell, client):
     [table] = cell("import pandas as pd\npd.Series(range(50_000), name='n')").outputs
     assert (len(table.rows), table.total_rows, table.media_type) == (100, 50_000, "text/csv")
     assert client.read_artifact(table.artifact).decode().splitlines()[-1] == "49999,49999"
+
+
+def test_polars_gives_the_same_tables(client):
+    def table_of(expression):
+        code = f"import polars as pl\n{expression}"
+        result = client.exec(
+            code=code, outputs=True, interpreter=sys.executable, read_only_paths=[sys.prefix]
+        )
+        assert result.ok, result.body
+        return result.outputs[0]
+
+    short = table_of("pl.DataFrame({'n': [2**62 + 1, None], 'x': [float('nan'), 0.5], 's': ['é', '<b>']})")
+    assert (short.type, short.columns) == ("table", ["n", "x", "s"])
+    assert short.rows == [[2**62 + 1, None, "é"], [None, 0.5, "<b>"]]
+    long = table_of("pl.Series('n', range(50_000))")
+    assert (len(long.rows), long.total_rows) == (100, 50_000)
+    assert client.read_artifact(long.artifact).decode().split() == ["n", *map(str, range(50_000))]
 
 
 @pytest.mark.parametrize("ending", ["None", "plt.show()", "plt.gcf()", "plt.gcf().show()"])
