@@ -10,16 +10,13 @@ from contextlib import suppress
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .._errors import CommandUnavailableError, Error, read_error
 from .._runner import asyncio_runner
-from ._actor import CallId, NodeActor
+from ._agent import CallId
+from ._exchange import AgentError, RemoteAgent
 from ._wire import Message, line_of
 
-# Each call that is in flight waits in the actor.
-_MAX_CALLS = 100_000
 _CLOSE_SECONDS = 30
 _own_ids = (f"pool-{number}" for number in itertools.count())
 
@@ -47,44 +44,29 @@ class Node:
         self._on_loss = on_loss
         self._numbers = itertools.count()
         self.is_lost = False
-        # It is never restarted, and no call of it is tried again, as that could run a command twice.
-        self._actor: Any = (
-            ray.remote(NodeActor)
-            .options(
-                num_cpus=0,
-                max_concurrency=_MAX_CALLS,
-                max_restarts=0,
-                max_task_retries=0,
-                enable_task_events=False,
-                scheduling_strategy=NodeAffinitySchedulingStrategy(id, soft=False),
-            )
-            .remote()
-        )
+        self._agent = RemoteAgent(id)
 
     def ask(self, name: str, *arguments: object) -> Awaitable[Any]:
-        """Calls the actor at once, whenever the answer is awaited."""
-        return self._outcome(getattr(self._actor, name).remote(*arguments))
+        """Calls the agent at once, whenever the answer is awaited."""
+        return self._outcome(self._agent.ask(name, *arguments))
 
-    async def _outcome(self, reference: Awaitable[Any]) -> Any:
+    async def _outcome(self, answer: Awaitable[Any]) -> Any:
         try:
-            return await reference
-        except RayError as error:
+            return await answer
+        except AgentError as error:
             self.give_up()
-            cause = error.cause if isinstance(error, RayTaskError) else type(error).__name__
-            raise NodeLostError(f"the node {self.id[:12]} is lost: {cause}") from None
+            raise NodeLostError(f"the node {self.id[:12]} is lost: {error}") from None
 
     def give_up(self) -> None:
         if not self.is_lost:
             self.is_lost = True
-            ray.kill(self._actor)  # If it lives on, this closes its connection, which ends its commands.
+            self._agent.kill()  # If it lives on, this closes its connection, which ends its commands.
             self._on_loss(self)
 
     def send(self, message: Message) -> Awaitable[bytes]:
         """Messages reach the daemon in the order of these calls."""
         line, id = line_of(message), message.get("id") if "method" in message else None
-        return self._if_sent(
-            self.ask("send", b"%s\n%s" % (json.dumps([next(self._numbers), id]).encode(), line))
-        )
+        return self._if_sent(self.ask("send", next(self._numbers), id, line))
 
     async def _if_sent(self, sending: Awaitable[bytes | None]) -> bytes:
         if (lines := await sending) is None:
@@ -120,7 +102,7 @@ class Node:
     async def close(self) -> None:
         with suppress(Error, asyncio.TimeoutError):
             await asyncio.wait_for(self.ask("close"), _CLOSE_SECONDS)
-        ray.kill(self._actor)
+        self._agent.kill()
 
 
 class Nodes:

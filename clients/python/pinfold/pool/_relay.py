@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._errors import CommandOutcomeUnknownError, Error, read_error
-from ._actor import CallId
+from ._agent import CallId
 from ._nodes import Node, NodeLostError, NotSentError
 from ._places import Reservation
 from ._streams import carry

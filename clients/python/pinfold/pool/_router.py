@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._errors import CommandUnavailableError, Error, InternalError, NotFoundError
-from ._actor import CallId
+from ._agent import CallId
 from ._copies import Images, OwnSnapshot, Snapshots
 from ._directory import LISTINGS, Directory, OwnSandbox, merged
 from ._nodes import Node, NodeLostError, Nodes, NotSentError, ask_living_nodes

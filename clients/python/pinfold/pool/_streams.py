@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import select
 import socket
 from contextlib import suppress
 from typing import Any
 
 from .._errors import Error
-from ._actor import CallId
+from ._agent import CallId
 from ._nodes import Node
-from ._wire import Message
+from ._wire import Message, is_closed
 
 _PIECE_BYTES = 1 << 20
-
-
-def _is_closed(end: socket.socket) -> bool:
-    """A client that only ends its writing wants the transfer done. One that closes has abandoned it."""
-    poll = select.poll()
-    poll.register(end, select.POLLHUP)
-    return bool(poll.poll(0))
 
 
 async def carry(end: socket.socket, node: Node, id: CallId) -> None:
@@ -34,7 +26,8 @@ async def carry(end: socket.socket, node: Node, id: CallId) -> None:
                 if not await node.ask("write_stream", id, piece):
                     end.shutdown(socket.SHUT_RD)
                     return
-            if not _is_closed(end):
+            # A client that only ends its writing wants the transfer done. One that closes has abandoned it.
+            if not is_closed(end):
                 await node.ask("write_stream", id, b"")
                 return
         await abandon()

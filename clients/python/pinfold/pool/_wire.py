@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import select
 import socket
 from collections import deque
 from collections.abc import Callable
@@ -17,6 +18,13 @@ _FULL_SECONDS = 0.005
 
 def line_of(message: Message) -> bytes:
     return json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False).encode() + b"\n"
+
+
+def is_closed(end: socket.socket) -> bool:
+    """Whether the other end has closed, even if not all that it sent has been read."""
+    poll = select.poll()
+    poll.register(end, select.POLLHUP)
+    return bool(poll.poll(0))
 
 
 class Wire:

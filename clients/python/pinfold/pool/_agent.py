@@ -1,4 +1,4 @@
-"""The actor that a pool has on each node. It only carries messages to and from that node's daemon."""
+"""The agent that a pool has on each node. It only carries messages to and from that node's daemon."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, Union
 
 from .._dial import Dialler
-from ._wire import Wire
+from ._wire import Wire, is_closed
 
 CallId = Union[int, str]
 _MAX_BACKLOG_BYTES = 8 << 20
@@ -24,7 +24,7 @@ class _Inbox:
         self.filled = asyncio.Event()
 
 
-class NodeActor:
+class NodeAgent:
     """Once its daemon has gone, each call in flight raises `ConnectionError`. It never connects again."""
 
     async def open(self, where: dict[str, Any]) -> dict[str, object]:
@@ -65,17 +65,14 @@ class NodeActor:
         for inbox in self._inboxes.values():
             inbox.filled.set()
 
-    async def send(self, packet: bytes) -> bytes | None:
+    async def send(self, number: int, id: CallId | None, line: bytes) -> bytes | None:
         """For a call, it goes on as `more` does. It returns None if the daemon had gone already.
 
-        The packet is a line with its number and any call's id, and then the message. Ray does not promise an
-        order, and passes plain bytes much faster than objects.
+        The lines are numbered because Ray does not promise an order.
         """
-        head, _, line = packet.partition(b"\n")
-        number, id = json.loads(head)
         if number != self._sent:
             await self._turns.setdefault(number, asyncio.Event()).wait()
-        had_gone = self._wire.ended.is_set()
+        had_gone = is_closed(self._wire.socket)  # The loop does not run between calls, so it may not know.
         if id is not None:
             self._inboxes[id] = _Inbox()
         await self._wire.send(line)
