@@ -189,7 +189,9 @@ loop::Task<std::shared_ptr<void>> Sandbox::freeze() {
     co_await loop::until(changed, [] { return false; }, loop::after(kResendSeconds));
   if (frozen.use_count() == 0) frozen = frozen_.lock();
   if (frozen.use_count() == 0) {
-    frozen = std::shared_ptr<void>(this, [self = shared_from_this()](void*) { loop::spawn(thaw(self)); });
+    // `frozen_` keeps the deleter alive after it has run, so that must give the sandbox up.
+    frozen = std::shared_ptr<void>(
+        this, [self = shared_from_this()](void*) mutable { loop::spawn(thaw(std::move(self))); });
     frozen_ = frozen;
   }
   // What is read from a sandbox that does not answer is still safe to use, if perhaps of no single moment.

@@ -133,5 +133,19 @@ TEST_F(Load, DescriptorsComeBackHoweverCallsEnd) {
   EXPECT_TRUE(eventually([&] { return count() <= before; })) << count() << " against " << before;
 }
 
+TEST_F(Load, ASandboxThatWasFrozenIsFreedWhenItIsClosed) {
+  NEEDS_ROOT();
+  serve({.flags = {"--stock", "0"}});
+  exec("true");
+  exec("true");
+  const long before = descriptors("pinfold-supervisor");
+  const Json box = {{"sandbox", wire->call("sandbox.create", Json::object())["sandbox"]}};
+  // With a service running, a snapshot has to freeze it.
+  wire->call("exec", {{"sandbox", box["sandbox"]}, {"command", "setsid sleep 100 >/dev/null 2>&1 &"}});
+  wire->call("snapshot.delete", {{"snapshot", wire->call("sandbox.snapshot", box)["snapshot"]}});
+  wire->call("sandbox.close", box);
+  EXPECT_TRUE(eventually([&] { return descriptors("pinfold-supervisor") <= before; }));
+}
+
 }  // namespace
 }  // namespace pinfold::test

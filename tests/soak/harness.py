@@ -191,7 +191,7 @@ class Daemon:
             _, controllers, path = line.split(":", 2)
             for parent in Path("/sys/fs/cgroup", controllers, path[1:]).glob("pinfold-*-*"):
                 if parent.name.split("-")[1] in map(str, self.launchers):
-                    found += [parent, *(entry for entry in parent.glob("*") if entry.is_dir())]
+                    found += [Path(folder) for folder, _, _ in os.walk(parent)]
         return found
 
     def mounts(self):
