@@ -140,8 +140,7 @@ void Kept::resume(const std::string& id, const Json& record, Disk disk) {
   const std::uint64_t generation = record.at("generation");
   auto [plan, refusal] = plan_again(resumed, *request, disk);
   Json about{{"caller", caller_json(resumed.caller)}, {"sandbox", id}};
-  const std::shared_ptr<Sandbox> sandbox =
-      std::make_unique<Sandbox>(helpers_, log_, id, plan, std::move(disk), about);
+  const auto sandbox = std::make_shared<Sandbox>(helpers_, log_, id, plan, std::move(disk), about);
   sandbox->request = request;
   sandbox->resume_stopped(generation);
   sandbox->replan(plan, refusal);

@@ -36,12 +36,10 @@ loop::Task<SandboxInfo> SandboxMethods::make(Job& job, SandboxRequest request, b
   registry_.check_room(owner, false);
 
   forked.disk.image = plan.stored_image;
-  // With make_shared, its bytes would be kept for as long as the registry remembers that it was closed.
   Json origin;
   origin["caller"] = caller_json(job.caller());
   origin["sandbox"] = job.id;
-  const std::shared_ptr<Sandbox> sandbox =
-      std::make_unique<Sandbox>(helpers_, log_, job.id, decision.plan, forked.disk, origin);
+  const auto sandbox = std::make_shared<Sandbox>(helpers_, log_, job.id, decision.plan, forked.disk, origin);
   sandbox->request = pinned(request, plan);
   if (!plan.scratch_on_disk()) sandbox->image_lock = decision.image_lock;
   sandbox->begin_build(job.requester.connection());

@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include "base/shares.hpp"
-#include "supervisor/store/ids.hpp"
 
 namespace pinfold::supervisor {
 namespace {
@@ -13,7 +12,6 @@ namespace {
 /// Leaves some of the launcher's sandboxes for fresh commands.
 constexpr std::size_t kMaxSandboxes = 1500;
 constexpr std::size_t kMaxHandles = 8192;
-constexpr std::size_t kClosedRemembered = 4096;
 
 }  // namespace
 
@@ -63,20 +61,23 @@ std::vector<const Handle*> Registry::all() const {
 
 std::vector<std::shared_ptr<Sandbox>> Registry::closing() const {
   std::vector<std::shared_ptr<Sandbox>> found;
-  for (const Closed& closed : closed_) {
-    if (auto sandbox = closed.sandbox.lock(); sandbox && sandbox->stopping())
-      found.push_back(std::move(sandbox));
+  for (const auto& [id, weak] : leaving_) {
+    if (auto sandbox = weak.lock(); sandbox && sandbox->stopping()) found.push_back(std::move(sandbox));
   }
   return found;
 }
 
 std::shared_ptr<Sandbox> Registry::close(std::uint32_t owner, const std::string& id) {
-  const auto closed = std::ranges::find(closed_, id, &Closed::id);
-  if (closed != closed_.end() && closed->owner == owner) return closed->sandbox.lock();
+  std::erase_if(leaving_, [](const auto& entry) { return entry.second.expired(); });
+  const auto is_that = [&](const Closed& closed) {
+    return closed.owner == owner && id == std::string_view(closed.id.data(), closed.id.size());
+  };
+  if (std::ranges::any_of(closed_, is_that)) return leaving_.contains(id) ? leaving_.at(id).lock() : nullptr;
   const Handle handle = find(owner, id);
   forget(id);
   if (handle.rights.borrowed) return nullptr;
   --sandboxes_;
+  leaving_.emplace(handle.sandbox->id(), handle.sandbox);
   handle.sandbox->begin_close();
   return handle.sandbox;
 }
@@ -88,8 +89,7 @@ void Registry::forget(const std::string& id) {
     const Handle& handle = entry.mapped();
     if (handle.rights.borrowed && handle.sandbox->residents)
       handle.sandbox->residents->forget_all_of(entry.key());
-    if (closed_.size() == kClosedRemembered) closed_.pop_front();
-    closed_.push_back({entry.key(), handle.owner, handle.rights.borrowed ? nullptr : handle.sandbox});
+    closed_.push_back({{entry.key().data(), std::min(entry.key().size(), kIdLength)}, handle.owner});
     --owned_[handle.owner];
     loans_.erase({handle.lender, entry.key()});
     for (auto loan = loans_.lower_bound({entry.key(), ""});

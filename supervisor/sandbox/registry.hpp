@@ -2,14 +2,17 @@
 // not exist.
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
 #include <set>
 #include <string>
 #include <vector>
 
+#include <boost/circular_buffer.hpp>
+#include <boost/static_string.hpp>
+
 #include "supervisor/sandbox/sandbox.hpp"
+#include "supervisor/store/ids.hpp"
 
 namespace pinfold::supervisor {
 
@@ -45,10 +48,12 @@ class Registry {
   }
 
  private:
+  static constexpr std::size_t kClosedRemembered = 4096;
+
+  /// It has nothing on the heap, where each small survivor of a burst would keep a page from being returned.
   struct Closed {
-    std::string id;
+    boost::static_string<kIdLength> id;
     std::uint32_t owner = 0;
-    std::weak_ptr<Sandbox> sandbox;
   };
 
   void forget(const std::string& id);
@@ -58,7 +63,9 @@ class Registry {
   std::map<std::uint32_t, std::size_t> owned_;
   std::set<std::pair<std::string, std::string>> loans_;
   std::size_t sandboxes_ = 0;
-  std::deque<Closed> closed_;
+  boost::circular_buffer<Closed> closed_{kClosedRemembered};
+  /// Closed sandboxes that may still exist, by their ids.
+  std::map<std::string, std::weak_ptr<Sandbox>> leaving_;
 };
 
 }  // namespace pinfold::supervisor
