@@ -24,7 +24,8 @@ target_link_libraries(pinfold-codeact PRIVATE pinfold_cli pinfold_http nlohmann_
 target_compile_options(pinfold-codeact PRIVATE $<$<CONFIG:Release>:-O1>)
 pinfold_has_heavy_headers(pinfold-codeact)
 
-add_executable(pinfold-image-cli cli/image/archive.cpp cli/image/build.cpp cli/image/build_cache.cpp cli/image/engine.cpp
+add_executable(pinfold-image-cli cli/image/archive.cpp cli/image/build.cpp cli/image/build_cache.cpp
+  cli/image/build_network.cpp cli/image/engine.cpp
                cli/image/main.cpp cli/image/progress.cpp cli/image/pull.cpp cli/image/registries.cpp cli/image/scratch.cpp
                cli/image/tool_process.cpp cli/image/tools.cpp)
 target_link_libraries(pinfold-image-cli PRIVATE pinfold_cli pinfold_sha256 nlohmann_json::nlohmann_json)

@@ -58,6 +58,9 @@ def apart(tmp_path_factory):
         cover.chmod(0o644)
         subprocess.run(["mount", "--bind", cover, path], check=True)
     assert not ENGINE_SOCKET.is_socket()
+    # As on most hosts, anyone may open the device that gives a user's build its network.
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "net", "/dev/net"], check=True)
+    subprocess.run(["mknod", "-m", "666", "/dev/net/tun", "c", "10", "200"], check=True)
 
 
 @pytest.fixture

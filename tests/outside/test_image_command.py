@@ -8,6 +8,7 @@ import re
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -22,15 +23,19 @@ ESCAPE = "\x1b]0;owned\x07"
 
 
 class Account(Person):
-    """Buildah needs an ordinary user to be in /etc/passwd, and to have subordinate ids for other users."""
+    """Buildah needs an ordinary user to be in /etc/passwd, and to have subordinate ids for other users.
 
-    def __init__(self, folder, build, uid, ids="alice:200000:65536\n"):
+    Hosts differ in who may open /dev/net/tun, so that user gets a /dev/net of their own.
+    """
+
+    def __init__(self, folder, build, uid, ids="alice:200000:65536\n", tun_mode="666"):
         self.prefix = []
         if uid != 0:
             (folder / "passwd").write_text(f"root:x:0:0::/root:/bin/sh\nalice:x:{uid}:{uid}::/:/bin/sh\n")
             (folder / "ids").write_text(ids)
             script = f"""cd {folder}; chmod 644 passwd ids; mount --bind passwd /etc/passwd
                 mount --bind ids /etc/subuid; mount --bind ids /etc/subgid; cd - >/dev/null
+                mount -t tmpfs -o mode=755 net /dev/net; mknod -m {tun_mode} /dev/net/tun c 10 200
                 exec setpriv --reuid {uid} --regid {uid} --clear-groups env "$@" """
             self.prefix = ["unshare", "-m", "sh", "-ec", script, "sh"]
         super().__init__(folder, build, uid)
@@ -80,7 +85,7 @@ class Account(Person):
     def keep_only_on_path(self, *tools):
         folder = self.folder / "path"
         folder.mkdir(mode=0o755)
-        for tool in ("unshare", "sh", "chmod", "mount", "setpriv", "env", *tools):
+        for tool in ("unshare", "sh", "chmod", "mknod", "mount", "setpriv", "env", *tools):
             (folder / tool).symlink_to(shutil.which(tool))
         self.env["PATH"] = str(folder)
 
@@ -302,19 +307,49 @@ def test_a_dockerfile_installs_a_package_with_no_engine_and_its_steps_are_cached
     assert anyone.names() == ["task:latest"]
 
 
-def test_steps_never_get_the_hosts_network_without_a_word(anyone, base):
-    anyone.write("Dockerfile", f"FROM {base}\nRUN readlink /proc/self/ns/net >/net\n")
-    hosts = f"{Path('/proc/self/ns/net').readlink()}\n"
-    built = anyone.image("build", "-t", "default", "--json", ".")
-    assert built.returncode == 0, built.stderr
-    is_shared = anyone.output("default", "cat /net") == hosts
-    assert is_shared == (anyone.spawn("test", "-w", "/dev/net/tun").returncode != 0)
-    assert is_shared == ("warning: RUN steps share the host's network" in built.stderr)
-    assert is_shared == ("host's network" in str(json.loads(built.stdout)["notices"]))
-    if is_shared:
-        assert "/dev/net/tun" in anyone.refusal("build", "-t", "own", "--network", "private", ".")["message"]
-    assert anyone.add("build", "-t", "none", "--network", "none", "--no-cache", ".")["notices"] == []
-    assert anyone.output("none", "cat /net") != hosts
+def test_steps_have_a_network_of_their_own(anyone, base):
+    anyone.write(
+        "Dockerfile", f"FROM {base}\nRUN readlink /proc/self/ns/net >/net; ls /sys/class/net >/links\n"
+    )
+    assert anyone.add("build", "-t", "built", ".")["notices"] == []
+    assert anyone.output("built", "cat /net") != f"{Path('/proc/self/ns/net').readlink()}\n"
+    assert set(anyone.output("built", "cat /links").split()) & {"eth0", "tap0"}
+
+
+def test_a_users_steps_cannot_reach_the_hosts_loopback_through_their_gateway(user, base):
+    addresses = subprocess.check_output(["hostname", "-I"], text=True).split()
+    needs(addresses and "." in addresses[0], "an IPv4 address beyond the loopback")
+    with socket.create_server(("127.0.0.1", 0)) as inner, socket.create_server((addresses[0], 0)) as outer:
+        # Slirp4netns leads its gateway's address to the host's loopback.
+        targets = {"inner": ("10.0.2.2", inner.getsockname()[1]), "outer": outer.getsockname()}
+        steps = [
+            f"RUN nc -w 3 {host} {port} -e touch /{name}; true" for name, (host, port) in targets.items()
+        ]
+        user.write("Dockerfile", "\n".join([f"FROM {base}", *steps]))
+        user.add("build", "-t", "built", ".")
+    assert {"inner", "outer"} & set(user.output("built", "ls /").split()) == {"outer"}
+
+
+def test_steps_that_cannot_have_their_own_network_get_the_hosts_only_if_asked(home, build, hub, base):
+    person = Account(home, build, USER, tun_mode="600")
+    person.write("Dockerfile", f"FROM {base}\nRUN touch /made\n")
+    assert "/dev/net/tun" in person.refusal("build", "-t", "built", "--network", "private", ".")["message"]
+    offline = person.add("build", "-t", "built", ".")
+
+    # As with `apt-get update`, the first step passes with no network, and must be run again with one.
+    fetch = f"wget -q -O /fetched http://{hub.address}/v2/"
+    person.write("Dockerfile", f"FROM {base}\nRUN {fetch}; true\nRUN test -s /fetched\n")
+    message = person.refusal("build", "-t", "built", ".")["message"]
+    assert "/dev/net/tun" in message
+    assert "--network host" in message
+    assert "RUN steps have no network" in str(offline["notices"])
+    assert person.add("build", "-t", "built", "--network", "host", ".")["notices"] == []
+    person.env["PINFOLD_BUILD_NETWORK"] = "host"
+    assert person.add("build", "-t", "built", "--no-cache", ".")["notices"] == []
+    assert person.output("built", "cat /fetched") == "{}"
+    person.refusal("build", "-t", "built", "--no-cache", "--network", "none", ".")
+    person.env["PINFOLD_BUILD_NETWORK"] = "bridge"
+    assert "PINFOLD_BUILD_NETWORK" in person.refusal("build", "-t", "built", ".")["message"]
 
 
 def test_a_runtime_that_fails_is_reported_and_chroot_must_be_asked_for(root, base):
@@ -328,7 +363,7 @@ def test_a_runtime_that_fails_is_reported_and_chroot_must_be_asked_for(root, bas
 def test_a_user_with_no_subordinate_ids_builds_with_a_warning(home, build, base):
     person = Account(home, build, USER, ids="")
     person.write("Dockerfile", f"FROM {base}\nRUN touch /made\n")
-    assert "/etc/subuid" in str(person.add("build", "-t", "built", "--network", "none", ".")["notices"])
+    assert "/etc/subuid" in str(person.add("build", "-t", "built", ".")["notices"])
     assert person.output("built", "ls /made") == "/made\n"
 
 

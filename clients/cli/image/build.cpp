@@ -9,6 +9,7 @@
 #include "base/files.hpp"
 #include "base/locations.hpp"
 #include "clients/cli/image/build_cache.hpp"
+#include "clients/cli/image/build_network.hpp"
 #include "clients/cli/image/engine.hpp"
 #include "clients/cli/image/registries.hpp"
 
@@ -57,15 +58,6 @@ Words runtime_option() {
   return runc ? Words{"--runtime=" + *runc} : Words{};
 }
 
-/// Root has a bridge. An ordinary user's network is a program that serves a tap device.
-std::optional<std::string> why_no_private_network() {
-  if (::geteuid() == 0) return std::nullopt;
-  if (!find_tool("slirp4netns") && !find_tool("pasta"))
-    return "the Debian package slirp4netns is not installed";
-  if (::access("/dev/net/tun", R_OK | W_OK) != 0) return "this user may not open /dev/net/tun";
-  return std::nullopt;
-}
-
 /// The phrases are buildah's, and where they differ also Docker's.
 std::string_view remedy_for(const ToolOutcome& failed) {
   if (failed.mentions({"insufficient UIDs or GIDs"})) return kIdsRemedy;
@@ -96,6 +88,7 @@ class Build {
       : options_(options),
         tools_(tools),
         progress_(progress),
+        network_(requested_network(options.network)),
         context_(find_context(options.context)),
         dockerfile_(find_dockerfile(options, context_)),
         builder_(choose_builder(options)),
@@ -159,9 +152,11 @@ class Build {
     argv.push_back(context_);
     const ToolOutcome built = tools_.run(
         {.argv = argv, .on_line = [this](std::string_view line) { progress_.build_output(line); }});
-    if (!built.ok)
+    if (!built.ok) {
+      const std::string_view remedy = remedy_for(built);
       throw built.error(ErrorCode::kCommandFailed, builder_ + " could not build " + dockerfile_,
-                        remedy_for(built));
+                        remedy.empty() ? offline_notice_ : remedy);
+    }
     const std::string id = base::read_file(AT_FDCWD, id_file);
     return id.substr(id.find(':') + 1, id.find('\n') - id.find(':') - 1);
   }
@@ -173,11 +168,11 @@ class Build {
     const std::string settings =
         registry_settings(fmt::format("{} {}", text, fmt::join(options_.arguments, " ")));
     tools_.set_variable("CONTAINERS_REGISTRIES_CONF", tools_.scratch().write("registries.conf", settings));
-    // Root's bridge needs iptables, and the PATH of cron or of `su` does not lead there.
-    if (const auto path = base::environment_value("PATH"); path && ::geteuid() == 0)
-      tools_.set_variable("PATH", *path + ":/usr/sbin:/sbin");
     // In the OCI format, SHELL would be ignored.
-    Words words = Words{"--layers", "--format=docker"} + isolation_options();
+    Words words = Words{"--format=docker"} + isolation_options();
+    // A step such as `apt-get update` succeeds with no network, and a later build must not reuse what it
+    // made.
+    words.emplace_back(offline_notice_.empty() ? "--layers" : "--layers=false");
     if (options_.pull) words.emplace_back("--pull-always");
     if (options_.insecure) words.emplace_back("--tls-verify=false");
     return words;
@@ -186,23 +181,27 @@ class Build {
   Words isolation_options() {
     if ((options_.isolation ? options_.isolation : base::environment_value("BUILDAH_ISOLATION")) ==
         "chroot") {
-      if (options_.network.value_or("host") != "host")
+      if (network_.value_or("host") != "host")
         throw Error(ErrorCode::kInvalidRequest, "the isolation chroot always has the host's network");
       if (!options_.isolation) warn("RUN steps have only a chroot around them, as $BUILDAH_ISOLATION asks");
       return {"--isolation=chroot"};
     }
-    return Words{"--isolation=oci", "--network=" + choose_network()} + runtime_option();
+    // With `oci`, buildah would try to make root's bridge for an ordinary user too.
+    const std::string isolation = ::geteuid() == 0 ? "oci" : "rootless";
+    return Words{"--isolation=" + isolation, "--network=" + choose_network()} + runtime_option();
   }
 
   std::string choose_network() {
-    const auto reason = why_no_private_network();
-    if (!reason || options_.network.value_or("private") != "private")
-      return options_.network.value_or("private");
-    if (options_.network)
+    if (network_ && network_ != "private") return *network_;
+    const auto reason = prepare_private_network(tools_);
+    if (!reason) return "private";
+    if (network_)
       throw Error(ErrorCode::kCommandUnavailable, "RUN steps cannot have a private network, as " + *reason);
-    warn("RUN steps share the host's network and can reach its loopback services, as " + *reason +
-         ". To decide for yourself, pass --network host, private or none");
-    return "host";
+    offline_notice_ = "RUN steps have no network, as " + *reason +
+                      ". If you trust them with the host's, and its loopback services, pass --network host "
+                      "or set PINFOLD_BUILD_NETWORK=host";
+    warn(offline_notice_);
+    return "none";
   }
 
   [[nodiscard]] Words docker_options() const {
@@ -212,7 +211,7 @@ class Build {
           "--isolation and --insecure are for buildah and podman: docker follows its engine's settings");
     }
     Words words;
-    if (options_.network.value_or("private") != "private") words.push_back("--network=" + *options_.network);
+    if (network_ && network_ != "private") words.push_back("--network=" + *network_);
     if (options_.pull) words.emplace_back("--pull");
     return words;
   }
@@ -225,6 +224,9 @@ class Build {
   const BuildOptions& options_;
   Tools& tools_;
   Progress& progress_;
+  std::optional<std::string> network_;
+  /// Says why the steps have no network, if that is not what was asked for.
+  std::string offline_notice_;
   std::string context_;
   std::string dockerfile_;
   std::string builder_;

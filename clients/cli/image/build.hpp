@@ -18,7 +18,8 @@ struct BuildOptions {
   std::optional<std::string> target;
   /// "buildah", "docker" or "podman". Unset: the first of those that is installed.
   std::optional<std::string> tool;
-  /// "private", "host" or "none". Unset: private where that can be had, else the host's, with a warning.
+  /// "private", "host" or "none". Unset: as $PINFOLD_BUILD_NETWORK says, else private where that can be
+  /// had, else none.
   std::optional<std::string> network;
   /// "oci" or "chroot". Unset: as $BUILDAH_ISOLATION says, else oci.
   std::optional<std::string> isolation;

@@ -152,9 +152,10 @@ class ImageCommands {
     app.flag("--pull", "Fetch base images again", build_.pull);
     app.value("--tool", "NAME", "buildah, docker or podman [the first that is installed]", build_.tool,
               one_of("buildah docker podman"));
-    app.value("--network", "NAME",
-              "For RUN: private, host or none [private; failing that host, with a warning]", build_.network,
-              one_of("private host none"));
+    app.value(
+        "--network", "NAME",
+        "For RUN: private, host or none [$PINFOLD_BUILD_NETWORK; else private if it can be had, or none]",
+        build_.network, one_of("private host none"));
     app.value("--isolation", "NAME", "For RUN: oci, or chroot, which is weaker [oci]", build_.isolation,
               one_of("oci chroot"));
     app.flag("--insecure", "Allow plain HTTP and unverified certificates beyond loopback", build_.insecure);
