@@ -35,23 +35,24 @@ pid_t to_pid(std::string_view text) {
   return pid;
 }
 
+/// Any process may end while it is read. A want of descriptors or memory must not pass for that.
+void unless_gone(const std::function<void()>& read) try { read(); } catch (const base::Failure& failure) {
+  if (failure.os_error() == EMFILE || failure.os_error() == ENFILE || failure.os_error() == ENOMEM) throw;
+}
+
 std::optional<Process> look_up(pid_t pid) {
-  try {
-    const std::string stat = base::read_file(AT_FDCWD, "/proc/" + std::to_string(pid) + "/stat");
-    // The process's name may hold anything, so count fields from the last bracket.
-    const auto fields = base::split(std::string_view(stat).substr(stat.rfind(')') + 1), ' ');
-    if (fields.size() < 20) return std::nullopt;
-    return Process{pid,
-                   to_pid(fields[1]),
-                   fields[19],
-                   fields[0] == "Z",
-                   fields[0] == "D",
-                   fields[0] == "R",
-                   fields[0] == "T" || fields[0] == "t"};
-  } catch (const base::Failure& failure) {
-    if (failure.os_error() == EMFILE || failure.os_error() == ENFILE || failure.os_error() == ENOMEM) throw;
-    return std::nullopt;
-  }
+  std::string stat;
+  unless_gone([&] { stat = base::read_file(AT_FDCWD, "/proc/" + std::to_string(pid) + "/stat"); });
+  // The process's name may hold anything, so count fields from the last bracket.
+  const auto fields = base::split(std::string_view(stat).substr(stat.rfind(')') + 1), ' ');
+  if (fields.size() < 20) return std::nullopt;
+  return Process{pid,
+                 to_pid(fields[1]),
+                 fields[19],
+                 fields[0] == "Z",
+                 fields[0] == "D",
+                 fields[0] == "R",
+                 fields[0] == "T" || fields[0] == "t"};
 }
 
 std::multimap<pid_t, Process> processes_by_parent() {
@@ -64,7 +65,7 @@ std::multimap<pid_t, Process> processes_by_parent() {
   return children;
 }
 
-std::vector<Process> list_descendants(pid_t ancestor) {
+std::vector<Process> search_all_processes(pid_t ancestor) {
   std::vector<Process> found;
   auto children = processes_by_parent();
   for (std::vector<pid_t> parents{ancestor}; !parents.empty();) {
@@ -74,6 +75,49 @@ std::vector<Process> list_descendants(pid_t ancestor) {
       parents.push_back(found.emplace_back(entry.mapped()).pid);
   }
   return found;
+}
+
+/// The kernel lists each thread's children apart. A process or a thread that has gone has none.
+std::vector<pid_t> children_of(pid_t parent) {
+  std::vector<pid_t> children;
+  const std::string folder = "/proc/" + std::to_string(parent) + "/task/";
+  unless_gone([&] {
+    const base::Fd threads = base::open_at(AT_FDCWD, folder, O_PATH);
+    for (const std::string& thread : base::list_folder(threads.get())) {
+      unless_gone([&] {
+        for (const std::string& child :
+             base::split(base::read_file(threads.get(), thread + "/children"), ' '))
+          children.push_back(to_pid(child));
+      });
+    }
+  });
+  return children;
+}
+
+std::vector<Process> follow_children(pid_t ancestor) {
+  std::vector<Process> found;
+  std::set<pid_t> known{ancestor};
+  // The ancestor is read first and last, as it takes in those whose parent ends during the walk.
+  for (std::vector<pid_t> parents{ancestor, ancestor}; !parents.empty();) {
+    const pid_t parent = parents.back();
+    parents.pop_back();
+    for (const pid_t child : children_of(parent)) {
+      const auto process = known.contains(child) ? std::nullopt : look_up(child);
+      // The pid may have passed to a stranger since it was listed.
+      if (!process || !known.contains(process->parent)) continue;
+      known.insert(child);
+      parents.push_back(found.emplace_back(*process).pid);
+    }
+  }
+  return found;
+}
+
+/// Where the pids are the sandbox's own, /proc has little else. A busy host's takes seconds to read through.
+std::vector<Process> list_descendants(pid_t ancestor) {
+  const bool has_own_pids = ::getpid() == 1 || ::getppid() == 1;
+  if (has_own_pids || ::access("/proc/thread-self/children", R_OK) != 0)
+    return search_all_processes(ancestor);
+  return follow_children(ancestor);
 }
 
 bool still_exists(const Process& seen) {
