@@ -148,6 +148,8 @@ def main():
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--no-docker", dest="docker", action="store_false")
     options = parser.parse_args()
+    if options.batches < 2:
+        parser.error("--batches must be at least 2, as the last is compared with the first")
     for part in (load, kills):
         if options.only in (None, part.__name__):
             with tempfile.TemporaryDirectory(prefix="pinfold-soak-", dir="/var/tmp") as home:
