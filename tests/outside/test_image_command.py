@@ -330,6 +330,13 @@ def test_a_users_steps_cannot_reach_the_hosts_loopback_through_their_gateway(use
     assert {"inner", "outer"} & set(user.output("built", "ls /").split()) == {"outer"}
 
 
+def test_a_users_steps_get_no_network_where_its_gateway_cannot_be_closed(user, base):
+    user.write("Dockerfile", f"FROM {base}\nRUN touch /made\n")
+    noexec = 'mount -o bind,noexec "$TMPDIR" "$TMPDIR"; exec "$@"'
+    user.prefix = ["unshare", "-m", "sh", "-ec", noexec, "sh", *user.prefix]
+    assert "TMPDIR" in user.refusal("build", "-t", "built", "--network", "private", ".")["message"]
+
+
 def test_steps_that_cannot_have_their_own_network_get_the_hosts_only_if_asked(home, build, hub, base):
     person = Account(home, build, USER, tun_mode="600")
     person.write("Dockerfile", f"FROM {base}\nRUN touch /made\n")
