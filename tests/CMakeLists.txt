@@ -66,8 +66,6 @@ if(NOT PINFOLD_SANITIZE)
   # That is how pytest exits where a whole file is skipped, for want of Python 3.12.
   set_tests_properties(Harbor.environment Harbor.runner PROPERTIES SKIP_RETURN_CODE 5)
   set_tests_properties(Outside.schemas PROPERTIES FIXTURES_REQUIRED traffic)
-  # The meter learns of a write from the disk's free space, which other tests' deletions also change.
-  set_tests_properties(Outside.totals PROPERTIES RUN_SERIAL ON)
 
   set(on_v2 "On/Limits.*:On/Endings.*Kill*:On/Endings.TheMain*:On/Endings.Stopping*:On/Stock.AFresh*:On/Stock.AWorkspace*")
   # Its kernel is older too, so sockets are masked there and not kept away by Landlock.

@@ -1,6 +1,7 @@
 #include "supervisor/sandbox/disk_budget.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace pinfold::supervisor {
 namespace {
@@ -55,12 +56,12 @@ void DiskBudget::on_walk_lost(std::uint64_t bytes, double seconds) {
 
 bool DiskBudget::shows_large_excess() const { return signs().bytes > headroom() + kLargeExcess; }
 
-bool DiskBudget::wants_walk() const {
+bool DiskBudget::wants_walk(std::uint64_t total_room) const {
   const Signs since = signs();
   if (shows_large_excess()) return true;
   if (since.bytes > headroom()) return since.seconds >= (1 + kPromptPause) * walk_seconds_;
-  return since.seconds >= std::max({static_cast<double>(headroom()) / kFastestWriter, kLeastRoutineSeconds,
-                                    kRoutinePause * walk_seconds_});
+  const double seconds_to_fill = static_cast<double>(std::min(headroom(), total_room)) / kFastestWriter;
+  return since.seconds >= std::max({seconds_to_fill, kLeastRoutineSeconds, kRoutinePause * walk_seconds_});
 }
 
 bool DiskBudget::is_in_doubt(std::uint64_t more) const {
@@ -71,6 +72,22 @@ bool DiskBudget::is_in_doubt(std::uint64_t more) const {
 
 double DiskBudget::seconds_left() const {
   return static_cast<double>(meter::rise(signs().bytes, headroom())) / kFastestWriter;
+}
+
+void UncountedGrowth::note(double seconds, std::uint64_t bytes) {
+  seen_ += bytes;
+  writable_ += static_cast<std::uint64_t>(seconds * kFastestWriter);
+}
+
+void UncountedGrowth::on_walk_begun() {
+  seen_at_walk_ = seen_;
+  writable_at_walk_ = writable_;
+}
+
+void UncountedGrowth::on_walk_done() {
+  seen_ -= std::exchange(seen_at_walk_, 0);
+  hidden_ = meter::rise(writable_at_walk_, hidden_);
+  writable_ -= std::exchange(writable_at_walk_, 0);
 }
 
 WatchedDisk::WatchedDisk(std::string where, const meter::Room& now,

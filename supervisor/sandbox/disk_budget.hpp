@@ -35,8 +35,9 @@ class DiskBudget {
 
   /// Whether its disk has lost enough to put it well above the ceiling.
   [[nodiscard]] bool shows_large_excess() const;
-  /// Whether the signs, or the time since the last walk, call for another.
-  [[nodiscard]] bool wants_walk() const;
+  /// Whether the signs, or the time since the last walk, call for another. `total_room` is what the policy's
+  /// totals have left.
+  [[nodiscard]] bool wants_walk(std::uint64_t total_room = UINT64_MAX) const;
   /// Whether it may be above the ceiling, with `more` added, even if others' deletions have hidden its
   /// growth.
   [[nodiscard]] bool is_in_doubt(std::uint64_t more = 0) const;
@@ -61,6 +62,29 @@ class DiskBudget {
   /// Those that the walk under way will answer for, and those since the newest walk began.
   Signs before_walk_;
   Signs latest_;
+};
+
+/// How far a sandbox may have grown since it was last counted, for the policy's totals.
+class UncountedGrowth {
+ public:
+  /// It could write for that long, in which its disk has lost `bytes` to someone.
+  void note(double seconds, std::uint64_t bytes);
+  /// It may now stay idle, and then no routine walk would find what deletions have hidden.
+  void on_use_ended() { hidden_ = writable_; }
+  void on_walk_begun();
+  void on_walk_done();
+
+  [[nodiscard]] std::uint64_t seen() const { return seen_; }
+  [[nodiscard]] std::uint64_t hidden() const { return hidden_; }
+
+ private:
+  std::uint64_t seen_ = 0;
+  /// What the fastest writer had time for, and how much of that was before the last use ended.
+  std::uint64_t writable_ = 0;
+  std::uint64_t hidden_ = 0;
+  /// What the walk under way answers for.
+  std::uint64_t seen_at_walk_ = 0;
+  std::uint64_t writable_at_walk_ = 0;
 };
 
 /// One file system that a sandbox writes to, and its floor.

@@ -114,19 +114,19 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     take_signs();
     loop::Cancellation never;
     const bool lasting = sandbox_.lasting();
-    const bool total_in_doubt = lasting && in_doubt_ > 0 && totals().check_disk(sandbox_.disk().owner) == 0;
-    if (total_in_doubt || (finding.passed_limit ? lasting : budget_.is_in_doubt()))
+    if ((lasting && leaves_total_in_doubt()) || (finding.passed_limit ? lasting : budget_.is_in_doubt()))
       co_await await_walk(never);
     if (lasting && budget_.is_over())
       finding.notices.push_back(over_limit_notice(*sandbox_.plan(), budget_.measured(), holds_growth()));
   }
 
-  void settle_doubt() {
-    if (in_doubt_ == 0 || walking_ || walks_wanted_ > walks_begun_ || is_lost()) return;
-    on_use();
-    walks_wanted_ = walks_begun_ + 1;
-    look();
-    schedule();
+  void settle_doubt(bool is_urgent) {
+    if (is_urgent && growth_.seen() > 0) return walk_unawaited();
+    if (growth_.hidden() == 0 || std::exchange(awaits_turn_, true)) return;
+    turn_.at(totals().next_turn(), [this] {
+      awaits_turn_ = false;
+      if (growth_.hidden() > 0) walk_unawaited();
+    });
   }
 
  private:
@@ -141,16 +141,34 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
 
   /// One walk counts both writable layers, so the first stands for them.
   void publish(std::optional<std::uint64_t> counted) {
-    for (std::uint64_t doubt = in_doubt_; const auto& layer : sandbox_.disk().open_layers()) {
-      layer->in_doubt = std::exchange(doubt, 0);
+    for (DiskDoubt doubt{growth_.seen(), hidden_bytes()}; const auto& layer : sandbox_.disk().open_layers()) {
+      layer->doubt = std::exchange(doubt, {});
       if (counted) layer->counted = std::exchange(*counted, 0);
     }
+  }
+
+  [[nodiscard]] std::uint64_t hidden_bytes() const { return std::min(growth_.hidden(), budget_.limit()); }
+
+  /// Call this when something that could write has ended. Returns whether it may have passed a total.
+  bool leaves_total_in_doubt() {
+    growth_.on_use_ended();
+    publish(std::nullopt);
+    total_room_ = totals().check_disk(sandbox_.disk().owner);
+    return hidden_bytes() > total_room_;
+  }
+
+  void walk_unawaited() {
+    if (walking_ || walks_wanted_ > walks_begun_ || is_lost()) return;
+    on_use();
+    walks_wanted_ = walks_begun_ + 1;
+    look();
+    schedule();
   }
 
   /// Past a total, it is the sandboxes that go on growing that are ended.
   void hold_to_totals(std::uint64_t counted, bool is_done) {
     constexpr std::uint64_t kSlackBytes = 1 << 20;
-    if (is_done) in_doubt_ -= std::min(in_doubt_, std::exchange(doubt_of_walk_, 0));
+    if (is_done) growth_.on_walk_done();
     publish(is_done ? counted : std::max(counted, budget_.measured()));
     const std::string total = passed_total();
     const bool offends = !total.empty() && !unmeasured_ && counted > within_total_ + kSlackBytes;
@@ -274,11 +292,12 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     const std::uint64_t lost = meter::rise(before.used, state_room_.used);
     // Services that sleep on a disk that nobody writes to need no walk, however long they do.
     const bool counts = !uses_.empty() || before.used != state_room_.used || state_room_.size == 0;
-    budget_.note(counts ? loop::seconds_of(now - ticked_at_) : 0, lost);
+    const double seconds = counts ? loop::seconds_of(now - ticked_at_) : 0;
+    budget_.note(seconds, lost);
     ticked_at_ = now;
-    if (lost > 0 && is_busy()) {
-      in_doubt_ += lost;
-      publish(std::nullopt);
+    if (has_layers_ && is_busy()) {
+      growth_.note(seconds, lost);
+      if (lost > 0) publish(std::nullopt);
     }
     state_disk_lost_ = state_disk_lost_ || lost > 0;
     for (WatchedDisk& disk : disks_) {
@@ -320,11 +339,15 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
 
   void tick() {
     take_signs();
-    if (in_doubt_ > 0) total_room_ = totals().check_disk(sandbox_.disk().owner);
+    if (has_layers_ && is_busy()) {
+      total_room_ = totals().check_disk(sandbox_.disk().owner);
+    } else if (has_layers_ && !is_lost()) {
+      leaves_total_in_doubt();  // Its last service may have ended.
+    }
     const bool is_first_due = !has_looked_ && !host_folders().empty() &&
                               loop::seconds_of(loop::Clock::now() - busy_since_) >= kFirstLookSeconds;
     const bool wanted =
-        is_first_due || (has_layers_ && budget_.wants_walk()) ||
+        is_first_due || (has_layers_ && budget_.wants_walk(total_room_)) ||
         std::ranges::any_of(disks_, [this](const WatchedDisk& disk) { return needs_look(disk); });
     if (waiting_ > 0 || (wanted && is_busy())) look();
     schedule();
@@ -341,13 +364,13 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     }
     meter::Look request{.attribute = is_any_floor_near()};
     const bool is_awaited = walks_wanted_ > walks_begun_;
-    if (!walking_ && has_layers_ && (is_awaited || budget_.wants_walk())) {
+    if (!walking_ && has_layers_ && (is_awaited || budget_.wants_walk(total_room_))) {
       request.walk = is_awaited ? meter::Walk::kYes : meter::Walk::kIfActive;
       walking_ = true;
       walk_has_offended_ = false;
       ++walks_begun_;
       budget_.on_walk_begun();
-      doubt_of_walk_ = in_doubt_;
+      growth_.on_walk_begun();
     }
     state_disk_lost_ = false;
     link_->ask(request);
@@ -497,10 +520,9 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
   /// The next walk shows what the sandbox starts with, and is no offence.
   bool unmeasured_;
   int limit_offences_ = 0;
-  /// What the disk has lost while the sandbox could write, and how much of that the walk under way answers
-  /// for.
-  std::uint64_t in_doubt_ = 0;
-  std::uint64_t doubt_of_walk_ = 0;
+  UncountedGrowth growth_;
+  loop::Timer turn_;
+  bool awaits_turn_ = false;
   /// What it held when the totals were last kept.
   std::uint64_t within_total_ = 0;
   std::uint64_t total_room_ = UINT64_MAX;
@@ -543,7 +565,7 @@ DiskMeter::DiskMeter(Sandbox& sandbox, bool resumed)
 
 DiskMeter::~DiskMeter() = default;
 
-void DiskMeter::settle_doubt() { watcher_->settle_doubt(); }
+void DiskMeter::settle_doubt(bool is_urgent) { watcher_->settle_doubt(is_urgent); }
 
 void DiskMeter::on_use() { watcher_->on_use(); }
 

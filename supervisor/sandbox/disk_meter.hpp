@@ -60,8 +60,9 @@ class DiskMeter {
   /// Call this when either has ended. It waits only if the sandbox may be over its limit.
   loop::Task<void> finish(Use use);
 
-  /// Has it measured soon, if it may have grown since the last time.
-  void settle_doubt();
+  /// Has it measured, if it may have grown since the last time. Growth that was `seen` on the disk is
+  /// measured at once if `is_urgent`, and what deletions may have hidden waits for its turn.
+  void settle_doubt(bool is_urgent);
 
   /// Some finding may have changed.
   loop::Signal changed;

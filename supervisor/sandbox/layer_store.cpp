@@ -310,7 +310,9 @@ DiskUse LayerStore::use_of(std::optional<std::uint32_t> owner) const {
   for (const Layer* layer : state_->living) {
     if (layer->gone || (owner && layer->owner != *owner)) continue;
     use.known += layer->known_bytes();
-    if (!layer->bytes) use.in_doubt += layer->in_doubt;
+    if (layer->bytes) continue;
+    use.doubt.seen += layer->doubt.seen;
+    use.doubt.hidden += layer->doubt.hidden;
   }
   return use;
 }

@@ -14,6 +14,14 @@ namespace pinfold::supervisor {
 
 struct Helpers;
 
+/// How much more a sandbox may hold than its meter last counted.
+struct DiskDoubt {
+  /// What the disk has lost while the sandbox could write.
+  std::uint64_t seen = 0;
+  /// What its ended commands had time to write besides, if as much was being deleted from the disk.
+  std::uint64_t hidden = 0;
+};
+
 /// Whatever uses a layer shares this. When the last of them lets go, the layer is removed from the disk.
 struct Layer {
   std::string name;
@@ -27,10 +35,9 @@ struct Layer {
   std::shared_ptr<Layer> merged{};
   bool merging = false;
   std::uint32_t owner = 0;
-  /// Until `bytes` is known: what its sandbox's meter last counted, and how much more it may have gained
-  /// since.
+  /// These stand for `bytes` until that is known. They are from its sandbox's meter.
   std::uint64_t counted = 0;
-  std::uint64_t in_doubt = 0;
+  DiskDoubt doubt{};
 
   [[nodiscard]] std::uint64_t known_bytes() const { return bytes.value_or(counted); }
 };
@@ -38,7 +45,7 @@ struct Layer {
 /// What some layers take of the disk.
 struct DiskUse {
   std::uint64_t known = 0;
-  std::uint64_t in_doubt = 0;
+  DiskDoubt doubt;
 };
 
 /// The oldest is first.

@@ -17,6 +17,7 @@ constexpr double kRoomWaitSeconds = 30;
 constexpr double kReadingSeconds = 0.01;
 constexpr double kLookAgainSeconds = 0.1;
 constexpr double kContainersSeconds = 0.25;
+constexpr auto kTurn = std::chrono::milliseconds(20);
 
 bool is_in(const Sandbox& sandbox, Totals::Scope scope) { return !scope || sandbox.disk().owner == *scope; }
 
@@ -139,13 +140,19 @@ std::uint64_t Totals::check_disk(std::uint32_t owner) {
     const auto most = bytes_of(total_of(scope).disk);
     if (!most) continue;
     const DiskUse use = helpers_.layers.use_of(scope);
-    room = std::min(room, meter::rise(use.known + use.in_doubt, *most));
-    if (use.known + use.in_doubt <= *most) continue;
+    const std::uint64_t seen = use.known + use.doubt.seen;
+    room = std::min(room, meter::rise(seen, *most));
+    if (seen + use.doubt.hidden <= *most) continue;
     for (Sandbox* sandbox : sandboxes_) {
-      if (is_in(*sandbox, scope) && sandbox->meter() != nullptr) sandbox->meter()->settle_doubt();
+      if (is_in(*sandbox, scope) && sandbox->meter() != nullptr) sandbox->meter()->settle_doubt(seen > *most);
     }
   }
   return room;
+}
+
+loop::Clock::time_point Totals::next_turn() {
+  last_turn_ = std::max<loop::Clock::time_point>(loop::Clock::now(), last_turn_ + kTurn);
+  return last_turn_;
 }
 
 void Totals::watch_containers() {
@@ -201,7 +208,7 @@ loop::Task<LiveUsage> Totals::usage_of(std::shared_ptr<Sandbox> sandbox) {
     usage = read_live(counters);
   }
   // It is measured for the next reading, as a walk may be long.
-  if (sandboxes_.contains(sandbox.get()) && sandbox->meter() != nullptr) sandbox->meter()->settle_doubt();
+  if (sandboxes_.contains(sandbox.get()) && sandbox->meter() != nullptr) sandbox->meter()->settle_doubt(true);
   for (const auto& layer : sandbox->disk().all())
     usage.disk_bytes = usage.disk_bytes.value_or(0) + layer->known_bytes();
   co_return usage;

@@ -36,8 +36,11 @@ class Totals {
 
   /// A sentence on the total of disk that `owner`'s layers are known to have passed. Empty if there is none.
   [[nodiscard]] std::string passed_disk(std::uint32_t owner) const;
-  /// What `owner` can certainly still write. If that is nothing, the sandboxes in doubt are measured.
+  /// What `owner` can still write, as far as has been seen. If a total may have been passed, the sandboxes in
+  /// doubt are measured.
   std::uint64_t check_disk(std::uint32_t owner);
+  /// When to make a walk that nothing waits for. These take turns, as a thousand may be due at once.
+  loop::Clock::time_point next_turn();
 
   loop::Task<TotalStatus> status_of(Scope scope);
   loop::Task<LiveUsage> usage_of(std::shared_ptr<Sandbox> sandbox);
@@ -67,6 +70,7 @@ class Totals {
   std::set<Sandbox*> sandboxes_;
   std::set<Sandbox*> containers_;
   loop::Timer containers_timer_;
+  loop::Clock::time_point last_turn_;
   loop::Signal changed_;
 };
 

@@ -101,6 +101,54 @@ def test_a_total_of_disk_stops_the_writer_and_refuses_more_until_there_is_room(o
     assert own_site.output_in(lasting(own_site), "echo room") == "room\n"
 
 
+def write_unseen(site, box, mebibytes, then="true"):
+    """It frees more in its workspace than it writes, so the disk's free space never falls."""
+    site.shell(f"head -c {4 * mebibytes}M /dev/zero >ballast")
+    steps = (
+        "import os; out = open('/tmp/large', 'wb', 0)\n"
+        f"for left in reversed(range({4 * mebibytes})):"
+        " os.truncate('ballast', left << 20); out.write(bytes(1 << 18))"
+    )
+    return site.run_in(box, f'python3 -c "{steps}"; {then}')
+
+
+def test_a_write_that_deletions_hide_counts_when_its_command_ends(own_site):
+    own_site.reload('[totals.caller]\ndisk = "32MiB"')
+    result = write_unseen(own_site, own_site.create("direct"), 40)
+    assert result["limits_hit"] == ["disk"]
+    assert "totals.caller.disk" in result["body"]
+
+
+def test_a_write_that_deletions_hide_counts_while_its_command_runs(own_site):
+    # Under so large a limit of its own, the sandbox would not be measured for minutes.
+    own_site.reload('disk = "1024GiB"\n[totals.caller]\ndisk = "32MiB"')
+    box = own_site.create("direct", limits={"disk_bytes": 1 << 40})
+    result = write_unseen(own_site, box, 40, then="sleep 20")
+    assert (result["status"], result["limits_hit"]) == ("signalled", ["disk"])
+
+
+def test_what_an_idle_sandbox_wrote_unseen_counts_once_a_total_is_in_doubt(own_site):
+    assert write_unseen(own_site, own_site.create("direct"), 40)["limits_hit"] == []
+    own_site.reload('[totals.caller]\ndisk = "32MiB"')
+    own_site.run_in(lasting(own_site), "true")
+    wait_for(lambda: metrics(own_site.wire)["pinfold_disk_bytes",] >= 40 * MIB)
+    with refused("BUSY", "totals.caller.disk"):
+        lasting(own_site)
+
+
+def test_status_shows_what_an_idle_sandbox_wrote_unseen(own_site):
+    write_unseen(own_site, own_site.create("direct"), 20)
+    wait_for(lambda: own_site.call("server.status")["sandboxes"][0]["usage"]["disk_bytes"] >= 20 * MIB)
+
+
+def test_deleting_files_makes_room_under_a_total_at_once(own_site):
+    own_site.reload('[totals.caller]\ndisk = "32MiB"')
+    box = lasting(own_site)
+    assert own_site.run_in(box, "fallocate -l 40M /tmp/large")["limits_hit"] == ["disk"]
+    assert own_site.run_in(box, "rm /tmp/large")["exit_code"] == 0
+    assert own_site.output_in(lasting(own_site), "echo room") == "room\n"
+
+
 def test_the_built_in_policy_has_totals(ask):
     total = ask("status").stdout.splitlines()[3].split()
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

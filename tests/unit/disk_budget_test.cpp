@@ -47,6 +47,32 @@ TEST(DiskBudgets, WhatIsWrittenDuringAWalkIsStillInDoubtAfterIt) {
   EXPECT_FALSE(budget.is_in_doubt());
 }
 
+TEST(DiskBudgets, ATotalThatIsNearlyFullBringsTheRoutineWalkForward) {
+  DiskBudget budget(10 * kOneGiB);
+  budget.note(0.1, 0);
+  EXPECT_FALSE(budget.wants_walk(kOneGiB));
+  EXPECT_TRUE(budget.wants_walk(64 * kOneMiB));
+  walk_finds(budget, 0, 0.3);
+  budget.note(30, 0);
+  EXPECT_FALSE(budget.wants_walk(0));
+}
+
+TEST(UncountedGrowths, AWalkAnswersOnlyForTheTimeBeforeIt) {
+  supervisor::UncountedGrowth growth;
+  growth.note(2, kOneMiB);
+  EXPECT_EQ(growth.hidden(), 0U);
+  growth.on_walk_begun();
+  growth.note(1, kOneGiB);
+  growth.on_use_ended();
+  EXPECT_EQ(growth.hidden(), 3 * supervisor::kFastestWriter);
+  growth.on_walk_done();
+  EXPECT_EQ(growth.hidden(), supervisor::kFastestWriter);
+  EXPECT_EQ(growth.seen(), kOneGiB);
+  growth.on_walk_begun();
+  growth.on_walk_done();
+  EXPECT_EQ(growth.hidden() + growth.seen(), 0U);
+}
+
 TEST(DiskBudgets, TheCeilingFollowsASandboxDownAndNotUp) {
   DiskBudget budget(8 * kOneMiB);
   walk_finds(budget, 20 * kOneMiB, 0);
