@@ -219,7 +219,8 @@ enum class Counter : std::uint8_t {
   kPidsEvents,      // pids.events
   kPeakPids,        // pids.peak
   kMemoryStat,      // memory.stat
-  kLast = kMemoryStat,
+  kChargedMemory,   // memory.usage_in_bytes, memory.current
+  kLast = kChargedMemory,
 };
 
 /// Only a container's init has descriptors: one for each counter, and then its mount namespace.

@@ -278,6 +278,8 @@ std::vector<std::pair<Counter, base::Fd>> Cgroups::open_usage(const std::string&
       if (opened) counters.emplace_back(counter, std::move(opened));
     };
     add(Counter::kMemoryStat, "memory.stat");
+    add(Counter::kChargedMemory,
+        hierarchy.version == &kCgroupV2 ? "memory.current" : "memory.usage_in_bytes");
     add(Counter::kCpuNanoseconds, "cpuacct.usage");
     if (hierarchy.version == &kCgroupV2) add(Counter::kCpuStat, "cpu.stat");
   }

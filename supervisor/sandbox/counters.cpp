@@ -8,10 +8,22 @@
 #include <charconv>
 #include <optional>
 
+#include "isolation/disk_room.hpp"
+
 namespace pinfold::supervisor {
 namespace {
 
 using init::Counter;
+
+/// Keys of memory.stat. The memory of `files` has the `shared` in it.
+struct StatNames {
+  std::string_view own;
+  std::string_view shared;
+  std::string_view files;
+};
+/// Cgroup v1's for a group and all below it, and then v2's.
+constexpr std::array kStatNames = {StatNames{"total_rss ", "total_shmem ", "total_cache "},
+                                   StatNames{"anon ", "shmem ", "file "}};
 
 /// The number after `key` on the first line that starts with it.
 std::optional<std::uint64_t> read(const Counters& counters, Counter counter, std::string_view key = "") {
@@ -41,12 +53,17 @@ std::optional<double> read_cpu_seconds(const Counters& counters) {
 
 LiveUsage read_live(const Counters& counters) {
   LiveUsage usage{.cpu_seconds = read_cpu_seconds(counters)};
-  // These are cgroup v1's names for a group and all below it, and then v2's.
-  for (const auto& [own, shared] : {std::pair("total_rss ", "total_shmem "), {"anon ", "shmem "}}) {
-    if (const auto bytes = read(counters, Counter::kMemoryStat, own)) {
-      usage.memory_bytes = *bytes + read(counters, Counter::kMemoryStat, shared).value_or(0);
-      break;
+  for (const StatNames& names : kStatNames) {
+    const auto own = read(counters, Counter::kMemoryStat, names.own);
+    if (!own) continue;
+    const std::uint64_t shared = read(counters, Counter::kMemoryStat, names.shared).value_or(0);
+    usage.memory_bytes = *own + shared;
+    // Those sums can show memory for two seconds after it was freed. The whole charge never lags.
+    if (const auto charged = read(counters, Counter::kChargedMemory)) {
+      const std::uint64_t files = read(counters, Counter::kMemoryStat, names.files).value_or(0);
+      usage.memory_bytes = std::min(*own + shared, meter::rise(meter::rise(shared, files), *charged));
     }
+    break;
   }
   return usage;
 }

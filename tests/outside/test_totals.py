@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 from person import USER, needs
@@ -69,6 +70,20 @@ def test_work_waits_for_a_command_that_will_end(shared_site):
     wire.call("exec.stdin", request=first, text="\n")
     assert wire.wait(second)["exit_code"] == 0
     assert wire.wait(first)["exit_code"] == 0
+
+
+def test_memory_that_is_given_back_makes_room_at_once(shared_site):
+    shared_site.reload('[totals.host]\nmemory = "256MiB"')
+    wire = shared_site.wire
+    for _ in range(8):
+        request = wire.start("exec", command=hold(232, "input()"), stdin_open=True)
+        await_full(shared_site)
+        wire.call("exec.stdin", request=request, text="\n")
+        # A reading while the memory is being freed is the one that the kernel may go on giving.
+        while request not in wire.replies:
+            metrics(wire)
+        time.sleep(0.02)  # The daemon keeps a reading for half of that.
+        assert metrics(wire)["pinfold_memory_bytes",] < 32 * MIB
 
 
 def test_a_total_of_processors_is_shared(shared_site):
