@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import json
+import re
 import socket
 from contextlib import suppress
-from typing import Any, Union
+from typing import Any, Optional, Union
 
 from .._dial import Dialler
 from ._wire import Wire, is_closed
 
 CallId = Union[int, str]
+# What a daemon has said about a call: the lines of its notifications and questions, and then its reply's.
+Said = tuple[list[bytes], Optional[bytes]]
+# Most lines are the result of a client's call, and are passed on without being parsed.
+_RESULT_START = re.compile(rb'\{"id":(\d+),"jsonrpc":"2.0","result":')
 _MAX_BACKLOG_BYTES = 8 << 20
 _PIECE_BYTES = 1 << 20
 
@@ -20,7 +25,7 @@ class _Inbox:
     def __init__(self) -> None:
         self.lines: list[bytes] = []
         self.size = 0
-        self.has_reply = False
+        self.reply: bytes | None = None
         self.filled = asyncio.Event()
 
 
@@ -43,14 +48,17 @@ class NodeAgent:
         return dialler.choice
 
     def _on_line(self, line: bytes) -> None:
-        message = json.loads(line)
+        start = _RESULT_START.match(line)
+        message: Any = {"id": int(start[1])} if start else json.loads(line)
         id = message["params"].get("request") if "method" in message else message.get("id")
         if message.get("method") == "stream.open":
             self._streams[id] = self._wire.sockets.popleft()
         if inbox := self._inboxes.get(id):
-            inbox.lines.append(line)
+            if "method" in message:
+                inbox.lines.append(line)
+            else:
+                inbox.reply = line
             inbox.size += len(line)
-            inbox.has_reply = "method" not in message
             inbox.filled.set()
             if inbox.size > _MAX_BACKLOG_BYTES:  # The daemon then holds the output back.
                 self._behind.add(id)
@@ -65,7 +73,7 @@ class NodeAgent:
         for inbox in self._inboxes.values():
             inbox.filled.set()
 
-    async def send(self, number: int, id: CallId | None, line: bytes) -> bytes | None:
+    async def send(self, number: int, id: CallId | None, line: bytes) -> Said | None:
         """For a call, it goes on as `more` does. It returns None if the daemon had gone already.
 
         The lines are numbered because Ray does not promise an order.
@@ -81,24 +89,24 @@ class NodeAgent:
             following.set()
         if had_gone:
             return None
-        return b"" if id is None else await self.more(id)
+        return ([], None) if id is None else await self.more(id)
 
-    async def more(self, id: CallId) -> bytes:
-        """Waits for the daemon's next lines about a call. Its reply is the last."""
+    async def more(self, id: CallId) -> Said:
+        """Waits for the daemon's next lines about a call."""
         inbox = self._inboxes[id]
-        if not inbox.lines and self._loss is None:
+        if not inbox.size and self._loss is None:
             inbox.filled.clear()
             await inbox.filled.wait()
-        if not inbox.lines:
+        if not inbox.size:
             raise ConnectionError(self._loss)
         lines, inbox.lines, inbox.size = inbox.lines, [], 0
         if id in self._behind:
             self._behind.remove(id)
             if not self._behind:
                 self._wire.resume()
-        if inbox.has_reply:
+        if inbox.reply:
             del self._inboxes[id]
-        return b"\n".join(lines)
+        return lines, inbox.reply
 
     async def read_stream(self, id: CallId) -> bytes:
         """Returns no bytes at its end."""

@@ -19,6 +19,7 @@ from contextlib import suppress
 from typing import Any, Optional
 
 import ray
+import uvloop
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -37,7 +38,7 @@ class AgentActor:
 
     def __init__(self) -> None:
         self._agent = NodeAgent()
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()
         self._running = threading.Lock()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._outcomes: list[Outcome] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ import ray
 
 from .._errors import CommandUnavailableError, Error, read_error
 from .._runner import asyncio_runner
-from ._agent import CallId
+from ._agent import CallId, Said
 from ._exchange import AgentError, RemoteAgent
 from ._wire import Message, line_of
 
@@ -27,6 +27,14 @@ class NodeLostError(CommandUnavailableError):
 
 class NotSentError(NodeLostError):
     """The node's daemon had gone before the call, which can therefore be made again."""
+
+
+def result_in(line: bytes) -> Any:
+    """Raises the error of a reply that has one."""
+    reply = json.loads(line)
+    if "error" in reply:
+        raise read_error(reply["error"])
+    return reply["result"]
 
 
 async def ask_living_nodes() -> dict[str, dict[str, float]]:
@@ -63,41 +71,42 @@ class Node:
             self._agent.kill()  # If it lives on, this closes its connection, which ends its commands.
             self._on_loss(self)
 
-    def send(self, message: Message) -> Awaitable[bytes]:
-        """Messages reach the daemon in the order of these calls."""
-        line, id = line_of(message), message.get("id") if "method" in message else None
+    def send(self, line: bytes, id: CallId | None = None) -> Awaitable[Said]:
+        """Lines reach the daemon in the order of these calls. Only one that is a call has an `id`."""
         return self._if_sent(self.ask("send", next(self._numbers), id, line))
 
-    async def _if_sent(self, sending: Awaitable[bytes | None]) -> bytes:
-        if (lines := await sending) is None:
+    async def _if_sent(self, sending: Awaitable[Said | None]) -> Said:
+        if (said := await sending) is None:
             self.give_up()
             raise NotSentError(f"the node {self.id[:12]} is lost: its daemon has gone")
-        return lines
+        return said
 
-    async def follow(self, id: CallId, first: Awaitable[bytes]) -> AsyncIterator[Message]:
-        """Yields all that the daemon says about a call that was sent, up to its reply."""
-        lines = await first
+    async def follow(
+        self, id: CallId, first: Awaitable[Said], on_message: Callable[[Message], Awaitable[None]]
+    ) -> bytes:
+        """Hands over all that the daemon says about a call that was sent. Returns the line of its reply."""
+        lines, reply = await first
         while True:
-            for message in map(json.loads, lines.split(b"\n")):
-                yield message
-            if "method" not in message:
-                return
-            lines = await self.ask("more", id)
+            for line in lines:
+                await on_message(json.loads(line))
+            if reply:
+                return reply
+            lines, reply = await self.ask("more", id)
 
     async def call(
         self, method: str, params: Message | None = None, on_stream: Callable[[CallId], object] | None = None
     ) -> Any:
         """A call of the pool's own. Nobody is there to approve it."""
         id = next(_own_ids)
-        reply: Message = {}
-        async for reply in self.follow(id, self.send({"id": id, "method": method, "params": params or {}})):
-            if reply.get("method") == "stream.open" and on_stream:
+
+        async def on_message(message: Message) -> None:
+            if message["method"] == "stream.open" and on_stream:
                 on_stream(id)
-            elif reply.get("method") == "approval.request":
-                await self.send({"id": reply["id"], "result": {"decision": "reject"}})
-        if "error" in reply:
-            raise read_error(reply["error"])
-        return reply["result"]
+            elif message["method"] == "approval.request":
+                await self.send(line_of({"id": message["id"], "result": {"decision": "reject"}}))
+
+        first = self.send(line_of({"id": id, "method": method, "params": params or {}}), id)
+        return result_in(await self.follow(id, first, on_message))
 
     async def close(self) -> None:
         with suppress(Error, asyncio.TimeoutError):

@@ -63,7 +63,7 @@ class Reservation:
         self.share, self.node = share, node
         self._group = group
         self.made = time.monotonic()
-        self.expiry: asyncio.TimerHandle | None = None
+        self.kept_until = 0.0
 
     def release(self) -> None:
         try:
@@ -76,6 +76,7 @@ class Places:
     def __init__(self, timeout_seconds: float) -> None:
         self._timeout_seconds = timeout_seconds
         self._idle: list[Reservation] = []
+        self._expiry: asyncio.TimerHandle | None = None
         self._waiting: dict[Share, deque[asyncio.Future[Reservation]]] = {}
         self._asking: dict[Share, set[asyncio.Task[None]]] = {}
         self._losses: dict[str, float] = {}
@@ -120,8 +121,7 @@ class Places:
     async def for_job(self, share: Share) -> Reservation:
         """Give it back with `after_job`."""
         for reservation in self._idle:
-            if reservation.share == share and reservation.expiry:
-                reservation.expiry.cancel()
+            if reservation.share == share:
                 self._idle.remove(reservation)
                 return reservation
         self.release_idle()
@@ -173,19 +173,22 @@ class Places:
         elif any(self._waiting.values()):
             reservation.release()
         else:
-            reservation.expiry = asyncio.get_running_loop().call_later(
-                _KEPT_SECONDS, self._expire, reservation
-            )
+            reservation.kept_until = time.monotonic() + _KEPT_SECONDS
             self._idle.append(reservation)
+            if self._expiry is None:
+                self._expire()
 
-    def _expire(self, reservation: Reservation) -> None:
-        if reservation in self._idle:
-            self._idle.remove(reservation)
-            reservation.release()
+    def _expire(self) -> None:
+        """One timer serves all, for the oldest, so that a row of jobs does not set one each."""
+        now, self._expiry = time.monotonic(), None
+        while self._idle and self._idle[0].kept_until <= now:
+            self._idle.pop(0).release()
+        if self._idle:
+            self._expiry = asyncio.get_running_loop().call_later(self._idle[0].kept_until - now, self._expire)
 
     def release_idle(self) -> None:
-        for reservation in list(self._idle):
-            self._expire(reservation)
+        while self._idle:
+            self._idle.pop().release()
 
     def on_loss(self, node: str) -> None:
         self._losses[node] = time.monotonic()

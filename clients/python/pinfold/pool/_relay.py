@@ -9,16 +9,17 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from .._errors import CommandOutcomeUnknownError, Error, read_error
+from .._errors import CommandOutcomeUnknownError, Error
 from ._agent import CallId
-from ._nodes import Node, NodeLostError, NotSentError
+from ._nodes import Node, NodeLostError, NotSentError, result_in
 from ._places import Reservation
 from ._streams import carry
 from ._wire import Message, Wire, line_of
 
 
 class Call:
-    def __init__(self, message: Message) -> None:
+    def __init__(self, message: Message, line: bytes) -> None:
+        self._line = line
         self.id: CallId = message["id"]
         self.method: str = message["method"]
         self.params: Message = message.get("params") or {}
@@ -31,6 +32,11 @@ class Call:
         self.reservation: Reservation | None = None
         """That of a fresh command, unless it has lent it."""
         self.open_tool_calls: set[int] = set()
+
+    def line_with(self, changed: Message) -> bytes:
+        if not changed:
+            return self._line + b"\n"
+        return line_of({"id": self.id, "method": self.method, "params": {**self.params, **changed}})
 
 
 class Relay:
@@ -46,30 +52,36 @@ class Relay:
         task.add_done_callback(self.tasks.discard)
 
     async def forward(self, call: Call, node: Node, **changed: object) -> Any:
-        """Returns the result. It is sent once, whatever happens."""
+        """As `pass_on`, for a result or an error that the pool needs to see."""
+        return result_in(await self.pass_on(call, node, **changed))
+
+    async def pass_on(self, call: Call, node: Node, **changed: object) -> bytes:
+        """Returns the line of the reply. The call is sent once, whatever happens."""
         if call.is_cancelled:
             raise cancelled_error()
-        first = node.send({"id": call.id, "method": call.method, "params": {**call.params, **changed}})
+        first = node.send(call.line_with(changed), call.id)
         call.node = node
         call.settled.set()
-        message: Message = {}
-        asked = []
+        asked: list[int] = []
+
+        async def on_message(message: Message) -> None:
+            if message["method"] == "stream.open":
+                ours, theirs = socket.socketpair()
+                self.spawn(carry(ours, node, call.id))
+                with theirs:
+                    await self._wire.send(line_of(message), theirs)
+            elif "id" in message:
+                # Each daemon numbers its own questions.
+                asked.append(next(self._question_ids))
+                self._questions[asked[-1]] = (call, node, message["id"])
+                if message["method"] == "tool.call":
+                    call.open_tool_calls.add(asked[-1])
+                await self._wire.send(line_of({**message, "id": asked[-1]}))
+            else:
+                await self._wire.send(line_of(message))
+
         try:
-            async for message in node.follow(call.id, first):
-                if message.get("method") == "stream.open":
-                    ours, theirs = socket.socketpair()
-                    self.spawn(carry(ours, node, call.id))
-                    with theirs:
-                        await self._wire.send(line_of(message), theirs)
-                elif "method" in message and "id" in message:
-                    # Each daemon numbers its own questions.
-                    asked.append(next(self._question_ids))
-                    self._questions[asked[-1]] = (call, node, message["id"])
-                    if message["method"] == "tool.call":
-                        call.open_tool_calls.add(asked[-1])
-                    await self._wire.send(line_of({**message, "id": asked[-1]}))
-                elif "method" in message:
-                    await self._wire.send(line_of(message))
+            return await node.follow(call.id, first, on_message)
         except NotSentError:
             call.node = None
             call.settled.clear()
@@ -81,9 +93,6 @@ class Relay:
         finally:
             for id in asked:
                 self._questions.pop(id, None)
-        if "error" in message:
-            raise read_error(message["error"])
-        return message["result"]
 
     async def answer(self, message: Message) -> None:
         """Passes on the client's answer to a daemon's question."""
@@ -91,7 +100,7 @@ class Relay:
             call, node, id = question
             call.open_tool_calls.discard(message["id"])
             with suppress(NodeLostError):
-                await node.send({**message, "id": id})
+                await node.send(line_of({**message, "id": id}))
 
 
 def cancelled_error() -> Error:

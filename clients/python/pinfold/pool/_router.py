@@ -9,12 +9,15 @@ from __future__ import annotations
 
 import asyncio
 import json
+import math
 import socket
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
+
+import uvloop
 
 from .._errors import CommandUnavailableError, Error, InternalError, NotFoundError
 from ._agent import CallId
@@ -29,6 +32,8 @@ _REFUSED = -32000
 _PLACEMENT_TRIES = 3
 _TIDY_SECONDS = 10
 _END_SECONDS = 60
+# The pool keeps something of these calls' results.
+_NOTED_METHODS = {"sandbox.borrow", "sandbox.network", "image.import", "image.save"}
 _KIND_LISTED_BY = {listing.method: kind for kind, listing in LISTINGS.items()}
 
 
@@ -81,7 +86,7 @@ class Router:
         elif "id" not in message:
             self._relay.spawn(self._cancel(message["params"]["request"]))
         else:
-            call = self._calls[message["id"]] = Call(message)
+            call = self._calls[message["id"]] = Call(message, line)
             self._relay.spawn(self._answer(call))
 
     async def serve(self) -> None:
@@ -109,9 +114,10 @@ class Router:
     async def _answer(self, call: Call) -> None:
         try:
             try:
-                reply = {"result": await self._route(call)}
+                result = await self._route(call)
             except NotSentError:  # As a client does, it connects again to a daemon that has restarted.
-                reply = {"result": await self._route(call)}
+                result = await self._route(call)
+            line = result + b"\n" if isinstance(result, bytes) else line_of({"id": call.id, "result": result})
         except Exception as failure:
             error = failure if isinstance(failure, Error) else InternalError(f"the pool failed: {failure!r}")
             if isinstance(error, CommandUnavailableError) and call.params.get(
@@ -119,11 +125,11 @@ class Router:
             ):  # It may have been removed.
                 self._images.look_again()
             data = {**error.data, "error_code": error.error_code}
-            reply = {"error": {"code": _REFUSED, "message": str(error), "data": data}}
+            line = line_of({"id": call.id, "error": {"code": _REFUSED, "message": str(error), "data": data}})
         finally:
             call.settled.set()
             del self._calls[call.id]
-        await self._wire.send(line_of({"id": call.id, **reply}))
+        await self._wire.send(line)
 
     async def _cancel(self, id: CallId) -> None:
         if (call := self._calls.get(id)) is None:
@@ -133,9 +139,10 @@ class Router:
             call.placing.cancel()
         if call.node:
             with suppress(NodeLostError):
-                await call.node.send({"method": "cancel", "params": {"request": id}})
+                await call.node.send(line_of({"method": "cancel", "params": {"request": id}}))
 
     async def _route(self, call: Call) -> Any:
+        """Returns a result, or as bytes a daemon's whole reply."""
         method, params = call.method, call.params
         if method in self._own_ways:
             return await self._own_ways[method](call)
@@ -147,6 +154,8 @@ class Router:
                 listed["snapshots"] = self._snapshots.without_copies(listed["snapshots"])
             return listed
         node = await self._node_for(call)
+        if method not in _NOTED_METHODS and not params.get("detach"):
+            return await self._relay.pass_on(call, node)
         result = await self._relay.forward(call, node)
         if method == "sandbox.borrow" or params.get("detach"):
             self._directory.note(result.get("sandbox") or result["id"], node.id)
@@ -186,15 +195,17 @@ class Router:
         task = call.placing = asyncio.current_task()
         assert task
         deadline = call.params.get("deadline_unix")
-        timer = None
+        timer, due = None, math.inf
         if isinstance(deadline, (int, float)) and deadline > time.time():
-            timer = asyncio.get_running_loop().call_later(deadline - time.time(), task.cancel)
+            seconds = deadline - time.time()
+            timer = asyncio.get_running_loop().call_later(seconds, task.cancel)
+            due = time.monotonic() + seconds
         try:
             return await reserving
         except asyncio.CancelledError:
             if call.is_cancelled:
                 raise cancelled_error() from None
-            if timer and timer.when() <= asyncio.get_running_loop().time() + 0.01:
+            if due <= time.monotonic() + 0.01:
                 raise Error(
                     "no node had room before deadline_unix", {"error_code": "COMMAND_TIMEOUT"}
                 ) from None
@@ -210,6 +221,11 @@ class Router:
             return {}
         return {"image": await self._images.bring(image, call.params.get("profile"), node)}
 
+    async def _send_job(self, call: Call, node: Node) -> Any:
+        if changed := await self._with_image(call, node):
+            return await self._relay.forward(call, node, **changed)
+        return await self._relay.pass_on(call, node)
+
     async def _run_job(self, call: Call) -> Any:
         share = Share.of(call.params.get("limits"), self._settings.job)
         for lender in self._calls.values():
@@ -223,7 +239,7 @@ class Router:
         reservation, node = await self._place(call, lambda: self._places.for_job(share))
         call.reservation = reservation
         try:
-            return await self._relay.forward(call, node, **await self._with_image(call, node))
+            return await self._send_job(call, node)
         finally:
             self._places.after_job(reservation)
 
@@ -232,7 +248,7 @@ class Router:
         call.reservation, lender.reservation = lender.reservation, None
         lent = call.reservation
         try:
-            return await self._relay.forward(call, node, **await self._with_image(call, node))
+            return await self._send_job(call, node)
         finally:
             lender.reservation = lent
 
@@ -354,7 +370,7 @@ class RouterThread:
             with connection:
                 await Router(connection, where, settings).serve()
 
-        self._thread = threading.Thread(target=lambda: asyncio.run(serve()), name="pinfold-pool", daemon=True)
+        self._thread = threading.Thread(target=lambda: uvloop.run(serve()), name="pinfold-pool", daemon=True)
         self._thread.start()
 
     def wait_for_end(self) -> None:

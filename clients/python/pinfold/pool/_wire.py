@@ -6,6 +6,7 @@ import asyncio
 import json
 import select
 import socket
+import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import Any
 
 Message = dict[str, Any]
 _READ_BYTES = 64 << 10
+_ONE_FD_BYTES = socket.CMSG_LEN(4)
 _FULL_SECONDS = 0.005
 
 
@@ -51,14 +53,13 @@ class Wire:
 
     def _receive(self) -> None:
         try:
-            more, fds, _, _ = socket.recv_fds(self.socket, _READ_BYTES, 1)
+            more, control, _, _ = self.socket.recvmsg(_READ_BYTES, _ONE_FD_BYTES, socket.MSG_CMSG_CLOEXEC)
         except BlockingIOError:
             return
         except OSError:
-            more, fds = b"", []
-        for fd in fds:
-            self.sockets.append(socket.socket(fileno=fd))
-            self.sockets[-1].set_inheritable(False)
+            more, control = b"", []
+        for _, _, fd in control:
+            self.sockets.append(socket.socket(fileno=int.from_bytes(fd, sys.byteorder)))
             self.sockets[-1].setblocking(False)
         self._unread += more
         if b"\n" in more:
