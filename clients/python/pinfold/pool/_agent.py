@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, Optional, Union
 
 from .._dial import Dialler
-from ._wire import Wire, is_closed
+from ._wire import Wire
 
 CallId = Union[int, str]
 # What a daemon has said about a call: the lines of its notifications and questions, and then its reply's.
@@ -80,7 +80,7 @@ class NodeAgent:
         """
         if number != self._sent:
             await self._turns.setdefault(number, asyncio.Event()).wait()
-        had_gone = is_closed(self._wire.socket)  # The loop does not run between calls, so it may not know.
+        had_gone = self._wire.is_closed()  # The loop does not run between calls, so it may not know.
         if id is not None:
             self._inboxes[id] = _Inbox()
         await self._wire.send(line)

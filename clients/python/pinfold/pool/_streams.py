@@ -10,7 +10,7 @@ from typing import Any
 from .._errors import Error
 from ._agent import CallId
 from ._nodes import Node
-from ._wire import Message, is_closed
+from ._wire import Message, closed_check
 
 _PIECE_BYTES = 1 << 20
 
@@ -27,7 +27,8 @@ async def carry(end: socket.socket, node: Node, id: CallId) -> None:
                     end.shutdown(socket.SHUT_RD)
                     return
             # A client that only ends its writing wants the transfer done. One that closes has abandoned it.
-            if not is_closed(end):
+            is_closed = closed_check(end)
+            if not is_closed():
                 await node.ask("write_stream", id, b"")
                 return
         await abandon()

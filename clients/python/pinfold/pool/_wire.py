@@ -22,11 +22,11 @@ def line_of(message: Message) -> bytes:
     return json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False).encode() + b"\n"
 
 
-def is_closed(end: socket.socket) -> bool:
-    """Whether the other end has closed, even if not all that it sent has been read."""
+def closed_check(end: socket.socket) -> Callable[[], bool]:
+    """It says whether the other end has closed, even if not all that it sent has been read."""
     poll = select.poll()
     poll.register(end, select.POLLHUP)
-    return bool(poll.poll(0))
+    return lambda: bool(poll.poll(0))
 
 
 class Wire:
@@ -38,6 +38,7 @@ class Wire:
         self.sockets: deque[socket.socket] = deque()
         """Each belongs to the next `stream.open` that has none."""
         self.ended = asyncio.Event()
+        self.is_closed = closed_check(connection)
         self._on_line = on_line
         self._loop = asyncio.get_running_loop()
         self._unread = bytearray()
@@ -49,7 +50,13 @@ class Wire:
 
     def resume(self) -> None:
         if not self.ended.is_set():
-            self._loop.add_reader(self.socket, self._receive)
+            self._loop.add_reader(self.socket, self._on_readable)
+
+    def _on_readable(self) -> None:
+        self._receive()
+        # If the other end has closed with bytes unread, uvloop does not call again.
+        while not self.ended.is_set() and self.is_closed():
+            self._receive()
 
     def _receive(self) -> None:
         try:
