@@ -73,15 +73,10 @@ loop::Task<void> logging_failure(loop::Task<void> task) {
   }
 }
 
-loop::Task<void> sync_quietly(LayerStore& store, Stack layers) {
-  std::erase_if(layers, [](const auto& layer) { return layer->bytes || layer->damaged; });
-  if (!layers.empty()) co_await logging_failure(store.sync(std::move(layers)));
-}
-
 /// No call may write to its layers until they are marked as synced, so that it can take the mark off.
 loop::Task<void> sync_sandbox(std::shared_ptr<Sandbox> sandbox) {
   const std::shared_ptr<void> held = sandbox->hold();
-  co_await sync_quietly(sandbox->helpers().layers, sandbox->disk().all());
+  co_await sandbox->helpers().layers.sync_quietly(sandbox->disk().all());
 }
 
 }  // namespace
@@ -119,7 +114,7 @@ loop::Task<void> Kept::load() {
         resume(id, record, std::move(disk));
         continue;
       }
-      loop::spawn(sync_quietly(helpers_.layers, disk.all()));
+      loop::spawn(helpers_.layers.sync_quietly(disk.all()));
       snapshots_[id] = {id, record.at("sandbox"), record.at("created_unix"), request_in(record),
                         std::move(disk)};
     } catch (const std::exception& error) {
@@ -242,7 +237,7 @@ loop::Task<void> Kept::make_durable(const std::vector<std::shared_ptr<Sandbox>>&
     std::ranges::copy(snapshot.disk.all(), std::back_inserter(layers));
   std::ranges::sort(layers);
   layers.erase(std::ranges::unique(layers).begin(), layers.end());
-  co_await sync_quietly(helpers_.layers, std::move(layers));
+  co_await helpers_.layers.sync_quietly(std::move(layers));
   if (shared_) co_await logging_failure(helpers_.layers.flush());
 }
 

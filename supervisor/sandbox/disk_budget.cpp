@@ -8,8 +8,6 @@ namespace {
 
 /// Removing files of a lower layer takes a little room, and a sandbox that is over its limit must be able to.
 constexpr std::uint64_t kRoomToTidy = 256 << 10;
-/// How much of a sandbox's growth is taken to be hidden, at most, by what others delete at the same moment.
-constexpr double kMostHiddenBytes = 256 << 20;
 
 // A walk that only the time calls for comes after this many times the last one's length, and one that the
 // signs call for after this many, unless they show a large excess.
@@ -61,12 +59,16 @@ bool DiskBudget::wants_walk(std::uint64_t total_room) const {
   if (shows_large_excess()) return true;
   if (since.bytes > headroom()) return since.seconds >= (1 + kPromptPause) * walk_seconds_;
   const double seconds_to_fill = static_cast<double>(std::min(headroom(), total_room)) / kFastestWriter;
-  return since.seconds >= std::max({seconds_to_fill, kLeastRoutineSeconds, kRoutinePause * walk_seconds_});
+  return since.seconds >= std::max(seconds_to_fill, routine_pause());
+}
+
+double DiskBudget::routine_pause() const {
+  return std::max(kLeastRoutineSeconds, kRoutinePause * walk_seconds_);
 }
 
 bool DiskBudget::is_in_doubt(std::uint64_t more) const {
   const Signs since = signs();
-  const auto hidden = static_cast<std::uint64_t>(std::min(since.seconds * kFastestWriter, kMostHiddenBytes));
+  const auto hidden = std::min(static_cast<std::uint64_t>(since.seconds * kFastestWriter), kMostHiddenBytes);
   return is_over() || since.bytes + hidden + more > headroom();
 }
 

@@ -12,6 +12,8 @@ namespace pinfold::supervisor {
 /// Looks are timed for a writer this fast, in bytes a second. Two cores that fill the page cache reach about
 /// half of it.
 inline constexpr double kFastestWriter = 4e9;
+/// A result waits for no walk that only more growth than this, hidden by others' deletions, would call for.
+inline constexpr std::uint64_t kMostHiddenBytes = 256 << 20;
 
 /// What is known of how much a sandbox's writable layers hold.
 class DiskBudget {
@@ -41,6 +43,8 @@ class DiskBudget {
   /// Whether it may be above the ceiling, with `more` added, even if others' deletions have hidden its
   /// growth.
   [[nodiscard]] bool is_in_doubt(std::uint64_t more = 0) const;
+  /// The least time between a walk and one that only the time calls for.
+  [[nodiscard]] double routine_pause() const;
   /// How long the fastest writer needs to make a walk worth while.
   [[nodiscard]] double seconds_left() const;
 

@@ -123,7 +123,7 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
   void settle_doubt(bool is_urgent) {
     if (is_urgent && growth_.seen() > 0) return walk_unawaited();
     if (growth_.hidden() == 0 || std::exchange(awaits_turn_, true)) return;
-    turn_.at(totals().next_turn(), [this] {
+    turn_.at(std::max(totals().next_turn(), rested_at_), [this] {
       awaits_turn_ = false;
       if (growth_.hidden() > 0) walk_unawaited();
     });
@@ -154,7 +154,7 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     growth_.on_use_ended();
     publish(std::nullopt);
     total_room_ = totals().check_disk(sandbox_.disk().owner);
-    return hidden_bytes() > total_room_;
+    return std::min(hidden_bytes(), kMostHiddenBytes) > total_room_;
   }
 
   void walk_unawaited() {
@@ -295,7 +295,7 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     const double seconds = counts ? loop::seconds_of(now - ticked_at_) : 0;
     budget_.note(seconds, lost);
     ticked_at_ = now;
-    if (has_layers_ && is_busy()) {
+    if (has_layers_ && (is_busy() || was_busy_)) {
       growth_.note(seconds, lost);
       if (lost > 0) publish(std::nullopt);
     }
@@ -307,7 +307,8 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
 
   void schedule() {
     // A lasting sandbox's walk goes on, or a row of short commands would never see one through.
-    ticking_ = is_busy() || waiting_ > 0 || (walking_ && sandbox_.lasting() && !is_lost());
+    was_busy_ = is_busy();
+    ticking_ = was_busy_ || waiting_ > 0 || (walking_ && sandbox_.lasting() && !is_lost());
     const double unneeded = loop::seconds_of(loop::Clock::now() - looked_at_);
     if (!ticking_ || (uses_.empty() && unneeded > kLingerSeconds && link_ && !link_->owes_answer()))
       end_meter();
@@ -435,6 +436,7 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
     limit_offences_ = budget_.is_over() ? std::max(limit_offences_, 1) : 0;
     walking_ = false;
     walks_done_ = walks_begun_;
+    rested_at_ = loop::after(budget_.routine_pause());
   }
 
   /// A walk that is done at its first look is too short for a writer to get far.
@@ -479,6 +481,8 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
 
   void on_fault(const base::Fault& fault) {
     end_meter();
+    // An idle sandbox has no tick that would try again, so its next turn does.
+    if (!is_busy() && waiting_ == 0) walks_wanted_ = walks_begun_;
     if (++failures_ < kMeterTries && !is_lost()) return;
     failures_ = 0;
     fault_ = base::printable(fault.message.substr(0, 500));
@@ -523,6 +527,8 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
   UncountedGrowth growth_;
   loop::Timer turn_;
   bool awaits_turn_ = false;
+  /// When the pause after the last walk ends.
+  loop::Clock::time_point rested_at_;
   /// What it held when the totals were last kept.
   std::uint64_t within_total_ = 0;
   std::uint64_t total_room_ = UINT64_MAX;
@@ -534,6 +540,8 @@ class DiskMeter::Watcher : public std::enable_shared_from_this<Watcher> {
 
   loop::Timer timer_;
   bool ticking_ = false;
+  /// When the timer was set. A service may write and end before the next tick.
+  bool was_busy_ = false;
   meter::Room state_room_;
   /// Since the last look.
   bool state_disk_lost_ = false;

@@ -277,6 +277,16 @@ loop::Task<void> LayerStore::sync(Stack layers) {
   return state_->await(std::move(jobs));
 }
 
+loop::Task<void> LayerStore::sync_quietly(Stack layers) {
+  std::erase_if(layers, [](const auto& layer) { return layer->bytes || layer->damaged; });
+  if (layers.empty()) co_return;
+  try {
+    co_await sync(std::move(layers));
+  } catch (const Error& error) {
+    base::log_error(error.what());
+  }
+}
+
 loop::Task<void> LayerStore::mark_unsynced(Stack layers) {
   StoreJobs jobs;
   for (const std::shared_ptr<Layer>& layer : layers) {

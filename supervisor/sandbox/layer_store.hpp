@@ -74,6 +74,8 @@ class LayerStore {
 
   /// For layers that nothing writes to: waits until they would outlast a power cut, and sets their `bytes`.
   loop::Task<void> sync(Stack layers);
+  /// The same for those of them that need it. A failure is only logged.
+  loop::Task<void> sync_quietly(Stack layers);
   /// Call this before a layer that was synced is written to again.
   loop::Task<void> mark_unsynced(Stack layers);
   /// A new layer with the content that `layer` has now. Nothing may write to that meanwhile.

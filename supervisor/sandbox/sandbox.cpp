@@ -275,6 +275,8 @@ loop::Task<void> Sandbox::halt(std::shared_ptr<Sandbox> self) {
     sandbox.build_->safeguards.close();
     sandbox.build_->recording.reset();
     sandbox.build_->in_totals.reset();
+    // No meter will walk it again, and this is what makes its size known for the totals.
+    if (!sandbox.closed_) loop::spawn(sandbox.helpers_.layers.sync_quietly(sandbox.disk_.open_layers()));
   }
   if (sandbox.closed_) {
     sandbox.disk_ = {};

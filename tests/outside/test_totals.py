@@ -4,10 +4,12 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from person import USER, needs
-from project_site import IMAGE, has_docker, refused, wait_for
+from project_site import IMAGE, descendants, has_docker, refused, wait_for
 from prometheus_client.parser import text_string_to_metric_families
 
 MIB = 1 << 20
@@ -138,7 +140,7 @@ def test_a_write_that_deletions_hide_counts_while_its_command_runs(own_site):
     # Under so large a limit of its own, the sandbox would not be measured for minutes.
     own_site.reload('disk = "1024GiB"\n[totals.caller]\ndisk = "32MiB"')
     box = own_site.create("direct", limits={"disk_bytes": 1 << 40})
-    result = write_unseen(own_site, box, 40, then="sleep 20")
+    result = write_unseen(own_site, box, 40, then="sleep 50")
     assert (result["status"], result["limits_hit"]) == ("signalled", ["disk"])
 
 
@@ -151,9 +153,39 @@ def test_what_an_idle_sandbox_wrote_unseen_counts_once_a_total_is_in_doubt(own_s
         lasting(own_site)
 
 
+def shown_disk(site):
+    return site.call("server.status")["sandboxes"][0]["usage"]["disk_bytes"]
+
+
 def test_status_shows_what_an_idle_sandbox_wrote_unseen(own_site):
     write_unseen(own_site, own_site.create("direct"), 20)
-    wait_for(lambda: own_site.call("server.status")["sandboxes"][0]["usage"]["disk_bytes"] >= 20 * MIB)
+    wait_for(lambda: shown_disk(own_site) >= 20 * MIB)
+
+
+def test_what_a_service_writes_as_it_ends_is_counted(own_site):
+    own_site.run_in(lasting(own_site), "(sleep 1; fallocate -l 20M /tmp/large) >/dev/null 2>&1 &")
+    wait_for(lambda: shown_disk(own_site) >= 20 * MIB)
+
+
+def test_an_idle_sandbox_is_measured_after_its_meter_has_failed_once(own_site):
+    write_unseen(own_site, own_site.create("direct"), 20)
+    meter = Path(own_site.person.pinfold).with_name("pinfold-meter")
+    program = meter.read_bytes()
+    wait_for(lambda: not list(descendants(own_site.daemon.pid, "pinfold-meter")))
+    meter.write_text("not a program")
+    shown_disk(own_site)
+    time.sleep(0.5)  # For the walk that this has asked for to fail.
+    meter.write_bytes(program)
+    wait_for(lambda: shown_disk(own_site) >= 20 * MIB)
+
+
+def test_the_files_of_a_lost_sandbox_count(own_site):
+    write_unseen(own_site, own_site.create("direct"), 20)
+    for init in list(descendants(own_site.daemon.pid, "pinfold-init")):
+        with suppress(ProcessLookupError):
+            os.kill(init, signal.SIGKILL)
+    wait_for(lambda: own_site.call("sandbox.list")["sandboxes"][0]["state"] == "lost")
+    wait_for(lambda: metrics(own_site.wire)["pinfold_disk_bytes",] >= 20 * MIB)
 
 
 def test_deleting_files_makes_room_under_a_total_at_once(own_site):
