@@ -114,6 +114,13 @@ class NodeAgent:
             return await asyncio.get_running_loop().sock_recv(self._streams[id], _PIECE_BYTES)
         return b""
 
+    async def read_whole_piece(self, id: CallId) -> bytes:
+        """For a copy, where nobody waits for the first bytes, and a call for each few would take minutes."""
+        piece = bytearray()
+        while len(piece) < _PIECE_BYTES and (more := await self.read_stream(id)):
+            piece += more
+        return bytes(piece)
+
     async def write_stream(self, id: CallId, piece: bytes) -> bool:
         """No bytes end the writing. Returns whether the other end is still there."""
         with suppress(OSError, KeyError):

@@ -79,7 +79,7 @@ async def copy(source: Node, reading: tuple[str, Message], target: Node, writing
     reader, writer = _OwnStream(source, *reading), _OwnStream(target, *writing)
     try:
         from_id, to_id = await reader.id(), await writer.id()
-        while piece := await source.ask("read_stream", from_id):
+        while piece := await source.ask("read_whole_piece", from_id):
             if not await target.ask("write_stream", to_id, piece):
                 return await writer.reply
         await reader.reply
