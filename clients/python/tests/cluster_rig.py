@@ -14,11 +14,13 @@ HEAD = "10.77.0.1"
 ADDRESS = f"{HEAD}:6379"
 RAY = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
 SMALL = ["--object-store-memory", str(80 << 20)]
-# The defaults take a minute to call a node dead.
 SETTINGS = {
+    # The defaults take a minute to call a node dead.
     "RAY_health_check_period_ms": "500",
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_memory_monitor_refresh_ms": "0",
+    # By default Ray's workers give way to every other test that is running.
+    "RAY_worker_niceness": "0",
 }
 
 

@@ -12,6 +12,7 @@ import ray
 from cluster_rig import ADDRESS, start_cluster
 from e2b_code_interpreter import Sandbox as E2bSandbox
 from gateway_rig import Gateway
+from ray.util.placement_group import placement_group_table
 from support import IMAGE, ROOT, TIMEOUT, need_image, short_folder, wait_until
 
 import pinfold
@@ -37,8 +38,10 @@ def pool(nodes):
 
 @pytest.fixture(autouse=True)
 def nothing_stays_reserved(nodes):
-    yield
+    """Ray's own count of free CPUs is no proof after a node's death: see its pull request 66188."""
     wait_until(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"])
+    yield
+    wait_until(lambda: all(group["state"] == "REMOVED" for group in placement_group_table().values()))
 
 
 def node_of(nodes, id):
